@@ -1,0 +1,22 @@
+"""The one representation of a graph. See `spec/values.md` and `spec/graphs.md`."""
+
+from refgraph.ir.graphs import AttributeRef, Function, FunctionId, Node, Port, Program, Region
+from refgraph.ir.printing import to_text
+from refgraph.ir.values import Buffer, Chain, Opt, Seq, Tensor, Value
+
+__all__ = [
+    "AttributeRef",
+    "Buffer",
+    "Chain",
+    "Function",
+    "FunctionId",
+    "Node",
+    "Opt",
+    "Port",
+    "Program",
+    "Region",
+    "Seq",
+    "Tensor",
+    "Value",
+    "to_text",
+]

@@ -1,0 +1,139 @@
+"""Nodes, regions, functions and programs. Edges are names, and each name is defined once."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from refgraph.ir.dtypes import Array
+from refgraph.ir.values import Value
+
+ONNX_DOMAIN = ""
+OWN_DOMAIN = "refgraph"
+OWN_VERSION = 1
+"""The opset of the `refgraph` domain, which is also the version of our file format."""
+
+
+@dataclass(frozen=True)
+class AttributeRef:
+    """Inside a function: stands for the attribute of this name that the call gives."""
+
+    name: str
+    code: int = 0
+    """The attribute's kind, by its number in ONNX files; 0 if not recorded."""
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One use of an operator or of a function. The name "" marks an omitted input or output."""
+
+    op: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    """Numbers, strings, arrays, types and regions; tuples of them; or references."""
+    domain: str = ONNX_DOMAIN
+    opset: int = 0
+    """The version of `domain` that the node was written against."""
+    name: str = ""
+    overload: str = ""
+    doc: str = ""
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    """Where the node came from, and whatever else its maker noted. It has no meaning."""
+
+    @property
+    def callee(self) -> "FunctionId":
+        return FunctionId(self.domain, self.op, self.overload)
+
+    @property
+    def regions(self) -> dict[str, "Region"]:
+        return {key: value for key, value in self.attributes.items() if isinstance(value, Region)}
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """Every name that the node depends on: its inputs, then what its regions capture."""
+        captured = (name for region in self.regions.values() for name in region.captures)
+        return (*filter(None, self.inputs), *captured)
+
+    def __str__(self) -> str:
+        if self.name:
+            return f"node {self.name!r} ({self.op})"
+        output = next(filter(None, self.outputs), None)
+        return f"the {self.op} node" + (f" that makes {output!r}" if output else "")
+
+
+@dataclass(frozen=True, eq=False)
+class Port:
+    """A name with its declared type. A function's ports declare none: each call types them."""
+
+    name: str
+    type: Value | None = None
+    doc: str = ""
+    metadata: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """A list of nodes: the main graph, the body of a function, a branch or a loop body."""
+
+    name: str
+    inputs: tuple[Port, ...]
+    nodes: tuple[Node, ...]
+    outputs: tuple[Port, ...]
+    constants: Mapping[str, Array] = field(default_factory=dict)
+    """Named tensors. One that shares its name with an input is only that input's default."""
+    hints: tuple[Port, ...] = ()
+    """Types that a file claims for inner values. They are kept for saving and never trusted."""
+    doc: str = ""
+    metadata: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """The names that the region itself defines."""
+        made = (name for node in self.nodes for name in node.outputs if name)
+        return frozenset((*(port.name for port in self.inputs), *self.constants, *made))
+
+    @cached_property
+    def captures(self) -> tuple[str, ...]:
+        """The names that it reads from the regions around it."""
+        read = [name for node in self.nodes for name in node.reads]
+        read += [port.name for port in self.outputs]
+        return tuple(name for name in dict.fromkeys(read) if name not in self.names)
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, those of inner regions too."""
+        for node in self.nodes:
+            yield node
+            for region in node.regions.values():
+                yield from region.walk()
+
+
+class FunctionId(NamedTuple):
+    domain: str
+    name: str
+    overload: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """A subgraph, stored once however often and with whatever types it is called."""
+
+    id: FunctionId
+    body: Region
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    """Each attribute that a call may give, with its default or None."""
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    main: Region
+    functions: Mapping[FunctionId, Function] = field(default_factory=dict)
+    opsets: Mapping[str, int] = field(default_factory=dict)
+    """The version of each domain that the program imports."""
+    header: Mapping[str, Any] = field(default_factory=dict)
+    """What its file said about itself: IR version, producer, documentation."""
+    metadata: Mapping[str, str] = field(default_factory=dict)
+
+    def walk(self) -> Iterator[Node]:
+        for region in (self.main, *(function.body for function in self.functions.values())):
+            yield from region.walk()

@@ -1,0 +1,26 @@
+"""Making names that are not taken yet."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from refgraph.ir.graphs import Region
+
+
+class Names:
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken = set(taken)
+        self._tries: Counter[str] = Counter()
+
+    @staticmethod
+    def beside(region: Region) -> "Names":
+        """Names that clash with none in the region, at any depth."""
+        inner = (inner for node in region.walk() for inner in node.regions.values())
+        return Names(name for scope in (region, *inner) for name in scope.names)
+
+    def fresh(self, hint: str) -> str:
+        name = hint
+        while not name or name in self._taken:
+            self._tries[hint] += 1
+            name = f"{hint}_{self._tries[hint]}"
+        self._taken.add(name)
+        return name

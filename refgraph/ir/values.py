@@ -1,0 +1,199 @@
+"""The five kinds of value, each holding as much as is known about it.
+
+A type is a value whose contents are not known. The verifier passes types along a graph's edges and
+the interpreter passes contents, and both use these classes, so one rule can serve both.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar, cast
+
+import numpy as np
+
+from refgraph.ir import dims, dtypes
+from refgraph.ir.dims import UNKNOWN, Dim, Dims
+from refgraph.ir.dtypes import Array, DType
+
+Shape: TypeAlias = Dims | None
+"""None when even the rank is unknown."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Tensor:
+    dtype: DType
+    shape: Shape
+    data: Array | None = None
+    """The elements, when all are known. Floats not yet rounded to `dtype` are held as float64."""
+    symbolic: Array | None = None
+    """The elements as dims, for a small integer tensor that is computed from shapes."""
+
+    @staticmethod
+    def of(array: Array) -> "Tensor":
+        return Tensor(array.dtype, array.shape, array)
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    @property
+    def size(self) -> Dim:
+        return UNKNOWN if self.shape is None else dims.product(self.shape)
+
+    @property
+    def array(self) -> Array:
+        """The elements, for code that runs only when they are known."""
+        assert self.data is not None
+        return self.data
+
+    def __str__(self) -> str:
+        return _describe(self.dtype, self.shape)
+
+    def __repr__(self) -> str:
+        contents = self.symbolic if self.data is None else self.data
+        return str(self) if contents is None else f"{self} {_elements(contents)}"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Seq:
+    """A list of tensors of one dtype."""
+
+    element: Tensor
+    """A type that covers every item."""
+    items: tuple[Tensor, ...] | None = None
+
+    def __str__(self) -> str:
+        return f"seq({self.element})"
+
+    def __repr__(self) -> str:
+        return str(self) if self.items is None else repr(list(self.items))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Opt:
+    """A tensor or a sequence that may be absent."""
+
+    element: Tensor | Seq
+    """The contents if present, and otherwise their type."""
+    present: bool | None = None
+
+    def __str__(self) -> str:
+        return f"optional({self.element})"
+
+    def __repr__(self) -> str:
+        return f"empty {self}" if self.present is False else f"optional({self.element!r})"
+
+
+@dataclass(slots=True)
+class Cell:
+    """The only thing in a run that changes."""
+
+    contents: Tensor
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Buffer:
+    """A place that holds a tensor of a fixed dtype and shape."""
+
+    dtype: DType
+    shape: Shape
+    cell: Cell | None = None
+
+    def __str__(self) -> str:
+        return f"buffer({_describe(self.dtype, self.shape)})"
+
+    def __repr__(self) -> str:
+        return f"buffer({self.cell.contents!r})" if self.cell else str(self)
+
+
+@dataclass(frozen=True, slots=True)
+class Chain:
+    """Says that some effects have happened. It carries no data: its edges are its whole purpose."""
+
+    def __repr__(self) -> str:
+        return "chain"
+
+
+Value: TypeAlias = Tensor | Seq | Opt | Buffer | Chain
+V = TypeVar("V", bound=Value)
+
+
+def map_tensors(value: V, change: Callable[[Tensor], Tensor]) -> V:
+    """Applies `change` to a tensor, or to each one inside a sequence or an optional."""
+    changed: Value = value
+    match value:
+        case Tensor():
+            changed = change(value)
+        case Seq(element, items):
+            changed = Seq(change(element), items and tuple(map(change, items)))
+        case Opt(element, present):
+            changed = Opt(map_tensors(element, change), present)
+    return cast(V, changed)
+
+
+def type_of(value: V) -> V:
+    """Forgets the contents."""
+    bare: Value = value
+    match value:
+        case Tensor(dtype, shape):
+            bare = Tensor(dtype, shape)
+        case Seq(element):
+            bare = Seq(type_of(element))
+        case Opt(element):
+            bare = Opt(type_of(element))
+        case Buffer(dtype, shape):
+            bare = Buffer(dtype, shape)
+    return cast(V, bare)
+
+
+def same_type(a: Value, b: Value) -> bool:
+    if isinstance(a, Tensor | Buffer) and isinstance(b, type(a)):
+        return a.dtype == b.dtype and a.shape == b.shape
+    if isinstance(a, Seq | Opt) and isinstance(b, type(a)):
+        return same_type(a.element, b.element)
+    return a == b
+
+
+def join(a: V, b: Value) -> V | None:
+    """The most exact type that covers both, or None if their kinds or dtypes differ."""
+    joined: Value | None = None
+    if isinstance(a, Tensor) and isinstance(b, Tensor) and a.dtype == b.dtype:
+        joined = Tensor(a.dtype, join_shapes(a.shape, b.shape))
+    elif isinstance(a, Seq) and isinstance(b, Seq) and (item := join(a.element, b.element)):
+        # An empty sequence says nothing about the shapes of items.
+        joined = type_of(b) if a.items == () else type_of(a) if b.items == () else Seq(item)
+    elif isinstance(a, Opt) and isinstance(b, Opt) and (element := join(a.element, b.element)):
+        joined = Opt(element)
+    elif isinstance(a, Chain) and isinstance(b, Chain):
+        joined = a
+    return cast(V | None, joined)
+
+
+def join_shapes(a: Shape, b: Shape) -> Shape:
+    if a is None or b is None or len(a) != len(b):
+        return None
+    return tuple(x if x == y else UNKNOWN for x, y in zip(a, b, strict=True))
+
+
+def shapes_differ(a: Shape, b: Shape) -> bool:
+    """Whether no tensor can have both shapes."""
+    if a is None or b is None:
+        return False
+    return len(a) != len(b) or any(map(dims.differ, a, b))
+
+
+def show_shape(shape: Shape) -> str:
+    return "[...]" if shape is None else f"[{', '.join(map(str, shape))}]"
+
+
+def _describe(dtype: DType, shape: Shape) -> str:
+    return dtypes.name_of(dtype) + show_shape(shape)
+
+
+def _elements(array: Array, most: int = 64) -> str:
+    """Nested lists, with floats to six digits."""
+    if array.size > most:
+        return f"[{_elements(array.flat[:6])[1:-1]}, ...]"
+    if dtypes.is_float(array.dtype):
+        short = [float(f"{x:.6g}") for x in array.astype(np.float64).flat]
+        array = np.reshape(short, array.shape)
+    return repr(array.tolist())

@@ -1,0 +1,34 @@
+"""Weights: inputs of the main graph that are marked to be given once, by name, and not per run."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from refgraph.errors import InputError
+from refgraph.ir.dtypes import Array
+from refgraph.ir.graphs import Port, Program
+from refgraph.ir.values import Tensor, shapes_differ
+
+WEIGHT = "refgraph.weight"
+"""The metadata key that marks a weight's port. Its value is the weight's name in a registry."""
+
+
+def weights_of(program: Program) -> dict[str, Port]:
+    return {port.metadata[WEIGHT]: port for port in program.main.inputs if WEIGHT in port.metadata}
+
+
+def bind_weights(program: Program, registry: Mapping[str, Array]) -> Program:
+    """Turns each weight into a constant. Arrays are not copied, and other names are ignored."""
+    bound = {}
+    for name, port in weights_of(program).items():
+        if name not in registry:
+            raise InputError(f"the weight {name!r} ({port.type}) is missing from the registry")
+        found, declared = Tensor.of(registry[name]), port.type
+        assert isinstance(declared, Tensor)
+        if found.dtype != declared.dtype or shapes_differ(found.shape, declared.shape):
+            raise InputError(f"the weight {name!r} is {declared}, but the registry has {found}")
+        bound[port.name] = found.array
+    main = program.main
+    inputs = tuple(port for port in main.inputs if port.name not in bound)
+    return replace(
+        program, main=replace(main, inputs=inputs, constants={**main.constants, **bound})
+    )
