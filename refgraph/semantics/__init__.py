@@ -1,0 +1,7 @@
+"""What each operator means, and which programs are valid.
+
+`operator.py` says what a definition holds, `operators/` has the definitions, and `verify.py`
+checks a program against them.
+"""
+
+__all__: list[str] = []

@@ -1,0 +1,165 @@
+"""The small language in which composites are written: `op.Exp(x - op.ReduceMax(x, [axis]))`.
+
+Each step goes to an `apply` function. The interpreter's computes it, the verifier's types it, and
+an engine's may record it, so one expansion serves them all.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+
+from refgraph.ir import dtypes
+from refgraph.ir.dims import Expr
+from refgraph.ir.dtypes import Array, DType
+from refgraph.ir.values import Tensor, Value
+from refgraph.semantics.choices import Choices
+from refgraph.semantics.operator import Attributes, Operands, Operator
+
+Apply: TypeAlias = Callable[[Operator, Operands, Attributes], list[Value]]
+Lookup: TypeAlias = Callable[[str], tuple[Operator, int]]
+
+
+class NotKnown(Exception):
+    """An expansion that is being typed asked for something that only a run knows."""
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A tensor inside an expansion."""
+
+    value: Tensor
+    op: "Ops"
+
+    __array_ufunc__ = None  # makes `array * term` come here
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Integers, except in a composite with no type rule, which may also meet symbolic dims."""
+        if self.value.shape is None:
+            raise NotKnown
+        return cast(tuple[int, ...], self.value.shape)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def tolist(self) -> Any:
+        """The contents, for an operand that steers the expansion, such as a list of axes."""
+        if self.value.data is None:
+            raise NotKnown
+        return self.value.data.tolist()
+
+    def computed_as(self, dtype: DType) -> "Term":
+        """The same real numbers, with later steps as accurate as `dtype`. Unlike Cast, it does not
+        round: a composite rounds once, at its end."""
+        return self if dtype == self.dtype else cast(Term, self.op.Retype(self, to=dtype))
+
+    def _step(self, name: str, *operands: Any) -> "Term":
+        return cast(Term, self.op.step(name, *operands))
+
+    def __neg__(self) -> "Term":
+        return self._step("Neg", self)
+
+    def __add__(self, other: Any) -> "Term":
+        return self._step("Add", self, other)
+
+    def __radd__(self, other: Any) -> "Term":
+        return self._step("Add", other, self)
+
+    def __sub__(self, other: Any) -> "Term":
+        return self._step("Sub", self, other)
+
+    def __rsub__(self, other: Any) -> "Term":
+        return self._step("Sub", other, self)
+
+    def __mul__(self, other: Any) -> "Term":
+        return self._step("Mul", self, other)
+
+    def __rmul__(self, other: Any) -> "Term":
+        return self._step("Mul", other, self)
+
+    def __truediv__(self, other: Any) -> "Term":
+        return self._step("Div", self, other)
+
+    def __rtruediv__(self, other: Any) -> "Term":
+        return self._step("Div", other, self)
+
+    def __matmul__(self, other: Any) -> "Term":
+        return self._step("MatMul", self, other)
+
+    def __lt__(self, other: Any) -> "Term":
+        return self._step("Less", self, other)
+
+    def __gt__(self, other: Any) -> "Term":
+        return self._step("Greater", self, other)
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class Ops:
+    """Every operator as a method. A call gives one result, or a list if there can be several.
+
+    An operand is a Term, None, or a literal: a number, a list or an array. A literal takes the
+    dtype that the signature or its fellow operands call for, and stays a real number.
+    """
+
+    def __init__(self, apply: Apply, lookup: Lookup, choose: Choices) -> None:
+        self._apply, self._lookup, self.choose = apply, lookup, choose
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if not name[0].isupper():
+            raise AttributeError(name)
+        return partial(self.step, name)
+
+    def step(self, name: str, /, *operands: Any, results: int = 0, **attributes: Any) -> Any:
+        operator, version = self._lookup(name)
+        signature = operator.signature
+        given = [x.value if isinstance(x, Term) else x for x in operands]
+        typed = [x if isinstance(x, Value) else None for x in given]
+        values = [
+            x
+            if x is None or isinstance(x, Value)
+            else literal(x, signature.dtype_for(signature.input(position), typed))
+            for position, x in enumerate(given)
+        ]
+        bound = signature.bind(attributes, version, results or len(signature.outputs))
+        terms = [self._wrap(value) for value in self._apply(operator, values, bound)]
+        return terms if signature.several_outputs else terms[0]
+
+    def constant(self, contents: Any, dtype: DType | None = None) -> Term:
+        return Term(literal(contents, dtype), self)
+
+    def expand(self, operator: Operator, operands: Operands, attributes: Attributes) -> list[Value]:
+        """Runs a composite's meaning."""
+        answer = operator.meaning(self, *map(self._wrap, operands), **attributes)
+        answers = answer if isinstance(answer, list | tuple) else [answer]
+        return [one.value if isinstance(one, Term) else one for one in answers]
+
+    def _wrap(self, value: Value | None) -> Any:
+        return Term(value, self) if isinstance(value, Tensor) else value
+
+
+_LITERAL_DTYPES = {"f": dtypes.FLOAT32, "i": dtypes.INT64, "U": dtypes.STRING}
+
+
+def literal(contents: Any, dtype: DType | None = None) -> Tensor:
+    array: Array = np.asarray(contents)
+    if array.dtype == object and any(isinstance(item, Expr) for item in array.flat):
+        if dtype is not None and not dtypes.is_integer(dtype):
+            return Tensor(dtype, array.shape)
+        return Tensor(dtypes.INT64 if dtype is None else dtype, array.shape, symbolic=array)
+    if dtype is None and not array.size and not isinstance(contents, np.ndarray):
+        dtype = dtypes.INT64  # an empty list is nearly always one of axes or sizes
+    if dtype is None:
+        typed = isinstance(contents, np.ndarray | np.generic) and array.dtype.kind != "U"
+        dtype = array.dtype if typed else _LITERAL_DTYPES.get(array.dtype.kind, array.dtype)
+    held_as = dtypes.FLOAT64 if dtypes.is_float(dtype) and array.dtype != dtype else dtype
+    return Tensor(dtype, array.shape, array.astype(held_as, copy=False))

@@ -1,0 +1,86 @@
+"""The type of one operator's results, with whatever can be known of their contents."""
+
+from typing import Any
+
+import numpy as np
+
+from refgraph.ir import dims, dtypes
+from refgraph.ir.dtypes import Array
+from refgraph.ir.values import Tensor, Value
+from refgraph.semantics import shapes, table
+from refgraph.semantics.choices import Choices
+from refgraph.semantics.compose import NotKnown, Ops
+from refgraph.semantics.operator import Attributes, Operands, Operator
+from refgraph.semantics.rules import Broken
+
+
+def infer(operator: Operator, operands: Operands, attributes: Attributes) -> list[Value]:
+    try:
+        if operator.infer is None:
+            return _expand(operator, operands, attributes)
+        results = operator.result_types(operands, attributes)
+    except Broken as broken:
+        operator.claim(broken)
+        raise
+    return _follow(operator, operands, attributes, results) if operator.follow else results
+
+
+_TYPING = Ops(infer, table.newest, Choices())
+
+
+def _expand(operator: Operator, operands: Operands, attributes: Attributes) -> list[Value]:
+    try:
+        return _TYPING.expand(operator, operands, attributes)
+    except NotKnown:
+        count = attributes.get("results", len(operator.signature.outputs))
+        return [operator.typed(position, None, operands) for position in range(count)]
+
+
+def _follow(
+    operator: Operator, operands: Operands, attributes: Attributes, results: list[Value]
+) -> list[Value]:
+    """Computes small results, so that a shape built by Shape, Gather and Concat stays known."""
+    types = [x for x in results if isinstance(x, Tensor) and _small(x)]
+    tensors = [x for x in operands if isinstance(x, Tensor)]
+    if len(types) < len(results) or all(x.data is None and x.symbolic is None for x in tensors):
+        return results
+    arrays: list[Array | None] = []
+    for operand in operands:
+        known = shapes.contents(operand) if isinstance(operand, Tensor) else None
+        if known is None and operand is not None:
+            return results
+        arrays.append(known)
+    symbolic = any(x.data is None for x in tensors)
+    if operator.follow is operator.meaning:
+        # The meaning can carry dims in its data, but an index or an axis has to be a number.
+        carried = operator.signature.outputs[0].type
+        slots = [operator.signature.input(i).type for i, x in enumerate(operands) if x is not None]
+        if any(x.data is None and slot != carried for x, slot in zip(tensors, slots, strict=True)):
+            return results
+    if operator.allowance.magnitude and not all(dtypes.is_integer(x.dtype) for x in types):
+        return results  # how a float result rounds is a choice, so it is not known in advance
+    assert operator.follow
+    with np.errstate(all="ignore"):
+        answer = operator.follow(*arrays, **attributes)
+    if answer is None:
+        return results
+    answers = answer if operator.signature.several_outputs else [answer]
+    return [_holding(x, one, symbolic) for x, one in zip(types, answers, strict=False)]
+
+
+def _small(x: Tensor) -> bool:
+    sizes = shapes.all_known(x.shape)
+    return sizes is not None and not dims.less(shapes.MAX_FOLLOWED, x.size)
+
+
+def _holding(x: Tensor, answer: Any, symbolic: bool) -> Tensor:
+    array = np.asarray(answer, object if symbolic else None)
+    if not symbolic:
+        return Tensor(x.dtype, x.shape, array.astype(x.dtype, copy=False))
+    if any(isinstance(item, dims.Expr) for item in array.flat):
+        return Tensor(x.dtype, x.shape, symbolic=array) if dtypes.is_integer(x.dtype) else x
+    if dtypes.is_integer(x.dtype):
+        low, high = dtypes.bounds(x.dtype)
+        if not all(low <= item <= high for item in array.flat):
+            return x
+    return Tensor(x.dtype, x.shape, array.astype(x.dtype))

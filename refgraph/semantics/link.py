@@ -1,0 +1,177 @@
+"""The first half of verifying: resolve every name in a program, without looking at types.
+
+The result is a tree of blocks in which each node has its operator and all its attributes. A call
+becomes a node whose one attribute is the function's body, so that nothing later treats it apart.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from refgraph.errors import GraphError, LimitError, RefgraphError
+from refgraph.ir.graphs import AttributeRef, Function, FunctionId, Node, Program, Region
+from refgraph.ir.values import Tensor
+from refgraph.semantics import rules, table
+from refgraph.semantics.operator import Attributes, Operator
+from refgraph.semantics.operators.control import CALL
+from refgraph.semantics.rules import Broken
+from refgraph.semantics.signature import as_stored
+
+MAX_NESTING = 64
+"""How deep regions and calls may nest, in all."""
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    node: Node
+    operator: Operator
+    attributes: Attributes
+    """The meaning's keyword arguments, apart from the regions."""
+    bodies: Mapping[str, "Block"]
+    reads: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    region: Region
+    steps: tuple[Step, ...]
+    hides: bool = False
+    """Whether it defines a name that is visible from outside."""
+
+    @cached_property
+    def constants(self) -> dict[str, Tensor]:
+        return {name: Tensor.of(_read_only(data)) for name, data in self.region.constants.items()}
+
+    @cached_property
+    def readers(self) -> dict[str, int]:
+        """How often each name is read, so that a run can drop a value after its last use."""
+        read = Counter(name for step in self.steps for name in step.reads)
+        return dict(read + Counter(port.name for port in self.region.outputs))
+
+    @cached_property
+    def depth(self) -> int:
+        inner = (body.depth for step in self.steps for body in step.bodies.values())
+        return 1 + max(inner, default=0)
+
+
+def link(program: Program) -> Block:
+    try:
+        return Linker(program.functions).block(program.main, (), {})
+    except Broken as broken:
+        raise broken.as_error(GraphError) from None
+
+
+class Linker:
+    def __init__(self, functions: Mapping[FunctionId, Function]) -> None:
+        self._functions = functions
+        self._linked: dict[Any, Block] = {}
+        self._calling: list[FunctionId] = []
+        self._depth = 0
+
+    def block(self, region: Region, outer: tuple[Set[str], ...], given: Attributes) -> Block:
+        """`outer` holds the names in scope; `given`, the attributes of the enclosing call."""
+        defined: set[str] = set()
+        scopes = (*outer, defined)
+
+        def define(name: str) -> None:
+            rules.DEFINED_ONCE.require(name not in defined, f"{name!r} is defined twice")
+            defined.add(name)
+
+        def read(name: str) -> None:
+            if name in defined:
+                return
+            if name in region.names:
+                rules.DEFINED_BEFORE_USE.fail(f"{name!r} is read too early, or lies on a cycle")
+            if not any(name in scope for scope in outer):
+                rules.DEFINED_BEFORE_USE.fail(f"{name!r} is not defined")
+
+        for port in region.inputs:
+            define(port.name)
+        defined.update(region.constants)
+        steps = []
+        for node in region.nodes:
+            try:
+                steps.append(self.step(node, scopes, given))
+                for name in steps[-1].reads:
+                    read(name)
+                for name in filter(None, node.outputs):
+                    define(name)
+            except Broken as broken:
+                raise broken.as_error(GraphError).at(str(node)) from None
+            except RefgraphError as error:
+                raise error.at(str(node)) from None
+        for port in region.outputs:
+            read(port.name)
+        return Block(region, tuple(steps), any(not scope.isdisjoint(defined) for scope in outer))
+
+    def step(self, node: Node, scopes: tuple[Set[str], ...], given: Attributes) -> Step:
+        attributes = resolve(node.attributes, given)
+        inputs = tuple(filter(None, node.inputs))
+        if node.callee in self._functions:
+            return Step(node, CALL, {}, {"body": self._call(node, attributes)}, inputs)
+        operator = table.lookup(node.domain, node.op, node.opset)
+        operator.signature.check_arity(len(node.inputs), len(node.outputs), node.opset)
+        bound = operator.signature.bind(attributes, node.opset, len(node.outputs))
+        regions = {key: bound.pop(key) for key in list(bound) if isinstance(bound[key], Region)}
+        bodies = {key: self._inner(region, scopes, given) for key, region in regions.items()}
+        captured = (name for region in regions.values() for name in region.captures)
+        return Step(node, operator, bound, bodies, (*inputs, *captured))
+
+    def _call(self, node: Node, attributes: Attributes) -> Block:
+        function = self._functions[node.callee]
+        body = function.body
+        rules.CALL_FITS.require(
+            len(node.inputs) <= len(body.inputs) and len(node.outputs) <= len(body.outputs),
+            f"{node.op} has {len(body.inputs)} input(s) and {len(body.outputs)} output(s); the"
+            f" call has {len(node.inputs)} and {len(node.outputs)}",
+        )
+        for name in attributes:
+            rules.CALL_FITS.require(name in function.attributes, f"{node.op} has no {name!r}")
+        rules.NO_RECURSION.require(node.callee not in self._calling, f"{node.op} is recursive")
+        key = (node.callee, *((name, _identity(value)) for name, value in attributes.items()))
+        if key not in self._linked:
+            self._calling.append(node.callee)
+            try:
+                self._linked[key] = self._inner(body, (), {**function.attributes, **attributes})
+            finally:
+                self._calling.pop()
+        self._check_depth(self._linked[key].depth)
+        return self._linked[key]
+
+    def _inner(self, region: Region, scopes: tuple[Set[str], ...], given: Attributes) -> Block:
+        self._check_depth(1)
+        self._depth += 1
+        try:
+            return self.block(region, scopes, given)
+        finally:
+            self._depth -= 1
+
+    def _check_depth(self, more: int) -> None:
+        if self._depth + more > MAX_NESTING:
+            raise LimitError(f"regions and calls nest more than {MAX_NESTING} deep")
+
+
+def resolve(attributes: Attributes, given: Attributes) -> dict[str, Any]:
+    """Replaces references by what the call gave. If it gave nothing, the attribute is left out."""
+    found = {
+        key: given.get(value.name) if isinstance(value, AttributeRef) else as_stored(value)
+        for key, value in attributes.items()
+    }
+    return {key: value for key, value in found.items() if value is not None}
+
+
+def _identity(value: Any) -> Any:
+    """A key that only equal attributes share; `repr` keeps 0.0 apart from -0.0."""
+    if isinstance(value, tuple):
+        return tuple(map(_identity, value))
+    return repr(value) if isinstance(value, int | float | str) else id(value)
+
+
+def _read_only(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,180 @@
+"""The definition of an operator: signature, constraints, type rule, meaning and allowance."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import cached_property
+from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
+
+from refgraph.ir.graphs import ONNX_DOMAIN
+from refgraph.ir.values import Shape, Tensor, Value
+from refgraph.semantics.allowances import MOVED, STEPWISE, Allowance
+from refgraph.semantics.choices import Open
+from refgraph.semantics.rules import Broken, Rule
+from refgraph.semantics.signature import Signature
+from refgraph.semantics.typesets import History, TypeSet
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+Operands: TypeAlias = Sequence[Value | None]
+Attributes: TypeAlias = Mapping[str, Any]
+
+TypeRule: TypeAlias = Callable[..., Shape | Value | Sequence[Shape | Value]]
+"""Takes the operands, as much as is known of them, and the attributes; checks the constraints; and
+gives each result's shape (a list of them for several), or its whole type where the signature does
+not fix the dtype. It runs in the verifier and again before the meaning, when all is known, so the
+meaning need not check anything that the rule can."""
+
+
+class Form(Enum):
+    PRIMITIVE = "a NumPy function from arrays to arrays; floats arrive as float64 unless only moved"
+    COMPOSITE = "a function over other operators, which it reaches through its parameter `op`"
+    STRUCTURAL = "a function from values to values, for sequences, control flow and effects"
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    name: str
+    domain: str
+    versions: tuple[int, ...]
+    """The ONNX versions of the operator that this definition covers."""
+    form: Form
+    signature: Signature
+    infer: TypeRule | None
+    """A composite may have none: then its expansion is run on types."""
+    allowance: Allowance = MOVED
+    rules: tuple[Rule, ...] = ()
+    open: tuple[Open, ...] = ()
+    follow: Callable[..., Any] | None = None
+    """The meaning on small tensors whose elements may be symbolic dims, by which the verifier
+    follows a shape through arithmetic. It is often the meaning itself."""
+    removed: int | None = None
+    """The opset that withdrew the operator."""
+    numbered: list[Rule] = field(default_factory=list)
+    """The rules of all definitions under this name, in the order that numbers them."""
+
+    @property
+    def meaning(self) -> Callable[..., Any]:
+        return self.signature.meaning
+
+    @cached_property
+    def has_effect(self) -> bool:
+        return any(slot.kind == "chain" for slot in self.signature.outputs)
+
+    def label(self, rule: Rule) -> str:
+        return f"{self.name}.C{self.numbered.index(rule) + 1}"
+
+    def claim(self, broken: Broken) -> None:
+        """Gives a broken rule this operator's number for it. The outermost claim stands."""
+        if broken.rule in self.rules:
+            broken.label = self.label(broken.rule)
+
+    def result_types(self, operands: Operands, attributes: Attributes) -> list[Value]:
+        assert self.infer
+        answer = self.infer(*operands, **attributes)
+        answers = answer if isinstance(answer, list) else [answer]
+        return [self.typed(position, one, operands) for position, one in enumerate(answers)]
+
+    def typed(self, position: int, answer: Any, operands: Operands) -> Value:
+        """Completes a type rule's answer with the dtype that the signature implies."""
+        if answer is not None and not isinstance(answer, tuple):
+            return answer  # type: ignore[no-any-return]
+        dtype = self.signature.dtype_for(self.signature.output(position), operands)
+        assert dtype is not None, f"the type rule of {self.name} has to give a dtype"
+        return Tensor(dtype, answer)
+
+
+class Options(TypedDict, total=False):
+    types: Mapping[str, TypeSet | History]
+    added: Mapping[str, int]
+    rules: tuple[Rule, ...]
+    open: tuple[Open, ...]
+    removed: int
+
+
+class Family:
+    """The operators that one module defines. Its decorators leave the function as it is."""
+
+    def __init__(self, title: str, domain: str = ONNX_DOMAIN) -> None:
+        self.title, self.domain = title, domain
+        self.operators: list[Operator] = []
+
+    def primitive(
+        self,
+        name: str,
+        versions: Sequence[int],
+        signature: str,
+        *,
+        infer: TypeRule,
+        allowance: Allowance,
+        follow: Callable[..., Any] | bool = False,
+        **options: Unpack[Options],
+    ) -> Callable[[F], F]:
+        """`follow=True` says that the meaning itself works on arrays of dims."""
+        form = Form.PRIMITIVE
+        return self._define(name, versions, signature, form, infer, allowance, follow, options)
+
+    def composite(
+        self,
+        name: str,
+        versions: Sequence[int],
+        signature: str,
+        *,
+        infer: TypeRule | None = None,
+        **options: Unpack[Options],
+    ) -> Callable[[F], F]:
+        form = Form.COMPOSITE
+        return self._define(name, versions, signature, form, infer, STEPWISE, False, options)
+
+    def structural(
+        self,
+        name: str,
+        versions: Sequence[int],
+        signature: str,
+        *,
+        infer: TypeRule | None = None,
+        **options: Unpack[Options],
+    ) -> Callable[[F], F]:
+        """Without `infer`, the meaning works on types too and is its own type rule."""
+        form = Form.STRUCTURAL
+        return self._define(name, versions, signature, form, infer, MOVED, False, options)
+
+    def _define(
+        self,
+        name: str,
+        versions: Sequence[int],
+        text: str,
+        form: Form,
+        infer: TypeRule | None,
+        allowance: Allowance,
+        follow: Callable[..., Any] | bool,
+        options: Options,
+    ) -> Callable[[F], F]:
+        types = {
+            variable: allowed if isinstance(allowed, Mapping) else {1: allowed}
+            for variable, allowed in options.get("types", {}).items()
+        }
+        rules = options.get("rules", ())
+        numbered = next((other.numbered for other in self.operators if other.name == name), [])
+        numbered += [rule for rule in rules if rule not in numbered]
+
+        def define(meaning: F) -> F:
+            self.operators.append(
+                Operator(
+                    name,
+                    self.domain,
+                    tuple(versions),
+                    form,
+                    Signature(text, meaning, types, options.get("added", {})),
+                    infer or (meaning if form is Form.STRUCTURAL else None),
+                    allowance,
+                    rules,
+                    options.get("open", ()),
+                    meaning if follow is True else follow or None,
+                    options.get("removed"),
+                    numbered,
+                )
+            )
+            return meaning
+
+        return define

@@ -1,0 +1,140 @@
+"""Operators that read or change a shape and leave the elements in their order."""
+
+from typing import Any
+
+import numpy as np
+
+from refgraph.ir import dims, dtypes
+from refgraph.ir.dims import UNKNOWN, Dim
+from refgraph.ir.dtypes import Array
+from refgraph.ir.values import Shape, Tensor, show_shape
+from refgraph.semantics import shapes, typesets
+from refgraph.semantics.allowances import MOVED
+from refgraph.semantics.compose import Ops, Term, literal
+from refgraph.semantics.operator import Family
+from refgraph.semantics.rules import Rule
+from refgraph.semantics.signature import Ints
+
+family = Family("Shaping")
+
+TARGET_SIZES = Rule("Each entry of `shape` is a size or -1, and at most one is -1.")
+COPIED_SIZE = Rule("Unless `allowzero` is set, a 0 in `shape` stands at an axis that `data` has.")
+SAME_COUNT = Rule("The result has as many elements as `data`, and that fixes the size of a -1.")
+
+_REARRANGED = typesets.growing(
+    typesets.CLASSIC,
+    {
+        13: typesets.BFLOAT16,
+        21: typesets.FLOAT8 | typesets.INT4,
+        23: typesets.FLOAT4,
+        24: typesets.E8M0,
+        25: typesets.INT2,
+    },
+)
+
+
+@family.structural(
+    "Shape",
+    (1, 13, 15, 19, 21, 23, 24, 25),
+    "T -> int64",
+    types={"T": typesets.STORABLE},
+    added={"start": 15, "end": 15},
+)
+def shape_of(data: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
+    """The sizes of the axes from `start` up to `end`, which clamp as in a Python slice.
+
+    >>> op.Shape(zeros((2, 3, 4)), start=-2)
+    int64[2] [3, 4]
+    """
+    if data.shape is None:
+        return Tensor(dtypes.INT64, (UNKNOWN,))
+    return literal(data.shape[start:end], dtypes.INT64)
+
+
+def _reshaped(data: Tensor, shape: Tensor, *, allowzero: int) -> Shape:
+    entries = shapes.listed(shape)
+    if entries is None:
+        return None
+    found = f"the target is {show_shape(tuple(entries))} for {data}"
+    valid = entries.count(-1) <= 1 and not any(dims.less(entry, -1) for entry in entries)
+    TARGET_SIZES.require(valid, found)
+
+    def size(axis: int, entry: Dim) -> Dim:
+        if entry != 0 or allowzero:
+            # A symbol is taken at its word, though at run time it may turn out to be a copied 0.
+            return entry if entry == -1 or dims.at_least(entry, 0) else UNKNOWN
+        if data.shape is None:
+            return UNKNOWN
+        COPIED_SIZE.require(axis < len(data.shape), found)
+        return data.shape[axis]
+
+    sizes = [size(axis, entry) for axis, entry in enumerate(entries)]
+    if -1 in sizes:
+        others = dims.product(size for size in sizes if size != -1)
+        SAME_COUNT.require(others != 0, found)
+        sizes[sizes.index(-1)] = data.size // others
+    SAME_COUNT.require(not dims.differ(dims.product(sizes), data.size), found)
+    return tuple(sizes)
+
+
+@family.primitive(
+    "Reshape",
+    (5, 13, 14, 19, 21, 23, 24, 25),
+    "T, int64 -> T",
+    types={"T": typesets.STORABLE},
+    added={"allowzero": 14},
+    rules=(shapes.VECTOR, TARGET_SIZES, COPIED_SIZE, SAME_COUNT),
+    infer=_reshaped,
+    allowance=MOVED,
+    follow=True,
+)
+def reshape(data: Array, shape: Array, *, allowzero: int = 0) -> Array:
+    """The same elements in a new shape. In `shape`, -1 stands for whatever size is left, and 0 for
+    the size that `data` has on that axis, unless `allowzero` makes it a plain zero.
+
+    >>> op.Reshape([[1, 2, 3, 4], [5, 6, 7, 8]], [0, -1, 2])
+    int64[2, 2, 2] [[[1, 2], [3, 4]], [[5, 6], [7, 8]]]
+    """
+    sizes = [size if size or allowzero else data.shape[axis] for axis, size in enumerate(shape)]
+    return data.reshape(sizes)
+
+
+def _unsqueezed(data: Tensor, axes: Tensor) -> Shape:
+    entries = shapes.listed(axes)
+    if entries is None or data.shape is None:
+        return None
+    rank = len(data.shape) + len(entries)
+    known = shapes.all_known(entries)
+    if known is None:
+        return shapes.unknown(rank)
+    new, old = shapes.check_axes(known, rank), iter(data.shape)
+    return tuple(1 if axis in new else next(old) for axis in range(rank))
+
+
+@family.primitive(
+    "Unsqueeze",
+    (13, 21, 23, 24, 25),
+    "T, int64 -> T",
+    types={"T": _REARRANGED},
+    rules=(shapes.VECTOR, shapes.AXIS, shapes.DISTINCT_AXES),
+    infer=_unsqueezed,
+    allowance=MOVED,
+    follow=True,
+)
+def unsqueeze(data: Array, axes: Array) -> Array:
+    """Inserts axes of size 1. `axes` gives their positions in the result.
+
+    >>> op.Unsqueeze([1, 2], [0, -1])
+    int64[1, 2, 1] [[[1], [2]]]
+    """
+    return np.expand_dims(data, tuple(axes.tolist()))
+
+
+@family.composite("Unsqueeze", (1, 11), "T -> T", types={"T": typesets.CLASSIC})
+def unsqueeze_1(op: Ops, data: Term, *, axes: Ints) -> Any:
+    """`axes` is an attribute.
+
+    >>> op.Unsqueeze([1, 2], axes=[1])
+    int64[2, 1] [[1], [2]]
+    """
+    return op.Unsqueeze(data, axes)

@@ -1,0 +1,263 @@
+"""What an operator takes and gives.
+
+The meaning's own parameters give the names: positional ones are inputs (optional if they default to
+None), keyword-only ones are attributes. A string such as "T, I -> T" gives each input and output a
+type: a dtype, or a variable that ranges over a set of dtypes. `seq(T)`, `buffer(T)`, `mutable(T)`
+(a buffer that is written) and `chain` are the other kinds. `value` is a tensor, a sequence or an
+optional of any dtype, and `any` leaves the check to the type rule. On an output, `?` marks it
+optional and `...` repeats it; on a `*` input, `?` allows none.
+"""
+
+import inspect
+import re
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from types import NoneType, UnionType
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from refgraph.ir import dtypes
+from refgraph.ir.dtypes import Array, DType
+from refgraph.ir.graphs import Region
+from refgraph.ir.values import Buffer, Chain, Opt, Seq, Tensor, Value
+from refgraph.semantics import typesets
+from refgraph.semantics.rules import ARITY, ATTRIBUTES, OPERAND_TYPES
+from refgraph.semantics.typesets import History
+
+Ints: TypeAlias = tuple[int, ...]
+Floats: TypeAlias = tuple[float, ...]
+Strings: TypeAlias = tuple[str, ...]
+
+
+class Body(Protocol):
+    """A region as its operator sees it: call it on values to run it, or on types to type it."""
+
+    @property
+    def region(self) -> Region: ...
+
+    def __call__(self, *arguments: Value | None) -> list[Value]: ...
+
+    def types(self, *arguments: Value | None) -> list[Value]:
+        """The types that it would give, without running it."""
+
+
+ATTRIBUTE_KINDS: dict[Any, str] = {
+    int: "int",
+    float: "float",
+    str: "string",
+    Ints: "ints",
+    Floats: "floats",
+    Strings: "strings",
+    Array: "tensor",
+    DType: "dtype",  # an int in files
+    Value: "type",
+    Body: "graph",
+}
+
+CONTEXT = ("op", "choose", "results", "dtypes")
+"""Parameters that the interpreter fills in: a composite's operators, the run's choices, how many
+outputs the node has, and the dtypes that the inputs had before they were widened."""
+
+_KINDS: dict[str, Any] = {
+    "": Tensor,
+    "seq": Seq,
+    "value": Tensor | Seq | Opt,
+    "buffer": Buffer,
+    "mutable": Buffer,
+    "chain": Chain,
+}
+_SLOT = re.compile(r"(?:(seq|buffer|mutable)\((\w+)\)|(chain|value|any)|(\w+))(\?|\.\.\.|)")
+
+
+@dataclass(frozen=True)
+class Slot:
+    name: str
+    kind: str
+    type: str
+    optional: bool
+    variadic: bool
+
+
+@dataclass(frozen=True)
+class Attribute:
+    kind: str
+    default: Any
+    required: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Signature:
+    text: str
+    meaning: Callable[..., Any]
+    types: Mapping[str, History]
+    added: Mapping[str, int]
+    """The version that brought each input or attribute that was not always there. An output is
+    named by its position, as in `output1`."""
+
+    @cached_property
+    def _parameters(self) -> list[inspect.Parameter]:
+        return list(inspect.signature(self.meaning).parameters.values())
+
+    @cached_property
+    def context(self) -> frozenset[str]:
+        return frozenset(p.name for p in self._parameters if p.name in CONTEXT)
+
+    @cached_property
+    def inputs(self) -> tuple[Slot, ...]:
+        texts = self.text.split("->")[0].replace(",", " ").split()
+        given = [p for p in self._parameters if p.kind != p.KEYWORD_ONLY and p.name not in CONTEXT]
+        return tuple(
+            _slot(p.name, text, p.default is None, p.kind == p.VAR_POSITIONAL)
+            for p, text in zip(given, texts, strict=True)
+        )
+
+    @cached_property
+    def outputs(self) -> tuple[Slot, ...]:
+        texts = self.text.split("->")[1].replace(",", " ").split()
+        return tuple(_slot(f"output{i}", text) for i, text in enumerate(texts))
+
+    @cached_property
+    def attributes(self) -> dict[str, Attribute]:
+        return {
+            p.name: _attribute(p)
+            for p in self._parameters
+            if p.kind == p.KEYWORD_ONLY and p.name not in CONTEXT
+        }
+
+    @cached_property
+    def several_outputs(self) -> bool:
+        """Whether the meaning gives a list of results."""
+        return len(self.outputs) > 1 or self.outputs[0].variadic
+
+    def input(self, position: int) -> Slot:
+        return self.inputs[min(position, len(self.inputs) - 1)]
+
+    def output(self, position: int) -> Slot:
+        return self.outputs[min(position, len(self.outputs) - 1)]
+
+    def has(self, name: str, version: int) -> bool:
+        return self.added.get(name, 0) <= version
+
+    def check_arity(self, inputs: int, outputs: int, version: int) -> None:
+        for what, count, all_slots in (
+            ("input", inputs, self.inputs),
+            ("output", outputs, self.outputs),
+        ):
+            slots = [slot for slot in all_slots if self.has(slot.name, version)]
+            least = sum(not slot.optional for slot in slots)
+            if count < least:
+                ARITY.fail(f"it needs {least} {what}(s) and has {count}")
+            if count > len(slots) and not (slots and slots[-1].variadic):
+                ARITY.fail(f"it takes at most {len(slots)} {what}(s) and has {count}")
+
+    def bind(self, given: Mapping[str, Any], version: int, results: int) -> dict[str, Any]:
+        """The meaning's keyword arguments: each attribute, checked or filled with its default."""
+        for name in given:
+            if name not in self.attributes or not self.has(name, version):
+                ATTRIBUTES.fail(f"it has no attribute {name!r} at opset {version}")
+        bound = {}
+        for name, attribute in self.attributes.items():
+            if given.get(name) is not None:
+                bound[name] = _convert(name, attribute.kind, given[name])
+            else:
+                ATTRIBUTES.require(not attribute.required, f"the attribute {name!r} is missing")
+                bound[name] = attribute.default
+        return bound | {"results": results} if "results" in self.context else bound
+
+    def check_types(
+        self, operands: Sequence[Value | None], results: Sequence[Value], version: int
+    ) -> None:
+        """Checks kinds, that each variable has one dtype, and that its set holds that dtype."""
+        slots = [(self.input(i), value) for i, value in enumerate(operands)]
+        slots += [(self.output(i), value) for i, value in enumerate(results)]
+        seen: dict[str, DType] = {}
+        for slot, value in slots:
+            if value is None:
+                ARITY.require(slot.optional, f"the input {slot.name!r} is omitted")
+            elif slot.kind != "any":
+                if not isinstance(value, _KINDS[slot.kind]):
+                    OPERAND_TYPES.fail(f"{slot.name} is {value}, not a {slot.kind or 'tensor'}")
+                if slot.type:
+                    self._check_dtype(slot, _dtype_of(value), seen, version)
+
+    def _check_dtype(self, slot: Slot, dtype: DType, seen: dict[str, DType], version: int) -> None:
+        if slot.type not in self.types:
+            allowed = typesets.of(slot.type)
+        elif slot.type in seen:
+            allowed = frozenset([seen[slot.type]])
+        else:
+            allowed = typesets.in_force(self.types[slot.type], version)
+        if dtype not in allowed:
+            names = ", ".join(row.name for one, row in dtypes.TABLE.items() if one in allowed)
+            why = "like the others of its type" if slot.type in seen else f"at opset {version}"
+            OPERAND_TYPES.fail(f"{slot.name} is {dtypes.name_of(dtype)}; {why} it must be {names}")
+        if slot.type in self.types:
+            seen[slot.type] = dtype
+
+    def dtype_for(self, slot: Slot, operands: Sequence[Value | None]) -> DType | None:
+        """The slot's dtype, where the signature or an operand of the same variable fixes it."""
+        if slot.type not in self.types:
+            return dtypes.BY_NAME.get(slot.type)
+        for position, operand in enumerate(operands):
+            if operand is not None and self.input(position).type == slot.type:
+                return _dtype_of(operand)
+        return None
+
+
+def _dtype_of(value: Value) -> DType:
+    assert not isinstance(value, Chain)
+    return _dtype_of(value.element) if isinstance(value, Seq | Opt) else value.dtype
+
+
+def _slot(name: str, text: str, optional: bool = False, variadic: bool = False) -> Slot:
+    match = _SLOT.fullmatch(text)
+    assert match, f"bad slot {text!r}"
+    container, inner, bare, tensor, mark = match.groups("")
+    optional, variadic = optional or mark == "?", variadic or mark == "..."
+    return Slot(name, container or bare, inner or tensor, optional, variadic)
+
+
+def _attribute(parameter: inspect.Parameter) -> Attribute:
+    annotation = parameter.annotation
+    if typing.get_origin(annotation) in (UnionType, typing.Union):
+        options = [option for option in typing.get_args(annotation) if option is not NoneType]
+        annotation = options[0] if len(options) == 1 else Value
+    required = parameter.default is parameter.empty
+    default = None if required else as_stored(parameter.default)
+    return Attribute(ATTRIBUTE_KINDS[annotation], default, required)
+
+
+def as_stored(value: Any) -> Any:
+    """An attribute as a file holds it: floats have float32's precision."""
+    if isinstance(value, tuple):
+        return tuple(map(as_stored, value))
+    if isinstance(value, float):
+        with np.errstate(over="ignore"):
+            return float(np.float32(value))
+    return value
+
+
+def _convert(name: str, kind: str, value: Any) -> Any:
+    match kind, value:
+        case "int", int() | np.integer():
+            return int(value)
+        case "float", float() | int():
+            return float(value)
+        case "dtype", int():
+            return dtypes.from_code(value)
+        case "ints" | "floats" | "strings", tuple() | list():
+            return tuple(_convert(name, kind[:-1], item) for item in value)
+        case (
+            ("string", str())
+            | ("tensor", np.ndarray())
+            | ("dtype", np.dtype())
+            | ("type", Tensor() | Seq() | Opt())
+            | ("graph", Region())
+        ):
+            return value
+    return ATTRIBUTES.fail(
+        f"the attribute {name!r} must be of kind {kind}, not {type(value).__name__}"
+    )

@@ -1,0 +1,196 @@
+"""The verifier. It runs a program on types instead of contents, checking each rule on the way."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from refgraph.errors import GraphError, RefgraphError, RefgraphWarning
+from refgraph.ir import dtypes
+from refgraph.ir.graphs import Port, Program, Region
+from refgraph.ir.values import (
+    Buffer,
+    Chain,
+    Opt,
+    Tensor,
+    Value,
+    join,
+    map_tensors,
+    shapes_differ,
+    type_of,
+)
+from refgraph.semantics import rules, shapes
+from refgraph.semantics.effects import Accesses, Timeline, accesses_of
+from refgraph.semantics.infer import infer
+from refgraph.semantics.link import Block, Step, link
+from refgraph.semantics.operators.control import CALL
+from refgraph.semantics.rules import Broken
+
+
+@dataclass(eq=False)
+class Typing:
+    """A block with the types that it has for one list of arguments."""
+
+    block: Block
+    types: dict[str, Value | None]
+    """By name; None for a function's parameter that the call omits."""
+    inner: dict[tuple[Step, str], "Typing"] = field(default_factory=dict)
+    """For each node's regions, by attribute; a branch that can never run may be missing."""
+    timeline: Timeline = field(default_factory=Timeline)
+
+    @property
+    def outputs(self) -> list[Value]:
+        values = [self.types[port.name] for port in self.block.region.outputs]
+        return [value for value in values if value is not None]
+
+    @property
+    def accesses(self) -> Accesses:
+        """What the block does to the buffers that it is given or captures."""
+        region = self.block.region
+        outer = {*region.captures, *(port.name for port in region.inputs)}
+        return {name: writes for name, writes in self.timeline.accesses.items() if name in outer}
+
+
+def verify(program: Program) -> Typing:
+    """Raises a GraphError that names the node and the rule, unless the program is valid."""
+    main = link(program)
+    try:
+        arguments = [_input_type(port, main) for port in program.main.inputs]
+        typing = Verifier().block(main, arguments, {})
+        for port, found in zip(program.main.outputs, typing.outputs, strict=True):
+            _check_output(port, found)
+    except Broken as broken:
+        raise broken.as_error(GraphError) from None
+    return typing
+
+
+class Verifier:
+    def __init__(self) -> None:
+        self._calls: dict[Any, Typing] = {}
+
+    def block(
+        self, block: Block, arguments: Sequence[Value | None], captured: Mapping[str, Value | None]
+    ) -> Typing:
+        typing = Typing(block, bind(block, arguments, captured))
+        for step in block.steps:
+            try:
+                self.step(step, typing)
+            except Broken as broken:
+                raise broken.as_error(GraphError).at(str(step.node)) from None
+            except RefgraphError as error:
+                raise error.at(str(step.node)) from None
+        for port in block.region.outputs:
+            found = typing.types[port.name]
+            rules.CALL_FITS.require(found is not None, f"{port.name!r} is omitted but returned")
+            rules.BUFFERS_STAY.require(not isinstance(found, Buffer), f"{port.name!r} is a buffer")
+        return typing
+
+    def step(self, step: Step, typing: Typing) -> None:
+        """Types one node's outputs and adds them, and its effects, to `typing`."""
+        node, signature, types = step.node, step.operator.signature, typing.types
+        operands = [types[name] if name else None for name in node.inputs]
+        bodies = {key: _TypedBody(self, step, key, typing) for key in step.bodies}
+        signature.check_types(operands, (), node.opset)
+        results = infer(step.operator, operands, {**step.attributes, **bodies})
+        found = f"it has {len(node.outputs)} outputs for {len(results)} results"
+        rules.ARITY.require(len(results) >= len(node.outputs), found)
+        if any(signature.dtype_for(slot, operands) is None for slot in signature.outputs):
+            signature.check_types(operands, results[: len(node.outputs)], node.opset)
+        types.update(zip(node.outputs, results, strict=False))
+        if bodies or any(isinstance(result, Chain) for result in results):
+            typed = (typing.inner.get((step, key)) for key in bodies)
+            inner = [one.accesses for one in typed if one]
+            typing.timeline.add(step, types, accesses_of(step, types, inner))
+
+    def call(self, block: Block, arguments: Sequence[Value | None]) -> Typing:
+        """Types a function once for each signature."""
+        general = [x if x is None or _steers(x) else type_of(x) for x in arguments]
+        key = (block, *map(repr, general))
+        if key not in self._calls:
+            self._calls[key] = self.block(block, general, {})
+        return self._calls[key]
+
+
+@dataclass(frozen=True)
+class _TypedBody:
+    verifier: Verifier
+    step: Step
+    key: str
+    outer: Typing
+
+    @property
+    def region(self) -> Region:
+        return self.step.bodies[self.key].region
+
+    def __call__(self, *arguments: Value | None) -> list[Value]:
+        block = self.step.bodies[self.key]
+        if self.step.operator is CALL:
+            typing = self.verifier.call(block, arguments)
+        else:
+            captured = {name: self.outer.types[name] for name in self.region.captures}
+            typing = self.verifier.block(block, arguments, captured)
+        self.outer.inner[self.step, self.key] = typing
+        return typing.outputs
+
+    types = __call__
+
+
+def bind(
+    block: Block, arguments: Sequence[Value | None], captured: Mapping[str, Value | None]
+) -> dict[str, Value | None]:
+    """The names in scope when a block starts. An omitted argument takes its default, if any."""
+    scope: dict[str, Value | None] = {**captured, **block.constants}
+    for position, port in enumerate(block.region.inputs):
+        argument = arguments[position] if position < len(arguments) else None
+        scope[port.name] = block.constants.get(port.name) if argument is None else argument
+    return scope
+
+
+def possible_results(
+    block: Block, arguments: Sequence[Value | None], captured: Mapping[str, Value | None]
+) -> list[Value]:
+    """The types that a verified block would give. It is not going to run, so these very shapes may
+    break its constraints; then only kinds and dtypes are used."""
+
+    def typed(forget: Callable[[Value], Value]) -> list[Value]:
+        outer = {name: value and forget(value) for name, value in captured.items()}
+        return Verifier().block(block, [x and forget(x) for x in arguments], outer).outputs
+
+    try:
+        return typed(lambda value: value)
+    except GraphError:
+        return typed(lambda value: map_tensors(type_of(value), lambda x: Tensor(x.dtype, None)))
+
+
+def _steers(value: Value) -> bool:
+    """Whether an argument's contents may decide a shape, and so belong to the signature."""
+    if not isinstance(value, Tensor) or not isinstance(size := value.size, int):
+        return False
+    whole = dtypes.is_integer(value.dtype) or value.dtype == dtypes.BOOL
+    return whole and size <= shapes.MAX_FOLLOWED
+
+
+def _input_type(port: Port, main: Block) -> Value:
+    if port.type is None:
+        rules.TYPED_INPUTS.fail(f"the input {port.name!r} has no type")
+    rules.BUFFERS_STAY.require(not isinstance(port.type, Chain), f"{port.name!r} is a chain")
+    default = main.constants.get(port.name)
+    if default is not None:
+        fits = isinstance(port.type, Tensor) and port.type.dtype == default.dtype
+        if not fits or shapes_differ(getattr(port.type, "shape", None), default.shape):
+            rules.TYPED_INPUTS.fail(f"{port.name!r} is {port.type} but its default is {default}")
+    return type_of(port.type)
+
+
+def _check_output(port: Port, found: Value) -> None:
+    rules.BUFFERS_STAY.require(not isinstance(found, Chain), f"{port.name!r} is a chain")
+    declared = port.type
+    if declared is None:
+        return
+    mismatch = f"the output {port.name!r} is declared {declared} but is {found}"
+    # ONNX lets a value stand where an optional one is declared, and a Loop give the reverse.
+    declared, found = (x.element if isinstance(x, Opt) else x for x in (declared, found))
+    rules.DECLARED_TYPES.require(join(declared, found) is not None, mismatch)
+    tensors = [value for value in (declared, found) if isinstance(value, Tensor)]
+    if tensors and shapes_differ(tensors[0].shape, tensors[1].shape):
+        warnings.warn(mismatch, RefgraphWarning, stacklevel=2)
