@@ -1,0 +1,117 @@
+"""The border between a caller's arrays and the interpreter's values."""
+
+from collections.abc import Mapping
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from refgraph.errors import InputError
+from refgraph.interpreter.policies import rounded
+from refgraph.ir import dims, dtypes
+from refgraph.ir.dtypes import Array
+from refgraph.ir.values import Buffer, Cell, Opt, Seq, Tensor, Value, shapes_differ
+from refgraph.semantics import rules
+from refgraph.semantics.rules import Broken
+from refgraph.semantics.verify import Typing
+
+
+def admit(main: Typing, feeds: Mapping[str, Any]) -> list[Value]:
+    """The main graph's arguments, each checked against its declared type and never converted.
+
+    A buffer gets a copy of its array, so a run that fails has changed nothing.
+    """
+    region = main.block.region
+    if not isinstance(feeds, Mapping):
+        raise InputError(f"inputs are given by name in a dict, not as a {type(feeds).__name__}")
+    names = [port.name for port in region.inputs]
+    for name in feeds:
+        if name not in names:
+            raise InputError(f"there is no input {name!r}; the inputs are {names}")
+    sizes: dict[str, tuple[int, str]] = {}
+    arguments: list[Value] = []
+    for port in region.inputs:
+        assert port.type is not None
+        if port.name in feeds or isinstance(port.type, Opt):
+            arguments.append(_value(port.name, feeds.get(port.name), port.type, sizes))
+        elif port.name in region.constants:
+            arguments.append(_value(port.name, region.constants[port.name], port.type, sizes))
+        else:
+            raise InputError(f"the input {port.name!r} ({port.type}) is missing")
+    _check_buffers(main, feeds)
+    return arguments
+
+
+def release(value: Value) -> Any:
+    """A value as the caller gets it: rounded, and sharing memory with nothing."""
+    match value:
+        case Tensor():
+            with np.errstate(all="ignore"):
+                return np.array(rounded(value).array, order="C")
+        case Seq(items=items):
+            return [release(item) for item in items or ()]
+        case Opt(element, present):
+            return release(element) if present else None
+        case Buffer(cell=Cell(contents)):
+            return release(contents)
+    raise AssertionError(f"{value} cannot leave a run")
+
+
+def written_buffers(main: Typing, arguments: list[Value]) -> dict[str, Value]:
+    """The arguments that the graph may write, by name."""
+    named = zip(main.block.region.inputs, arguments, strict=True)
+    written = {name for name, writes in main.accesses.items() if writes}
+    return {port.name: value for port, value in named if port.name in written}
+
+
+def _value(name: str, fed: Any, declared: Value, sizes: dict[str, tuple[int, str]]) -> Value:
+    match declared:
+        case Opt(element):
+            if fed is None:
+                return Opt(element, present=False)
+            return Opt(_value(name, fed, element, sizes), present=True)  # type: ignore[arg-type]
+        case Seq(element):
+            if not isinstance(fed, list | tuple):
+                raise InputError(f"the input {name!r} is {declared}, and so must be a list")
+            # Items may differ in shape, so a symbol binds within one item only.
+            items = (_tensor(f"{name}[{i}]", item, element, {}) for i, item in enumerate(fed))
+            return Seq(Tensor(element.dtype, None), tuple(items))
+        case Buffer(dtype, shape):
+            contents = _tensor(name, fed, Tensor(dtype, shape), sizes)
+            return Buffer(dtype, contents.shape, Cell(Tensor.of(contents.array.copy())))
+    assert isinstance(declared, Tensor)
+    return _tensor(name, fed, declared, sizes)
+
+
+def _tensor(name: str, fed: Any, declared: Tensor, sizes: dict[str, tuple[int, str]]) -> Tensor:
+    if not isinstance(fed, np.ndarray | np.generic):
+        raise InputError(f"the input {name!r} must be a NumPy array, not {type(fed).__name__}")
+    array: Array = np.asarray(fed)
+    if array.dtype.kind in "UT":
+        array = array.astype(dtypes.STRING)
+    elif not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder())
+    found = Tensor.of(array)
+    if found.dtype != declared.dtype or shapes_differ(found.shape, declared.shape):
+        wrong = "shape" if found.dtype == declared.dtype else "dtype"
+        raise InputError(f"the input {name!r} has the wrong {wrong}: {found} for {declared}")
+    if found.dtype == dtypes.STRING and not all(isinstance(item, str) for item in array.flat):
+        raise InputError(f"the input {name!r} must hold only str objects")
+    for dim, size in zip(declared.shape or (), array.shape, strict=False):
+        symbol = dims.symbol_name(dim)
+        if symbol and sizes.setdefault(symbol, (size, name))[0] != size:
+            first, where = sizes[symbol]
+            raise InputError(f"the dim {symbol!r} is {first} in {where!r} but {size} in {name!r}")
+    return found
+
+
+def _check_buffers(main: Typing, feeds: Mapping[str, Any]) -> None:
+    written = {name for name, writes in main.accesses.items() if writes}
+    for name in written:
+        if not isinstance(feeds[name], np.ndarray) or not feeds[name].flags.writeable:
+            raise InputError(f"the buffer {name!r} is written, and so needs a writeable array")
+    buffers = [port.name for port in main.block.region.inputs if isinstance(port.type, Buffer)]
+    for a, b in combinations(buffers, 2):
+        if (a in written or b in written) and np.shares_memory(feeds[a], feeds[b]):
+            found = f"the buffers {a!r} and {b!r} share memory"
+            raise Broken(rules.NO_ALIASING, found).as_error(InputError)

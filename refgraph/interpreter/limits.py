@@ -1,0 +1,37 @@
+"""Budgets for a run, so that a runaway graph ends in an error and not in a hang."""
+
+import math
+from dataclasses import dataclass
+
+from refgraph.errors import LimitError
+from refgraph.ir.values import Tensor, Value
+
+MAX_RANK = 64
+"""NumPy's own limit."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    tensor_bytes: int = 2**33
+    """The size of any one result, in its own dtype."""
+    steps: int = 10_000_000
+    """How many loop iterations, branches and calls one run may start, in all."""
+
+    def check_size(self, result: Value) -> None:
+        """Refuses a result by its type, before it is allocated."""
+        if not isinstance(result, Tensor) or result.shape is None:
+            return
+        if len(result.shape) > MAX_RANK:
+            raise LimitError(f"the result has rank {len(result.shape)}; the limit is {MAX_RANK}")
+        size = math.prod(dim for dim in result.shape if isinstance(dim, int))
+        if size * result.dtype.itemsize > self.tensor_bytes:
+            raise LimitError(
+                f"the result, {result}, needs {size * result.dtype.itemsize:,} bytes; the limit"
+                f" is {self.tensor_bytes:,} (tensor_bytes)"
+            )
+
+    def check_steps(self, taken: int) -> None:
+        if taken > self.steps:
+            raise LimitError(
+                f"the run has not ended after {self.steps:,} loop iterations and calls (steps)"
+            )
