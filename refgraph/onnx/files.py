@@ -1,0 +1,119 @@
+"""Model files: finding, parsing and writing them."""
+
+import os
+import re
+import tempfile
+from pathlib import Path
+from typing import Protocol, TypeAlias, runtime_checkable
+
+import onnx
+import onnx.parser
+from google.protobuf.message import DecodeError
+
+from refgraph.errors import GraphError, InputError, RefgraphError
+from refgraph.ir.graphs import Program
+from refgraph.onnx.reading import from_proto
+from refgraph.onnx.writing import to_proto
+
+HUB_PREFIX = "hf:"
+TEXT_SUFFIX = ".onnxtxt"
+
+
+@runtime_checkable
+class Buildable(Protocol):
+    """Something that stands for a program, as a `Graph` does."""
+
+    def to_program(self) -> Program: ...
+
+
+Source: TypeAlias = Program | Buildable | onnx.ModelProto | str | os.PathLike[str]
+
+
+def as_program(source: Source) -> Program:
+    if isinstance(source, Program):
+        return source
+    if isinstance(source, onnx.ModelProto):
+        return from_proto(source)
+    if isinstance(source, str | os.PathLike):
+        return load(source)
+    if isinstance(source, Buildable):
+        return source.to_program()
+    raise TypeError(f"expected a Graph, a Program, a ModelProto or a path, not {type(source)}")
+
+
+def load(path: str | os.PathLike[str]) -> Program:
+    """Reads a `.onnx` or `.onnxtxt` file, or `hf:owner/repo/path` from the Hugging Face hub."""
+    file = locate(path)
+    model = read_model(file)
+    try:
+        return from_proto(model, file.parent)
+    except RefgraphError as error:
+        raise error.at(str(path)) from None
+
+
+def save(source: Source, path: str | os.PathLike[str]) -> None:
+    """Writes an ONNX file, as text if the name ends in `.onnxtxt`."""
+    model = to_proto(as_program(source))
+    as_text = Path(path).suffix.lower() == TEXT_SUFFIX
+    write_bytes(
+        path, onnx.printer.to_text(model).encode() if as_text else model.SerializeToString()
+    )
+
+
+def write_bytes(path: str | os.PathLike[str], data: bytes) -> None:
+    """Replaces the file in one step, so that a failure leaves what was there."""
+    target = Path(os.path.realpath(path))
+    try:
+        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+            (draft := Path(scratch, "draft")).write_bytes(data)
+            draft.replace(target)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def locate(path: str | os.PathLike[str]) -> Path:
+    if isinstance(path, str) and path.startswith(HUB_PREFIX):
+        from refgraph.onnx.hub import download
+
+        return download(path.removeprefix(HUB_PREFIX))
+    return Path(path)
+
+
+def read_model(file: Path) -> onnx.ModelProto:
+    """The file's own protobuf. External data is left where it is."""
+    try:
+        data = file.read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from None
+    if not data:
+        raise GraphError(f"{file} is empty")
+    if data.startswith(b"version https://git-lfs"):
+        raise GraphError(f"{file} is a Git LFS pointer; fetch the model with `git lfs pull`")
+    if file.suffix.lower() == TEXT_SUFFIX:
+        return parse_text(_decode(data, file), str(file))
+    try:
+        model = onnx.ModelProto.FromString(data)
+    except DecodeError:
+        raise GraphError(f"{file} is not a binary ONNX model, or it is cut short") from None
+    if not model.HasField("graph") or not model.opset_import:
+        missing = "opset" if model.HasField("graph") else "graph"
+        raise GraphError(f"{file} has no {missing}: it is not an ONNX model, or it is cut short")
+    return model
+
+
+def parse_text(text: str, name: str = "the text") -> onnx.ModelProto:
+    try:
+        return onnx.parser.parse_model(text)
+    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
+        detail = error.args[0] if error.args else ""
+        detail = detail.decode(errors="replace") if isinstance(detail, bytes) else str(detail)
+        detail = re.sub(r"\s+", " ", detail)[:300]
+        raise GraphError(f"{name} is not valid ONNX text, or it is cut short: {detail}") from None
+
+
+def _decode(data: bytes, file: Path) -> str:
+    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
+    try:
+        return re.sub(r"\r\n?", "\n", data.decode(encoding))
+    except UnicodeDecodeError as error:
+        raise GraphError(f"{file} is not UTF-8 text (byte {error.start})") from None

@@ -1,0 +1,179 @@
+"""From ONNX's protobuf to the IR. Nothing is converted or checked that the verifier can check."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx import AttributeProto
+
+from refgraph.errors import GraphError, RefgraphError
+from refgraph.ir.graphs import (
+    ONNX_DOMAIN,
+    OWN_DOMAIN,
+    OWN_VERSION,
+    AttributeRef,
+    Function,
+    FunctionId,
+    Node,
+    Port,
+    Program,
+    Region,
+)
+from refgraph.ir.ordering import legal_order
+from refgraph.onnx.tensors import read_sparse, read_tensor, read_type
+
+HEADER = (
+    "ir_version",
+    "producer_name",
+    "producer_version",
+    "domain",
+    "model_version",
+    "doc_string",
+)
+
+
+def from_proto(model: onnx.ModelProto, folder: Path | None = None) -> Program:
+    """`folder` is where external data is looked for."""
+    if not model.HasField("graph"):
+        raise GraphError("the model has no graph")
+    opsets = _opsets(model.opset_import)
+    if opsets.get(OWN_DOMAIN, 0) > OWN_VERSION:
+        raise GraphError(
+            f"the model has format version {opsets[OWN_DOMAIN]} and this refgraph reads up to"
+            f" {OWN_VERSION}; upgrade refgraph"
+        )
+    reader = _Reader(opsets, folder, defaults=model.ir_version >= 4)
+    functions: dict[FunctionId, Function] = {}
+    for proto in model.functions:
+        function = _Reader(opsets | _opsets(proto.opset_import), folder, True).function(proto)
+        if functions.setdefault(function.id, function) is not function:
+            raise GraphError(f"the function {proto.name!r} is defined twice")
+    header = {key: getattr(model, key) for key in HEADER if model.HasField(key)}
+    return Program(reader.region(model.graph), functions, opsets, header, _metadata(model))
+
+
+@dataclass(frozen=True)
+class _Reader:
+    opsets: Mapping[str, int]
+    folder: Path | None
+    defaults: bool
+    """Before IR version 4 every initializer had to be listed as an input, and was still fixed."""
+
+    def region(self, graph: onnx.GraphProto) -> Region:
+        named = [(one.name, read_tensor(one, self.folder)) for one in graph.initializer]
+        named += [
+            (one.values.name, read_sparse(one, self.folder)) for one in graph.sparse_initializer
+        ]
+        constants = dict(named)
+        if len(constants) < len(named):
+            raise GraphError(f"two initializers of {graph.name!r} have the same name")
+        inputs = (one for one in graph.input if self.defaults or one.name not in constants)
+        return Region(
+            graph.name,
+            tuple(map(_port, inputs)),
+            self.nodes(graph.node),
+            tuple(map(_port, graph.output)),
+            constants,
+            tuple(map(_port, graph.value_info)),
+            graph.doc_string,
+            _metadata(graph),
+        )
+
+    def function(self, proto: onnx.FunctionProto) -> Function:
+        body = Region(
+            proto.name,
+            tuple(map(Port, proto.input)),
+            self.nodes(proto.node),
+            tuple(map(Port, proto.output)),
+            hints=tuple(map(_port, proto.value_info)),
+            doc=proto.doc_string,
+            metadata=_metadata(proto),
+        )
+        defaults = {one.name: self.attribute(one) for one in proto.attribute_proto}
+        identity = FunctionId(_domain(proto.domain), proto.name, proto.overload)
+        return Function(identity, body, dict.fromkeys(proto.attribute) | defaults)
+
+    def nodes(self, protos: Iterable[onnx.NodeProto]) -> tuple[Node, ...]:
+        """In a legal order. If there is none, the file's is kept and the verifier says why."""
+        nodes = tuple(map(self.node, protos))
+        order = legal_order(nodes)
+        return tuple(nodes[i] for i in order) if len(order) == len(nodes) else nodes
+
+    def node(self, proto: onnx.NodeProto) -> Node:
+        domain = _domain(proto.domain)
+        try:
+            attributes = {one.name: self.attribute(one) for one in proto.attribute}
+        except RefgraphError as error:
+            raise error.at(f"node {proto.name!r} ({proto.op_type})") from None
+        return Node(
+            proto.op_type,
+            _trimmed(proto.input),
+            tuple(proto.output),
+            attributes,
+            domain,
+            self.opsets.get(domain, 0),
+            proto.name,
+            proto.overload,
+            proto.doc_string,
+            _metadata(proto),
+        )
+
+    def attribute(self, proto: AttributeProto) -> Any:
+        if proto.ref_attr_name:
+            return AttributeRef(proto.ref_attr_name, proto.type)
+        match proto.type:
+            case AttributeProto.INT:
+                return proto.i
+            case AttributeProto.FLOAT:
+                return proto.f
+            case AttributeProto.STRING:
+                return _text(proto.s)
+            case AttributeProto.INTS:
+                return tuple(proto.ints)
+            case AttributeProto.FLOATS:
+                return tuple(proto.floats)
+            case AttributeProto.STRINGS:
+                return tuple(map(_text, proto.strings))
+            case AttributeProto.TENSOR:
+                return read_tensor(proto.t, self.folder)
+            case AttributeProto.SPARSE_TENSOR:
+                return read_sparse(proto.sparse_tensor, self.folder)
+            case AttributeProto.GRAPH:
+                return self.region(proto.g)
+            case AttributeProto.TYPE_PROTO:
+                return read_type(proto.tp)
+        kind = AttributeProto.AttributeType.Name(proto.type)
+        raise GraphError(f"the attribute {proto.name!r} is of kind {kind}, which no operator takes")
+
+
+def _port(proto: onnx.ValueInfoProto) -> Port:
+    try:
+        return Port(proto.name, read_type(proto.type), proto.doc_string, _metadata(proto))
+    except RefgraphError as error:
+        raise error.at(f"the type of {proto.name!r}") from None
+
+
+def _trimmed(names: Iterable[str]) -> tuple[str, ...]:
+    """Omitting the last inputs and naming them "" mean the same."""
+    kept = list(names)
+    while kept and not kept[-1]:
+        kept.pop()
+    return tuple(kept)
+
+
+def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {_domain(one.domain): one.version for one in imports}
+
+
+def _domain(name: str) -> str:
+    return ONNX_DOMAIN if name == "ai.onnx" else name
+
+
+def _text(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")
+
+
+def _metadata(proto: Any) -> dict[str, str]:
+    return {entry.key: entry.value for entry in proto.metadata_props}

@@ -1,0 +1,128 @@
+"""Tensors and types between protobuf and the IR."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from refgraph.errors import GraphError, LimitError
+from refgraph.ir import dims, dtypes
+from refgraph.ir.dims import UNKNOWN, Dim
+from refgraph.ir.dtypes import Array
+from refgraph.ir.graphs import OWN_DOMAIN
+from refgraph.ir.values import Buffer, Chain, Opt, Seq, Tensor, Value
+
+BUFFER_DENOTATION = "refgraph.buffer"
+"""A buffer is saved as a tensor type with this denotation, and a chain as an opaque type."""
+
+MAX_DENSE_BYTES = 2**33
+"""A sparse tensor is made dense on loading, so a small file could otherwise ask for any size."""
+
+
+def read_tensor(proto: onnx.TensorProto, folder: Path | None = None) -> Array:
+    """`folder` is where external data is looked for."""
+    dtype = dtypes.from_code(proto.data_type)
+    what = f"the tensor {proto.name!r} ({Tensor(dtype, tuple(proto.dims))})"
+    if min(proto.dims, default=0) < 0:
+        raise GraphError(f"{what} has a negative size")
+    if proto.data_location == onnx.TensorProto.EXTERNAL:
+        data = _external_bytes(proto, folder, what)
+        proto = onnx.TensorProto(dims=proto.dims, data_type=proto.data_type, raw_data=data)
+    try:
+        return numpy_helper.to_array(proto)
+    except (ValueError, TypeError, IndexError) as error:
+        raise GraphError(f"{what} has data that does not fit its type: {error}") from None
+
+
+def _external_bytes(proto: onnx.TensorProto, folder: Path | None, what: str) -> bytes:
+    entries = {entry.key: entry.value for entry in proto.external_data}
+    location = Path(entries.get("location", ""))
+    if folder is None:
+        raise GraphError(f"{what} is stored in {str(location)!r}; load the model by its path")
+    # Judged by its name and not by where links lead: a model hub's cache is made of links.
+    if location.is_absolute() or ".." in location.parts:
+        raise GraphError(f"{what} is stored in {str(location)!r}, outside the model's folder")
+    try:
+        offset = int(entries.get("offset", 0))
+        left = (folder / location).stat().st_size - offset
+        length = int(entries.get("length", left))
+        if not 0 <= length <= left:
+            raise ValueError("the file is too short")
+        with open(folder / location, "rb") as file:
+            file.seek(offset)
+            return file.read(length)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise GraphError(f"{what} cannot be read from {folder / location}: {reason}") from None
+
+
+def read_sparse(proto: onnx.SparseTensorProto, folder: Path | None) -> Array:
+    values, indices = read_tensor(proto.values, folder), read_tensor(proto.indices, folder)
+    shape, what = tuple(proto.dims), f"the sparse tensor {proto.values.name!r}"
+    if math.prod(shape) * values.dtype.itemsize > MAX_DENSE_BYTES:
+        raise LimitError(f"{what} needs more than {MAX_DENSE_BYTES:,} bytes when made dense")
+    try:
+        dense = np.full(shape, "" if values.dtype == dtypes.STRING else 0, values.dtype)
+        if len(indices) != len(values) or indices.min(initial=0) < 0:
+            raise IndexError("they do not match its values")
+        flat = indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)
+        dense.reshape(-1)[flat] = values
+    except (ValueError, TypeError, IndexError) as error:
+        raise GraphError(f"{what} has bad indices: {error}") from None
+    return dense
+
+
+def write_tensor(array: Array, name: str = "") -> onnx.TensorProto:
+    return numpy_helper.from_array(array, name)
+
+
+def read_type(proto: onnx.TypeProto) -> Value | None:
+    """None if the file does not say, or gives no dtype."""
+    match kind := proto.WhichOneof("value"):
+        case None:
+            return None
+        case "tensor_type":
+            tensor = proto.tensor_type
+            if not tensor.elem_type:
+                return None
+            shape = tuple(map(_read_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
+            make = Buffer if proto.denotation == BUFFER_DENOTATION else Tensor
+            return make(dtypes.from_code(tensor.elem_type), shape)
+        case "sequence_type":
+            element = read_type(proto.sequence_type.elem_type)
+            if element is None or isinstance(element, Tensor):
+                return element and Seq(element)
+        case "optional_type":
+            element = read_type(proto.optional_type.elem_type)
+            if element is None or isinstance(element, Tensor | Seq):
+                return element and Opt(element)
+        case "opaque_type" if proto.opaque_type.domain == OWN_DOMAIN:
+            return Chain()
+    raise GraphError(f"this {kind} is not a tensor, a sequence of tensors or an optional")
+
+
+def _read_dim(proto: onnx.TensorShapeProto.Dimension) -> Dim:
+    if proto.HasField("dim_value"):
+        return proto.dim_value if proto.dim_value >= 0 else UNKNOWN
+    return UNKNOWN if proto.dim_param in ("", "?", "-1") else dims.symbol(proto.dim_param)
+
+
+def write_type(value: Value) -> onnx.TypeProto:
+    match value:
+        case Tensor(dtype, shape) | Buffer(dtype, shape):
+            sizes = None if shape is None else list(map(_write_dim, shape))
+            proto = onnx.helper.make_tensor_type_proto(dtypes.TABLE[dtype].code, sizes)
+            if isinstance(value, Buffer):
+                proto.denotation = BUFFER_DENOTATION
+            return proto
+        case Seq(element):
+            return onnx.helper.make_sequence_type_proto(write_type(element))
+        case Opt(element):
+            return onnx.helper.make_optional_type_proto(write_type(element))
+    return onnx.TypeProto(opaque_type=onnx.TypeProto.Opaque(domain=OWN_DOMAIN, name="chain"))
+
+
+def _write_dim(dim: Dim) -> int | str | None:
+    return None if dim == UNKNOWN else dim if isinstance(dim, int) else str(dim)
