@@ -1,0 +1,9 @@
+import numpy as np
+
+from tests.operators.breaks import node
+
+BREAKS = {
+    "MatMul.C1": node("MatMul", 1.0, [1.0]),
+    "MatMul.C2": node("MatMul", [1.0, 2.0], [1.0]),
+    "MatMul.C3": node("MatMul", np.ones((2, 1, 1)), np.ones((3, 1, 1))),
+}
