@@ -41,7 +41,7 @@ class Interpreter:
     ) -> None:
         self.policy, self.limits = policy, limits or Limits()
         self._watch, self._kernels = watch, kernels or {}
-        self._entered = 0
+        self.entered = 0
 
     def run(self, block: Block, arguments: Operands) -> list[Value]:
         with np.errstate(all="ignore"):  # infinities and NaNs are results like any other
@@ -103,8 +103,8 @@ class Interpreter:
 
     def enter(self, block: Block, arguments: Operands, outer: Scope) -> list[Value]:
         """Runs a branch, one iteration of a loop, or a function."""
-        self._entered += 1
-        self.limits.check_steps(self._entered)
+        self.entered += 1
+        self.limits.check_steps(self.entered)
         if block.hides:
             self.policy.note(SHADOWING)
         return self.evaluate(

@@ -42,6 +42,10 @@ class Canonical(Choices):
     def order(self, block: Block) -> Sequence[Step]:
         return block.steps
 
+    def read(self, x: Array, dtype: DType) -> Array:
+        """A float operand as a primitive that computes with it sees it."""
+        return x
+
     def perturb(
         self,
         result: Array,

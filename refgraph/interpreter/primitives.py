@@ -21,7 +21,7 @@ def compute(
     policy: Canonical,
 ) -> list[Value]:
     tensors = cast(list[Tensor | None], operands)
-    arrays = _arrays(tensors, widen=operator.allowance is not MOVED)
+    arrays = _arrays(tensors, operator.allowance is MOVED, policy)
     if "dtypes" in operator.signature.context:
         attributes = {**attributes, "dtypes": [x and x.dtype for x in tensors]}
 
@@ -47,14 +47,17 @@ def compute(
     return results
 
 
-def _arrays(tensors: list[Tensor | None], widen: bool) -> list[Array | None]:
+def _arrays(tensors: list[Tensor | None], moved: bool, policy: Canonical) -> list[Array | None]:
     """Floats as float64. Those that are only moved stay narrow, unless one is wide already."""
-    widen = widen or any(x and x.array.dtype != x.dtype for x in tensors)
-    return [None if x is None else _widened(x) if widen else x.array for x in tensors]
+    narrow = moved and not any(x and x.array.dtype != x.dtype for x in tensors)
 
+    def array(x: Tensor) -> Array:
+        if narrow or not dtypes.is_float(x.dtype):
+            return x.array
+        wide = x.array.astype(np.float64, copy=False)
+        return wide if moved else policy.read(wide, x.dtype)
 
-def _widened(x: Tensor) -> Array:
-    return x.array.astype(np.float64, copy=False) if dtypes.is_float(x.dtype) else x.array
+    return [None if x is None else array(x) for x in tensors]
 
 
 def _call(

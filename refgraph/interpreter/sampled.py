@@ -1,11 +1,13 @@
 """The policy that makes random legal choices. Many such runs outline what is allowed."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TypeVar, cast
 
 import numpy as np
 
 from refgraph.interpreter.policies import Canonical, rounded
+from refgraph.interpreter.profile import TF32_UNIT, Profile, unit
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.ordering import legal_order
@@ -16,9 +18,6 @@ from refgraph.semantics.link import Block, Step
 from refgraph.semantics.operator import Attributes
 
 T = TypeVar("T")
-
-FLOAT64_UNIT = 2.0**-50
-"""Noise of float64's own roundoff would round away, so it gets four units in the last place."""
 
 
 class Shuffled(Canonical):
@@ -38,15 +37,23 @@ class Shuffled(Canonical):
 
 
 class Sampled(Shuffled):
-    """`width` scales every allowance. The seed's low bits pick the habits that a backend keeps for
-    a whole run, so that any four seeds in a row cover them all."""
+    """`width` scales every allowance, and a wide run also tries the rarer liberties. The seed's low
+    bits pick the habits that a backend keeps for a whole run, so four seeds in a row cover all."""
 
-    def __init__(self, seed: int = 0, width: float = 1) -> None:
+    def __init__(self, seed: int = 0, width: float = 1, profile: Profile | None = None) -> None:
         super().__init__(seed)
-        self._width = width
+        self._width, self._profile = width, profile or Profile()
         self._keeps_excess = bool(seed & 1)
         self._flushes = bool(seed & 2)
         self._habits: dict[Open, int] = {}
+
+    def read(self, x: Array, dtype: DType) -> Array:
+        if self._profile.working(dtype) != dtype:
+            x = self._blurred(x, self._profile.working(dtype))
+        if self._width <= 1:
+            return x
+        x = self._flushed(x, self._profile.working(dtype))
+        return x if self._profile.strict else self._with_any_zeros(x)
 
     def perturb(
         self,
@@ -56,28 +63,48 @@ class Sampled(Shuffled):
         operands: Sequence[Array | None],
         attributes: Attributes,
     ) -> Array:
+        working = self._profile.working(dtype)
         if allowance.magnitude is None or not result.size:
-            return result
-        unit = _unit(dtype)
-        radius = allowance.magnitude(result, *operands, **attributes)
-        if allowance.accumulates and unit > _unit(dtypes.FLOAT32):
-            radius = radius * _unit(dtypes.FLOAT32) + np.abs(result) * unit
-        else:
-            radius = radius * unit
+            return result if working == dtype else self._blurred(result, working)
+        magnitude = allowance.magnitude(result, *operands, **attributes)
+        radius = magnitude * unit(working)
+        if allowance.accumulates:
+            accumulator = self._profile.accumulating(dtype)
+            if accumulator != working:
+                radius = magnitude * unit(accumulator) + np.abs(result) * unit(working)
+            terms = partial(allowance.exact_on_integers or allowance.magnitude, result, *operands)
+            if self._profile.precision == "tf32" and dtype == dtypes.FLOAT32:
+                radius = radius + terms(**attributes) * TF32_UNIT
+            if not np.max(magnitude) <= dtypes.bounds(accumulator)[1]:
+                result = self._overflowed(result, terms(**attributes), accumulator)
         if allowance.exact_on_integers and _all_whole(operands):
             largest = allowance.exact_on_integers(result, *operands, **attributes)
-            radius = np.where(largest <= 1 / dtypes.unit_roundoff(dtype), 0, radius)
-        noisy = result + self._noise(result.shape) * radius
-        # An error never turns a finite value into an infinite one, nor a zero into its twin.
-        most = np.maximum(np.abs(result), dtypes.bounds(dtype)[1])
-        noisy = np.where(np.isfinite(radius) & (radius > 0), np.clip(noisy, -most, most), result)
-        return self._flushed(noisy, dtype)
+            whole = (
+                TF32_UNIT if self._profile.precision == "tf32" else dtypes.unit_roundoff(working)
+            )
+            radius = np.where(largest * whole <= 1, 0, radius)
+        noisy = self._flushed(self._displaced(result, radius, working), working)
+        # Whether a sum starts from +0 or from its first term is free in every profile.
+        return self._with_any_zeros(noisy) if allowance.accumulates and self._width > 1 else noisy
 
     def round(self, x: Tensor) -> Tensor:
         return x if self._keeps_excess else rounded(x)
 
+    def unrounded(self, x: Array, dtype: DType) -> Array:
+        """What a value of `dtype` may have been before it was rounded."""
+        x = x.astype(np.float64)
+        return self._displaced(x, np.abs(x) * unit(dtype), dtype) if self._keeps_excess else x
+
+    def _blurred(self, x: Array, dtype: DType) -> Array:
+        """`x` with the error of one rounding to `dtype`, unless it is a small whole number."""
+        x = x.astype(np.float64, copy=False)
+        exact = (x == np.rint(x)) & (np.abs(x) * unit(dtype) <= 1)
+        return self._displaced(x, np.where(exact, 0, np.abs(x) * unit(dtype)), dtype)
+
     def either(self, question: Open, canonical: T, *others: T) -> T:
         super().either(question, canonical, *others)
+        if question.strict and self._profile.strict:
+            return canonical
         options = [canonical, *others]
         # Most backends always answer alike; one more habit answers anew for each element.
         habit = self._habits.setdefault(question, int(self._random.integers(len(options) + 1)))
@@ -88,20 +115,40 @@ class Sampled(Shuffled):
         return cast(T, np.take_along_axis(np.stack(arrays), picks, 0)[0, ...])
 
     def rounded(self, x: Array, dtype: DType, units: float = 0) -> Array:
-        x = np.asarray(x * (1 + self._noise(np.shape(x)) * units * _unit(dtype)), np.float64)
+        x = np.asarray(x * (1 + self._noise(np.shape(x)) * units * unit(dtype)), np.float64)
         return x if self._keeps_excess else super().rounded(x, dtype)
 
     def _noise(self, shape: tuple[int, ...]) -> Array:
-        return (self._random.random(shape, np.float32) - np.float32(0.5)) * np.float64(
-            2 * self._width
-        )
+        noise = self._random.random(shape or 1, np.float32)
+        noise -= 0.5
+        noise *= 2 * self._width
+        return noise.reshape(shape)
+
+    def _displaced(self, x: Array, radius: Array, dtype: DType) -> Array:
+        noisy = np.asarray(self._noise(x.shape) * radius + x)
+        most = dtypes.bounds(dtype)[1]
+        if x.size and not -most < noisy.min() <= noisy.max() < most:
+            # An error neither makes nor mends an infinity, but a narrow type may overflow.
+            noisy = np.where(np.isfinite(radius) & (np.abs(x) <= most), noisy.clip(-most, most), x)
+            if not self._keeps_excess:
+                noisy = np.where(np.abs(x) > most, dtypes.round_to(x, dtype).astype(float), noisy)
+        # Adding no noise to -0.0 would still change it.
+        return noisy if np.all(radius) else np.where(radius == 0, x, noisy)
+
+    def _overflowed(self, total: Array, terms: Array, dtype: DType) -> Array:
+        """A sum whose terms are too large for `dtype` may overflow on the way, in some order."""
+        outcomes = self._random.choice([np.inf, -np.inf, np.nan], total.shape)
+        cancels = np.isfinite(terms) & (terms > dtypes.bounds(dtype)[1]) & (terms > np.abs(total))
+        return total if self._keeps_excess else np.where(cancels, outcomes, total)
 
     def _flushed(self, x: Array, dtype: DType) -> Array:
-        return np.where(np.abs(x) < dtypes.smallest_normal(dtype), x * 0, x) if self._flushes else x
+        if not self._flushes:
+            return x
+        subnormal = np.abs(x) < dtypes.smallest_normal(dtype)
+        return np.where(subnormal, x * 0, x) if subnormal.any() else x
 
-
-def _unit(dtype: DType) -> float:
-    return max(dtypes.unit_roundoff(dtype), FLOAT64_UNIT)
+    def _with_any_zeros(self, x: Array) -> Array:
+        return x if np.all(x) else np.where(x == 0, np.copysign(0, self._noise(x.shape)), x)
 
 
 def _all_whole(operands: Sequence[Array | None]) -> bool:

@@ -1,0 +1,46 @@
+"""Lining up a result that may be a sequence or an optional with the values of a run."""
+
+from typing import Any
+
+import numpy as np
+
+from refgraph.ir import dtypes
+from refgraph.ir.values import Buffer, Cell, Opt, Seq, Tensor, Value
+
+
+def as_value(result: Any) -> Value | None:
+    """What a backend gave, in whatever container; None for an empty optional."""
+    if result is None:
+        return None
+    if isinstance(result, list | tuple):
+        items = tuple(map(_as_tensor, result))
+        return Seq(Tensor(items[0].dtype if items else dtypes.FLOAT32, None), items)
+    return _as_tensor(result)
+
+
+def _as_tensor(result: Any) -> Tensor:
+    array = np.asarray(result)
+    if array.dtype.kind in "USTO":
+        texts = [x.decode(errors="replace") if isinstance(x, bytes) else x for x in array.flat]
+        array = np.array([*texts, None], object)[:-1].reshape(array.shape)
+    return Tensor.of(array if array.dtype.isnative else array.astype(array.dtype.newbyteorder()))
+
+
+def tensors_in(value: Value | None) -> list[Tensor]:
+    match value:
+        case Tensor():
+            return [value]
+        case Seq(items=items):
+            return list(items or ())
+        case Opt(element, present=True):
+            return tensors_in(element)
+        case Buffer(cell=Cell(contents)):
+            return [contents]
+    return []
+
+
+def outline(value: Value | None) -> str:
+    """Kinds, dtypes and shapes. Two results can be compared only if these are equal."""
+    inner = value.element if isinstance(value, Opt) and value.present else value
+    listing = ", ".join(map(str, tensors_in(value)))
+    return f"a sequence [{listing}]" if isinstance(inner, Seq) else listing or "nothing"

@@ -1,0 +1,82 @@
+"""The two things that are judged: a program end to end, and one node on given operands."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from refgraph.interpreter import feeds as border
+from refgraph.interpreter.evaluate import Interpreter
+from refgraph.interpreter.limits import Limits
+from refgraph.interpreter.profile import Profile
+from refgraph.interpreter.sampled import Sampled
+from refgraph.ir import dtypes
+from refgraph.ir.graphs import Node, Program
+from refgraph.ir.values import Buffer, Tensor, Value
+from refgraph.oracle.judging import Judgement, Subject, Trial
+from refgraph.semantics.allowances import MOVED
+from refgraph.semantics.link import Step
+from refgraph.semantics.verify import Typing, verify
+
+
+def judge(
+    program: Program,
+    feeds: Mapping[str, Any],
+    results: Sequence[Any],
+    *,
+    profile: str = "default",
+    precision: str | None = None,
+    limits: Limits | None = None,
+) -> Judgement:
+    """Whether `results` are what some allowed execution of `program` gives for `feeds`.
+
+    They are the outputs in order, then the final contents of each input buffer that is written.
+    """
+    subject = whole_program(verify(program), feeds)
+    return Trial(subject, Profile(profile, precision), limits).judge(results)
+
+
+def result_names(main: Typing) -> list[str]:
+    region, accesses = main.block.region, main.accesses
+    written = [port.name for port in region.inputs if accesses.get(port.name)]
+    return [*(port.name for port in region.outputs), *written]
+
+
+def whole_program(main: Typing, feeds: Mapping[str, Any]) -> Subject:
+    # A graph may list one value as several outputs, and each listing is judged.
+    names = result_names(main)
+    labels = [name if name not in names[:i] else f"{name} (#{i})" for i, name in enumerate(names)]
+
+    def run(interpreter: Interpreter) -> list[Value]:
+        arguments = border.admit(main, feeds)
+        outputs = interpreter.run(main.block, arguments)
+        return [*outputs, *border.written_buffers(main, arguments).values()]
+
+    def reach(source: Node) -> list[str]:
+        reached: set[str] = set()
+        for step in main.block.steps:
+            if step.node is source or not reached.isdisjoint(step.reads):
+                buffers = (name for name in step.reads if isinstance(main.types[name], Buffer))
+                reached.update(step.node.outputs, buffers)
+        return [label for label, name in zip(labels, names, strict=True) if name in reached]
+
+    return Subject(labels, run, reach, end_to_end=True)
+
+
+def one_node(step: Step, operands: Mapping[str, Value], computed: frozenset[str]) -> Subject:
+    """`computed` names the operands that the backend made itself. It shows them rounded, but may
+    have kept more of a 16-bit value for its own use."""
+    names = [name for name in step.node.outputs if name]
+    moves = step.operator.allowance is MOVED and not step.bodies
+
+    def seen(name: str, x: Value, policy: object) -> Value:
+        if moves or name not in computed or not isinstance(policy, Sampled):
+            return x
+        if not isinstance(x, Tensor) or x.dtype not in (dtypes.FLOAT16, dtypes.BFLOAT16):
+            return x
+        return Tensor(x.dtype, x.shape, policy.unrounded(x.array, x.dtype))
+
+    def run(interpreter: Interpreter) -> list[Value]:
+        values = {name: seen(name, operands[name], interpreter.policy) for name in step.reads}
+        results = zip(step.node.outputs, interpreter.execute(step, values), strict=False)
+        return [value for name, value in results if name]
+
+    return Subject(names, run, lambda _: names, end_to_end=False)
