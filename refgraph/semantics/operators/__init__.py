@@ -2,11 +2,14 @@
 
 from refgraph.semantics.operators import (
     arithmetic,
+    casts,
     constants,
     control,
     effects,
     indexing,
     matrices,
+    quantisation,
+    quantised_matrices,
     shaping,
 )
 
@@ -20,6 +23,10 @@ FAMILIES = (
     # Sums and layers
     matrices.family,
     # Windows and signals
+    # Casts and quantisation
+    casts.family,
+    quantisation.family,
+    quantised_matrices.family,
     # Control flow, containers and text
     control.family,
     # refgraph's own
