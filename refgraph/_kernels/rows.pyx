@@ -1,0 +1,89 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True
+"""Reductions and softmax. The loops see a matrix, and work along each of its rows."""
+
+from cython cimport floating
+from libc cimport math
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from refgraph._kernels.layout import as_rows
+
+
+cpdef enum Reduction:
+    MAX, MEAN, MIN, SUM
+
+
+def reduce(Reduction reduction, x, axes):
+    """`x` reduced along `axes`, which the result lacks."""
+    axes = normalize_axis_tuple(axes, x.ndim)
+    y = np.empty([size for axis, size in enumerate(x.shape) if axis not in axes], x.dtype)
+    _reduce(reduction, as_rows(x, sorted(axes)), y.reshape(-1))
+    return y
+
+
+def softmax(x, axis, *, bint log=False):
+    """The softmax along `axis`, or its logarithm, in a new array."""
+    y = np.empty(np.moveaxis(x, axis, -1).shape, x.dtype)
+    _softmax(as_rows(x, [axis]), as_rows(y, [-1]), log)
+    return np.moveaxis(y, -1, axis)
+
+
+def _reduce(Reduction reduction, const floating[:, ::1] x, floating[::1] y):
+    cdef Py_ssize_t row, n = x.shape[1]
+    with nogil:
+        for row in range(x.shape[0]):
+            if reduction == Reduction.MAX:
+                y[row] = _greatest(&x[row, 0], n, 1)
+            elif reduction == Reduction.MIN:
+                y[row] = -_greatest(&x[row, 0], n, -1)
+            elif reduction == Reduction.SUM:
+                y[row] = <floating>_sum(&x[row, 0], n)
+            else:
+                y[row] = <floating>(_sum(&x[row, 0], n) / <double>n)
+
+
+def _softmax(const floating[:, ::1] x, floating[:, ::1] y, bint log):
+    cdef Py_ssize_t row
+    with nogil:
+        for row in range(x.shape[0]):
+            _softmax_row(&x[row, 0], &y[row, 0], x.shape[1], log)
+
+
+cdef void _softmax_row(const floating* x, floating* y, Py_ssize_t n, bint log) noexcept nogil:
+    cdef Py_ssize_t i
+    cdef floating peak = _greatest(x, n, 1)
+    # Shifted by the peak, no exponential overflows. The shift is made in float64 because exp turns
+    # an absolute error of its argument into a relative one.
+    for i in range(n):
+        y[i] = <floating>math.exp(<double>x[i] - peak)
+    cdef double total = _sum(y, n)
+    cdef double log_total
+    if log:
+        log_total = math.log(total)
+        for i in range(n):
+            y[i] = <floating>(<double>x[i] - peak - log_total)
+    else:
+        for i in range(n):
+            y[i] = <floating>(y[i] / total)
+
+
+cdef inline double _sum(const floating* x, Py_ssize_t n) noexcept nogil:
+    """In float64 whatever the elements are, so that a long float32 sum does not drift."""
+    cdef Py_ssize_t i
+    cdef double total = 0
+    for i in range(n):
+        total += x[i]
+    return total
+
+
+cdef inline floating _greatest(const floating* x, Py_ssize_t n, int sign) noexcept nogil:
+    """The greatest of `sign * x`: NaN if there is one, and minus infinity if `x` is empty."""
+    cdef Py_ssize_t i
+    cdef floating value, best = -math.INFINITY
+    for i in range(n):
+        value = sign * x[i]
+        if value != value:
+            return value
+        best = value if value > best else best
+    return best
