@@ -1,0 +1,53 @@
+# Every target does its own set-up. It needs Python 3.11 or newer and a C compiler.
+# `make test PYTHON=python3.13 VENV=.venv313` picks another Python and environment.
+
+VENV ?= .venv
+
+NEW_ENOUGH = -c 'import sys; sys.exit(sys.version_info < (3, 11))'
+PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11 python; do \
+	$$python $(NEW_ENOUGH) 2>/dev/null && echo $$python && exit; done; echo python3)
+
+BUILD_INPUTS = pyproject.toml setup.py $(wildcard refgraph/_kernels/*.pyx)
+# The kernels are built in the source tree, so they can go missing while the environment stays.
+KERNELS_MISSING = $(if $(wildcard refgraph/_kernels/*.so),,always)
+INSTALL = REFGRAPH_REQUIRE_KERNELS=1 $(VENV)/bin/python -m pip install \
+	--quiet --disable-pip-version-check --editable
+
+export ORT_DISABLE_TELEMETRY = 1
+
+.PHONY: test test-models lint demo always
+
+# One BLAS thread for each worker, or they fight over the cores.
+test: $(VENV)/installed-dev
+	OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python -m pytest -n 2
+
+test-models: $(VENV)/installed-dev
+	$(VENV)/bin/python -m pytest -m models
+
+lint: $(VENV)/installed-dev
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+demo: $(VENV)/installed-demo
+	$(VENV)/bin/python examples/demo.py
+
+# The development tools include all that the demo needs.
+$(VENV)/installed-dev: $(BUILD_INPUTS) $(KERNELS_MISSING) | $(VENV)/bin/pip
+	$(INSTALL) '.[dev]'
+	@touch $@ $(VENV)/installed-demo
+
+$(VENV)/installed-demo: $(BUILD_INPUTS) $(KERNELS_MISSING) | $(VENV)/bin/pip
+	$(INSTALL) '.[onnxruntime]'
+	@touch $@
+
+$(VENV)/bin/pip:
+	@$(PYTHON) $(NEW_ENOUGH) 2>/dev/null || { \
+		echo "refgraph needs Python 3.11 or newer, and '$(PYTHON)' is older or missing." \
+			"Install one, or name it: make PYTHON=/path/to/python" >&2; exit 1; }
+	@$(PYTHON) -c 'import ensurepip, venv' 2>/dev/null || { \
+		echo "'$(PYTHON)' cannot make a virtual environment: it lacks venv or ensurepip." \
+			"On Debian and Ubuntu, install the package python3-venv." >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+	@printf '*\n' > $(VENV)/.gitignore
