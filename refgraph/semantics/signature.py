@@ -160,7 +160,7 @@ class Signature:
                 ATTRIBUTES.fail(f"it has no attribute {name!r} at opset {version}")
         bound = {}
         for name, attribute in self.attributes.items():
-            if given.get(name) is not None:
+            if given.get(name) is not None and not _unset_dtype(attribute, given[name]):
                 bound[name] = _convert(name, attribute.kind, given[name])
             else:
                 ATTRIBUTES.require(not attribute.required, f"the attribute {name!r} is missing")
@@ -238,6 +238,12 @@ def as_stored(value: Any) -> Any:
         with np.errstate(over="ignore"):
             return float(np.float32(value))
     return value
+
+
+def _unset_dtype(attribute: Attribute, value: Any) -> bool:
+    """Files write 0 for a dtype that is left to the operator."""
+    optional = attribute.kind == "dtype" and not attribute.required and attribute.default is None
+    return optional and isinstance(value, int) and value == 0
 
 
 def _convert(name: str, kind: str, value: Any) -> Any:
