@@ -3,13 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
-
 from refgraph.errors import InputError
-from refgraph.interpreter import feeds as border
 from refgraph.interpreter.evaluate import Interpreter, Kernel, Watcher
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical
+from refgraph.interpreter.running import run_main
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Port, Program
 from refgraph.ir.values import type_of
@@ -50,12 +48,8 @@ class Model:
         return self._run({} if feeds is None else feeds, seed, None)
 
     def _run(self, feeds: Mapping[str, Any], seed: int, watch: Watcher | None) -> list[Any]:
-        arguments = border.admit(self._main, feeds)
         interpreter = Interpreter(Canonical(seed, print), self._limits, watch, self._kernels)
-        outputs = [border.release(value) for value in interpreter.run(self._main.block, arguments)]
-        for name, buffer in border.written_buffers(self._main, arguments).items():
-            np.copyto(feeds[name], border.release(buffer))
-        return outputs
+        return run_main(self._main, feeds, interpreter)
 
 
 def compile(
