@@ -20,6 +20,7 @@ MAX_FOLLOWED = 64
 """The verifier follows the contents of tensors up to this size, which is also the highest rank."""
 
 BROADCAST = Rule("The shapes broadcast: aligned from the last, sizes are equal or 1.")
+STRETCHES = Rule("An operand that only broadcasts one way has no more axes, and sizes equal or 1.")
 AXIS = Rule("An axis is in [-rank, rank - 1].")
 DISTINCT_AXES = Rule("No axis is listed twice.")
 INDEX = Rule("An index is in [-size, size - 1] for its axis.")
@@ -48,6 +49,15 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
             BROADCAST.fail(f"the shapes are {' and '.join(map(show_shape, shapes))}")
         result = tuple(dims.broadcast(a, b) for a, b in pairs)
     return result if len(known) == len(shapes) else None
+
+
+def check_stretches(x: Tensor | None, target: Shape) -> None:
+    """Requires that `x` broadcasts to `target` without changing it."""
+    if x is None or x.shape is None or target is None:
+        return
+    pairs = zip(reversed(x.shape), reversed(target), strict=False)
+    if len(x.shape) > len(target) or any(dims.differ(a, b) and dims.differ(a, 1) for a, b in pairs):
+        STRETCHES.fail(f"{x} does not broadcast to {show_shape(target)}")
 
 
 def merge_dims(rule: Rule, found: str, *sizes: Dim) -> Dim:
