@@ -8,8 +8,12 @@ from refgraph.semantics.operators import (
     effects,
     indexing,
     matrices,
+    norms,
+    prefixes,
     quantisation,
     quantised_matrices,
+    reductions,
+    rows,
     shaping,
 )
 
@@ -21,7 +25,11 @@ FAMILIES = (
     shaping.family,
     indexing.family,
     # Sums and layers
+    reductions.family,
+    rows.family,
+    prefixes.family,
     matrices.family,
+    norms.family,
     # Windows and signals
     # Casts and quantisation
     casts.family,

@@ -1,0 +1,109 @@
+"""Normalisations. Each is a composite, so the rounding of its inner steps is allowed for.
+
+A variance is the mean of the squared distances from the mean. The shortcut E[x²] - E[x]² is held to
+that formula's accuracy, which it loses once the mean is hundreds of times the spread.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from refgraph.ir import dtypes
+from refgraph.ir.dtypes import FLOAT32, DType
+from refgraph.ir.values import Shape, Tensor
+from refgraph.semantics import shapes, typesets
+from refgraph.semantics.compose import Ops, Term
+from refgraph.semantics.operator import Family
+from refgraph.semantics.operators.rows import along_axis
+from refgraph.semantics.rules import Rule
+
+family = Family("Normalisation")
+
+STASH_TYPE = Rule("`stash_type` is float16, bfloat16, float32 or float64.")
+
+
+def check_stash_type(dtype: DType) -> None:
+    STASH_TYPE.require(dtype in typesets.FLOATS, f"it is {dtypes.name_of(dtype)}")
+
+
+def moments(op: Ops, x: Term, axes: Sequence[int]) -> tuple[Term, Term, Term]:
+    """The mean over `axes`, each element's distance from it, and the variance."""
+    mean = op.ReduceMean(x, list(axes), noop_with_empty_axes=1)
+    centred = x - mean
+    return mean, centred, op.ReduceMean(centred * centred, list(axes), noop_with_empty_axes=1)
+
+
+def _scaled_shape(
+    x: Tensor, *factors: Tensor | None, axis: int, stash_type: DType, **_: Any
+) -> Shape:
+    check_stash_type(stash_type)
+    for factor in factors:
+        shapes.check_stretches(factor, x.shape)
+    return along_axis(x, axis=axis)
+
+
+def _layer_types(
+    x: Tensor, *factors: Tensor | None, axis: int, stash_type: DType, **_: Any
+) -> list[Shape | Tensor]:
+    shape = _scaled_shape(x, *factors, axis=axis, stash_type=stash_type)
+    statistic = Tensor(stash_type, shape and (*shape[:axis], *(1 for _ in shape[axis:])))
+    return [shape, statistic, statistic]
+
+
+@family.composite(
+    "LayerNormalization",
+    (17,),
+    "T, T, T -> T, U?, U?",
+    types={"T": typesets.FLOATS, "U": typesets.of("float32 bfloat16")},
+    rules=(shapes.AXIS, shapes.STRETCHES, STASH_TYPE),
+    infer=_layer_types,
+)
+def layer_normalization(
+    op: Ops,
+    x: Term,
+    scale: Term,
+    bias: Term | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: DType = FLOAT32,
+) -> list[Term]:
+    """(x - mean) / √(variance + `epsilon`), times `scale`, plus `bias`. The mean and the variance
+    are over `axis` and all later axes, and the variance divides by the count, not by one less. The
+    other outputs are the mean and 1 / √(variance + `epsilon`). They have the type `stash_type`,
+    which also sets the accuracy of everything before the scaling.
+
+    >>> op.LayerNormalization([[1.0, 5.0]], [1.0, 10.0], epsilon=0.0)
+    [float32[1, 2] [[-1.0, 10.0]], float32[1, 1] [[3.0]], float32[1, 1] [[0.5]]]
+    """
+    mean, centred, variance = moments(op, x.computed_as(stash_type), range(x.rank)[axis:])
+    inverse = 1 / op.Sqrt(variance + epsilon)
+    y = (centred * inverse).computed_as(x.dtype) * scale
+    return [y if bias is None else y + bias, mean, inverse]
+
+
+@family.composite(
+    "RMSNormalization",
+    (23,),
+    "T, V -> V",
+    types={"T": typesets.FLOATS, "V": typesets.FLOATS},
+    rules=(shapes.AXIS, shapes.STRETCHES, STASH_TYPE),
+    infer=_scaled_shape,
+)
+def rms_normalization(
+    op: Ops,
+    x: Term,
+    scale: Term,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: DType = FLOAT32,
+) -> Any:
+    """x / √(mean of x² + `epsilon`), times `scale`. The mean is over `axis` and all later axes.
+    `stash_type` sets the accuracy of everything before the scaling.
+
+    >>> op.RMSNormalization([1.0, 7.0], [1.0, 10.0], epsilon=0.0)
+    float32[2] [0.2, 14.0]
+    """
+    x = x.computed_as(stash_type)
+    mean_square = op.ReduceMean(x * x, list(range(x.rank)[axis:]))
+    return (x / op.Sqrt(mean_square + epsilon)).computed_as(scale.dtype) * scale

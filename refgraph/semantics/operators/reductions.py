@@ -1,0 +1,411 @@
+"""Operators that combine the elements along some axes into one.
+
+The ten whose names start with Reduce choose their axes alike, as ReduceSum describes.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from refgraph.ir import dtypes
+from refgraph.ir.dims import UNKNOWN, Dims
+from refgraph.ir.dtypes import Array
+from refgraph.ir.values import Shape, Tensor
+from refgraph.semantics import allowances, shapes, typesets
+from refgraph.semantics.allowances import EXACT, Allowance
+from refgraph.semantics.choices import OVERFLOW, Choices, Open
+from refgraph.semantics.compose import Ops, Term
+from refgraph.semantics.operator import Family
+from refgraph.semantics.signature import Ints
+
+family = Family("Reductions")
+
+EMPTY_MEAN = Open(
+    "The mean of no elements is undefined. Canonically it is NaN, or 0 for integers.",
+    undefined=True,
+)
+LARGE_TOTAL = Open(
+    "The mean of integers whose sum does not fit their type is undefined. Canonically the sum is"
+    " exact all the same.",
+    undefined=True,
+)
+FRACTIONAL_MEAN = Open(
+    "A mean of integers that is not whole is canonically truncated toward zero. The integer on its"
+    " other side is allowed too."
+)
+NO_INTEGER = Open(
+    "On integers, a result outside the type's range is undefined, as over no elements. Canonically"
+    " it is 0.",
+    undefined=True,
+)
+UNORDERED = Open(
+    "A NaN is neither more nor less than a number, so among elements that include one the result"
+    " is undefined. Canonically a NaN beats every number.",
+    undefined=True,
+    strict=True,
+)
+TIED_ZEROS = Open(
+    "Where zeros of both signs tie, either may win. Canonically -0 is less than +0.", strict=True
+)
+
+_RULES = (shapes.VECTOR, shapes.AXIS, shapes.DISTINCT_AXES)
+_NUMBERS = typesets.growing(typesets.IEEE | typesets.LONG_INTS, {13: typesets.BFLOAT16})
+_LOGARITHMIC = {**_NUMBERS, 28: typesets.FLOATS}
+_ORDERED = typesets.growing(
+    _NUMBERS[1], {12: typesets.BYTES, 13: typesets.BFLOAT16, 20: typesets.BOOL}
+)
+
+
+def without(shape: Dims, axes: list[int], keepdims: int) -> Dims:
+    if keepdims:
+        return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+    return tuple(size for axis, size in enumerate(shape) if axis not in axes)
+
+
+def _reduced(
+    data: Tensor, axes: Tensor | None = None, *, keepdims: int, noop_with_empty_axes: int
+) -> Shape:
+    entries = [] if axes is None else shapes.listed(axes)
+    if entries == []:
+        if noop_with_empty_axes:
+            return data.shape
+        return (None if data.rank is None else (1,) * data.rank) if keepdims else ()
+    if data.shape is None:
+        return None
+    rank = len(data.shape)
+    known = shapes.all_known(entries)
+    if known is not None:
+        return without(data.shape, shapes.check_axes(known, rank), keepdims)
+    if keepdims:
+        return tuple(1 if size == 1 else UNKNOWN for size in data.shape)
+    if entries is None:
+        return None
+    shapes.DISTINCT_AXES.require(len(entries) <= rank, f"{len(entries)} are listed for {data}")
+    return shapes.unknown(rank - len(entries))
+
+
+def _over(axes: Array | None, *, keepdims: int, noop_with_empty_axes: int) -> dict[str, Any]:
+    """The arguments that make a NumPy reduction do the same."""
+    listed = () if axes is None else tuple(axes.tolist())
+    return {"axis": listed if listed or noop_with_empty_axes else None, "keepdims": bool(keepdims)}
+
+
+def _count(result: Array, data: Array, *_: Any, **__: Any) -> int:
+    """How many elements go into each one of the result."""
+    return data.size // max(np.size(result), 1)
+
+
+_primitive = partial(family.primitive, signature="T, int64 -> T", infer=_reduced, rules=_RULES)
+_composite = partial(family.composite, signature="T, int64 -> T", infer=_reduced, rules=_RULES)
+
+
+def _sum(data: Array, axes: Array | None = None, **attributes: int) -> Any:
+    # Of the two zeros, only -0 leaves every float as it is when added.
+    zero = -0.0 if data.dtype.kind == "f" and data.size else 0
+    return np.sum(data, initial=zero, **_over(axes, **attributes))
+
+
+@_primitive(
+    "ReduceSum",
+    (13,),
+    types={"T": _NUMBERS},
+    open=(OVERFLOW,),
+    allowance=allowances.summed(_sum, _count),
+    follow=True,
+)
+def reduce_sum(
+    data: Array, axes: Array | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+) -> Any:
+    """The sum over `axes`, which is 0 for no elements. Each of those axes is left with size 1, or
+    dropped if `keepdims` is 0. An empty or omitted `axes` means all axes, unless
+    `noop_with_empty_axes` makes it mean none: then each element is reduced by itself.
+
+    >>> op.ReduceSum([[1, 2], [3, 4]], [1])
+    int64[2, 1] [[3], [7]]
+    >>> op.ReduceSum([[1, 2], [3, 4]], keepdims=0)
+    int64[] 10
+    """
+    return _sum(data, axes, keepdims=keepdims, noop_with_empty_axes=noop_with_empty_axes)
+
+
+def _mean(data: Array, axes: Array | None = None, **attributes: int) -> Any:
+    total = _sum(data, axes, **attributes)
+    return total / _count(total, data)
+
+
+def _integer_mean(data: Array, over: dict[str, Any], choose: Choices) -> Array:
+    totals = np.asarray(np.sum(data.astype(object), **over), object)  # Python's never overflow
+    total, count = totals.ravel(), max(_count(totals, data), 1)
+    down, up = (total // count).astype(data.dtype), (-(-total // count)).astype(data.dtype)
+    inward, outward = np.where(total < 0, up, down), np.where(total < 0, down, up)
+    mean = choose.either(FRACTIONAL_MEAN, inward, outward)
+    low, high = dtypes.bounds(data.dtype)
+    return choose.undefined(LARGE_TOTAL, mean, (total < low) | (total > high)).reshape(totals.shape)
+
+
+@_primitive(
+    "ReduceMean",
+    (18,),
+    types={"T": _NUMBERS},
+    open=(EMPTY_MEAN, FRACTIONAL_MEAN, LARGE_TOTAL),
+    allowance=replace(
+        allowances.summed(_mean, _count),
+        text="Σ|terms| / K + K |result| / 8 for a mean of K terms.",
+        exact_on_integers=None,
+    ),
+)
+def reduce_mean(
+    data: Array,
+    axes: Array | None = None,
+    *,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+    choose: Choices,
+) -> Array:
+    """The arithmetic mean. The axes are chosen as in ReduceSum.
+
+    >>> op.ReduceMean([[1.0, 2.0], [3.0, 6.0]], [0], keepdims=0)
+    float32[2] [2.0, 4.0]
+    """
+    attributes = {"keepdims": keepdims, "noop_with_empty_axes": noop_with_empty_axes}
+    if data.dtype.kind == "f":
+        mean = np.asarray(_mean(data, axes, **attributes))
+    else:
+        mean = _integer_mean(data, _over(axes, **attributes), choose)
+    return choose.undefined(EMPTY_MEAN, mean) if mean.size and not data.size else mean
+
+
+def _extreme(pick: np.ufunc, data: Array, over: dict[str, Any], choose: Choices) -> Array:
+    """`pick` is NumPy's maximum or minimum."""
+    low, high = (-np.inf, np.inf) if data.dtype.kind == "f" else dtypes.bounds(data.dtype)
+    best = np.asarray(pick.reduce(data, initial=low if pick is np.maximum else high, **over))
+    if data.dtype.kind != "f":
+        return best
+    if (best == 0).any():
+        signs = np.where(data == 0, np.copysign(1, data), np.nan)
+        least, most = (end.reduce(signs, initial=np.nan, **over) for end in (np.fmin, np.fmax))
+        order = (most, least) if pick is np.maximum else (least, most)
+        best = choose.either(TIED_ZEROS, *(np.where(best == 0, 0 * sign, best) for sign in order))
+    return choose.undefined(UNORDERED, best, np.isnan(best))
+
+
+@_primitive(
+    "ReduceMax", (18, 20), types={"T": _ORDERED}, open=(UNORDERED, TIED_ZEROS), allowance=EXACT
+)
+def reduce_max(
+    data: Array,
+    axes: Array | None = None,
+    *,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+    choose: Choices,
+) -> Array:
+    """The greatest element; of no elements, the least value of the type, -inf for floats. False is
+    less than true. The axes are chosen as in ReduceSum.
+
+    >>> op.ReduceMax([[1, 5], [3, 2]], [1], keepdims=0)
+    int64[2] [5, 3]
+    """
+    over = _over(axes, keepdims=keepdims, noop_with_empty_axes=noop_with_empty_axes)
+    return _extreme(np.maximum, data, over, choose)
+
+
+@_primitive(
+    "ReduceMin", (18, 20), types={"T": _ORDERED}, open=(UNORDERED, TIED_ZEROS), allowance=EXACT
+)
+def reduce_min(
+    data: Array,
+    axes: Array | None = None,
+    *,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+    choose: Choices,
+) -> Array:
+    """The least element; of no elements, the greatest value of the type, inf for floats. False is
+    less than true. The axes are chosen as in ReduceSum.
+
+    >>> op.ReduceMin(zeros((2, 0)), [1], keepdims=0)
+    float32[2] [inf, inf]
+    """
+    over = _over(axes, keepdims=keepdims, noop_with_empty_axes=noop_with_empty_axes)
+    return _extreme(np.minimum, data, over, choose)
+
+
+def multiplied(count: Callable[..., Any]) -> Allowance:
+    """For a product of `count` factors in any order."""
+
+    def magnitude(result: Array, *operands: Array | None, **attributes: Any) -> Array:
+        factors = count(result, *operands, **attributes)
+        return np.asarray((np.sqrt(factors) + factors / 8) * np.abs(result))
+
+    text = "(√K + K / 8) |result| for a product of K factors; none for small whole numbers."
+    return Allowance(
+        text, magnitude, accumulates=True, exact_on_integers=lambda result, *_, **__: abs(result)
+    )
+
+
+@_primitive(
+    "ReduceProd",
+    (18,),
+    types={"T": _NUMBERS},
+    open=(OVERFLOW,),
+    allowance=multiplied(_count),
+    follow=True,
+)
+def reduce_prod(
+    data: Array, axes: Array | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+) -> Any:
+    """The product, which is 1 for no elements. The axes are chosen as in ReduceSum.
+
+    >>> op.ReduceProd([2, 3, 4])
+    int64[1] [24]
+    """
+    over = _over(axes, keepdims=keepdims, noop_with_empty_axes=noop_with_empty_axes)
+    return np.prod(data, **over)
+
+
+@_composite("ReduceL1", (18,), types={"T": _NUMBERS})
+def reduce_l1(
+    op: Ops,
+    data: Term,
+    axes: Term | None = None,
+    *,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Any:
+    """The sum of the magnitudes. The axes are chosen as in ReduceSum.
+
+    >>> op.ReduceL1([3, -4])
+    int64[1] [7]
+    """
+    sizes = op.Abs(data)
+    return op.ReduceSum(sizes, axes, keepdims=keepdims, noop_with_empty_axes=noop_with_empty_axes)
+
+
+@_composite("ReduceSumSquare", (18,), types={"T": _NUMBERS})
+def reduce_sum_square(
+    op: Ops,
+    data: Term,
+    axes: Term | None = None,
+    *,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Any:
+    """The sum of the squares. The axes are chosen as in ReduceSum; over none, it still squares.
+
+    >>> op.ReduceSumSquare([3, -4], noop_with_empty_axes=1)
+    int64[2] [9, 16]
+    """
+    squares = data * data
+    return op.ReduceSum(squares, axes, keepdims=keepdims, noop_with_empty_axes=noop_with_empty_axes)
+
+
+def _on_reals(op: Ops, function: Callable[[Term], Term], data: Term) -> Any:
+    """Applies a function whose values need not be whole. For integers, they are truncated."""
+    if dtypes.is_float(data.dtype):
+        return function(data)
+    return op.Cast(function(data.computed_as(dtypes.FLOAT64)), to=data.dtype)
+
+
+@_composite("ReduceL2", (18,), types={"T": _NUMBERS})
+def reduce_l2(
+    op: Ops,
+    data: Term,
+    axes: Term | None = None,
+    *,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Any:
+    """The square root of the sum of the squares. The axes are chosen as in ReduceSum. For integers
+    it is found in float64, then cast.
+
+    >>> op.ReduceL2([3.0, -4.0])
+    float32[1] [5.0]
+    """
+    attributes = {"keepdims": keepdims, "noop_with_empty_axes": noop_with_empty_axes}
+    return _on_reals(op, lambda x: op.Sqrt(op.ReduceSumSquare(x, axes, **attributes)), data)
+
+
+@_composite("ReduceLogSum", (18, 28), types={"T": _LOGARITHMIC})
+def reduce_log_sum(
+    op: Ops,
+    data: Term,
+    axes: Term | None = None,
+    *,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Any:
+    """The natural logarithm of the sum, so -inf for no elements. The axes are chosen as in
+    ReduceSum. For integers it is found in float64, then cast.
+
+    >>> op.ReduceLogSum([0.25, 0.75])
+    float32[1] [0.0]
+    """
+    attributes = {"keepdims": keepdims, "noop_with_empty_axes": noop_with_empty_axes}
+    return _on_reals(op, lambda x: op.Log(op.ReduceSum(x, axes, **attributes)), data)
+
+
+@_primitive(
+    "ReduceLogSumExp",
+    (18, 28),
+    types={"T": _LOGARITHMIC},
+    open=(NO_INTEGER,),
+    allowance=Allowance(
+        "|result| + 4 + K / 8 for K terms: a relative error in the sum is an absolute one here.",
+        lambda result, data, *_, **__: np.abs(result) + 4 + _count(result, data) / 8,
+        accumulates=True,
+    ),
+)
+def reduce_log_sum_exp(
+    data: Array,
+    axes: Array | None = None,
+    *,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+    choose: Choices,
+) -> Any:
+    """The natural logarithm of the sum of the exponentials, so -inf for no elements. It is finite
+    even where those exponentials are too large for the type. The axes are chosen as in ReduceSum.
+    For integers it is found in float64, then truncated toward zero.
+
+    >>> op.ReduceLogSumExp([1000.0, 1000.0])
+    float32[1] [1000.69]
+    """
+    over = _over(axes, keepdims=keepdims, noop_with_empty_axes=noop_with_empty_axes)
+    real = np.logaddexp.reduce(data.astype(np.float64, copy=False), **over)
+    if data.dtype.kind == "f":
+        return real
+    whole = np.trunc(choose.rounded(real, dtypes.FLOAT64, units=4))
+    low, high = dtypes.bounds(data.dtype)
+    outside = (whole < low) | (whole >= float(high + 1))
+    return choose.undefined(NO_INTEGER, np.where(outside, 0, whole).astype(data.dtype), outside)
+
+
+def _define_attribute_form(name: str, versions: Ints, example: float) -> None:
+    """The older versions of a reduction. `example` is what it makes of 3 and 4."""
+
+    def meaning(op: Ops, data: Term, *, axes: Ints | None = None, keepdims: int = 1) -> Any:
+        return op.step(name, data, axes, keepdims=keepdims)
+
+    meaning.__doc__ = f"""`axes` is an attribute. If it is empty or omitted, all axes are reduced.
+
+    >>> op.{name}([[3.0, 4.0]], axes=[1], keepdims=0)
+    float32[1] [{example}]
+    """
+    newer = next(operator for operator in family.operators if operator.name == name)
+    family.composite(name, versions, "T -> T", types=newer.signature.types)(meaning)
+
+
+_define_attribute_form("ReduceSum", (1, 11), 7.0)
+_define_attribute_form("ReduceMean", (1, 11, 13), 3.5)
+_define_attribute_form("ReduceMax", (1, 11, 12, 13), 4.0)
+_define_attribute_form("ReduceMin", (1, 11, 12, 13), 3.0)
+_define_attribute_form("ReduceProd", (1, 11, 13), 12.0)
+_define_attribute_form("ReduceL1", (1, 11, 13), 7.0)
+_define_attribute_form("ReduceSumSquare", (1, 11, 13), 25.0)
+_define_attribute_form("ReduceL2", (1, 11, 13), 5.0)
+_define_attribute_form("ReduceLogSum", (1, 11, 13), 1.94591)
+_define_attribute_form("ReduceLogSumExp", (1, 11, 13), 4.31326)
