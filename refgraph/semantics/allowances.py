@@ -24,6 +24,9 @@ class Allowance:
     exact_on_integers: Callable[..., Array] | None = None
     """Called like `magnitude`, for sums and products: the largest value met on the way. Where the
     operands are whole and the type holds every integer that large, no rounding can happen."""
+    within: Callable[..., tuple[Any, Any]] | None = None
+    """Called like `magnitude`: the least and the greatest value that an error can lead to. It keeps
+    a sampled Sigmoid from going below 0, and so a later Sqrt from a NaN that no kernel gives."""
 
 
 MOVED = Allowance("None: elements are copied, bit for bit.")
