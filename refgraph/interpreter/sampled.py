@@ -68,10 +68,10 @@ class Sampled(Shuffled):
             return result if working == dtype else self._blurred(result, working)
         magnitude = allowance.magnitude(result, *operands, **attributes)
         radius = magnitude * unit(working)
+        accumulator = self._profile.accumulating(dtype)
+        if accumulator != working and (allowance.accumulates or allowance.widens):
+            radius = magnitude * unit(accumulator) + np.abs(result) * unit(working)
         if allowance.accumulates:
-            accumulator = self._profile.accumulating(dtype)
-            if accumulator != working:
-                radius = magnitude * unit(accumulator) + np.abs(result) * unit(working)
             terms = partial(allowance.exact_on_integers or allowance.magnitude, result, *operands)
             if self._profile.precision == "tf32" and dtype == dtypes.FLOAT32:
                 radius = radius + terms(**attributes) * TF32_UNIT
@@ -83,7 +83,11 @@ class Sampled(Shuffled):
                 TF32_UNIT if self._profile.precision == "tf32" else dtypes.unit_roundoff(working)
             )
             radius = np.where(largest * whole <= 1, 0, radius)
-        noisy = self._flushed(self._displaced(result, radius, working), working)
+        noisy = self._displaced(result, radius, working)
+        if allowance.within:
+            least, greatest = allowance.within(result, *operands, **attributes)
+            noisy = np.where(noisy < least, least, np.where(noisy > greatest, greatest, noisy))
+        noisy = self._flushed(noisy, working)
         # Whether a sum starts from +0 or from its first term is free in every profile.
         return self._with_any_zeros(noisy) if allowance.accumulates and self._width > 1 else noisy
 

@@ -27,6 +27,8 @@ class Allowance:
     within: Callable[..., tuple[Any, Any]] | None = None
     """Called like `magnitude`: the least and the greatest value that an error can lead to. It keeps
     a sampled Sigmoid from going below 0, and so a later Sqrt from a NaN that no kernel gives."""
+    widens: bool = False
+    """Like `accumulates`, for a function that kernels compute in float32 but that is no sum."""
 
 
 MOVED = Allowance("None: elements are copied, bit for bit.")
