@@ -25,7 +25,7 @@ class Tensor:
     data: Array | None = None
     """The elements, when all are known. Floats not yet rounded to `dtype` are held as float64."""
     symbolic: Array | None = None
-    """The elements as dims, for a small integer tensor that is computed from shapes."""
+    """The elements as dims, for a small integer or bool tensor that is computed from shapes."""
 
     @staticmethod
     def of(array: Array) -> "Tensor":

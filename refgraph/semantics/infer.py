@@ -77,8 +77,11 @@ def _holding(x: Tensor, answer: Any, symbolic: bool) -> Tensor:
     array = np.asarray(answer, object if symbolic else None)
     if not symbolic:
         return Tensor(x.dtype, x.shape, array.astype(x.dtype, copy=False))
-    if any(isinstance(item, dims.Expr) for item in array.flat):
-        return Tensor(x.dtype, x.shape, symbolic=array) if dtypes.is_integer(x.dtype) else x
+    if undecided := {item for item in array.flat if isinstance(item, dims.Expr)}:
+        # One comparison that cannot be decided does not cost the answers to the others.
+        truths = x.dtype == dtypes.BOOL and undecided == {dims.UNKNOWN}
+        keep = truths or dtypes.is_integer(x.dtype)
+        return Tensor(x.dtype, x.shape, symbolic=array) if keep else x
     if dtypes.is_integer(x.dtype):
         low, high = dtypes.bounds(x.dtype)
         if not all(low <= item <= high for item in array.flat):
