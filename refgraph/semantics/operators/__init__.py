@@ -1,25 +1,39 @@
 """The definitions, one module for each family. A family is in the table once it is listed here."""
 
 from refgraph.semantics.operators import (
+    activations,
     arithmetic,
+    bits,
     casts,
+    clamping,
     constants,
     control,
     effects,
     indexing,
+    logic,
     matrices,
     norms,
+    powers,
     prefixes,
     quantisation,
     quantised_matrices,
+    rectifiers,
     reductions,
     rows,
     shaping,
+    trigonometry,
 )
 
 FAMILIES = (
     # Elementwise
     arithmetic.family,
+    powers.family,
+    trigonometry.family,
+    clamping.family,
+    logic.family,
+    bits.family,
+    rectifiers.family,
+    activations.family,
     # Structure
     constants.family,
     shaping.family,
