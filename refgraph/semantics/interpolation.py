@@ -1,0 +1,119 @@
+"""Reading a tensor between its elements. Element `i` of an axis stands at the coordinate `i`."""
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from refgraph.ir import dtypes
+from refgraph.ir.dtypes import Array, DType
+from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.rules import Rule
+
+BLENDABLE = Rule("Booleans and strings are not interpolated: their `mode` is nearest.")
+
+NEAR_TIE = Open(
+    "Where a coordinate is within rounding error of the border between two elements, either may be"
+    " the nearest. Canonically the coordinate is rounded once to its type."
+)
+NEAR_NON_FINITE = Open(
+    "Canonically an element of weight zero takes no part. But a result that has an infinity or a"
+    " NaN among its neighbours may also be NaN."
+)
+INTEGER_RESULT = Open(
+    "Integers are interpolated as real numbers, to float64's precision, and the result saturates."
+    " It may be either of the two integers around it, within float32's rounding error. Canonically"
+    " Resize takes the nearest, ties to even, and GridSample truncates toward zero."
+)
+
+TIE_SLACK = 4
+"""How many roundings a coordinate may be off."""
+
+
+class Filter(NamedTuple):
+    """The weight of an element, by its distance from the coordinate. It is 0 from `radius` on."""
+
+    radius: float
+    weight: Callable[[Array], Array]
+
+    def stretched(self, factor: float) -> "Filter":
+        return Filter(self.radius * factor, lambda distance: self.weight(distance / factor))
+
+    def taps(self, coordinates: Array) -> tuple[Array, Array]:
+        """The indices around each coordinate and their weights, along a new first axis. The indices
+        are whole floats, and may lie outside the tensor."""
+        reach = int(np.ceil(self.radius))
+        indices = np.add.outer(np.arange(1 - reach, reach + 1), np.floor(coordinates))
+        return indices, self.weight(np.abs(indices - coordinates))
+
+
+LINEAR = Filter(1, lambda distance: np.maximum(1 - distance, 0))
+
+
+def cubic(a: float) -> Filter:
+    """The piecewise cubic that is 1 at distance 0, is 0 at 1 and 2, and has the slope `a` at 1."""
+
+    def weight(d: Array) -> Array:
+        near = (d - 1) * ((a + 2) * d * d - d - 1)
+        far = a * (d - 1) * (d - 2) ** 2
+        return np.where(d >= 2, 0, np.where(d <= 1, near, far))
+
+    return Filter(2, weight)
+
+
+def times(weights: Array, values: Array) -> Array:
+    """The product, in which a zero weight silences even an infinity."""
+    return np.where(weights == 0, 0, weights * values)
+
+
+def gather(x: Array, indices: Sequence[Array]) -> Array:
+    """Elements of `x`, [N, C, *sizes], as [N, C, *points]. `indices` has an array [N, *points] for
+    each spatial axis, and is clamped to it."""
+    batch = np.arange(len(x)).reshape(-1, *[1] * (indices[0].ndim - 1))
+    inside = (
+        np.clip(np.nan_to_num(index), 0, size - 1).astype(np.intp)
+        for index, size in zip(indices, x.shape[2:], strict=True)
+    )
+    points: Array = np.moveaxis(x, 1, -1)[batch, *inside]
+    return np.moveaxis(points, -1, 1)
+
+
+def blend(x: Array, taps: Sequence[tuple[Array, Array]]) -> Array:
+    """Like `gather`, but sums over every combination of the taps of the axes, by their weights."""
+    total: Array = np.zeros(())
+    for combination in itertools.product(*(zip(*axis, strict=True) for axis in taps)):
+        indices, weights = zip(*combination, strict=True)
+        weight = np.prod(np.broadcast_arrays(*weights), axis=0)
+        total = total + times(weight[:, None], gather(x, indices))
+    return total
+
+
+def zero_outside(taps: tuple[Array, Array], size: int) -> tuple[Array, Array]:
+    indices, weights = taps
+    return indices, np.where((indices < 0) | (indices >= size), 0, weights)
+
+
+def peaks(x: Array, axes: Iterable[int], radius: int) -> Array:
+    """The largest magnitude within `radius` of each element. It bounds both an interpolated value
+    and its slope, by which an error in a coordinate becomes one in the result."""
+    largest = np.abs(x)
+    for axis in axes:
+        places = np.arange(x.shape[axis])
+        shifts = range(-radius, radius + 1)
+        largest = np.max([largest.take(places + by, axis, mode="clip") for by in shifts], axis=0)
+    return np.asarray(largest)
+
+
+def to_integers(
+    y: Array, dtype: DType, canonical: Callable[[Array], Array], error: Array, choose: Choices
+) -> Array:
+    """An interpolated result in an integer type. `error` is in roundings of float32."""
+    low, high = dtypes.bounds(dtype)
+
+    def saturated(whole: Array) -> Array:
+        return np.where(whole >= high, np.array(high, dtype), np.maximum(whole, low).astype(dtype))
+
+    slack = error * TIE_SLACK * dtypes.unit_roundoff(dtypes.FLOAT32)
+    others = (np.floor(y), np.ceil(y), np.trunc(y - slack), np.trunc(y + slack))
+    return choose.either(INTEGER_RESULT, saturated(canonical(y)), *map(saturated, others))
