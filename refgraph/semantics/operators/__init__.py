@@ -9,6 +9,7 @@ from refgraph.semantics.operators import (
     constants,
     control,
     convolution,
+    draws,
     effects,
     indexing,
     logic,
@@ -37,6 +38,7 @@ FAMILIES = (
     bits.family,
     rectifiers.family,
     activations.family,
+    draws.family,
     # Structure
     constants.family,
     shaping.family,

@@ -1,11 +1,13 @@
 """Operators that move a number to a bound, to a whole number or to its sign."""
 
-from functools import reduce
+from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from refgraph.ir import dims
+from refgraph.ir.dims import Dim
 from refgraph.ir.dtypes import Array, DType, bounds
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets
@@ -16,7 +18,6 @@ from refgraph.semantics.operator import Family, Options
 from refgraph.semantics.operators.elementwise import (
     SAME_SHAPES,
     are_whole,
-    following,
     one_shape,
     unary,
 )
@@ -56,19 +57,14 @@ def extreme(a: Array, b: Array, choose: Choices, *, larger: bool) -> Array:
     return result
 
 
-_larger_dims = following(np.maximum, dims.maximum)
-_smaller_dims = following(np.minimum, dims.minimum)
+def _fold(pick: Callable[[Dim, Dim], Dim], *operands: Array) -> Any:
+    """Follows Max or Min through integers and dims."""
+    return reduce(np.frompyfunc(pick, 2, 1), operands) if are_whole(*operands) else None
+
 
 _ORDERED = typesets.growing(typesets.IEEE, {12: typesets.INTS, 13: typesets.BFLOAT16})
 _VARIADIC: Options = {"types": {"T": _ORDERED}, "rules": (shapes.BROADCAST,), "open": COMPARING}
 _VARIADIC_6: Options = {"types": {"T": typesets.IEEE}, "rules": (SAME_SHAPES,), "open": COMPARING}
-
-
-def _fold(pick: Any, operands: tuple[Array, ...]) -> Any:
-    """Follows Max or Min through integers and dims."""
-    if not are_whole(*operands):
-        return None
-    return reduce(lambda a, b: np.asarray(pick(a, b), object), operands)
 
 
 @family.primitive(
@@ -77,7 +73,7 @@ def _fold(pick: Any, operands: tuple[Array, ...]) -> Any:
     "T -> T",
     infer=shapes.broadcast,
     allowance=EXACT,
-    follow=lambda *operands: _fold(_larger_dims, operands),
+    follow=partial(_fold, dims.maximum),
     **_VARIADIC,
 )
 def maximum(*operands: Array, choose: Choices) -> Array:
@@ -105,7 +101,7 @@ def maximum_6(op: Ops, *operands: Term) -> Any:
     "T -> T",
     infer=shapes.broadcast,
     allowance=EXACT,
-    follow=lambda *operands: _fold(_smaller_dims, operands),
+    follow=partial(_fold, dims.minimum),
     **_VARIADIC,
 )
 def minimum(*operands: Array, choose: Choices) -> Array:
@@ -135,10 +131,12 @@ def _clipped(x: Tensor, *limits: Tensor | None) -> Shape:
 
 
 def _follow_clip(x: Array, low: Array | None = None, high: Array | None = None) -> Any:
-    for pick, limit in ((_larger_dims, low), (_smaller_dims, high)):
-        if limit is not None and x is not None:
-            x = _fold(pick, (x, limit.reshape(())))
-    return x if x is not None and are_whole(x) else None
+    if not are_whole(x):
+        return None
+    for pick, limit in ((dims.maximum, low), (dims.minimum, high)):
+        if limit is not None:
+            x = np.asarray(_fold(pick, x, limit.reshape(())), object)
+    return x
 
 
 @family.primitive(

@@ -130,8 +130,6 @@ _POWER = Allowance(
     "(4 + |log |result|| / 2) |result|; only |result| if the exponent is a single 2.",
     _power_error,
     widens=True,
-    # No error leads across 1 in size, so that Sqrt(1 - Pow(x, 2)) stays a number.
-    within=lambda y, *_: (np.where(abs(y) <= 1, -1, -np.inf), np.where(abs(y) <= 1, 1, np.inf)),
 )
 
 
@@ -177,12 +175,12 @@ def power(base: Array, exponent: Array, *, choose: Choices) -> Any:
 def _integer_power(base: Array, exponent: Array, choose: Choices) -> Array:
     real = base.astype(np.float64) ** exponent.astype(np.float64)
     truncated = np.where(np.abs(real) < 2.0**63, real, 0).astype(np.int64)
-    # Unsigned arithmetic wraps around, which is also right for a negative base. The powers of ±1
-    # depend only on the exponent's parity, which a negative exponent keeps when it wraps.
+    # The powers of ±1 depend only on the exponent's parity, which a float64 can lose.
     whole = (exponent % 1 == 0) & ((exponent >= 0) | (np.abs(base) == 1))
     count = np.abs(np.where(whole, exponent, 0))
     if count.dtype.kind == "f":
         count = np.minimum(count, 2.0**63)
+    # Unsigned arithmetic wraps around, which is also right for a negative base.
     exact = (base.astype(np.uint64) ** count.astype(np.uint64)).astype(np.int64)
     result = np.where(whole, exact, truncated).astype(base.dtype)
     return choose.undefined(NO_INTEGER_POWER, result, where=(exponent < 0) | np.isnan(real))

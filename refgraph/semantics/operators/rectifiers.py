@@ -147,15 +147,15 @@ def shrink(
     lambd = _threshold(lambd, dtypes[0], choose)
     if x.dtype.kind == "f":
         return np.where(x < -lambd, x + bias, np.where(x > lambd, x - bias, 0))
+    options = (_shrink_integers(x, step, lambd) for step in (Fraction(bias), math.trunc(bias)))
+    return choose.either(FRACTIONAL_BIAS, *options)
 
-    def exactly(step: Fraction | int) -> Array:
-        moved = (
-            n + step if n < -lambd else n - step if n > lambd else 0 for n in x.ravel().tolist()
-        )
-        wrapped = np.array([math.trunc(n) % 2**64 for n in moved], np.uint64)
-        return wrapped.astype(x.dtype).reshape(x.shape)
 
-    return choose.either(FRACTIONAL_BIAS, exactly(Fraction(bias)), exactly(math.trunc(bias)))
+def _shrink_integers(x: Array, bias: Fraction | int, lambd: float) -> Array:
+    n = x.reshape(-1).astype(object)  # Python's integers compare with a float exactly
+    moved = np.where(n < -lambd, n + bias, np.where(n > lambd, n - bias, 0))
+    wrapped = np.array([math.trunc(one) % 2**64 for one in moved], np.uint64)
+    return wrapped.astype(x.dtype).reshape(x.shape)
 
 
 def _exponential_error(result: Array, x: Array, *, alpha: float) -> Array:
@@ -163,7 +163,13 @@ def _exponential_error(result: Array, x: Array, *, alpha: float) -> Array:
     return np.where(x < 0, 2 * np.abs(result) + abs(alpha), 0)
 
 
-_EXPONENTIAL = Allowance("2 |result| + |alpha| where `x` is negative.", _exponential_error)
+def _exponential_range(result: Array, x: Array, *, alpha: float) -> tuple[Array, Array]:
+    return np.where(x < 0, min(-alpha, 0), result), np.where(x < 0, max(-alpha, 0), result)
+
+
+_EXPONENTIAL = Allowance(
+    "2 |result| + |alpha| where `x` is negative.", _exponential_error, within=_exponential_range
+)
 
 
 @unary(family, "Elu", (6, 22), FLOATS_22, _EXPONENTIAL)
