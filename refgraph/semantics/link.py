@@ -6,14 +6,14 @@ becomes a node whose one attribute is the function's body, so that nothing later
 
 from collections import Counter
 from collections.abc import Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from refgraph.errors import GraphError, LimitError, RefgraphError
-from refgraph.ir.graphs import AttributeRef, Function, FunctionId, Node, Program, Region
+from refgraph.ir.graphs import AttributeRef, FunctionId, Node, Program, Region
 from refgraph.ir.values import Tensor
 from refgraph.semantics import rules, table
 from refgraph.semantics.operator import Attributes, Operator
@@ -38,6 +38,7 @@ class Step:
 @dataclass(frozen=True, eq=False)
 class Block:
     region: Region
+    """Inside a function, a copy with the call's attributes in place of references to them."""
     steps: tuple[Step, ...]
     hides: bool = False
     """Whether it defines a name that is visible from outside."""
@@ -60,14 +61,14 @@ class Block:
 
 def link(program: Program) -> Block:
     try:
-        return Linker(program.functions).block(program.main, (), {})
+        return Linker(program).block(program.main, (), {})
     except Broken as broken:
         raise broken.as_error(GraphError) from None
 
 
 class Linker:
-    def __init__(self, functions: Mapping[FunctionId, Function]) -> None:
-        self._functions = functions
+    def __init__(self, program: Program) -> None:
+        self._functions = program.functions
         self._linked: dict[Any, Block] = {}
         self._calling: list[FunctionId] = []
         self._depth = 0
@@ -106,11 +107,15 @@ class Linker:
                 raise error.at(str(node)) from None
         for port in region.outputs:
             read(port.name)
+        if self._calling:
+            region = replace(region, nodes=tuple(step.node for step in steps))
         return Block(region, tuple(steps), any(not scope.isdisjoint(defined) for scope in outer))
 
     def step(self, node: Node, scopes: tuple[Set[str], ...], given: Attributes) -> Step:
-        attributes = resolve(node.attributes, given)
+        attributes = _resolve(node.attributes, given)
         inputs = tuple(filter(None, node.inputs))
+        if self._calling:
+            node = replace(node, attributes=attributes)
         if node.callee in self._functions:
             return Step(node, CALL, {}, {"body": self._call(node, attributes)}, inputs)
         operator = table.lookup(node.domain, node.op, node.opset)
@@ -118,6 +123,7 @@ class Linker:
         bound = operator.signature.bind(attributes, node.opset, len(node.outputs))
         regions = {key: bound.pop(key) for key in list(bound) if isinstance(bound[key], Region)}
         bodies = {key: self._inner(region, scopes, given) for key, region in regions.items()}
+        attributes.update((key, body.region) for key, body in bodies.items())
         captured = (name for region in regions.values() for name in region.captures)
         return Step(node, operator, bound, bodies, (*inputs, *captured))
 
@@ -155,7 +161,7 @@ class Linker:
             raise LimitError(f"regions and calls nest more than {MAX_NESTING} deep")
 
 
-def resolve(attributes: Attributes, given: Attributes) -> dict[str, Any]:
+def _resolve(attributes: Attributes, given: Attributes) -> dict[str, Any]:
     """Replaces references by what the call gave. If it gave nothing, the attribute is left out."""
     found = {
         key: given.get(value.name) if isinstance(value, AttributeRef) else as_stored(value)
