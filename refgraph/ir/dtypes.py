@@ -82,6 +82,11 @@ def is_integer(dtype: DType) -> bool:
     return dtype in _INTEGERS
 
 
+def zero(dtype: DType) -> Array:
+    """The scalar that fills gaps: zero, false or the empty string."""
+    return np.array("", STRING) if dtype == STRING else np.zeros((), dtype)
+
+
 @cache
 def bounds(dtype: DType) -> tuple[Any, Any]:
     """The least and the greatest finite value, as Python numbers."""

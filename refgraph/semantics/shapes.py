@@ -25,6 +25,7 @@ AXIS = Rule("An axis is in [-rank, rank - 1].")
 DISTINCT_AXES = Rule("No axis is listed twice.")
 INDEX = Rule("An index is in [-size, size - 1] for its axis.")
 VECTOR = Rule("An input that lists sizes, axes or positions has rank 1.")
+SIZES = Rule("An input that lists sizes or counts holds nothing negative.")
 SINGLE = Rule("An input that stands for one value has exactly one element.")
 
 
@@ -90,6 +91,11 @@ def unknown(rank: int) -> Dims:
     return (UNKNOWN,) * rank
 
 
+def coordinates(shape: Sequence[int]) -> list[Array]:
+    """For each axis, every element's position on it, as an array that broadcasts to `shape`."""
+    return list(np.indices(shape, sparse=True))
+
+
 def replaced(shape: Dims, axis: int, *sizes: Dim) -> Dims:
     """The shape with `sizes` in place of one axis, which must not be negative."""
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
@@ -107,6 +113,14 @@ def check_axes(axes: Iterable[int], rank: int) -> list[int]:
     if len(set(positions)) < len(positions):
         DISTINCT_AXES.fail(f"the axes are {positions}")
     return positions
+
+
+def chosen_axes(axes: Tensor | None, count: Dim, rank: int) -> list[int] | None:
+    """The axes that an optional input lists, or else the first `count`; None if not known."""
+    if axes is not None:
+        known = all_known(listed(axes))
+        return None if known is None else check_axes(known, rank)
+    return check_axes(range(count), rank) if isinstance(count, int) else None
 
 
 def check_indices(indices: Array | None, size: Dim) -> None:
@@ -132,6 +146,14 @@ def listed(x: Tensor) -> list[Dim] | None:
     with_rank(VECTOR, x, 1)
     elements = contents(x)
     return None if elements is None else list(elements.tolist())
+
+
+def listed_sizes(x: Tensor) -> Shape:
+    """The shape that an integer vector spells out."""
+    sizes = listed(x)
+    if sizes is not None and any(dims.less(size, 0) for size in sizes):
+        SIZES.fail(f"found {sizes}")
+    return None if sizes is None else tuple(sizes)
 
 
 def all_known(sizes: Sequence[Dim] | None) -> list[int] | None:

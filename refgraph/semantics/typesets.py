@@ -57,6 +57,9 @@ FLOATS_13 = growing(IEEE, {13: BFLOAT16})
 FLOATS_22 = growing(IEEE, {22: BFLOAT16})
 NUMBERS_13 = growing(IEEE | INTS, {13: BFLOAT16})
 CLASSIC_13 = growing(CLASSIC, {13: BFLOAT16})
+CLASSIC_28 = growing(CLASSIC, {28: BFLOAT16})
 NARROW_TYPES: History = {19: FLOAT8, 21: INT4, 23: FLOAT4, 24: E8M0, 25: INT2}
 STORABLE = growing(CLASSIC, {13: BFLOAT16, **NARROW_TYPES})
 """For operators that gained each narrow type as soon as ONNX had it."""
+REARRANGED = growing(CLASSIC, {13: BFLOAT16, 21: FLOAT8 | INT4, 23: FLOAT4, 24: E8M0, 25: INT2})
+"""For those that gained the float8 types one release later."""

@@ -20,17 +20,8 @@ family = Family("Shaping")
 TARGET_SIZES = Rule("Each entry of `shape` is a size or -1, and at most one is -1.")
 COPIED_SIZE = Rule("Unless `allowzero` is set, a 0 in `shape` stands at an axis that `data` has.")
 SAME_COUNT = Rule("The result has as many elements as `data`, and that fixes the size of a -1.")
-
-_REARRANGED = typesets.growing(
-    typesets.CLASSIC,
-    {
-        13: typesets.BFLOAT16,
-        21: typesets.FLOAT8 | typesets.INT4,
-        23: typesets.FLOAT4,
-        24: typesets.E8M0,
-        25: typesets.INT2,
-    },
-)
+CUT = Rule("`axis` is in [-rank, rank].")
+SIZE_ONE = Rule("Each axis that is removed has size 1.")
 
 
 @family.structural(
@@ -49,6 +40,18 @@ def shape_of(data: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
     if data.shape is None:
         return Tensor(dtypes.INT64, (UNKNOWN,))
     return literal(data.shape[start:end], dtypes.INT64)
+
+
+@family.structural(
+    "Size", (1, 13, 19, 21, 23, 24, 25), "T -> int64", types={"T": typesets.STORABLE}
+)
+def size_of(data: Tensor) -> Tensor:
+    """The number of elements, as a scalar.
+
+    >>> op.Size(zeros((2, 3, 4)))
+    int64[] 24
+    """
+    return literal(data.size, dtypes.INT64)
 
 
 def _reshaped(data: Tensor, shape: Tensor, *, allowzero: int) -> Shape:
@@ -99,6 +102,80 @@ def reshape(data: Array, shape: Array, *, allowzero: int = 0) -> Array:
     return data.reshape(sizes)
 
 
+def _flattened(x: Tensor, *, axis: int) -> Shape:
+    if x.shape is None:
+        return (1 if axis == 0 else UNKNOWN, UNKNOWN)
+    CUT.require(abs(axis) <= len(x.shape), f"axis is {axis} for {x}")
+    return dims.product(x.shape[:axis]), dims.product(x.shape[axis:])
+
+
+@family.composite(
+    "Flatten",
+    (1, 9, 11, 13, 21, 23, 24, 25),
+    "T -> T",
+    types={"T": {**typesets.REARRANGED, 1: typesets.IEEE, 9: typesets.CLASSIC}},
+    rules=(CUT,),
+    infer=_flattened,
+)
+def flatten(op: Ops, x: Term, *, axis: int = 1) -> Any:
+    """A matrix of the same elements. The axes before `axis` merge into its rows, and the rest into
+    its columns.
+
+    >>> op.Flatten([[[1, 2]], [[3, 4]]], axis=-1)
+    int64[2, 2] [[1, 2], [3, 4]]
+    """
+    return op.Reshape(x, _flattened(x.value, axis=axis), allowzero=1)
+
+
+def _squeezed(data: Tensor, axes: Tensor | None = None) -> Shape:
+    entries = None if axes is None else shapes.listed(axes)
+    if data.shape is None:
+        return None
+    if axes is None:
+        kept = tuple(size for size in data.shape if size != 1)
+        return kept if all(dims.differ(size, 1) for size in kept) else None
+    if entries is None:
+        return None
+    known = shapes.all_known(entries)
+    if known is None:
+        shapes.DISTINCT_AXES.require(len(entries) <= len(data.shape), f"{axes} are axes of {data}")
+        return shapes.unknown(len(data.shape) - len(entries))
+    removed = shapes.check_axes(known, len(data.shape))
+    if any(dims.differ(data.shape[axis], 1) for axis in removed):
+        SIZE_ONE.fail(f"the axes are {known} for {data}")
+    return tuple(size for axis, size in enumerate(data.shape) if axis not in removed)
+
+
+@family.primitive(
+    "Squeeze",
+    (13, 21, 23, 24, 25),
+    "T, int64 -> T",
+    types={"T": typesets.REARRANGED},
+    rules=(shapes.VECTOR, shapes.AXIS, shapes.DISTINCT_AXES, SIZE_ONE),
+    infer=_squeezed,
+    allowance=MOVED,
+    follow=True,
+)
+def squeeze(data: Array, axes: Array | None = None) -> Array:
+    """Removes the axes listed in `axes`, or without that input every axis of size 1. An empty list
+    removes none.
+
+    >>> op.Squeeze([[[1], [2]]], [-1])
+    int64[1, 2] [[1, 2]]
+    """
+    return np.squeeze(data, None if axes is None else tuple(axes.tolist()))
+
+
+@family.composite("Squeeze", (1, 11), "T -> T", types={"T": typesets.CLASSIC})
+def squeeze_1(op: Ops, data: Term, *, axes: Ints | None = None) -> Any:
+    """`axes` is an attribute.
+
+    >>> op.Squeeze([[[1], [2]]], axes=[0])
+    int64[2, 1] [[1], [2]]
+    """
+    return op.Squeeze(data, axes)
+
+
 def _unsqueezed(data: Tensor, axes: Tensor) -> Shape:
     entries = shapes.listed(axes)
     if entries is None or data.shape is None:
@@ -115,7 +192,7 @@ def _unsqueezed(data: Tensor, axes: Tensor) -> Shape:
     "Unsqueeze",
     (13, 21, 23, 24, 25),
     "T, int64 -> T",
-    types={"T": _REARRANGED},
+    types={"T": typesets.REARRANGED},
     rules=(shapes.VECTOR, shapes.AXIS, shapes.DISTINCT_AXES),
     infer=_unsqueezed,
     allowance=MOVED,
