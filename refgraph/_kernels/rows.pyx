@@ -71,19 +71,20 @@ cdef void _softmax_row(const floating* x, floating* y, Py_ssize_t n, bint log) n
 cdef inline double _sum(const floating* x, Py_ssize_t n) noexcept nogil:
     """In float64 whatever the elements are, so that a long float32 sum does not drift."""
     cdef Py_ssize_t i
-    cdef double total = 0
+    cdef double total = -0.0 if n else 0.0  # adding to +0 would lose the sign of a -0
     for i in range(n):
         total += x[i]
     return total
 
 
 cdef inline floating _greatest(const floating* x, Py_ssize_t n, int sign) noexcept nogil:
-    """The greatest of `sign * x`: NaN if there is one, and minus infinity if `x` is empty."""
+    """The greatest of `sign * x`, or minus infinity if it is empty. A NaN wins, and +0 beats -0."""
     cdef Py_ssize_t i
     cdef floating value, best = -math.INFINITY
     for i in range(n):
         value = sign * x[i]
         if value != value:
             return value
-        best = value if value > best else best
+        if value > best or (value == best and math.signbit(best)):
+            best = value
     return best

@@ -16,7 +16,20 @@ from refgraph.onnx.files import Source, as_program
 from refgraph.semantics.operator import Operator
 from refgraph.semantics.verify import verify
 
-ENGINES: dict[str, Callable[[], Mapping[Operator, Kernel]]] = {"reference": dict}
+
+def _cpu() -> Mapping[Operator, Kernel]:
+    try:
+        from refgraph.engine import cpu  # only now, so that the reference needs nothing compiled
+    except ImportError as error:
+        raise InputError(
+            f"the cpu engine needs refgraph's compiled kernels, which did not load ({error}). To"
+            " build them, install a C compiler and run `pip install --editable .` in refgraph's"
+            " source folder; the engine 'reference' works without them"
+        ) from error
+    return cpu.kernels()
+
+
+ENGINES: dict[str, Callable[[], Mapping[Operator, Kernel]]] = {"reference": dict, "cpu": _cpu}
 """How to get each engine's kernel table. The reference has none: it runs the meanings."""
 
 
