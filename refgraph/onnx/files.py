@@ -4,7 +4,7 @@ import os
 import re
 import tempfile
 from pathlib import Path
-from typing import Protocol, TypeAlias, runtime_checkable
+from typing import NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import onnx
 import onnx.parser
@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from refgraph.errors import GraphError, InputError, RefgraphError
 from refgraph.ir.graphs import Program
 from refgraph.onnx.reading import from_proto
+from refgraph.onnx.tensors import embed_external_data
 from refgraph.onnx.writing import to_proto
 
 HUB_PREFIX = "hf:"
@@ -41,14 +42,46 @@ def as_program(source: Source) -> Program:
     raise TypeError(f"expected a Graph, a Program, a ModelProto or a path, not {type(source)}")
 
 
+class Loaded(NamedTuple):
+    """A program, with the file or the protobuf that it was read from, if any."""
+
+    program: Program
+    original: Path | bytes | None
+
+    def to_program(self) -> Program:
+        return self.program
+
+
+def with_original(source: Source) -> Loaded:
+    if isinstance(source, Loaded):
+        return source
+    if isinstance(source, str | os.PathLike):
+        file = locate(source)
+        return Loaded(_read_program(file, str(source)), file.absolute())
+    original = source.SerializeToString() if isinstance(source, onnx.ModelProto) else None
+    return Loaded(as_program(source), original)
+
+
+def model_with_data(original: Path | bytes) -> onnx.ModelProto:
+    """The user's protobuf, changed only by bringing its external data inside."""
+    if isinstance(original, bytes):
+        return onnx.ModelProto.FromString(original)
+    model = read_model(original)
+    embed_external_data(model, original.parent)
+    return model
+
+
 def load(path: str | os.PathLike[str]) -> Program:
     """Reads a `.onnx` or `.onnxtxt` file, or `hf:owner/repo/path` from the Hugging Face hub."""
-    file = locate(path)
+    return _read_program(locate(path), str(path))
+
+
+def _read_program(file: Path, name: str) -> Program:
     model = read_model(file)
     try:
         return from_proto(model, file.parent)
     except RefgraphError as error:
-        raise error.at(str(path)) from None
+        raise error.at(name) from None
 
 
 def save(source: Source, path: str | os.PathLike[str]) -> None:

@@ -2,9 +2,11 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
+from google.protobuf.message import Message
 from onnx import numpy_helper
 
 from refgraph.errors import GraphError, LimitError
@@ -58,6 +60,20 @@ def _external_bytes(proto: onnx.TensorProto, folder: Path | None, what: str) -> 
         raise GraphError(f"{what} cannot be read from {folder / location}: {reason}") from None
 
 
+def embed_external_data(message: Message, folder: Path) -> None:
+    """Loads the data of every tensor in a model, at any depth, into its protobuf."""
+    if isinstance(message, onnx.TensorProto):
+        if message.data_location == onnx.TensorProto.EXTERNAL:
+            message.raw_data = _external_bytes(message, folder, f"the tensor {message.name!r}")
+            message.ClearField("data_location")
+            message.ClearField("external_data")
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for inner in [value] if isinstance(value, Message) else value:
+                embed_external_data(inner, folder)
+
+
 def read_sparse(proto: onnx.SparseTensorProto, folder: Path | None) -> Array:
     values, indices = read_tensor(proto.values, folder), read_tensor(proto.indices, folder)
     shape, what = tuple(proto.dims), f"the sparse tensor {proto.values.name!r}"
@@ -76,6 +92,17 @@ def read_sparse(proto: onnx.SparseTensorProto, folder: Path | None) -> Array:
 
 def write_tensor(array: Array, name: str = "") -> onnx.TensorProto:
     return numpy_helper.from_array(array, name)
+
+
+def serialize_value(name: str, value: Any, declared: Value | None) -> bytes:
+    """An input or an output as ONNX's `test_data_set` folders hold it."""
+    if isinstance(declared, Opt):
+        kinds = onnx.OptionalProto
+        kind = kinds.SEQUENCE if isinstance(declared.element, Seq) else kinds.TENSOR
+        return numpy_helper.from_optional(value, name, kind).SerializeToString()
+    if isinstance(declared, Seq):
+        return numpy_helper.from_list(value, name, onnx.SequenceProto.TENSOR).SerializeToString()
+    return write_tensor(np.asarray(value), name).SerializeToString()
 
 
 def read_type(proto: onnx.TypeProto) -> Value | None:

@@ -29,6 +29,8 @@ class Element:
     high: Any
     score: float
     """Its error in spreads; infinite if nothing but the listed values would do."""
+    item: int = 0
+    """Which tensor it is in, if the result is a sequence."""
 
 
 class Envelope:

@@ -1,6 +1,6 @@
 """The rule by which a result conforms. See `spec/accuracy.md`."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
@@ -163,17 +163,16 @@ class Trial:
             if name not in self._envelopes:
                 found = f"the result is {outline(self._got[name])}, not {next(iter(outlines))}"
                 yield Judgement(verdict, found + unsure, name)
-            for envelope in self._envelopes.get(name, ()):
+            for item, envelope in enumerate(self._envelopes.get(name, ())):
                 if element := envelope.worst():
                     reason = "a value is outside the allowed range" + unsure
-                    yield Judgement(verdict, reason, name, element)
+                    yield Judgement(verdict, reason, name, replace(element, item=item))
 
     def _doubt(self) -> Judgement | None:
         """Why agreement proves nothing here, if it does not."""
         for name, (question, path) in self._excuses.items():
             return Judgement("inconclusive", f"it depends on {path[-1]}. {question.text}", name)
-        envelopes: Mapping[str, list[Envelope]] = self._envelopes
-        for name in envelopes if self._subject.end_to_end else ():
-            if any(envelope.is_vague() for envelope in envelopes[name]):
+        for name, envelopes in self._envelopes.items() if self._subject.end_to_end else ():
+            if any(envelope.is_vague() for envelope in envelopes):
                 return Judgement("inconclusive", "rounding alone can change it entirely", name)
         return None

@@ -58,7 +58,9 @@ def whole_program(main: Typing, feeds: Mapping[str, Any]) -> Subject:
                 reached.update(step.node.outputs, buffers)
         return [label for label, name in zip(labels, names, strict=True) if name in reached]
 
-    return Subject(labels, run, reach, end_to_end=True)
+    # A graph of one operator is that node, and is held to its own allowance.
+    steps = [step for step in main.block.steps if step.reads or step.bodies]
+    return Subject(labels, run, reach, len(steps) > 1 or any(step.bodies for step in steps))
 
 
 def one_node(step: Step, operands: Mapping[str, Value], computed: frozenset[str]) -> Subject:
