@@ -1,0 +1,47 @@
+"""The built-in backends and optimisers.
+
+Each module has a function `run` and imports only NumPy, onnx and its own tool, so that its text can
+go into a reproducer as it is. It raises NotImplementedError when the tool declines a model.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from refgraph.errors import InputError
+
+TELEMETRY_OFF = {
+    "ORT_DISABLE_TELEMETRY": "1",
+    "MODULAR_TELEMETRY_ENABLED": "false",
+    "MODULAR_CRASH_REPORTING_ENABLED": "false",
+}
+
+
+@dataclass(frozen=True)
+class Adapter:
+    module: str
+    requirement: str
+    """What to install. The report gives this distribution's version."""
+    options: Mapping[str, tuple[str, ...] | None] = field(default_factory=dict)
+    """The values that each option takes; None for any."""
+    native: bool = False
+    """It gets a graph with its chains and buffers, and not the portable export."""
+
+    def check_options(self, name: str, given: Mapping[str, str]) -> None:
+        for key, value in given.items():
+            if key not in self.options:
+                raise InputError(f"{name} has no option {key!r}; it has {list(self.options)}")
+            if (allowed := self.options[key]) and value not in allowed:
+                raise InputError(f"{name}'s option {key} is one of {list(allowed)}, not {value!r}")
+
+
+BUILT_IN: dict[str, dict[str, Adapter]] = {
+    "backend": {
+        "onnxruntime": Adapter(
+            "for_onnxruntime",
+            "onnxruntime",
+            {"level": ("disable", "basic", "extended", "all"), "provider": None},
+        ),
+        "refgraph-cpu": Adapter("for_refgraph_cpu", "refgraph", native=True),
+    },
+    "optimizer": {},
+}

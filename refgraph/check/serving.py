@@ -1,0 +1,84 @@
+"""The worker's side: load the function under test, then answer requests until the pipe closes."""
+
+import os
+import pickle
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from refgraph.check.targets import Target
+from refgraph.errors import RefgraphError
+from refgraph.onnx.files import model_with_data
+
+
+def answer(
+    function: Callable[..., Any],
+    model: Path | bytes,
+    feeds: Mapping[str, Any] | None,
+    buffers: list[str],
+) -> tuple[str | None, Any]:
+    """A failure and its description, or None and the result. An optimiser gets no feeds.
+
+    `buffers` names the feeds that the function changes in place; they follow its outputs.
+    """
+    proto = model_with_data(model)
+    try:
+        if feeds is None:
+            return None, function(proto).SerializeToString()
+        results = function(proto, dict(feeds))
+        if not isinstance(results, list | tuple):
+            return "crash", f"it returned {type(results).__name__}, not a list of outputs"
+        return None, _plain([*results, *(feeds[name] for name in buffers)])
+    except NotImplementedError as error:
+        return "unsupported", _brief(error) or "it raised NotImplementedError"
+    except Exception as error:
+        return "crash", f"it raised {type(error).__name__}: {_brief(error)}"
+
+
+def _plain(result: Any) -> Any:
+    """Only arrays, lists and None cross the pipe, so the other side needs no backend's classes."""
+    if isinstance(result, list | tuple):
+        return [_plain(item) for item in result]
+    return None if result is None else np.asarray(result)
+
+
+def _brief(error: Exception) -> str:
+    return " ".join(str(error).split())[:500]
+
+
+def _leave_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
+
+
+def main() -> None:
+    # The pipes move to private descriptors: a backend may print, or read its standard input.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    sys.path.append(os.getcwd())
+    threading.Thread(target=_leave_with, args=(os.getppid(),), daemon=True).start()
+
+    def reply(message: Any) -> None:
+        pickle.dump(message, replies, pickle.HIGHEST_PROTOCOL)
+        replies.flush()
+
+    target: Target = pickle.load(requests)
+    try:
+        function = target.load()
+    except RefgraphError as error:
+        return reply(str(error))
+    reply(None)
+    while requests.peek(1):
+        reply(answer(function, *pickle.load(requests)))
+    return None
+
+
+if __name__ == "__main__":
+    main()

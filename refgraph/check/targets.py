@@ -1,0 +1,95 @@
+"""Finding the function that a name such as `onnxruntime` or `mine.py:run` stands for."""
+
+import importlib
+import importlib.metadata
+import importlib.util
+import inspect
+import os
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Literal
+
+from refgraph.check.adapters import BUILT_IN, TELEMETRY_OFF, Adapter, standard_interface
+from refgraph.errors import InputError
+
+Role = Literal["backend", "optimizer"]
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    role: Role
+    module: str
+    """A module's name, or a file's absolute path."""
+    attribute: str
+    options: Mapping[str, str] = field(default_factory=dict)
+    adapter: Adapter | None = None
+
+    def load(self) -> Callable[..., Any]:
+        os.environ.update(TELEMETRY_OFF)
+        try:
+            found: Any = _import(self.module)
+            for part in filter(None, self.attribute.split(".")):
+                found = getattr(found, part)
+        except Exception as error:
+            if self.adapter and isinstance(error, ImportError):
+                advice = f"pip install {self.adapter.requirement}"
+                raise InputError(f"{self.name} is not installed ({error}); run: {advice}") from None
+            raise InputError(f"cannot load {self.name}: {type(error).__name__}: {error}") from None
+        return as_function(found, self.name, self.role, self.options)
+
+
+def as_function(
+    found: Any, name: str, role: Role, options: Mapping[str, str]
+) -> Callable[..., Any]:
+    if role == "backend" and hasattr(found, "prepare"):
+        found = partial(standard_interface.run, found)
+    arguments = ("model", "feeds") if role == "backend" else ("model",)
+    if not callable(found):
+        raise InputError(f"{name} is not a function of ({', '.join(arguments)})")
+    try:
+        inspect.signature(found).bind(*arguments, **options)
+    except TypeError as error:
+        call = ", ".join([*arguments, *(f"{key}=..." for key in options)])
+        raise InputError(f"{name} cannot be called with ({call}): {error}") from None
+    except ValueError:
+        pass  # compiled functions may have no signature to look at
+    return partial(found, **options)
+
+
+def find(name: str, role: Role, options: Mapping[str, str]) -> Target:
+    """Imports nothing: that happens in the worker."""
+    if adapter := BUILT_IN[role].get(name):
+        adapter.check_options(name, options)
+        module = f"refgraph.check.adapters.{adapter.module}"
+        return Target(name, role, module, "run", options, adapter)
+    registered = importlib.metadata.entry_points(group=f"refgraph.{role}s")
+    if name in registered.names:
+        return Target(name, role, registered[name].module, registered[name].attr or "", options)
+    module, colon, attribute = name.rpartition(":")
+    if not colon or not module:
+        known = ", ".join(sorted({*BUILT_IN[role], *registered.names}))
+        raise InputError(
+            f"there is no {role} {name!r}; give file.py:function, module:function,"
+            f" or one of {known}"
+        )
+    if module.lower().endswith(".py"):
+        if not Path(module).is_file():
+            raise InputError(f"cannot load {name}: there is no file {module}")
+        module = str(Path(module).resolve())
+    return Target(name, role, module, attribute, options)
+
+
+def _import(module: str) -> ModuleType:
+    if not os.path.isabs(module):
+        return importlib.import_module(module)
+    sys.path.insert(0, os.path.dirname(module))  # as when the file is run, it finds its neighbours
+    spec = importlib.util.spec_from_file_location("_under_test", module)
+    assert spec and spec.loader
+    sys.modules[spec.name] = loaded = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(loaded)
+    return loaded
