@@ -1,0 +1,92 @@
+"""The options that every command which runs a model has."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from refgraph.interpreter.limits import Limits
+    from refgraph.ir import Program
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def pairs(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    for text in texts:
+        if not all(text.rpartition("=")):
+            raise click.BadParameter(f"{text!r} is not of the form NAME=VALUE")
+    return dict(text.rpartition("=")[::2] for text in texts)
+
+
+def _sizes(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
+    given = pairs(context, option, texts)
+    return {name: click.IntRange(0)(size, option, context) for name, size in given.items()}
+
+
+@dataclass(frozen=True)
+class Setup:
+    inputs: Path | None
+    dim: dict[str, int]
+    seed: int
+    max_tensor_bytes: int | None
+    max_steps: int | None
+
+    @property
+    def limits(self) -> Limits:
+        from refgraph.interpreter.limits import Limits
+
+        given = {"tensor_bytes": self.max_tensor_bytes, "steps": self.max_steps}
+        return Limits(**{name: value for name, value in given.items() if value is not None})
+
+    def feeds(self, program: Program) -> dict[str, Any]:
+        from refgraph.check import inputs, npz
+
+        if self.inputs is None:
+            feeds = inputs.make_inputs(program, self.dim, self.seed, self.limits)
+            if unset := [name for name in inputs.open_dims(program) if name not in self.dim]:
+                note = f"refgraph: using {inputs.DEFAULT_SIZE} for the dims {unset}; see --dim"
+                click.echo(note, err=True)
+            return feeds
+        if self.dim:
+            raise click.UsageError("--dim is for generated inputs; it cannot go with --inputs")
+        return npz.read(self.inputs, {port.name: port.type for port in program.main.inputs})
+
+
+_OPTIONS = [
+    click.option(
+        "--inputs", type=FILE, metavar="F.npz", help="Inputs by name; else they are made."
+    ),
+    click.option(
+        "--dim", multiple=True, callback=_sizes, metavar="NAME=SIZE", help="A dim's size."
+    ),
+    click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="For made inputs."),
+    click.option("--max-tensor-bytes", type=click.IntRange(0), metavar="N", help="Default 2^33."),
+    click.option("--max-steps", type=click.IntRange(0), metavar="N", help="Iterations and calls."),
+]
+
+
+def with_setup(command: Callable[..., int]) -> Callable[..., int]:
+    """Adds the options, and hands them to the command as one argument, `setup`."""
+
+    @wraps(command)
+    def gathered(**arguments: Any) -> int:
+        setup = Setup(**{name: arguments.pop(name) for name in Setup.__dataclass_fields__})
+        return command(setup=setup, **arguments)
+
+    decorated: Callable[..., int] = gathered
+    for option in reversed(_OPTIONS):
+        decorated = option(decorated)
+    return decorated
+
+
+def check_writable(*paths: Path | None) -> None:
+    """Refuses a bad destination before the work is done, not after."""
+    for path in filter(None, paths):
+        if not path.parent.is_dir():
+            raise click.UsageError(f"cannot write {path}: there is no folder {path.parent}")
