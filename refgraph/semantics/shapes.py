@@ -87,6 +87,12 @@ def with_rank(rule: Rule, x: Tensor, rank: int) -> Dims:
     return x.shape
 
 
+def fitted(rule: Rule, name: str, x: Tensor | None, expected: Dims) -> Dims:
+    """All that is known of the shape that `rule` requires of an operand, which may be omitted."""
+    found = f"the shape of `{name}` and the one that it needs"
+    return merge_shapes(rule, found, x.shape if x else None, expected) or ()
+
+
 def unknown(rank: int) -> Dims:
     return (UNKNOWN,) * rank
 
@@ -128,6 +134,15 @@ def check_indices(indices: Array | None, size: Dim) -> None:
         for index in (int(indices.min()), int(indices.max())):
             if not -size <= index < size:
                 INDEX.fail(f"index {index} is out of range for size {size}")
+
+
+def check_range(rule: Rule, values: Array | None, most: Dim) -> None:
+    """Requires integers to be in [0, most]."""
+    if values is not None and values.size:
+        for value in (int(values.min()), int(values.max())):
+            rule.require(
+                value >= 0 and not dims.less(most, value), f"{value} is not in [0, {most}]"
+            )
 
 
 def contents(x: Tensor) -> Array | None:

@@ -1,14 +1,16 @@
-"""Matrix products."""
+"""Matrix products and determinants."""
 
 from typing import Any
 
 import numpy as np
 
 from refgraph.ir import dtypes
+from refgraph.ir.dims import UNKNOWN
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import allowances, shapes, typesets
-from refgraph.semantics.choices import OVERFLOW, Open
+from refgraph.semantics.allowances import Allowance
+from refgraph.semantics.choices import OVERFLOW, Choices, Open
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family, Options
 from refgraph.semantics.rules import Rule
@@ -19,7 +21,16 @@ NO_SCALARS = Rule("Both operands have rank 1 or more.")
 INNER_SIZES = Rule("The rows of the first operand are as long as the columns of the second.")
 GEMM_RANKS = Rule("`b` has rank 2, and `a` has rank 1 or more.")
 TWO_MATRICES = Rule("Before version 29, `a` has rank 2.")
+GROUPED_SHAPES = Rule(
+    "The inputs have the shapes [M, K], [G, K, N] or [G, N, K], [M, S] and [G, N]."
+)
+KNOWN_GROUP = Rule("Each entry of `group_indices` is in [0, G - 1].")
+SQUARE = Rule("`x` has rank 2 or more, and its last two sizes are equal.")
 
+NO_DETERMINANT = Open(
+    "The determinant of a matrix with an infinity or a NaN is undefined. Canonically it is NaN.",
+    undefined=True,
+)
 UNUSED_ADDEND = Open(
     "Before version 29, a `beta` of 0 may multiply `c`, so that an infinity or a NaN there gives"
     " NaN. Canonically `c` is ignored."
@@ -173,3 +184,93 @@ def gemm_7(
     int64[1, 1] [[5]]
     """
     return gemm_11(op, a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
+
+
+def _grouped_shape(
+    x: Tensor, weights: Tensor, group_indices: Tensor, bias: Tensor | None = None, *, transB: int
+) -> Shape:
+    groups, *matrix = shapes.with_rank(GROUPED_SHAPES, weights, 3)
+    inner, columns = reversed(matrix) if transB else matrix
+    rows, _ = shapes.fitted(GROUPED_SHAPES, "x", x, (UNKNOWN, inner))
+    picks = shapes.fitted(GROUPED_SHAPES, "group_indices", group_indices, (rows, UNKNOWN))
+    groups, columns = shapes.fitted(GROUPED_SHAPES, "bias", bias, (groups, columns))
+    shapes.check_range(KNOWN_GROUP, group_indices.data, groups - 1)
+    return (*picks, columns)
+
+
+def _by_group(
+    x: Array, weights: Array, group_indices: Array, bias: Array | None = None, *, transB: int
+) -> Array:
+    matrices = weights.swapaxes(1, 2) if transB else weights
+    y = np.zeros((*group_indices.shape, matrices.shape[2]))
+    for group in np.unique(group_indices):
+        rows, picks = np.nonzero(group_indices == group)
+        y[rows, picks] = x[rows] @ matrices[group]
+    return y if bias is None else y + bias[group_indices]
+
+
+@family.primitive(
+    "GroupedMatMul",
+    (29,),
+    "T, T, I, T -> T",
+    types={"T": typesets.FLOATS, "I": typesets.INDEX},
+    rules=(GROUPED_SHAPES, KNOWN_GROUP),
+    infer=_grouped_shape,
+    allowance=allowances.summed(_by_group, count=lambda _, x, *__, **___: x.shape[-1] + 1),
+)
+def grouped_matmul(
+    x: Array, weights: Array, group_indices: Array, bias: Array | None = None, *, transB: int = 0
+) -> Array:
+    """Multiplies each row of `x` by each matrix of `weights` that its row of `group_indices` picks,
+    and adds that group's row of `bias`. With `transB` the matrices are stored transposed.
+
+    >>> op.GroupedMatMul([[1.0, 2.0]], [[[1.0], [1.0]], [[10.0], [100.0]]], [[1, 0]])
+    float32[1, 2, 1] [[[210.0], [3.0]]]
+    """
+    return _by_group(x, weights, group_indices, bias, transB=transB)
+
+
+def _determinant_shape(x: Tensor) -> Shape:
+    if x.shape is None:
+        return None
+    SQUARE.require(len(x.shape) >= 2, f"found {x}")
+    shapes.merge_dims(SQUARE, "the last two sizes", *x.shape[-2:])
+    return x.shape[:-2]
+
+
+def _determinant_error(_: Array, x: Array) -> Any:
+    # Elimination errs by a little of each column's length, whatever the other columns' are.
+    x = np.where(np.isfinite(x), x, 0)
+    lengths = np.hypot.reduce(x, axis=-2, keepdims=True)
+    values = np.linalg.svd(x / np.where(lengths > 0, lengths, 1), compute_uv=False)
+    sensitivity = values[..., :1].prod(-1) * values[..., :-1].prod(-1)
+    return x.shape[-1] * sensitivity * lengths.prod((-2, -1))
+
+
+@family.primitive(
+    "Det",
+    (11, 22),
+    "T -> T",
+    types={"T": typesets.FLOATS_22},
+    rules=(SQUARE,),
+    open=(NO_DETERMINANT,),
+    infer=_determinant_shape,
+    allowance=Allowance(
+        "n ‖A‖ ‖adj A‖ times the product of the columns' lengths, for a matrix of order n, where A"
+        " is that matrix with its columns scaled to length 1.",
+        _determinant_error,
+        accumulates=True,
+    ),
+)
+def determinant(x: Array, *, choose: Choices) -> Array:
+    """The determinant of each matrix in the last two axes. That of an empty matrix is 1.
+
+    >>> op.Det([[1.0, 2.0], [3.0, 4.0]])
+    float32[] -2.0
+    """
+    # Slow to import; but NumPy's goes through a logarithm, which costs float64 several digits.
+    import scipy.linalg
+
+    value = scipy.linalg.det(x, check_finite=False) if x.size else np.ones(x.shape[:-2])
+    broken = np.asarray(~np.isfinite(x).all((-2, -1)))
+    return choose.undefined(NO_DETERMINANT, np.where(broken, np.nan, value), broken)

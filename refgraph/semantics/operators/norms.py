@@ -1,4 +1,4 @@
-"""Normalisations. Each is a composite, so the rounding of its inner steps is allowed for.
+"""Normalisations over chosen axes. Each is a composite, so its inner rounding is allowed for.
 
 A variance is the mean of the squared distances from the mean. The shortcut E[x²] - E[x]² is held to
 that formula's accuracy, which it loses once the mean is hundreds of times the spread.
@@ -11,14 +11,27 @@ from refgraph.ir import dtypes
 from refgraph.ir.dtypes import FLOAT32, DType
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets
+from refgraph.semantics.choices import Open
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family
 from refgraph.semantics.operators.rows import along_axis
 from refgraph.semantics.rules import Rule
+from refgraph.semantics.signature import Ints
 
 family = Family("Normalisation")
 
 STASH_TYPE = Rule("`stash_type` is float16, bfloat16, float32 or float64.")
+ORDER = Rule("`p` is 1 or 2.")
+
+ONE_PASS = Open(
+    "Before version 29, the variance may be computed as E[x²] - E[x]², with the error that this"
+    " brings. Canonically it is computed from the distances to the mean."
+)
+
+
+def at_least_float32(x: Term) -> Term:
+    """Statistics of a 16-bit type are kept in float32, where their squares fit."""
+    return x if x.dtype == dtypes.FLOAT64 else x.computed_as(FLOAT32)
 
 
 def check_stash_type(dtype: DType) -> None:
@@ -27,9 +40,9 @@ def check_stash_type(dtype: DType) -> None:
 
 def moments(op: Ops, x: Term, axes: Sequence[int]) -> tuple[Term, Term, Term]:
     """The mean over `axes`, each element's distance from it, and the variance."""
-    mean = op.ReduceMean(x, list(axes), noop_with_empty_axes=1)
+    mean = op.ReduceMean(x, list(axes))
     centred = x - mean
-    return mean, centred, op.ReduceMean(centred * centred, list(axes), noop_with_empty_axes=1)
+    return mean, centred, op.ReduceMean(centred * centred, list(axes))
 
 
 def _scaled_shape(
@@ -107,3 +120,75 @@ def rms_normalization(
     x = x.computed_as(stash_type)
     mean_square = op.ReduceMean(x * x, list(range(x.rank)[axis:]))
     return (x / op.Sqrt(mean_square + epsilon)).computed_as(scale.dtype) * scale
+
+
+def _lp_shape(x: Tensor, *, axis: int, p: int) -> Shape:
+    ORDER.require(p in (1, 2), f"it is {p}")
+    return along_axis(x, axis=axis)
+
+
+@family.composite(
+    "LpNormalization",
+    (1, 22),
+    "T -> T",
+    types={"T": typesets.FLOATS_22},
+    rules=(shapes.AXIS, ORDER),
+    infer=_lp_shape,
+)
+def lp_normalization(op: Ops, x: Term, *, axis: int = -1, p: int = 2) -> Any:
+    """`x` divided by its norm along `axis`: the sum of magnitudes if `p` is 1, and the Euclidean
+    length if it is 2. Where the norm is 0, so is the result.
+
+    >>> op.LpNormalization([[3.0, -4.0], [0.0, 0.0]])
+    float32[2, 2] [[0.6, -0.8], [0.0, 0.0]]
+    """
+    norm = (op.ReduceL1 if p == 1 else op.ReduceL2)(x, [axis])
+    return op.Where(op.Equal(norm, 0), 0, x / norm)
+
+
+def _over_axes(x: Tensor, *, axes: Ints, **_: float) -> Shape:
+    if x.shape is not None:
+        shapes.check_axes(axes, len(x.shape))
+    return x.shape
+
+
+@family.composite(
+    "MeanVarianceNormalization",
+    (29,),
+    "T -> T",
+    types={"T": typesets.FLOATS},
+    rules=(shapes.AXIS, shapes.DISTINCT_AXES),
+    infer=_over_axes,
+)
+def mean_variance_normalization(
+    op: Ops, x: Term, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9
+) -> Any:
+    """(x - mean) / (√variance + `epsilon`), with the mean and the variance over `axes`, or over all
+    axes if that is empty. 16-bit types are worked on in float32.
+
+    >>> op.MeanVarianceNormalization([1.0, 5.0], axes=[0], epsilon=2.0)
+    float32[2] [-0.5, 0.5]
+    """
+    _, centred, variance = moments(op, at_least_float32(x), axes)
+    return (centred / (op.Sqrt(variance) + epsilon)).computed_as(x.dtype)
+
+
+@family.composite(
+    "MeanVarianceNormalization",
+    (9, 13),
+    "T -> T",
+    types={"T": typesets.FLOATS_13},
+    rules=(shapes.AXIS, shapes.DISTINCT_AXES),
+    open=(ONE_PASS,),
+    infer=_over_axes,
+)
+def mean_variance_normalization_9(op: Ops, x: Term, *, axes: Ints = (0, 2, 3)) -> Any:
+    """`epsilon` is always 1e-9, so equal elements give 0. Steps are as accurate as the type of `x`.
+
+    >>> op.MeanVarianceNormalization([[1.0, 5.0], [7.0, 7.0]], axes=[1])
+    float32[2, 2] [[-1.0, 1.0], [0.0, 0.0]]
+    """
+    mean, centred, variance = moments(op, x, axes)
+    if op.choose.either(ONE_PASS, False, True):
+        variance = op.ReduceMean(x * x, axes) - mean * mean
+    return centred / (op.Sqrt(variance) + 1e-9)

@@ -10,4 +10,7 @@ BREAKS = {
     "Gemm.C2": node("Gemm", [[1.0, 2.0]], [[1.0], [2.0]], transA=1),
     "Gemm.C3": node("Gemm", [[1.0]], [[1.0]], [1.0, 2.0]),
     "Gemm.C4": node("Gemm", [1.0], [[1.0]], opset=13),
+    "GroupedMatMul.C1": node("GroupedMatMul", [[1.0]], [[[1.0]]], [[0], [0]]),
+    "GroupedMatMul.C2": node("GroupedMatMul", [[1.0]], [[[1.0]]], [[-1]]),
+    "Det.C1": node("Det", [[1.0, 2.0]]),
 }

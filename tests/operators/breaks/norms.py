@@ -7,4 +7,8 @@ BREAKS = {
     "RMSNormalization.C1": node("RMSNormalization", 1.0, 1.0),
     "RMSNormalization.C2": node("RMSNormalization", [1.0], [[1.0]]),
     "RMSNormalization.C3": node("RMSNormalization", [1.0], [1.0], stash_type=9),
+    "LpNormalization.C1": node("LpNormalization", 1.0),
+    "LpNormalization.C2": node("LpNormalization", [1.0], p=3),
+    "MeanVarianceNormalization.C1": node("MeanVarianceNormalization", [[1.0]]),
+    "MeanVarianceNormalization.C2": node("MeanVarianceNormalization", [1.0], axes=(0, -1)),
 }
