@@ -25,6 +25,13 @@ cdef struct Axis:
     Py_ssize_t b_step
 
 
+cdef enum:
+    ERF_STEPS = 128  # points of the table for each unit
+    ERF_END = 4  # from here on, erf is 1 in float32
+
+cdef double[ERF_END * ERF_STEPS + 1] _erf_values, _erf_slopes
+
+
 def unary(Unary function, x):
     """`function` of each element, in a new array."""
     y = np.empty(x.shape, x.dtype)
@@ -94,7 +101,7 @@ cdef void _map(Unary function, const floating* x, floating* y, Py_ssize_t n) noe
             y[i] = math.cosf(x[i]) if floating is float else math.cos(x[i])
     elif function == Unary.ERF:
         for i in range(n):
-            y[i] = math.erff(x[i]) if floating is float else math.erf(x[i])
+            y[i] = _erf32(x[i]) if floating is float else math.erf(x[i])
     elif function == Unary.EXP:
         for i in range(n):
             y[i] = math.expf(x[i]) if floating is float else math.exp(x[i])
@@ -128,6 +135,31 @@ cdef void _map(Unary function, const floating* x, floating* y, Py_ssize_t n) noe
     elif function == Unary.TANH:
         for i in range(n):
             y[i] = math.tanhf(x[i]) if floating is float else math.tanh(x[i])
+
+
+cdef inline float _erf32(float x) noexcept nogil:
+    """Taylor's cubic about the nearest point of a table. It is within one unit in the last place,
+    as the C library's erff is, and several times faster."""
+    cdef double size = math.fabs(x)
+    if not size < ERF_END:
+        return x if x != x else math.copysignf(1, x)
+    cdef int k = <int>(size * ERF_STEPS + 0.5)
+    cdef double point = <double>k / ERF_STEPS
+    cdef double d = size - point
+    cdef double rise = d * (1 - d * (point + d * (1 - 2 * point * point) * (1.0 / 3)))
+    return math.copysignf(<float>(_erf_values[k] + _erf_slopes[k] * rise), x)
+
+
+cdef void _tabulate_erf() noexcept:
+    cdef int k
+    cdef double point
+    for k in range(ERF_END * ERF_STEPS + 1):
+        point = <double>k / ERF_STEPS
+        _erf_values[k] = math.erf(point)
+        _erf_slopes[k] = 2 / math.sqrt(math.pi) * math.exp(-point * point)
+
+
+_tabulate_erf()
 
 
 def _binary(

@@ -3,8 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from refgraph.ir.dtypes import FLOAT32, FLOAT64, Array
 
 DTYPES = (FLOAT32, FLOAT64)
@@ -19,7 +17,8 @@ def flat(x: Array) -> Array:
 
 
 def as_rows(x: Array, axes: Sequence[int]) -> Array:
-    """A matrix in which each row holds the elements that differ only along `axes`."""
-    moved = np.moveaxis(x, axes, range(-len(axes), 0))
-    kept = x.ndim - len(axes)
-    return flat(moved).reshape(math.prod(moved.shape[:kept]), math.prod(moved.shape[kept:]))
+    """A matrix in which each row holds the elements that differ only along `axes`, which are
+    counted from the front."""
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    shape = [math.prod(x.shape[axis] for axis in group) for group in (kept, axes)]
+    return flat(x.transpose([*kept, *axes])).reshape(shape)

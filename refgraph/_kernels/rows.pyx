@@ -5,7 +5,7 @@ from cython cimport floating
 from libc cimport math
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from refgraph._kernels.layout import as_rows
 
@@ -24,9 +24,11 @@ def reduce(Reduction reduction, x, axes):
 
 def softmax(x, axis, *, bint log=False):
     """The softmax along `axis`, or its logarithm, in a new array."""
-    y = np.empty(np.moveaxis(x, axis, -1).shape, x.dtype)
-    _softmax(as_rows(x, [axis]), as_rows(y, [-1]), log)
-    return np.moveaxis(y, -1, axis)
+    axis = normalize_axis_index(axis, x.ndim)
+    rows = as_rows(x, [axis])
+    y = np.empty(rows.shape, x.dtype)
+    _softmax(rows, y, log)
+    return np.moveaxis(y.reshape(*x.shape[:axis], *x.shape[axis + 1:], x.shape[axis]), -1, axis)
 
 
 def _reduce(Reduction reduction, const floating[:, ::1] x, floating[::1] y):
@@ -53,26 +55,27 @@ def _softmax(const floating[:, ::1] x, floating[:, ::1] y, bint log):
 cdef void _softmax_row(const floating* x, floating* y, Py_ssize_t n, bint log) noexcept nogil:
     cdef Py_ssize_t i
     cdef floating peak = _greatest(x, n, 1)
-    # Shifted by the peak, no exponential overflows. The shift is made in float64 because exp turns
-    # an absolute error of its argument into a relative one.
-    for i in range(n):
-        y[i] = <floating>math.exp(<double>x[i] - peak)
-    cdef double total = _sum(y, n)
-    cdef double log_total
+    for i in range(n):  # shifted by the peak, no exponential overflows
+        y[i] = math.expf(x[i] - peak) if floating is float else math.exp(x[i] - peak)
+    cdef floating total = <floating>_sum(y, n)
+    cdef floating log_total
     if log:
-        log_total = math.log(total)
+        log_total = <floating>math.log(total)
         for i in range(n):
-            y[i] = <floating>(<double>x[i] - peak - log_total)
+            y[i] = x[i] - peak - log_total
     else:
         for i in range(n):
-            y[i] = <floating>(y[i] / total)
+            y[i] /= total
 
 
 cdef inline double _sum(const floating* x, Py_ssize_t n) noexcept nogil:
     """In float64 whatever the elements are, so that a long float32 sum does not drift."""
     cdef Py_ssize_t i
     cdef double total = -0.0 if n else 0.0  # adding to +0 would lose the sign of a -0
-    for i in range(n):
+    # Four elements are added among themselves first: only the last addition waits for the total.
+    for i in range(0, n - 3, 4):
+        total += (<double>x[i] + x[i + 1]) + (<double>x[i + 2] + x[i + 3])
+    for i in range(n - n % 4, n):
         total += x[i]
     return total
 
@@ -85,6 +88,9 @@ cdef inline floating _greatest(const floating* x, Py_ssize_t n, int sign) noexce
         value = sign * x[i]
         if value != value:
             return value
-        if value > best or (value == best and math.signbit(best)):
-            best = value
+        best = value if value > best else best
+    if best == 0:
+        for i in range(n):
+            if x[i] == 0 and not math.signbit(sign * x[i]):
+                return 0
     return best

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.special
 
 from refgraph import _kernels
 from refgraph._kernels.elementwise import Binary, Unary, binary, unary
@@ -52,6 +53,13 @@ def test_every_way_of_broadcasting_pairs_the_right_elements():
     for a in arrays:
         for b in arrays:
             np.testing.assert_array_equal(binary(Binary.SUB, 1000 * a, b), 1000 * a - b)
+
+
+def test_float32_erf_is_within_one_unit_in_the_last_place():
+    x = np.concatenate([np.linspace(-4.5, 4.5, 200_001), np.geomspace(1e-45, 1, 10_000)])
+    x = x.astype(np.float32)
+    exact = scipy.special.erf(x.astype(np.float64))
+    np.testing.assert_array_max_ulp(unary(Unary.ERF, x), exact.astype(np.float32), maxulp=1)
 
 
 def test_the_highest_rank_works():
