@@ -16,7 +16,7 @@ from refgraph.semantics import shapes
 from refgraph.semantics.allowances import Allowance
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family
-from refgraph.semantics.operators.clamping import NAN_OR_NUMBER
+from refgraph.semantics.operators.clamping import COMPARING
 from refgraph.semantics.operators.elementwise import SAME_SHAPES, approximated, one_shape, unary
 from refgraph.semantics.rules import Rule
 from refgraph.semantics.typesets import FLOATS, FLOATS_13, FLOATS_22
@@ -27,7 +27,12 @@ APPROXIMATION = Rule('`approximate` is "none" or "tanh".')
 
 # Kernels add a half to a polynomial, or 1 to an exponential, and so lose the lower tail.
 _SIGMOID = approximated("2 |result| + 1", lambda y, _: 2 * y + 1, within=(0, 1))
-_SOFTPLUS = approximated("2 |result| + 1", lambda y, _: 2 * y + 1, within=(0, math.inf))
+# A kernel may take x + softplus(-x), which cancels, for as long as exp(-x) is finite.
+_SOFTPLUS = approximated(
+    "2 |result| + 1 + clip(-x, 0, 88)",
+    lambda y, x: 2 * y + 1 + np.clip(-x, 0, 88),
+    within=(0, math.inf),
+)
 _GELU = Allowance(
     "2 |result| + |x|, since the gate has an absolute error.",
     lambda y, x, **_: np.asarray(2 * abs(y) + abs(x)),
@@ -70,7 +75,7 @@ def softsign(op: Ops, x: Term) -> Any:
     (6, 22),
     "T -> T",
     types={"T": FLOATS_22},
-    open=(NAN_OR_NUMBER,),
+    open=COMPARING,
     infer=shapes.same_shape,
 )
 def hard_sigmoid(op: Ops, x: Term, *, alpha: float = 0.2, beta: float = 0.5) -> Any:

@@ -89,9 +89,3 @@ def approximated(
     return Allowance(
         f"{text}.", lambda y, x: np.asarray(magnitude(y, x)), widens=True, within=limits
     )
-
-
-SATURATING = approximated(
-    "2 |result| + 1", lambda y, _: 2 * abs(y) + 1, within=(-1, 1), rises_through=(0, 0)
-)
-"""For Tanh and Erf, which kernels often compute as a difference from 1."""

@@ -193,7 +193,8 @@ def is_infinite(x: Array, *, detect_negative: int = 1, detect_positive: int = 1)
 
 def _select(condition: Dim, x: Dim, y: Dim) -> Dim:
     if condition == UNKNOWN:
-        return x if x == y else UNKNOWN
+        # Not for floats: two zeros are equal without being the same.
+        return x if x == y and isinstance(x, Dim) else UNKNOWN
     return x if condition else y
 
 

@@ -12,7 +12,7 @@ from refgraph.semantics.allowances import Allowance
 from refgraph.semantics.choices import OVERFLOW, Choices, Open
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family
-from refgraph.semantics.operators.elementwise import SATURATING, approximated, unary
+from refgraph.semantics.operators.elementwise import approximated, unary
 from refgraph.semantics.typesets import FLOATS, FLOATS_13
 
 family = Family("Powers")
@@ -47,6 +47,8 @@ _EXPM1 = approximated(
 )
 _LOG = approximated("2 |result| + 1", lambda y, _: 2 * abs(y) + 1, rises_through=(1, 0))
 _LOG1P = approximated("2 |result|", lambda y, _: 2 * abs(y))
+# The usual kernel takes a fitted tail from 1, and is up to eight roundings off near zero.
+_ERF = approximated("|result| + 4", lambda y, _: abs(y) + 4, within=(-1, 1), rises_through=(0, 0))
 
 
 @unary(family, "Sqrt", (6, 13), FLOATS_13, _ROOT)
@@ -99,9 +101,7 @@ def log1p(x: Array) -> Any:
     return np.log1p(x)
 
 
-@unary(
-    family, "Erf", (9, 13), {9: typesets.IEEE | typesets.INTS, 13: FLOATS}, SATURATING, INTEGER_ERF
-)
+@unary(family, "Erf", (9, 13), {9: typesets.IEEE | typesets.INTS, 13: FLOATS}, _ERF, INTEGER_ERF)
 def erf(x: Array, *, choose: Choices) -> Any:
     """The error function: the integral of `2 exp(-t²) / √π` from 0 to `x`.
 

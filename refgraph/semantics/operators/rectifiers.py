@@ -203,14 +203,16 @@ def _celu_shape(x: Tensor, *, alpha: float) -> Shape:
     "T -> T",
     types={"T": {12: typesets.of("float32"), 28: typesets.FLOATS}},
     rules=(NONZERO_ALPHA,),
+    open=COMPARING,
     infer=_celu_shape,
 )
 def celu(op: Ops, x: Term, *, alpha: float = 1.0) -> Any:
-    """`alpha * (exp(x / alpha) - 1)` where `x` is negative, and `x` elsewhere.
+    """`alpha * (exp(x / alpha) - 1)` where `x` is negative, and the Relu of `x` elsewhere.
 
     >>> op.Celu([-2 * np.log(2.0), 3.0], alpha=2.0)
     float32[2] [-1.0, 3.0]
     """
     # Elu is `exp - 1` only below zero, and a negative `alpha` takes the quotient above it.
-    curve = op.Elu(x / alpha) if alpha > 0 else op.Expm1(x / alpha)
-    return op.Where(x < 0, alpha * curve, x)
+    t = x / alpha
+    curve = op.Elu(t) if alpha > 0 else op.Exp(t) * -op.Elu(-t)
+    return op.Where(x < 0, alpha * curve, op.Relu(x))

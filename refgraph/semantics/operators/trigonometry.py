@@ -7,7 +7,7 @@ import numpy as np
 
 from refgraph.ir.dtypes import Array
 from refgraph.semantics.operator import Family
-from refgraph.semantics.operators.elementwise import SATURATING, approximated, unary
+from refgraph.semantics.operators.elementwise import approximated, unary
 from refgraph.semantics.typesets import FLOATS_13, FLOATS_22
 
 family = Family("Trigonometry")
@@ -22,6 +22,9 @@ _ODD_INVERSE = approximated("2 |result| + 1", lambda y, _: 2 * abs(y) + 1, rises
 _EVEN_INVERSE = approximated("2 |result| + 1", lambda y, _: 2 * y + 1, within=(0, math.inf))
 _SINH = approximated(
     "(2 + |x| / 2) |result| + 1", lambda y, x: (2 + abs(x) / 2) * abs(y) + 1, rises_through=(0, 0)
+)
+_TANH = approximated(
+    "2 |result| + 1", lambda y, _: 2 * abs(y) + 1, within=(-1, 1), rises_through=(0, 0)
 )
 _COSH = approximated(
     "(2 + |x| / 2) |result|", lambda y, x: (2 + abs(x) / 2) * y, within=(1, math.inf)
@@ -108,7 +111,7 @@ def cosh(x: Array) -> Any:
     return np.cosh(x)
 
 
-@unary(family, "Tanh", (6, 13), FLOATS_13, SATURATING)
+@unary(family, "Tanh", (6, 13), FLOATS_13, _TANH)
 def tanh(x: Array) -> Any:
     """The hyperbolic tangent, `sinh(x) / cosh(x)`.
 
