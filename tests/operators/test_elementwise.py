@@ -56,6 +56,7 @@ def truncated_remainder(a, b):
 ON_INTEGERS = [
     ("Max", {}, max),
     ("Min", {}, min),
+    ("Div", {}, lambda a, b: (a - truncated_remainder(a, b)) // b if b else 0),
     ("Mod", {}, lambda a, b: a % b if b else 0),
     ("Mod", {"fmod": 1}, lambda a, b: truncated_remainder(a, b) if b else 0),
     ("BitwiseAnd", {}, operator.and_),
@@ -291,6 +292,8 @@ def followed(text):
         ("y = Max(s, minus, one)", [dims.maximum(n, 1), dims.maximum(m, 1), 3]),
         ("y = Min(s, zero)", [0, 0, 0]),
         ("y = Clip(s, minus, two)", [dims.minimum(n, 2), dims.minimum(m, 2), 2]),
+        ("y = Div(s, two)", [n // 2, m // 2, 1]),
+        ("t = Neg(s) y = Div(t, two)", [UNKNOWN] * 3),
         ("y = Mod(s, two)", [n % 2, m % 2, 1]),
         ("t = Neg(s) y = Mod<fmod=1>(t, two)", [UNKNOWN] * 3),
         ("e = Equal(s, minus) y = Where(e, one, s)", [n, m, 3]),
@@ -310,6 +313,13 @@ def test_dims_are_followed_to_what_runs_give(body, expected):
         for dim, value in zip(expected, y.tolist(), strict=True):
             assert dim == UNKNOWN or dims.substitute(dim, sizes) == value
         assert followed(on_shape(body, "{n}, {m}, 3".format(**sizes))) == y.tolist()
+
+
+@pytest.mark.parametrize("name", ["Div", "Mod"])
+def test_a_constant_division_by_zero_is_left_to_the_run(name):
+    text = on_shape(f"y = {name}(two, zero)")
+    assert verify(program(text)).types["y"].data is None
+    assert_same(run(text, x=np.zeros((1, 1, 3), np.float32))[0], 0)
 
 
 def test_one_unknown_size_does_not_lose_the_others():

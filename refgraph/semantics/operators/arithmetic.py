@@ -88,9 +88,16 @@ def multiply(a: Array, b: Array) -> Any:
     return a * b
 
 
-def _divide_dims(a: Dim, b: Dim) -> Dim:
-    # Truncating and flooring agree only where nothing is negative.
-    return a // b if b != 0 and dims.at_least(a, 0) and dims.at_least(b, 0) else UNKNOWN
+def _truncated_quotient(a: Array, b: Array) -> Any:
+    return (a - np.fmod(a, b)) // b
+
+
+def _follow_quotient(a: Array, b: Array) -> Any:
+    def quotient(a: Dim, b: Dim) -> Dim:
+        # Truncating and flooring agree only where nothing is negative.
+        return a // b if dims.at_least(a, 0) and dims.at_least(b, 0) else UNKNOWN
+
+    return None if np.any(b == 0) else following(_truncated_quotient, quotient)(a, b)
 
 
 @family.primitive(
@@ -103,7 +110,7 @@ def _divide_dims(a: Dim, b: Dim) -> Dim:
     infer=shapes.broadcast,
     # Never exact, even for whole numbers: a backend may multiply by the reciprocal.
     allowance=allowances.relative(1),
-    follow=np.frompyfunc(_divide_dims, 2, 1),
+    follow=_follow_quotient,
 )
 def divide(a: Array, b: Array, *, choose: Choices) -> Any:
     """`a` divided by `b`. An integer quotient is truncated toward zero.
@@ -113,7 +120,7 @@ def divide(a: Array, b: Array, *, choose: Choices) -> Any:
     """
     if a.dtype.kind == "f":
         return a / b
-    return choose.undefined(DIVISION_BY_ZERO, (a - np.fmod(a, b)) // b, where=b == 0)
+    return choose.undefined(DIVISION_BY_ZERO, _truncated_quotient(a, b), where=b == 0)
 
 
 @family.composite("Reciprocal", (6, 13), "T -> T", types={"T": typesets.FLOATS_13})
