@@ -27,13 +27,15 @@ RULES = (
 )
 
 FRACTIONAL_LENGTH = Open(
-    "Where n * s is not whole, ONNX's formulas can be read in three ways. Canonically s is the"
-    " scale that was asked for and m is the whole length. But s may be m / n, or m may be n * s."
+    "Where n * s is not whole, ONNX calls both s and m / n the scale. Coordinates are canonically"
+    " computed with s, and may be computed with m / n."
 )
 
 CROP = "tf_crop_and_resize"
 POLICIES = {"stretch": None, "not_larger": min, "not_smaller": max}
 
+_SPACED = ("align_corners", CROP)
+"""The transformations that make no use of the scale."""
 _SLACK = interpolation.TIE_SLACK * dtypes.unit_roundoff(dtypes.FLOAT32)
 
 
@@ -47,8 +49,6 @@ class Scaling:
     transform: str
     start: float = 0
     end: float = 1
-    unrounded: bool = False
-    """The formulas take n * s for m."""
 
     @property
     def is_identity(self) -> bool:
@@ -56,24 +56,21 @@ class Scaling:
         return bool(self.scale == 1 and self.length == self.size and whole)
 
     def settled(self, choose: Choices) -> "Scaling":
-        """Picks a reading of the formulas, if they differ by more than rounding."""
-        if _float32(self.size * self.scale) == self.length or self.transform == CROP:
+        """Picks the scale for coordinates, if the two readings differ by more than rounding."""
+        if _float32(self.size * self.scale) == self.length or self.transform in _SPACED:
             return self
-        readings = [self, replace(self, scale=Fraction(self.length, self.size))]
-        readings.append(replace(self, unrounded=True))
-        distinct = [i for i, one in enumerate(readings) if one._line() != self._line()]
-        return readings[choose.either(FRACTIONAL_LENGTH, 0, *distinct)]
+        effective = Fraction(self.length, self.size)
+        return replace(self, scale=choose.either(FRACTIONAL_LENGTH, self.scale, effective))
 
     def _line(self) -> tuple[float, Fraction, float]:
         """The coordinate of element i is (i + lead) * step + shift."""
-        n, step = self.size, 1 / self.scale
-        m = n * self.scale if self.unrounded else self.length
-        spacing = Fraction(n - 1) / (m - 1) if m > 1 else Fraction(0)
+        n, m, step = self.size, self.length, 1 / self.scale
+        spacing = Fraction(n - 1, m - 1) if m > 1 else Fraction(0)
         match self.transform:
             case "half_pixel":
                 return 0.5, step, -0.5
             case "half_pixel_symmetric":
-                return 0.5, step, float(n - self.length * step) / 2 - 0.5
+                return 0.5, step, float(n - m * step) / 2 - 0.5
             case "pytorch_half_pixel":
                 return (0.5, step, -0.5) if m > 1 else (0, Fraction(0), 0)
             case "tf_half_pixel_for_nn":

@@ -58,7 +58,7 @@ def _operand_shapes(
     return x_shape, (*w_shape[:2], *kernel)
 
 
-def _with_bias(maps: Dim, b: Tensor | None) -> Dim:
+def with_bias(maps: Dim, b: Tensor | None) -> Dim:
     if b is None:
         return maps
     return shapes.merge_dims(BIAS, "the channels and biases", maps, *shapes.with_rank(BIAS, b, 1))
@@ -79,7 +79,7 @@ def convolved(
         return None
     (batch, channels, *sizes), (maps, group_channels, *kernel) = known
     shapes.merge_dims(CHANNELS, "the channels of `x` and `w`", channels, group_channels * group)
-    return (batch, _with_bias(maps, b), *windows.sliding(sizes, kernel, **geometry).counts)
+    return (batch, with_bias(maps, b), *windows.sliding(sizes, kernel, **geometry).counts)
 
 
 def _matrices(w: Array, group: int) -> Array:
@@ -189,7 +189,7 @@ def _spread_shape(
     for axis, extra in zip(window.axes, geometry["output_padding"] or (), strict=False):
         found = f"it is {extra} for stride {axis.stride} and dilation {axis.dilation}"
         OUTPUT_PADDING.require(0 <= extra < max(axis.stride, axis.dilation), found)
-    return (batch, _with_bias(group_maps * group, b), *window.sizes)
+    return (batch, with_bias(group_maps * group, b), *window.sizes)
 
 
 def _spread(x: Array, w: Array, b: Array | None, window: Window, group: int) -> Array:

@@ -16,6 +16,7 @@ from refgraph.semantics.allowances import Allowance
 from refgraph.semantics.choices import Choices, Open
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family
+from refgraph.semantics.operators.reductions import TIED_ZEROS, UNORDERED
 from refgraph.semantics.rules import Rule
 from refgraph.semantics.signature import Ints
 from refgraph.semantics.windows import Axis, Window
@@ -33,25 +34,17 @@ ONLY_PADDING = Open(
     " the lowest value of the type, at index -1, and its mean is NaN.",
     undefined=True,
 )
-NAN_IN_WINDOW = Open(
-    "The maximum of a window that holds a NaN is canonically NaN. NaNs may also be passed over.",
-    strict=True,
-)
 TIED_MAXIMA = Open(
     "Of equal maxima, the first in row-major order is canonically the one whose index is given."
     " The last is allowed too."
 )
 OVERHANG = Open(
-    "With `ceil_mode`, a window may reach past the padding. Canonically `count_include_pad` does"
-    " not count the taps out there. It may count them."
+    "With `ceil_mode`, a window may reach past the padding. Canonically `count_include_pad` counts"
+    " the taps out there too, as ONNX's examples do. It may leave them out."
 )
 REPEATED_INDEX = Open(
     "Where different values have one index, any of them may be kept. Canonically it is the last.",
     undefined=True,
-)
-INDEXED_SHAPE = Open(
-    "Canonically the indices count through `output_shape`, which makes this the inverse of MaxPool."
-    " They may also count through the default shape, with zeros then added at the end of each axis."
 )
 
 
@@ -99,7 +92,7 @@ def _places(x: Array, y: Array, window: Window, storage_order: int) -> list[Arra
     types={"T": typesets.growing(typesets.IEEE, {12: typesets.BYTES, 22: typesets.BFLOAT16})},
     added={"storage_order": 8, "output1": 8, "ceil_mode": 10, "dilations": 10},
     rules=(*windows.RULES, STORAGE_ORDER),
-    open=(ONLY_PADDING, NAN_IN_WINDOW, TIED_MAXIMA),
+    open=(ONLY_PADDING, UNORDERED, TIED_ZEROS, TIED_MAXIMA),
     infer=_max_pooled,
     allowance=allowances.MOVED,
 )
@@ -132,12 +125,15 @@ def max_pool(
     )
     lowest = -np.inf if dtypes.is_float(x.dtype) else dtypes.bounds(x.dtype)[0]
     y = window.reduce(x, np.maximum, lowest)
-    if np.isnan(y).any():
-        y = choose.either(NAN_IN_WINDOW, y, window.reduce(x, np.fmax, lowest))
     answers = [y]
     if results > 1:
         answers.append(choose.either(TIED_MAXIMA, *_places(x, y, window, storage_order)))
+    if (zeros := y == 0).any() and np.signbit(x[x == 0]).any():
+        signs = np.where(x == 0, np.copysign(1, x), np.nan)
+        ends = [window.reduce(signs, end, np.nan) for end in (np.fmax, np.fmin)]
+        answers[0] = choose.either(TIED_ZEROS, *(np.where(zeros, 0 * sign, y) for sign in ends))
     empty = np.broadcast_to(_occupancy(window) == 0, y.shape)
+    answers = [choose.undefined(UNORDERED, answer, where=np.isnan(y)) for answer in answers]
     return [choose.undefined(ONLY_PADDING, answer, where=empty) for answer in answers]
 
 
@@ -158,7 +154,7 @@ def _average(
         )
     padded = (replace(a, size=a.before + a.size + a.after, before=0) for a in window.axes)
     count = _occupancy(Window(tuple(padded)))
-    return choose.either(OVERHANG, total / count, total / math.prod(map(float, kernel_shape)))
+    return choose.either(OVERHANG, total / _taps(kernel_shape=kernel_shape), total / count)
 
 
 def _taps(*_: Array, kernel_shape: Ints, **__: Any) -> float:
@@ -352,21 +348,13 @@ def _unpooled(
     return shape
 
 
-def _scattered(x: Array, indices: Array, shape: Ints, choose: Choices) -> Array:
-    y, disputed = np.zeros(shape, x.dtype), np.zeros(shape, bool)
-    y.put(indices, x)
-    kept = y.take(indices)
-    disputed.put(indices[(kept != x) & ~(np.isnan(kept) & np.isnan(x))], True)
-    return choose.undefined(REPEATED_INDEX, y, where=disputed)
-
-
 @family.primitive(
     "MaxUnpool",
     (9, 11, 22),
     "T, int64, int64 -> T",
     types={"T": typesets.FLOATS_22},
     rules=(*windows.GEOMETRY, PAIRED, shapes.VECTOR, UNPOOLED_SHAPE, FLAT_INDEX),
-    open=(REPEATED_INDEX, INDEXED_SHAPE),
+    open=(REPEATED_INDEX,),
     infer=_unpooled,
     allowance=allowances.MOVED,
 )
@@ -387,12 +375,11 @@ def max_unpool(
     >>> op.MaxUnpool([[[5.0, 7.0]]], [[[1, 2]]], kernel_shape=[2], strides=[2])
     float32[1, 1, 4] [[[0.0, 5.0, 7.0, 0.0]]]
     """
-    pads = pads if output_shape is None else None
-    window = windows.spreading(x.shape[2:], kernel_shape, pads=pads, strides=strides)
-    default = (*x.shape[:2], *window.sizes)
-    shape = default if output_shape is None else tuple(output_shape.tolist())
-    y = _scattered(x, indices, shape, choose)
-    margins = [(0, size - least) for size, least in zip(shape, default, strict=True)]
-    if shape == default or np.min(margins) < 0 or indices.max(initial=0) >= math.prod(default):
-        return y
-    return choose.either(INDEXED_SHAPE, y, np.pad(_scattered(x, indices, default, choose), margins))
+    if output_shape is None:
+        window = windows.spreading(x.shape[2:], kernel_shape, pads=pads, strides=strides)
+        output_shape = np.array([*x.shape[:2], *window.sizes])
+    y, disputed = np.zeros(output_shape, x.dtype), np.zeros(output_shape, bool)
+    y.put(indices, x)
+    kept = y.take(indices)
+    disputed.put(indices[(kept != x) & ~(np.isnan(kept) & np.isnan(x))], True)
+    return choose.undefined(REPEATED_INDEX, y, where=disputed)

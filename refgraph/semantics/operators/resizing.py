@@ -1,6 +1,7 @@
 """Resize, and its older forms. The geometry of one axis is in `semantics/scaling.py`."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -58,8 +59,7 @@ def _resized(*own_transforms: str) -> Callable[..., Shape]:
         _require_one_of("nearest_mode", nearest_mode, _ROUNDINGS)
         _require_one_of("coordinate_transformation_mode", transform, _TRANSFORMS + own_transforms)
         _require_one_of("keep_aspect_ratio_policy", policy, scaling.POLICIES)
-        blendable = mode == "nearest" or x.dtype not in (dtypes.BOOL, dtypes.STRING)
-        interpolation.BLENDABLE.require(blendable, f"`mode` is {mode!r} for {x}")
+        interpolation.check_blendable(x, mode)
         if x.shape is None:
             return _shape_by_targets(*targets, axes=axes, policy=policy)
         plan = scaling.plan(x.shape, *targets, axes=axes, transform=transform, policy=policy)
@@ -159,12 +159,7 @@ def _resize(x: Array, *targets: Array | None, choose: Choices, **attributes: Any
         y = _nearest(x, plan, attributes["nearest_mode"], choose)
     else:
         y = _blended(x, plan, **attributes)
-        if dtypes.is_integer(x.dtype):
-            error = _error(x.astype(np.float64), plan, **attributes)
-            y = interpolation.to_integers(y, x.dtype, np.rint, error, choose)
-        elif not np.isfinite(x).all():
-            spoiled = np.where(np.isfinite(_error(x, plan, **attributes)), y, np.nan)
-            y = choose.either(interpolation.NEAR_NON_FINITE, y, spoiled)
+        y = interpolation.finished(y, x, partial(_error, plan=plan, **attributes), np.rint, choose)
 
     fill = np.array("" if x.dtype == dtypes.STRING else attributes["extrapolation_value"])
     for axis, scaled in plan.items():
