@@ -9,6 +9,9 @@ from refgraph.ir.values import Tensor, Value
 MAX_RANK = 64
 """NumPy's own limit."""
 
+WIDEST = 16
+"""The most bytes that one element takes."""
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -23,12 +26,16 @@ class Limits:
             return
         if len(result.shape) > MAX_RANK:
             raise LimitError(f"the result has rank {len(result.shape)}; the limit is {MAX_RANK}")
-        size = math.prod(dim for dim in result.shape if isinstance(dim, int))
+        sizes = [dim for dim in result.shape if isinstance(dim, int)]
+        size = math.prod(sizes)
         if size * result.dtype.itemsize > self.tensor_bytes:
             raise LimitError(
                 f"the result, {result}, needs {size * result.dtype.itemsize:,} bytes; the limit"
                 f" is {self.tensor_bytes:,} (tensor_bytes)"
             )
+        # An empty array needs no memory, but NumPy still has to count its strides in 64 bits.
+        if not size and math.prod(dim or 1 for dim in sizes) * WIDEST >= 2**63:
+            raise LimitError(f"the result, {result}, is empty but has axes too long to index")
 
     def check_steps(self, taken: int) -> None:
         if taken > self.steps:
