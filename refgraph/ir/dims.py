@@ -15,6 +15,9 @@ MAX_TERMS = 64
 MAX_TEXT = 2_000
 """An expression past either size becomes unknown, which is always true and keeps inference fast."""
 
+MAX_CASES = 3
+"""How many atoms one proof may take apart."""
+
 
 @dataclass(frozen=True, order=True, slots=True)
 class Atom:
@@ -23,6 +26,7 @@ class Atom:
     text: str
     function: str = ""
     arguments: tuple["Dim", ...] = field(default=(), compare=False)
+    bounds: tuple[float, float] = field(default=(0, math.inf), compare=False)
 
 
 Monomial: TypeAlias = tuple[Atom, ...]
@@ -132,7 +136,31 @@ def ceil_divide(a: Dim, b: Dim) -> Dim:
 
 def at_least(a: Dim, b: Dim) -> bool:
     """Whether a >= b for all values of the symbols."""
-    return interval(a - b)[0] >= 0
+    gap = a - b
+    return gap >= 0 if isinstance(gap, int) else _never_negative(gap, MAX_CASES)
+
+
+def _never_negative(dim: Dim, budget: int) -> bool:
+    """Tries bounds first. Those miss that `n - min(n, 4)` has n twice, so then it opens an atom."""
+    low, high = interval(dim)
+    if low >= 0 or high < 0 or not budget:
+        return low >= 0
+    terms = _polynomial(dim)
+    atoms = [m[0] for m in terms if len(m) == 1 and m[0].function in ("max", "min", "//")]
+    if not atoms:
+        return False
+    atom = max(atoms, key=lambda atom: len(atom.text))  # the outermost, which may hold the others
+    coefficient = terms.pop((atom,))
+    rest, (a, b) = _normal(terms.items()), atom.arguments
+    if atom.function != "//":
+        one_is_enough = (atom.function == "max") == (coefficient > 0)
+        cases = (_never_negative(rest + coefficient * part, budget - 1) for part in (a, b))
+        return any(cases) if one_is_enough else all(cases)
+    if not isinstance(b, int):
+        return False
+    # b * (a // b) is from a - (b - 1) up to a, and a multiple of b above -b is not negative.
+    worst = a - (b - 1) if coefficient > 0 else a
+    return _never_negative(b * rest + coefficient * worst + (b - 1), budget - 1)
 
 
 def less(a: Dim, b: Dim) -> bool:
@@ -144,7 +172,24 @@ def equal(a: Dim, b: Dim) -> bool:
 
 
 def differ(a: Dim, b: Dim) -> bool:
-    return a != b and (less(a, b) or less(b, a))
+    if a == b or (isinstance(a, int) and isinstance(b, int)):
+        return a != b
+    terms = _polynomial(a - b)
+    constant, factor = terms.pop((), 0), math.gcd(*terms.values())
+    # An even number is never odd, and likewise for any other factor.
+    return (factor > 1 and constant % factor != 0) or less(a, b) or less(b, a)
+
+
+def nonzero_symbols(sizes: Iterable[Dim]) -> set[str]:
+    """The symbols that cannot be 0, since one of these sizes would then be negative."""
+    pairs = ((size, name) for size in sizes if isinstance(size, Expr) for name in symbols_in(size))
+    return {name for size, name in pairs if less(substitute(size, {name: 0}), 0)}
+
+
+def shifted(dim: Dim, names: Iterable[str], by: int) -> Dim:
+    """Adds to symbols. Shifting by 1, and back afterwards, lets a proof use that they are not 0."""
+    sizes = {name: symbol(name) + by for name in names}
+    return substitute(dim, sizes) if sizes else dim
 
 
 def interval(dim: Dim) -> tuple[float, float]:
@@ -158,18 +203,18 @@ def interval(dim: Dim) -> tuple[float, float]:
     for monomial, coefficient in dim.terms:
         ends: list[float] = [coefficient]
         for atom in monomial:
-            ends = [a * b if a and b else 0 for a in (min(ends), max(ends)) for b in _range(atom)]
+            ends = [a * b if a and b else 0 for a in (min(ends), max(ends)) for b in atom.bounds]
         low, high = low + min(ends), high + max(ends)
     return low, high
 
 
-def _range(atom: Atom) -> tuple[float, float]:
-    if atom.function in ("", "broadcast"):
+def _bounds(function: str, a: Dim, b: Dim) -> tuple[float, float]:
+    if function == "broadcast":
         return 0, math.inf
-    (a_low, a_high), (b_low, b_high) = map(interval, atom.arguments)
-    if atom.function == "//":
+    (a_low, a_high), (b_low, b_high) = interval(a), interval(b)
+    if function == "//":
         return (0, a_high) if a_low >= 0 and b_low >= 0 else (-math.inf, math.inf)
-    pick = max if atom.function == "max" else min
+    pick = max if function == "max" else min
     return pick(a_low, b_low), pick(a_high, b_high)
 
 
@@ -190,7 +235,7 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         if other in (1, this) or (isinstance(this, int) and this != 1):
             return this
     for this, other in ((a, b), (b, a)):
-        if other in _arguments(this, "broadcast"):
+        if differ(this, 1) or other in _arguments(this, "broadcast"):
             return this
         capped = _arguments(other, "min")
         if this in capped and all(part == this or at_least(part, 1) for part in capped):
@@ -251,7 +296,8 @@ def _normal(terms: Iterable[tuple[Monomial, int]]) -> Dim:
     if not kept or not kept[0][0]:
         return combined.get((), 0)
     too_big = len(kept) > MAX_TERMS or len(kept[0][0]) > MAX_TERMS
-    return UNKNOWN if too_big else Expr(tuple(kept))
+    overflows = any(abs(coefficient) > 2**64 for _, coefficient in kept)
+    return UNKNOWN if too_big or overflows else Expr(tuple(kept))
 
 
 def _polynomial(dim: Dim) -> Polynomial:
@@ -266,7 +312,7 @@ def _atom(function: str, a: Dim, b: Dim) -> Dim:
         text = f"{function}({a}, {b})"
     if UNKNOWN in (a, b) or len(text) > MAX_TEXT:
         return UNKNOWN
-    return Expr((((Atom(text, function, (a, b)),), 1),))
+    return Expr((((Atom(text, function, (a, b), _bounds(function, a, b)),), 1),))
 
 
 def _symmetric(function: str, a: Dim, b: Dim) -> Dim:
