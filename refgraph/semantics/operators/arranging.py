@@ -145,7 +145,11 @@ def split(
 
 
 @family.composite(
-    "Split", (13,), "T, int64 -> T...", types={"T": typesets.CLASSIC_13}, rules=(EQUAL_PARTS,)
+    "Split",
+    (13,),
+    "T, int64 -> T...",
+    types={"T": typesets.CLASSIC_13},
+    rules=(shapes.AXIS, EQUAL_PARTS),
 )
 def split_13(op: Ops, x: Term, split: Term | None = None, *, axis: int = 0, results: int) -> Any:
     """Without `split`, there is one part for each output, and all have the same size.
@@ -162,7 +166,7 @@ def split_13(op: Ops, x: Term, split: Term | None = None, *, axis: int = 0, resu
 
 
 @family.composite(
-    "Split", (2, 11), "T -> T...", types={"T": typesets.CLASSIC}, rules=(EQUAL_PARTS,)
+    "Split", (2, 11), "T -> T...", types={"T": typesets.CLASSIC}, rules=(shapes.AXIS, EQUAL_PARTS)
 )
 def split_2(op: Ops, x: Term, *, axis: int = 0, split: Ints | None = None, results: int) -> Any:
     """`split` is an attribute.

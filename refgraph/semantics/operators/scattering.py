@@ -13,7 +13,7 @@ from refgraph.semantics.allowances import Allowance
 from refgraph.semantics.choices import OVERFLOW, Choices, Open
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family
-from refgraph.semantics.operators import indexing
+from refgraph.semantics.operators import clamping, indexing
 from refgraph.semantics.rules import Rule
 
 family = Family("Scattering")
@@ -32,9 +32,6 @@ REPEATED_TARGET = Open(
     "Without a reduction, an element that several updates address is undefined. Canonically the"
     " last of them, in row-major order, stays.",
     undefined=True,
-)
-SKIPPED_NAN = Open(
-    "Canonically max and min give NaN if they meet one. They may skip it instead.", strict=True
 )
 
 _COMBINE: dict[str, np.ufunc] = {"add": np.add, "mul": np.multiply}
@@ -63,14 +60,27 @@ def _scatter(rows: Array, targets: Array, updates: Array, reduction: str, choose
     if reduction in _COMBINE:
         return _reduced(_COMBINE[reduction], rows, targets, updates)
     if reduction in _EXTREMES:
-        answers = (_reduced(pick, rows, targets, updates) for pick in _EXTREMES[reduction])
-        return choose.either(SKIPPED_NAN, *answers)
+        return _extreme(rows, targets, updates, reduction, choose)
     if rows.dtype.kind != "f":  # Python's integers, since the sum may not fit where the mean does
         total = _reduced(np.add, rows.astype(object), targets, updates.astype(object))
         return np.asarray(total // (hits + 1).astype(object), rows.dtype)
     mean = _reduced(np.add, rows, targets, updates) / (hits + 1)
+    # Dividing first rounds more often, but it cannot overflow.
     shares = _reduced(np.add, rows / (hits + 1), targets, updates / (hits[targets] + 1))
     return np.where(np.isfinite(mean), mean, shares)
+
+
+def _extreme(rows: Array, targets: Array, updates: Array, reduction: str, choose: Choices) -> Array:
+    keeping_nan, skipping_nan = _EXTREMES[reduction]
+    result = _reduced(keeping_nan, rows, targets, updates)
+    if result.dtype.kind != "f":
+        return result
+    skipped = np.where(np.isnan(result), _reduced(skipping_nan, rows, targets, updates), result)
+    result = choose.either(clamping.NAN_OR_NUMBER, result, skipped)
+    old, new = (np.where(x == 0, np.copysign(1, x), np.nan) for x in (rows, updates))
+    signs = (_reduced(pick, old, targets, new) for pick in (skipping_nan, np.fmin, np.fmax))
+    zeros = (np.where(result == 0, np.copysign(0, sign), result) for sign in signs)
+    return choose.either(clamping.TWO_ZEROS, *zeros)
 
 
 def _reduced(combine: np.ufunc, rows: Array, targets: Array, updates: Array) -> Array:
@@ -125,7 +135,7 @@ def _scattered_nd(data: Tensor, indices: Tensor, updates: Tensor, *, reduction: 
     "T, I, T -> T",
     types={"T": typesets.CLASSIC_13, "I": typesets.INDEX},
     rules=(REDUCTION, REDUCIBLE, NO_SCALARS, TUPLE_LENGTH, ONE_UPDATE_EACH, shapes.INDEX),
-    open=(REPEATED_TARGET, SKIPPED_NAN, OVERFLOW),
+    open=(REPEATED_TARGET, *clamping.COMPARING, OVERFLOW),
     infer=_scattered_nd,
     allowance=_ALLOWANCE,
 )

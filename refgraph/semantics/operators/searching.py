@@ -27,6 +27,7 @@ UNORDERED_NAN = Open(
     "NaN has no place in the order, so a result that ranks one is undefined. Canonically all NaNs"
     " are equal, and greater than infinity.",
     undefined=True,
+    strict=True,
 )
 ANY_ORDER = Open(
     "With `sorted` off, the order of the k elements is undefined. Canonically they are sorted.",

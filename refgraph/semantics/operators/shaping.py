@@ -21,6 +21,7 @@ TARGET_SIZES = Rule("Each entry of `shape` is a size or -1, and at most one is -
 COPIED_SIZE = Rule("Unless `allowzero` is set, a 0 in `shape` stands at an axis that `data` has.")
 SAME_COUNT = Rule("The result has as many elements as `data`, and that fixes the size of a -1.")
 CUT = Rule("`axis` is in [-rank, rank].")
+AXES = Rule("`axes` is a vector, or a scalar for one axis as in ONNX's own expansions.")
 SIZE_ONE = Rule("Each axis that is removed has size 1.")
 
 
@@ -54,6 +55,14 @@ def size_of(data: Tensor) -> Tensor:
     return literal(data.size, dtypes.INT64)
 
 
+def _without_doubt(sizes: list[Dim], count: Dim) -> list[Dim]:
+    """An entry such as `n - 1` may turn out to be -1. If it is the only one, `count` settles it."""
+    sure = [size for size in sizes if dims.at_least(size, 0)]
+    others = dims.product(sure)
+    settled = len(sure) == len(sizes) - 1 and (UNKNOWN not in sizes or dims.at_least(others, 1))
+    return [size if size in sure else count // others if settled else UNKNOWN for size in sizes]
+
+
 def _reshaped(data: Tensor, shape: Tensor, *, allowzero: int) -> Shape:
     entries = shapes.listed(shape)
     if entries is None:
@@ -65,7 +74,7 @@ def _reshaped(data: Tensor, shape: Tensor, *, allowzero: int) -> Shape:
     def size(axis: int, entry: Dim) -> Dim:
         if entry != 0 or allowzero:
             # A symbol is taken at its word, though at run time it may turn out to be a copied 0.
-            return entry if entry == -1 or dims.at_least(entry, 0) else UNKNOWN
+            return entry
         if data.shape is None:
             return UNKNOWN
         COPIED_SIZE.require(axis < len(data.shape), found)
@@ -76,6 +85,8 @@ def _reshaped(data: Tensor, shape: Tensor, *, allowzero: int) -> Shape:
         others = dims.product(size for size in sizes if size != -1)
         SAME_COUNT.require(others != 0, found)
         sizes[sizes.index(-1)] = data.size // others
+    elif not dims.equal(dims.product(sizes), data.size):
+        sizes = _without_doubt(sizes, data.size)
     SAME_COUNT.require(not dims.differ(dims.product(sizes), data.size), found)
     return tuple(sizes)
 
@@ -127,8 +138,14 @@ def flatten(op: Ops, x: Term, *, axis: int = 1) -> Any:
     return op.Reshape(x, _flattened(x.value, axis=axis), allowzero=1)
 
 
+def _listed_axes(axes: Tensor) -> list[Dim] | None:
+    AXES.require(axes.rank in (0, 1, None), f"found {axes}")
+    elements = shapes.contents(axes)
+    return None if elements is None else list(elements.ravel().tolist())
+
+
 def _squeezed(data: Tensor, axes: Tensor | None = None) -> Shape:
-    entries = None if axes is None else shapes.listed(axes)
+    entries = None if axes is None else _listed_axes(axes)
     if data.shape is None:
         return None
     if axes is None:
@@ -151,7 +168,7 @@ def _squeezed(data: Tensor, axes: Tensor | None = None) -> Shape:
     (13, 21, 23, 24, 25),
     "T, int64 -> T",
     types={"T": typesets.REARRANGED},
-    rules=(shapes.VECTOR, shapes.AXIS, shapes.DISTINCT_AXES, SIZE_ONE),
+    rules=(AXES, shapes.AXIS, shapes.DISTINCT_AXES, SIZE_ONE),
     infer=_squeezed,
     allowance=MOVED,
     follow=True,
@@ -163,7 +180,7 @@ def squeeze(data: Array, axes: Array | None = None) -> Array:
     >>> op.Squeeze([[[1], [2]]], [-1])
     int64[1, 2] [[1, 2]]
     """
-    return np.squeeze(data, None if axes is None else tuple(axes.tolist()))
+    return np.squeeze(data, None if axes is None else tuple(axes.flat))
 
 
 @family.composite("Squeeze", (1, 11), "T -> T", types={"T": typesets.CLASSIC})
@@ -177,7 +194,7 @@ def squeeze_1(op: Ops, data: Term, *, axes: Ints | None = None) -> Any:
 
 
 def _unsqueezed(data: Tensor, axes: Tensor) -> Shape:
-    entries = shapes.listed(axes)
+    entries = _listed_axes(axes)
     if entries is None or data.shape is None:
         return None
     rank = len(data.shape) + len(entries)
@@ -193,7 +210,7 @@ def _unsqueezed(data: Tensor, axes: Tensor) -> Shape:
     (13, 21, 23, 24, 25),
     "T, int64 -> T",
     types={"T": typesets.REARRANGED},
-    rules=(shapes.VECTOR, shapes.AXIS, shapes.DISTINCT_AXES),
+    rules=(AXES, shapes.AXIS, shapes.DISTINCT_AXES),
     infer=_unsqueezed,
     allowance=MOVED,
     follow=True,
@@ -204,7 +221,7 @@ def unsqueeze(data: Array, axes: Array) -> Array:
     >>> op.Unsqueeze([1, 2], [0, -1])
     int64[1, 2, 1] [[[1], [2]]]
     """
-    return np.expand_dims(data, tuple(axes.tolist()))
+    return np.expand_dims(data, tuple(axes.flat))
 
 
 @family.composite("Unsqueeze", (1, 11), "T -> T", types={"T": typesets.CLASSIC})

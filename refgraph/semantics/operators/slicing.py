@@ -70,10 +70,11 @@ def _sliced(
     def entries(x: Tensor | None) -> Sequence[Dim]:
         return [1] * len(positions) if x is None else shapes.listed(x) or [UNKNOWN] * len(positions)
 
-    sizes = list(data.shape)
+    sizes, nonzero = list(data.shape), dims.nonzero_symbols(data.shape)
     for axis, start, end, step in zip(positions, *map(entries, (starts, ends, steps)), strict=True):
         NONZERO_STEP.require(step != 0, f"the step on axis {axis} is 0")
-        _, sizes[axis] = _span(sizes[axis], start, end, step)
+        _, length = _span(*(dims.shifted(x, nonzero, 1) for x in (sizes[axis], start, end, step)))
+        sizes[axis] = dims.shifted(length, nonzero, -1)
     return tuple(sizes)
 
 
