@@ -54,11 +54,13 @@ WORKED = {
         {},
         [-(2.0**127), 0.0],
     ),
+    # onnxruntime counts from the end here too, which the text allows only from opset 11.
     "a negative class at opset 9": ("OneHot", [[-1], 2, [0, 1]], {"opset": 9}, [[0, 0]]),
     "float classes": ("OneHot", [[1.9, -1.9], 2.5, ["", "x"]], {}, [["", "x"], ["", "x"]]),
     "a huge class": ("OneHot", [np.uint64([2**64 - 1]), 2, [0, 1]], {}, [[0, 0]]),
     "non-zero floats": ("NonZero", [[nan, -0.0, 1e-45]], {}, [[0, 2]]),
     "non-empty strings": ("NonZero", [["", "0"]], {}, [[1]]),
+    # onnxruntime gives one row, as NumPy did; the text asks for none.
     "a non-zero scalar": ("NonZero", [5], {}, np.zeros((0, 1), np.int64)),
     "a mean of huge integers": ("ScatterND", [[MAX], [[0]], [MAX - 1]], MEAN, [MAX - 1]),
     "a mean of huge floats": (
