@@ -133,6 +133,8 @@ class Program:
     header: Mapping[str, Any] = field(default_factory=dict)
     """What its file said about itself: IR version, producer, documentation."""
     metadata: Mapping[str, str] = field(default_factory=dict)
+    operators: Mapping[tuple[str, str], Any] = field(default_factory=dict)
+    """The definitions of its custom operators, by domain and name. A file never holds them."""
 
     def walk(self) -> Iterator[Node]:
         for region in (self.main, *(function.body for function in self.functions.values())):

@@ -68,7 +68,7 @@ def link(program: Program) -> Block:
 
 class Linker:
     def __init__(self, program: Program) -> None:
-        self._functions = program.functions
+        self._functions, self._operators = program.functions, program.operators
         self._linked: dict[Any, Block] = {}
         self._calling: list[FunctionId] = []
         self._depth = 0
@@ -118,7 +118,8 @@ class Linker:
             node = replace(node, attributes=attributes)
         if node.callee in self._functions:
             return Step(node, CALL, {}, {"body": self._call(node, attributes)}, inputs)
-        operator = table.lookup(node.domain, node.op, node.opset)
+        custom = self._operators.get((node.domain, node.op))
+        operator = custom or table.lookup(node.domain, node.op, node.opset)
         operator.signature.check_arity(len(node.inputs), len(node.outputs), node.opset)
         bound = operator.signature.bind(attributes, node.opset, len(node.outputs))
         regions = {key: bound.pop(key) for key in list(bound) if isinstance(bound[key], Region)}
