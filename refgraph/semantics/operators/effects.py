@@ -142,19 +142,19 @@ def buffer_store_slice(
     return chain
 
 
-def _printed(chain: Chain, x: Tensor, *, label: str) -> Chain:
+def _printed(chain: Chain, x: Tensor | None = None, *, label: str) -> Chain:
     return chain
 
 
 @family.structural("Print", (1,), "chain, T -> chain", infer=_printed, types=_ANY_DTYPE)
-def print_(chain: Chain, x: Tensor, *, label: str = "", choose: Choices) -> Chain:
-    """Writes a line with `label` and `x`. Lines appear in the order that chains give them.
+def print_(chain: Chain, x: Tensor | None = None, *, label: str = "", choose: Choices) -> Chain:
+    """Writes a line with `label` and `x`, if any. Lines appear in the order that chains give them.
 
     >>> op.Print(op.ChainStart(), [1, 2], label="x")
     x = int64[2] [1, 2]
     chain
     """
-    choose.say(f"{label} = {x!r}" if label else repr(x))
+    choose.say(label if x is None else f"{label} = {x!r}" if label else repr(x))
     return chain
 
 
