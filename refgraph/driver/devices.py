@@ -1,0 +1,46 @@
+"""Devices. Each is only a label: all memory is the host's, so any number of them exist."""
+
+from dataclasses import dataclass
+
+from refgraph.errors import InputError
+
+
+@dataclass(frozen=True)
+class Device:
+    label: str
+    id: int
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.id, int) or self.id < 0:
+            raise InputError(f"a device's id is a non-negative int, not {self.id!r}")
+
+    @staticmethod
+    def cpu(id: int = 0) -> "CPU":
+        return CPU(id)
+
+    @property
+    def is_host(self) -> bool:
+        return self.label == "cpu"
+
+    def synchronize(self) -> None:
+        """Returns at once: a run has finished when `execute` returns."""
+
+    def __repr__(self) -> str:
+        return f"Device(type={self.label},id={self.id})"
+
+
+class CPU(Device):
+    def __init__(self, id: int = 0) -> None:
+        super().__init__("cpu", 0 if id == -1 else id)
+
+
+class Accelerator(Device):
+    """A simulated GPU. The id -1 stands for the first."""
+
+    def __init__(self, id: int = -1) -> None:
+        super().__init__("gpu", 0 if id == -1 else id)
+
+
+def accelerator_count() -> int:
+    """Simulated devices do not count, so a program that picks the best device picks the CPU."""
+    return 0

@@ -1,0 +1,208 @@
+"""MAX's `InferenceSession`: loading a Graph with its weights, and running it on Buffers."""
+
+import threading
+from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from refgraph.driver import CPU, Buffer, Device
+from refgraph.driver.buffer import array_of
+from refgraph.dtype import DType
+from refgraph.engine.model import compile
+from refgraph.errors import InputError, RefgraphError
+from refgraph.graph import DeviceRef, Graph, KernelLibrary, Module
+from refgraph.graph._hidden import STATE, SYMBOL
+from refgraph.graph._saved import device_of, is_hidden, state_of
+from refgraph.graph.dtype_promotion import convert
+from refgraph.graph.kernels import PathLike
+from refgraph.graph.weights import as_registry
+from refgraph.interpreter.limits import Limits
+from refgraph.ir import values
+from refgraph.ir.dtypes import Array
+from refgraph.ir.graphs import Port, Program
+from refgraph.ir.weights import weights_of
+from refgraph.onnx.files import Source, as_program
+from refgraph.semantics.verify import verify
+
+Extensions = Iterable[PathLike] | PathLike | None
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    name: str
+    dtype: DType
+    shape: list[int | None] | None
+    """None for a size, or a rank, that only a run fixes."""
+
+
+@dataclass(frozen=True)
+class CompiledModel:
+    """Verified graphs by name, still without their weights."""
+
+    programs: Mapping[str, Program]
+
+
+class Model:
+    """A loaded graph. Make one with `InferenceSession.load`."""
+
+    def __init__(
+        self, name: str, program: Program, registry: Mapping[str, Any], session: "InferenceSession"
+    ) -> None:
+        self.name, self.devices = name, session.devices
+        main = program.main
+        for port in main.inputs:
+            if SYMBOL in port.metadata:
+                symbol = port.metadata[SYMBOL]
+                raise InputError(f"{name!r} needs its parent's dim {symbol!r}; load the parent")
+        weights = {
+            key: _contiguous(registry[key], f"the weight {key!r}")
+            for key in weights_of(program)
+            if key in registry
+        }
+        self._model = compile(program, session.engine, weights=weights, limits=session.limits)
+        self._inputs = [x for x in main.inputs if not is_hidden(x) and x.name not in main.constants]
+        self._state = {port.name: _filled(port) for port in main.inputs if STATE in port.metadata}
+        self._lock = threading.Lock() if self._state else nullcontext()
+        self.input_devices = [device_of(port).to_device() for port in self._inputs]
+        self.output_devices = [device_of(port).to_device() for port in main.outputs]
+        self.input_metadata = [_spec(port) for port in self._inputs]
+        self.output_metadata = [_spec(port) for port in self._model.outputs]
+
+    def execute(self, *args: Any) -> list[Buffer]:
+        """Runs the graph on Buffers, arrays or numbers. It changes buffer inputs in place."""
+        if len(args) != len(self._inputs):
+            raise InputError(f"{self.name!r} takes {len(self._inputs)} input(s), not {len(args)}")
+        given = zip(self._inputs, self.input_devices, args, strict=True)
+        feeds = {port.name: _feed(port, device, arg) for port, device, arg in given}
+        with self._lock:
+            outputs = self._model.run(feeds | self._state)
+        return list(map(Buffer._around, outputs, self.output_devices))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> list[Buffer]:
+        """Like `execute`, but inputs may also be given by name: `input0`, `input1` and so on."""
+        rest = [port.name for port in self._inputs[len(args) :]]
+        if kwargs and sorted(kwargs) != sorted(rest):
+            raise TypeError(f"the inputs left to give are {rest}, not {list(kwargs)}")
+        return self.execute(*args, *(kwargs[name] for name in rest if kwargs))
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(f"{port.name}: {port.type}" for port in self._inputs)
+        return f"<Model {self.name}({inputs})>"
+
+
+class InferenceSession:
+    """Loads graphs onto one of refgraph's engines. Accelerators are simulated.
+
+    `num_threads` is accepted for MAX's sake; it changes nothing.
+    """
+
+    def __init__(
+        self,
+        devices: Iterable[Device] = (),
+        num_threads: int | None = None,
+        *,
+        custom_extensions: Extensions = None,
+        engine: str = "reference",
+        limits: Limits | None = None,
+    ) -> None:
+        listed = (DeviceRef.from_device(device).to_device() for device in devices)
+        self.devices = list(dict.fromkeys((*listed, CPU())))
+        self.num_threads, self.engine, self.limits = num_threads, engine, limits
+        self._library = KernelLibrary(custom_extensions or ())
+
+    def load(
+        self,
+        model: Source | Module,
+        *,
+        custom_extensions: Extensions = None,
+        weights_registry: Any = None,
+    ) -> Model:
+        """`model` is a Graph or a file. The registry is a dict of arrays, or safetensors files."""
+        programs = CompiledModel(self._programs(model, custom_extensions))
+        return self.init(programs, weights_registry=weights_registry)
+
+    def load_all(
+        self,
+        model: Source | Module,
+        *,
+        custom_extensions: Extensions = None,
+        weights_registry: Any = None,
+    ) -> dict[str, Model]:
+        """Every graph of a module, by name."""
+        programs = CompiledModel(self._programs(model, custom_extensions))
+        return self.init_all(programs, weights_registry=weights_registry)
+
+    def compile(
+        self, model: Source | Module, *, custom_extensions: Extensions = None
+    ) -> CompiledModel:
+        programs = self._programs(model, custom_extensions)
+        for program in programs.values():
+            verify(program)
+        return CompiledModel(programs)
+
+    def init(self, compiled: CompiledModel, *, weights_registry: Any = None) -> Model:
+        if len(compiled.programs) != 1:
+            names = list(compiled.programs)
+            raise InputError(f"the module has the graphs {names}; use `load_all` or `init_all`")
+        (model,) = self.init_all(compiled, weights_registry=weights_registry).values()
+        return model
+
+    def init_all(
+        self, compiled: CompiledModel, *, weights_registry: Any = None
+    ) -> dict[str, Model]:
+        registry = as_registry(weights_registry)
+        return {name: Model(name, one, registry, self) for name, one in compiled.programs.items()}
+
+    def _programs(self, model: Source | Module, extensions: Extensions) -> dict[str, Program]:
+        operators = {**self._library.operators, **KernelLibrary(extensions or ()).operators}
+        sources = model.graphs.values() if isinstance(model, Module) else [model]
+        programs = {}
+        for source in sources:
+            program = as_program(source)
+            name = source.name if isinstance(source, Graph) else program.main.name
+            programs[name] = replace(program, operators=operators | dict(program.operators))
+        return programs
+
+
+def _tensor_type(port: Port) -> values.Tensor | values.Buffer:
+    if not isinstance(port.type, values.Tensor | values.Buffer):
+        raise InputError(f"{port.name!r} is {port.type}; run this model with `refgraph.compile`")
+    return port.type
+
+
+def _spec(port: Port) -> TensorSpec:
+    type = _tensor_type(port)
+    sizes = [size if isinstance(size, int) else None for size in type.shape or ()]
+    return TensorSpec(
+        port.name, DType.from_numpy(type.dtype), None if type.shape is None else sizes
+    )
+
+
+def _filled(port: Port) -> Array:
+    state = state_of(port)
+    return np.full(state.type.shape.static_dims, state.fill, state.type.dtype.to_numpy())
+
+
+def _feed(port: Port, device: Device, given: Any) -> Array:
+    what, type = f"the input {port.name!r}", _tensor_type(port)
+    if isinstance(given, Buffer) and given.device != device:
+        raise InputError(f"{what} is on {given.device}, but the graph wants it on {device}")
+    if isinstance(given, int | float) and not isinstance(given, np.generic):
+        try:
+            return convert(np.array(given), DType.from_numpy(type.dtype))
+        except RefgraphError as error:
+            raise error.at(what) from None
+    return _contiguous(given, what)
+
+
+def _contiguous(given: Any, what: str) -> Array:
+    try:
+        array = array_of(given)
+    except RefgraphError as error:
+        raise error.at(what) from None
+    if not array.flags.c_contiguous:
+        raise InputError(f"{what} is not contiguous; copy it with np.ascontiguousarray")
+    return array

@@ -1,0 +1,116 @@
+"""Finishing a graph: from a builder's scopes to regions, a function and a program."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from refgraph.graph._builder import OPSET, Builder, Definition
+from refgraph.graph._hidden import DEVICE
+from refgraph.graph.type import ir_type
+from refgraph.graph.value import ShapedValue, TensorValue, Value
+from refgraph.ir import dtypes
+from refgraph.ir.graphs import ONNX_DOMAIN, OWN_DOMAIN, OWN_VERSION, Node, Port, Program, Region
+from refgraph.ir.values import Buffer, Tensor
+from refgraph.semantics import table, typesets
+
+
+def close_scope(
+    builder: Builder, name: str, inputs: Iterable[Value], outputs: Iterable[Value]
+) -> Region:
+    """The current scope as a region. ONNX wants each output made there, under its own name."""
+    unclaimed = {output for node in builder.scope.nodes for output in node.outputs}
+    results = []
+    for value in map(builder.use, outputs):
+        results.append(value if value._name in unclaimed else builder.copy(value))
+        unclaimed.discard(value._name)
+    ports = [tuple(Port(x._name, ir_type(x.type)) for x in side) for side in (inputs, results)]
+    return Region(name, ports[0], tuple(builder.scope.nodes), ports[1])
+
+
+def finish(builder: Builder, outputs: Sequence[TensorValue]) -> Definition:
+    named = [builder.copy(value, f"output{i}") for i, value in enumerate(outputs)]
+    inputs = [_port(value) for value in builder.inputs]
+    inputs += [_port(value, **hidden.metadata) for hidden, value in builder.hidden]
+    main = Region(builder.name, tuple(inputs), tuple(builder.top.nodes), tuple(map(_port, named)))
+
+    chains = builder.top.chains
+    entries = chains._threaded()
+    parameters = [*builder.inputs, *(value for _, value in builder.hidden), *entries.values()]
+    body = close_scope(
+        builder, builder.name, parameters, [*named, *map(chains.__getitem__, entries)]
+    )
+    written = (i for i, value in enumerate(builder.inputs) if value._name in builder.written)
+    return Definition(
+        Program(_start_chains(main), builder.functions),
+        untyped(_start_chains(body)),
+        tuple(value.type for value in named),
+        tuple(hidden for hidden, _ in builder.hidden),
+        tuple(entries),
+        frozenset(written),
+    )
+
+
+def _port(value: ShapedValue, /, **metadata: str) -> Port:
+    return Port(value._name, ir_type(value.type), metadata={DEVICE: str(value.device), **metadata})
+
+
+def _start_chains(region: Region) -> Region:
+    """The only names that a finished graph reads without defining them are its first chains."""
+    starts = (
+        Node("ChainStart", (), (name,), {}, OWN_DOMAIN, OWN_VERSION) for name in region.captures
+    )
+    return replace(region, nodes=(*starts, *region.nodes))
+
+
+def untyped(body: Region) -> Region:
+    inputs, outputs = (tuple(Port(x.name) for x in side) for side in (body.inputs, body.outputs))
+    return replace(body, inputs=inputs, outputs=outputs)
+
+
+def map_nodes(program: Program, change: Callable[[Node], Node]) -> Program:
+    functions = {
+        id: replace(function, body=map_region(function.body, change))
+        for id, function in program.functions.items()
+    }
+    return replace(program, main=map_region(program.main, change), functions=functions)
+
+
+def map_region(region: Region, change: Callable[[Node], Node]) -> Region:
+    def changed(node: Node) -> Node:
+        inner = {key: map_region(one, change) for key, one in node.regions.items()}
+        return change(replace(node, attributes={**node.attributes, **inner}) if inner else node)
+
+    return replace(region, nodes=tuple(map(changed, region.nodes)))
+
+
+def with_opsets(program: Program) -> Program:
+    """Imports the domains in use, with ONNX's at the first opset that has all the dtypes."""
+    needed = max(map(_first_opset, _dtypes_in(program)), default=OPSET)
+
+    def raised(node: Node) -> Node:
+        ours = node.domain == ONNX_DOMAIN and OPSET <= node.opset < needed
+        return replace(node, opset=needed) if ours else node
+
+    program = map_nodes(program, raised) if needed > OPSET else program
+    used = {node.domain: node.opset for node in program.walk()}
+    return replace(program, opsets=used | {ONNX_DOMAIN: needed})
+
+
+def _dtypes_in(program: Program) -> set[dtypes.DType]:
+    ports = (port.type for port in program.main.inputs)
+    found = {type.dtype for type in ports if isinstance(type, Tensor | Buffer)}
+    for node in program.walk():
+        if node.callee == (ONNX_DOMAIN, "Cast", "") and isinstance(node.attributes["to"], int):
+            found.add(dtypes.from_code(node.attributes["to"]))
+        elif node.op == "Constant" and hasattr(node.attributes.get("value"), "dtype"):
+            found.add(node.attributes["value"].dtype)
+    return found
+
+
+def _first_opset(dtype: dtypes.DType) -> int:
+    newest = table.NEWEST_OPSET[ONNX_DOMAIN]
+    signature = table.lookup(ONNX_DOMAIN, "Cast", newest).signature
+    history = signature.types[signature.input(0).type]
+    able = (
+        opset for opset in range(OPSET, newest + 1) if dtype in typesets.in_force(history, opset)
+    )
+    return next(able, OPSET)

@@ -1,0 +1,239 @@
+"""Convolutions and pools. MAX puts channels last and ONNX first, so each is transposed around."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from refgraph.dtype import DType
+from refgraph.errors import GraphError
+from refgraph.graph._emit import claim, emit, retyped
+from refgraph.graph.dim import DimLike
+from refgraph.graph.dtype_promotion import adopt, cast, promote
+from refgraph.graph.ops.layers import parameter
+from refgraph.graph.ops.validation import check_rank, check_shape
+from refgraph.graph.shape import Shape
+from refgraph.graph.type import ConvInputLayout, FilterLayout
+from refgraph.graph.value import TensorValue, TensorValueLike, as_tensor
+
+Pair = int | tuple[int, int]
+
+
+def _first(x: TensorValue) -> TensorValue:
+    return x.permute([0, x.rank - 1, *range(1, x.rank - 1)])
+
+
+def _last(x: TensorValue) -> TensorValue:
+    return x.permute([0, *range(2, x.rank), 1])
+
+
+def _each(value: DimLike | Sequence[DimLike], count: int, what: str) -> list[int]:
+    """One number for all the axes, or one for each."""
+    sizes = Shape(value if isinstance(value, list | tuple) else [value] * count)  # type: ignore[list-item]
+    if len(sizes) != count:
+        raise GraphError(f"{what} needs {count} numbers, not {value}")
+    return list(map(int, sizes))
+
+
+def _filter_as(filter: TensorValue, layout: FilterLayout, order: str) -> TensorValue:
+    if sorted(layout.value) != sorted(order):
+        raise GraphError(f"a filter of rank {len(order)} cannot have the layout {layout.value}")
+    return filter.permute([layout.value.index(letter) for letter in order])
+
+
+def _convolve(
+    op: str,
+    order: str,
+    operands: tuple[TensorValueLike, TensorValueLike, TensorValueLike | None],
+    steps: tuple[Any, Any, Any],
+    layouts: tuple[ConvInputLayout, FilterLayout],
+    **attributes: Any,
+) -> TensorValue:
+    """The result has its channels first. `order` is that of the operator's filter axes."""
+    x, filter = promote(*operands[:2])
+    check_rank(x, len(order), "the input")
+    check_rank(filter, len(order), "the filter")
+    x = _first(x) if layouts[0] is ConvInputLayout.NHWC else x
+    filter, axes = _filter_as(filter, layouts[1], order), len(order) - 2
+    channels = [filter.shape[order.index("F")]]
+    bias = None if operands[2] is None else parameter(operands[2], x, channels, "the bias")
+    pads = _each(steps[2], 2 * axes, "padding")
+    attributes["strides"] = _each(steps[0], axes, "stride")
+    attributes["dilations"] = _each(steps[1], axes, "dilation")
+    return emit(op, x, filter, bias, pads=pads[::2] + pads[1::2], **attributes)
+
+
+def conv2d(
+    x: TensorValueLike,
+    filter: TensorValueLike,
+    stride: tuple[int, int] = (1, 1),
+    dilation: tuple[int, int] = (1, 1),
+    padding: tuple[int, int, int, int] = (0, 0, 0, 0),
+    groups: int = 1,
+    bias: TensorValueLike | None = None,
+    input_layout: ConvInputLayout = ConvInputLayout.NHWC,
+    filter_layout: FilterLayout = FilterLayout.RSCF,
+) -> TensorValue:
+    """`padding` is (top, bottom, left, right). The result has the input's layout."""
+    steps, layouts = (stride, dilation, padding), (input_layout, filter_layout)
+    result = _convolve("Conv", "FCRS", (x, filter, bias), steps, layouts, group=groups)
+    return _last(result) if input_layout is ConvInputLayout.NHWC else result
+
+
+def conv3d(
+    x: TensorValueLike,
+    filter: TensorValueLike,
+    stride: tuple[int, int, int] = (1, 1, 1),
+    dilation: tuple[int, int, int] = (1, 1, 1),
+    padding: tuple[int, int, int, int, int, int] = (0, 0, 0, 0, 0, 0),
+    groups: int = 1,
+    bias: TensorValueLike | None = None,
+    input_layout: ConvInputLayout = ConvInputLayout.NHWC,
+    filter_layout: FilterLayout = FilterLayout.QRSCF,
+) -> TensorValue:
+    """Like `conv2d`, with a depth axis before the height."""
+    steps, layouts = (stride, dilation, padding), (input_layout, filter_layout)
+    result = _convolve("Conv", "FCQRS", (x, filter, bias), steps, layouts, group=groups)
+    return _last(result) if input_layout is ConvInputLayout.NHWC else result
+
+
+def conv2d_transpose(
+    x: TensorValueLike,
+    filter: TensorValueLike,
+    stride: tuple[int, int] = (1, 1),
+    dilation: tuple[int, int] = (1, 1),
+    padding: tuple[int, int, int, int] = (0, 0, 0, 0),
+    output_paddings: tuple[int, int] = (0, 0),
+    bias: TensorValueLike | None = None,
+    input_layout: ConvInputLayout = ConvInputLayout.NHWC,
+    filter_layout: FilterLayout = FilterLayout.RSCF,
+) -> TensorValue:
+    """The gradient of a convolution with this filter, so RSCF is (height, width, out, in) and CFRS
+    is (in, out, height, width). As in MAX, the result is NCHW whatever the input's layout."""
+    extra = _each(output_paddings, 2, "output_paddings")
+    if any(a >= b for a, b in zip(extra, _each(stride, 2, "stride"), strict=True)):
+        raise GraphError(f"output_paddings {output_paddings} has to be less than stride {stride}")
+    if filter_layout is FilterLayout.RSCF:
+        x, filter = promote(x, filter)
+        check_rank(filter, 4, "the filter")
+        filter = filter.T
+    steps, layouts = (stride, dilation, padding), (input_layout, filter_layout)
+    return _convolve(
+        "ConvTranspose", "CFRS", (x, filter, bias), steps, layouts, output_padding=extra
+    )
+
+
+def _pool(
+    op: str,
+    input: TensorValueLike,
+    kernel_size: tuple[DimLike, DimLike],
+    steps: tuple[Pair, Pair, Pair],
+    **attributes: Any,
+) -> TensorValue:
+    x = as_tensor(input)
+    check_rank(x, 4, "the input")
+    attributes["kernel_shape"] = _each(kernel_size, 2, "kernel_size")
+    attributes["strides"] = _each(steps[0], 2, "stride")
+    attributes["dilations"] = _each(steps[1], 2, "dilation")
+    attributes["pads"] = _each(steps[2], 2, "padding") * 2
+    return _last(emit(op, _first(x), **attributes))
+
+
+def max_pool2d(
+    input: TensorValueLike,
+    kernel_size: tuple[DimLike, DimLike],
+    stride: Pair = 1,
+    dilation: Pair = 1,
+    padding: Pair = 0,
+    ceil_mode: bool = False,
+) -> TensorValue:
+    return _pool("MaxPool", input, kernel_size, (stride, dilation, padding), ceil_mode=ceil_mode)
+
+
+def avg_pool2d(
+    input: TensorValueLike,
+    kernel_size: tuple[DimLike, DimLike],
+    stride: Pair = 1,
+    dilation: Pair = 1,
+    padding: Pair = 0,
+    ceil_mode: bool = False,
+    count_boundary: bool = True,
+) -> TensorValue:
+    """With `count_boundary`, the padding counts as zeros in each mean."""
+    options = {"ceil_mode": ceil_mode, "count_include_pad": count_boundary}
+    return _pool("AveragePool", input, kernel_size, (stride, dilation, padding), **options)
+
+
+def fold(
+    input: TensorValueLike,
+    output_size: tuple[DimLike, DimLike],
+    kernel_size: tuple[DimLike, DimLike],
+    stride: Pair = 1,
+    dilation: Pair = 1,
+    padding: Pair = 0,
+) -> TensorValue:
+    """Sums sliding blocks (N, C * kernel, L) into images (N, C, height, width)."""
+    x, image, kernel = as_tensor(input), Shape(output_size), Shape(kernel_size)
+    check_rank(x, 3, "the input")
+    return emit(
+        "Col2Im",
+        x,
+        image,
+        kernel,
+        shape=[x.shape[0], x.shape[1] // (kernel[0] * kernel[1]), *image],
+        strides=_each(stride, 2, "stride"),
+        dilations=_each(dilation, 2, "dilation"),
+        pads=_each(padding, 2, "padding") * 2,
+    )
+
+
+def roi_align(
+    input: TensorValueLike,
+    rois: TensorValueLike,
+    output_height: int,
+    output_width: int,
+    spatial_scale: float = 1.0,
+    sampling_ratio: float = 0.0,
+    aligned: bool = False,
+    mode: str = "AVG",
+) -> TensorValue:
+    """Pools regions of an NHWC input. Each row of `rois` is (image, x1, y1, x2, y2)."""
+    x = as_tensor(input)
+    regions = adopt(rois, x.dtype, x.device)
+    check_rank(x, 4, "the input")
+    check_shape(regions.shape[1:], [5], "a row of rois")
+    if mode.upper() not in ("AVG", "MAX"):
+        raise GraphError(f"the mode is 'AVG' or 'MAX', not {mode!r}")
+    pooled = emit(
+        "RoiAlign",
+        _first(x),
+        cast(regions[:, 1:], x.dtype),
+        cast(regions[:, 0], DType.int64),
+        output_height=output_height,
+        output_width=output_width,
+        spatial_scale=float(spatial_scale),
+        sampling_ratio=int(sampling_ratio),
+        coordinate_transformation_mode="half_pixel" if aligned else "output_half_pixel",
+        mode=mode.lower(),
+    )
+    return _last(pooled)
+
+
+def non_maximum_suppression(
+    boxes: TensorValueLike,
+    scores: TensorValueLike,
+    max_output_boxes_per_class: TensorValueLike,
+    iou_threshold: TensorValueLike,
+    score_threshold: TensorValueLike,
+    out_dim: str = "num_selected",
+) -> TensorValue:
+    """A row (batch, class, box) for each box that is kept. A box is (y1, x1, y2, x2)."""
+    corners, ranked = (cast(x, DType.float32) for x in promote(boxes, scores))
+    limits = [
+        retyped(cast(adopt(limit, dtype, corners.device), dtype).reshape([1]), corners.device)
+        for limit, dtype in (
+            (max_output_boxes_per_class, DType.int64),
+            (iou_threshold, DType.float32),
+            (score_threshold, DType.float32),
+        )
+    ]
+    kept = emit("NonMaxSuppression", corners, ranked, *limits)
+    return claim(kept, [out_dim, 3], "the number of boxes that are kept")

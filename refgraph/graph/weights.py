@@ -1,0 +1,129 @@
+"""Weights from safetensors files."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from refgraph.driver import Device
+from refgraph.dtype import DType
+from refgraph.errors import InputError
+from refgraph.graph.kernels import PathLike
+from refgraph.graph.shape import Shape, ShapeLike
+from refgraph.graph.type import HOST, DeviceRef, TensorType
+from refgraph.graph.weight import Weight
+from refgraph.ir.dtypes import Array
+
+__all__ = ["SafetensorWeights", "load_weights", "read_safetensors"]
+
+_DTYPES = {
+    "BOOL": DType.bool,
+    **{f"I{bits}": DType[f"int{bits}"] for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": DType[f"uint{bits}"] for bits in (8, 16, 32, 64)},
+    **{f"F{bits}": DType[f"float{bits}"] for bits in (16, 32, 64)},
+    "BF16": DType.bfloat16,
+    "F8_E4M3": DType.float8_e4m3fn,
+    "F8_E5M2": DType.float8_e5m2,
+    "F8_E8M0": DType.float8_e8m0fnu,
+}
+
+
+def read_safetensors(paths: PathLike | Iterable[PathLike]) -> dict[str, Array]:
+    """Every tensor of one file or several, by name."""
+    try:
+        import safetensors
+    except ImportError:
+        raise InputError("reading safetensors needs `pip install 'refgraph[hub]'`") from None
+    arrays: dict[str, Array] = {}
+    for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        try:
+            tensors = safetensors.deserialize(Path(path).read_bytes())  # type: ignore[no-untyped-call]
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from None
+        except safetensors.SafetensorError as error:
+            raise InputError(f"{path} is not a whole safetensors file: {error}") from None
+        for name, tensor in tensors:
+            if name in arrays:
+                raise InputError(f"{path} holds {name!r}, and so does an earlier file")
+            if tensor["dtype"] not in _DTYPES:
+                raise InputError(f"{name!r} in {path} has the unknown dtype {tensor['dtype']}")
+            flat = np.frombuffer(tensor["data"], _DTYPES[tensor["dtype"]].to_numpy())
+            arrays[name] = flat.reshape(tensor["shape"])
+    return arrays
+
+
+class SafetensorWeights:
+    """A checkpoint as a tree: `weights.layers[0].bias` stands for the name `layers.0.bias`."""
+
+    def __init__(self, filepaths: Iterable[PathLike]) -> None:
+        self._arrays = read_safetensors(filepaths)
+        self._allocated: dict[str, Array] = {}
+        self.name = ""
+
+    def _at(self, name: str) -> "SafetensorWeights":
+        node = object.__new__(SafetensorWeights)
+        node._arrays, node._allocated, node.name = self._arrays, self._allocated, name
+        return node
+
+    def __getitem__(self, part: int | str) -> "SafetensorWeights":
+        return self._at(f"{self.name}.{part}" if self.name else str(part))
+
+    def __getattr__(self, part: str) -> "SafetensorWeights":
+        if part.startswith("_"):
+            raise AttributeError(part)
+        return self[part]
+
+    __iter__ = None  # or Python would index it without end
+
+    def exists(self) -> bool:
+        return self.name in self._arrays
+
+    def items(self) -> Iterator[tuple[str, "SafetensorWeights"]]:
+        """The tensors at or below this name."""
+        for name in sorted(self._arrays):
+            if not self.name or f"{name}.".startswith(f"{self.name}."):
+                yield name, self._at(name)
+
+    def data(self) -> Array:
+        if not self.exists():
+            raise KeyError(f"the checkpoint has no tensor {self.name!r}")
+        return self._arrays[self.name]
+
+    def allocate(
+        self,
+        dtype: DType | None = None,
+        shape: ShapeLike | None = None,
+        quantization_encoding: None = None,
+        device: Device | DeviceRef = HOST,
+    ) -> Weight:
+        """The Weight of this name. Its array joins `allocated_weights`."""
+        array = self.data()
+        found = TensorType(DType.from_numpy(array.dtype), array.shape, device)
+        wanted = TensorType(
+            dtype or found.dtype, Shape(array.shape if shape is None else shape), device
+        )
+        if found != wanted:
+            raise InputError(f"the checkpoint has {self.name!r} as {found}, not as {wanted}")
+        self._allocated[self.name] = array
+        return Weight(self.name, found.dtype, found.shape, device, quantization_encoding)
+
+    @property
+    def allocated_weights(self) -> dict[str, Array]:
+        return self._allocated
+
+
+def load_weights(paths: Iterable[PathLike]) -> SafetensorWeights:
+    return SafetensorWeights(paths)
+
+
+def as_registry(source: Any) -> Mapping[str, Any]:
+    """A mapping as it is, a checkpoint's tensors, or those of safetensors files."""
+    if source is None or isinstance(source, Mapping):
+        return {} if source is None else source
+    if isinstance(source, SafetensorWeights):
+        return {name: node.data() for name, node in source.items()}
+    if isinstance(source, str | os.PathLike | list | tuple):
+        return read_safetensors(source)
+    raise TypeError(f"a registry is a dict or a safetensors file, not a {type(source).__name__}")
