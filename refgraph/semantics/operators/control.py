@@ -81,7 +81,7 @@ def _loop_types(
     regions.check_region(body, 2 + len(initial), 1 + max(results, len(initial)))
     most = UNKNOWN if trips is None else shapes.single(trips)
     first = True if cond is None else shapes.single(cond)
-    state = _starting_types(body, _first_state(True, initial, body))
+    state = _starting_types(body, _first_state(cond, initial, body))
     try:
         state, given = _settle(body, state)
     except GraphError as error:
@@ -153,7 +153,7 @@ def loop(
     ... }''', n=3, x=1.0)
     [float32[] 8.0, float32[3] [1.0, 2.0, 4.0]]
     """
-    state = _first_state(cond is None or shapes.single(cond), initial, body)
+    state = _first_state(cond, initial, body)
     stacks = [regions.Stack() for _ in range(results - len(initial))]
     given: list[Value] = []
     for i in count() if trips is None else range(shapes.single(trips)):
@@ -168,7 +168,7 @@ def loop(
         return [*_final(state, given), *(stack.result() for stack in stacks)]
     if not stacks and not any(isinstance(value, Opt) for value in state):
         return state[1:]
-    would_give = body.types(_number(0, body), *state)
+    would_give = body.types(type_of(_number(0, body)), *state)
     empty = [regions.empty_stack(value, choose) for value in would_give[len(state) :]]
     return [*_final(state, would_give), *empty]
 
@@ -183,9 +183,9 @@ def _one(element: np.generic, port: Port) -> Tensor:
     return Tensor.of(np.array([element] if is_vector else element))
 
 
-def _first_state(cond: bool, initial: Sequence[Value | None], body: Body) -> list[Value]:
+def _first_state(cond: Tensor | None, initial: Sequence[Value | None], body: Body) -> list[Value]:
     """The condition and the carried values, each made optional if the body declares it so."""
-    state: list[Value] = [_one(np.bool_(cond), body.region.inputs[1])]
+    state: list[Value] = [cond or _one(np.True_, body.region.inputs[1])]
     for value, port in zip(initial, body.region.inputs[2:], strict=True):
         if value is None:
             rules.ARITY.fail("a carried value is omitted")

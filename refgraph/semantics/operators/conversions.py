@@ -13,7 +13,7 @@ from refgraph.semantics.choices import Choices, Open
 
 OUT_OF_RANGE = Open(
     "Casting a number to an integer type is undefined if it is a float or a string and its whole"
-    " part does not fit. Canonically that part wraps around, and NaN and the infinities give 0.",
+    " part does not fit. Canonically it gives 0, and so does NaN.",
     undefined=True,
 )
 NO_SUCH_FLOAT = Open(
@@ -63,10 +63,7 @@ def to_integer(x: Array, to: DType, choose: Choices) -> Array:
     low, high = dtypes.bounds(to)
     whole = np.trunc(x)
     fits = (whole >= float(low)) & (whole < float(high + 1))  # both are exact as floats
-    if fits.all():
-        return np.asarray(whole).astype(to)
-    size = np.fmod(np.where(np.isfinite(x), np.abs(whole), 0), 2.0**64).astype(np.uint64)
-    return choose.undefined(OUT_OF_RANGE, np.where(x < 0, -size, size).astype(to), where=~fits)
+    return choose.undefined(OUT_OF_RANGE, np.where(fits, whole, 0).astype(to), where=~fits)
 
 
 def integers_as_floats(x: Array, to: DType) -> Array:
@@ -97,16 +94,14 @@ def _read_float(text: str, to: DType) -> float:
 
 
 def read_integers(strings: Array, to: DType, choose: Choices) -> Array:
-    def read(text: str) -> int:
-        near = _read_float(text, dtypes.FLOAT64)
-        if not math.isfinite(near):
-            return 0 if not _INTEGER.fullmatch(text) else 2**64  # as far out of range, and wraps
-        return int(Decimal(text)) if near else 0
-
     low, high = dtypes.bounds(to)
-    numbers = [read(text) for text in strings.flat]
-    result = np.array([n % 2**64 for n in numbers], np.uint64).astype(to).reshape(strings.shape)
-    outside = np.array([not low <= n <= high for n in numbers], bool).reshape(strings.shape)
+    result, outside = np.zeros(strings.shape, to), np.zeros(strings.shape, bool)
+    for index, text in np.ndenumerate(strings):
+        near = _read_float(text, dtypes.FLOAT64)
+        if 1 <= abs(near) <= 2.0**64 and low <= (whole := int(Decimal(text))) <= high:
+            result[index] = whole
+        else:
+            outside[index] = not abs(near) < 1
     result = choose.undefined(OUT_OF_RANGE, result, where=outside)
     return choose.undefined(NOT_A_NUMERAL, result, where=~_matches(_INTEGER, strings))
 

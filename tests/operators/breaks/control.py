@@ -20,4 +20,12 @@ BREAKS = {
     "Loop.C1": graph(looping("w = Identity(v)"), n=[1, 2], x=[1]),
     "Loop.C2": graph(looping("w = Identity(i)"), n=[2], x=[1]),
     "Loop.C3": graph(looping("k = Constant<value_ints=[0]>() w = Unsqueeze(v, k)"), n=[2], x=[1]),
+    "Loop.C4": graph(
+        """g (int64 n, optional(float) x, float k) => (float y) {
+          y = Loop(n, "", x) <body = b (i, c, optional(float) v) => (c, w) { w = Identity(k) }>
+        }""",
+        n=0,
+        x=None,
+        k=1,
+    ),
 }
