@@ -160,13 +160,12 @@ POOL = {"ngram_counts": (0, 2, 6), "pool_int64s": (0, 2, 0, 1, 2, 2, 0, 1, 2, 1,
 def test_onnxruntime_counts_the_same_grams(mode, least, more, skips, length):
     x = np.random.default_rng(length).integers(3, size=(2, length))
     lengths = {"min_gram_length": least, "max_gram_length": min(least + more, 3)}
-    layout = {"ngram_indexes": tuple(range(6)), "weights": (0.1, 2.0, 3.0, 0.7, 5.0, 6.0)}
+    layout = {"ngram_indexes": (3, 0, 7, 1, 5, 2), "weights": (0.1, 2.0, 3.0, 0.7, 5.0, 6.0)}
     options = {**POOL, **lengths, **layout, "mode": mode, "max_skip_count": skips}
     assert onnxruntime_conforms("TfIdfVectorizer", x, **options)
 
 
 def test_a_weight_belongs_to_its_place_in_the_pool():
-    # onnxruntime looks the weight up by the output's index, and gives [20, 100].
     lengths = {"min_gram_length": 1, "max_gram_length": 1, "max_skip_count": 0}
     pool = {"pool_strings": ("a", "b"), "ngram_counts": (0,), "ngram_indexes": (1, 0)}
     y = apply(
