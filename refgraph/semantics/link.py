@@ -121,7 +121,11 @@ class Linker:
         custom = self._operators.get((node.domain, node.op))
         operator = custom or table.lookup(node.domain, node.op, node.opset)
         operator.signature.check_arity(len(node.inputs), len(node.outputs), node.opset)
-        bound = operator.signature.bind(attributes, node.opset, len(node.outputs))
+        results = len(node.outputs)
+        if not operator.signature.output(results).variadic:
+            # An optional output that is left unnamed at the end is as good as not listed.
+            results = max((i + 1 for i, name in enumerate(node.outputs) if name), default=results)
+        bound = operator.signature.bind(attributes, node.opset, results)
         regions = {key: bound.pop(key) for key in list(bound) if isinstance(bound[key], Region)}
         bodies = {key: self._inner(region, scopes, given) for key, region in regions.items()}
         attributes.update((key, body.region) for key, body in bodies.items())

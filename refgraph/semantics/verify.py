@@ -93,7 +93,9 @@ class Verifier:
         signature.check_types(operands, (), node.opset)
         results = infer(step.operator, operands, {**step.attributes, **bodies})
         found = f"it has {len(node.outputs)} outputs for {len(results)} results"
-        rules.ARITY.require(len(results) >= len(node.outputs), found)
+        rules.ARITY.require(
+            len(results) >= step.attributes.get("results", len(node.outputs)), found
+        )
         if any(signature.dtype_for(slot, operands) is None for slot in signature.outputs):
             signature.check_types(operands, results[: len(node.outputs)], node.opset)
         types.update(zip(node.outputs, results, strict=False))
