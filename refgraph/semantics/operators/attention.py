@@ -201,7 +201,10 @@ def attention(
     blind = op.Equal(op.ReduceMax(bias, [-1]) if bias.rank else bias, -math.inf)
 
     factor = heads.default_scale(size) if scale is None else scale
-    scores = (q * factor) @ transposed(op, heads.shared(op, k, q_heads))
+    # Half of it goes to each side, against overflow. As an attribute it is only a float32.
+    root = op.Sqrt(op.constant(abs(factor), dtypes.FLOAT32)).computed_as(q.dtype)
+    signed = -root if factor < 0 else root
+    scores = (q * signed) @ transposed(op, heads.shared(op, k * root, q_heads))
     capped = softcap * op.Tanh(scores / softcap) if softcap else scores
     biased = capped + bias
     weights = op.Softmax(biased.computed_as(softmax_precision or q.dtype)).computed_as(q.dtype)

@@ -1,6 +1,5 @@
 """Normalisations of a batch of channels: `x` has the shape [N, C, ...]."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from refgraph.semantics.choices import Open
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family, Options
 from refgraph.semantics.operators.norms import (
+    ONE_PASS,
     STASH_TYPE,
     at_least_float32,
     check_stash_type,
@@ -33,6 +33,10 @@ WINDOW = Rule("`size` is positive.")
 SAVED_VARIANCE = Open(
     "The last output of the versions before 14 is canonically the batch's variance. It may also be"
     " 1 / √(variance + `epsilon`), which serves a gradient as well."
+)
+SLIDING_SUM = Open(
+    "The window's sum may be kept up by adding one square and taking off another, so that it bears"
+    " the rounding of earlier channels. Canonically each window is summed by itself."
 )
 
 
@@ -233,12 +237,25 @@ def _group_shape(
     return x.shape
 
 
+def _in_groups(
+    op: Ops, x: Term, scale: Term, bias: Term, groups: int, epsilon: float, *, shortcut: bool
+) -> Term:
+    """`x` is in the type of the statistics, and the result in that of `scale`."""
+    if 0 in x.shape:
+        return x.computed_as(scale.dtype)
+    runs = op.Reshape(x, [x.shape[0], groups, -1])
+    _, centred, variance = moments(op, runs, [2], shortcut=shortcut)
+    standard: Term = op.Reshape(centred / op.Sqrt(variance + epsilon), x.shape)
+    return standard.computed_as(scale.dtype) * _by_channel(op, scale, x) + _by_channel(op, bias, x)
+
+
 @family.composite(
     "GroupNormalization",
     (21,),
     "T, T, T -> T",
     types={"T": typesets.FLOATS},
     rules=(HAS_CHANNELS, PARAMETERS, GROUPS, STASH_TYPE),
+    open=(ONE_PASS,),
     infer=_group_shape,
 )
 def group_normalization(
@@ -259,12 +276,9 @@ def group_normalization(
     ...                       epsilon=0.0)
     float32[1, 4] [[-1.0, 2.0, 3.0, -4.0]]
     """
-    if 0 in x.shape:
-        return x
-    sizes = [x.shape[0], num_groups, math.prod(x.shape[1:]) // num_groups]
-    _, centred, variance = moments(op, op.Reshape(x, sizes).computed_as(stash_type), [2])
-    standard: Term = op.Reshape(centred / op.Sqrt(variance + epsilon), x.shape)
-    return standard.computed_as(x.dtype) * _by_channel(op, scale, x) + _by_channel(op, bias, x)
+    return _in_groups(
+        op, x.computed_as(stash_type), scale, bias, num_groups, epsilon, shortcut=True
+    )
 
 
 def _old_group_shape(x: Tensor, *parameters: Tensor, num_groups: int, epsilon: float) -> Shape:
@@ -279,25 +293,20 @@ def _old_group_shape(x: Tensor, *parameters: Tensor, num_groups: int, epsilon: f
     "T, T, T -> T",
     types={"T": typesets.FLOATS},
     rules=(HAS_CHANNELS, PARAMETERS, GROUPS),
+    open=(ONE_PASS,),
     infer=_old_group_shape,
 )
 def group_normalization_18(
     op: Ops, x: Term, scale: Term, bias: Term, *, num_groups: int, epsilon: float = 1e-5
 ) -> Any:
-    """`scale` and `bias` have one entry for each group. 16-bit types are worked on in float32.
+    """`scale` and `bias` have one entry for each group. Steps are as accurate as the type of `x`.
 
     >>> op.GroupNormalization([[1.0, 5.0]], [10.0], [1.0], num_groups=1, epsilon=0.0)
     float32[1, 2] [[-9.0, 11.0]]
     """
     groups = np.repeat(np.arange(num_groups), x.shape[1] // num_groups)
-    return _in_groups(op, x, op.Gather(scale, groups), op.Gather(bias, groups), num_groups, epsilon)
-
-
-def _in_groups(op: Ops, x: Term, scale: Term, bias: Term, groups: int, epsilon: float) -> Any:
-    stash_type = x.dtype if x.dtype.itemsize > FLOAT32.itemsize else FLOAT32
-    return op.GroupNormalization(
-        x, scale, bias, num_groups=groups, epsilon=epsilon, stash_type=stash_type
-    )
+    scale, bias = op.Gather(scale, groups), op.Gather(bias, groups)
+    return _in_groups(op, x, scale, bias, num_groups, epsilon, shortcut=True)
 
 
 @family.composite(
@@ -316,7 +325,7 @@ def instance_normalization(
     >>> op.InstanceNormalization([[[1.0, 5.0], [8.0, 6.0]]], [1.0, 10.0], [0.0, 0.5], epsilon=0.0)
     float32[1, 2, 2] [[[-1.0, 1.0], [10.5, -9.5]]]
     """
-    return _in_groups(op, x, scale, bias, max(x.shape[1], 1), epsilon)
+    return _in_groups(op, at_least_float32(x), scale, bias, x.shape[1], epsilon, shortcut=False)
 
 
 def _response_shape(x: Tensor, *, size: int, **_: float) -> Shape:
@@ -331,6 +340,7 @@ def _response_shape(x: Tensor, *, size: int, **_: float) -> Shape:
     "T -> T",
     types={"T": typesets.FLOATS_13},
     rules=(HAS_CHANNELS, WINDOW),
+    open=(SLIDING_SUM,),
     infer=_response_shape,
 )
 def local_response_normalization(
@@ -345,6 +355,14 @@ def local_response_normalization(
     """
     count = x.shape[1]
     before, after = min((size - 1) // 2, count), min(size // 2, count)
-    squares = op.Pad(x * x, [before, after], None, [1])
-    windows = (op.Slice(squares, [i], [i + count], [1]) for i in range(before + after + 1))
-    return x / op.Pow(bias + alpha / size * op.Sum(*windows), op.constant(beta, x.dtype))
+    squares, width = op.Pad(x * x, [before + 1, after], None, [1]), before + 1 + after
+
+    def channels(padded: Term, first: int) -> Any:
+        return op.Slice(padded, [first], [first + count], [1])
+
+    if op.choose.either(SLIDING_SUM, False, True):
+        running = op.CumSum(squares, 1)
+        total = channels(running, width) - channels(running, 0)
+    else:
+        total = op.Sum(*(channels(squares, 1 + offset) for offset in range(width)))
+    return x / op.Pow(bias + alpha / size * total, op.constant(beta, x.dtype))

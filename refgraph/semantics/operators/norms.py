@@ -1,10 +1,12 @@
 """Normalisations over chosen axes. Each is a composite, so its inner rounding is allowed for.
 
-A variance is the mean of the squared distances from the mean. The shortcut E[x²] - E[x]² is held to
-that formula's accuracy, which it loses once the mean is hundreds of times the spread.
+A variance is the mean of the squared distances from the mean. Unless an operator leaves it open,
+the shortcut E[x²] - E[x]² is held to that formula's accuracy, which it loses once the mean is
+hundreds of times the spread.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from refgraph.ir import dtypes
@@ -24,8 +26,11 @@ STASH_TYPE = Rule("`stash_type` is float16, bfloat16, float32 or float64.")
 ORDER = Rule("`p` is 1 or 2.")
 
 ONE_PASS = Open(
-    "Before version 29, the variance may be computed as E[x²] - E[x]², with the error that this"
-    " brings. Canonically it is computed from the distances to the mean."
+    "The variance may be computed as E[x²] - E[x]², with the error that this brings, as ONNX's own"
+    " expansion of the operator does. Canonically it comes from the distances to the mean."
+)
+NO_EPSILON = Open(
+    "In version 9, canonically 1e-9 is added to the divisor. It may also be left out."
 )
 
 
@@ -38,10 +43,14 @@ def check_stash_type(dtype: DType) -> None:
     STASH_TYPE.require(dtype in typesets.FLOATS, f"it is {dtypes.name_of(dtype)}")
 
 
-def moments(op: Ops, x: Term, axes: Sequence[int]) -> tuple[Term, Term, Term]:
+def moments(
+    op: Ops, x: Term, axes: Sequence[int], *, shortcut: bool = False
+) -> tuple[Term, Term, Term]:
     """The mean over `axes`, each element's distance from it, and the variance."""
     mean = op.ReduceMean(x, list(axes))
     centred = x - mean
+    if shortcut and op.choose.either(ONE_PASS, False, True):
+        return mean, centred, op.ReduceMean(x * x, list(axes)) - mean * mean
     return mean, centred, op.ReduceMean(centred * centred, list(axes))
 
 
@@ -152,14 +161,17 @@ def _over_axes(x: Tensor, *, axes: Ints, **_: float) -> Shape:
     return x.shape
 
 
-@family.composite(
+_define_mean_variance = partial(
+    family.composite,
     "MeanVarianceNormalization",
-    (29,),
-    "T -> T",
-    types={"T": typesets.FLOATS},
+    signature="T -> T",
+    types={"T": typesets.FLOATS_13},
     rules=(shapes.AXIS, shapes.DISTINCT_AXES),
     infer=_over_axes,
 )
+
+
+@_define_mean_variance((29,))
 def mean_variance_normalization(
     op: Ops, x: Term, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9
 ) -> Any:
@@ -173,22 +185,23 @@ def mean_variance_normalization(
     return (centred / (op.Sqrt(variance) + epsilon)).computed_as(x.dtype)
 
 
-@family.composite(
-    "MeanVarianceNormalization",
-    (9, 13),
-    "T -> T",
-    types={"T": typesets.FLOATS_13},
-    rules=(shapes.AXIS, shapes.DISTINCT_AXES),
-    open=(ONE_PASS,),
-    infer=_over_axes,
-)
-def mean_variance_normalization_9(op: Ops, x: Term, *, axes: Ints = (0, 2, 3)) -> Any:
+@_define_mean_variance((13,), open=(ONE_PASS,))
+def mean_variance_normalization_13(op: Ops, x: Term, *, axes: Ints = (0, 2, 3)) -> Any:
     """`epsilon` is always 1e-9, so equal elements give 0. Steps are as accurate as the type of `x`.
 
     >>> op.MeanVarianceNormalization([[1.0, 5.0], [7.0, 7.0]], axes=[1])
     float32[2, 2] [[-1.0, 1.0], [0.0, 0.0]]
     """
-    mean, centred, variance = moments(op, x, axes)
-    if op.choose.either(ONE_PASS, False, True):
-        variance = op.ReduceMean(x * x, axes) - mean * mean
+    _, centred, variance = moments(op, x, axes, shortcut=True)
     return centred / (op.Sqrt(variance) + 1e-9)
+
+
+@_define_mean_variance((9,), open=(ONE_PASS, NO_EPSILON))
+def mean_variance_normalization_9(op: Ops, x: Term, *, axes: Ints = (0, 2, 3)) -> Any:
+    """As version 13, except that ONNX's text gives no `epsilon` and its expansion does.
+
+    >>> op.MeanVarianceNormalization([0.0, 10.0], axes=[0])
+    float32[2] [-1.0, 1.0]
+    """
+    _, centred, variance = moments(op, x, axes, shortcut=True)
+    return centred / (op.Sqrt(variance) + op.choose.either(NO_EPSILON, 1e-9, 0.0))

@@ -26,6 +26,12 @@ CLIP = Rule("`clip` is not negative.")
 NO_STEPS = Open(
     "The last state of a sequence of no steps is canonically its initial one. It may also be zero."
 )
+LOST_NAN = Open(
+    "Kernels clamp what goes into a gate, which can turn a NaN into a number. So where a hidden"
+    " state is canonically NaN, the results are undefined.",
+    undefined=True,
+    strict=True,
+)
 CLIPPED_CELL = Open(
     "`clip` may also bound the cell's value on its way into the function h. Canonically it bounds"
     " only the four gates' inputs."
@@ -170,6 +176,8 @@ def _layer(
         walks.append(_walk(op, partial(step, way), shares, states, lengths, backwards))
     outputs, *last = zip(*walks, strict=True)
     y = _stacked(op, outputs, 1)
+    if y.value.data is not None:
+        op.choose.undefined(LOST_NAN, y.value.data, np.isnan(y.value.data))
     y = op.Transpose(y, perm=[2, 0, 1, 3]) if layout else y
     return [y, *(_stacked(op, states, layout) for states in last)]
 
@@ -189,7 +197,7 @@ _define = partial(
     types={"T": typesets.FLOATS_22},
     added={"layout": 14},
     rules=(DIRECTION, SHAPES, LENGTHS, ACTIVATIONS, CLIP),
-    open=(NO_STEPS,),
+    open=(NO_STEPS, LOST_NAN),
 )
 
 
@@ -294,7 +302,7 @@ def gru(
     "LSTM",
     signature="T, T, T, T, int32, T, T, T -> T?, T?, T?",
     infer=partial(_layer_types, _LSTM_GATES, 3),
-    open=(NO_STEPS, CLIPPED_CELL),
+    open=(NO_STEPS, LOST_NAN, CLIPPED_CELL),
 )
 def lstm(
     op: Ops,

@@ -4,15 +4,13 @@ The ten whose names start with Reduce choose their axes alike, as ReduceSum desc
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from refgraph.ir import dtypes
 from refgraph.ir.dims import UNKNOWN, Dims
-from refgraph.ir.dtypes import Array
+from refgraph.ir.dtypes import FLOAT32, FLOAT64, Array, DType, bounds, is_float
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import allowances, shapes, typesets
 from refgraph.semantics.allowances import EXACT, Allowance
@@ -31,6 +29,10 @@ LARGE_TOTAL = Open(
     "The mean of integers whose sum does not fit their type is undefined. Canonically the sum is"
     " exact all the same.",
     undefined=True,
+)
+INFINITE_TOTAL = Open(
+    "A mean of floats may be infinite where their sum is too large for the type in which it is"
+    " kept, which is at least float32. Canonically the sum does not overflow."
 )
 FRACTIONAL_MEAN = Open(
     "A mean of integers that is not whole is canonically truncated toward zero. The integer on its"
@@ -131,9 +133,21 @@ def reduce_sum(
     return _sum(data, axes, keepdims=keepdims, noop_with_empty_axes=noop_with_empty_axes)
 
 
-def _mean(data: Array, axes: Array | None = None, **attributes: int) -> Any:
-    total = _sum(data, axes, **attributes)
-    return total / _count(total, data)
+def _mean_error(
+    result: Array, data: Array, axes: Array | None = None, *, dtypes: Any, **attributes: int
+) -> Any:
+    count = _count(result, data)
+    return _sum(np.abs(data), axes, **attributes) / count + count / 8 * np.abs(result)
+
+
+def _float_mean(data: Array, over: dict[str, Any], dtype: DType | None, choose: Choices) -> Array:
+    total = np.asarray(np.sum(data, **over))
+    count = _count(total, data)
+    large = np.abs(total) > bounds(FLOAT64 if dtype == FLOAT64 else FLOAT32)[1]
+    if not large.any():
+        return np.asarray(total / count)
+    mean = np.asarray(np.sum(data / count, **over))
+    return choose.either(INFINITE_TOTAL, mean, np.where(large, total * np.inf, mean))
 
 
 def _integer_mean(data: Array, over: dict[str, Any], choose: Choices) -> Array:
@@ -142,7 +156,7 @@ def _integer_mean(data: Array, over: dict[str, Any], choose: Choices) -> Array:
     down, up = (total // count).astype(data.dtype), (-(-total // count)).astype(data.dtype)
     inward, outward = np.where(total < 0, up, down), np.where(total < 0, down, up)
     mean = choose.either(FRACTIONAL_MEAN, inward, outward)
-    low, high = dtypes.bounds(data.dtype)
+    low, high = bounds(data.dtype)
     return choose.undefined(LARGE_TOTAL, mean, (total < low) | (total > high)).reshape(totals.shape)
 
 
@@ -150,11 +164,9 @@ def _integer_mean(data: Array, over: dict[str, Any], choose: Choices) -> Array:
     "ReduceMean",
     (18,),
     types={"T": _NUMBERS},
-    open=(EMPTY_MEAN, FRACTIONAL_MEAN, LARGE_TOTAL),
-    allowance=replace(
-        allowances.summed(_mean, _count),
-        text="Σ|terms| / K + K |result| / 8 for a mean of K terms.",
-        exact_on_integers=None,
+    open=(EMPTY_MEAN, INFINITE_TOTAL, FRACTIONAL_MEAN, LARGE_TOTAL),
+    allowance=Allowance(
+        "Σ|terms| / K + K |result| / 8 for a mean of K terms.", _mean_error, accumulates=True
     ),
 )
 def reduce_mean(
@@ -164,23 +176,24 @@ def reduce_mean(
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
     choose: Choices,
+    dtypes: list[DType | None],
 ) -> Array:
     """The arithmetic mean. The axes are chosen as in ReduceSum.
 
     >>> op.ReduceMean([[1.0, 2.0], [3.0, 6.0]], [0], keepdims=0)
     float32[2] [2.0, 4.0]
     """
-    attributes = {"keepdims": keepdims, "noop_with_empty_axes": noop_with_empty_axes}
+    over = _over(axes, keepdims=keepdims, noop_with_empty_axes=noop_with_empty_axes)
     if data.dtype.kind == "f":
-        mean = np.asarray(_mean(data, axes, **attributes))
+        mean = _float_mean(data, over, dtypes[0], choose)
     else:
-        mean = _integer_mean(data, _over(axes, **attributes), choose)
+        mean = _integer_mean(data, over, choose)
     return choose.undefined(EMPTY_MEAN, mean) if mean.size and not data.size else mean
 
 
 def _extreme(pick: np.ufunc, data: Array, over: dict[str, Any], choose: Choices) -> Array:
     """`pick` is NumPy's maximum or minimum."""
-    low, high = (-np.inf, np.inf) if data.dtype.kind == "f" else dtypes.bounds(data.dtype)
+    low, high = (-np.inf, np.inf) if data.dtype.kind == "f" else bounds(data.dtype)
     best = np.asarray(pick.reduce(data, initial=low if pick is np.maximum else high, **over))
     if data.dtype.kind != "f":
         return best
@@ -305,9 +318,9 @@ def reduce_sum_square(
 
 def _on_reals(op: Ops, function: Callable[[Term], Term], data: Term) -> Any:
     """Applies a function whose values need not be whole. For integers, they are truncated."""
-    if dtypes.is_float(data.dtype):
+    if is_float(data.dtype):
         return function(data)
-    return op.Cast(function(data.computed_as(dtypes.FLOAT64)), to=data.dtype)
+    return op.Cast(function(data.computed_as(FLOAT64)), to=data.dtype)
 
 
 @_composite("ReduceL2", (18,), types={"T": _NUMBERS})
@@ -378,8 +391,8 @@ def reduce_log_sum_exp(
     real = np.logaddexp.reduce(data.astype(np.float64, copy=False), **over)
     if data.dtype.kind == "f":
         return real
-    whole = np.trunc(choose.rounded(real, dtypes.FLOAT64, units=4))
-    low, high = dtypes.bounds(data.dtype)
+    whole = np.trunc(choose.rounded(real, FLOAT64, units=4))
+    low, high = bounds(data.dtype)
     outside = (whole < low) | (whole >= float(high + 1))
     return choose.undefined(NO_INTEGER, np.where(outside, 0, whole).astype(data.dtype), outside)
 
