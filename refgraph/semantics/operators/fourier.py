@@ -91,7 +91,8 @@ def _error(_: Array, *operands: Any, inverse: int, onesided: int) -> Array:
     numbers, length, axis = _signal(*operands, inverse=inverse, onesided=onesided)
     sizes = np.abs(numbers)
     energy = np.hypot.reduce(sizes, axis, keepdims=True)
-    total = sizes.sum(axis, keepdims=True) + 2 * np.log2(length) * energy
+    growth = 2 * np.log2(length) if length.bit_count() == 1 else 2 * np.pi * length
+    total = sizes.sum(axis, keepdims=True) + growth * energy
     return np.asarray(total * (2 if onesided else 1) / length if inverse else total)
 
 
@@ -107,8 +108,8 @@ _OPTIONS: Options = {
     "T, I, int64 -> T",
     infer=_transformed,
     allowance=Allowance(
-        "Σ|x| + 2 log2(n) sqrt(Σ|x|²) over the signal, scaled as the transform is: every element of"
-        " a fast transform feels the rounding of all the others.",
+        "Σ|x| + g sqrt(Σ|x|²) over the signal, scaled as the transform is. g is 2 log2(n) if n is a"
+        " power of two. Otherwise it is 2πn, since common algorithms round angles that large.",
         _error,
         accumulates=True,
     ),

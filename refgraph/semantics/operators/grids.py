@@ -23,7 +23,8 @@ PLANAR = Rule("Before opset 20, `x` has two spatial axes.")
 AFFINE = Rule("`theta` is [N, r, r + 1] and `size` lists N, C and r sizes, where r is 2 or 3.")
 
 LONE_POINT = Open(
-    "With `align_corners`, the one point of an axis of size 1 is canonically at -1. It may be at 0."
+    "With `align_corners`, the one point of an axis of size 1 is canonically at -1. It may be at 0"
+    " or at 1."
 )
 
 _FILTERS = {"linear": interpolation.LINEAR, "cubic": interpolation.cubic(-0.75)}
@@ -72,8 +73,9 @@ def _nearest(
     unit = interpolation.TIE_SLACK * unit_roundoff(dtype)
     indices, inside = [], np.ones((), bool)
     for at, along, size in zip(coordinates, _components(grid), x.shape[2:], strict=True):
-        # Arithmetic on a short binary fraction does not round.
-        slack = np.where(along * 256 % 1 == 0, 0, (np.abs(along) + 1) * size / 2 * unit)
+        # A short binary fraction does not round. Outside, a tie may be broken before reflecting.
+        exact = (along * 256 % 1 == 0) & (zeros | (np.abs(along) <= 1))
+        slack = np.where(exact, 0, (np.abs(along) + 1) * size / 2 * unit)
         options = (np.rint(round_to(at, dtype)), np.rint(at - slack), np.rint(at + slack))
         index = choose.either(interpolation.NEAR_TIE, *options)
         indices.append(index)
@@ -229,7 +231,7 @@ def affine_grid(theta: Array, size: Array, *, align_corners: int = 0, choose: Ch
 
     def centres(count: int) -> Array:
         if align_corners and count == 1:
-            return np.array([choose.either(LONE_POINT, -1.0, 0.0)])
+            return np.array([choose.either(LONE_POINT, -1.0, 0.0, 1.0)])
         return (2 * np.arange(count) + 1 - count) / (count - 1 if align_corners else count)
 
     axes = np.meshgrid(*map(centres, size[2:].tolist()), indexing="ij")

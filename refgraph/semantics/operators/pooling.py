@@ -34,6 +34,10 @@ ONLY_PADDING = Open(
     " the lowest value of the type, at index -1, and its mean is NaN.",
     undefined=True,
 )
+UNUSED_ELEMENTS = Open(
+    "With SAME padding and a stride wider than the window, elements are left over. Canonically they"
+    " all come last. They may be shared between the ends, as negative padding."
+)
 TIED_MAXIMA = Open(
     "Of equal maxima, the first in row-major order is canonically the one whose index is given."
     " The last is allowed too."
@@ -51,6 +55,16 @@ REPEATED_INDEX = Open(
 def _pooled(x: Tensor, *, kernel_shape: Ints, **geometry: Any) -> Shape:
     batch, channels, *sizes = windows.layout(x, len(kernel_shape))
     return (batch, channels, *windows.sliding(sizes, kernel_shape, **geometry).counts)
+
+
+def _window(x: Array, kernel_shape: Ints, choose: Choices, **geometry: Any) -> Window:
+    def placed(axis: Axis) -> Axis:
+        unused = axis.size - axis.reach(axis.count)
+        if geometry["auto_pad"] not in windows.SAME or unused < 2:
+            return axis
+        return replace(axis, before=choose.either(UNUSED_ELEMENTS, 0, -(unused // 2), -unused // 2))
+
+    return Window(tuple(map(placed, windows.sliding(x.shape[2:], kernel_shape, **geometry).axes)))
 
 
 def _occupancy(window: Window) -> Array:
@@ -92,7 +106,7 @@ def _places(x: Array, y: Array, window: Window, storage_order: int) -> list[Arra
     types={"T": typesets.growing(typesets.IEEE, {12: typesets.BYTES, 22: typesets.BFLOAT16})},
     added={"storage_order": 8, "output1": 8, "ceil_mode": 10, "dilations": 10},
     rules=(*windows.RULES, STORAGE_ORDER),
-    open=(ONLY_PADDING, UNORDERED, TIED_ZEROS, TIED_MAXIMA),
+    open=(UNUSED_ELEMENTS, ONLY_PADDING, UNORDERED, TIED_ZEROS, TIED_MAXIMA),
     infer=_max_pooled,
     allowance=allowances.MOVED,
 )
@@ -120,9 +134,7 @@ def max_pool(
     [float32[1, 1, 2] [[[-1.0, -2.0]]], int64[1, 1, 2] [[[1, 2]]]]
     """
     geometry: dict[str, Any] = {"dilations": dilations, "pads": pads, "strides": strides}
-    window = windows.sliding(
-        x.shape[2:], kernel_shape, auto_pad=auto_pad, ceil_mode=ceil_mode, **geometry
-    )
+    window = _window(x, kernel_shape, choose, auto_pad=auto_pad, ceil_mode=ceil_mode, **geometry)
     lowest = -np.inf if dtypes.is_float(x.dtype) else dtypes.bounds(x.dtype)[0]
     y = window.reduce(x, np.maximum, lowest)
     answers = [y]
@@ -145,7 +157,7 @@ def _average(
     kernel_shape: Ints,
     **geometry: Any,
 ) -> Array:
-    window = windows.sliding(x.shape[2:], kernel_shape, **geometry)
+    window = _window(x, kernel_shape, choose, **geometry)
     total = window.reduce(x, np.add, 0)
     if not count_include_pad:
         count = _occupancy(window)
@@ -175,7 +187,7 @@ _MEAN = replace(
     types={"T": typesets.FLOATS_22},
     added={"ceil_mode": 10, "dilations": 19},
     rules=windows.RULES,
-    open=(ONLY_PADDING, OVERHANG),
+    open=(UNUSED_ELEMENTS, ONLY_PADDING, OVERHANG),
     infer=_pooled,
     allowance=_MEAN,
 )
@@ -233,6 +245,7 @@ def _lp_pooled(x: Tensor, *, p: int, **geometry: Any) -> Shape:
     types={"T": typesets.FLOATS_22},
     added={"ceil_mode": 18, "dilations": 18},
     rules=(*windows.RULES, POWER),
+    open=(UNUSED_ELEMENTS,),
     infer=_lp_pooled,
     allowance=_norm_allowance(_taps),
 )
@@ -246,6 +259,7 @@ def lp_pool(
     p: int = 2,
     pads: Ints | None = None,
     strides: Ints | None = None,
+    choose: Choices,
 ) -> Array:
     """The norm (Σ |x|^p)^(1/p) of the elements under a window, which moves as for MaxPool.
 
@@ -253,9 +267,7 @@ def lp_pool(
     float32[1, 1, 2] [[[5.0, 4.0]]]
     """
     geometry: dict[str, Any] = {"dilations": dilations, "pads": pads, "strides": strides}
-    window = windows.sliding(
-        x.shape[2:], kernel_shape, auto_pad=auto_pad, ceil_mode=ceil_mode, **geometry
-    )
+    window = _window(x, kernel_shape, choose, auto_pad=auto_pad, ceil_mode=ceil_mode, **geometry)
     y, taps = np.empty((*x.shape[:2], *window.counts)), range(2, x.ndim)
     for rows, band in window.bands(len(x) * x.shape[1]):
         y[:, :, rows] = _norm(band.unfold(x), p, taps).squeeze(tuple(taps))

@@ -34,9 +34,19 @@ _TAPER: Options = {
     "rules": (shapes.SINGLE, SIZES),
     "open": (NO_PERIOD, conversions.OUT_OF_RANGE),
 }
+
+
+def _taper_error(
+    *_: Array, output_datatype: DType, alpha: float = 0.5, beta: float = 0.5, **__: Any
+) -> Array:
+    coarser = dtypes.unit_roundoff(dtypes.FLOAT32) / dtypes.unit_roundoff(output_datatype)
+    return np.array(4 * (abs(alpha) + abs(beta)) * max(coarser, 1))
+
+
 _COSINES = Allowance(
-    "4 (|alpha| + |beta|), or 4 where there are none: the angle is rounded before its cosine.",
-    lambda *_, alpha=0.5, beta=0.5, **__: np.array(4 * (abs(alpha) + abs(beta))),
+    "4, times |alpha| + |beta| where they exist, since an angle is rounded before its cosine. Even"
+    " float64 gets the roundoff of float32, in which ONNX defines these.",
+    _taper_error,
     accumulates=True,
 )
 
