@@ -11,7 +11,7 @@ from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical
 from refgraph.interpreter.primitives import compute
 from refgraph.ir.graphs import Node, Region
-from refgraph.ir.values import Value, map_tensors
+from refgraph.ir.values import Tensor, Value, map_tensors
 from refgraph.semantics import table
 from refgraph.semantics.choices import SHADOWING
 from refgraph.semantics.compose import Ops
@@ -128,3 +128,6 @@ class _Body:
     def types(self, *arguments: Value | None) -> list[Value]:
         captured = {name: self.outer[name] for name in self.region.captures}
         return possible_results(self.block, arguments, captured)
+
+    def afford(self, gathered: Tensor) -> None:
+        self.interpreter.limits.check_size(gathered)

@@ -72,7 +72,7 @@ class _Folder:
 
         def watch(path: Sequence[Node], _: Operands, results: Sequence[Value]) -> None:
             nonlocal inner_bytes
-            # A loop stacks what its iterations give, so their sum is bounded before it is made.
+            # A loop can keep what its iterations make, so their sum is bounded too.
             if len(path) > 1:
                 inner_bytes += sum(x.array.nbytes for x in results if isinstance(x, Tensor))
             if inner_bytes > self.limits.tensor_bytes or Chain() in results:

@@ -43,6 +43,9 @@ class Body(Protocol):
     def types(self, *arguments: Value | None) -> list[Value]:
         """The types that it would give, without running it."""
 
+    def afford(self, gathered: Tensor) -> None:
+        """Raises if the run's limits do not allow a result of this type."""
+
 
 ATTRIBUTE_KINDS: dict[Any, str] = {
     int: "int",

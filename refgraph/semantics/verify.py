@@ -136,6 +136,9 @@ class _TypedBody:
 
     types = __call__
 
+    def afford(self, gathered: Tensor) -> None:
+        """Types take no memory."""
+
 
 def bind(
     block: Block, arguments: Sequence[Value | None], captured: Mapping[str, Value | None]

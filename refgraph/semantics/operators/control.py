@@ -154,7 +154,7 @@ def loop(
     [float32[] 8.0, float32[3] [1.0, 2.0, 4.0]]
     """
     state = _first_state(cond, initial, body)
-    stacks = [regions.Stack() for _ in range(results - len(initial))]
+    stacks = [regions.Stack(body) for _ in range(results - len(initial))]
     given: list[Value] = []
     for i in count() if trips is None else range(shapes.single(trips)):
         assert isinstance(state[0], Tensor)

@@ -50,7 +50,8 @@ def stacked_type(value: Value, *lengths: Dim) -> Tensor:
 class Stack:
     """One scan output, as the iterations add to it."""
 
-    def __init__(self) -> None:
+    def __init__(self, body: Body) -> None:
+        self._body = body
         self._first: Tensor | None = None
         self._rows: list[Array] = []
 
@@ -59,6 +60,7 @@ class Stack:
         first = self._first = self._first or Tensor(value.dtype, value.shape)
         if value.shape != first.shape:
             SCANNED.fail(f"found {first}, then {value}")
+        self._body.afford(stacked_type(first, len(self._rows) + 1))
         # A view would keep alive the whole tensor that the iteration cut it from.
         self._rows.append(value.array if value.array.base is None else value.array.copy())
 

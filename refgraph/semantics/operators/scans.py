@@ -168,7 +168,7 @@ def _iterate(
 ) -> tuple[list[Tensor], list[Tensor]]:
     """Scans along the first axis. After no iterations it gives no scan outputs."""
     length = len(rows[0].array)
-    stacks = [regions.Stack() for _ in range(count if length else 0)]
+    stacks = [regions.Stack(body) for _ in range(count if length else 0)]
     for t in range(length):
         given = body(*state, *(_holding(x, x.array[t, ...]) for x in rows))
         state = _next_state(state, given)
@@ -241,7 +241,10 @@ def scan_8(
     sizes = np.full(cast(int, batch), longest) if lengths is None else lengths.array
     steps = [-1 if back else 1 for back in _each(directions, len(scanned))]
     count = max(results - len(first), 0)
-    finals, stacks = [regions.Stack() for _ in first], [regions.Stack() for _ in range(count)]
+    finals, stacks = (
+        [regions.Stack(body) for _ in first],
+        [regions.Stack(body) for _ in range(count)],
+    )
     for row, size in enumerate(sizes):
         state = [_holding(x, x.array[row, ...]) for x in first]
         rows = [_holding(x, x.array[row, :size][::s]) for x, s in zip(scanned, steps, strict=True)]
