@@ -1,5 +1,6 @@
 """Model files: finding, parsing and writing them."""
 
+import contextlib
 import os
 import re
 import tempfile
@@ -8,9 +9,9 @@ from typing import NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import onnx
 import onnx.parser
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, EncodeError
 
-from refgraph.errors import GraphError, InputError, RefgraphError
+from refgraph.errors import GraphError, InputError, LimitError, RefgraphError
 from refgraph.ir.graphs import Program
 from refgraph.onnx.reading import from_proto
 from refgraph.onnx.tensors import embed_external_data
@@ -88,8 +89,22 @@ def save(source: Source, path: str | os.PathLike[str]) -> None:
     """Writes an ONNX file, as text if the name ends in `.onnxtxt`."""
     model = to_proto(as_program(source))
     as_text = Path(path).suffix.lower() == TEXT_SUFFIX
-    write_bytes(
-        path, onnx.printer.to_text(model).encode() if as_text else model.SerializeToString()
+    try:
+        data = _faithful_text(model, path) if as_text else model.SerializeToString()
+    except EncodeError:
+        raise LimitError(f"cannot write {path}: a protobuf file holds less than 2 GiB") from None
+    write_bytes(path, data)
+
+
+def _faithful_text(model: onnx.ModelProto, path: str | os.PathLike[str]) -> bytes:
+    """ONNX's text syntax silently drops some things, so the text is read back and compared."""
+    with contextlib.suppress(GraphError, UnicodeError):
+        text = onnx.printer.to_text(model)
+        if to_proto(from_proto(parse_text(text))) == to_proto(from_proto(model)):
+            return text.encode()
+    raise InputError(
+        f"cannot write {path}: ONNX's text syntax cannot hold all of this model (it lacks buffers,"
+        " metadata and some dtypes); use .onnx"
     )
 
 

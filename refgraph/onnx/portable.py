@@ -233,7 +233,7 @@ class _Scope:
     def _enter(
         self, body: Region, chains: Iterable[str] = (), holding: dict[str, str] | None = None
     ) -> "_Scope":
-        outer = {name: self.holding[name] for name in body.captures if name in self.holding}
+        outer = {name: held for name, held in self.holding.items() if name not in body.names}
         outer_chains = self.chains.intersection(body.captures)
         scope = _Scope(self.export, self.names, outer_chains.union(chains), outer | (holding or {}))
         scope.add_all(body.nodes)

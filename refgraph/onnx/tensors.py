@@ -32,7 +32,11 @@ def read_tensor(proto: onnx.TensorProto, folder: Path | None = None) -> Array:
     if proto.data_location == onnx.TensorProto.EXTERNAL:
         data = _external_bytes(proto, folder, what)
         proto = onnx.TensorProto(dims=proto.dims, data_type=proto.data_type, raw_data=data)
+    bits = dtypes.TABLE[dtype].bits
     try:
+        # ONNX's reader ignores spare bytes of the types that it has to unpack.
+        if bits < 8 and len(proto.raw_data) > (math.prod(proto.dims) * bits + 7) // 8:
+            raise ValueError(f"there are {len(proto.raw_data)} bytes")
         return numpy_helper.to_array(proto)
     except (ValueError, TypeError, IndexError) as error:
         raise GraphError(f"{what} has data that does not fit its type: {error}") from None

@@ -1,18 +1,26 @@
 """From the IR to ONNX's protobuf, node for node and at the program's own opsets."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import AttributeProto, helper
 
+from refgraph.errors import GraphError
 from refgraph.ir.graphs import ONNX_DOMAIN, AttributeRef, Function, Node, Port, Program, Region
 from refgraph.ir.values import Value
 from refgraph.onnx.tensors import write_tensor, write_type
 from refgraph.semantics import table
 
-_LIST_KINDS = {
+_CODES = {
+    "int": AttributeProto.INT,
+    "dtype": AttributeProto.INT,
+    "float": AttributeProto.FLOAT,
+    "string": AttributeProto.STRING,
+    "tensor": AttributeProto.TENSOR,
+    "type": AttributeProto.TYPE_PROTO,
+    "graph": AttributeProto.GRAPH,
     "ints": AttributeProto.INTS,
     "floats": AttributeProto.FLOATS,
     "strings": AttributeProto.STRINGS,
@@ -22,7 +30,8 @@ _FUNCTIONS_IR_VERSION = 10
 
 
 def to_proto(program: Program) -> onnx.ModelProto:
-    opsets = _used(program.walk()) | dict(program.opsets)
+    opsets = _opsets(program.main, program.opsets)
+    opsets = {node.domain: node.opset or 1 for node in program.walk()} | opsets
     model = onnx.ModelProto(**(program.header or {"producer_name": "refgraph"}))
     model.opset_import.extend(_imports(opsets))
     if not model.ir_version:
@@ -64,7 +73,7 @@ def _function(function: Function, opsets: Mapping[str, int]) -> onnx.FunctionPro
         else:
             proto.attribute_proto.append(_attribute(name, default, "ints"))
     standard = {ONNX_DOMAIN: opsets[ONNX_DOMAIN]} if ONNX_DOMAIN in opsets else {}
-    proto.opset_import.extend(_imports(standard | _used(body.walk())))
+    proto.opset_import.extend(_imports(standard | _opsets(body, {})))
     _annotate(proto, body.doc, body.metadata)
     return proto
 
@@ -91,7 +100,8 @@ def _declared_kind(node: Node, name: str) -> str:
 def _attribute(name: str, value: Any, kind: str) -> AttributeProto:
     match value:
         case AttributeRef(reference, code):
-            return AttributeProto(name=name, ref_attr_name=reference, type=code)  # type: ignore[arg-type]
+            declared: Any = code or _CODES.get(kind, AttributeProto.UNDEFINED)
+            return AttributeProto(name=name, ref_attr_name=reference, type=declared)
         case Region():
             proto = AttributeProto(name=name, type=AttributeProto.GRAPH)
             _write_region(value, proto.g)
@@ -103,7 +113,7 @@ def _attribute(name: str, value: Any, kind: str) -> AttributeProto:
         case np.dtype():
             return helper.make_attribute(name, helper.np_dtype_to_tensor_dtype(value))
         case tuple() | list() if not value:
-            return AttributeProto(name=name, type=_LIST_KINDS.get(kind, AttributeProto.INTS))
+            return AttributeProto(name=name, type=_CODES.get(kind, AttributeProto.INTS))
         case tuple() | list():
             return helper.make_attribute(name, [_scalar(item, kind) for item in value])
     if isinstance(value, Value):
@@ -131,8 +141,16 @@ def _port(port: Port) -> onnx.ValueInfoProto:
     return proto
 
 
-def _used(nodes: Iterable[Node]) -> dict[str, int]:
-    return {node.domain: node.opset or 1 for node in nodes}
+def _opsets(region: Region, stated: Mapping[str, int]) -> dict[str, int]:
+    """A file has one opset for each domain of a graph, which must suit all of its nodes."""
+    opsets = dict(stated)
+    for node in region.walk():
+        opset = opsets.setdefault(node.domain, node.opset or 1)
+        versions = table.TABLE.get((node.domain, node.op), {})
+        low, high = sorted((node.opset or opset, opset))
+        if any(low < version <= high for version in versions):
+            raise GraphError(f"{node} is of opset {node.opset}, and differs in opset {opset}")
+    return opsets
 
 
 def _imports(opsets: Mapping[str, int]) -> list[onnx.OperatorSetIdProto]:
