@@ -23,7 +23,7 @@ def test_expected_value(case, form):
     model = refgraph.compile(FORMS[form](from_proto(case.model)))
     for port, found in zip(model.outputs, model.run(case.inputs), strict=True):
         expected = case.expected[port.name]
-        if dtypes.is_float(expected.dtype) and np.any(np.isfinite(expected) & (expected % 1 != 0)):
+        if dtypes.is_float(expected.dtype) and np.any(expected[np.isfinite(expected)] % 1):
             # Some were worked out in float64, where each node here rounds to float32.
             assert (found.dtype, found.shape) == (expected.dtype, expected.shape)
             np.testing.assert_allclose(found, expected, rtol=1e-6)
