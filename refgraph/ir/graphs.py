@@ -136,6 +136,15 @@ class Program:
     operators: Mapping[tuple[str, str], Any] = field(default_factory=dict)
     """The definitions of its custom operators, by domain and name. A file never holds them."""
 
+    def __str__(self) -> str:
+        from refgraph.ir.printing import to_text  # it prints these classes, so it imports them
+
+        return to_text(self)
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        """How IPython shows it, and Hypothesis a failing example."""
+        printer.text(str(self))
+
     def walk(self) -> Iterator[Node]:
         for region in (self.main, *(function.body for function in self.functions.values())):
             yield from region.walk()
