@@ -17,7 +17,7 @@ from refgraph.ir.values import Buffer, Opt, Seq, Tensor, Value
 from refgraph.semantics.allowances import MOVED
 from refgraph.semantics.link import Step
 from refgraph.semantics.operator import Form
-from refgraph.semantics.operators.control import CALL
+from refgraph.semantics.operators.flow.control import CALL
 from refgraph.semantics.verify import Typing, verify
 
 DEFAULT_SIZE = 2

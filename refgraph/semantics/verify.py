@@ -23,7 +23,7 @@ from refgraph.semantics import rules, shapes
 from refgraph.semantics.effects import Accesses, Timeline, accesses_of
 from refgraph.semantics.infer import infer
 from refgraph.semantics.link import Block, Step, link
-from refgraph.semantics.operators.control import CALL
+from refgraph.semantics.operators.flow.control import CALL
 from refgraph.semantics.rules import Broken
 
 

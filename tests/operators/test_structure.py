@@ -12,7 +12,7 @@ from refgraph.interpreter.policies import Canonical
 from refgraph.ir import dims
 from refgraph.onnx import from_proto
 from refgraph.oracle import judge
-from refgraph.semantics.operators import generating, padding, scattering, searching
+from refgraph.semantics.operators.structure import generating, padding, scattering, searching
 from refgraph.semantics.verify import verify
 from tests import support
 from tests.support import apply, assert_same

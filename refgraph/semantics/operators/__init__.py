@@ -1,61 +1,54 @@
 """The definitions, one module for each family. A family is in the table once it is listed here."""
 
-from refgraph.semantics.operators import (
+from refgraph.semantics.operators.elementwise import (
     activations,
     arithmetic,
-    arranging,
-    attention,
     bits,
-    blocks,
-    boxes,
-    caches,
-    casts,
-    channels,
     clamping,
-    constants,
-    control,
-    convolution,
-    convolution_variants,
     draws,
-    effects,
-    einsum,
-    fourier,
-    generating,
-    grids,
-    images,
-    indexing,
-    linear_attention,
     logic,
-    losses,
-    matrices,
-    norms,
-    optionals,
-    packing,
-    padding,
-    pooling,
     powers,
-    prefixes,
-    quantisation,
-    quantised_convolution,
-    quantised_matrices,
     rectifiers,
-    recurrent,
-    reductions,
-    resizing,
-    rows,
-    scans,
-    scattering,
-    searching,
-    sequences,
-    shaping,
-    slicing,
-    spectral_weights,
-    strings,
     trigonometry,
 )
+from refgraph.semantics.operators.encodings import casts, packing, quantisation, quantised_matrices
+from refgraph.semantics.operators.flow import control, effects, optionals, scans, sequences
+from refgraph.semantics.operators.layers import (
+    attention,
+    channels,
+    linear_attention,
+    losses,
+    norms,
+    recurrent,
+)
+from refgraph.semantics.operators.spatial import (
+    boxes,
+    convolution,
+    convolution_variants,
+    fourier,
+    grids,
+    pooling,
+    quantised_convolution,
+    resizing,
+    spectral_weights,
+)
+from refgraph.semantics.operators.structure import (
+    arranging,
+    blocks,
+    caches,
+    constants,
+    generating,
+    indexing,
+    padding,
+    scattering,
+    searching,
+    shaping,
+    slicing,
+)
+from refgraph.semantics.operators.sums import einsum, matrices, prefixes, reductions, rows
+from refgraph.semantics.operators.text import images, strings
 
 FAMILIES = (
-    # Elementwise
     arithmetic.family,
     powers.family,
     trigonometry.family,
@@ -65,7 +58,6 @@ FAMILIES = (
     rectifiers.family,
     activations.family,
     draws.family,
-    # Structure
     constants.family,
     generating.family,
     shaping.family,
@@ -77,7 +69,6 @@ FAMILIES = (
     scattering.family,
     caches.family,
     searching.family,
-    # Sums and layers
     reductions.family,
     rows.family,
     prefixes.family,
@@ -89,7 +80,6 @@ FAMILIES = (
     recurrent.family,
     attention.family,
     linear_attention.family,
-    # Windows and signals
     convolution.family,
     convolution_variants.family,
     quantised_convolution.family,
@@ -99,18 +89,15 @@ FAMILIES = (
     boxes.family,
     fourier.family,
     spectral_weights.family,
-    # Casts and quantisation
     casts.family,
     quantisation.family,
     quantised_matrices.family,
     packing.family,
-    # Control flow, containers and text
     control.family,
     scans.family,
     sequences.family,
     optionals.family,
+    effects.family,
     strings.family,
     images.family,
-    # refgraph's own
-    effects.family,
 )

@@ -1,0 +1,1 @@
+"""Operators on whole values: control flow, containers and effects."""

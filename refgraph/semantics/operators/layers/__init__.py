@@ -1,0 +1,1 @@
+"""The layers of neural networks, as composites over simpler operators."""

@@ -1,0 +1,1 @@
+"""Operators on images and signals: sliding windows, resampling and spectra."""

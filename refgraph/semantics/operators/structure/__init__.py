@@ -1,0 +1,1 @@
+"""Operators that make, rearrange or pick elements, with next to no arithmetic."""

@@ -1,0 +1,1 @@
+"""Operators that combine many elements into one: reductions and matrix products."""

@@ -1,0 +1,1 @@
+"""Operators on strings and on encoded files."""
