@@ -102,7 +102,7 @@ class Signature:
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
-        return list(inspect.signature(self.meaning).parameters.values())
+        return list(inspect.signature(self.meaning, eval_str=True).parameters.values())
 
     @cached_property
     def context(self) -> frozenset[str]:
