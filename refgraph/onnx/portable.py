@@ -199,6 +199,8 @@ class _Scope:
             for name, held in self.holding.items()
             if any(scope.holding.get(name, held) != held for scope in scopes.values())
         ]
+        for scope in scopes.values():  # a branch that leaves a buffer alone hands it on
+            scope.holding = {name: self.holding[name] for name in written} | scope.holding
         branches = {key: scopes[key].finish(body, written) for key, body in node.regions.items()}
         then = node.regions["then_branch"]
         gives_chain = [port.name in scopes["then_branch"].chains for port in then.outputs]
