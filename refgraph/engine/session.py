@@ -96,7 +96,7 @@ class Model:
 class InferenceSession:
     """Loads graphs onto one of refgraph's engines. Accelerators are simulated.
 
-    `num_threads` is accepted for MAX's sake; it changes nothing.
+    `num_threads` and `tile_based_fusion` are accepted for MAX's sake, and change nothing.
     """
 
     def __init__(
@@ -119,6 +119,7 @@ class InferenceSession:
         *,
         custom_extensions: Extensions = None,
         weights_registry: Any = None,
+        tile_based_fusion: bool = False,
     ) -> Model:
         """`model` is a Graph or a file. The registry is a dict of arrays, or safetensors files."""
         programs = CompiledModel(self._programs(model, custom_extensions))
@@ -130,13 +131,18 @@ class InferenceSession:
         *,
         custom_extensions: Extensions = None,
         weights_registry: Any = None,
+        tile_based_fusion: bool = False,
     ) -> dict[str, Model]:
         """Every graph of a module, by name."""
         programs = CompiledModel(self._programs(model, custom_extensions))
         return self.init_all(programs, weights_registry=weights_registry)
 
     def compile(
-        self, model: Source | Module, *, custom_extensions: Extensions = None
+        self,
+        model: Source | Module,
+        *,
+        custom_extensions: Extensions = None,
+        tile_based_fusion: bool = False,
     ) -> CompiledModel:
         programs = self._programs(model, custom_extensions)
         for program in programs.values():

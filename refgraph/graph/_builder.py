@@ -16,9 +16,10 @@ from refgraph.graph._hidden import External, Hidden
 from refgraph.graph.dim import SymbolicDim
 from refgraph.graph.type import HOST, BufferType, ChainType, DeviceRef, TensorType, Type
 from refgraph.graph.value import BufferValue, ChainValue, ShapedValue, TensorValue, Value
-from refgraph.ir import dims, values
+from refgraph.ir import dims, dtypes, values
 from refgraph.ir.graphs import OWN_DOMAIN, OWN_VERSION, Function, FunctionId, Node, Program, Region
 from refgraph.ir.names import Names
+from refgraph.semantics import typesets
 from refgraph.semantics.link import Linker
 
 if TYPE_CHECKING:
@@ -30,6 +31,8 @@ V = TypeVar("V", bound=Value)
 OPSET = 23
 """Graphs are written at this opset of ONNX, unless one of their dtypes came later."""
 LOCAL_DOMAIN = "refgraph.local"
+CAST_ONLY = typesets.FLOAT6
+"""ONNX has no Constant and no Identity for these dtypes."""
 
 ACTIVE: ContextVar[tuple[Builder, ...]] = ContextVar("active graphs", default=())
 """The graphs whose `with` blocks are open in this thread, innermost last."""
@@ -211,6 +214,8 @@ class Builder:
         """The value under a new name, which the current scope defines."""
         if isinstance(value, ChainValue):
             node = self.node("ChainMerge", [value], 1, domain=OWN_DOMAIN)
+        elif isinstance(value, TensorValue) and value.dtype.to_numpy() in CAST_ONLY:
+            node = self.node("Cast", [value], 1, {"to": dtypes.TABLE[value.dtype.to_numpy()].code})
         else:
             node = self.node("Identity", [value], 1)
         copied: V = self.add(replace(node, outputs=(name,)) if name else node, [value.type])[0]

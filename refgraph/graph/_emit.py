@@ -8,7 +8,7 @@ import numpy as np
 
 from refgraph.dtype import DType
 from refgraph.errors import GraphError
-from refgraph.graph._builder import OPSET, Builder, current
+from refgraph.graph._builder import CAST_ONLY, OPSET, Builder, current
 from refgraph.graph._hidden import OuterSymbol
 from refgraph.graph.dim import DimLike, form_of, from_form
 from refgraph.graph.shape import Shape, ShapeLike, forms_of, show
@@ -185,6 +185,9 @@ def _stand_in(dtype: DType) -> DType:
 
 def constant(array: Array, device: DeviceRef = HOST) -> TensorValue:
     """The graph keeps the array itself, so the caller must not change it."""
+    if array.dtype in CAST_ONLY:
+        wide = constant(array.astype(np.float32), device)
+        return emit("Cast", wide, to=DType.from_numpy(array.dtype))
     return emit("Constant", device=device, value=array)
 
 
@@ -275,7 +278,7 @@ def claim(x: TensorValue, shape: ShapeLike, message: str) -> TensorValue:
         if (name := dims.symbol_name(form)) and not builder.knows(name):
             new.setdefault(name, found)
     sizes = [from_form(dims.substitute(form, new)) for form in forms_of(claimed)]
-    if sizes == x.shape:
+    if sizes == x.shape and x.dtype.to_numpy() not in CAST_ONLY:
         return emit("Identity", x, shape=claimed)
     return emit("Rebind", x, sizes, shape=claimed, message=message)
 

@@ -86,7 +86,8 @@ class Graph:
         self.kernel_library.load_paths(custom_extensions)
         self.strict_device_placement = DevicePlacementPolicy(strict_device_placement)
         self._begin(name, None)
-        self._define(forward and (lambda *x: forward(*x, *args, **kwargs)), input_types, path)
+        bound = None if forward is None else lambda *inputs: forward(*inputs, *args, **kwargs)
+        self._define(bound, input_types, path)
         self.module._graphs[name] = self
 
     def _begin(self, name: str, parent: Builder | None) -> None:

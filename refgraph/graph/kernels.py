@@ -90,7 +90,7 @@ def _operators_in(file: Path) -> list[Operator]:
         signature = operator.signature
         try:
             _ = signature.inputs, signature.outputs, signature.attributes
-        except (AssertionError, IndexError, KeyError, ValueError):
+        except (AssertionError, IndexError, KeyError, NameError, ValueError):
             raise GraphError(
                 f"{file}: the signature {signature.text!r} does not fit {operator.name}'s function."
                 " It needs a type for each positional parameter, and each keyword-only parameter"

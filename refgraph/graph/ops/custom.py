@@ -62,6 +62,8 @@ def _apply(
     devices = sorted({device, *(x.device for x in inputs if isinstance(x, BufferValue))})
     if operator.has_effect:
         inputs.insert(0, builder.merge_chains(devices))
+    elif any(isinstance(value, BufferValue) for value in inputs):
+        raise GraphError(f"{name!r} is given a buffer, but its signature has no chain to order it")
     count = len(declared) + operator.has_effect
     node = builder.node(name, inputs, count, stored_attributes(parameters or {}), CUSTOM_DOMAIN)
     outputs = add_typed(
