@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from refgraph.graph._builder import OPSET, Builder, Definition
 from refgraph.graph._hidden import DEVICE
-from refgraph.graph.type import ir_type
+from refgraph.graph.type import HOST, ir_type
 from refgraph.graph.value import ShapedValue, TensorValue, Value
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import ONNX_DOMAIN, OWN_DOMAIN, OWN_VERSION, Node, Port, Program, Region
@@ -50,7 +50,9 @@ def finish(builder: Builder, outputs: Sequence[TensorValue]) -> Definition:
 
 
 def _port(value: ShapedValue, /, **metadata: str) -> Port:
-    return Port(value._name, ir_type(value.type), metadata={DEVICE: str(value.device), **metadata})
+    # The host goes unsaid, so that a simple graph fits ONNX's text syntax, which has no metadata.
+    placed = {} if value.device == HOST else {DEVICE: str(value.device)}
+    return Port(value._name, ir_type(value.type), metadata=placed | metadata)
 
 
 def _start_chains(region: Region) -> Region:

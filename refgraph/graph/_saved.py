@@ -52,10 +52,11 @@ def adopt_program(builder: Builder, program: Program) -> Definition:
 
     declared = [port for port in ports if not is_hidden(port)]
     builder.inputs = [builder.top.value(port.name, _type_of(port)) for port in declared]
+    # A Graph knew more than the verifier does, such as the names that `rebind` gave.
+    trusted = not program.header or program.header.get("producer_name") == "refgraph"
     outputs = []
     for port, found in zip(main.outputs, typing.outputs, strict=True):
-        # A Graph knew more than the verifier does, such as the names that `rebind` gave.
-        ours = DEVICE in port.metadata and isinstance(port.type, Tensor)
+        ours = trusted and isinstance(port.type, Tensor) and port.type.shape is not None
         outputs.append(
             _type_of(_named(builder, _parsed(port) if ours else replace(port, type=found)))
         )

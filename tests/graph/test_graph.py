@@ -238,7 +238,7 @@ def test_any_onnx_model_can_be_a_subgraph(tmp_path):
 def test_text_files(tmp_path):
     refgraph.save(build(lambda x: x[1:] + 1, tensor("n")), path := tmp_path / "g.onnxtxt")
     assert execute(Graph("g", path=path), [1.0, 2.0])[0].tolist() == [3]
-    with pytest.raises(ValueError, match="no buffer inputs"):
+    with pytest.raises(ValueError, match="text syntax"):
         refgraph.save(build(ops.buffer_load, buffer(2)), path)
 
 
