@@ -40,11 +40,15 @@ def compute(
                 wide = [x if x is None else _shadow(operator, i, x) for i, x in enumerate(arrays)]
                 estimate = _call(operator, wide, attributes, Choices())[position]
                 array = policy.undefined(OVERFLOW, array, _wrapped(array, estimate))
-        assert array.shape == type_.shape or not shapes_differ(array.shape, type_.shape), (
-            f"{operator.name} gave the shape {array.shape}, against its type rule's {type_}"
-        )
+        # The rule gives the canonical shape. Only the answer to an open question can differ.
+        fits = array.shape == type_.shape or not shapes_differ(array.shape, type_.shape)
+        assert fits or _met_question(policy), f"{operator.name} gave {array.shape} for {type_}"
         results.append(Tensor(type_.dtype, array.shape, array))
     return results
+
+
+def _met_question(policy: Canonical) -> bool:
+    return any(event.path == tuple(policy.path) for event in policy.events)
 
 
 def _arrays(tensors: list[Tensor | None], moved: bool, policy: Canonical) -> list[Array | None]:

@@ -3,7 +3,11 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+import refgraph
 from refgraph.ir import dims
+from refgraph.onnx import from_proto
+from refgraph.oracle import judge
+from tests import support
 from tests.operators.spatial import Case, floats, noise, one_of, some, tensor
 from tests.support import apply, assert_same
 
@@ -160,3 +164,12 @@ def test_an_infinity_of_weight_zero_takes_no_part():
 def test_empty_results():
     assert apply("Resize", noise(0, 2), None, [1.0, 2.0], mode="linear").shape == (0, 4)
     assert apply("Resize", noise(3), None, [0.1], mode="cubic", antialias=1).shape == (0,)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_a_length_that_rounding_decides_may_be_either(mode):
+    model, feeds = support.one_node("Resize", noise(10), None, [0.7], mode=mode)
+    (seven,) = refgraph.compile(model).run(feeds)
+    verdicts = [judge(from_proto(model), feeds, [seven[:n]]).verdict for n in (7, 6, 5)]
+    assert verdicts[:2] == ["conforms", "conforms"]
+    assert verdicts[2] != "conforms"

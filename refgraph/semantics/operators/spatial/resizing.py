@@ -1,6 +1,7 @@
 """Resize, and its older forms. The geometry of one axis is in `scaling.py`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -146,11 +147,15 @@ def _error(x: Array, plan: dict[int, Scaling], *, mode: str, **attributes: Any) 
 def _magnitude(result: Array, x: Array, *targets: Array | None, **attributes: Any) -> Array:
     if attributes["mode"] == "nearest":
         return np.zeros(())
-    return _error(x, _plan(x, *targets, **attributes), **attributes)
+    plan = _plan(x, *targets, **attributes)
+    chosen = {axis: replace(scaled, length=result.shape[axis]) for axis, scaled in plan.items()}
+    return _error(x, chosen, **attributes)
 
 
 def _resize(x: Array, *targets: Array | None, choose: Choices, **attributes: Any) -> Array:
     plan = _plan(x, *targets, **attributes)
+    if targets[1] is not None and targets[1].size:
+        plan = {axis: scaled.sized(choose) for axis, scaled in plan.items()}
     shape = [plan[axis].length if axis in plan else size for axis, size in enumerate(x.shape)]
     if not plan or 0 in shape:
         return np.empty(shape, x.dtype) if plan else x
@@ -181,6 +186,7 @@ _OPTIONS: Options = {
     "added": {"antialias": 18, "axes": 18, "keep_aspect_ratio_policy": 18},
     "rules": _RULES,
     "open": (
+        scaling.ROUNDED_LENGTH,
         scaling.FRACTIONAL_LENGTH,
         interpolation.NEAR_TIE,
         interpolation.NEAR_NON_FINITE,

@@ -32,6 +32,11 @@ FRACTIONAL_LENGTH = Open(
     " computed with s, and may be computed with m / n."
 )
 
+ROUNDED_LENGTH = Open(
+    "Canonically n * s is rounded to float32 before its floor is taken, so 10 by 0.7 gives 7. It"
+    " may be left unrounded, which gives 6."
+)
+
 CROP = "tf_crop_and_resize"
 POLICIES = {"stretch": None, "not_larger": min, "not_smaller": max}
 
@@ -55,6 +60,13 @@ class Scaling:
     def is_identity(self) -> bool:
         whole = (self.start, self.end) == (0, 1)
         return bool(self.scale == 1 and self.length == self.size and whole)
+
+    def sized(self, choose: Choices) -> "Scaling":
+        """Picks the length, if rounding the product is what made it reach a whole number."""
+        exact = self.size * self.scale * (Fraction(self.end) - Fraction(self.start))
+        if exact >= self.length or _float32(exact) != self.length:
+            return self
+        return replace(self, length=choose.either(ROUNDED_LENGTH, self.length, math.floor(exact)))
 
     def settled(self, choose: Choices) -> "Scaling":
         """Picks the scale for coordinates, if the two readings differ by more than rounding."""
