@@ -15,7 +15,7 @@ INSTALL = REFGRAPH_REQUIRE_KERNELS=1 $(VENV)/bin/python -m pip install \
 
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: test test-models lint demo always
+.PHONY: test test-models lint demo spec always
 
 # One BLAS thread for each worker, or they fight over the cores.
 test: $(VENV)/installed-dev
@@ -29,6 +29,9 @@ lint: $(VENV)/installed-dev
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
+
+spec: $(VENV)/installed-dev
+	$(VENV)/bin/python -m spec.generate_operators
 
 demo: $(VENV)/installed-demo
 	$(VENV)/bin/python examples/demo.py

@@ -17,6 +17,7 @@ from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.values import Tensor, Value
 from refgraph.semantics.choices import Choices
 from refgraph.semantics.operator import Attributes, Operands, Operator
+from refgraph.semantics.signature import Signature
 
 Apply: TypeAlias = Callable[[Operator, Operands, Attributes], list[Value]]
 Lookup: TypeAlias = Callable[[str], tuple[Operator, int]]
@@ -122,14 +123,9 @@ class Ops:
     def step(self, name: str, /, *operands: Any, results: int = 0, **attributes: Any) -> Any:
         operator, version = self._lookup(name)
         signature = operator.signature
-        given = [x.value if isinstance(x, Term) else x for x in operands]
-        typed = [x if isinstance(x, Value) else None for x in given]
-        values = [
-            x
-            if x is None or isinstance(x, Value)
-            else literal(x, signature.dtype_for(signature.input(position), typed))
-            for position, x in enumerate(given)
-        ]
+        values = [x.value if isinstance(x, Term) else x for x in operands]
+        if not all(x is None or isinstance(x, Value) for x in values):
+            values = _with_literals(signature, values)
         bound = signature.bind(attributes, version, results or len(signature.outputs))
         terms = [self._wrap(value) for value in self._apply(operator, values, bound)]
         return terms if signature.several_outputs else terms[0]
@@ -145,6 +141,17 @@ class Ops:
 
     def _wrap(self, value: Value | None) -> Any:
         return Term(value, self) if isinstance(value, Tensor) else value
+
+
+def _with_literals(signature: Signature, operands: list[Any]) -> list[Value | None]:
+    values = [x if isinstance(x, Value) else None for x in operands]
+    # An array has a dtype of its own, which the numbers and lists beside it then take.
+    for kind in (np.ndarray, object):
+        typed = list(values)
+        for position, x in enumerate(operands):
+            if x is not None and values[position] is None and isinstance(x, kind):
+                values[position] = literal(x, signature.dtype_for(signature.input(position), typed))
+    return values
 
 
 _LITERAL_DTYPES = {"f": dtypes.FLOAT32, "i": dtypes.INT64, "U": dtypes.STRING}

@@ -1,4 +1,4 @@
-"""Our signatures, written by hand, say what ONNX's schemas say, at every version."""
+"""Our own signatures say what ONNX's schemas say, at every version."""
 
 import re
 from collections import defaultdict
@@ -43,6 +43,11 @@ def slots(schema):
     signature, version = ours(schema), schema.since_version
     for mine, theirs in ((signature.inputs, schema.inputs), (signature.outputs, schema.outputs)):
         yield from zip((s for s in mine if signature.has(s.name, version)), theirs, strict=True)
+
+
+def test_every_version_is_mapped():
+    assert onnx.defs.onnx_opset_version() == table.NEWEST_OPSET[""]
+    assert [f"{s.name}-{s.since_version}" for s in SCHEMAS if s not in MAPPED] == []
 
 
 def test_no_version_is_invented():
