@@ -1,10 +1,10 @@
-"""A program with its inputs, and what a system under test made of it."""
+"""A program with its inputs, and the reference's own run of it."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any
 
 from refgraph.interpreter import feeds as border
 from refgraph.interpreter.evaluate import Interpreter, Watcher
@@ -12,10 +12,11 @@ from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical
 from refgraph.interpreter.profile import Profile
 from refgraph.ir.graphs import Node, Program
-from refgraph.ir.values import Value
-from refgraph.oracle.judging import Judgement, Trial
+from refgraph.ir.values import Tensor, Value
+from refgraph.onnx import portable
+from refgraph.oracle.judging import Trial
 from refgraph.oracle.subjects import whole_program
-from refgraph.semantics.operator import Operands
+from refgraph.semantics.operator import Form, Operands
 from refgraph.semantics.verify import Typing, verify
 
 
@@ -38,79 +39,59 @@ class Case:
         return verify(self.program)
 
     @cached_property
+    def held(self) -> dict[Node, Tensor]:
+        """The top-level nodes that only hold a constant, each with its value."""
+        return {
+            step.node: value
+            for step in self.main.block.steps
+            if not step.reads and not step.bodies and step.operator.form is Form.STRUCTURAL
+            if isinstance(value := self.main.types[step.node.outputs[0]], Tensor)
+            if value.data is not None
+        }
+
+    @cached_property
     def computing(self) -> list[Node]:
-        """The top-level nodes, less those that only hold a constant."""
-        return [node for node in self.program.main.nodes if not is_constant(node)]
+        """The other top-level nodes."""
+        return [node for node in self.program.main.nodes if node not in self.held]
 
-    def run(self, settings: Settings, watch: Watcher | None = None) -> list[Value]:
-        """The canonical outputs."""
-        interpreter = Interpreter(Canonical(), settings.limits, watch)
-        return interpreter.run(self.main.block, border.admit(self.main, self.feeds))
+    @cached_property
+    def readers(self) -> dict[str, list[Node]]:
+        readers: dict[str, list[Node]] = {}
+        for node in self.program.main.nodes:
+            for name in node.reads:
+                readers.setdefault(name, []).append(node)
+        return readers
 
+    @cached_property
     def given(self) -> dict[str, Value]:
         """The values that are known without a run: inputs and constants."""
         names = (port.name for port in self.program.main.inputs)
-        given: dict[str, Value] = {**self.main.block.constants}
-        for node in filter(is_constant, self.program.main.nodes):
-            given[node.outputs[0]] = self.main.types[node.outputs[0]]  # type: ignore[assignment]
-        return given | dict(zip(names, border.admit(self.main, self.feeds), strict=True))
+        fed = dict(zip(names, border.admit(self.main, self.feeds), strict=True))
+        held = {node.outputs[0]: value for node, value in self.held.items()}
+        return {**self.main.block.constants, **held, **fed}
+
+    def in_standard_operators(self) -> "Case":
+        if portable.is_portable(self.program):
+            return self
+        return Case(portable.lower(self.program), self.feeds)
+
+    def run(self, settings: Settings, watch: Watcher | None = None, seed: int = 0) -> list[Value]:
+        """The canonical outputs. The seed is for random operators."""
+        interpreter = Interpreter(Canonical(seed), settings.limits, watch)
+        return interpreter.run(self.main.block, border.admit(self.main, self.feeds))
 
     def values(self, names: Collection[str], settings: Settings) -> dict[str, Value]:
         """The canonical values of these top-level names."""
-        found = {name: value for name, value in self.given().items() if name in names}
+        wanted = set(names)
+        found = {name: value for name, value in self.given.items() if name in wanted}
 
         def keep(path: Sequence[Node], _: Operands, results: Sequence[Value]) -> None:
             made = zip(path[0].outputs, results, strict=False) if len(path) == 1 else ()
-            found.update((name, value) for name, value in made if name in names)
+            found.update((name, value) for name, value in made if name in wanted)
 
-        if len(found) < len(names):
+        if len(found) < len(wanted):
             self.run(settings, keep)
         return found
 
-    def judge(self, outcome: "Outcome", settings: Settings, *, hasty: bool = False) -> Judgement:
-        trial = Trial(whole_program(self.main, self.feeds), settings.profile, settings.limits)
-        return trial.judge(outcome.results, hasty=hasty)
-
-
-def is_constant(node: Node) -> bool:
-    return node.callee == ("", "Constant", "")
-
-
-@dataclass(frozen=True)
-class Outcome:
-    results: Sequence[Any] | None = None
-    failure: Literal["unsupported", "crash", "violation"] | None = None
-    """Why there are no results. An optimiser that gives an invalid model commits a violation."""
-    detail: str = ""
-
-
-class System(Protocol):
-    """What is being checked: a backend, or an optimiser followed by the reference."""
-
-    def run(self, case: Case) -> Outcome: ...
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """A case on which a system is wrong."""
-
-    case: Case
-    verdict: Literal["violation", "crash"]
-    judgement: Judgement
-
-
-def convict(
-    case: Case, system: System, settings: Settings, *, hasty: bool = False
-) -> Evidence | None:
-    """Runs the system on the case, and gives evidence if it is certainly wrong there."""
-    outcome = system.run(case)
-    if outcome.failure == "unsupported":
-        return None
-    return evidence_of(case, outcome, case.judge(outcome, settings, hasty=hasty))
-
-
-def evidence_of(case: Case, outcome: Outcome, judgement: Judgement) -> Evidence | None:
-    if outcome.failure in ("crash", "violation") and not judgement.undefined:
-        verdict: Any = outcome.failure
-        return Evidence(case, verdict, Judgement("violation", outcome.detail))
-    return Evidence(case, "violation", judgement) if judgement.verdict == "violation" else None
+    def trial(self, settings: Settings) -> Trial:
+        return Trial(whole_program(self.main, self.feeds), settings.profile, settings.limits)

@@ -1,28 +1,35 @@
-"""Cases derived from a case: more outputs, fewer nodes, or the inside of a region."""
+"""Cases derived from a case: with more outputs, or with fewer nodes."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
-from refgraph.check.case import Case, Settings, is_constant
+from refgraph.check.case import Case
 from refgraph.interpreter import feeds as border
-from refgraph.interpreter.evaluate import Interpreter, Scope
-from refgraph.interpreter.policies import Canonical
 from refgraph.ir.graphs import Node, Port, Program, Region
+from refgraph.ir.names import Names
 from refgraph.ir.values import Opt, Seq, Tensor, Value, join_shapes, map_tensors, type_of
 from refgraph.semantics import shapes
-from refgraph.semantics.link import Block, Step
-from refgraph.semantics.operator import Operands
-from refgraph.semantics.verify import bind
 
 
 def exposing(case: Case, names: Iterable[str]) -> Case:
     """The same graph, with these values as further outputs."""
     main = case.program.main
     listed = {port.name for port in main.outputs}
-    more = [_output(name, case.main.types[name]) for name in names if name not in listed]
-    return Case(
-        replace(case.program, main=replace(main, outputs=(*main.outputs, *more))), case.feeds
-    )
+    more = [_output(name, case) for name in dict.fromkeys(names) if name not in listed]
+    region = replace(main, outputs=(*main.outputs, *more))
+    return Case(replace(case.program, main=region), case.feeds)
+
+
+def leading_to(case: Case, names: Collection[str]) -> Case:
+    """Only these outputs, and the nodes that they depend on."""
+    main, needed, nodes = case.program.main, set(names), []
+    for node in reversed(main.nodes):
+        if not needed.isdisjoint(node.outputs):
+            needed.update(node.reads)
+            nodes.append(node)
+    outputs = tuple(port for port in main.outputs if port.name in names)
+    region = replace(main, nodes=tuple(reversed(nodes)), outputs=outputs)
+    return Case(replace(case.program, main=region), case.feeds)
 
 
 def crossing(nodes: Collection[Node]) -> list[str]:
@@ -31,15 +38,27 @@ def crossing(nodes: Collection[Node]) -> list[str]:
     return list(dict.fromkeys(name for node in nodes for name in node.reads if name not in made))
 
 
+def leaving(case: Case, nodes: Collection[Node]) -> list[str]:
+    """The names that these nodes make for the rest of the graph, or for nothing."""
+    main, chosen = case.program.main, set(nodes)
+    wanted = {port.name for port in main.outputs}
+    inner = {name for node in nodes for name in node.reads}
+    return [
+        name
+        for node in nodes
+        for name in filter(None, node.outputs)
+        if name in wanted or name not in inner or not chosen.issuperset(case.readers[name])
+    ]
+
+
 def excerpt(case: Case, nodes: Collection[Node], values: Mapping[str, Value]) -> Case:
     """Only these nodes, with `values` for what they read from the rest.
 
-    The outputs are what the rest, or nothing, read from them. Other values stay inner ones, so a
-    backend can still fuse.
+    What only they read stays an inner value, so that a backend can still fuse.
     """
     main, chosen = case.program.main, set(nodes)
     outside = crossing(nodes)
-    held = {node.outputs[0]: node for node in main.nodes if is_constant(node)}
+    held = {node.outputs[0]: node for node in case.held}
     declared = {port.name: port for port in main.inputs}
     constants = {name: main.constants[name] for name in outside if name in main.constants}
     inputs, feeds = [], {}
@@ -49,59 +68,28 @@ def excerpt(case: Case, nodes: Collection[Node], values: Mapping[str, Value]) ->
             feeds.update({name: case.feeds[name]} if name in case.feeds else {})
         elif name in held:
             chosen.add(held[name])
-        elif name not in constants and _is_static(case.main.types[name]):
+        elif name not in constants and is_static(case.main.types[name]):
             constants[name] = border.release(values[name])
         elif name not in constants:
             inputs.append(Port(name, declared_type(values[name])))
             feeds[name] = border.release(values[name])
-    inner = {name for node in nodes for name in node.reads}
-    wanted = {name for node in main.nodes if node not in chosen for name in node.reads}
-    wanted.update(port.name for port in main.outputs)
-    made = [name for node in nodes for name in node.outputs if name]
-    outputs = [_output(n, case.main.types[n]) for n in made if n in wanted or n not in inner]
     kept = tuple(node for node in main.nodes if node in chosen)
-    region = Region(main.name, tuple(inputs), kept, tuple(outputs), constants)
-    return Case(_around(region, case.program), feeds)
+    region = Region(main.name, tuple(inputs), kept, (), constants)
+    return exposing(Case(around(region, case.program), feeds), leaving(case, nodes))
 
 
-def detached(case: Case, node: Node, values: Mapping[str, Value]) -> Case:
-    """The whole graph, with one node's computed operands fed from outside and its results shown."""
-    main, given = case.program.main, case.given()
-    fed = {name: f"{name}/fed" for name in node.inputs if name and name not in given}
-    copy = replace(node, inputs=tuple(fed.get(name, name) for name in node.inputs))
-    nodes = tuple(copy if other is node else other for other in main.nodes)
+def detached(case: Case, nodes: Collection[Node], values: Mapping[str, Value]) -> Case:
+    """The whole graph, with these nodes' operands fed from outside and their results shown."""
+    main, names = case.program.main, Names.beside(case.program.main)
+    fed = {name: names.fresh(f"{name}/fed") for name in crossing(nodes) if name not in case.given}
+    copies = {n: replace(n, inputs=tuple(fed.get(name, name) for name in n.inputs)) for n in nodes}
     ports = (Port(new, declared_type(values[old])) for old, new in fed.items())
-    program = replace(case.program, main=replace(main, nodes=nodes, inputs=(*main.inputs, *ports)))
+    region = replace(
+        main, nodes=tuple(copies.get(n, n) for n in main.nodes), inputs=(*main.inputs, *ports)
+    )
     feeds = {new: border.release(values[old]) for old, new in fed.items()}
-    return exposing(Case(program, {**case.feeds, **feeds}), filter(None, node.outputs))
-
-
-def interiors(
-    program: Program, step: Step, operands: Mapping[str, Value], settings: Settings
-) -> Iterator[Case]:
-    """Each of a node's bodies as a graph of its own, on the values of its first and last entry."""
-    entries: dict[tuple[Block, bool], Scope] = {}
-
-    class Recorder(Interpreter):
-        def enter(self, block: Block, arguments: Operands, outer: Scope) -> list[Value]:
-            if len(self.policy.path) == 1:
-                captured = {name: outer[name] for name in block.region.captures}
-                entries[block, (block, False) in entries] = bind(block, arguments, captured)
-            return super().enter(block, arguments, outer)
-
-    Recorder(Canonical(), settings.limits).execute(step, operands)
-    for (block, _), scope in entries.items():
-        region = block.region
-        names = [name for name in crossing(region.nodes) if name not in region.constants]
-        given = {name: value for name in names if (value := scope[name]) is not None}
-        made = {name for node in region.nodes for name in node.outputs}
-        results = dict.fromkeys(port.name for port in region.outputs if port.name in made)
-        if len(given) < len(names) or not results:
-            continue  # an omitted argument cannot be fed
-        inputs = tuple(Port(name, declared_type(value)) for name, value in given.items())
-        body = replace(region, inputs=inputs, outputs=(), hints=())
-        feeds = {name: border.release(value) for name, value in given.items()}
-        yield exposing(Case(_around(body, program), feeds), results)
+    whole = Case(replace(case.program, main=region), {**case.feeds, **feeds})
+    return exposing(whole, leaving(case, nodes))
 
 
 def declared_type(value: Value) -> Value:
@@ -116,21 +104,12 @@ def declared_type(value: Value) -> Value:
     return type_of(value)
 
 
-def _output(name: str, found: Value | None) -> Port:
-    """Declares only the rank: our dim expressions would mean nothing to a backend."""
-    assert found is not None
-    loose = map_tensors(
-        type_of(found), lambda x: Tensor(x.dtype, x.shape and shapes.unknown(len(x.shape)))
-    )
-    return Port(name, loose)
-
-
-def _is_static(found: Value | None) -> bool:
+def is_static(found: Value | None) -> bool:
     """Whether it follows from shapes alone. Some backends need such a value to be constant."""
     return isinstance(found, Tensor) and (found.data is not None or found.symbolic is not None)
 
 
-def _around(main: Region, program: Program) -> Program:
+def around(main: Region, program: Program) -> Program:
     """The program with another main graph, and only the functions that it still calls."""
     functions = {}
     waiting = [main]
@@ -141,3 +120,13 @@ def _around(main: Region, program: Program) -> Program:
                 waiting.append(functions[node.callee].body)
     ordered = {key: function for key, function in program.functions.items() if key in functions}
     return replace(program, main=main, functions=ordered)
+
+
+def _output(name: str, case: Case) -> Port:
+    """Declares only the rank: our dim expressions would mean nothing to a backend."""
+    found = case.main.types[name]
+    assert found is not None
+    loose = map_tensors(
+        type_of(found), lambda x: Tensor(x.dtype, x.shape and shapes.unknown(len(x.shape)))
+    )
+    return Port(name, loose)

@@ -11,20 +11,40 @@ from pathlib import Path
 
 from refgraph.check import npz
 from refgraph.check.adapters import TELEMETRY_OFF
-from refgraph.check.case import Evidence, Settings
+from refgraph.check.case import Case, Settings
+from refgraph.check.evidence import Evidence
 from refgraph.check.report import Report
 from refgraph.check.targets import Target
-from refgraph.errors import InputError
+from refgraph.errors import InputError, RunError
 from refgraph.interpreter import feeds as border
+from refgraph.ir.graphs import Program
+from refgraph.ir.values import Tensor, Value
+from refgraph.onnx.files import model_with_data
 from refgraph.onnx.tensors import serialize_value
 from refgraph.onnx.writing import to_proto
+from refgraph.semantics import shapes
+
+
+def usable(out: Path) -> Path:
+    """Refuses a bad destination before the work is done, not after."""
+    nearest = next(path for path in (out, *out.absolute().parents) if path.exists())
+    if not nearest.is_dir():
+        raise InputError(f"cannot write a finding in {out}: {nearest} is not a folder")
+    return out
 
 
 def write(
-    out: Path, evidence: Evidence, report: Report, target: Target | None, settings: Settings
+    out: Path,
+    evidence: Evidence,
+    report: Report,
+    target: Target | None,
+    timeout: float | None,
+    settings: Settings,
 ) -> Path:
     """Makes a new folder under `out`, whole or not at all, and never touches an earlier one."""
-    files = _files(evidence, report, target, settings)
+    files = _data(evidence.case, settings)
+    files["report.json"] = _document(evidence, report, target, timeout).encode()
+    files["repro.py"] = _script(target).encode()
     digest = hashlib.sha256(b"".join(files.values())).hexdigest()[:8]
     words = (report.verdict, report.node.op_type if report.node else "", digest)
     folder = out / "-".join(
@@ -44,37 +64,55 @@ def write(
     return folder
 
 
-def _files(
-    evidence: Evidence, report: Report, target: Target | None, settings: Settings
-) -> dict[str, bytes]:
-    case, judgement = evidence.case, evidence.judgement
+def _data(case: Case, settings: Settings) -> dict[str, bytes]:
     main = case.program.main
     ports = [port for port in main.inputs if port.name in case.feeds]
     inputs = {port.name: case.feeds[port.name] for port in ports}
-    results = [border.release(value) for value in case.run(settings)]
-    expected = {port.name: result for port, result in zip(main.outputs, results, strict=True)}
+    try:
+        values = case.run(settings)
+    except RunError:
+        values = []  # an optimiser is at fault for an invalid model, whatever the inputs
+    outputs = list(zip(main.outputs, values, strict=False))
+    expected = {port.name: border.release(value) for port, value in outputs}
 
-    files = {"model.onnx": to_proto(case.program).SerializeToString()}
+    model = model_with_data(case.original) if case.original else to_proto(_ranked(case, values))
+    files = {"model.onnx": model.SerializeToString()}
     for i, port in enumerate(ports):
         data = serialize_value(port.name, inputs[port.name], port.type)
         files[f"test_data_set_0/input_{i}.pb"] = data
-    for i, (port, found) in enumerate(zip(main.outputs, case.main.outputs, strict=True)):
-        files[f"test_data_set_0/output_{i}.pb"] = serialize_value(port.name, results[i], found)
+    for i, (port, value) in enumerate(outputs):
+        data = serialize_value(port.name, expected[port.name], port.type or value)
+        files[f"test_data_set_0/output_{i}.pb"] = data
     for name, arrays in (("inputs.npz", inputs), ("expected.npz", expected)):
         if npz.is_lossless(arrays):
             files[name] = npz.to_bytes(arrays)
+    return files
 
-    # This report speaks of the model in the folder, which is smaller than the one checked.
+
+def _ranked(case: Case, values: list[Value]) -> Program:
+    """ONNX's checker wants a rank for each output, and we may have known none before the run."""
+    main = case.program.main
+    outputs = list(main.outputs)
+    for i, (port, value) in enumerate(zip(outputs, values, strict=False)):
+        if isinstance(value, Tensor) and getattr(port.type, "shape", None) is None:
+            outputs[i] = replace(port, type=Tensor(value.dtype, shapes.unknown(value.array.ndim)))
+    return replace(case.program, main=replace(main, outputs=tuple(outputs)))
+
+
+def _document(
+    evidence: Evidence, report: Report, target: Target | None, timeout: float | None
+) -> str:
+    """This report speaks of the model in the folder, which is smaller than the one checked."""
+    case, judgement = evidence.case, evidence.judgement
     own = replace(
         report, reason=judgement.reason, output=judgement.output, element=judgement.element
     )
-    document = own.to_json() | {"inputs": list(inputs), "target": None}
+    inputs = [port.name for port in case.program.main.inputs if port.name in case.feeds]
+    document = own.to_json() | {"inputs": inputs, "timeout": timeout, "target": None}
     if target:
         fields = ("role", "module", "attribute", "options")
         document["target"] = {name: getattr(target, name) for name in fields}
-    files["report.json"] = json.dumps(document, indent=2).encode() + b"\n"
-    files["repro.py"] = _script(target).encode()
-    return files
+    return json.dumps(document, indent=2, default=str) + "\n"
 
 
 def _script(target: Target | None) -> str:

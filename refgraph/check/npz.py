@@ -75,7 +75,7 @@ def _arrays(path: Path) -> dict[str, Any]:
 
 
 def _is_native(x: Array) -> bool:
-    return x.dtype.isbuiltin == 1 and x.dtype != dtypes.STRING
+    return x.dtype.type.__module__ == "numpy" and x.dtype != dtypes.STRING
 
 
 def _retyped(x: Array, declared: Tensor | Buffer) -> Array:

@@ -5,6 +5,7 @@
 The argument takes the place of the backend or optimiser that was checked.
 """
 
+import faulthandler
 import importlib
 import json
 import os
@@ -29,10 +30,11 @@ def load_function(target: dict[str, Any]) -> Any:
     elif ADAPTER:
         exec(ADAPTER, namespace := {"__name__": "adapter"})
         return namespace["run"]
-    elif target:
+    elif target.get("module"):
         module, attribute = target["module"], target["attribute"]
     else:
-        sys.exit(f"name the function to run:\n{__doc__}")
+        print(f"Name the function to run.\n\n{__doc__}", file=sys.stderr)
+        sys.exit(2)
     first, *rest = attribute.split(".")
     if module.endswith(".py"):
         sys.path.insert(0, os.path.dirname(os.path.abspath(module)))
@@ -60,7 +62,8 @@ def read(file: str, declared: onnx.TypeProto) -> Any:
 def outline(value: Any) -> Any:
     if isinstance(value, list):
         return [outline(item) for item in value]
-    return None if value is None else (str(np.asarray(value).dtype), np.shape(value))
+    dtype = np.asarray(value).dtype
+    return None if value is None else ("str" if dtype.kind in "OU" else str(dtype), np.shape(value))
 
 
 def is_wrong(got: Any, expected: Any, element: dict[str, Any] | None) -> bool:
@@ -80,6 +83,19 @@ def is_wrong(got: Any, expected: Any, element: dict[str, Any] | None) -> bool:
     return not low <= value <= high
 
 
+def interface(model: onnx.ModelProto) -> tuple[list[Any], list[str]]:
+    """The inputs, each with its type and whether it has a default; and the outputs' names."""
+    graph = model.graph
+    defaults = {one.name for one in graph.initializer}
+    inputs = [(x.name, onnx.helper.printable_type(x.type), x.name in defaults) for x in graph.input]
+    return inputs, [one.name for one in graph.output]
+
+
+def fits(old: tuple[list[Any], list[str]], new: tuple[list[Any], list[str]]) -> bool:
+    """A new input is harmless if it has a default."""
+    return old == ([one for one in new[0] if one in old[0] or not one[2]], new[1])
+
+
 def main() -> bool:
     report = json.loads((HERE / "report.json").read_text())
     target = report["target"] or {}
@@ -87,23 +103,25 @@ def main() -> bool:
     model = onnx.load(HERE / "model.onnx")
     types = {one.name: one.type for one in model.graph.input}
     feeds = {name: read(f"input_{i}.pb", types[name]) for i, name in enumerate(report["inputs"])}
-    outputs = [
-        (one.name, read(f"output_{i}.pb", one.type)) for i, one in enumerate(model.graph.output)
-    ]
+    declared = [(one.name, one.type) for one in model.graph.output]
+    if report["timeout"]:
+        faulthandler.dump_traceback_later(report["timeout"], exit=True)
     if target.get("role") == "optimizer":
         # Any runtime would do to show the new model's results; this one comes with onnx.
         from onnx.reference import ReferenceEvaluator
 
-        model = function(model, **options)
-        onnx.checker.check_model(model, full_check=True)
-        if gone := set(types) - {one.name for one in model.graph.input}:
-            print("these inputs are gone:", gone)
+        new = function(onnx.load(HERE / "model.onnx"), **options)
+        print(onnx.printer.to_text(new)[:5_000])
+        onnx.checker.check_model(new, full_check=True)
+        if not fits(interface(model), interface(new)):
+            print(f"the interface was {interface(model)}\nand is {interface(new)}")
             return True
-        results: Any = ReferenceEvaluator(model).run([name for name, _ in outputs], feeds)
+        results: Any = ReferenceEvaluator(new).run(None, feeds)
     else:
         results = function(model, feeds, **options)
-    wrong = len(results) != len(outputs)
-    for (name, expected), got in zip(outputs, results, strict=False):
+    wrong = len(results) != len(declared)
+    for i, ((name, type_), got) in enumerate(zip(declared, results, strict=False)):
+        expected = read(f"output_{i}.pb", type_)
         print(f"{name!r}\n  got      {got!r}\n  expected {expected!r}")
         wrong |= is_wrong(got, expected, report["element"] if name == report["output"] else None)
     return wrong

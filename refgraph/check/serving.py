@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 
 from refgraph.check.targets import Target
 from refgraph.errors import RefgraphError
-from refgraph.onnx.files import model_with_data
 
 
 def answer(
@@ -26,10 +26,13 @@ def answer(
 
     `buffers` names the feeds that the function changes in place; they follow its outputs.
     """
-    proto = model_with_data(model)
+    proto = _load(model)
     try:
         if feeds is None:
-            return None, function(proto).SerializeToString()
+            new = function(proto)
+            if not isinstance(new, onnx.ModelProto):
+                return "crash", f"it returned {type(new).__name__}, not a model"
+            return None, new.SerializeToString()
         results = function(proto, dict(feeds))
         if not isinstance(results, list | tuple):
             return "crash", f"it returned {type(results).__name__}, not a list of outputs"
@@ -40,11 +43,26 @@ def answer(
         return "crash", f"it raised {type(error).__name__}: {_brief(error)}"
 
 
+def _load(model: Path | bytes) -> onnx.ModelProto:
+    data = model if isinstance(model, bytes) else model.read_bytes()
+    # A tensor that is stored elsewhere has this key. Without one, a slow import can be skipped.
+    if isinstance(model, bytes) or (model.suffix == ".onnx" and b"location" not in data):
+        return onnx.ModelProto.FromString(data)
+    from refgraph.onnx.files import model_with_data
+
+    return model_with_data(model)
+
+
 def _plain(result: Any) -> Any:
     """Only arrays, lists and None cross the pipe, so the other side needs no backend's classes."""
     if isinstance(result, list | tuple):
         return [_plain(item) for item in result]
-    return None if result is None else np.asarray(result)
+    if result is None:
+        return None
+    array = np.asarray(result)
+    if array.dtype == object and not all(isinstance(item, str | bytes) for item in array.flat):
+        raise TypeError(f"an output is {type(result).__name__}, not an array or a list of arrays")
+    return array
 
 
 def _brief(error: Exception) -> str:

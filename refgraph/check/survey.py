@@ -1,184 +1,120 @@
-"""Judging every node on the backend's own inputs to it, where no earlier error can blur it."""
+"""Judging every node on the system's own inputs to it, where no earlier error can blur it."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from refgraph.check import excerpts
-from refgraph.check.case import Case, Evidence, Settings, System, convict, is_constant
-from refgraph.errors import RunError
+from refgraph.check.case import Case, Settings
+from refgraph.check.confirming import Confirmer
+from refgraph.check.evidence import Fault, System
+from refgraph.check.interiors import Enclosed, interiors
+from refgraph.check.showing import as_result, show
+from refgraph.ir import dtypes
 from refgraph.ir.graphs import Node
-from refgraph.ir.values import Opt, Seq, Tensor, Value, shapes_differ
+from refgraph.ir.values import Tensor, Value
 from refgraph.oracle.judging import Judgement, Trial
-from refgraph.oracle.results import as_value, tensors_in
-from refgraph.oracle.subjects import one_node
+from refgraph.oracle.subjects import one_node, whole_program
 from refgraph.semantics.link import Step
-from refgraph.semantics.operator import Operands
 
-BATCH_BYTES = 2**29
-"""About how much one run of the backend is asked to show."""
-
-CONTEXT = (0, 2, 6, 16)
-"""How many earlier nodes go with a suspect, try by try, in case the fault needs them."""
-
-
-@dataclass(frozen=True)
-class Suspect:
-    """A node whose result is wrong for the operands that the backend showed."""
-
-    path: tuple[Node, ...]
-    judgement: Judgement
-    evidence: Evidence | None
-    """A case that is wrong end to end because of it. Without one the suspicion proves nothing: a
-    backend may compute a value twice, and show the copy that the node did not use."""
+Path = tuple[Node, ...]
 
 
 @dataclass
 class Survey:
-    total: int = 0
-    judged: int = 0
-    suspect: Suspect | None = None
-    """The first one with evidence, or else the first."""
+    settings: Settings
+    judged: dict[Path, bool] = field(default_factory=dict)
+    """Each node met, and whether it got a verdict every time."""
 
-    @property
-    def settled(self) -> bool:
-        return bool(self.suspect and self.suspect.evidence)
+    def by_nodes(
+        self, case: Case, system: System, around: Path = ()
+    ) -> tuple[Fault, System] | None:
+        """The first node that is wrong, and the system that its evidence is against."""
+        steps = {step.node: step for step in case.main.block.steps}
+        confirmer = Confirmer(case, system, self.settings)
+        for node in case.computing:
+            self.judged.setdefault((*around, node), True)
+        unseen = dict.fromkeys(case.computing)
+        groups = [[node] for node in case.computing]
+        for (node,), values in show(case, groups, system, self.settings):
+            del unseen[node]
+            done = len(case.computing) - len(unseen)
+            self.settings.progress(f"judging node {done} of {len(case.computing)}")
+            judgement = judge_node(steps[node], values, case.given, self.settings)
+            verdict = judgement.verdict if judgement else None
+            if judgement and steps[node].bodies and not judgement.undefined:
+                inside = self._inside(case, steps[node], values, system, around, verdict)
+                if inside:
+                    return inside
+            if verdict == "violation" and (evidence := confirmer.confirm([node], values)):
+                return Fault(evidence, around, node), system
+            self.judged[(*around, node)] &= verdict == "conforms"
+        self.judged.update(((*around, node), False) for node in unseen)
+        return None
 
-
-def survey(case: Case, system: System, settings: Settings) -> Survey:
-    found = Survey()
-    _survey(case, (), system, settings, found)
-    return found
-
-
-def _survey(
-    case: Case, path: tuple[Node, ...], system: System, settings: Settings, found: Survey
-) -> None:
-    found.total += len(case.computing)
-    given = case.given()
-    for batch in _batches(case, settings):
-        settings.progress(f"running the backend to see {len(batch)} nodes")
-        values = given | _shown(case, batch, given, system)
-        for step in batch:
-            settings.progress(f"judging node {found.judged + 1} of {found.total}")
-            judgement = judge_node(step, values, given, settings)
-            if judgement is None:
+    def by_stages(self, case: Case, system: System) -> Fault | None:
+        """Showing every value turns a backend's fusions off. This looks again with most values
+        hidden, for a faulty fusion whose error is too small to see at the outputs."""
+        groups = [group for group in _stages(case) if 1 < len(group) < len(case.computing)]
+        confirmer = Confirmer(case, system, self.settings)
+        shown = show(case, groups, system, self.settings) if groups else ()
+        for done, (group, values) in enumerate(shown):
+            self.settings.progress(f"judging stage {done + 1} of {len(groups)}")
+            made = excerpts.leaving(case, group)
+            if not all(name in values for name in (*excerpts.crossing(group), *made)):
                 continue
-            if step.bodies and not judgement.undefined:
-                for inner in excerpts.interiors(case.program, step, values, settings):
-                    _survey(inner, (*path, step.node), system, settings, found)
-                    if found.settled:
-                        return
-            if judgement.verdict == "violation":
-                evidence = _confirm(case, step.node, values, system, settings)
-                if evidence or not found.suspect:
-                    found.suspect = Suspect((*path, step.node), judgement, evidence)
-                found.judged += bool(evidence)
-            found.judged += judgement.verdict == "conforms"
-            if found.settled:
-                return
+            stage = excerpts.excerpt(case, group, values)
+            subject = replace(whole_program(stage.main, stage.feeds), end_to_end=False)
+            trial = Trial(subject, self.settings.profile, self.settings.limits)
+            judgement = trial.judge([as_result(values[name]) for name in made], hasty=True)
+            if judgement.verdict == "violation" and (evidence := confirmer.confirm(group, values)):
+                return Fault(evidence)
+        return None
+
+    def _inside(
+        self,
+        case: Case,
+        step: Step,
+        values: Mapping[str, Value],
+        system: System,
+        around: Path,
+        verdict: str | None,
+    ) -> tuple[Fault, System] | None:
+        bodies = list(interiors(case, step, values, self.settings))
+        for tried in (system, Enclosed(system, step)) if verdict == "violation" else (system,):
+            for body in bodies:
+                if found := self.by_nodes(body, tried, (*around, step.node)):
+                    return found
+        return None
 
 
 def judge_node(
     step: Step, values: Mapping[str, Value], given: Mapping[str, Value], settings: Settings
 ) -> Judgement | None:
-    """None if the backend did not show all that the node reads and makes."""
+    """None if the system did not show all that the node reads and makes."""
     made = [name for name in step.node.outputs if name]
     if not all(name in values for name in (*step.reads, *made)):
         return None
     subject = one_node(step, values, frozenset(name for name in step.reads if name not in given))
-    results = [_plain(values[name]) for name in made]
+    results = [as_result(values[name]) for name in made]
     return Trial(subject, settings.profile, settings.limits).judge(results)
 
 
-def as_declared(result: object, declared: Value | None) -> Value | None:
-    """A backend's value as an operand, or None if it is not even of the right type."""
-    value = as_value(result)
-    if isinstance(declared, Opt):
-        inner = as_declared(result, declared.element)
-        present = inner is not None
-        return Opt(inner or declared.element, present) if present or value is None else None  # type: ignore[arg-type]
-    if isinstance(declared, Seq) and isinstance(value, Seq):
-        dtype = declared.element.dtype
-        fits = all(item.dtype == dtype for item in value.items or ())
-        return Seq(Tensor(dtype, None), value.items) if fits else None
-    if isinstance(declared, Tensor) and isinstance(value, Tensor):
-        fits = value.dtype == declared.dtype and not shapes_differ(value.shape, declared.shape)
-        return value if fits else None
-    return None
+def _stages(case: Case) -> list[list[Node]]:
+    """The nodes between one layer of weights and the next. Long sums bring most of the rounding
+    error, and those are in the nodes that read weights."""
+    depth: dict[str, int] = defaultdict(int)
+    stages: dict[int, list[Node]] = defaultdict(list)
+    for node in case.computing:
+        level = max((depth[name] for name in node.reads), default=0)
+        weighted = any(_is_matrix(case.main.types[name]) for name in node.reads)
+        depth.update(dict.fromkeys(node.outputs, level + weighted))
+        if not weighted and not node.regions and node.callee not in case.program.functions:
+            stages[level].append(node)
+    return [stages[level] for level in sorted(stages)]
 
 
-def _plain(value: Value) -> object:
-    if isinstance(value, Opt):
-        return _plain(value.element) if value.present else None
-    arrays = [x.array for x in tensors_in(value)]
-    return arrays if isinstance(value, Seq) else arrays[0]
-
-
-def _batches(case: Case, settings: Settings) -> Iterator[list[Step]]:
-    sizes: dict[Node, int] = {}
-
-    def measure(path: Sequence[Node], _: Operands, results: Sequence[Value]) -> None:
-        sizes[path[0]] = sum(x.array.nbytes for value in results for x in tensors_in(value))
-
-    try:
-        case.run(settings, measure)
-    except RunError:
-        return
-    batch: list[Step] = []
-    total = 0
-    for step in case.main.block.steps:
-        if is_constant(step.node):
-            continue
-        if batch and total + sizes[step.node] > BATCH_BYTES:
-            yield batch
-            batch, total = [], 0
-        batch.append(step)
-        total += sizes[step.node]
-    if batch:
-        yield batch
-
-
-def _shown(
-    case: Case, batch: list[Step], given: Mapping[str, Value], system: System
-) -> dict[str, Value]:
-    names = (name for step in batch for name in (*step.reads, *step.node.outputs))
-    exposed = excerpts.exposing(case, dict.fromkeys(n for n in names if n and n not in given))
-    results = system.run(exposed).results
-    ports = exposed.program.main.outputs
-    if results is None or len(results) != len(ports):
-        return {}
-    pairs = zip(ports, results, strict=True)
-    values = {port.name: as_declared(x, case.main.types[port.name]) for port, x in pairs}
-    return {name: x for name, x in values.items() if x is not None and name not in given}
-
-
-def _confirm(
-    case: Case, node: Node, shown: Mapping[str, Value], system: System, settings: Settings
-) -> Evidence | None:
-    settings.progress(f"confirming a fault at {node}")
-    tried = 0
-    for count in CONTEXT:
-        nodes = _with_ancestors(case, node, count)
-        if len(nodes) == tried:
-            break
-        tried = len(nodes)
-        missing = [name for name in excerpts.crossing(nodes) if name not in shown]
-        values = {**shown, **case.values(missing, settings)}
-        evidence = convict(excerpts.excerpt(case, nodes, values), system, settings)
-        if evidence and evidence.verdict == "violation":
-            return evidence
-    # Some faults need the rest of the model around them.
-    evidence = convict(excerpts.detached(case, node, shown), system, settings)
-    return evidence if evidence and evidence.judgement.output in node.outputs else None
-
-
-def _with_ancestors(case: Case, node: Node, count: int) -> list[Node]:
-    """The node and its nearest ancestors, in the graph's order."""
-    maker = {name: other for other in case.computing for name in other.outputs}
-    nearest = [node]
-    for reader in nearest:
-        nearest += [maker[n] for n in reader.reads if n in maker and maker[n] not in nearest]
-        if len(nearest) > count:
-            break
-    chosen = set(nearest[: count + 1])
-    return [other for other in case.computing if other in chosen]
+def _is_matrix(x: Value | None) -> bool:
+    if not isinstance(x, Tensor) or x.data is None:
+        return False
+    return x.dtype != dtypes.INT64 and sum(size > 1 for size in x.data.shape) > 1

@@ -35,9 +35,9 @@ class Target:
             found: Any = _import(self.module)
             for part in filter(None, self.attribute.split(".")):
                 found = getattr(found, part)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if self.adapter and isinstance(error, ImportError):
-                advice = f"pip install {self.adapter.requirement}"
+                advice = f"pip install {self.adapter.distribution}"
                 raise InputError(f"{self.name} is not installed ({error}); run: {advice}") from None
             raise InputError(f"cannot load {self.name}: {type(error).__name__}: {error}") from None
         return as_function(found, self.name, self.role, self.options)
@@ -82,6 +82,17 @@ def find(name: str, role: Role, options: Mapping[str, str]) -> Target:
             raise InputError(f"cannot load {name}: there is no file {module}")
         module = str(Path(module).resolve())
     return Target(name, role, module, attribute, options)
+
+
+def home_of(found: Any, name: str, role: Role, options: Mapping[str, str]) -> Target:
+    """Where a reproducer can find a function that was given as an object; nowhere for a closure."""
+    module = found if inspect.ismodule(found) else inspect.getmodule(found)
+    attribute = "" if module is found else getattr(found, "__qualname__", "<unnamed>")
+    if module is None or "<" in attribute or inspect.ismethod(found):
+        return Target(name, role, "", "", options)
+    file = getattr(module, "__file__", None)
+    home = file if file and not module.__package__ else module.__name__
+    return Target(name, role, home, attribute, options)
 
 
 def _import(module: str) -> ModuleType:

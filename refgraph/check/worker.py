@@ -3,56 +3,75 @@
 import contextlib
 import os
 import pickle
-import queue
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from dataclasses import dataclass
+from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from refgraph.errors import InputError
 
 START_SECONDS = 120
 """Importing a backend is not held to the limit for a run."""
 
+HUNG = "it hung"
+
 
 class Died(Exception):
     """The process crashed, or was stopped at a limit."""
 
 
-@dataclass
 class Worker:
-    """Starts on first use, and again after it has died."""
+    """Starts again after it has died. `setup` is what `serving.py` needs to find the function."""
 
-    setup: Any
-    """What `serving.py` needs in order to find the function."""
-    seconds: float
-    memory: int
-    _process: subprocess.Popen[bytes] | None = None
+    def __init__(self, setup: Any, seconds: float, memory: int) -> None:
+        self._setup, self._seconds, self._memory = setup, seconds, memory
+        self._process: _Process | None = None
+        self._greeting: _Exchange | None = None
 
-    def call(self, request: Any) -> Any:
+    def start(self) -> None:
+        """Returns at once, so that the process gets ready while the caller does."""
+        self._process = _Process(self._memory)
+        self._greeting = _Exchange(self._process, self._setup, max(self._seconds, START_SECONDS))
+
+    def call(self, request: Any, meanwhile: Iterable[None] = ()) -> Any:
+        """Takes steps of `meanwhile` for as long as there is no answer."""
         if self._process is None:
-            self._start()
-        return self._exchange(request, self.seconds)
+            self.start()
+        assert self._process
+        steps = iter(meanwhile)
+        try:
+            greeting, self._greeting = self._greeting, None
+            if greeting and (problem := _problem(greeting, steps)):
+                raise InputError(problem)
+            return _Exchange(self._process, request, self._seconds).answer(steps)
+        except BaseException:
+            self.close()
+            raise
 
     def close(self) -> None:
         process, self._process = self._process, None
-        if process is None:
-            return
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            # The group holds whatever the backend started, too.
-            os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
-        process.wait()
-        self._log.close()
+        if process:
+            process.close()
 
-    def _start(self) -> None:
+
+def _problem(greeting: "_Exchange", meanwhile: Iterable[None]) -> str | None:
+    try:
+        return greeting.answer(meanwhile)  # type: ignore[no-any-return]
+    except Died as died:
+        return f"cannot start the code under test: {died}"
+
+
+class _Process(subprocess.Popen[bytes]):
+    def __init__(self, memory: int) -> None:
+        self.memory = memory
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  # lives as long as the process
         search_path = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), *sys.path]))
-        self._process = subprocess.Popen(
+        super().__init__(
             [sys.executable, "-P", "-m", "refgraph.check.serving"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -60,64 +79,77 @@ class Worker:
             env={**os.environ, "PYTHONPATH": search_path},
             start_new_session=True,
         )
-        try:
-            problem = self._exchange(self.setup, max(self.seconds, START_SECONDS))
-        except Died as died:
-            problem = f"cannot start the backend: {died}"
-        if problem:
-            self.close()
-            raise InputError(problem)
 
-    def _exchange(self, message: Any, seconds: float) -> Any:
-        process = self._process
-        assert process and process.stdin and process.stdout
-        replies: queue.SimpleQueue[list[Any]] = queue.SimpleQueue()
-        streams = (process.stdin, process.stdout)
-        threading.Thread(target=_talk, args=(*streams, message, replies), daemon=True).start()
-        deadline = time.monotonic() + seconds
-        try:
-            while True:
-                with contextlib.suppress(queue.Empty):
-                    if reply := replies.get(timeout=0.02):
-                        return reply[0]
-                if process.poll() is not None:
-                    raise Died(
-                        f"it {_ending(process.returncode)}: {self._last_words()}".rstrip(": ")
-                    )
-                if time.monotonic() > deadline:
-                    raise Died(f"it hung: no answer in {seconds:g} s")
-                if _resident_bytes(process.pid) > self.memory:
-                    raise Died(f"it ran out of memory: more than {self.memory:,} bytes")
-        except BaseException:
-            self.close()
-            raise
+    def stop(self) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            # The group holds whatever the backend started, too.
+            os.killpg(self.pid, signal.SIGKILL) if os.name == "posix" else self.kill()
+        self.wait()
 
-    def _last_words(self) -> str:
-        self._log.seek(max(self._log.seek(0, os.SEEK_END) - 2_000, 0))
-        lines = self._log.read().decode(errors="replace").strip().splitlines()
-        return lines[-1][:300] if lines else ""
-
-
-def _talk(to: IO[bytes], back: IO[bytes], message: Any, replies: queue.SimpleQueue[Any]) -> None:
-    try:
-        pickle.dump(message, to, pickle.HIGHEST_PROTOCOL)
-        to.flush()
-        replies.put([pickle.load(back)])
-    except (OSError, EOFError, ValueError, pickle.UnpicklingError):
-        for stream in (to, back):
+    def close(self) -> None:
+        self.stop()
+        for stream in filter(None, (self.stdin, self.stdout, self._log)):
             with contextlib.suppress(OSError):
                 stream.close()
 
+    def ending(self) -> str:
+        code = self.returncode
+        how = f"exited with code {code}"
+        if code < 0 and -code in signal.valid_signals():
+            how = f"died of {signal.strsignal(-code) or -code} (signal {-code})"
+        self._log.seek(max(self._log.seek(0, os.SEEK_END) - 2_000, 0))
+        lines = self._log.read().decode(errors="replace").strip().splitlines()
+        return f"it {how}: {lines[-1][:300]}" if lines else f"it {how}"
 
-def _ending(code: int) -> str:
-    if code < 0 and -code in signal.valid_signals():
-        return f"died of {signal.strsignal(-code) or -code} (signal {-code})"
-    return f"exited with code {code}"
+    def resident_bytes(self) -> int:
+        """0 where the system has no /proc. A limit on address space would break GPU runtimes."""
+        try:
+            pages = int(Path(f"/proc/{self.pid}/statm").read_text().split()[1])
+        except (OSError, IndexError):
+            return 0
+        return pages * os.sysconf("SC_PAGESIZE")
 
 
-def _resident_bytes(pid: int) -> int:
-    """0 where the system has no /proc. A limit on address space would break GPU runtimes."""
-    try:
-        return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
-    except (OSError, IndexError):
-        return 0
+class _Exchange:
+    """One message and its reply. One thread talks, and another holds the process to its limits."""
+
+    def __init__(self, process: _Process, message: Any, seconds: float) -> None:
+        self._process = process
+        self._reply: list[Any] = []
+        self._answered = threading.Event()
+        self._overstepped: str | None = None
+        threading.Thread(target=self._talk, args=(message,), daemon=True).start()
+        self._watcher = threading.Thread(target=self._watch, args=(seconds,), daemon=True)
+        self._watcher.start()
+
+    def answer(self, meanwhile: Iterable[None]) -> Any:
+        for _ in meanwhile:
+            if not self._watcher.is_alive():
+                break
+        self._watcher.join()
+        if self._overstepped or not self._reply:
+            raise Died(self._overstepped or self._process.ending())
+        return self._reply[0]
+
+    def _talk(self, message: Any) -> None:
+        to, back = self._process.stdin, self._process.stdout
+        assert to and back
+        with contextlib.suppress(OSError, EOFError, ValueError, pickle.UnpicklingError):
+            pickle.dump(message, to, pickle.HIGHEST_PROTOCOL)
+            to.flush()
+            self._reply.append(pickle.load(back))
+            self._answered.set()
+
+    def _watch(self, seconds: float) -> None:
+        process, deadline = self._process, time.monotonic() + seconds
+        while not self._answered.wait(0.02):
+            if process.poll() is not None:
+                self._answered.wait(0.2)  # its last reply may still be in the pipe
+                return None
+            if time.monotonic() > deadline:
+                self._overstepped = f"{HUNG}: no answer in {seconds:g} s"
+            elif process.resident_bytes() > process.memory:
+                self._overstepped = f"it ran out of memory: more than {process.memory:,} bytes"
+            if self._overstepped:
+                return process.stop()
+        return None

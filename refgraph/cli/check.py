@@ -34,7 +34,7 @@ _FORMS = ("backend", "optimizer", "outputs", "against")
     type=click.Choice(["tf32", "float16", "bfloat16"]),
     help="The backend computes in this on purpose.",
 )
-@click.option("--quick", is_flag=True, help="Judge only the outputs, not each node.")
+@click.option("--quick", is_flag=True, help="Look at nodes only if the outputs are wrong.")
 @click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),

@@ -37,6 +37,8 @@ class Canonical(Choices):
         self.seed, self._listener = seed, listener
         self.path: list[Node] = []
         self.events: dict[Event, None] = {}
+        self.marks: list[tuple[Array, Array | bool]] | None = None
+        """If it is set to a list, that gets each array with undefined elements, and where."""
         self._draws: Counter[tuple[Node, ...]] = Counter()
 
     def order(self, block: Block) -> Sequence[Step]:
@@ -72,6 +74,8 @@ class Canonical(Choices):
     def undefined(self, question: Open, canonical: Array, where: Array | bool = True) -> Array:
         if np.any(where):
             self.note(question)
+            if self.marks is not None:
+                self.marks.append((canonical, where))
         return canonical
 
     def say(self, line: str) -> None:

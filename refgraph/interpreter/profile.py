@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from refgraph.errors import InputError
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import DType
+from refgraph.semantics.allowances import Allowance
 
 PROFILES = ("default", "strict")
 PRECISIONS = ("tf32", "float16", "bfloat16")
@@ -41,6 +42,12 @@ class Profile:
         if self.precision in dtypes.BY_NAME:
             return self.working(dtype)
         return dtypes.FLOAT64 if dtype == dtypes.FLOAT64 else dtypes.FLOAT32
+
+    def exact_up_to(self, dtype: DType, allowance: Allowance) -> float:
+        """The size up to which sums and products of whole numbers cannot round."""
+        if self.precision == "tf32" and dtype == dtypes.FLOAT32 and allowance.accumulates:
+            return 1 / TF32_UNIT
+        return 1 / dtypes.unit_roundoff(self.working(dtype))
 
 
 def unit(dtype: DType) -> float:

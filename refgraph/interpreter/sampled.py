@@ -8,16 +8,23 @@ import numpy as np
 
 from refgraph.interpreter.policies import Canonical, rounded
 from refgraph.interpreter.profile import TF32_UNIT, Profile, unit
+from refgraph.interpreter.regrouping import scaled_by_fractions
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array, DType
+from refgraph.ir.graphs import Node
 from refgraph.ir.ordering import legal_order
 from refgraph.ir.values import Tensor
-from refgraph.semantics.allowances import Allowance
+from refgraph.semantics.allowances import OPERANDS, Allowance
 from refgraph.semantics.choices import Open
 from refgraph.semantics.link import Block, Step
 from refgraph.semantics.operator import Attributes
+from refgraph.semantics.operators.encodings.casts import SKIPPED_ROUNDING
 
 T = TypeVar("T")
+
+_LEAST_NOISE = 0.3
+"""A narrow run's noise has a size from this to this plus a half. That has the RMS of uniform noise
+in [-1, 1] but is never near zero, so that one run already shows a node's allowance."""
 
 
 class Shuffled(Canonical):
@@ -43,16 +50,25 @@ class Sampled(Shuffled):
     def __init__(self, seed: int = 0, width: float = 1, profile: Profile | None = None) -> None:
         super().__init__(seed)
         self._width, self._profile = width, profile or Profile()
+        self._wide = width > 1
         self._keeps_excess = bool(seed & 1)
         self._flushes = bool(seed & 2)
         self._habits: dict[Open, int] = {}
+        self._scaled: set[Node] = set()
+        self._pinned: set[str] = set()  # the results of casts whose rounding has to show
+
+    def order(self, block: Block) -> Sequence[Step]:
+        if self._wide and block not in self._orders:
+            self._scaled |= scaled_by_fractions(block)
+        return super().order(block)
 
     def read(self, x: Array, dtype: DType) -> Array:
-        if self._profile.working(dtype) != dtype:
-            x = self._blurred(x, self._profile.working(dtype))
-        if self._width <= 1:
+        working = self._profile.working(dtype)
+        if working != dtype:
+            x = self._blurred(x, working)
+        if not self._wide:
             return x
-        x = self._flushed(x, self._profile.working(dtype))
+        x = self._flushed(x, working)
         return x if self._profile.strict else self._with_any_zeros(x)
 
     def perturb(
@@ -67,29 +83,24 @@ class Sampled(Shuffled):
         if allowance.magnitude is None or not result.size:
             return result if working == dtype else self._blurred(result, working)
         magnitude = allowance.magnitude(result, *operands, **attributes)
-        radius = magnitude * unit(working)
-        accumulator = self._profile.accumulating(dtype)
-        if accumulator != working and (allowance.accumulates or allowance.widens):
-            radius = magnitude * unit(accumulator) + np.abs(result) * unit(working)
+        radius = self._radius(result, magnitude, dtype, allowance)
         if allowance.accumulates:
             terms = partial(allowance.exact_on_integers or allowance.magnitude, result, *operands)
             if self._profile.precision == "tf32" and dtype == dtypes.FLOAT32:
                 radius = radius + terms(**attributes) * TF32_UNIT
+            accumulator = self._profile.accumulating(dtype)
             if not np.max(magnitude) <= dtypes.bounds(accumulator)[1]:
                 result = self._overflowed(result, terms(**attributes), accumulator)
-        if allowance.exact_on_integers and _all_whole(operands):
+        if allowance.exact_on_integers and _all_whole(operands) and not self._is_scaled(allowance):
             largest = allowance.exact_on_integers(result, *operands, **attributes)
-            whole = (
-                TF32_UNIT if self._profile.precision == "tf32" else dtypes.unit_roundoff(working)
-            )
-            radius = np.where(largest * whole <= 1, 0, radius)
+            radius = np.where(largest <= self._profile.exact_up_to(dtype, allowance), 0, radius)
         noisy = self._displaced(result, radius, working)
         if allowance.within:
             least, greatest = allowance.within(result, *operands, **attributes)
             noisy = np.where(noisy < least, least, np.where(noisy > greatest, greatest, noisy))
         noisy = self._flushed(noisy, working)
         # Whether a sum starts from +0 or from its first term is free in every profile.
-        return self._with_any_zeros(noisy) if allowance.accumulates and self._width > 1 else noisy
+        return self._with_any_zeros(noisy) if allowance.accumulates and self._wide else noisy
 
     def round(self, x: Tensor) -> Tensor:
         return x if self._keeps_excess else rounded(x)
@@ -99,15 +110,11 @@ class Sampled(Shuffled):
         x = x.astype(np.float64)
         return self._displaced(x, np.abs(x) * unit(dtype), dtype) if self._keeps_excess else x
 
-    def _blurred(self, x: Array, dtype: DType) -> Array:
-        """`x` with the error of one rounding to `dtype`, unless it is a small whole number."""
-        x = x.astype(np.float64, copy=False)
-        exact = (x == np.rint(x)) & (np.abs(x) * unit(dtype) <= 1)
-        return self._displaced(x, np.where(exact, 0, np.abs(x) * unit(dtype)), dtype)
-
     def either(self, question: Open, canonical: T, *others: T) -> T:
         super().either(question, canonical, *others)
         if question.strict and self._profile.strict:
+            if question is SKIPPED_ROUNDING and self.path:
+                self._pinned.update(self.path[-1].outputs)
             return canonical
         options = [canonical, *others]
         # Most backends always answer alike; one more habit answers anew for each element.
@@ -122,14 +129,31 @@ class Sampled(Shuffled):
         x = np.asarray(x * (1 + self._noise(np.shape(x)) * units * unit(dtype)), np.float64)
         return x if self._keeps_excess else super().rounded(x, dtype)
 
+    def _radius(self, result: Array, magnitude: Array, dtype: DType, allowance: Allowance) -> Array:
+        """The work is done in the working type, or else in a wider one and then rounded once."""
+        working, accumulator = self._profile.working(dtype), self._profile.accumulating(dtype)
+        # Error the size of the operands' last bits would hide whether a cast had rounded them.
+        after_cast = self.path and not self._pinned.isdisjoint(self.path[-1].inputs)
+        if accumulator != working and (allowance.accumulates or allowance.widens or after_cast):
+            return np.asarray(magnitude * unit(accumulator) + np.abs(result) * unit(working))
+        return magnitude * unit(working)
+
+    def _is_scaled(self, allowance: Allowance) -> bool:
+        return allowance is OPERANDS and bool(self.path) and self.path[-1] in self._scaled
+
     def _noise(self, shape: tuple[int, ...]) -> Array:
         noise = self._random.random(shape or 1, np.float32)
         noise -= 0.5
-        noise *= 2 * self._width
+        if self._wide:
+            noise *= 2 * self._width
+        else:
+            noise += np.copysign(np.float32(_LEAST_NOISE), noise)
+            noise *= self._width
         return noise.reshape(shape)
 
     def _displaced(self, x: Array, radius: Array, dtype: DType) -> Array:
-        noisy = np.asarray(self._noise(x.shape) * radius + x)
+        noisy = np.asarray(self._noise(x.shape) * radius, np.float64)
+        noisy += x
         most = dtypes.bounds(dtype)[1]
         if x.size and not -most < noisy.min() <= noisy.max() < most:
             # An error neither makes nor mends an infinity, but a narrow type may overflow.
@@ -139,6 +163,12 @@ class Sampled(Shuffled):
         # Adding no noise to -0.0 would still change it.
         return noisy if np.all(radius) else np.where(radius == 0, x, noisy)
 
+    def _blurred(self, x: Array, dtype: DType) -> Array:
+        """`x` with the error of one rounding to `dtype`, unless it is a small whole number."""
+        x = x.astype(np.float64, copy=False)
+        exact = (x == np.rint(x)) & (np.abs(x) * unit(dtype) <= 1)
+        return self._displaced(x, np.where(exact, 0, np.abs(x) * unit(dtype)), dtype)
+
     def _overflowed(self, total: Array, terms: Array, dtype: DType) -> Array:
         """A sum whose terms are too large for `dtype` may overflow on the way, in some order."""
         outcomes = self._random.choice([np.inf, -np.inf, np.nan], total.shape)
@@ -146,7 +176,8 @@ class Sampled(Shuffled):
         return total if self._keeps_excess else np.where(cancels, outcomes, total)
 
     def _flushed(self, x: Array, dtype: DType) -> Array:
-        if not self._flushes:
+        # The subnormals of an 8-bit float are ordinary numbers of the type that it is computed in.
+        if not self._flushes or dtypes.TABLE[dtype].bits < 16:
             return x
         subnormal = np.abs(x) < dtypes.smallest_normal(dtype)
         return np.where(subnormal, x * 0, x) if subnormal.any() else x

@@ -17,6 +17,9 @@ POOLING = 4
 """How far an element's spread may be raised toward its row's. More would hide a fault in small
 values that stand beside large ones."""
 
+_ENOUGH = 4
+"""Wide runs count toward a spread once there are this many: one alone can be far off."""
+
 
 @dataclass(frozen=True)
 class Element:
@@ -28,110 +31,168 @@ class Element:
     low: Any
     high: Any
     score: float
-    """Its error in spreads; infinite if nothing but the listed values would do."""
+    """Its error in spreads; infinite if nothing but the values that runs gave would do."""
     item: int = 0
     """Which tensor it is in, if the result is a sequence."""
 
 
 class Envelope:
-    def __init__(self, got: Array, centre: Tensor, *, pool: bool, signed_zeros: bool) -> None:
-        self._got, self._signed_zeros = got, signed_zeros
-        self._pool = pool and dtypes.is_float(got.dtype) and got.ndim > 0
-        self._expected = rounded(centre).array
-        self._matched = self._matches(centre)
-        self._numeric = dtypes.is_float(got.dtype) or dtypes.is_integer(got.dtype)
-        if self._numeric:
-            self._centre = centre.array
-            self._low = self._high = _finite(self._offset(centre.array))
-            self._varied = np.zeros(got.shape, bool)  # more than two values were seen
-            self._squares: dict[float, tuple[Array, int]] = {}  # by the runs' width
+    """An element is settled for good once a run gives it, or it is within the runs' spread.
+
+    Everything is held flat. A `whole` envelope pools spreads over rows and can tell whether it is
+    vague. Any other drops settled elements, which makes the later runs cheap to take in.
+    """
+
+    def __init__(self, got: Array, centre: Tensor, *, whole: bool, signed_zeros: bool) -> None:
+        self._shape, self._whole, self._signed_zeros = got.shape, whole, signed_zeros
+        self._got = got.reshape(-1)
+        self._places: Array | slice = slice(None)
+        self._centre = centre.array.reshape(-1)
+        self._settled = self._matches(self._centre)
+        self._spread: Spread | None = None
+        self._drop_settled()
+        if dtypes.is_float(got.dtype) or dtypes.is_integer(got.dtype):
+            row = got.shape[-1] if whole and got.ndim and dtypes.is_float(got.dtype) else 1
+            self._spread = Spread(self._centre, got.dtype, row)
 
     def add(self, sample: Tensor, width: float) -> None:
-        self._matched = self._matched | self._matches(sample)
-        if not self._numeric:
-            return
-        offset = _finite(self._offset(sample.array))
-        new = (offset != self._low) & (offset != self._high) & ~np.isnan(offset)
-        self._varied = self._varied | (new & (self._low < self._high))
-        self._low, self._high = np.fmin(self._low, offset), np.fmax(self._high, offset)
-        # Relative to the size of the values, so that the squares of float64s cannot overflow.
-        square = np.nan_to_num(offset / width / self._scale()) ** 2
-        total, count = self._squares.get(width, (np.zeros(()), 0))
-        self._squares[width] = total + square, count + 1
+        values = sample.array.reshape(-1)[self._places]
+        self._settled |= self._matches(values)
+        if self._spread:
+            self._spread.add(values, width)
 
-    def worst(self) -> Element | None:
-        """The element that is furthest outside what is allowed, if any is outside."""
-        if self._matched.all():
-            return None
-        if not self._numeric:
-            index = _position(~self._matched)
-            expected = self._expected.item(index)
-            return Element(index, self._got.item(index), expected, expected, expected, np.inf)
-        error, spread = self._offset(self._got), self._spread()
-        low = np.fmin(self._low, np.where(spread > 0, -THRESHOLD * spread, np.nan))
-        high = np.fmax(self._high, np.where(spread > 0, THRESHOLD * spread, np.nan))
-        outside = ~self._matched & ~(self._varied & (low <= error) & (error <= high))
-        if not outside.any():
-            return None
-        scores = np.where(spread > 0, np.nan_to_num(np.abs(error) / spread, nan=np.inf), np.inf)
-        index = _position(np.where(outside, scores, -1))
-        expected = self._expected.item(index)
-        origin = self._origin().item(index)
-        kind = float if dtypes.is_float(self._got.dtype) else int
-        least, most = (
-            expected if np.isnan(end[index]) else origin + kind(end[index]) for end in (low, high)
-        )
-        return Element(index, self._got.item(index), expected, least, most, float(scores[index]))
+    def excuse(self, places: Array) -> None:
+        """Settles the elements for which any value is allowed."""
+        self._settled |= places.reshape(-1)[self._places]
+
+    def holds(self) -> bool:
+        """Whether every element is allowed, going by the runs so far."""
+        if self._spread and not self._settled.all():
+            self._settled |= self._spread.covers(self._got)
+            self._drop_settled()
+        return bool(self._settled.all())
+
+    def worst(self) -> Element:
+        """The element that is furthest outside what is allowed. There has to be one."""
+        scores = self._spread.scores(self._got) if self._spread else np.inf
+        scores = np.where(self._settled, -1, scores)
+        at = int(np.argmax(scores))
+        place = at if isinstance(self._places, slice) else self._places[at]
+        index = tuple(map(int, np.unravel_index(place, self._shape)))
+        expected = self._rounded(self._centre).item(at)
+        low, high = (self._spread and self._spread.limits(at)) or (expected, expected)
+        return Element(index, self._got.item(at), expected, low, high, float(scores[at]))
 
     def is_vague(self) -> bool:
         """Whether so much is allowed that most elements could be anything of their size."""
-        if not self._numeric or not self._varied.any():
+        return bool(self._whole and self._spread and self._spread.is_vague(self._got))
+
+    def _drop_settled(self) -> None:
+        if self._whole:
+            return
+        left = np.flatnonzero(~self._settled)
+        self._places = left if isinstance(self._places, slice) else self._places[left]
+        self._got, self._centre = self._got[left], self._centre[left]
+        self._settled = self._settled[left]
+        if self._spread:
+            self._spread.keep(left)
+
+    def _rounded(self, values: Array) -> Array:
+        return rounded(Tensor(self._got.dtype, values.shape, values)).array
+
+    def _matches(self, values: Array) -> Array:
+        a, b = self._got, self._rounded(values)
+        if dtypes.is_float(a.dtype) and a.dtype.itemsize < 4:
+            a, b = a.astype(np.float32), b.astype(np.float32)
+        equal = a == b
+        if self._signed_zeros and dtypes.is_float(a.dtype):
+            equal &= np.signbit(a) == np.signbit(b)
+        return np.asarray(equal | ((a != a) & (b != b)), bool)
+
+
+class Spread:
+    """How far the runs stray from the exact one, for each of a list of numbers."""
+
+    def __init__(self, centre: Array, dtype: dtypes.DType, row: int) -> None:
+        self._dtype, self._row = dtype, row
+        self._finite = np.isfinite(centre.astype(np.float64, copy=False))
+        self._origin = centre
+        if dtypes.is_float(dtype):
+            self._origin = np.where(self._finite, centre.astype(np.float64, copy=False), 0)
+        self._low = self._high = np.where(self._finite, 0, np.nan)
+        self._varied = np.zeros(centre.shape, bool)  # more than two values were seen
+        self._squares: dict[float, tuple[Array, int]] = {}  # by the runs' width
+
+    def add(self, values: Array, width: float) -> None:
+        offset = self._offset(values)
+        finite = np.isfinite(offset)
+        offset[~finite] = np.nan
+        new = finite & (offset != self._low) & (offset != self._high)
+        self._varied |= new & (self._low < self._high)
+        self._low, self._high = np.fmin(self._low, offset), np.fmax(self._high, offset)
+        square = np.where(finite, offset / (width * self._scale()), 0) ** 2
+        total, count = self._squares.get(width, (0, 0))
+        self._squares[width] = total + square, count + 1
+
+    def keep(self, places: Array) -> None:
+        self._finite, self._origin = self._finite[places], self._origin[places]
+        self._low, self._high = self._low[places], self._high[places]
+        self._varied = self._varied[places]
+        self._squares = {width: (x[places], count) for width, (x, count) in self._squares.items()}
+
+    def covers(self, values: Array) -> Array:
+        offset, (low, high) = self._offset(values), self._range()
+        return np.asarray(self._varied & (low <= offset) & (offset <= high))
+
+    def scores(self, values: Array) -> Array:
+        scores = np.abs(self._offset(values)) / self._rms()
+        return np.where(np.isnan(scores), np.inf, scores)
+
+    def limits(self, at: int) -> tuple[Any, Any] | None:
+        """The least and the greatest finite value allowed, if any is."""
+        low, high = (float(end[at]) for end in self._range())
+        if np.isnan(low):
+            return None
+        kind = float if dtypes.is_float(self._dtype) else int
+        return self._origin.item(at) + kind(low), self._origin.item(at) + kind(high)
+
+    def is_vague(self, values: Array) -> bool:
+        if not self._varied.any():
             return False
-        sizes = np.abs(self._origin().astype(np.float64))
-        typical = np.maximum(sizes, np.median(sizes))
-        return bool(np.mean(self._varied & (THRESHOLD * self._spread() >= typical)) > 0.5)
+        sizes = np.abs(self._origin.astype(np.float64))
+        wide = THRESHOLD * self._rms() >= np.maximum(sizes, np.median(sizes))
+        # Any spread is large beside terms that cancel exactly, yet to give that zero is telling.
+        cancelled = (sizes == 0) & (self._offset(values) == 0)
+        return bool(np.mean(self._varied & wide & ~cancelled) > 0.5)
 
-    def _spread(self) -> Array:
+    def _range(self) -> tuple[Array, Array]:
+        reach = np.where(self._finite, THRESHOLD * self._rms(), np.nan)
+        return np.fmin(self._low, -reach), np.fmax(self._high, reach)
+
+    def _rms(self) -> Array:
         """The RMS error of the runs. An element that only jumps between two values has none."""
-        spread: Array = np.zeros(self._got.shape)
-        for total, count in self._squares.values():
-            spread = np.maximum(spread, np.sqrt(total / count) * self._scale())
-        spread = np.where(self._varied & np.isfinite(self._centre.astype(np.float64)), spread, 0)
-        if self._pool:
-            top = np.maximum(spread.max(-1, keepdims=True), np.finfo(float).tiny)
-            row = top * np.sqrt(np.mean((spread / top) ** 2, -1, keepdims=True))
-            spread = np.clip(row, spread, POOLING * spread)
-        return spread
-
-    def _origin(self) -> Array:
-        if dtypes.is_integer(self._got.dtype):
-            return self._centre
-        return np.nan_to_num(self._centre.astype(np.float64), posinf=0, neginf=0)
+        square: Array = np.zeros(self._varied.shape)
+        for width, (total, count) in self._squares.items():
+            if width == 1 or count >= _ENOUGH:
+                square = np.maximum(square, total / count)
+        rms = np.where(self._varied & self._finite, np.sqrt(square) * self._scale(), 0)
+        return _pooled(rms.reshape(-1, self._row)).reshape(-1) if self._row > 1 else rms
 
     def _scale(self) -> Array | float:
-        if self._got.dtype != dtypes.FLOAT64:
+        """Squares are kept relative to this, so that those of float64s stay in range."""
+        if self._dtype != dtypes.FLOAT64:
             return 1
-        return np.where(self._origin() == 0, 1, np.abs(self._origin()))
+        return np.where(self._origin == 0, 1, np.abs(self._origin))
 
     def _offset(self, x: Array) -> Array:
         """The distance from the exact run. Integers are subtracted before they meet a float."""
         if x.dtype not in (dtypes.INT64, dtypes.UINT64):
-            return np.asarray(x.astype(np.float64) - self._origin().astype(np.float64))
-        gap = np.maximum(x, self._centre) - np.minimum(x, self._centre)
-        return np.where(x < self._centre, -1.0, 1.0) * np.asarray(gap).view(np.uint64)
-
-    def _matches(self, sample: Tensor) -> Array:
-        a, b = self._got, rounded(sample).array
-        if not dtypes.is_float(a.dtype):
-            return np.asarray((a == b) | ((a != a) & (b != b)), bool)
-        a, b = a.astype(np.float64), b.astype(np.float64)
-        equal = (a == b) & (np.signbit(a) == np.signbit(b)) if self._signed_zeros else a == b
-        return np.asarray(equal | (np.isnan(a) & np.isnan(b)))
+            return np.asarray(x.astype(np.float64, copy=False) - self._origin.astype(np.float64))
+        gap = np.maximum(x, self._origin) - np.minimum(x, self._origin)
+        return np.asarray(np.where(x < self._origin, -1.0, 1.0) * gap.view(np.uint64))
 
 
-def _finite(x: Array) -> Array:
-    return np.where(np.isfinite(x), x, np.nan)
-
-
-def _position(scores: Array) -> tuple[int, ...]:
-    return tuple(map(int, np.unravel_index(np.argmax(scores), scores.shape)))
+def _pooled(rows: Array) -> Array:
+    top = np.maximum(rows.max(-1, keepdims=True), np.finfo(float).tiny)
+    typical = top * np.sqrt(np.mean((rows / top) ** 2, -1, keepdims=True))
+    return np.asarray(np.clip(typical, rows, POOLING * rows))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -9,14 +10,14 @@ import numpy as np
 from refgraph.errors import LimitError, RunError
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
-from refgraph.interpreter.policies import Canonical, Event, Exact
+from refgraph.interpreter.policies import Canonical, Exact, rounded
 from refgraph.interpreter.profile import Profile
 from refgraph.interpreter.sampled import Sampled
 from refgraph.ir.graphs import Node
-from refgraph.ir.values import Value
+from refgraph.ir.values import Value, map_tensors
 from refgraph.oracle.envelope import Element, Envelope
+from refgraph.oracle.excuses import Excuses, Marking
 from refgraph.oracle.results import as_value, outline, tensors_in
-from refgraph.semantics.choices import RANDOM
 
 Verdict: TypeAlias = Literal["conforms", "violation", "inconclusive"]
 
@@ -26,6 +27,7 @@ WIDTH = 4
 """How much wider the runs of the second look are."""
 SECOND_LOOK = (24, 256)
 """The fewest and the most of them. A cheaper computation gets more, up to about `_EFFORT`."""
+_HASTY_LOOK = 8
 _EFFORT = 20_000_000  # in elements made
 _NODE_COST = 5_000
 
@@ -51,6 +53,8 @@ class Subject:
     """The results that depend on one of its top-level nodes."""
     end_to_end: bool
     """Only then are spreads pooled over rows, and can a result be too vague to judge."""
+    rounds_once: bool = False
+    """Then the canonical run is the exact one rounded, and need not be made."""
 
 
 class Trial:
@@ -58,121 +62,149 @@ class Trial:
 
     def __init__(self, subject: Subject, profile: Profile, limits: Limits | None) -> None:
         self._subject, self._profile, self._limits = subject, profile, limits or Limits()
-        self._work = 0
-        self._excuses: dict[str, Event] = {}
+        self._work = 1
+        self._early: dict[int, Sequence[Value] | None] = {}
+        self._excuses = Excuses(subject.reach, profile)
         self._got: dict[str, Value | None] = {}
         self._outlines: dict[str, dict[str, None]] = {name: {} for name in subject.names}
         self._envelopes: dict[str, list[Envelope]] = {}
+
+    @property
+    def draws_at_random(self) -> bool:
+        """Whether randomness, and nothing undefined, kept some result from being judged."""
+        return bool(self._excuses.events) and not self._excuses.undefined
+
+    def prepare(self) -> Iterator[None]:
+        """Makes the runs of the first look one by one, for a caller that waits for the result."""
+        if isinstance(self._canonical, RunError):
+            return
+        for seed in range(1 + FIRST_LOOK):
+            yield
+            self._early[seed] = self._sample(seed)
 
     def judge(self, results: Sequence[Any] | None, *, hasty: bool = False) -> Judgement:
         """`results` is None for a backend that gave none: then only the run itself is examined.
         A `hasty` judgement has a short second look, and so its violations need confirming."""
         with np.errstate(all="ignore"):
-            try:
-                canonical = self._first_run()
-            except RunError as error:
-                return Judgement("inconclusive", f"the run has no result: {error}", undefined=True)
-            judgement = self._weigh(canonical, results, hasty)
-        undefined = any(event.question.undefined for event in self._excuses.values())
-        return replace(judgement, undefined=undefined)
+            if isinstance(canonical := self._canonical, RunError):
+                reason = f"the run has no result: {canonical}"
+                return Judgement("inconclusive", reason, undefined=True)
+            if results is None:
+                judgement = self._doubt() or Judgement("inconclusive", "there is nothing to judge")
+            else:
+                judgement = self._take(results, canonical) or self._weigh(canonical, hasty)
+        return replace(judgement, undefined=self._excuses.undefined)
 
-    def _weigh(
-        self, canonical: Sequence[Value], results: Sequence[Any] | None, hasty: bool
-    ) -> Judgement:
+    def _take(self, results: Sequence[Any], canonical: Sequence[Value]) -> Judgement | None:
+        """Finds what no choice can change: the number of results, and their dtypes."""
         names = self._subject.names
-        if results is None:
-            return self._doubt() or Judgement("inconclusive", "there is no result to judge")
         if len(results) != len(names):
-            return Judgement("violation", f"there are {len(results)} results for {len(names)}")
+            return Judgement("violation", f"there are {len(results)} results, not {len(names)}")
         for name, result, value in zip(names, results, canonical, strict=True):
             self._got[name] = as_value(result)
-            for found, expected in zip(
-                tensors_in(self._got[name]), tensors_in(value), strict=False
-            ):
-                if found.dtype != expected.dtype:
-                    return Judgement("violation", f"the result is {found}, not {expected}", name)
-        self._record(self._run(Exact()) or canonical, 1)
+            for got, due in zip(tensors_in(self._got[name]), tensors_in(value), strict=False):
+                if got.dtype != due.dtype:
+                    return Judgement("violation", f"the result is {got}, not {due}", name)
+        return None
+
+    def _weigh(self, canonical: Sequence[Value], hasty: bool) -> Judgement:
+        self._record(self._sample(0) or canonical, 1)
         self._record(canonical, 1)
-        for seed, width in self._samples(hasty):
-            self._record(self._run(Sampled(seed, width, self._profile)) or (), width)
-        faults = list(self._faults())
+        fewest, most = SECOND_LOOK
+        second = _HASTY_LOOK if hasty else min(max(_EFFORT // self._work, fewest), most)
+        for seed in range(1, 1 + FIRST_LOOK + second):
+            # One node's own allowance is the rule itself, so no vagueness needs measuring.
+            obliged = seed <= FIRST_LOOK and self._subject.end_to_end
+            if not obliged and not self._outside():
+                break
+            self._record(self._sample(seed) or (), _width(seed))
+        faults = [self._fault(name) for name in self._outside()]
         if certain := [fault for fault in faults if fault.verdict == "violation"]:
             return max(certain, key=lambda fault: fault.element.score if fault.element else np.inf)
         return faults[0] if faults else self._doubt() or Judgement("conforms")
 
-    def _samples(self, hasty: bool) -> Iterator[tuple[int, float]]:
-        """Seeds and widths, for as long as something is still outside."""
-        fewest, most = SECOND_LOOK
-        second = FIRST_LOOK + 1 if hasty else min(max(_EFFORT // self._work, fewest), most)
-        for seed in range(1, 1 + FIRST_LOOK + second):
-            # One node's own allowance is the rule itself, so no vagueness needs measuring.
-            obliged = seed <= FIRST_LOOK and self._subject.end_to_end
-            if not obliged and next(self._faults(), None) is None:
-                return
-            yield seed, 1 if seed <= FIRST_LOOK else WIDTH
-
-    def _first_run(self) -> Sequence[Value]:
+    @cached_property
+    def _canonical(self) -> Sequence[Value] | RunError:
         def count(_: Any, __: Any, results: Sequence[Value]) -> None:
             sizes = (x.array.size for value in results for x in tensors_in(value))
             self._work += _NODE_COST + sum(sizes)
 
-        self._work = 1
-        interpreter = Interpreter(Canonical(), self._limits, count)
-        values = self._subject.run(interpreter)
-        self._excuse(interpreter.policy)
+        policy = Exact() if self._subject.rounds_once else Canonical()
+        interpreter = Marking(policy, self._limits, count)
+        try:
+            values = self._subject.run(interpreter)
+        except RunError as error:
+            return error
+        self._excuses.take(interpreter)
         # Noise can keep a loop from ever meeting its condition.
         steps = min(self._limits.steps, 10 * interpreter.entered + 1_000)
         self._limits = replace(self._limits, steps=steps)
-        return values
+        if not self._subject.rounds_once:
+            return values
+        self._early[0] = values
+        return [map_tensors(value, rounded) for value in values]
 
-    def _run(self, policy: Canonical) -> Sequence[Value] | None:
+    def _sample(self, seed: int) -> Sequence[Value] | None:
+        """Seed 0 stands for the exact run."""
+        if seed in self._early:
+            return self._early.pop(seed)
+        policy = Sampled(seed, _width(seed), self._profile) if seed else Exact()
+        interpreter = Marking(policy, self._limits)
         try:
-            values = self._subject.run(Interpreter(policy, self._limits))
+            values = self._subject.run(interpreter)
         except (RunError, LimitError):
             return None  # these choices lead to no result, so they allow none
-        self._excuse(policy)
+        self._excuses.take(interpreter)
         return values
-
-    def _excuse(self, policy: Canonical) -> None:
-        events = [e for e in policy.events if e.question.undefined or e.question is RANDOM]
-        for node, event in {event.path[0]: event for event in events}.items():
-            for name in self._subject.reach(node):
-                if name not in self._excuses or event.question.undefined:
-                    self._excuses[name] = event
 
     def _record(self, values: Sequence[Value], width: float) -> None:
         for name, value in zip(self._subject.names, values, strict=False):
             got = self._got[name]
             self._outlines[name][outline(value)] = None
-            if name in self._excuses or outline(value) != outline(got):
+            places = self._excuses.places.pop(name, ())
+            if name in self._excuses.whole or outline(value) != outline(got):
                 continue
             if name in self._envelopes:
                 for envelope, sample in zip(self._envelopes[name], tensors_in(value), strict=True):
                     envelope.add(sample, width)
-                continue
-            options = {"pool": self._subject.end_to_end, "signed_zeros": self._profile.strict}
-            pairs = zip(tensors_in(got), tensors_in(value), strict=True)
-            self._envelopes[name] = [Envelope(x.array, centre, **options) for x, centre in pairs]
+            else:
+                how = {"whole": self._subject.end_to_end, "signed_zeros": self._profile.strict}
+                pairs = zip(tensors_in(got), tensors_in(value), strict=True)
+                self._envelopes[name] = [Envelope(x.array, centre, **how) for x, centre in pairs]
+            for some in places:
+                if some.shape == tensors_in(got)[0].shape:
+                    self._envelopes[name][0].excuse(some)
 
-    def _faults(self) -> Iterator[Judgement]:
-        for name, outlines in self._outlines.items():
-            if name in self._excuses:
-                continue
-            verdict: Verdict = "violation" if len(outlines) == 1 else "inconclusive"
-            unsure = "" if len(outlines) == 1 else "; but legal runs differ in shape"
-            if name not in self._envelopes:
-                found = f"the result is {outline(self._got[name])}, not {next(iter(outlines))}"
-                yield Judgement(verdict, found + unsure, name)
-            for item, envelope in enumerate(self._envelopes.get(name, ())):
-                if element := envelope.worst():
-                    reason = "a value is outside the allowed range" + unsure
-                    yield Judgement(verdict, reason, name, replace(element, item=item))
+    def _outside(self) -> list[str]:
+        """The results that the runs so far do not account for."""
+        return [
+            name
+            for name in self._subject.names
+            if name not in self._excuses.whole
+            and not (name in self._envelopes and all(x.holds() for x in self._envelopes[name]))
+        ]
+
+    def _fault(self, name: str) -> Judgement:
+        outlines, element = list(self._outlines[name]), None
+        reason = f"the result is {outline(self._got[name])}, not {outlines[0]}"
+        for item, envelope in enumerate(self._envelopes.get(name, ())):
+            if not envelope.holds():
+                reason = "a value is outside the allowed range"
+                element = replace(envelope.worst(), item=item)
+                break
+        if len(outlines) == 1:
+            return Judgement("violation", reason, name, element)
+        return Judgement("inconclusive", f"{reason}; but legal runs differ in shape", name, element)
 
     def _doubt(self) -> Judgement | None:
         """Why agreement proves nothing here, if it does not."""
-        for name, (question, path) in self._excuses.items():
+        for name, (question, path) in self._excuses.events.items():
             return Judgement("inconclusive", f"it depends on {path[-1]}. {question.text}", name)
-        for name, envelopes in self._envelopes.items() if self._subject.end_to_end else ():
+        for name, envelopes in self._envelopes.items():
             if any(envelope.is_vague() for envelope in envelopes):
                 return Judgement("inconclusive", "rounding alone can change it entirely", name)
         return None
+
+
+def _width(seed: int) -> float:
+    return 1 if seed <= FIRST_LOOK else WIDTH

@@ -1,8 +1,10 @@
 """The two things that are judged: a program end to end, and one node on given operands."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
+from refgraph.errors import InputError
 from refgraph.interpreter import feeds as border
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
@@ -30,6 +32,8 @@ def judge(
 
     They are the outputs in order, then the final contents of each input buffer that is written.
     """
+    if not isinstance(results, list | tuple):
+        raise InputError(f"the results are given in a list, not as a {type(results).__name__}")
     subject = whole_program(verify(program), feeds)
     return Trial(subject, Profile(profile, precision), limits).judge(results)
 
@@ -50,6 +54,7 @@ def whole_program(main: Typing, feeds: Mapping[str, Any]) -> Subject:
         outputs = interpreter.run(main.block, arguments)
         return [*outputs, *border.written_buffers(main, arguments).values()]
 
+    @cache
     def reach(source: Node) -> list[str]:
         reached: set[str] = set()
         for step in main.block.steps:
@@ -81,4 +86,4 @@ def one_node(step: Step, operands: Mapping[str, Value], computed: frozenset[str]
         results = zip(step.node.outputs, interpreter.execute(step, values), strict=False)
         return [value for name, value in results if name]
 
-    return Subject(names, run, lambda _: names, end_to_end=False)
+    return Subject(names, run, lambda _: names, end_to_end=False, rounds_once=not step.bodies)

@@ -1,6 +1,6 @@
 """How far a float result may be from the real-number one. See `spec/accuracy.md`.
 
-An allowance gives a magnitude for each element. A sampled run adds uniform noise of up to the
+An allowance gives a magnitude for each element. A sampled run adds noise of up to the
 unit roundoff times that magnitude, and the oracle accepts a fixed multiple of the resulting spread.
 So these are the sizes of typical errors, not bounds on the worst.
 """

@@ -19,8 +19,8 @@ TELEMETRY_OFF = {
 @dataclass(frozen=True)
 class Adapter:
     module: str
-    requirement: str
-    """What to install. The report gives this distribution's version."""
+    distribution: str
+    """What to install. The report gives its version."""
     options: Mapping[str, tuple[str, ...] | None] = field(default_factory=dict)
     """The values that each option takes; None for any."""
     native: bool = False
@@ -41,7 +41,18 @@ BUILT_IN: dict[str, dict[str, Adapter]] = {
             "onnxruntime",
             {"level": ("disable", "basic", "extended", "all"), "provider": None},
         ),
+        "openvino": Adapter(
+            "for_openvino", "openvino", {"device": None, "precision": ("f32", "f16", "bf16")}
+        ),
+        "tract": Adapter("for_tract", "tract"),
+        "onnx-reference": Adapter("for_onnx_reference", "onnx"),
         "refgraph-cpu": Adapter("for_refgraph_cpu", "refgraph", native=True),
     },
-    "optimizer": {},
+    "optimizer": {
+        "onnxscript": Adapter("for_onnxscript", "onnxscript"),
+        "onnxsim": Adapter("for_onnxsim", "onnxsim"),
+        "onnxslim": Adapter("for_onnxslim", "onnxslim"),
+        "onnx-inliner": Adapter("for_onnx_inliner", "onnx"),
+        "refgraph": Adapter("for_refgraph_passes", "refgraph"),
+    },
 }

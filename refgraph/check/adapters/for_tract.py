@@ -1,0 +1,51 @@
+"""tract."""
+
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import tract
+
+DECLINED = re.compile(
+    r"[Uu]nimplemented|[Uu]nsupported|([Nn]ot|n't) (currently |yet )?(support|implement)"
+    r"|[Oo]nly support|must be (a )?const|[Ee]xpect.* const|Unknown DatumType"
+)
+
+
+def run(model: onnx.ModelProto, feeds: dict[str, Any]) -> list[Any]:
+    if not all(map(_is_plain, feeds.values())):
+        raise NotImplementedError("only tensors of NumPy's own real numbers can be fed")
+    if any(one.name in feeds for one in model.graph.initializer):
+        raise NotImplementedError("an input with a default is taken for a constant")
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "model.onnx")).write_bytes(model.SerializeToString())
+        try:
+            loaded = tract.onnx().load(file)
+        except tract.TractError as error:
+            raise NotImplementedError(_message(error)) from None
+    try:
+        inputs = [feeds[loaded.input_name(i)] for i in range(loaded.input_count())]
+        # It works shapes out on loading, and does so best from numbers.
+        for i, x in enumerate(inputs):
+            loaded.set_input_fact(i, ",".join([*map(str, x.shape), _type_name(x.dtype)]))
+        for i in range(loaded.output_count()):
+            loaded.set_output_fact(i, None)
+        return [x.to_numpy() for x in loaded.into_model().into_runnable().run(inputs)]
+    except tract.TractError as error:
+        kind = NotImplementedError if DECLINED.search(_message(error)) else RuntimeError
+        raise kind(_message(error)) from None
+
+
+def _message(error: Exception) -> str:
+    return str(error).split("Stack backtrace")[0]
+
+
+def _is_plain(x: Any) -> bool:
+    return isinstance(x, np.ndarray) and x.dtype.char in "?bhilqBHILQefd"
+
+
+def _type_name(dtype: np.dtype[Any]) -> str:
+    return "bool" if dtype.kind == "b" else f"{dtype.kind}{8 * dtype.itemsize}"

@@ -1,0 +1,79 @@
+"""Turning a suspicion into evidence.
+
+That a node's result is wrong for the operands that a backend showed proves nothing: the backend may
+compute a value twice, and show the copy that the node did not use. So a node is blamed only once
+some graph, fed from outside, is wrong end to end at that node's result.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from refgraph.check import excerpts
+from refgraph.check.case import Case, Settings
+from refgraph.check.evidence import Evidence, System, convict
+from refgraph.errors import RefgraphError
+from refgraph.ir import dtypes
+from refgraph.ir.graphs import Node
+from refgraph.ir.values import Value
+
+CONTEXT = (0, 4, 16)
+"""How many neighbours go with a suspect, try by try, in case the fault needs them."""
+
+SHRINKING = 2.0**-6
+"""The neighbours' rounding can hide a wrong constant, which smaller inputs bring out again."""
+
+
+@dataclass
+class Confirmer:
+    case: Case
+    system: System
+    settings: Settings
+    costly_tries: int = 4
+    """How many more suspects may be tried inside the whole model."""
+
+    def confirm(self, suspects: Sequence[Node], shown: Mapping[str, Value]) -> Evidence | None:
+        self.settings.progress(f"confirming a fault at {suspects[-1]}")
+        focus = excerpts.leaving(self.case, suspects)
+        try:
+            for trial in self._trials(suspects, shown):
+                exposed = excerpts.exposing(trial, focus)
+                if evidence := convict(exposed, self.system, self.settings, focus=focus):
+                    return evidence
+        except RefgraphError:
+            pass  # the values that were shown do not fit the graph
+        return None
+
+    def _trials(self, suspects: Sequence[Node], shown: Mapping[str, Value]) -> Iterator[Case]:
+        contexts = (tuple(_with_neighbours(self.case, suspects, count)) for count in CONTEXT)
+        for nodes in dict.fromkeys(contexts):
+            missing = [name for name in excerpts.crossing(nodes) if name not in shown]
+            values = {**shown, **self.case.values(missing, self.settings)}
+            part = excerpts.excerpt(self.case, nodes, values)
+            yield part
+            if len(nodes) > 1:
+                yield Case(part.program, {name: _shrunk(x) for name, x in part.feeds.items()})
+        if self.costly_tries:
+            self.costly_tries -= 1
+            yield excerpts.detached(self.case, suspects, shown)
+
+
+def _with_neighbours(case: Case, nodes: Sequence[Node], count: int) -> list[Node]:
+    """The nodes and those nearest to them, before or after, in the graph's order."""
+    maker = {name: other for other in case.computing for name in other.outputs}
+    nearest = list(nodes)
+    for node in nearest:
+        if len(nearest) >= len(nodes) + count:
+            break
+        before = [maker[name] for name in node.reads if name in maker]
+        after = [reader for name in node.outputs for reader in case.readers.get(name, ())]
+        nearest += [other for other in dict.fromkeys(before + after) if other not in nearest]
+    chosen = set(nearest[: len(nodes) + count])
+    return [other for other in case.computing if other in chosen]
+
+
+def _shrunk(x: object) -> object:
+    if not isinstance(x, np.ndarray) or not dtypes.is_float(x.dtype):
+        return x
+    return np.asarray(x.astype(np.float64) * SHRINKING).astype(x.dtype)

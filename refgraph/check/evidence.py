@@ -1,0 +1,99 @@
+"""What a system under test made of a case, and whether that is held against it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Protocol
+
+from refgraph.check import excerpts
+from refgraph.check.case import Case, Settings
+from refgraph.ir.graphs import Node
+from refgraph.ir.values import Value
+from refgraph.oracle.draws import compare_draws
+from refgraph.oracle.judging import Judgement, Trial
+from refgraph.oracle.subjects import whole_program
+
+
+@dataclass(frozen=True)
+class Outcome:
+    results: Sequence[Any] | None = None
+    failure: Literal["unsupported", "crash", "invalid", "fails"] | None = None
+    """Why there are no results. The last two are said of a model that should replace the case's:
+    it is invalid or has another interface; or it has no result for these inputs."""
+    detail: str = ""
+    redraw: Callable[[int], Sequence[Value]] | None = None
+    """The results for another seed, if the system's random draws are ours to make."""
+
+
+class System(Protocol):
+    """What is being checked: a backend, or an optimiser followed by the reference."""
+
+    def run(self, case: Case, meanwhile: Iterable[None] = ()) -> Outcome:
+        """`meanwhile` is work that may be done, step by step, while the system is busy."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A case on which a system is wrong end to end."""
+
+    case: Case
+    verdict: Literal["violation", "crash"]
+    judgement: Judgement
+    kind: str = "result"
+    """Evidence of another kind shows another fault."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Evidence, with as much as is known of where it comes from."""
+
+    evidence: Evidence
+    around: tuple[Node, ...] = ()
+    """The calls, branches and loops that the evidence was taken out of, outermost first."""
+    node: Node | None = None
+    together_with: tuple[Node, ...] = ()
+
+
+def weigh(
+    case: Case, outcome: Outcome, trial: Trial, settings: Settings, *, hasty: bool = False
+) -> tuple[Judgement, Evidence | None]:
+    """The judgement on an outcome other than `unsupported`, and any evidence that it makes."""
+    judgement = trial.judge(outcome.results, hasty=hasty)
+    if outcome.failure and outcome.failure != "invalid" and judgement.undefined:
+        return replace(judgement, reason=f"{judgement.reason} ({outcome.detail})"), None
+    if outcome.failure:
+        judgement = Judgement("violation", outcome.detail)
+        verdict: Any = "crash" if outcome.failure == "crash" else "violation"
+        return judgement, Evidence(case, verdict, judgement, outcome.detail.split(":")[0])
+    if outcome.redraw and trial.draws_at_random:
+        subject = whole_program(case.main, case.feeds)
+        apart = compare_draws(subject, outcome.redraw, settings.profile, settings.limits)
+        judgement = apart or judgement
+    wrong = judgement.verdict == "violation"
+    return judgement, Evidence(case, "violation", judgement) if wrong else None
+
+
+def convict(
+    case: Case,
+    system: System,
+    settings: Settings,
+    *,
+    focus: Sequence[str] = (),
+    hasty: bool = False,
+) -> Evidence | None:
+    """Runs the system on the case, and gives evidence if it is certainly wrong there.
+
+    With a `focus`, only those outputs are judged, and a failure to give results is no evidence.
+    """
+    outcome = system.run(case)
+    if outcome.failure == "unsupported":
+        return None
+    judged = case
+    if focus:
+        names = [port.name for port in case.program.main.outputs]
+        if outcome.results is None or len(outcome.results) != len(names):
+            return None
+        judged = excerpts.leading_to(case, [name for name in focus if name in names])
+        picked = [outcome.results[names.index(port.name)] for port in judged.program.main.outputs]
+        outcome = Outcome(picked)
+    _, evidence = weigh(judged, outcome, judged.trial(settings), settings, hasty=hasty)
+    return evidence and replace(evidence, case=case)

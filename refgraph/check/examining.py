@@ -1,0 +1,107 @@
+"""The course of a check: the outputs first, then the nodes, and then where any fault lies."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from refgraph.check.case import Case, Settings
+from refgraph.check.evidence import Fault, Outcome, System, convict, weigh
+from refgraph.check.locating import corner
+from refgraph.check.report import Culprit, Report
+from refgraph.check.showing import as_declared
+from refgraph.check.survey import Survey, judge_node
+from refgraph.errors import GraphError
+from refgraph.oracle.judging import Judgement, Trial
+from refgraph.semantics import table
+
+CONFORMANCE = "A1, spec/accuracy.md"
+REPLACEMENT = "A10, spec/accuracy.md"
+
+
+def examine(
+    case: Case, system: System, settings: Settings, *, quick: bool = False, shrink: bool = False
+) -> tuple[Report, Fault | None]:
+    settings.progress("running it")
+    trial = case.trial(settings)
+    outcome = system.run(case, trial.prepare())
+    report, fault = _end_to_end(case, outcome, trial, settings)
+    if not fault and (quick or outcome.results is None):
+        return report, None
+    try:
+        flat = case.in_standard_operators()
+    except GraphError:
+        return report, fault  # only the whole of it can be run
+
+    survey, against = Survey(settings), system
+    found = None if outcome.results is None else survey.by_nodes(flat, system)
+    if found:
+        fault, against = found
+    elif not fault:
+        fault = survey.by_stages(flat, system)
+    elif flat is not case:
+        if not (evidence := convict(flat, system, settings)):
+            return report, fault  # it needs the buffers, which an excerpt cannot have
+        fault = Fault(evidence)
+    if not fault:
+        judged = survey.judged.values()
+        return replace(report, nodes_judged=sum(judged), nodes_total=len(judged)), None
+
+    first = fault.evidence.judgement
+    fault = corner(fault, against, settings, shrink=shrink)
+    # The values reported are those met on the user's inputs, not those of the reproducer.
+    return _blaming(_citing(report, first), fault), fault
+
+
+def examine_results(
+    case: Case, outcome: Outcome, shown: Mapping[str, Any], settings: Settings
+) -> tuple[Report, Fault | None]:
+    """For results that cannot be asked for again. `shown` may have inner values of the same run,
+    and then a violation is put down to the first node that is wrong between them."""
+    report, fault = _end_to_end(case, outcome, case.trial(settings), settings)
+    if not fault or outcome.results is None:
+        return report, fault
+    types = case.main.types
+    typed = {name: as_declared(x, types[name]) for name, x in shown.items() if name in types}
+    values = {name: value for name, value in typed.items() if value is not None} | case.given
+    for step in case.main.block.steps:
+        judgement = judge_node(step, values, case.given, settings)
+        if judgement and judgement.verdict == "violation":
+            fault = replace(fault, node=step.node)
+            return _blaming(_citing(report, judgement), fault), fault
+    return report, fault
+
+
+def _end_to_end(
+    case: Case, outcome: Outcome, trial: Trial, settings: Settings
+) -> tuple[Report, Fault | None]:
+    report = Report("unsupported", outcome.detail, profile=settings.profile.name)
+    report = replace(report, precision=settings.profile.precision)
+    if outcome.failure == "unsupported":
+        return report, None
+    settings.progress("judging the outputs")
+    judgement, evidence = weigh(case, outcome, trial, settings)
+    verdict = evidence.verdict if evidence else judgement.verdict
+    rule = REPLACEMENT if outcome.failure else CONFORMANCE
+    report = replace(report, verdict=verdict, end_to_end=verdict)
+    report = replace(report, rule=rule if verdict == "violation" else None)
+    return _citing(report, judgement), Fault(evidence) if evidence else None
+
+
+def _citing(report: Report, judgement: Judgement) -> Report:
+    return replace(
+        report, reason=judgement.reason, output=judgement.output, element=judgement.element
+    )
+
+
+def _blaming(report: Report, fault: Fault) -> Report:
+    wrong_result = fault.evidence.kind == "result"
+    rule = CONFORMANCE if wrong_result else report.rule
+    report = replace(report, verdict=fault.evidence.verdict, rule=rule)
+    if (node := fault.node) is None:
+        return report
+    company = tuple(other.name or other.op for other in fault.together_with)
+    culprit = Culprit(node.name, node.op, node.outputs, tuple(map(str, fault.around)), company)
+    if wrong_result and not company and (node.domain, node.op) in table.TABLE:
+        allowance = table.lookup(node.domain, node.op, node.opset).allowance.text
+        rule = f"{rule}; {node.op} at opset {node.opset}. Allowance: {allowance}"
+    return replace(report, node=culprit, rule=rule)

@@ -1,0 +1,124 @@
+"""Taking a function, a branch or a loop body out as a graph of its own, and putting one back."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from refgraph.check import excerpts
+from refgraph.check.case import Case, Settings
+from refgraph.check.evidence import Outcome, System
+from refgraph.errors import GraphError, RunError
+from refgraph.interpreter import feeds as border
+from refgraph.interpreter.evaluate import Interpreter, Scope
+from refgraph.interpreter.policies import Canonical
+from refgraph.ir import dtypes
+from refgraph.ir.graphs import ONNX_DOMAIN, Function, Node, Port, Region
+from refgraph.ir.names import Names
+from refgraph.ir.values import Tensor, Value
+from refgraph.semantics.link import Block, Step
+from refgraph.semantics.operator import Operands
+from refgraph.semantics.operators.flow.control import CALL, if_
+from refgraph.semantics.verify import bind
+
+
+def interiors(
+    case: Case, step: Step, operands: Mapping[str, Value], settings: Settings
+) -> Iterator[Case]:
+    """Each of a node's bodies that runs, on the values of its first and of its last entry."""
+    entries: dict[tuple[Block, bool], Scope] = {}
+
+    class Recorder(Interpreter):
+        def enter(self, block: Block, arguments: Operands, outer: Scope) -> list[Value]:
+            if len(self.policy.path) == 1:
+                captured = {name: outer[name] for name in block.region.captures}
+                entries[block, (block, False) in entries] = bind(block, arguments, captured)
+            return super().enter(block, arguments, outer)
+
+    try:
+        with np.errstate(all="ignore"):
+            Recorder(Canonical(), settings.limits).execute(step, operands)
+    except RunError:
+        return
+    static = [operands[name] for name in step.reads if excerpts.is_static(case.main.types[name])]
+    for (block, _), scope in entries.items():
+        region = block.region
+        given = {name: scope[name] for name in excerpts.crossing(region.nodes)}
+        made = {name for node in region.nodes for name in node.outputs}
+        results = [port.name for port in region.outputs if port.name in made]
+        if not results:
+            continue
+        present = {name: value for name, value in given.items() if value is not None}
+        fixed = [*static, *block.constants.values()]
+        constants = {name: border.release(x) for name, x in present.items() if x in fixed}
+        fed = {name: value for name, value in present.items() if name not in constants}
+        inputs = tuple(Port(name, excerpts.declared_type(value)) for name, value in fed.items())
+        nodes = tuple(_omitting(node, given.keys() - present.keys()) for node in region.nodes)
+        body = Region(region.name, inputs, nodes, (), constants)
+        feeds = {name: border.release(value) for name, value in fed.items()}
+        try:
+            yield excerpts.exposing(Case(excerpts.around(body, case.program), feeds), results)
+        except GraphError:
+            continue  # an omitted argument is read from deeper inside
+
+
+def _omitting(node: Node, names: set[str]) -> Node:
+    if names.isdisjoint(node.inputs):
+        return node
+    return replace(node, inputs=tuple("" if name in names else name for name in node.inputs))
+
+
+@dataclass(frozen=True)
+class Enclosed:
+    """A system that gets each case as the body of a node like `step`'s. It shows the faults that
+    the system has only in functions, in branches or in loops."""
+
+    system: System
+    step: Step
+
+    def run(self, case: Case, meanwhile: Iterable[None] = ()) -> Outcome:
+        try:
+            whole = self.enclose(case)
+        except GraphError as error:
+            return Outcome(failure="unsupported", detail=str(error))
+        outcome = replace(self.system.run(whole, meanwhile), redraw=None)
+        if outcome.results is None or not self._stacks:
+            return outcome
+        if any(np.shape(x)[:1] != (1,) for x in outcome.results):
+            return Outcome(failure="unsupported", detail="one iteration gave no stack of one")
+        return Outcome([x[0, ...] for x in outcome.results])
+
+    def enclose(self, case: Case) -> Case:
+        main, node, names = case.program.main, self.step.node, Names.beside(case.program.main)
+        results = tuple(names.fresh(f"{port.name}/out") for port in main.outputs)
+        body = replace(main, inputs=(), constants={}, hints=())
+        functions, feeds = dict(case.program.functions), {}
+        if self.step.operator is CALL:
+            body = replace(body, inputs=tuple(map(Port, body.captures)))
+            functions[node.callee] = Function(node.callee, body)
+            outer = replace(node, inputs=tuple(port.name for port in body.inputs), attributes={})
+        elif self._stacks:
+            feeds = {names.fresh("trips"): np.array(1), names.fresh("go"): np.array(True)}
+            attributes = {"body": _as_loop_body(body, names, node.opset)}
+            outer = Node("Loop", tuple(feeds), (), attributes, ONNX_DOMAIN, node.opset, node.name)
+        else:
+            feeds = {names.fresh("go"): np.array(True)}
+            outer = replace(node, inputs=tuple(feeds), attributes=dict.fromkeys(node.regions, body))
+        inputs = (*main.inputs, *(Port(name, Tensor(x.dtype, ())) for name, x in feeds.items()))
+        region = Region(main.name, inputs, (replace(outer, outputs=results),), (), main.constants)
+        program = replace(case.program, main=region, functions=functions)
+        return excerpts.exposing(Case(program, {**case.feeds, **feeds}), results)
+
+    @property
+    def _stacks(self) -> bool:
+        """Every operator that repeats its body is stood in for by a Loop of one iteration."""
+        return self.step.operator is not CALL and self.step.operator.meaning is not if_
+
+
+def _as_loop_body(body: Region, names: Names, opset: int) -> Region:
+    count = Port(names.fresh("iteration"), Tensor(dtypes.INT64, ()))
+    before, after = (Port(names.fresh("more"), Tensor(dtypes.BOOL, ())) for _ in range(2))
+    copy = Node("Identity", (before.name,), (after.name,), opset=opset)
+    return replace(
+        body, inputs=(count, before), nodes=(*body.nodes, copy), outputs=(after, *body.outputs)
+    )

@@ -1,0 +1,55 @@
+"""Narrowing a fault down to the nodes that it needs."""
+
+from dataclasses import replace
+
+from refgraph.check import excerpts
+from refgraph.check.case import Settings
+from refgraph.check.evidence import Fault, System, convict
+from refgraph.check.interiors import Enclosed, interiors
+from refgraph.check.reducing import Reducer
+
+
+def corner(fault: Fault, system: System, settings: Settings, *, shrink: bool) -> Fault:
+    """Cuts the evidence down. Where no node is wrong alone, as in a faulty fusion, what is left
+    says which are wrong together."""
+    reducer = Reducer(fault.evidence, system, settings, fault.node)
+    reducer.cut_nodes()
+    cornered = replace(fault, evidence=reducer.best)
+    if not reducer.out_of_time:
+        if fault.node is None and (inside := _within(cornered, system, settings, shrink)):
+            return inside
+        cornered = _named(cornered)
+    if shrink:
+        reducer.shrink()
+    evidence = reducer.best
+    while isinstance(system, Enclosed):
+        whole, system = system.enclose(evidence.case), system.system
+        evidence = convict(whole, system, settings) or replace(evidence, case=whole)
+    return replace(cornered, evidence=evidence)
+
+
+def _named(fault: Fault) -> Fault:
+    nodes, output = fault.evidence.case.computing, fault.evidence.judgement.output
+    makers = [node for node in nodes if output in node.outputs] or nodes
+    if not makers:
+        return fault
+    node = fault.node or makers[-1]
+    others = tuple(other for other in nodes if other.outputs != node.outputs)
+    return replace(fault, node=node, together_with=others)
+
+
+def _within(fault: Fault, system: System, settings: Settings, shrink: bool) -> Fault | None:
+    """Follows a fault that needs only one call, branch or loop into its body."""
+    case = fault.evidence.case
+    steps = [step for step in case.main.block.steps if step.node not in case.held]
+    if len(steps) != 1 or not steps[0].bodies:
+        return None
+    (step,) = steps
+    operands = case.values(excerpts.crossing([step.node]), settings)
+    for body in interiors(case, step, operands, settings):
+        for tried in (system, Enclosed(system, step)):
+            evidence = convict(body, tried, settings)
+            if evidence and evidence.kind == fault.evidence.kind:
+                inner = Fault(evidence, (*fault.around, step.node))
+                return corner(inner, tried, settings, shrink=shrink)
+    return None

@@ -1,0 +1,93 @@
+"""A model that claims to be the same as another. Both run on the reference."""
+
+import warnings
+from collections.abc import Iterable
+
+from refgraph.check.case import Case, Settings
+from refgraph.check.evidence import Outcome
+from refgraph.check.tools import Tool
+from refgraph.errors import GraphError, InputError, LimitError, RefgraphWarning, RunError
+from refgraph.interpreter import feeds as border
+from refgraph.ir.graphs import Program, Region
+from refgraph.ir.values import Tensor, Value, join, shapes_differ
+from refgraph.onnx.files import model_with_data
+from refgraph.onnx.reading import from_proto
+from refgraph.semantics import rules, table
+
+
+class Optimizer:
+    def __init__(self, tool: Tool, settings: Settings) -> None:
+        self._tool, self._settings = tool, settings
+
+    def run(self, case: Case, meanwhile: Iterable[None] = ()) -> Outcome:
+        failure, answer = self._tool.call(case, meanwhile)
+        if failure:
+            return Outcome(failure=failure, detail=answer)
+        try:
+            other = from_proto(model_with_data(answer))
+        except GraphError as error:
+            return _invalid(error)
+        return run_in_place_of(case.in_standard_operators(), other, self._settings)
+
+
+def run_in_place_of(case: Case, other: Program, settings: Settings) -> Outcome:
+    """The reference's results for `other`, on the case's inputs."""
+    old, new, stand_in = case.program.main, other.main, Case(other, case.feeds)
+    if change := _input_change(old, new) or _output_change(old, new):
+        return Outcome(failure="invalid", detail=f"the interface differs: {change}")
+    try:
+        with warnings.catch_warnings(action="ignore", category=RefgraphWarning):
+            results = stand_in.run(settings)
+    except (RunError, InputError) as error:
+        return Outcome(failure="fails", detail=f"the new model fails: {error}")
+    except LimitError as error:
+        return Outcome(failure="unsupported", detail=f"the new model cannot be run: {error}")
+    except GraphError as error:
+        if error.rule == rules.KNOWN_OPERATOR.label and _leaves_the_standard(other):
+            return Outcome(failure="unsupported", detail=f"the new model cannot be run: {error}")
+        return _invalid(error)
+    arrays = [border.release(value) for value in results]
+    return Outcome(arrays, redraw=lambda seed: stand_in.run(settings, seed=seed))
+
+
+def _invalid(cause: GraphError) -> Outcome:
+    return Outcome(failure="invalid", detail=f"the new model is not valid: {cause}")
+
+
+def _leaves_the_standard(program: Program) -> bool:
+    nodes = (node for node in program.walk() if node.callee not in program.functions)
+    return any(node.opset > table.NEWEST_OPSET.get(node.domain, 0) for node in nodes)
+
+
+def _output_change(old: Region, new: Region) -> str | None:
+    before, after = ([port.name for port in region.outputs] for region in (old, new))
+    return None if before == after else f"the outputs {before} became {after}"
+
+
+def _input_change(old: Region, new: Region) -> str | None:
+    was, now = ({port.name: port.type for port in region.inputs} for region in (old, new))
+    for name, declared in was.items():
+        if name not in now:
+            return f"the input {name!r} is gone"
+        if _narrows(declared, now[name]):
+            return f"the input {name!r} was {declared} and is {now[name]}"
+        if name in old.constants and name not in new.constants:
+            return f"the input {name!r} has lost its default"
+    if added := [name for name in now if name not in was and name not in new.constants]:
+        return f"the input {added[0]!r} is new"
+    # Some runtimes take inputs by position.
+    before, after = (
+        [n for n in names if n in was and n not in old.constants] for names in (was, now)
+    )
+    return None if before == after else f"the inputs {before} became {after}"
+
+
+def _narrows(old: Value | None, new: Value | None) -> bool:
+    """Whether some value fits the old type and not the new."""
+    if old is None or new is None or join(old, new) is None:
+        return True
+    if not isinstance(old, Tensor) or not isinstance(new, Tensor) or new.shape is None:
+        return False
+    if old.shape is None or shapes_differ(old.shape, new.shape):
+        return True
+    return any(isinstance(b, int) and a != b for a, b in zip(old.shape, new.shape, strict=True))

@@ -1,0 +1,108 @@
+"""Getting a system to show the values inside a graph."""
+
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+from refgraph.check import excerpts
+from refgraph.check.case import Case, Settings
+from refgraph.check.evidence import System
+from refgraph.check.worker import HUNG
+from refgraph.errors import RunError
+from refgraph.ir.graphs import Node
+from refgraph.ir.values import Opt, Seq, Tensor, Value, shapes_differ
+from refgraph.oracle.results import as_value, tensors_in
+from refgraph.semantics.operator import Operands
+
+BATCH_BYTES = 2**28
+"""About how much one run of the system is asked to show."""
+
+RETRIES = 16
+"""How often a batch that the system refuses is split, in all. One odd value may be the cause."""
+
+Group: TypeAlias = Sequence[Node]
+
+
+def show(
+    case: Case, groups: Sequence[Group], system: System, settings: Settings
+) -> Iterator[tuple[Group, dict[str, Value]]]:
+    """Each group in turn, with the system's values of what it reads and of what it hands on.
+
+    They come from one run of the system. Those that it would not give are missing.
+    """
+    waiting = list(_batches(case, groups, settings))[::-1]
+    retries = RETRIES
+    while waiting:
+        batch = waiting.pop()
+        settings.progress(f"running it to see {sum(map(len, batch))} nodes")
+        shown, hung = _shown(case, batch, system)
+        if shown is None and len(batch) > 1 and retries and not hung:
+            retries -= 1
+            waiting += [batch[len(batch) // 2 :], batch[: len(batch) // 2]]
+            continue
+        values = {**(shown or {}), **case.given}
+        for group in batch:
+            yield group, values
+
+
+def as_declared(result: object, declared: Value | None) -> Value | None:
+    """A backend's value as an operand, or None if it is not even of the right kind and dtype."""
+    value = as_value(result)
+    if isinstance(declared, Opt):
+        inner = as_declared(result, declared.element)
+        if isinstance(inner, Tensor | Seq):
+            return Opt(inner, present=True)
+        return Opt(declared.element, present=False) if value is None else None
+    if isinstance(declared, Seq) and isinstance(value, Seq):
+        dtype = declared.element.dtype
+        fits = all(item.dtype == dtype for item in value.items or ())
+        return Seq(Tensor(dtype, None), value.items) if fits else None
+    if isinstance(declared, Tensor) and isinstance(value, Tensor):
+        fits = value.dtype == declared.dtype and not shapes_differ(value.shape, declared.shape)
+        return value if fits else None
+    return None
+
+
+def as_result(value: Value) -> object:
+    """The reverse, without a copy."""
+    if isinstance(value, Opt):
+        return as_result(value.element) if value.present else None
+    arrays = [x.array for x in tensors_in(value)]
+    return arrays if isinstance(value, Seq) else arrays[0]
+
+
+def _batches(case: Case, groups: Sequence[Group], settings: Settings) -> Iterator[list[Group]]:
+    sizes: dict[str, int] = {}
+
+    def measure(path: Sequence[Node], _: Operands, results: Sequence[Value]) -> None:
+        for name, value in zip(path[0].outputs, results, strict=False) if len(path) == 1 else ():
+            sizes[name] = sum(x.array.nbytes for x in tensors_in(value))
+
+    try:
+        case.run(settings, measure)
+    except RunError:
+        return
+    batch: list[Group] = []
+    total = 0
+    for group in groups:
+        size = sum(sizes[name] for name in excerpts.leaving(case, group))
+        if batch and total + size > BATCH_BYTES:
+            yield batch
+            batch, total = [], 0
+        batch.append(group)
+        total += size
+    if batch:
+        yield batch
+
+
+def _shown(case: Case, batch: list[Group], system: System) -> tuple[dict[str, Value] | None, bool]:
+    """None if the system gave no results; and whether that is because it hung."""
+    borders = ((*excerpts.crossing(group), *excerpts.leaving(case, group)) for group in batch)
+    exposed = excerpts.exposing(
+        case, (n for names in borders for n in names if n not in case.given)
+    )
+    outcome, ports = system.run(exposed), exposed.program.main.outputs
+    if outcome.results is None or len(outcome.results) != len(ports):
+        return None, outcome.detail.startswith(HUNG)
+    pairs = zip(ports, outcome.results, strict=True)
+    values = {port.name: as_declared(x, case.main.types[port.name]) for port, x in pairs}
+    return {name: x for name, x in values.items() if x is not None}, False

@@ -1,0 +1,95 @@
+"""Candidates for a simpler case with the same nodes. Each stage proposes its boldest first."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+
+from refgraph.check import excerpts
+from refgraph.check.case import Case
+from refgraph.ir import dtypes
+from refgraph.ir.dtypes import Array
+from refgraph.ir.values import Tensor
+from refgraph.semantics import shapes
+
+Candidates: TypeAlias = Iterator[Callable[[], Case]]
+
+
+def _without_constant_nodes(case: Case) -> Candidates:
+    main = case.program.main
+    arrays = {node.outputs[0]: value.array for node, value in case.held.items()}
+    if arrays and case.computing:
+        region = replace(main, nodes=tuple(case.computing), constants={**main.constants, **arrays})
+        yield lambda: Case(replace(case.program, main=region), case.feeds)
+
+
+def _smaller_shapes(case: Case) -> Candidates:
+    """Shortens every axis of one size at once, since such axes usually have to agree; then each
+    axis alone. Either end may hold the fault."""
+    tensors = _tensors(case)
+    axes = [(name, axis) for name, x in tensors.items() for axis in range(x.ndim)]
+    sizes = sorted({tensors[name].shape[axis] for name, axis in axes} - {0, 1}, reverse=True)
+    alike = {size: [(n, a) for n, a in axes if tensors[n].shape[a] == size] for size in sizes}
+    groups = list(alike.items())
+    groups += [(size, [one]) for size, group in alike.items() if len(group) > 1 for one in group]
+    for size, group in groups:
+        for new in sorted({1, (size + 1) // 2, size - 1 if size < 8 else size * 3 // 4}):
+            for start in (0, size - new):
+                changed: dict[str, Array] = {}
+                for name, axis in group:
+                    x = changed.get(name, tensors[name])
+                    changed[name] = x.take(range(start, start + new), axis)
+                yield partial(_with_tensors, case, changed)
+                if restated := _restating(tensors | changed, size, new):
+                    yield partial(_with_tensors, case, changed | restated)
+                if indices := _wrapping(tensors | changed, size, new):
+                    yield partial(_with_tensors, case, changed | indices)
+
+
+def _restating(tensors: dict[str, Array], old: int, new: int) -> dict[str, Array]:
+    """Small integer tensors, such as Reshape's target, with `new` wherever they say `old`."""
+    small = {name: x for name, x in tensors.items() if x.size <= shapes.MAX_FOLLOWED}
+    lists = {name: x for name, x in small.items() if x.dtype == dtypes.INT64 and (x == old).any()}
+    return {name: np.where(x == old, new, x) for name, x in lists.items()}
+
+
+def _wrapping(tensors: dict[str, Array], old: int, new: int) -> dict[str, Array]:
+    """Tensors that may be indices into an axis of size `old`, brought into one of size `new`."""
+    whole = {n: x for n, x in tensors.items() if x.dtype in (dtypes.INT32, dtypes.INT64) and x.size}
+    return {name: np.asarray(x % new) for name, x in whole.items() if new <= x.max() < old}
+
+
+def _plainer_values(case: Case) -> Candidates:
+    """Whole numbers are best, then one decimal. A step never leads back to a longer form."""
+    for name, x in _tensors(case).items():
+        for digits in (0, 1, 2) if dtypes.is_float(x.dtype) else ():
+            with np.errstate(all="ignore"):
+                plain = np.asarray(np.round(x.astype(np.float64), digits)).astype(x.dtype)
+            if plain.tobytes() == x.tobytes():
+                break
+            yield partial(_with_tensors, case, {name: plain})
+
+
+STAGES = (_without_constant_nodes, _smaller_shapes, _plainer_values)
+
+
+def _tensors(case: Case) -> dict[str, Array]:
+    fed = {name: x for name, x in case.feeds.items() if isinstance(x, np.ndarray)}
+    return {**case.program.main.constants, **fed}
+
+
+def _with_tensors(case: Case, changed: dict[str, Array]) -> Case:
+    main, old = case.program.main, _tensors(case)
+    resized = {name: Tensor(x.dtype, x.shape) for name, x in changed.items()}
+    resized = {name: x for name, x in resized.items() if x.shape != old[name].shape}
+    inputs = tuple(replace(port, type=resized.get(port.name, port.type)) for port in main.inputs)
+    constants = {
+        name: data if name in case.feeds else changed.get(name, data)
+        for name, data in main.constants.items()
+    }
+    feeds = {name: changed.get(name, data) for name, data in case.feeds.items()}
+    region = replace(main, inputs=inputs, constants=constants, outputs=(), hints=())
+    bare = Case(replace(case.program, main=region), feeds)
+    return excerpts.exposing(bare, [port.name for port in main.outputs])

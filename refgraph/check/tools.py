@@ -1,0 +1,82 @@
+"""Calling the code under test on a case."""
+
+import copy
+import importlib.metadata
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from refgraph.check import serving, targets
+from refgraph.check.case import Case
+from refgraph.check.evidence import Outcome
+from refgraph.check.targets import Role
+from refgraph.check.worker import Died, Worker
+from refgraph.errors import GraphError, InputError
+from refgraph.onnx.writing import to_proto
+from refgraph.oracle.subjects import result_names
+
+PROTOBUF_BYTES = 2**31
+
+
+class Tool:
+    """A backend or an optimiser. A name is run in a worker; a function is called directly."""
+
+    def __init__(
+        self, what: Any, role: Role, options: Mapping[str, str], seconds: float, memory: int
+    ) -> None:
+        if not seconds > 0 or not memory > 0:
+            raise InputError(f"the limits must be above 0, not {seconds} s and {memory} bytes")
+        self.role = role
+        self.name: str = what if isinstance(what, str) else getattr(what, "__name__", repr(what))
+        self._function: Callable[..., Any] | None = None
+        self._worker: Worker | None = None
+        if isinstance(what, str):
+            self.target: targets.Target | None = targets.find(what, role, options)
+            self._worker = Worker(self.target, seconds, memory)
+            self._worker.start()
+        else:
+            self._function = targets.as_function(what, self.name, role, options)
+            self.target = targets.home_of(what, self.name, role, options)
+
+    @property
+    def version(self) -> str | None:
+        adapter = self.target and self.target.adapter
+        try:
+            return importlib.metadata.version(adapter.distribution) if adapter else None
+        except importlib.metadata.PackageNotFoundError:
+            return None
+
+    def call(self, case: Case, meanwhile: Iterable[None] = ()) -> tuple[Any, Any]:
+        """A failure and its description, or None and the result."""
+        native = bool(self.target and self.target.adapter and self.target.adapter.native)
+        try:
+            program = case.program if native else case.in_standard_operators().program
+        except GraphError as error:
+            return "unsupported", str(error)
+        if sum(x.nbytes for x in program.main.constants.values()) >= PROTOBUF_BYTES:
+            return "unsupported", "a model of 2 GiB or more does not fit in one protobuf"
+        own = case.original if program is case.program else None
+        model: Path | bytes = own or to_proto(program).SerializeToString()
+        fed = (port.name for port in program.main.inputs if port.name in case.feeds)
+        feeds = {name: case.feeds[name] for name in fed} if self.role == "backend" else None
+        buffers = result_names(case.main)[len(program.main.outputs) :] if native else []
+        if self._function:
+            return serving.answer(self._function, model, copy.deepcopy(feeds), buffers)
+        assert self._worker
+        try:
+            return self._worker.call((model, feeds, buffers), meanwhile)  # type: ignore[no-any-return]
+        except Died as died:
+            return "crash", str(died)
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.close()
+
+
+class Backend:
+    def __init__(self, tool: Tool) -> None:
+        self._tool = tool
+
+    def run(self, case: Case, meanwhile: Iterable[None] = ()) -> Outcome:
+        failure, answer = self._tool.call(case, meanwhile)
+        return Outcome(failure=failure, detail=answer) if failure else Outcome(answer)

@@ -1,0 +1,91 @@
+"""Finding the results that cannot be held against a backend: the undefined and the random."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+
+import numpy as np
+
+from refgraph.interpreter.evaluate import Interpreter, Scope, Watcher
+from refgraph.interpreter.limits import Limits
+from refgraph.interpreter.policies import Canonical, Event
+from refgraph.interpreter.profile import Profile
+from refgraph.ir.dtypes import Array
+from refgraph.ir.graphs import Node
+from refgraph.ir.values import Tensor, Value
+from refgraph.semantics.choices import RANDOM
+from refgraph.semantics.link import Step
+from refgraph.semantics.operator import Attributes, Operands, Operator
+
+
+class Marking(Interpreter):
+    """Also finds which elements of a node's result are undefined, where the others are not.
+
+    That is known when one step of the node marks some, and its result is the node's own.
+    """
+
+    def __init__(self, policy: Canonical, limits: Limits, watch: Watcher | None = None) -> None:
+        super().__init__(policy, limits, watch)
+        policy.marks = []
+        self.places: dict[Node, Array] = {}
+        self._marked: list[tuple[Value, Array | None]] = []
+        self._latest: list[Value] = []
+
+    def execute(self, step: Step, values: Scope) -> list[Value]:
+        self._marked = []
+        results = super().execute(step, values)
+        if len(self._marked) == 1 and not step.bodies and not self.policy.path:
+            marked, places = self._marked[0]
+            if places is not None and self._latest == [marked]:
+                self.places[step.node] = places
+        return results
+
+    def apply(self, operator: Operator, operands: Operands, attributes: Attributes) -> list[Value]:
+        self._latest = results = super().apply(operator, operands, attributes)
+        if marks := self.policy.marks:
+            self._marked.append((results[0], _places(results[0], marks)))
+            marks.clear()
+        return results
+
+
+def _places(result: Value, marks: list[tuple[Array, Array | bool]]) -> Array | None:
+    shapes = {np.shape(array) for mark in marks for array in mark}
+    if not isinstance(result, Tensor) or any(x.shape != result.shape for x, _ in marks):
+        return None
+    try:
+        fits = np.broadcast_shapes(*shapes) == result.shape
+    except ValueError:
+        return None
+    places = reduce(np.logical_or, (where for _, where in marks), np.zeros_like(result.array, bool))
+    return np.asarray(places) if fits and not np.all(places) else None
+
+
+@dataclass
+class Excuses:
+    """For each result, the undefined or random event that it depends on in some run."""
+
+    reach: Callable[[Node], Sequence[str]]
+    profile: Profile
+    events: dict[str, Event] = field(default_factory=dict)
+    whole: set[str] = field(default_factory=set)
+    """The results of which no element can be judged."""
+    places: dict[str, list[Array]] = field(default_factory=dict)
+    """For the others, the elements that cannot."""
+
+    @property
+    def undefined(self) -> bool:
+        return any(event.question.undefined for event in self.events.values())
+
+    def take(self, run: Marking) -> None:
+        met = {(event.path[0], event.question): event for event in run.policy.events}
+        for (node, question), event in met.items():
+            pinned = question.strict and self.profile.strict
+            if question is not RANDOM and (pinned or not question.undefined):
+                continue
+            for name in self.reach(node):
+                if name not in self.events or question.undefined:
+                    self.events[name] = event
+                if question.undefined and node in run.places and name in node.outputs:
+                    self.places.setdefault(name, []).append(run.places[node])
+                else:
+                    self.whole.add(name)
