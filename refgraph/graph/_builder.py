@@ -144,6 +144,8 @@ class Builder:
         self.written: set[str] = set()
         self.labels: list[str] = []
         self.definition: Definition | None = None
+        self.rename: Callable[[External], External] = lambda weight: weight
+        """Gives each weight the name that it has here. A tracer makes it relative to a prefix."""
         self._externals: dict[tuple[str, bool], TensorValue] = {}
 
     @contextmanager
@@ -256,6 +258,7 @@ class Builder:
         """The one input that carries the weight of this name."""
         if not isinstance(weight.name, str) or not weight.name:
             raise GraphError(f"a weight needs a name, not {weight.name!r}")
+        weight = self.rename(weight)
         key = weight.name, weight.placeholder and self.parent is not None
         if key not in self._externals:
             self._externals[key] = self.hide(weight)

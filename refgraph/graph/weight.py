@@ -11,6 +11,7 @@ from refgraph.graph._hidden import External
 from refgraph.graph.shape import ShapeLike
 from refgraph.graph.type import HOST, DeviceRef, TensorType
 from refgraph.graph.value import TensorValue
+from refgraph.ir.dtypes import Array
 
 __all__ = ["Weight"]
 
@@ -35,6 +36,10 @@ class Weight(TensorValue):
         self._type = TensorType(dtype, shape, device)
         self._placeholder = _placeholder
         """Whether, in a subgraph, the name comes after the prefix of each call."""
+        self._own_name = name
+        """A module renames its weights after their paths, and each path ends in this."""
+        self._contents: Array | None = None
+        """What a module has loaded for it."""
 
     def _here(self) -> TensorValue:
         return add_weight(_builder.current(), self, on_host=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -28,6 +28,17 @@ def call(graph: Graph, *args: Value, prefix: str = "") -> list[TensorValue]:
     Its symbolic dims take the arguments' sizes, and each of its placeholder weights is looked up as
     `prefix` followed by its name.
     """
+
+    def completed(weight: External) -> External:
+        return replace(weight, name=prefix + weight.name) if weight.placeholder else weight
+
+    return call_with(graph, args, completed)
+
+
+def call_with(
+    graph: Graph, args: Sequence[Value], weight_for: Callable[[External], External]
+) -> list[TensorValue]:
+    """A call in which `weight_for` gives the caller's weight for each of the callee's."""
     builder, callee = current(), getattr(graph, "_builder", None)
     if not isinstance(callee, Builder):
         raise TypeError(f"expected a subgraph, not {graph!r}")
@@ -47,7 +58,8 @@ def call(graph: Graph, *args: Value, prefix: str = "") -> list[TensorValue]:
     if callee.id not in builder.functions:
         builder.functions.update(definition.program.functions)
         builder.functions[callee.id] = Function(callee.id, definition.body)
-    hidden = [_supply(builder, one, prefix, sizes) for one in definition.hidden]
+    wanted = (weight_for(one) if isinstance(one, External) else one for one in definition.hidden)
+    hidden = [_supply(builder, one, sizes) for one in wanted]
     chains = [builder.scope.chains[device] for device in definition.devices]
     types = [_instance(builder, type, sizes) for type in definition.output_types]
     operands, results = [*arguments, *hidden, *chains], len(types) + len(chains)
@@ -92,13 +104,12 @@ def _note_writes(
         builder.written.add(names[position])
 
 
-def _supply(builder: Builder, hidden: Hidden, prefix: str, sizes: dict[str, dims.Dim]) -> Value:
+def _supply(builder: Builder, hidden: Hidden, sizes: dict[str, dims.Dim]) -> Value:
     if isinstance(hidden, OuterSymbol):
         sizes[hidden.name] = dims.symbol(hidden.name)
         return vector([from_form(sizes[hidden.name])])
     if isinstance(hidden, External):
-        name = prefix + hidden.name if hidden.placeholder else hidden.name
-        return builder.external(replace(hidden, name=name, type=_weight_type(hidden.type, sizes)))
+        return builder.external(replace(hidden, type=_weight_type(hidden.type, sizes)))
     state: Value = builder.hide(hidden)  # each call has its own, as if the body were written out
     return state
 
