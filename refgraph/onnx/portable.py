@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import onnx
 
 from refgraph.errors import GraphError
 from refgraph.ir.graphs import (
@@ -23,10 +24,17 @@ from refgraph.ir.graphs import (
 )
 from refgraph.ir.names import Names
 from refgraph.ir.values import Buffer, Tensor, type_of
+from refgraph.onnx.files import Source, as_program
+from refgraph.onnx.writing import to_proto
 from refgraph.semantics.verify import verify
 
 OLDEST_OPSET = 14
 """The operators that stand in for a sliced store need this one."""
+
+
+def to_portable(source: Source) -> onnx.ModelProto:
+    """A model that any ONNX backend can run. See `docs/files.md`."""
+    return to_proto(lower(as_program(source)))
 
 
 def is_portable(program: Program) -> bool:

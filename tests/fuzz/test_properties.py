@@ -13,7 +13,7 @@ from hypothesis.errors import InvalidArgument
 from refgraph.fuzz import FEATURES, graphs, inputs_for, properties
 from refgraph.interpreter.sampled import Shuffled
 from refgraph.ir import Buffer, Tensor, dims
-from refgraph.onnx import portable, to_proto
+from refgraph.onnx import to_portable
 from refgraph.passes import fold_constants, inline_calls
 from refgraph.semantics.verify import verify
 from tests import support
@@ -42,7 +42,7 @@ def test_law(law, case):
 @settings(max_examples=100)
 @given(graphs())
 def test_the_portable_export_is_valid_onnx(program):
-    onnx.checker.check_model(to_proto(portable.lower(program)), full_check=True)
+    onnx.checker.check_model(to_portable(program), full_check=True)
 
 
 def traits(program):
