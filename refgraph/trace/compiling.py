@@ -1,0 +1,178 @@
+"""`compile`: from a function on tensors to one that runs its graph."""
+
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from refgraph.driver import Buffer, DLPackArray
+from refgraph.driver.buffer import array_of
+from refgraph.engine import InferenceSession, Model
+from refgraph.errors import InputError
+from refgraph.graph import SymbolicDim, TensorType
+from refgraph.graph.kernels import PathLike
+from refgraph.graph.weights import as_registry
+from refgraph.trace import _trees
+from refgraph.trace._trees import Slot
+from refgraph.trace.layout import TensorLayout
+from refgraph.trace.staging import StagedGraph, stage
+from refgraph.trace.tensor import Tensor
+
+__all__ = ["CompiledCallable", "compile"]
+
+MAX_VARIANTS = 8
+"""How many lists of sizes a function with deferred layers keeps a loaded graph for."""
+
+
+def compile(
+    fn: Callable[..., Any],
+    *,
+    weights: Any = None,
+    name: str | None = None,
+    custom_extensions: Iterable[PathLike] = (),
+    allow_subgraphs: bool = True,
+    session: InferenceSession | None = None,
+) -> Callable[..., "CompiledCallable"]:
+    """Like `stage`, but the result runs. `weights` is a dict or a safetensors file; without it,
+    modules supply the values that they hold."""
+    staging = stage(
+        fn, name=name, custom_extensions=custom_extensions, allow_subgraphs=allow_subgraphs
+    )
+    return lambda *args, **kwargs: CompiledCallable(
+        staging(*args, **kwargs), weights, session=session
+    )
+
+
+class CompiledCallable:
+    """A staged function with its weights. Call it as the function itself would be called."""
+
+    def __init__(
+        self, staged: StagedGraph, weights: Any = None, *, session: InferenceSession | None = None
+    ) -> None:
+        self._staged, self._session = staged, session or InferenceSession()
+        self._weights, self._given = dict(as_registry(weights)), weights is not None
+        self._weight_types: dict[str, TensorType] | None = None
+        self._variants: dict[tuple[Any, ...], tuple[StagedGraph, Model]] = {}
+        self._lock = threading.Lock()
+        if not staged.open_dims:
+            self._variant({})
+
+    @property
+    def weights(self) -> Mapping[str, Any]:
+        """The registry. Deferred layers add theirs when their dims are first bound."""
+        return MappingProxyType(self._weights)
+
+    @property
+    def in_layouts(self) -> list[TensorLayout]:
+        return self._staged.in_layouts
+
+    @property
+    def out_layouts(self) -> list[TensorLayout]:
+        return self._staged.out_layouts
+
+    @property
+    def engine_model(self) -> Model:
+        return self._variant({})[1]
+
+    def initialize(
+        self, initializer: Callable[[str, TensorType], Any] | None = None, /, **sizes: int
+    ) -> Mapping[str, Any]:
+        """Binds the open dims before the first run, and gives `weights`.
+
+        A weight that was not given gets `initializer(name, type)`. Without an initializer it gets
+        the value that its module made, or else zeros.
+        """
+        if self._staged.open_dims and self._weight_types is None:
+            staged = self._staged.bind(**sizes)
+            for name, type in staged.weight_types.items():
+                if name in self._weights:
+                    continue
+                if initializer and name not in self._staged._values:
+                    self._weights[name] = initializer(name, type)
+                else:
+                    zeros = Buffer.zeros(type.shape.static_dims, type.dtype).to_numpy()
+                    self._weights[name] = staged._values.get(name, zeros)
+        self._variant(sizes)
+        return self.weights
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        outputs, staged = self._run(self._inputs(args, kwargs))
+        return _trees.fill(staged._results, list(map(Tensor._of, outputs)))
+
+    def execute_raw(self, *buffers: Any) -> list[Buffer]:
+        """Runs the graph on its inputs, in order and not nested."""
+        return self._run(buffers)[0]
+
+    def _run(self, inputs: Any) -> tuple[list[Buffer], StagedGraph]:
+        staged, model = self._variant(self._sizes(inputs) if self._staged.open_dims else {})
+        return model.execute(*inputs), staged
+
+    def _inputs(self, args: Any, kwargs: Any) -> list[Any]:
+        """The tensors, in the graph's order. A fixed argument may be repeated or left out."""
+        expected, given = dict(_trees.ends(self._staged._arguments)), _trees.ends((args, kwargs))
+        inputs = {}
+        for path, item in given:
+            if path not in expected:
+                raise TypeError(f"the function was compiled without {_argument(path)}")
+            wanted = expected.pop(path)
+            if isinstance(wanted, Slot):
+                inputs[wanted.position] = item.driver_tensor if isinstance(item, Tensor) else item
+            elif item is not wanted and not _equal(item, wanted):
+                raise InputError(f"{_argument(path)} was compiled as {wanted!r}, not as {item!r}")
+        for path, wanted in expected.items():
+            if isinstance(wanted, Slot):
+                raise TypeError(f"{_argument(path)} is missing")
+        return [inputs[position] for position in sorted(inputs)]
+
+    def _sizes(self, inputs: Any) -> dict[str, int]:
+        types = self._staged._types
+        if len(inputs) != len(types):
+            raise InputError(f"the graph takes {len(types)} input(s), not {len(inputs)}")
+        sizes: dict[str, int] = {}
+        for position, (type, given) in enumerate(zip(types, inputs, strict=True)):
+            shape = array_of(given).shape if isinstance(given, DLPackArray) else ()
+            if len(shape) != type.rank:
+                raise InputError(f"input {position} is {type}, but has the shape {list(shape)}")
+            for dim, size in zip(type.shape, shape, strict=True):
+                if isinstance(dim, SymbolicDim) and sizes.setdefault(dim.name, size) != size:
+                    raise InputError(f"the dim {dim.name!r} is both {sizes[dim.name]} and {size}")
+        return sizes
+
+    def _variant(self, sizes: dict[str, int]) -> tuple[StagedGraph, Model]:
+        """The graph for these sizes, loaded. All variants have the same weights."""
+        key = tuple(sorted(sizes.items())) if self._staged.open_dims else ()
+        with self._lock:
+            if key not in self._variants:
+                staged = self._staged.bind(**sizes) if key else self._staged
+                self._variants[key] = staged, self._load(staged, sizes)
+            self._variants[key] = self._variants.pop(key)  # the latest used comes last
+            if len(self._variants) > MAX_VARIANTS:
+                del self._variants[next(iter(self._variants))]
+            return self._variants[key]
+
+    def _load(self, staged: StagedGraph, sizes: dict[str, int]) -> Model:
+        types, before = staged.weight_types, self._weight_types
+        if before is not None and before != types:
+            name = next(x for x in (*types, *before) if types.get(x) != before.get(x))
+            raise InputError(
+                f"the weight {name!r} was initialised as {before.get(name)}, but with {sizes} a"
+                f" deferred layer makes it {types.get(name)}"
+            )
+        weights = self._weights if self._given else staged._values | self._weights
+        model = self._session.load(staged.graph, weights_registry=weights)
+        self._weights.update(weights)
+        self._weight_types = types
+        return model
+
+
+def _argument(path: tuple[Any, ...]) -> str:
+    _, first, *rest = path
+    return f"the argument {first!r}" + "".join(f"[{key!r}]" for key in rest)
+
+
+def _equal(a: Any, b: Any) -> bool:
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return np.array_equal(a, b)
+    return type(a) is type(b) and bool(a == b)
