@@ -41,7 +41,7 @@ def _reduce(
     keepdims: int,
     noop_with_empty_axes: int,
 ) -> Array:
-    listed = [] if axes is None else axes.tolist()
+    listed = [] if axes is None else sorted({axis % x.ndim for axis in axes.tolist()})
     if not listed and not noop_with_empty_axes:
         listed = list(range(x.ndim))
     result = reduce(reduction, x, listed)

@@ -8,7 +8,7 @@ from refgraph.ir import dims
 from refgraph.onnx import from_proto
 from refgraph.oracle import judge
 from refgraph.semantics.verify import verify
-from tests.support import apply, as_array, assert_same, one_node, program
+from tests.support import apply, as_array, assert_same, one_node, program, run
 
 INF, NAN = np.inf, np.nan
 
@@ -146,3 +146,17 @@ def test_axes_that_only_a_run_knows():
     }"""
     kept, dropped = verify(program(text)).outputs
     assert (kept.shape, dropped.rank) == ((dims.UNKNOWN, 1, dims.UNKNOWN), 2)
+
+
+@pytest.mark.parametrize("engine", ["reference", "cpu"])
+def test_an_axis_listed_twice_counts_once(engine):
+    text = """g (float[2, 2] x, int64[2] axes) => (total, mean, top) {
+        total = ReduceSum<keepdims = 0>(x, axes)
+        mean = ReduceMean(x, axes)
+        top = ReduceMax<keepdims = 0>(x, axes)
+    }"""
+    total, mean, top = run(text, engine=engine, x=[[1, 2], [3, 5]], axes=[1, -1])
+    assert_same(total, [3.0, 8.0])
+    assert_same(mean, [[1.5], [4.0]])
+    assert_same(top, [2.0, 5.0])
+    assert verify(program(text)).outputs[0].rank is None

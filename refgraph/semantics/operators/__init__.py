@@ -45,7 +45,7 @@ from refgraph.semantics.operators.structure import (
     shaping,
     slicing,
 )
-from refgraph.semantics.operators.sums import einsum, matrices, prefixes, reductions, rows
+from refgraph.semantics.operators.sums import einsum, extremes, matrices, prefixes, reductions, rows
 from refgraph.semantics.operators.text import images, strings
 
 FAMILIES = (
@@ -70,6 +70,7 @@ FAMILIES = (
     caches.family,
     searching.family,
     reductions.family,
+    extremes.family,
     rows.family,
     prefixes.family,
     matrices.family,

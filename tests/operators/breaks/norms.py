@@ -10,5 +10,4 @@ BREAKS = {
     "LpNormalization.C1": node("LpNormalization", 1.0),
     "LpNormalization.C2": node("LpNormalization", [1.0], p=3),
     "MeanVarianceNormalization.C1": node("MeanVarianceNormalization", [[1.0]]),
-    "MeanVarianceNormalization.C2": node("MeanVarianceNormalization", [1.0], axes=(0, -1)),
 }

@@ -1,7 +1,7 @@
 from tests.operators.breaks import node
 
 KINDS = ["Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSum", "LogSumExp"]
-BAD_AXES = {"C1": [[0]], "C2": [1], "C3": [0, -1]}
+BAD_AXES = {"C1": [[0]], "C2": [1]}
 
 BREAKS = {
     f"Reduce{kind}.{number}": node(f"Reduce{kind}", [1.0], axes)

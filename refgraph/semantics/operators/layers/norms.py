@@ -16,6 +16,7 @@ from refgraph.semantics import shapes, typesets
 from refgraph.semantics.choices import Open
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family
+from refgraph.semantics.operators.sums import reducing
 from refgraph.semantics.operators.sums.rows import along_axis
 from refgraph.semantics.rules import Rule
 from refgraph.semantics.signature import Ints
@@ -157,7 +158,7 @@ def lp_normalization(op: Ops, x: Term, *, axis: int = -1, p: int = 2) -> Any:
 
 def _over_axes(x: Tensor, *, axes: Ints, **_: float) -> Shape:
     if x.shape is not None:
-        shapes.check_axes(axes, len(x.shape))
+        reducing.distinct(axes, len(x.shape))
     return x.shape
 
 
@@ -166,7 +167,7 @@ _define_mean_variance = partial(
     "MeanVarianceNormalization",
     signature="T -> T",
     types={"T": typesets.FLOATS_13},
-    rules=(shapes.AXIS, shapes.DISTINCT_AXES),
+    rules=(shapes.AXIS,),
     infer=_over_axes,
 )
 

@@ -18,7 +18,7 @@ from refgraph.semantics.choices import Choices, Open
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family
 from refgraph.semantics.operators.spatial import interpolation
-from refgraph.semantics.operators.sums.reductions import UNORDERED
+from refgraph.semantics.operators.sums.extremes import UNORDERED
 from refgraph.semantics.rules import Rule
 from refgraph.semantics.signature import Ints
 

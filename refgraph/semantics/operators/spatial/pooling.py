@@ -18,7 +18,7 @@ from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family
 from refgraph.semantics.operators.spatial import windows
 from refgraph.semantics.operators.spatial.windows import Axis, Window
-from refgraph.semantics.operators.sums.reductions import TIED_ZEROS, UNORDERED
+from refgraph.semantics.operators.sums.extremes import TIED_ZEROS, UNORDERED
 from refgraph.semantics.rules import Rule
 from refgraph.semantics.signature import Ints
 

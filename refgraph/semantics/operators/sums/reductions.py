@@ -1,7 +1,4 @@
-"""Operators that combine the elements along some axes into one.
-
-The ten whose names start with Reduce choose their axes alike, as ReduceSum describes.
-"""
+"""Operators that add or multiply the elements along some axes into one."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,15 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from refgraph.ir.dims import UNKNOWN, Dims
 from refgraph.ir.dtypes import FLOAT32, FLOAT64, Array, DType, bounds, is_float
-from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import allowances, shapes, typesets
-from refgraph.semantics.allowances import EXACT, Allowance
+from refgraph.semantics import allowances, typesets
+from refgraph.semantics.allowances import Allowance
 from refgraph.semantics.choices import OVERFLOW, Choices, Open
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family
-from refgraph.semantics.signature import Ints
+from refgraph.semantics.operators.sums import reducing
 
 family = Family("Reductions")
 
@@ -43,79 +38,27 @@ NO_INTEGER = Open(
     " it is 0.",
     undefined=True,
 )
-UNORDERED = Open(
-    "A NaN is neither more nor less than a number, so among elements that include one the result"
-    " is undefined. Canonically a NaN beats every number.",
-    undefined=True,
-    strict=True,
+_LOGARITHMIC = {**reducing.NUMBERS, 28: typesets.FLOATS}
+_primitive = partial(
+    family.primitive, signature="T, int64 -> T", infer=reducing.result_shape, rules=reducing.RULES
 )
-TIED_ZEROS = Open(
-    "Where zeros of both signs tie, either may win. Canonically -0 is less than +0.", strict=True
+_composite = partial(
+    family.composite, signature="T, int64 -> T", infer=reducing.result_shape, rules=reducing.RULES
 )
-
-_RULES = (shapes.VECTOR, shapes.AXIS, shapes.DISTINCT_AXES)
-_NUMBERS = typesets.growing(typesets.IEEE | typesets.LONG_INTS, {13: typesets.BFLOAT16})
-_LOGARITHMIC = {**_NUMBERS, 28: typesets.FLOATS}
-_ORDERED = typesets.growing(
-    _NUMBERS[1], {12: typesets.BYTES, 13: typesets.BFLOAT16, 20: typesets.BOOL}
-)
-
-
-def without(shape: Dims, axes: list[int], keepdims: int) -> Dims:
-    if keepdims:
-        return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
-    return tuple(size for axis, size in enumerate(shape) if axis not in axes)
-
-
-def _reduced(
-    data: Tensor, axes: Tensor | None = None, *, keepdims: int, noop_with_empty_axes: int
-) -> Shape:
-    entries = [] if axes is None else shapes.listed(axes)
-    if entries == []:
-        if noop_with_empty_axes:
-            return data.shape
-        return (None if data.rank is None else (1,) * data.rank) if keepdims else ()
-    if data.shape is None:
-        return None
-    rank = len(data.shape)
-    known = shapes.all_known(entries)
-    if known is not None:
-        return without(data.shape, shapes.check_axes(known, rank), keepdims)
-    if keepdims:
-        return tuple(1 if size == 1 else UNKNOWN for size in data.shape)
-    if entries is None:
-        return None
-    shapes.DISTINCT_AXES.require(len(entries) <= rank, f"{len(entries)} are listed for {data}")
-    return shapes.unknown(rank - len(entries))
-
-
-def _over(axes: Array | None, *, keepdims: int, noop_with_empty_axes: int) -> dict[str, Any]:
-    """The arguments that make a NumPy reduction do the same."""
-    listed = () if axes is None else tuple(axes.tolist())
-    return {"axis": listed if listed or noop_with_empty_axes else None, "keepdims": bool(keepdims)}
-
-
-def _count(result: Array, data: Array, *_: Any, **__: Any) -> int:
-    """How many elements go into each one of the result."""
-    return data.size // max(np.size(result), 1)
-
-
-_primitive = partial(family.primitive, signature="T, int64 -> T", infer=_reduced, rules=_RULES)
-_composite = partial(family.composite, signature="T, int64 -> T", infer=_reduced, rules=_RULES)
 
 
 def _sum(data: Array, axes: Array | None = None, **attributes: int) -> Any:
     # Of the two zeros, only -0 leaves every float as it is when added.
     zero = -0.0 if data.dtype.kind == "f" and data.size else 0
-    return np.sum(data, initial=zero, **_over(axes, **attributes))
+    return np.sum(data, initial=zero, **reducing.over(data, axes, **attributes))
 
 
 @_primitive(
     "ReduceSum",
     (13,),
-    types={"T": _NUMBERS},
+    types={"T": reducing.NUMBERS},
     open=(OVERFLOW,),
-    allowance=allowances.summed(_sum, _count),
+    allowance=allowances.summed(_sum, reducing.count),
     follow=True,
 )
 def reduce_sum(
@@ -123,7 +66,8 @@ def reduce_sum(
 ) -> Any:
     """The sum over `axes`, which is 0 for no elements. Each of those axes is left with size 1, or
     dropped if `keepdims` is 0. An empty or omitted `axes` means all axes, unless
-    `noop_with_empty_axes` makes it mean none: then each element is reduced by itself.
+    `noop_with_empty_axes` makes it mean none: then each element is reduced by itself. An axis that
+    is listed twice counts once.
 
     >>> op.ReduceSum([[1, 2], [3, 4]], [1])
     int64[2, 1] [[3], [7]]
@@ -136,13 +80,13 @@ def reduce_sum(
 def _mean_error(
     result: Array, data: Array, axes: Array | None = None, *, dtypes: Any, **attributes: int
 ) -> Any:
-    count = _count(result, data)
+    count = reducing.count(result, data)
     return _sum(np.abs(data), axes, **attributes) / count + count / 8 * np.abs(result)
 
 
 def _float_mean(data: Array, over: dict[str, Any], dtype: DType | None, choose: Choices) -> Array:
     total = np.asarray(np.sum(data, **over))
-    count = _count(total, data)
+    count = reducing.count(total, data)
     large = np.abs(total) > bounds(FLOAT64 if dtype == FLOAT64 else FLOAT32)[1]
     if not large.any():
         return np.asarray(total / count)
@@ -152,7 +96,7 @@ def _float_mean(data: Array, over: dict[str, Any], dtype: DType | None, choose: 
 
 def _integer_mean(data: Array, over: dict[str, Any], choose: Choices) -> Array:
     totals = np.asarray(np.sum(data.astype(object), **over), object)  # Python's never overflow
-    total, count = totals.ravel(), max(_count(totals, data), 1)
+    total, count = totals.ravel(), max(reducing.count(totals, data), 1)
     down, up = (total // count).astype(data.dtype), (-(-total // count)).astype(data.dtype)
     inward, outward = np.where(total < 0, up, down), np.where(total < 0, down, up)
     mean = choose.either(FRACTIONAL_MEAN, inward, outward)
@@ -163,7 +107,7 @@ def _integer_mean(data: Array, over: dict[str, Any], choose: Choices) -> Array:
 @_primitive(
     "ReduceMean",
     (18,),
-    types={"T": _NUMBERS},
+    types={"T": reducing.NUMBERS},
     open=(EMPTY_MEAN, INFINITE_TOTAL, FRACTIONAL_MEAN, LARGE_TOTAL),
     allowance=Allowance(
         "Σ|terms| / K + K |result| / 8 for a mean of K terms.", _mean_error, accumulates=True
@@ -183,68 +127,12 @@ def reduce_mean(
     >>> op.ReduceMean([[1.0, 2.0], [3.0, 6.0]], [0], keepdims=0)
     float32[2] [2.0, 4.0]
     """
-    over = _over(axes, keepdims=keepdims, noop_with_empty_axes=noop_with_empty_axes)
+    over = reducing.over(data, axes, keepdims=keepdims, noop_with_empty_axes=noop_with_empty_axes)
     if data.dtype.kind == "f":
         mean = _float_mean(data, over, dtypes[0], choose)
     else:
         mean = _integer_mean(data, over, choose)
     return choose.undefined(EMPTY_MEAN, mean) if mean.size and not data.size else mean
-
-
-def _extreme(pick: np.ufunc, data: Array, over: dict[str, Any], choose: Choices) -> Array:
-    """`pick` is NumPy's maximum or minimum."""
-    low, high = (-np.inf, np.inf) if data.dtype.kind == "f" else bounds(data.dtype)
-    best = np.asarray(pick.reduce(data, initial=low if pick is np.maximum else high, **over))
-    if data.dtype.kind != "f":
-        return best
-    if (best == 0).any():
-        signs = np.where(data == 0, np.copysign(1, data), np.nan)
-        least, most = (end.reduce(signs, initial=np.nan, **over) for end in (np.fmin, np.fmax))
-        order = (most, least) if pick is np.maximum else (least, most)
-        best = choose.either(TIED_ZEROS, *(np.where(best == 0, 0 * sign, best) for sign in order))
-    return choose.undefined(UNORDERED, best, np.isnan(best))
-
-
-@_primitive(
-    "ReduceMax", (18, 20), types={"T": _ORDERED}, open=(UNORDERED, TIED_ZEROS), allowance=EXACT
-)
-def reduce_max(
-    data: Array,
-    axes: Array | None = None,
-    *,
-    keepdims: int = 1,
-    noop_with_empty_axes: int = 0,
-    choose: Choices,
-) -> Array:
-    """The greatest element; of no elements, the least value of the type, -inf for floats. False is
-    less than true. The axes are chosen as in ReduceSum.
-
-    >>> op.ReduceMax([[1, 5], [3, 2]], [1], keepdims=0)
-    int64[2] [5, 3]
-    """
-    over = _over(axes, keepdims=keepdims, noop_with_empty_axes=noop_with_empty_axes)
-    return _extreme(np.maximum, data, over, choose)
-
-
-@_primitive(
-    "ReduceMin", (18, 20), types={"T": _ORDERED}, open=(UNORDERED, TIED_ZEROS), allowance=EXACT
-)
-def reduce_min(
-    data: Array,
-    axes: Array | None = None,
-    *,
-    keepdims: int = 1,
-    noop_with_empty_axes: int = 0,
-    choose: Choices,
-) -> Array:
-    """The least element; of no elements, the greatest value of the type, inf for floats. False is
-    less than true. The axes are chosen as in ReduceSum.
-
-    >>> op.ReduceMin(zeros((2, 0)), [1], keepdims=0)
-    float32[2] [inf, inf]
-    """
-    over = _over(axes, keepdims=keepdims, noop_with_empty_axes=noop_with_empty_axes)
-    return _extreme(np.minimum, data, over, choose)
 
 
 def multiplied(count: Callable[..., Any]) -> Allowance:
@@ -263,9 +151,9 @@ def multiplied(count: Callable[..., Any]) -> Allowance:
 @_primitive(
     "ReduceProd",
     (18,),
-    types={"T": _NUMBERS},
+    types={"T": reducing.NUMBERS},
     open=(OVERFLOW,),
-    allowance=multiplied(_count),
+    allowance=multiplied(reducing.count),
     follow=True,
 )
 def reduce_prod(
@@ -276,11 +164,11 @@ def reduce_prod(
     >>> op.ReduceProd([2, 3, 4])
     int64[1] [24]
     """
-    over = _over(axes, keepdims=keepdims, noop_with_empty_axes=noop_with_empty_axes)
+    over = reducing.over(data, axes, keepdims=keepdims, noop_with_empty_axes=noop_with_empty_axes)
     return np.prod(data, **over)
 
 
-@_composite("ReduceL1", (18,), types={"T": _NUMBERS})
+@_composite("ReduceL1", (18,), types={"T": reducing.NUMBERS})
 def reduce_l1(
     op: Ops,
     data: Term,
@@ -298,7 +186,7 @@ def reduce_l1(
     return op.ReduceSum(sizes, axes, keepdims=keepdims, noop_with_empty_axes=noop_with_empty_axes)
 
 
-@_composite("ReduceSumSquare", (18,), types={"T": _NUMBERS})
+@_composite("ReduceSumSquare", (18,), types={"T": reducing.NUMBERS})
 def reduce_sum_square(
     op: Ops,
     data: Term,
@@ -323,7 +211,7 @@ def _on_reals(op: Ops, function: Callable[[Term], Term], data: Term) -> Any:
     return op.Cast(function(data.computed_as(FLOAT64)), to=data.dtype)
 
 
-@_composite("ReduceL2", (18,), types={"T": _NUMBERS})
+@_composite("ReduceL2", (18,), types={"T": reducing.NUMBERS})
 def reduce_l2(
     op: Ops,
     data: Term,
@@ -368,7 +256,7 @@ def reduce_log_sum(
     open=(NO_INTEGER,),
     allowance=Allowance(
         "|result| + 4 + K / 8 for K terms: a relative error in the sum is an absolute one here.",
-        lambda result, data, *_, **__: np.abs(result) + 4 + _count(result, data) / 8,
+        lambda result, data, *_, **__: np.abs(result) + 4 + reducing.count(result, data) / 8,
         accumulates=True,
     ),
 )
@@ -387,7 +275,7 @@ def reduce_log_sum_exp(
     >>> op.ReduceLogSumExp([1000.0, 1000.0])
     float32[1] [1000.69]
     """
-    over = _over(axes, keepdims=keepdims, noop_with_empty_axes=noop_with_empty_axes)
+    over = reducing.over(data, axes, keepdims=keepdims, noop_with_empty_axes=noop_with_empty_axes)
     real = np.logaddexp.reduce(data.astype(np.float64, copy=False), **over)
     if data.dtype.kind == "f":
         return real
@@ -397,28 +285,11 @@ def reduce_log_sum_exp(
     return choose.undefined(NO_INTEGER, np.where(outside, 0, whole).astype(data.dtype), outside)
 
 
-def _define_attribute_form(name: str, versions: Ints, example: float) -> None:
-    """The older versions of a reduction. `example` is what it makes of 3 and 4."""
-
-    def meaning(op: Ops, data: Term, *, axes: Ints | None = None, keepdims: int = 1) -> Any:
-        return op.step(name, data, axes, keepdims=keepdims)
-
-    meaning.__doc__ = f"""`axes` is an attribute. If it is empty or omitted, all axes are reduced.
-
-    >>> op.{name}([[3.0, 4.0]], axes=[1], keepdims=0)
-    float32[1] [{example}]
-    """
-    newer = next(operator for operator in family.operators if operator.name == name)
-    family.composite(name, versions, "T -> T", types=newer.signature.types)(meaning)
-
-
-_define_attribute_form("ReduceSum", (1, 11), 7.0)
-_define_attribute_form("ReduceMean", (1, 11, 13), 3.5)
-_define_attribute_form("ReduceMax", (1, 11, 12, 13), 4.0)
-_define_attribute_form("ReduceMin", (1, 11, 12, 13), 3.0)
-_define_attribute_form("ReduceProd", (1, 11, 13), 12.0)
-_define_attribute_form("ReduceL1", (1, 11, 13), 7.0)
-_define_attribute_form("ReduceSumSquare", (1, 11, 13), 25.0)
-_define_attribute_form("ReduceL2", (1, 11, 13), 5.0)
-_define_attribute_form("ReduceLogSum", (1, 11, 13), 1.94591)
-_define_attribute_form("ReduceLogSumExp", (1, 11, 13), 4.31326)
+reducing.define_attribute_form(family, "ReduceSum", (1, 11), 7.0)
+reducing.define_attribute_form(family, "ReduceMean", (1, 11, 13), 3.5)
+reducing.define_attribute_form(family, "ReduceProd", (1, 11, 13), 12.0)
+reducing.define_attribute_form(family, "ReduceL1", (1, 11, 13), 7.0)
+reducing.define_attribute_form(family, "ReduceSumSquare", (1, 11, 13), 25.0)
+reducing.define_attribute_form(family, "ReduceL2", (1, 11, 13), 5.0)
+reducing.define_attribute_form(family, "ReduceLogSum", (1, 11, 13), 1.94591)
+reducing.define_attribute_form(family, "ReduceLogSumExp", (1, 11, 13), 4.31326)

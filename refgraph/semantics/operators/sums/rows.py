@@ -13,7 +13,8 @@ from refgraph.semantics.allowances import EXACT, Allowance
 from refgraph.semantics.choices import Choices, Open
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family
-from refgraph.semantics.operators.sums.reductions import UNORDERED, without
+from refgraph.semantics.operators.sums.extremes import UNORDERED
+from refgraph.semantics.operators.sums.reducing import without
 from refgraph.semantics.rules import Rule
 
 family = Family("Rows")
