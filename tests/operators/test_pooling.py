@@ -116,3 +116,21 @@ def test_unpooling_puts_each_maximum_back_where_it_was():
     assert np.count_nonzero(back) == y.size
     assert_same(back[back != 0], x[back != 0])
     Case("MaxUnpool", [y, at, x.shape], attributes).assert_onnxruntime_conforms()
+
+
+@pytest.mark.parametrize(
+    ("op", "opset", "is_open"),
+    [
+        ("MaxPool", 12, True),
+        ("MaxPool", 22, False),
+        ("AveragePool", 19, True),
+        ("AveragePool", 22, False),
+        ("LpPool", 22, True),
+    ],
+)
+def test_a_late_window_may_stay_where_onnx_does_not_drop_it(op, opset, is_open):
+    attributes = {"kernel_shape": (1,), "strides": (2,), "ceil_mode": 1, "opset": opset}
+    case = Case(op, [[[[1.0, 2.0, 3.0, 4.0]]]], attributes)
+    assert_same(case.result(), [[[1.0, 3.0]]])
+    assert case.allows([[[1, 3, 0]]]) == is_open
+    assert case.judged(np.float32([[[1, 4]]])).verdict != "conforms"

@@ -26,11 +26,13 @@ from refgraph.semantics.operators.spatial import (
     convolution,
     convolution_variants,
     fourier,
+    global_pooling,
     grids,
     pooling,
     quantised_convolution,
     resizing,
     spectral_weights,
+    unpooling,
 )
 from refgraph.semantics.operators.structure import (
     arranging,
@@ -85,6 +87,8 @@ FAMILIES = (
     convolution_variants.family,
     quantised_convolution.family,
     pooling.family,
+    global_pooling.family,
+    unpooling.family,
     resizing.family,
     grids.family,
     boxes.family,

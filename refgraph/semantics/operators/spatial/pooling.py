@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from refgraph.ir import dims, dtypes
-from refgraph.ir.dims import UNKNOWN
+from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import allowances, shapes, typesets
+from refgraph.semantics import allowances, typesets
 from refgraph.semantics.allowances import Allowance
 from refgraph.semantics.choices import Choices, Open
 from refgraph.semantics.compose import Ops, Term
@@ -26,9 +25,6 @@ family = Family("Pooling")
 
 STORAGE_ORDER = Rule("`storage_order` is 0 or 1.")
 POWER = Rule("`p` is positive.")
-PAIRED = Rule("`indices` has the shape of `x`.")
-UNPOOLED_SHAPE = Rule("`output_shape` lists a size for each axis of `x`, and keeps the first two.")
-FLAT_INDEX = Rule("Each index is in [0, n - 1], where the result has n elements.")
 
 ONLY_PADDING = Open(
     "A window that holds no element of the input has no defined result. Canonically its maximum is"
@@ -43,13 +39,13 @@ TIED_MAXIMA = Open(
     "Of equal maxima, the first in row-major order is canonically the one whose index is given."
     " The last is allowed too."
 )
+LATE_WINDOW = Open(
+    "With `ceil_mode`, a window that would start past the end of the input is canonically dropped."
+    " Only version 22 of MaxPool and AveragePool says so; elsewhere the result may include it."
+)
 OVERHANG = Open(
     "With `ceil_mode`, a window may reach past the padding. Canonically `count_include_pad` counts"
     " the taps out there too, as ONNX's examples do. It may leave them out."
-)
-REPEATED_INDEX = Open(
-    "Where different values have one index, any of them may be kept. Canonically it is the last.",
-    undefined=True,
 )
 
 
@@ -66,6 +62,18 @@ def _window(x: Array, kernel_shape: Ints, choose: Choices, **geometry: Any) -> W
         return replace(axis, before=choose.either(UNUSED_ELEMENTS, 0, -(unused // 2), -unused // 2))
 
     return Window(tuple(map(placed, windows.sliding(x.shape[2:], kernel_shape, **geometry).axes)))
+
+
+def _with_late_windows(shape: Ints, choose: Choices, **geometry: Any) -> dict[str, Any]:
+    """The same attributes, or ones that keep every window that rounding up would count."""
+    if not geometry["ceil_mode"] or geometry["auto_pad"] != "NOTSET":
+        return geometry
+    window = windows.sliding(shape[2:], geometry["kernel_shape"], **geometry)
+    ends = [axis.after + axis.stride - 1 for axis in window.axes]
+    padded = geometry | {"ceil_mode": 0, "pads": (*(axis.before for axis in window.axes), *ends)}
+    counts = windows.sliding(shape[2:], geometry["kernel_shape"], **padded).counts
+    is_kept = choose.either(LATE_WINDOW, False, counts != window.counts)
+    return padded if is_kept else geometry
 
 
 def _occupancy(window: Window) -> Array:
@@ -102,10 +110,9 @@ def _places(x: Array, y: Array, window: Window, storage_order: int) -> list[Arra
 
 @family.primitive(
     "MaxPool",
-    (1, 8, 10, 11, 12, 22),
+    (22,),
     "T -> T, int64?",
-    types={"T": typesets.growing(typesets.IEEE, {12: typesets.BYTES, 22: typesets.BFLOAT16})},
-    added={"storage_order": 8, "output1": 8, "ceil_mode": 10, "dilations": 10},
+    types={"T": typesets.FLOATS | typesets.BYTES},
     rules=(*windows.RULES, STORAGE_ORDER),
     open=(UNUSED_ELEMENTS, ONLY_PADDING, UNORDERED, TIED_ZEROS, TIED_MAXIMA),
     infer=_max_pooled,
@@ -150,6 +157,40 @@ def max_pool(
     return [choose.undefined(ONLY_PADDING, answer, where=empty) for answer in answers]
 
 
+@family.composite(
+    "MaxPool",
+    (1, 8, 10, 11, 12),
+    "T -> T, int64?",
+    types={"T": typesets.growing(typesets.IEEE, {12: typesets.BYTES})},
+    added={"storage_order": 8, "output1": 8, "ceil_mode": 10, "dilations": 10},
+    rules=(*windows.RULES, STORAGE_ORDER),
+    open=(LATE_WINDOW,),
+    infer=_max_pooled,
+)
+def max_pool_1(
+    op: Ops,
+    x: Term,
+    *,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints | None = None,
+    kernel_shape: Ints,
+    pads: Ints | None = None,
+    storage_order: int = 0,
+    strides: Ints | None = None,
+    results: int,
+) -> Any:
+    """With `ceil_mode`, a window that starts past the end of `x` does not have to be dropped.
+
+    >>> op.MaxPool([[[1.0, 2.0]]], kernel_shape=[1], strides=[2], ceil_mode=1, results=1)
+    [float32[1, 1, 1] [[[1.0]]]]
+    """
+    geometry: dict[str, Any] = {"dilations": dilations, "pads": pads, "strides": strides}
+    geometry |= {"auto_pad": auto_pad, "ceil_mode": ceil_mode, "kernel_shape": kernel_shape}
+    geometry = _with_late_windows(x.shape, op.choose, **geometry)
+    return op.MaxPool(x, storage_order=storage_order, results=results, **geometry)
+
+
 def _average(
     x: Array,
     choose: Choices,
@@ -183,10 +224,9 @@ _MEAN = replace(
 
 @family.primitive(
     "AveragePool",
-    (7, 10, 11, 19, 22),
+    (22,),
     "T -> T",
-    types={"T": typesets.FLOATS_22},
-    added={"ceil_mode": 10, "dilations": 19},
+    types={"T": typesets.FLOATS},
     rules=windows.RULES,
     open=(UNUSED_ELEMENTS, ONLY_PADDING, OVERHANG),
     infer=_pooled,
@@ -217,15 +257,48 @@ def average_pool(
     return _average(x, choose, count_include_pad=count_include_pad, **geometry)
 
 
-def _norm(x: Array, p: int, axes: range) -> Array:
-    """Scaled by the largest element, so that no power overflows or vanishes."""
+@family.composite(
+    "AveragePool",
+    (7, 10, 11, 19),
+    "T -> T",
+    types={"T": typesets.IEEE},
+    added={"ceil_mode": 10, "dilations": 19},
+    rules=windows.RULES,
+    open=(LATE_WINDOW,),
+    infer=_pooled,
+)
+def average_pool_7(
+    op: Ops,
+    x: Term,
+    *,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Ints | None = None,
+    kernel_shape: Ints,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+) -> Any:
+    """With `ceil_mode`, a window that starts past the end of `x` does not have to be dropped.
+
+    >>> op.AveragePool([[[1.0, 2.0]]], kernel_shape=[1], strides=[2], ceil_mode=1)
+    float32[1, 1, 1] [[[1.0]]]
+    """
+    geometry: dict[str, Any] = {"dilations": dilations, "pads": pads, "strides": strides}
+    geometry |= {"auto_pad": auto_pad, "ceil_mode": ceil_mode, "kernel_shape": kernel_shape}
+    geometry = _with_late_windows(x.shape, op.choose, **geometry)
+    return op.AveragePool(x, count_include_pad=count_include_pad, **geometry)
+
+
+def norm(x: Array, p: int, axes: range) -> Array:
+    """The p-norm, scaled by the largest element so that no power overflows or vanishes."""
     sizes = np.abs(x)
     largest = sizes.max(tuple(axes), keepdims=True, initial=0)
     scale = np.where(np.isfinite(largest) & (largest > 0), largest, 1)
     return np.asarray(scale * np.sum((sizes / scale) ** p, tuple(axes), keepdims=True) ** (1 / p))
 
 
-def _norm_allowance(count: Any) -> Allowance:
+def norm_allowance(count: Any) -> Allowance:
     def magnitude(result: Array, x: Array, **attributes: Any) -> Array:
         logarithm = np.abs(np.log(np.where(result > 0, result, 1)))
         return np.asarray((4 + logarithm + count(x, **attributes) / 8) * result)
@@ -246,9 +319,9 @@ def _lp_pooled(x: Tensor, *, p: int, **geometry: Any) -> Shape:
     types={"T": typesets.FLOATS_22},
     added={"ceil_mode": 18, "dilations": 18},
     rules=(*windows.RULES, POWER),
-    open=(UNUSED_ELEMENTS,),
+    open=(UNUSED_ELEMENTS, LATE_WINDOW),
     infer=_lp_pooled,
-    allowance=_norm_allowance(_taps),
+    allowance=norm_allowance(_taps),
 )
 def lp_pool(
     x: Array,
@@ -268,131 +341,9 @@ def lp_pool(
     float32[1, 1, 2] [[[5.0, 4.0]]]
     """
     geometry: dict[str, Any] = {"dilations": dilations, "pads": pads, "strides": strides}
-    window = _window(x, kernel_shape, choose, auto_pad=auto_pad, ceil_mode=ceil_mode, **geometry)
+    geometry |= {"auto_pad": auto_pad, "ceil_mode": ceil_mode, "kernel_shape": kernel_shape}
+    window = _window(x, choose=choose, **_with_late_windows(x.shape, choose, **geometry))
     y, taps = np.empty((*x.shape[:2], *window.counts)), range(2, x.ndim)
     for rows, band in window.bands(len(x) * x.shape[1]):
-        y[:, :, rows] = _norm(band.unfold(x), p, taps).squeeze(tuple(taps))
+        y[:, :, rows] = norm(band.unfold(x), p, taps).squeeze(tuple(taps))
     return y
-
-
-def _globally_pooled(x: Tensor, *, p: int = 1) -> Shape:
-    POWER.require(p >= 1, f"`p` is {p}")
-    if x.rank is None:
-        return None
-    return (*windows.layout(x, x.rank - 2)[:2], *[1] * (x.rank - 2))
-
-
-@family.composite(
-    "GlobalAveragePool",
-    (1, 22),
-    "T -> T",
-    types={"T": typesets.FLOATS_22},
-    rules=(windows.LAYOUT,),
-    infer=_globally_pooled,
-)
-def global_average_pool(op: Ops, x: Term) -> Any:
-    """The mean of each channel of `x`, [N, C, *sizes]. The spatial axes stay, with size 1.
-
-    >>> op.GlobalAveragePool([[[1.0, 2.0], [3.0, 7.0]]])
-    float32[1, 2, 1] [[[1.5], [5.0]]]
-    """
-    return op.ReduceMean(x, list(range(2, x.rank)))
-
-
-@family.composite(
-    "GlobalMaxPool",
-    (1, 22),
-    "T -> T",
-    types={"T": typesets.FLOATS_22},
-    rules=(windows.LAYOUT,),
-    infer=_globally_pooled,
-)
-def global_max_pool(op: Ops, x: Term) -> Any:
-    """The maximum of each channel of `x`, [N, C, *sizes]. The spatial axes stay, with size 1.
-
-    >>> op.GlobalMaxPool([[[1.0, 2.0], [7.0, 3.0]]])
-    float32[1, 2, 1] [[[2.0], [7.0]]]
-    """
-    return op.ReduceMax(x, list(range(2, x.rank)))
-
-
-@family.primitive(
-    "GlobalLpPool",
-    (2, 22),
-    "T -> T",
-    types={"T": typesets.FLOATS_22},
-    rules=(windows.LAYOUT, POWER),
-    infer=_globally_pooled,
-    allowance=_norm_allowance(lambda x, p: math.prod(x.shape[2:])),
-)
-def global_lp_pool(x: Array, *, p: int = 2) -> Array:
-    """The norm (Σ |x|^p)^(1/p) of each channel of `x`, [N, C, *sizes]. The spatial axes stay, with
-    size 1.
-
-    >>> op.GlobalLpPool([[[3.0, -4.0]]], p=1)
-    float32[1, 1, 1] [[[7.0]]]
-    """
-    return _norm(x, p, range(2, x.ndim))
-
-
-def _unpooled(
-    x: Tensor,
-    indices: Tensor,
-    output_shape: Tensor | None = None,
-    *,
-    kernel_shape: Ints,
-    **geometry: Any,
-) -> Shape:
-    pooled = windows.layout(x, len(kernel_shape))
-    pooled = shapes.merge_shapes(PAIRED, "the shapes", pooled, indices.shape) or pooled
-    if output_shape is None:
-        shape = (*pooled[:2], *windows.spreading(pooled[2:], kernel_shape, **geometry).sizes)
-    else:
-        windows.described(pooled[2:], kernel_shape, **geometry)
-        listed = shapes.listed(output_shape)
-        kept = (*pooled[:2], *shapes.unknown(len(kernel_shape)))
-        target = None if listed is None else tuple(listed)
-        shape = shapes.merge_shapes(UNPOOLED_SHAPE, "the shapes", kept, target) or kept
-        windows.FITS.require(not any(dims.less(size, 0) for size in shape), f"found {shape}")
-    if indices.data is not None and indices.data.size:
-        low, high, size = int(indices.data.min()), int(indices.data.max()), dims.product(shape)
-        in_range = low >= 0 and (size == UNKNOWN or not dims.at_least(high, size))
-        FLAT_INDEX.require(in_range, f"the indices run from {low} to {high} and n is {size}")
-    return shape
-
-
-@family.primitive(
-    "MaxUnpool",
-    (9, 11, 22),
-    "T, int64, int64 -> T",
-    types={"T": typesets.FLOATS_22},
-    rules=(*windows.GEOMETRY, PAIRED, shapes.VECTOR, UNPOOLED_SHAPE, FLAT_INDEX),
-    open=(REPEATED_INDEX,),
-    infer=_unpooled,
-    allowance=allowances.MOVED,
-)
-def max_unpool(
-    x: Array,
-    indices: Array,
-    output_shape: Array | None = None,
-    *,
-    kernel_shape: Ints,
-    pads: Ints | None = None,
-    strides: Ints | None = None,
-    choose: Choices,
-) -> Array:
-    """Puts the two results of MaxPool back: zeros, but for each element of `x` at its index in the
-    flattened result. The shape is `output_shape`, or by default the smallest that a MaxPool with
-    these attributes turns into the shape of `x`.
-
-    >>> op.MaxUnpool([[[5.0, 7.0]]], [[[1, 2]]], kernel_shape=[2], strides=[2])
-    float32[1, 1, 4] [[[0.0, 5.0, 7.0, 0.0]]]
-    """
-    if output_shape is None:
-        window = windows.spreading(x.shape[2:], kernel_shape, pads=pads, strides=strides)
-        output_shape = np.array([*x.shape[:2], *window.sizes])
-    y, disputed = np.zeros(output_shape, x.dtype), np.zeros(output_shape, bool)
-    y.put(indices, x)
-    kept = y.take(indices)
-    disputed.put(indices[(kept != x) & ~(np.isnan(kept) & np.isnan(x))], True)
-    return choose.undefined(REPEATED_INDEX, y, where=disputed)
