@@ -67,6 +67,7 @@ def verify(program: Program) -> Typing:
 class Verifier:
     def __init__(self) -> None:
         self._calls: dict[Any, Typing] = {}
+        self._may_not_run = False
 
     def block(
         self, block: Block, arguments: Sequence[Value | None], captured: Mapping[str, Value | None]
@@ -85,13 +86,29 @@ class Verifier:
             rules.BUFFERS_STAY.require(not isinstance(found, Buffer), f"{port.name!r} is a buffer")
         return typing
 
+    def region(
+        self, block: Block, arguments: Sequence[Value | None], captured: Mapping[str, Value | None]
+    ) -> Typing:
+        """Types a branch or the body of a loop, which a run need not enter."""
+        before, self._may_not_run = self._may_not_run, True
+        try:
+            return self.block(block, arguments, captured)
+        finally:
+            self._may_not_run = before
+
     def step(self, step: Step, typing: Typing) -> None:
         """Types one node's outputs and adds them, and its effects, to `typing`."""
         node, signature, types = step.node, step.operator.signature, typing.types
         operands = [types[name] if name else None for name in node.inputs]
         bodies = {key: _TypedBody(self, step, key, typing) for key in step.bodies}
         signature.check_types(operands, (), node.opset)
-        results = infer(step.operator, operands, {**step.attributes, **bodies})
+        try:
+            results = infer(step.operator, operands, {**step.attributes, **bodies})
+        except Broken:
+            if bodies or not self._may_not_run:
+                raise
+            # If the contents are at fault, as with a bad index, only a run that gets here fails.
+            results = infer(step.operator, [x and type_of(x) for x in operands], step.attributes)
         found = f"it has {len(node.outputs)} outputs for {len(results)} results"
         rules.ARITY.require(
             len(results) >= step.attributes.get("results", len(node.outputs)), found
@@ -107,7 +124,7 @@ class Verifier:
     def call(self, block: Block, arguments: Sequence[Value | None]) -> Typing:
         """Types a function once for each signature."""
         general = [x if x is None or _steers(x) else type_of(x) for x in arguments]
-        key = (block, *map(repr, general))
+        key = (block, self._may_not_run, *map(repr, general))
         if key not in self._calls:
             self._calls[key] = self.block(block, general, {})
         return self._calls[key]
@@ -130,7 +147,7 @@ class _TypedBody:
             typing = self.verifier.call(block, arguments)
         else:
             captured = {name: self.outer.types[name] for name in self.region.captures}
-            typing = self.verifier.block(block, arguments, captured)
+            typing = self.verifier.region(block, arguments, captured)
         self.outer.inner[self.step, self.key] = typing
         return typing.outputs
 
@@ -159,7 +176,7 @@ def possible_results(
 
     def typed(forget: Callable[[Value], Value]) -> list[Value]:
         outer = {name: value and forget(value) for name, value in captured.items()}
-        return Verifier().block(block, [x and forget(x) for x in arguments], outer).outputs
+        return Verifier().region(block, [x and forget(x) for x in arguments], outer).outputs
 
     try:
         return typed(lambda value: value)

@@ -215,6 +215,55 @@ def test_only_the_branch_that_is_taken_runs():
     assert types(text) == ["float32[...]"]
 
 
+@pytest.mark.parametrize(
+    ("node", "rule"),
+    [
+        ("Gather(x, five)", "Gather.C2"),
+        ("Reshape(x, five)", "Reshape.C4"),
+        ("SequenceAt(none, zero)", "SequenceAt.C2"),
+    ],
+)
+def test_bad_contents_fail_only_the_runs_that_reach_them(node, rule):
+    text = f"""g (bool c, float[3] x) => (float[?] y) <int64[1] five = {{5}}, int64 zero = {{0}}> {{
+      none = SequenceEmpty()
+      y = If(c) <then_branch = t () => (float[?] a) {{ a = {node} }},
+                 else_branch = e () => (float[?] b) {{ b = Neg(x) }}>
+    }}"""
+    assert agreed(text, c=False, x=[1, 2, 3])[0].tolist() == [-1, -2, -3]
+    with pytest.raises(RunError) as caught:
+        run(text, c=True, x=[1, 2, 3])
+    assert caught.value.rule == rule
+
+
+def test_a_loop_over_nothing_may_read_a_first_element():
+    text = """g (float[0, 2] x) => (float[?, 2] y) <int64 zero = {0}> {
+      n = Size(x)
+      y = Loop(n, "") <body = b (int64 i, bool c) => (bool d, float[2] a) {
+        d = Identity(c) a = Gather(x, zero)
+      }>
+    }"""
+    assert agreed(text, x=np.zeros((0, 2), np.float32))[0].shape == (0, 2)
+
+
+def test_a_function_is_excused_only_where_it_may_not_run():
+    text = """g (bool c, float[3] x) => (y) <int64 five = {5}> {
+      y = If(c) <then_branch = t () => (a) { a = local.At(x, five) }, else_branch = e () => (x) { }>
+      REST
+    }
+    <local> At (x, k) => (y) { y = Gather(x, k) }"""
+    assert run(text.replace("REST", ""), c=False, x=[1, 2, 3])[0].tolist() == [1, 2, 3]
+    with pytest.raises(GraphError, match="out of range"):
+        types(text.replace("REST", "z = local.At(x, five)"))
+
+
+def test_shapes_that_clash_are_refused_in_any_branch():
+    text = """g (bool c, float[2] x, float[3] z) => (y) {
+      y = If(c) <then_branch = t () => (a) { a = Add(x, z) }, else_branch = e () => (x) { }>
+    }"""
+    with pytest.raises(GraphError, match="broadcast"):
+        types(text)
+
+
 def test_a_name_defined_later_outside_is_not_visible_in_a_branch():
     text = """g (float x, bool c) => (float y) {
       u = If(c) <then_branch = a () => (float p) <float k = {2}> { p = Mul(x, k) },
