@@ -77,6 +77,26 @@ def test_scan_outputs_of_no_iterations():
     assert judge(program(NO_TRIPS), feeds, flat).verdict != "violation"
 
 
+@pytest.mark.parametrize("slice_", ["Identity(kept)", "Squeeze(kept)"])
+def test_a_declared_shape_stands_in_where_only_a_run_could_tell(slice_):
+    text = f"""g (int64 n, float[3] x) => (float[?, ?] y) {{
+      y = Loop(n, "") <body = b (int64 i, bool c) => (bool d, float[3] a) {{
+        d = Identity(c) f = Cast<to = 1>(i) m = Add(x, f)
+        numbers = Equal(m, m) kept = Compress(m, numbers) a = {slice_}
+      }}>
+    }}"""
+    assert agreed(text, n=0, x=[1, 2, 3])[0].shape == (0, 3)
+
+
+def test_an_empty_scan_is_laid_out_by_the_declared_rank():
+    text = """g (float[n, 2] x) => (y) {
+      y = Scan(x) <num_scan_inputs = 1, scan_output_axes = [1], body = b (e) => (float[2] o) {
+        numbers = Equal(e, e) kept = Compress(e, numbers) o = Squeeze(kept)
+      }>
+    }"""
+    assert run(text, x=np.zeros((0, 2), np.float32))[0].shape == (2, 0)
+
+
 def test_a_body_that_never_runs_may_not_fit_the_shapes():
     text = """g (int64 n, float[?] x, float[?] y) => (s) {
       s = Loop(n, "") <body = b (i, c) => (c, o) { o = Add(x, y) }>

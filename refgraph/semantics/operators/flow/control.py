@@ -169,7 +169,7 @@ def loop(
     if not stacks and not any(isinstance(value, Opt) for value in state):
         return state[1:]
     would_give = body.types(type_of(_number(0, body)), *state)
-    empty = [regions.empty_stack(value, choose) for value in would_give[len(state) :]]
+    empty = regions.empty_stacks(body, would_give, len(state), choose)
     return [*_final(state, would_give), *empty]
 
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from refgraph.errors import GraphError
 from refgraph.ir import dtypes
-from refgraph.ir.dims import Dim
+from refgraph.ir.dims import Dim, Dims
 from refgraph.ir.dtypes import Array, DType
-from refgraph.ir.values import Tensor, Value
+from refgraph.ir.values import Tensor, Value, shapes_differ
 from refgraph.semantics import rules
 from refgraph.semantics.choices import Choices, Open
 from refgraph.semantics.rules import Rule
@@ -18,7 +18,8 @@ SCANNED = Rule("A scan output is a tensor, of the same shape in every iteration.
 
 EMPTY_SCAN = Open(
     "After no iterations, only the length 0 of a scan output is fixed. Canonically its other sizes"
-    " are those that the body would give, with 0 for any that only a run could tell.",
+    " are those that the body would give. One that only a run could tell is as the body declares"
+    " it, or else 0.",
     undefined=True,
 )
 
@@ -73,10 +74,25 @@ class Stack:
 def blank(shape: Sequence[Dim], dtype: DType) -> Array:
     """Zeros, or empty strings. A size that is not known is taken as 0."""
     sizes = [size if isinstance(size, int) else 0 for size in shape]
-    return np.full(sizes, "", dtype) if dtype == dtypes.STRING else np.zeros(sizes, dtype)
+    return np.full(sizes, dtypes.zero(dtype), dtype)
 
 
-def empty_stack(would_give: Value, choose: Choices) -> Tensor:
-    assert isinstance(would_give, Tensor)
-    empty = blank((0, *(would_give.shape or ())), would_give.dtype)
-    return Tensor.of(choose.undefined(EMPTY_SCAN, empty))
+def empty_stacks(
+    body: Body, would_give: Sequence[Value], first: int, choose: Choices
+) -> list[Tensor]:
+    """The scan outputs after no iterations. The body's outputs from `first` on are their slices."""
+    stacks = []
+    for value, port in zip(would_give[first:], body.region.outputs[first:], strict=True):
+        assert isinstance(value, Tensor)
+        empty = blank((0, *_slice_shape(value, port.type)), value.dtype)
+        stacks.append(Tensor.of(choose.undefined(EMPTY_SCAN, empty)))
+    return stacks
+
+
+def _slice_shape(inferred: Tensor, declared: Value | None) -> Dims:
+    """The inferred shape, with the declared one filling its gaps unless the two disagree."""
+    claimed = declared.shape if isinstance(declared, Tensor) else None
+    if inferred.shape is None or claimed is None or shapes_differ(inferred.shape, claimed):
+        return (claimed if inferred.shape is None else inferred.shape) or ()
+    pairs = zip(inferred.shape, claimed, strict=True)
+    return tuple(size if isinstance(size, int) else claim for size, claim in pairs)

@@ -152,8 +152,7 @@ def scan(
     count = max(results - len(state), 0)
     state, stacked = _iterate(body, state, rows, count)
     if length == 0 and count:
-        would_give = body.types(*state, *slices)[len(state) :]
-        stacked = [regions.empty_stack(value, choose) for value in would_give]
+        stacked = regions.empty_stacks(body, body.types(*state, *slices), len(state), choose)
     layouts = _each(scan_output_axes, count), _each(scan_output_directions, count)
     return [*state, *map(_laid_out, stacked, *layouts)]
 
@@ -241,10 +240,8 @@ def scan_8(
     sizes = np.full(cast(int, batch), longest) if lengths is None else lengths.array
     steps = [-1 if back else 1 for back in _each(directions, len(scanned))]
     count = max(results - len(first), 0)
-    finals, stacks = (
-        [regions.Stack(body) for _ in first],
-        [regions.Stack(body) for _ in range(count)],
-    )
+    finals = [regions.Stack(body) for _ in first]
+    stacks = [regions.Stack(body) for _ in range(count)]
     for row, size in enumerate(sizes):
         state = [_holding(x, x.array[row, ...]) for x in first]
         rows = [_holding(x, x.array[row, :size][::s]) for x, s in zip(scanned, steps, strict=True)]
@@ -257,8 +254,7 @@ def scan_8(
     if sizes.any():
         packed = [stack.result() for stack in stacks]
     else:
-        would_give = body.types(*types, *slices)[len(first) :]
-        packed = [regions.empty_stack(value, choose) for value in would_give]
+        packed = regions.empty_stacks(body, body.types(*types, *slices), len(first), choose)
     used = np.arange(cast(int, longest)) < sizes[:, None]
     last = [final.result() for final in finals] if len(sizes) else first
     return [*last, *(_padded(x, used, choose) for x in packed)]
