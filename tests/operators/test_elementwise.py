@@ -138,6 +138,7 @@ def test_what_is_undefined_for_integers():
     assert is_undefined("Mod", [5], [0]) and not is_undefined("Mod", least, np.int32([-1]))
     assert is_undefined("Pow", [2], [63]) and not is_undefined("Pow", [-2], [63])
     assert is_undefined("Pow", [2], [-1]) and is_undefined("Pow", [-2], [0.5])
+    assert not is_undefined("Pow", [1, -1], [-3]) and is_undefined("Pow", [-1], [-0.5])
     assert is_undefined("PRelu", [-(2**62)], [4]) and not is_undefined("PRelu", [2**62], [4])
     far = np.uint8([1]), np.uint8([8])
     assert is_undefined("BitShift", *far, direction="LEFT", opset=11)

@@ -18,8 +18,9 @@ from refgraph.semantics.typesets import FLOATS, FLOATS_13
 family = Family("Powers")
 
 NO_INTEGER_POWER = Open(
-    "A power of an integer is undefined where the exponent is negative or the result is not a real"
-    " number. Canonically it is truncated toward zero, and is 0 where it is not finite.",
+    "A power of an integer is undefined where it is not a real number, and where the exponent is"
+    " negative unless the base is ±1. Canonically it is truncated toward zero, and is 0 where it is"
+    " not finite.",
     undefined=True,
 )
 POWER_AS_ROOT = Open(
@@ -183,7 +184,8 @@ def _integer_power(base: Array, exponent: Array, choose: Choices) -> Array:
     # Unsigned arithmetic wraps around, which is also right for a negative base.
     exact = (base.astype(np.uint64) ** count.astype(np.uint64)).astype(np.int64)
     result = np.where(whole, exact, truncated).astype(base.dtype)
-    return choose.undefined(NO_INTEGER_POWER, result, where=(exponent < 0) | np.isnan(real))
+    inverts = (exponent < 0) & (np.abs(base) != 1)
+    return choose.undefined(NO_INTEGER_POWER, result, where=inverts | np.isnan(real))
 
 
 @family.composite(
