@@ -190,11 +190,7 @@ def _format(elements: int, fields: str, decode: Callable[[Array], Any]) -> Forma
 
 
 _FORMATS = {
-    "q1_0": _format(
-        128,
-        "d:f2 q:16u1",
-        lambda b: _times(b["d"], 2 * _fields(b["q"], 1) - 1),
-    ),
+    "q1_0": _format(128, "d:f2 q:16u1", lambda b: _times(b["d"], 2 * _fields(b["q"], 1) - 1)),
     "q2_0": _format(64, "d:f2 q:16u1", lambda b: _times(b["d"], _fields(b["q"], 2) - 1)),
     "q4_0": _format(32, "d:f2 q:16u1", lambda b: _times(b["d"], _fields(b["q"], 4, 16) - 8)),
     "q4_1": _format(

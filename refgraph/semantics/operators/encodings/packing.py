@@ -71,10 +71,8 @@ class _Grouping(NamedTuple):
 
 def _to_bits(numbers: Array, width: int) -> Array:
     """The low bits of each number, least first, one after another along the last axis."""
-    octets = np.ascontiguousarray(numbers[..., None], numbers.dtype.newbyteorder("<")).view(
-        np.uint8
-    )
-    bits = np.unpackbits(octets, axis=-1, count=width, bitorder="little")
+    little = np.ascontiguousarray(numbers[..., None], numbers.dtype.newbyteorder("<"))
+    bits = np.unpackbits(little.view(np.uint8), axis=-1, count=width, bitorder="little")
     return bits.reshape(*numbers.shape[:-1], numbers.shape[-1] * width)
 
 
@@ -150,9 +148,8 @@ def pack(
     numbers = digits.reshape(*rows.shape[:-1], groups, grouping.size) @ grouping.places
     count = grouping.words(length, output_type)
     assert isinstance(count, int)
-    words = _from_bits(
-        _to_bits(numbers, grouping.width), count, 8 * output_type.itemsize, output_type
-    )
+    stream = _to_bits(numbers, grouping.width)
+    words = _from_bits(stream, count, 8 * output_type.itemsize, output_type)
     invalid = bool((rows >= grouping.radix).any())
     return choose.undefined(NO_SUCH_CODE, np.moveaxis(words, -1, axis), invalid)
 

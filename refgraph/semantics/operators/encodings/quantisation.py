@@ -177,9 +177,9 @@ def quantize_linear(
     The scale and the zero point are single values, or vectors with an entry for each position along
     `axis`, or have the rank of `x` and an entry for each run of `block_size` positions along it.
 
-    The quotient is rounded to `precision`, or else to the scale's type (float32 for a power of two,
-    float64 for an integer). Unless the scale is a power of two, it may be off by two more
-    roundings, so close to a half step both neighbouring codes are allowed.
+    The quotient is rounded to `precision`, or else to the scale's type; float32 stands in for
+    float8_e8m0fnu, and float64 for int32. Unless the scale is a power of two, it may be off by two
+    more roundings, so close to a half step both neighbouring codes are allowed.
 
     >>> op.QuantizeLinear([1.0, 3.0, -100.0, 1000.0], 2.0, array(10, uint8))
     uint8[4] [10, 12, 0, 255]

@@ -26,6 +26,11 @@ PER_LINE = Rule(
 FULL_ACCUMULATOR = Open(
     "A sum that does not fit 32 bits is undefined. Canonically it wraps around.", undefined=True
 )
+LARGE_SUM = Open(
+    "An element whose sum of integer products does not fit 32 bits is undefined. Canonically the"
+    " sum is exact.",
+    undefined=True,
+)
 
 _PRODUCT_RULES = (matrices.NO_SCALARS, matrices.INNER_SIZES, shapes.BROADCAST, PER_LINE)
 _ROWS, _COLUMNS = -2, -1
@@ -115,12 +120,6 @@ def _linear_shape(
 
 _CODES = typesets.growing(typesets.BYTES, {21: typesets.FLOAT8})
 _SCALES = typesets.growing(typesets.of("float32"), {21: typesets.of("float16 bfloat16")})
-
-LARGE_SUM = Open(
-    "An element whose sum of integer products does not fit 32 bits is undefined. Canonically the"
-    " sum is exact.",
-    undefined=True,
-)
 
 
 @family.primitive(

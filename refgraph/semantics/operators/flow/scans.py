@@ -5,7 +5,6 @@ from typing import cast
 
 import numpy as np
 
-from refgraph.ir import dims
 from refgraph.ir.dims import UNKNOWN, Dim
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Tensor, Value, shapes_differ, type_of
@@ -189,8 +188,7 @@ def _batch_layout(
     longest, slices = _slices(each[-scanned:], (0,) * scanned, SAME_LENGTH)
     if lengths is not None:
         SAME_BATCH.require(not shapes_differ(lengths.shape, (batch,)), f"`lengths` is {lengths}")
-        for length in () if lengths.data is None else lengths.data.tolist():
-            LENGTHS.require(length >= 0 and not dims.less(longest, length), f"found {length}")
+        shapes.check_range(LENGTHS, lengths.data, longest)
     return batch, longest, each[:-scanned], slices
 
 

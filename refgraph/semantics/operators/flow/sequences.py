@@ -175,10 +175,9 @@ def _part_sizes(x: Tensor, size: Dim, split: Tensor | None) -> tuple[list[Dim] |
         PARTS.require(split.rank == 1, f"it is {split}")
         sizes = shapes.listed(split)
         if sizes is not None:
-            valid = not any(dims.less(one, 0) for one in sizes) and not dims.differ(
-                sum(sizes), size
-            )
-            PARTS.require(valid, f"it is {sizes} for the size {size}")
+            found = f"it is {sizes} for the size {size}"
+            PARTS.require(not any(dims.less(one, 0) for one in sizes), found)
+            PARTS.require(not dims.differ(sum(sizes), size), found)
         return sizes, UNKNOWN
     step = 1 if split is None else shapes.single(split)
     PARTS.require(not dims.less(step, 1), f"it is {step}")

@@ -235,11 +235,8 @@ def _reversed(x: Tensor, sequence_lens: Tensor, *, batch_axis: int, time_axis: i
     found = f"they are {time_axis} and {batch_axis} for {x}"
     TIME_AND_BATCH.require({time_axis, batch_axis} == {0, 1} and x.rank not in (0, 1), found)
     sizes = x.shape or (UNKNOWN, UNKNOWN)
-    found = "its shape and the one needed"
-    shapes.merge_shapes(ONE_PER_SEQUENCE, found, sequence_lens.shape, (sizes[batch_axis],))
-    for length in [] if sequence_lens.data is None else sequence_lens.data.tolist():
-        if length < 0 or dims.less(sizes[time_axis], length):
-            SEQUENCE_LENGTH.fail(f"a length is {length} for {x}")
+    shapes.fitted(ONE_PER_SEQUENCE, "sequence_lens", sequence_lens, (sizes[batch_axis],))
+    shapes.check_range(SEQUENCE_LENGTH, sequence_lens.data, sizes[time_axis])
     return x.shape
 
 

@@ -31,11 +31,10 @@ def _cached(
     length = shapes.with_rank(UPDATE_FITS, update, len(cache.shape))[axis]
     room = cache.shape[axis] - length
     fitting = shapes.replaced(cache.shape, axis, UNKNOWN)
-    shapes.merge_shapes(UPDATE_FITS, "its shape and the one needed", update.shape, fitting)
+    shapes.fitted(UPDATE_FITS, "update", update, fitting)
     UPDATE_FITS.require(not dims.less(room, 0), f"it is {update} for {cache}")
     if write_indices is not None:
-        found = "its shape and the one needed"
-        shapes.merge_shapes(ONE_PER_ITEM, found, write_indices.shape, cache.shape[:1])
+        shapes.fitted(ONE_PER_ITEM, "write_indices", write_indices, cache.shape[:1])
         if mode == "linear" and write_indices.data is not None:
             for start in write_indices.data.tolist():
                 found = f"{length} steps are written at {start} in {cache}"

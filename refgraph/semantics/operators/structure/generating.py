@@ -209,7 +209,7 @@ def _one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int) -> Sh
         DEPTH.require(math.isfinite(classes), f"it is {classes}")
         classes = int(classes)
     DEPTH.require(not dims.less(classes, 0), f"it is {classes}")
-    shapes.merge_shapes(OFF_AND_ON, "its shape and the one needed", values.shape, (2,))
+    shapes.fitted(OFF_AND_ON, "values", values, (2,))
     if indices.shape is None:
         return None
     axis = shapes.check_axis(axis, len(indices.shape) + 1)
