@@ -16,7 +16,7 @@ def corner(fault: Fault, system: System, settings: Settings, *, shrink: bool) ->
     reducer.cut_nodes()
     cornered = replace(fault, evidence=reducer.best)
     if not reducer.out_of_time:
-        if fault.node is None and (inside := _within(cornered, system, settings, shrink)):
+        if inside := _within(cornered, system, settings, shrink):
             return inside
         cornered = _named(cornered)
     if shrink:

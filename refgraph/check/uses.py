@@ -99,17 +99,18 @@ def _note(
         for use in uses:
             use.cast |= not dtypes.is_integer(target)
         return dtypes.is_integer(target)
-    if _reads_only_shapes(operator, operands, attributes):
+    runs_a_body = any(map(callable, attributes.values()))
+    if not runs_a_body and _reads_only_shapes(operator, operands, attributes):
         return False
     generic = slot.kind == "any" or slot.type in (one.type for one in operator.signature.outputs)
     moves = operator.allowance is MOVED and generic
     for use in uses:
         use.other |= not moves
-    return moves and not any(map(callable, attributes.values()))  # a body shows its own moves
+    return moves and not runs_a_body  # a body shows its own moves
 
 
 def _reads_only_shapes(operator: Operator, operands: Operands, attributes: Attributes) -> bool:
-    if operator.infer is not operator.meaning:
+    if operator.infer is not operator.meaning or operator.has_effect:
         return False
     results = operator.result_types([x and type_of(x) for x in operands], attributes)
     return all(isinstance(x, Tensor) and x.data is not None for x in results)

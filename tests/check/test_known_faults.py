@@ -1,0 +1,85 @@
+"""The checker convicts the released tools where they are wrong, and only there."""
+
+import importlib.metadata
+from contextlib import closing
+
+import pytest
+
+from refgraph.check.adapters import BUILT_IN
+from refgraph.check.case import Case, Settings
+from refgraph.check.examining import examine
+from refgraph.check.replacing import Optimizer
+from refgraph.check.tools import Backend, Tool
+from refgraph.interpreter.profile import Profile
+from refgraph.onnx.files import with_original
+from tests.faults.cases import UNSPECIFIED, VERSIONS, WRONG
+
+TOOLS = {
+    "onnx.inliner": ("optimizer", "onnx-inliner"),
+    "onnx.reference": ("backend", "onnx-reference"),
+    "onnxruntime": ("backend", "onnxruntime"),
+    "onnxscript.optimizer": ("optimizer", "onnxscript"),
+    "onnxsim": ("optimizer", "onnxsim"),
+    "onnxslim": ("optimizer", "onnxslim"),
+    "openvino": ("backend", "openvino"),
+    "tract": ("backend", "tract"),
+    "our passes": ("optimizer", "refgraph"),
+    "our engine": ("backend", "refgraph-cpu"),
+}
+ONLY_STRICT = {
+    "cast_fp16_round_trip",
+    "fp16_cast_before_arithmetic",
+    "negative_zero_plus_zero",
+    "signed_zero_constants_merged",
+    "where_keeps_negative_zero",
+}
+RANDOM = {"dropout_training_mode_removed", "two_random_nodes_merged"}
+
+
+@pytest.fixture(scope="module", params=TOOLS)
+def tool(request):
+    """Its name in the case files, and a function from a case to a report. One worker serves all."""
+    role, name = TOOLS[request.param]
+
+    def report(case, profile="default"):
+        settings = Settings(Profile(profile))
+        system = Backend(worker) if role == "backend" else Optimizer(worker, settings)
+        program, original = with_original(case.model)
+        return examine(Case(program, case.inputs, original), system, settings)[0]
+
+    with closing(Tool(name, role, {}, 60, 2**33)) as worker:
+        yield request.param, report
+
+
+def _is_as_recorded(name):
+    role, adapter = TOOLS[name]
+    return importlib.metadata.version(BUILT_IN[role][adapter].distribution) == VERSIONS.get(name)
+
+
+def test_a_wrong_tool_is_convicted(tool):
+    name, report = tool
+    cases = [case for case in WRONG if name in case.wrong_on]
+    if not cases or not _is_as_recorded(name):
+        pytest.skip("no fault is known in this release")
+    for case in cases:
+        found = report(case, "strict" if case.name in ONLY_STRICT else "default")
+        assert found.verdict == "violation" and found.node, (case.name, found)
+        assert case.name not in ONLY_STRICT or report(case).verdict != "violation", case.name
+
+
+def test_a_right_tool_conforms(tool):
+    name, report = tool
+    if name in VERSIONS and not _is_as_recorded(name):
+        pytest.skip("nothing is known of this release")
+    for case in (case for case in WRONG if name in case.right_on or name not in VERSIONS):
+        due = "inconclusive" if case.name in RANDOM else "conforms"
+        for profile in ("default", "strict") if case.name in ONLY_STRICT else ("default",):
+            found = report(case, profile)
+            assert found.verdict == due, (case.name, profile, found)
+
+
+def test_no_alarm_where_onnx_fixes_no_answer(tool):
+    _, report = tool
+    for case in UNSPECIFIED:
+        found = report(case)
+        assert found.verdict not in ("violation", "crash"), (case.name, found)

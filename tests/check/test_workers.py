@@ -1,0 +1,138 @@
+"""Whatever the code under test does, the check ends with a verdict or with one clear message."""
+
+import os
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from refgraph import InputError
+from refgraph.check import check
+from refgraph.check.adapters import TELEMETRY_OFF
+from refgraph.check.case import Case
+from refgraph.check.tools import Backend, Tool
+from refgraph.onnx import from_proto
+from tests import support
+from tests.check.common import X, chain, named
+
+ONLY_TANH = "g (float[4,6] x) => (float[4,6] y) { y = Tanh(x) }"
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+
+
+def run_twice(function):
+    case = Case(from_proto(chain()), {"x": X})
+    with closing(Tool(named(function), "backend", {}, 60, 2**33)) as tool:
+        return [int(Backend(tool).run(case).results[0]) for _ in range(2)]
+
+
+@pytest.mark.parametrize(
+    ("function", "reason", "limits"),
+    [
+        ("aborts", "died of Abort", {}),
+        ("exits", "exited with code 7: giving up", {}),
+        ("raises", "raised KeyError: 'no kernel'", {}),
+        ("returns_a_dict", "returned dict, not a list", {}),
+        ("hangs", "hung: no answer in 0.5 s", {"timeout": 0.5}),
+        pytest.param("hoards", "ran out of memory", {"memory": 2**28}, marks=linux_only),
+    ],
+)
+def test_a_failure_is_a_verdict(function, reason, limits):
+    report = check(support.parse(ONLY_TANH), backend=named(function), **limits)
+    assert report.verdict == "crash" and reason in report.reason
+
+
+def test_the_check_goes_on_after_a_segfault_and_finds_its_node():
+    report = check(chain(), backend=named("segfaults"))
+    assert (report.verdict, report.node.name) == ("crash", "third")
+    assert "Segmentation fault" in report.reason
+
+
+def test_dying_on_an_undefined_run_is_allowed():
+    text = "g (float[1] x) => (int32[1] y) { t = Tanh(x)  u = Log(t)  y = Cast<to=6>(u) }"
+    report = check(support.parse(text), {"x": X[0, :1]}, backend=named("aborts"))
+    assert report.verdict == "inconclusive" and "died of" in report.reason
+
+
+def test_a_declined_model_is_unsupported():
+    report = check(chain(), backend=named("declines"))
+    assert (report.verdict, report.reason) == ("unsupported", "no Tanh here")
+
+
+def test_a_backend_may_use_its_standard_streams(capfd):
+    assert check(chain(), backend=named("chatters")).verdict == "conforms"
+    assert capfd.readouterr() == ("", "")
+
+
+def test_one_process_serves_every_run():
+    first, second = run_twice("tells_its_process")
+    assert first == second != os.getpid()
+    with pytest.raises(ProcessLookupError):
+        os.kill(first, 0)
+
+
+@linux_only
+def test_what_the_backend_started_ends_with_it():
+    def lives(pid):
+        try:
+            return bool(Path(f"/proc/{pid}/cmdline").read_bytes())  # a zombie's is empty
+        except OSError:
+            return False
+
+    children, deadline = run_twice("starts_a_child"), time.monotonic() + 10
+    while any(map(lives, children)):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_telemetry_is_off_before_the_backend_is_imported(tmp_path, monkeypatch):
+    for name in TELEMETRY_OFF:
+        monkeypatch.delenv(name, raising=False)
+    (file := tmp_path / "mine.py").write_text(
+        f"import os\nseen = [os.environ[name] for name in {list(TELEMETRY_OFF)}]\n"
+        "def run(model, feeds): raise NotImplementedError(' '.join(seen))"
+    )
+    assert check(chain(), backend=f"{file}:run").reason == "1 false false"
+
+
+def test_openvino_cannot_reach_its_telemetry_package():
+    from refgraph.check.adapters import for_openvino  # noqa: F401
+
+    assert sys.modules["openvino_telemetry"] is None
+
+
+def test_a_missing_package_says_what_to_install(tmp_path, monkeypatch):
+    (tmp_path / "tract.py").write_text("raise ModuleNotFoundError('No module named tract')")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(InputError, match=r"tract is not installed.*pip install tract"):
+        check(chain(), backend="tract")
+
+
+def test_an_entry_point_names_a_backend(tmp_path, monkeypatch):
+    (info := tmp_path / "mine-1.0.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: mine\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text(
+        "[refgraph.backends]\nmine = tests.check.backends:wrong_tanh\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    assert check(chain(), backend="mine").node.name == "third"
+
+
+@pytest.mark.parametrize(
+    ("how", "message"),
+    [
+        ({"backend": "onnxruntim"}, "no backend 'onnxruntim'.*onnxruntime"),
+        ({"backend": "nowhere.py:run"}, "there is no file nowhere.py"),
+        ({"backend": "no_such_module:run"}, "No module named 'no_such_module'"),
+        ({"backend": named("absent")}, "no attribute 'absent'"),
+        ({"backend": named("not_a_function")}, r"not a function of \(model, feeds\)"),
+        ({"backend": lambda model: model}, r"cannot be called with \(model, feeds\)"),
+        ({"backend": "onnxruntime", "options": {"level": "9"}}, "level is one of"),
+        ({"optimizer": "onnxsim", "options": {"level": "all"}}, "no option 'level'"),
+        ({"backend": "onnxruntime", "timeout": 0}, "above 0"),
+    ],
+)
+def test_a_bad_name_or_function_is_bad_input(how, message):
+    with pytest.raises(InputError, match=message):
+        check(chain(), **how)

@@ -1,0 +1,210 @@
+"""Cases that broke simpler rules. Each honest result must pass, and each faulty one must not."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from refgraph.check import check
+from refgraph.oracle import judge
+from tests import support
+
+f32 = np.float32
+
+
+def normal(*shape, seed=0, dtype=f32):
+    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+
+
+def verdict(text, feeds, *results, opset=21, **how):
+    return judge(support.program(text, opset), feeds, results, **how).verdict
+
+
+def openvino(model, feeds):
+    from refgraph.check.adapters import for_openvino
+
+    return for_openvino.run(model, feeds)
+
+
+@pytest.fixture(params=["onnxruntime", "openvino"])
+def runtime(request):
+    return support.onnxruntime_run if request.param == "onnxruntime" else openvino
+
+
+def assert_honest(runtime, text, feeds, opset=21):
+    """End to end and node by node. Gives the runtime's first result."""
+    model = support.parse(text, opset)
+    report = check(model, feeds, backend=runtime)
+    assert report.verdict == "conforms", report
+    return runtime(model, feeds)[0]
+
+
+def softmax(x):
+    powers = np.exp(x.astype(float) - x.max(-1, keepdims=True))
+    return (powers / powers.sum(-1, keepdims=True)).astype(f32)
+
+
+def test_a_sum_in_sequence_is_biased():
+    text = "g (float[4096] x) => (float y) { y = ReduceSum<keepdims=0>(x) }"
+    feeds = {"x": np.full(4096, 0.1, f32)}
+    in_sequence = np.cumsum(feeds["x"])[-1]
+    assert abs(in_sequence - 409.6) > 500 * 2.0**-24 * 409.6
+    assert verdict(text, feeds, in_sequence) == "conforms"
+    assert verdict(text, feeds, f32(409.6)) == "conforms"
+    assert verdict(text, feeds, f32(409.5)) == "violation"  # one term is missing
+
+
+def test_a_loop_that_accumulates_is_biased():
+    text = """g (int64 n, float zero, float x) => (float y) {
+        y = Loop(n, "", zero) <body = b (int64 i, bool c, float s) => (bool c, float t) {
+            t = Add(s, x) }> }"""
+    feeds = {"n": np.array(10_000), "zero": np.array(0, f32), "x": np.array(0.1, f32)}
+    in_sequence = np.cumsum(np.full(10_000, 0.1, f32))[-1]
+    assert abs(in_sequence - 1000) > 0.09
+    assert verdict(text, feeds, in_sequence) == "conforms"
+
+
+MASKED = """g (float[4,8] x, float[8] mask) => (float[4,8] y)
+    <float one = {1}, float low = {-3.4e38}> {
+    hidden = Sub(one, mask)  bias = Mul(hidden, low)
+    scores = Add(x, bias)  y = Softmax(scores) }"""
+
+
+def test_a_mask_times_the_lowest_float_does_not_swamp_the_rest(runtime):
+    feeds = {"x": normal(4, 8), "mask": np.array([1, 1, 1, 1, 1, 0, 0, 0], f32)}
+    y = assert_honest(runtime, MASKED, feeds)
+    assert verdict(MASKED, feeds, y * f32(1.0001)) == "violation"
+
+
+def test_a_wide_spread_is_inconclusive():
+    text = """g (float[8] x) => (float[8] y) <float big = {1e8}> {
+        t = Add(x, big)  y = Sub(t, big) }"""
+    x = normal(8)
+    for y in (x, np.zeros(8, f32), x + 1):
+        assert verdict(text, {"x": x}, y) == "inconclusive"
+    assert verdict(text, {"x": x}, x + 10_000) == "violation"
+
+
+@pytest.mark.parametrize("before", ["t = Identity(x)", "t = Add(x, x)"])
+def test_a_softmax_tail_is_not_hidden_by_its_row(before):
+    text = f"g (float[2,4] x) => (float[2,4] y) {{ {before}  y = Softmax(t) }}"
+    x = np.array([[0.3, -9.1, -12.2, -15.3], [-14.1, 1.2, 0.4, -11.7]], f32)
+    y = softmax(x + x if "Add" in before else x)
+    assert verdict(text, {"x": x}, y) == "conforms"
+    assert verdict(text, {"x": x}, np.where(y == y.min(), 10 * y, y)) == "violation"
+
+
+def test_small_columns_are_not_hidden_by_a_large_one():
+    text = "g (float[4,16] x, float[16,8] w) => (float[4,8] y) { t = MatMul(x, w)  y = Neg(t) }"
+    feeds = {"x": normal(4, 16), "w": normal(16, 8, seed=1)}
+    feeds["w"][:, 0] *= 1e6
+    y = -(feeds["x"] @ feeds["w"])
+    assert verdict(text, feeds, y) == "conforms"
+    y[:, 3] *= 1.001
+    assert verdict(text, feeds, y) == "violation"
+
+
+def test_a_batch_norm_may_be_folded_into_its_convolution(runtime):
+    text = """g (float[1,2,6,6] x) => (float[1,2,6,6] y)
+        <float[2,2,1,1] w = {0.7, 0.3, 0.45, 0.55}, float[2] scale = {1.3, 0.7},
+         float[2] bias = {0.1, -0.2}, float[2] mean = {100, 100}, float[2] var = {0.9, 1.1}> {
+        t = Conv(x, w)  y = BatchNormalization(t, scale, bias, mean, var) }"""
+    feeds = {"x": 100 + normal(1, 2, 6, 6)}
+    y = assert_honest(runtime, text, feeds)
+    assert verdict(text, feeds, y + f32(0.01)) == "violation"
+
+
+@pytest.mark.parametrize(
+    "x", [100 + normal(64), np.arange(68, 132, dtype=f32)], ids=["real", "whole"]
+)
+@pytest.mark.parametrize("op", ["Mul", "Div"])
+def test_a_shift_and_a_scale_may_be_regrouped(runtime, op, x):
+    text = f"""g (float[64] x) => (float[64] y) <float shift = {{100}}, float scale = {{0.3}}> {{
+        t = Sub(x, shift)  y = {op}(t, scale) }}"""
+    y = assert_honest(runtime, text, {"x": x})
+    factor = f32(0.3) if op == "Mul" else 1 / f32(0.3)
+    assert verdict(text, {"x": x}, x * factor - 100 * factor) == "conforms"
+    assert verdict(text, {"x": x}, y + f32(0.01)) == "violation"
+
+
+def test_a_layer_norm_may_round_inside(runtime):
+    text = "g (float[4,64] x, float[64] s) => (float[4,64] y) { y = LayerNormalization(x, s) }"
+    feeds = {"x": 1000 + normal(4, 64), "s": normal(64, seed=1)}
+    y = assert_honest(runtime, text, feeds)
+    assert verdict(text, feeds, y * f32(1.05)) == "violation"
+
+
+def test_a_quotient_may_fall_just_short_of_a_whole_number(runtime):
+    text = "g (float[199] x) => (float[199] y) <float d = {41}> { t = Div(x, d)  y = Floor(t) }"
+    k = np.arange(1, 200, dtype=f32)
+    feeds = {"x": 41 * k}
+    assert_honest(runtime, text, feeds)
+    by_reciprocal = np.floor(feeds["x"] * (1 / f32(41)))
+    assert (by_reciprocal != k).sum() == 55
+    assert verdict(text, feeds, by_reciprocal) == "conforms"
+    assert verdict(text, feeds, k + 1) == verdict(text, feeds, k - 2) == "violation"
+
+
+def test_a_size_is_worked_out_in_the_scale_s_own_type(runtime):
+    text = """g (float[1,1,1,10] x) => (float[1,1,1,?] y) <float[4] s = {1, 1, 1, 0.7}> {
+        y = Resize(x, "", s) }"""
+    feeds = {"x": normal(1, 1, 1, 10)}
+    assert assert_honest(runtime, text, feeds, opset=18).shape == (1, 1, 1, 7)
+    assert verdict(text, feeds, feeds["x"][..., :5], opset=18) != "conforms"
+
+
+def test_half_steps_may_be_quantised_either_way(runtime):
+    text = """g (float[200] x) => (uint8[200] y) <float s = {0.1}, uint8 z = {0}> {
+        y = QuantizeLinear(x, s, z) }"""
+    feeds = {"x": ((np.arange(200) + 0.5) * 0.1).astype(f32)}
+    y = assert_honest(runtime, text, feeds, opset=13)
+    in_float64 = np.rint(feeds["x"].astype(float) / float(f32(0.1))).astype(np.uint8)
+    assert (in_float64 != y).any()
+    assert verdict(text, feeds, in_float64) == "conforms"
+    assert verdict(text, feeds, y + 2) == "violation"
+
+
+def test_float64_has_room_for_its_own_rounding():
+    text = """g (double[8,64] x, double[64,8] w) => (double[8,8] y) {
+        t = MatMul(x, w)  u = Sin(t)  y = Exp(u) }"""
+    x, w = normal(8, 64, dtype=float), normal(64, 8, seed=1, dtype=float)
+    feeds = {"x": x, "w": w}
+    y = assert_honest(support.onnxruntime_run, text, feeds)
+    backwards = np.exp(np.sin(np.cumsum((x[:, None] * w.T)[..., ::-1], -1)[..., -1]))
+    assert (backwards != y).any()
+    assert verdict(text, feeds, backwards) == "conforms"
+    assert verdict(text, feeds, y.astype(f32).astype(float)) == "violation"
+
+
+def test_a_16_bit_sum_rounds_once():
+    text = "g (bfloat16[4,4096] a, bfloat16[4096,4] b) => (bfloat16[4,4] y) { y = MatMul(a, b) }"
+    narrow = ml_dtypes.bfloat16
+    feeds = {"a": normal(4, 4096, dtype=narrow), "b": normal(4096, 4, seed=1, dtype=narrow)}
+    y = feeds["a"].astype(f32) @ feeds["b"].astype(f32)
+    assert verdict(text, feeds, y.astype(narrow)) == "conforms"
+    assert verdict(text, feeds, (1.05 * y).astype(narrow)) == "violation"
+    assert verdict(text, feeds, (1.05 * y).astype(narrow), precision="bfloat16") != "violation"
+
+
+def test_an_overflow_may_be_mended_by_excess_precision():
+    text = "g (float16[1] x) => (float16[1] y) { t = Mul(x, x)  y = Sqrt(t) }"
+    feeds = {"x": np.array([300], np.float16)}
+    assert_honest(support.onnxruntime_run, text, feeds)
+    verdicts = [verdict(text, feeds, np.array([y], np.float16)) for y in (np.inf, 300, 256, np.nan)]
+    assert verdicts == ["conforms", "conforms", "violation", "violation"]
+
+
+def test_runs_that_differ_in_shape_leave_it_to_the_nodes():
+    text = """g (float[3] x) => (int64[1,?] y) <float d = {41}, float one = {1}> {
+        t = Div(x, d)  reached = GreaterOrEqual(t, one)  y = NonZero(reached) }"""
+    feeds = {"x": np.array([41, 0, 82], f32)}
+    assert verdict(text, feeds, np.array([[0, 2]])) == "conforms"
+    assert verdict(text, feeds, np.array([[2]])) == "conforms"
+    assert verdict(text, feeds, np.array([[0, 1, 2]])) == "inconclusive"
+
+    def wrong(model, feeds):
+        pairs = zip(model.graph.output, support.onnxruntime_run(model, feeds), strict=True)
+        return [np.array([[0, 1, 2]]) if port.name == "y" else x for port, x in pairs]
+
+    report = check(support.parse(text), feeds, backend=wrong)
+    assert (report.end_to_end, report.verdict) == ("inconclusive", "violation")
+    assert report.node.op_type == "NonZero"
