@@ -132,3 +132,7 @@ def test_each_band_is_a_triangle_that_peaks_at_1():
     assert_same(matrix.max(axis=0), np.ones(10, np.float32))
     peaks = matrix.argmax(axis=0)
     np.testing.assert_allclose(matrix[peaks[0] : peaks[-1]].sum(axis=1), 1, rtol=1e-6)
+
+
+def test_an_empty_signal_has_an_empty_spectrum():
+    assert_same(apply("DFT", noise(3, 0, 1)), np.zeros((3, 0, 2), np.float32))

@@ -150,3 +150,10 @@ def test_a_score_at_the_threshold_may_stay_or_go():
     case = Case("NonMaxSuppression", [[[[0.0, 0, 1, 1]]], [[[0.5]]], 1, 0.5, 0.5])
     assert_same(case.result(), [[0, 0, 0]])
     assert case.allows(np.zeros((0, 3)), np.int64)
+
+
+def test_a_box_of_negative_size_leaves_the_selection_undefined():
+    inputs = [[[[0.0, 0, -2, 2], [0, 0, 2, 2]]], [[[0.9, 0.8]]], [5], [0.5]]
+    case = Case("NonMaxSuppression", inputs, {"center_point_box": 1})
+    assert_same(case.result(), [[0, 0, 0]])
+    assert case.judged(np.array([[0, 0, 0], [0, 0, 1]])).undefined

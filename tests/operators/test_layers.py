@@ -219,3 +219,21 @@ def test_linear_attention_against_a_loop(normal, rule, q_heads, k_heads, v_heads
     found = apply("LinearAttention", *inputs, update_rule=rule, outputs=3, **counts)
     for pair in zip(found, [packed(y), state[None], history[None]], strict=True):
         assert_close(*pair)
+
+
+def test_ignoring_input_forget_is_exposed():
+    # With Relu and no input, the gates are the biases: input 1/4, output 1, forget 1/2, new 8.
+    zeros, bias = np.zeros((1, 4, 1), np.float32), [[0.25, 1, 0.5, 8, 0, 0, 0, 0]]
+    inputs = [[[0.0]]], zeros, zeros, bias, None, None, [[[4.0]]]
+    options = {"activations": ("Relu",) * 3, "input_forget": 1}
+    assert_same(apply("LSTM", *inputs, **options), [[[[5.0]]]])
+    model, feeds = one_node("LSTM", *inputs, **options)
+    verdicts = [judge(from_proto(model), feeds, [np.float32([[[[y]]]])]).verdict for y in (5, 4)]
+    assert verdicts == ["conforms", "violation"]
+
+
+def test_the_causal_bias_is_added_to_the_mask():
+    x = np.zeros((1, 1, 2, 1), np.float32)
+    options = {"is_causal": 1, "qk_matmul_output_mode": 2, "outputs": 4}
+    biased = apply("Attention", x, x, x, [[1.0, INF], [2.0, 3.0]], **options)[3]
+    assert_same(biased, [[[[1.0, NAN], [2.0, 3.0]]]])

@@ -160,3 +160,32 @@ def test_an_axis_listed_twice_counts_once(engine):
     assert_same(mean, [[1.5], [4.0]])
     assert_same(top, [2.0, 5.0])
     assert verify(program(text)).outputs[0].rank is None
+
+
+def test_the_mean_of_negative_zeros_keeps_the_sign():
+    assert_same(apply("ReduceMean", [-0.0, -0.0]), [-0.0])
+    assert_same(apply("ReduceMean", [-0.0, 0.0], noop_with_empty_axes=1), [-0.0, 0.0])
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "real", "allowed", "forbidden"),
+    [
+        ("ReduceMean", [3e38, 3e38, -3e38], [1e38], [INF], [-INF]),
+        ("ReduceMean", [3e38, 3e38, -3e38, -3e38], [0], [NAN], [1e38]),
+        ("ReduceProd", [1e30, -1e30, 1e-30], [-1e30], [-INF], [0.0]),
+        ("ReduceProd", [1e-30, 1e-30, 1e30], [1e-30], [0.0], [INF]),
+        ("ReduceProd", [INF, 0], [NAN], [NAN], [0.0]),
+        ("Det", np.diag(np.float32([1e30, 1e30, 1e-30])), 1e30, INF, NAN),
+    ],
+)
+def test_a_partial_result_may_leave_the_range(op, x, real, allowed, forbidden):
+    np.testing.assert_allclose(apply(op, x), real, rtol=1e-6)
+    assert verdict(allowed, op, x) != "violation"
+    assert verdict(forbidden, op, x) == "violation"
+
+
+def test_a_running_product_may_stay_infinite():
+    x = [2.0**100, 2.0**100, 2.0**-100]
+    assert_same(apply("CumProd", x, 0), [2.0**100, INF, 2.0**100])
+    assert verdict([2.0**100, INF, INF], "CumProd", x, 0) != "violation"
+    assert verdict([INF, INF, INF], "CumProd", x, 0) == "violation"

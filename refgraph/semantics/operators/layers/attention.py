@@ -172,7 +172,7 @@ def attention(
     heads share a key head if there are fewer of those. `past_key` and `past_value`, never packed,
     go before `k` and `v`, and the second and third outputs are what that gives.
 
-    The bias is a numeric `mask` itself, and -inf for each hidden key. A query with no key left
+    The bias is a numeric `mask` itself, plus -inf for each hidden key. A query with no key left
     gives zeros. A key is hidden:
 
     - where a bool `mask` is false, or beyond the end of a short one;
@@ -197,7 +197,7 @@ def attention(
     bias = _mask_bias(op, mask, keys, q.dtype)
     window = left_window_size, 0 if is_causal else right_window_size
     for hidden in _hidden_keys(op, queries, keys, past, nonpad_kv_seqlen, *window):
-        bias = op.Where(hidden, -math.inf, bias)
+        bias = bias + op.Where(hidden, -math.inf, op.constant(0, q.dtype))
     blind = op.Equal(op.ReduceMax(bias, [-1]) if bias.rank else bias, -math.inf)
 
     factor = heads.default_scale(size) if scale is None else scale

@@ -43,8 +43,9 @@ TIED_SCORES = Open(
     " the highest down."
 )
 UNRANKED = Open(
-    "The selection is undefined if a score is NaN or a coordinate is not finite. Canonically such a"
-    " score is dropped, and such a box overlaps nothing.",
+    "The selection is undefined if a score is NaN, a coordinate is not finite, or a box's size is"
+    " negative. Canonically such a score is dropped, such a coordinate makes its box overlap"
+    " nothing, and the sign of a size is ignored.",
     undefined=True,
 )
 
@@ -362,6 +363,7 @@ def non_max_suppression(
     most = min(max(most, 0), boxes.shape[1])
     threshold = 0 if iou_threshold is None else iou_threshold.item()
     a, b = boxes[..., :2], boxes[..., 2:]
+    is_inverted = center_point_box and (b < 0).any()
     if center_point_box:
         a, b = a - b / 2, a + b / 2
     low, high = np.minimum(a, b), np.maximum(a, b)
@@ -370,5 +372,5 @@ def non_max_suppression(
         ranked = _ranked(scores[image, kind], score_threshold, choose)
         survivors = _survivors(low[image], high[image], ranked, threshold, choose)
         rows += [(image, kind, box) for box in itertools.islice(survivors, most)]
-    unranked = np.isnan(scores).any() or not np.isfinite(boxes).all()
+    unranked = is_inverted or np.isnan(scores).any() or not np.isfinite(boxes).all()
     return choose.undefined(UNRANKED, np.array(rows, np.int64).reshape(-1, 3), bool(unranked))

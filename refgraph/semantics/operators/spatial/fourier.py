@@ -22,7 +22,8 @@ family = Family("Fourier transforms")
 PARTS = Rule("The last axis has size 1, for a real signal, or 2, for a complex one.")
 ONE_SIDED = Rule("A one-sided transform is of a real signal, and its inverse of a complex one.")
 SIGNAL_AXIS = Rule("The transformed axis is not the last.")
-LENGTH = Rule("A transform's length is positive.")
+LENGTH = Rule("A transform's length is positive, if it is given or the transform is one-sided.")
+FRAME_LENGTH = Rule("The length of a frame is positive.")
 SIGNAL = Rule("`signal` is [N, length, parts].")
 FRAMES = Rule("`frame_step` is positive, and a frame is no longer than the signal.")
 WINDOW = Rule("`window` is a vector as long as a frame.")
@@ -65,7 +66,8 @@ def _transformed(
     SIGNAL_AXIS.require(position < len(sizes), f"the axis is {position} for {x}")
     if length is None:
         length = _default_length(sizes[position], inverse, onesided)
-    LENGTH.require(not dims.less(length, 1), f"it is {length}")
+    if dft_length is not None or onesided:
+        LENGTH.require(not dims.less(length, 1), f"it is {length}")
     sizes[position] = length // 2 + 1 if onesided and not inverse else length
     return (*sizes, parts)
 
@@ -136,6 +138,8 @@ def dft(
     float32[3, 2] [[3.0, 0.0], [1.0, -2.0], [-1.0, 0.0]]
     """
     numbers, length, position = _signal(x, dft_length, axis, inverse=inverse, onesided=onesided)
+    if not length:
+        return np.empty((*x.shape[:-1], 2))
     if not numbers.shape[position]:
         numbers = numbers.sum(position, keepdims=True)  # a zero, which NumPy can extend
     forward, backward = (np.fft.rfft, np.fft.irfft) if onesided else (np.fft.fft, np.fft.ifft)
@@ -185,7 +189,7 @@ def _framed(
     lengths = [] if frame_length is None else [shapes.single(frame_length)]
     lengths += () if window is None else shapes.with_rank(WINDOW, window, 1)
     length = shapes.merge_dims(WINDOW, "the lengths of frame and window", *lengths or [size])
-    LENGTH.require(not dims.less(length, 1), f"a frame has the length {length}")
+    FRAME_LENGTH.require(not dims.less(length, 1), f"a frame has the length {length}")
     step = shapes.single(frame_step)
     found = f"the step is {step}, for frames of {length} in a signal of {size}"
     FRAMES.require(not dims.less(step, 1) and not dims.less(size, length), found)
@@ -198,7 +202,7 @@ def _framed(
     (17,),
     "T, I, T, I -> T",
     types={"T": typesets.FLOATS, "I": typesets.INDEX},
-    rules=(PARTS, ONE_SIDED, shapes.SINGLE, LENGTH, SIGNAL, FRAMES, WINDOW),
+    rules=(PARTS, ONE_SIDED, shapes.SINGLE, FRAME_LENGTH, SIGNAL, FRAMES, WINDOW),
     infer=_framed,
 )
 def stft(

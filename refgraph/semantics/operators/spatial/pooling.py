@@ -70,7 +70,9 @@ def _with_late_windows(shape: Ints, choose: Choices, **geometry: Any) -> dict[st
         return geometry
     window = windows.sliding(shape[2:], geometry["kernel_shape"], **geometry)
     ends = [axis.after + axis.stride - 1 for axis in window.axes]
-    padded = geometry | {"ceil_mode": 0, "pads": (*(axis.before for axis in window.axes), *ends)}
+    padded: dict[str, Any] = dict(
+        geometry, ceil_mode=0, pads=(*(axis.before for axis in window.axes), *ends)
+    )
     counts = windows.sliding(shape[2:], geometry["kernel_shape"], **padded).counts
     is_kept = choose.either(LATE_WINDOW, False, counts != window.counts)
     return padded if is_kept else geometry

@@ -1,18 +1,20 @@
 """Matrix products and determinants."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from refgraph.ir import dtypes
 from refgraph.ir.dims import UNKNOWN
-from refgraph.ir.dtypes import Array
+from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import allowances, shapes, typesets
 from refgraph.semantics.allowances import Allowance
 from refgraph.semantics.choices import OVERFLOW, Choices, Open
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family, Options
+from refgraph.semantics.operators.sums import partials
 from refgraph.semantics.rules import Rule
 
 family = Family("Matrices")
@@ -238,7 +240,7 @@ def _determinant_shape(x: Tensor) -> Shape:
     return x.shape[:-2]
 
 
-def _determinant_error(_: Array, x: Array) -> Any:
+def _determinant_error(_: Array, x: Array, **__: Any) -> Any:
     # Elimination errs by a little of each column's length, whatever the other columns' are.
     x = np.where(np.isfinite(x), x, 0)
     lengths = np.hypot.reduce(x, axis=-2, keepdims=True)
@@ -253,7 +255,7 @@ def _determinant_error(_: Array, x: Array) -> Any:
     "T -> T",
     types={"T": typesets.FLOATS_22},
     rules=(SQUARE,),
-    open=(NO_DETERMINANT,),
+    open=(NO_DETERMINANT, partials.PARTIAL_PRODUCT),
     infer=_determinant_shape,
     allowance=Allowance(
         "n ‖A‖ ‖adj A‖ times the product of the columns' lengths, for a matrix of order n, where A"
@@ -262,7 +264,7 @@ def _determinant_error(_: Array, x: Array) -> Any:
         accumulates=True,
     ),
 )
-def determinant(x: Array, *, choose: Choices) -> Array:
+def determinant(x: Array, *, choose: Choices, dtypes: list[DType | None]) -> Array:
     """The determinant of each matrix in the last two axes. That of an empty matrix is 1.
 
     >>> op.Det([[1.0, 2.0], [3.0, 4.0]])
@@ -272,5 +274,8 @@ def determinant(x: Array, *, choose: Choices) -> Array:
     import scipy.linalg
 
     value = scipy.linalg.det(x, check_finite=False) if x.size else np.ones(x.shape[:-2])
+    lengths = np.hypot.reduce(x, axis=-2)  # of the columns, which stand in for the pivots
+    multiply = partial(np.prod, axis=-1)
+    value = partials.of_product(np.asarray(value), multiply, lengths, dtypes[0], choose)
     broken = np.asarray(~np.isfinite(x).all((-2, -1)))
     return choose.undefined(NO_DETERMINANT, np.where(broken, np.nan, value), broken)

@@ -1,15 +1,17 @@
 """Running totals: operators that combine each element with those before it along an axis."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from refgraph.ir.dtypes import Array
+from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import allowances, shapes, typesets
 from refgraph.semantics.allowances import Allowance
-from refgraph.semantics.choices import OVERFLOW
+from refgraph.semantics.choices import OVERFLOW, Choices
 from refgraph.semantics.operator import Family
+from refgraph.semantics.operators.sums import partials
 from refgraph.semantics.operators.sums.reductions import multiplied
 from refgraph.semantics.operators.sums.rows import along_axis
 
@@ -67,25 +69,40 @@ def cumulative_sum(x: Array, axis: Array, *, exclusive: int = 0, reverse: int = 
     return _running(np.add, x, axis, exclusive, reverse)
 
 
+def _products(x: Array, axis: Array, *, exclusive: int, reverse: int) -> Any:
+    if axis.dtype == object:
+        return None  # the verifier does not know the axis
+    return _running(np.multiply, x, axis, exclusive, reverse)
+
+
 @family.primitive(
     "CumProd",
     (26,),
     "T, I -> T",
     types={"T": _NUMBERS, "I": typesets.INDEX},
     rules=(shapes.SINGLE, shapes.AXIS),
-    open=(OVERFLOW,),
+    open=(OVERFLOW, partials.PARTIAL_PRODUCT),
     infer=_same_shape,
-    allowance=multiplied(_count),
-    follow=True,
+    allowance=multiplied(lambda *operands, dtypes, **attributes: _count(*operands, **attributes)),
+    follow=_products,
 )
-def cumulative_product(x: Array, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Array:
+def cumulative_product(
+    x: Array,
+    axis: Array,
+    *,
+    exclusive: int = 0,
+    reverse: int = 0,
+    choose: Choices,
+    dtypes: list[DType | None],
+) -> Array:
     """The product of each element and those before it along `axis`. The attributes are those of
     CumSum.
 
     >>> op.CumProd([2, 3, 5], 0, exclusive=1, reverse=1)
     int64[3] [15, 5, 1]
     """
-    return _running(np.multiply, x, axis, exclusive, reverse)
+    multiply = partial(_products, axis=axis, exclusive=exclusive, reverse=reverse)
+    return partials.of_product(multiply(x), multiply, x, dtypes[0], choose)
 
 
 def _logarithm_error(result: Array, x: Array, *, axis: int) -> Any:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from refgraph.ir.dtypes import FLOAT32, FLOAT64, Array, DType, bounds, is_float
+from refgraph.ir.dtypes import FLOAT64, Array, DType, bounds, is_float
 from refgraph.semantics import allowances, typesets
 from refgraph.semantics.allowances import Allowance
 from refgraph.semantics.choices import OVERFLOW, Choices, Open
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family
-from refgraph.semantics.operators.sums import reducing
+from refgraph.semantics.operators.sums import partials, reducing
 
 family = Family("Reductions")
 
@@ -24,10 +24,6 @@ LARGE_TOTAL = Open(
     "The mean of integers whose sum does not fit their type is undefined. Canonically the sum is"
     " exact all the same.",
     undefined=True,
-)
-INFINITE_TOTAL = Open(
-    "A mean of floats may be infinite where their sum is too large for the type in which it is"
-    " kept, which is at least float32. Canonically the sum does not overflow."
 )
 FRACTIONAL_MEAN = Open(
     "A mean of integers that is not whole is canonically truncated toward zero. The integer on its"
@@ -84,14 +80,12 @@ def _mean_error(
     return _sum(np.abs(data), axes, **attributes) / count + count / 8 * np.abs(result)
 
 
-def _float_mean(data: Array, over: dict[str, Any], dtype: DType | None, choose: Choices) -> Array:
-    total = np.asarray(np.sum(data, **over))
+def _float_mean(data: Array, add: partials.Combine, dtype: DType | None, choose: Choices) -> Array:
+    total = np.asarray(add(data))
     count = reducing.count(total, data)
-    large = np.abs(total) > bounds(FLOAT64 if dtype == FLOAT64 else FLOAT32)[1]
-    if not large.any():
-        return np.asarray(total / count)
-    mean = np.asarray(np.sum(data / count, **over))
-    return choose.either(INFINITE_TOTAL, mean, np.where(large, total * np.inf, mean))
+    # Where even float64 overflows, the terms are divided first.
+    mean = total / count if np.isfinite(total).all() or not count else add(data / count)
+    return partials.of_sum(np.asarray(mean), add, data, dtype, choose)
 
 
 def _integer_mean(data: Array, over: dict[str, Any], choose: Choices) -> Array:
@@ -108,7 +102,7 @@ def _integer_mean(data: Array, over: dict[str, Any], choose: Choices) -> Array:
     "ReduceMean",
     (18,),
     types={"T": reducing.NUMBERS},
-    open=(EMPTY_MEAN, INFINITE_TOTAL, FRACTIONAL_MEAN, LARGE_TOTAL),
+    open=(EMPTY_MEAN, partials.PARTIAL_SUM, FRACTIONAL_MEAN, LARGE_TOTAL),
     allowance=Allowance(
         "Σ|terms| / K + K |result| / 8 for a mean of K terms.", _mean_error, accumulates=True
     ),
@@ -127,11 +121,14 @@ def reduce_mean(
     >>> op.ReduceMean([[1.0, 2.0], [3.0, 6.0]], [0], keepdims=0)
     float32[2] [2.0, 4.0]
     """
-    over = reducing.over(data, axes, keepdims=keepdims, noop_with_empty_axes=noop_with_empty_axes)
+    attributes: dict[str, Any] = {
+        "keepdims": keepdims,
+        "noop_with_empty_axes": noop_with_empty_axes,
+    }
     if data.dtype.kind == "f":
-        mean = _float_mean(data, over, dtypes[0], choose)
+        mean = _float_mean(data, partial(_sum, axes=axes, **attributes), dtypes[0], choose)
     else:
-        mean = _integer_mean(data, over, choose)
+        mean = _integer_mean(data, reducing.over(data, axes, **attributes), choose)
     return choose.undefined(EMPTY_MEAN, mean) if mean.size and not data.size else mean
 
 
@@ -148,24 +145,38 @@ def multiplied(count: Callable[..., Any]) -> Allowance:
     )
 
 
+def _product(data: Array, axes: Array | None = None, **attributes: int) -> Any:
+    if axes is not None and axes.dtype == object:
+        return None  # the verifier does not know the axes
+    return np.prod(data, **reducing.over(data, axes, **attributes))
+
+
 @_primitive(
     "ReduceProd",
     (18,),
     types={"T": reducing.NUMBERS},
-    open=(OVERFLOW,),
+    open=(OVERFLOW, partials.PARTIAL_PRODUCT),
     allowance=multiplied(reducing.count),
-    follow=True,
+    follow=_product,
 )
 def reduce_prod(
-    data: Array, axes: Array | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+    data: Array,
+    axes: Array | None = None,
+    *,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+    choose: Choices,
+    dtypes: list[DType | None],
 ) -> Any:
     """The product, which is 1 for no elements. The axes are chosen as in ReduceSum.
 
     >>> op.ReduceProd([2, 3, 4])
     int64[1] [24]
     """
-    over = reducing.over(data, axes, keepdims=keepdims, noop_with_empty_axes=noop_with_empty_axes)
-    return np.prod(data, **over)
+    multiply = partial(
+        _product, axes=axes, keepdims=keepdims, noop_with_empty_axes=noop_with_empty_axes
+    )
+    return partials.of_product(np.asarray(multiply(data)), multiply, data, dtypes[0], choose)
 
 
 @_composite("ReduceL1", (18,), types={"T": reducing.NUMBERS})
