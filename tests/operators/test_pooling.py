@@ -134,3 +134,12 @@ def test_a_late_window_may_stay_where_onnx_does_not_drop_it(op, opset, is_open):
     assert_same(case.result(), [[[1.0, 3.0]]])
     assert case.allows([[[1, 3, 0]]]) == is_open
     assert case.judged(np.float32([[[1, 4]]])).verdict != "conforms"
+
+
+@pytest.mark.parametrize(
+    ("op", "window"), [("LpPool", {"kernel_shape": (2,)}), ("GlobalLpPool", {})]
+)
+def test_a_backends_sum_of_powers_may_leave_the_range(op, window):
+    case = Case(op, [[[[3e20, 4e20], [3e-30, 4e-30], [3.0, 4.0]]]], window)
+    assert case.allows([[[np.inf], [0], [5]]])
+    assert not case.allows([[[np.inf], [0], [np.inf]]])

@@ -3,13 +3,15 @@
 import math
 from typing import Any
 
-from refgraph.ir.dtypes import Array
+from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import typesets
+from refgraph.semantics.choices import Choices
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family
 from refgraph.semantics.operators.spatial import windows
 from refgraph.semantics.operators.spatial.pooling import POWER, norm, norm_allowance
+from refgraph.semantics.operators.sums import partials
 
 family = Family("Global pooling")
 
@@ -61,14 +63,15 @@ def global_max_pool(op: Ops, x: Term) -> Any:
     "T -> T",
     types={"T": typesets.FLOATS_22},
     rules=(windows.LAYOUT, POWER),
+    open=(partials.PARTIAL_POWERS,),
     infer=_globally_pooled,
-    allowance=norm_allowance(lambda x, p: math.prod(x.shape[2:])),
+    allowance=norm_allowance(lambda x, **_: math.prod(x.shape[2:])),
 )
-def global_lp_pool(x: Array, *, p: int = 2) -> Array:
+def global_lp_pool(x: Array, *, p: int = 2, choose: Choices, dtypes: list[DType | None]) -> Array:
     """The norm (Σ |x|^p)^(1/p) of each channel of `x`, [N, C, *sizes]. The spatial axes stay, with
     size 1.
 
     >>> op.GlobalLpPool([[[3.0, -4.0]]], p=1)
     float32[1, 1, 1] [[[7.0]]]
     """
-    return norm(x, p, range(2, x.ndim))
+    return partials.of_norm(norm(x, p, range(2, x.ndim)), p, dtypes[0], choose)

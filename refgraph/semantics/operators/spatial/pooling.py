@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from refgraph.ir import dtypes
-from refgraph.ir.dtypes import Array
+from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import allowances, typesets
 from refgraph.semantics.allowances import Allowance
@@ -17,6 +17,7 @@ from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family
 from refgraph.semantics.operators.spatial import windows
 from refgraph.semantics.operators.spatial.windows import Axis, Window
+from refgraph.semantics.operators.sums import partials
 from refgraph.semantics.operators.sums.extremes import TIED_ZEROS, UNORDERED
 from refgraph.semantics.rules import Rule
 from refgraph.semantics.signature import Ints
@@ -321,7 +322,7 @@ def _lp_pooled(x: Tensor, *, p: int, **geometry: Any) -> Shape:
     types={"T": typesets.FLOATS_22},
     added={"ceil_mode": 18, "dilations": 18},
     rules=(*windows.RULES, POWER),
-    open=(UNUSED_ELEMENTS, LATE_WINDOW),
+    open=(UNUSED_ELEMENTS, LATE_WINDOW, partials.PARTIAL_POWERS),
     infer=_lp_pooled,
     allowance=norm_allowance(_taps),
 )
@@ -336,6 +337,7 @@ def lp_pool(
     pads: Ints | None = None,
     strides: Ints | None = None,
     choose: Choices,
+    dtypes: list[DType | None],
 ) -> Array:
     """The norm (Σ |x|^p)^(1/p) of the elements under a window, which moves as for MaxPool.
 
@@ -348,4 +350,4 @@ def lp_pool(
     y, taps = np.empty((*x.shape[:2], *window.counts)), range(2, x.ndim)
     for rows, band in window.bands(len(x) * x.shape[1]):
         y[:, :, rows] = norm(band.unfold(x), p, taps).squeeze(tuple(taps))
-    return y
+    return partials.of_norm(y, p, dtypes[0], choose)

@@ -1,4 +1,4 @@
-"""What a mean or a product may become because a partial result, in some order, is out of range."""
+"""What a mean, a product or a norm may become because a partial result is out of range."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -16,6 +16,10 @@ PARTIAL_SUM = Open(
 PARTIAL_PRODUCT = Open(
     "A product of floats is kept in float32 or wider, and may overflow or vanish on the way. That"
     " gives an infinity or a zero, or NaN if both happen. Canonically it is kept in float64."
+)
+PARTIAL_POWERS = Open(
+    "The sum of powers behind a norm is kept in float32 or wider. Where it is out of range, the"
+    " norm may be infinite or zero. Canonically the sum has no such limits."
 )
 
 Combine: TypeAlias = Callable[[Array], Any]
@@ -50,3 +54,10 @@ def of_product(
         (large & small, np.nan),
     ]
     return choose.either(PARTIAL_PRODUCT, product, *(np.where(*one, product) for one in outcomes))
+
+
+def of_norm(norm: Array, p: int, dtype: DType | None, choose: Choices) -> Array:
+    kept_in, total = _kept_in(dtype), norm**p
+    vanished = np.where(total < dtypes.smallest_normal(kept_in), 0, norm)
+    other = np.where(total > dtypes.bounds(kept_in)[1], np.inf, vanished)
+    return choose.either(PARTIAL_POWERS, norm, other)
