@@ -52,8 +52,11 @@ class Node:
     @property
     def reads(self) -> tuple[str, ...]:
         """Every name that the node depends on: its inputs, then what its regions capture."""
-        captured = (name for region in self.regions.values() for name in region.captures)
-        return (*filter(None, self.inputs), *captured)
+        reads = tuple(filter(None, self.inputs))
+        for value in self.attributes.values():
+            if isinstance(value, Region):
+                reads += value.captures
+        return reads
 
     def __str__(self) -> str:
         if self.name:

@@ -119,10 +119,10 @@ V = TypeVar("V", bound=Value)
 
 def map_tensors(value: V, change: Callable[[Tensor], Tensor]) -> V:
     """Applies `change` to a tensor, or to each one inside a sequence or an optional."""
+    if isinstance(value, Tensor):
+        return cast(V, change(value))
     changed: Value = value
     match value:
-        case Tensor():
-            changed = change(value)
         case Seq(element, items):
             changed = Seq(change(element), items and tuple(map(change, items)))
         case Opt(element, present):

@@ -16,6 +16,7 @@ from refgraph.errors import GraphError, LimitError, RefgraphError
 from refgraph.ir.graphs import AttributeRef, FunctionId, Node, Program, Region
 from refgraph.ir.values import Tensor
 from refgraph.semantics import rules, table
+from refgraph.semantics.budget import Budget
 from refgraph.semantics.operator import Attributes, Operator
 from refgraph.semantics.operators.flow.control import CALL
 from refgraph.semantics.rules import Broken
@@ -50,13 +51,24 @@ class Block:
     @cached_property
     def readers(self) -> dict[str, int]:
         """How often each name is read, so that a run can drop a value after its last use."""
-        read = Counter(name for step in self.steps for name in step.reads)
-        return dict(read + Counter(port.name for port in self.region.outputs))
+        read = [name for step in self.steps for name in step.reads]
+        return dict(Counter(read + [port.name for port in self.region.outputs]))
 
     @cached_property
     def depth(self) -> int:
         inner = (body.depth for step in self.steps for body in step.bodies.values())
         return 1 + max(inner, default=0)
+
+    @cached_property
+    def hides_anywhere(self) -> bool:
+        inner = (body.hides_anywhere for step in self.steps for body in step.bodies.values())
+        return self.hides or any(inner)
+
+    @cached_property
+    def size(self) -> int:
+        """How many nodes it has at any depth, counting a function's once for each call."""
+        inner = (body.size for step in self.steps for body in step.bodies.values())
+        return len(self.steps) + sum(inner)
 
 
 def link(program: Program) -> Block:
@@ -72,6 +84,7 @@ class Linker:
         self._linked: dict[Any, Block] = {}
         self._calling: list[FunctionId] = []
         self._depth = 0
+        self._budget = Budget()
 
     def block(self, region: Region, outer: tuple[Set[str], ...], given: Attributes) -> Block:
         """`outer` holds the names in scope; `given`, the attributes of the enclosing call."""
@@ -79,7 +92,8 @@ class Linker:
         scopes = (*outer, defined)
 
         def define(name: str) -> None:
-            rules.DEFINED_ONCE.require(name not in defined, f"{name!r} is defined twice")
+            if name in defined:
+                rules.DEFINED_ONCE.fail(f"{name!r} is defined twice")
             defined.add(name)
 
         def read(name: str) -> None:
@@ -91,6 +105,7 @@ class Linker:
                 rules.DEFINED_BEFORE_USE.fail(f"{name!r} is not defined")
 
         for port in region.inputs:
+            rules.DEFINED_ONCE.require(port.name, "an input has no name")
             define(port.name)
         defined.update(region.constants)
         steps = []
@@ -106,45 +121,66 @@ class Linker:
             except RefgraphError as error:
                 raise error.at(str(node)) from None
         for port in region.outputs:
+            rules.DEFINED_BEFORE_USE.require(port.name, "an output has no name")
             read(port.name)
         if self._calling:
             region = replace(region, nodes=tuple(step.node for step in steps))
         return Block(region, tuple(steps), any(not scope.isdisjoint(defined) for scope in outer))
 
     def step(self, node: Node, scopes: tuple[Set[str], ...], given: Attributes) -> Step:
-        attributes = _resolve(node.attributes, given)
-        inputs = tuple(filter(None, node.inputs))
-        if self._calling:
-            node = replace(node, attributes=attributes)
+        attributes = self._resolve(node.attributes, given)
         if node.callee in self._functions:
-            return Step(node, CALL, {}, {"body": self._call(node, attributes)}, inputs)
+            attributes |= self._passed_regions(node, given)
+            node = replace(node, attributes=attributes) if self._calling else node
+            return Step(node, CALL, {}, {"body": self._call(node, attributes)}, node.reads)
         custom = self._operators.get((node.domain, node.op))
         operator = custom or table.lookup(node.domain, node.op, node.opset)
         operator.signature.check_arity(len(node.inputs), len(node.outputs), node.opset)
         results = len(node.outputs)
-        if not operator.signature.output(results).variadic:
+        if "" in node.outputs and not operator.signature.output(results).variadic:
             # An optional output that is left unnamed at the end is as good as not listed.
             results = max((i + 1 for i, name in enumerate(node.outputs) if name), default=results)
         bound = operator.signature.bind(attributes, node.opset, results)
-        regions = {key: bound.pop(key) for key in list(bound) if isinstance(bound[key], Region)}
+        regions = {key: bound.pop(key) for key, x in attributes.items() if isinstance(x, Region)}
         bodies = {key: self._inner(region, scopes, given) for key, region in regions.items()}
-        attributes.update((key, body.region) for key, body in bodies.items())
-        captured = (name for region in regions.values() for name in region.captures)
-        return Step(node, operator, bound, bodies, (*inputs, *captured))
+        if self._calling:
+            linked = {key: body.region for key, body in bodies.items()}
+            node = replace(node, attributes=attributes | linked)
+        return Step(node, operator, bound, bodies, node.reads)
+
+    def _resolve(self, attributes: Attributes, given: Attributes) -> dict[str, Any]:
+        """Replaces references by what the call gave, or leaves them out if it gave nothing."""
+        resolved = {}
+        for key, value in attributes.items():
+            if isinstance(value, AttributeRef):
+                if not self._calling:
+                    rules.ATTRIBUTES.fail(f"{key!r} refers to @{value.name} outside any function")
+                value = given.get(value.name)
+            if value is not None:
+                resolved[key] = as_stored(value)
+        return resolved
+
+    def _passed_regions(self, call: Node, given: Attributes) -> dict[str, Region]:
+        """A region that a call gives as an attribute means what it does where it is written."""
+        for key, region in call.regions.items():
+            if region.captures:
+                rules.CLOSED_REGIONS.fail(f"{key!r} reads {region.captures[0]!r} from outside")
+        return {key: self._inner(region, (), given).region for key, region in call.regions.items()}
 
     def _call(self, node: Node, attributes: Attributes) -> Block:
         function = self._functions[node.callee]
         body = function.body
-        rules.CALL_FITS.require(
-            len(node.inputs) <= len(body.inputs) and len(node.outputs) <= len(body.outputs),
-            f"{node.op} has {len(body.inputs)} input(s) and {len(body.outputs)} output(s); the"
-            f" call has {len(node.inputs)} and {len(node.outputs)}",
-        )
+        if len(node.inputs) > len(body.inputs) or len(node.outputs) > len(body.outputs):
+            rules.CALL_FITS.fail(
+                f"{node.op} has {len(body.inputs)} input(s) and {len(body.outputs)} output(s); the"
+                f" call has {len(node.inputs)} and {len(node.outputs)}"
+            )
         for name in attributes:
             rules.CALL_FITS.require(name in function.attributes, f"{node.op} has no {name!r}")
         rules.NO_RECURSION.require(node.callee not in self._calling, f"{node.op} is recursive")
         key = (node.callee, *((name, _identity(value)) for name, value in attributes.items()))
         if key not in self._linked:
+            self._budget.spend(function, len(body.nodes))
             self._calling.append(node.callee)
             try:
                 self._linked[key] = self._inner(body, (), {**function.attributes, **attributes})
@@ -166,20 +202,13 @@ class Linker:
             raise LimitError(f"regions and calls nest more than {MAX_NESTING} deep")
 
 
-def _resolve(attributes: Attributes, given: Attributes) -> dict[str, Any]:
-    """Replaces references by what the call gave. If it gave nothing, the attribute is left out."""
-    found = {
-        key: given.get(value.name) if isinstance(value, AttributeRef) else as_stored(value)
-        for key, value in attributes.items()
-    }
-    return {key: value for key, value in found.items() if value is not None}
-
-
 def _identity(value: Any) -> Any:
     """A key that only equal attributes share; `repr` keeps 0.0 apart from -0.0."""
     if isinstance(value, tuple):
         return tuple(map(_identity, value))
-    return repr(value) if isinstance(value, int | float | str) else id(value)
+    if isinstance(value, int | float | str):
+        return repr(value)
+    return value if isinstance(value, Region) else id(value)
 
 
 def _read_only(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:

@@ -50,6 +50,7 @@ TYPED_INPUTS = Rule("Each input of the main graph declares a type that its defau
 # spec/calls.md
 CALL_FITS = Rule("A call has at most its function's inputs, outputs and attributes.", "F1")
 NO_RECURSION = Rule("No function calls itself, directly or through others.", "F2")
+CLOSED_REGIONS = Rule("A region that a call gives as an attribute reads no outer name.", "F4")
 
 # spec/chains.md
 ORDERED_EFFECTS = Rule("Chains order two effects on one buffer if either writes.", "E1")

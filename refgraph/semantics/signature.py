@@ -11,8 +11,8 @@ optional and `...` repeats it; on a `*` input, `?` allows none.
 import inspect
 import re
 import typing
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from types import NoneType, UnionType
 from typing import Any, Protocol, TypeAlias
@@ -99,6 +99,8 @@ class Signature:
     added: Mapping[str, int]
     """The version that brought each input or attribute that was not always there. An output is
     named by its position, as in `output1`."""
+    _accepted: set[Hashable] = field(default_factory=set, init=False, repr=False)
+    """The arities and the types that have passed their checks. A graph repeats them often."""
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -135,16 +137,24 @@ class Signature:
         """Whether the meaning gives a list of results."""
         return len(self.outputs) > 1 or self.outputs[0].variadic
 
+    @cached_property
+    def implies_result_types(self) -> bool:
+        """Whether each result's dtype is fixed, or is that of an input which is always there."""
+        given = {slot.type for slot in self.inputs if slot.type and not slot.optional}
+        return all(slot.type in given or slot.type in dtypes.BY_NAME for slot in self.outputs)
+
     def input(self, position: int) -> Slot:
-        return self.inputs[min(position, len(self.inputs) - 1)]
+        return self.inputs[position if position < len(self.inputs) else -1]
 
     def output(self, position: int) -> Slot:
-        return self.outputs[min(position, len(self.outputs) - 1)]
+        return self.outputs[position if position < len(self.outputs) else -1]
 
     def has(self, name: str, version: int) -> bool:
         return self.added.get(name, 0) <= version
 
     def check_arity(self, inputs: int, outputs: int, version: int) -> None:
+        if (inputs, outputs, version) in self._accepted:
+            return
         for what, count, all_slots in (
             ("input", inputs, self.inputs),
             ("output", outputs, self.outputs),
@@ -155,6 +165,7 @@ class Signature:
                 ARITY.fail(f"it needs {least} {what}(s) and has {count}")
             if count > len(slots) and not (slots and slots[-1].variadic):
                 ARITY.fail(f"it takes at most {len(slots)} {what}(s) and has {count}")
+        self._accepted.add((inputs, outputs, version))
 
     def bind(self, given: Mapping[str, Any], version: int, results: int) -> dict[str, Any]:
         """The meaning's keyword arguments: each attribute, checked or filled with its default."""
@@ -165,8 +176,9 @@ class Signature:
         for name, attribute in self.attributes.items():
             if given.get(name) is not None and not _unset_dtype(attribute, given[name]):
                 bound[name] = _convert(name, attribute.kind, given[name])
+            elif attribute.required:
+                ATTRIBUTES.fail(f"the attribute {name!r} is missing")
             else:
-                ATTRIBUTES.require(not attribute.required, f"the attribute {name!r} is missing")
                 bound[name] = attribute.default
         return bound | {"results": results} if "results" in self.context else bound
 
@@ -174,6 +186,9 @@ class Signature:
         self, operands: Sequence[Value | None], results: Sequence[Value], version: int
     ) -> None:
         """Checks kinds, that each variable has one dtype, and that its set holds that dtype."""
+        key = (version, len(operands), *map(_outline, (*operands, *results)))
+        if key in self._accepted:
+            return
         slots = [(self.input(i), value) for i, value in enumerate(operands)]
         slots += [(self.output(i), value) for i, value in enumerate(results)]
         seen: dict[str, DType] = {}
@@ -185,6 +200,7 @@ class Signature:
                     OPERAND_TYPES.fail(f"{slot.name} is {value}, not a {slot.kind or 'tensor'}")
                 if slot.type:
                     self._check_dtype(slot, _dtype_of(value), seen, version)
+        self._accepted.add(key)
 
     def _check_dtype(self, slot: Slot, dtype: DType, seen: dict[str, DType], version: int) -> None:
         if slot.type not in self.types:
@@ -210,9 +226,16 @@ class Signature:
         return None
 
 
+def _outline(value: Value | None) -> tuple[type, DType | None]:
+    """All of a value that a signature looks at."""
+    return type(value), None if value is None or isinstance(value, Chain) else _dtype_of(value)
+
+
 def _dtype_of(value: Value) -> DType:
+    if isinstance(value, (Tensor, Buffer)):
+        return value.dtype
     assert not isinstance(value, Chain)
-    return _dtype_of(value.element) if isinstance(value, Seq | Opt) else value.dtype
+    return _dtype_of(value.element)
 
 
 def _slot(name: str, text: str, optional: bool = False, variadic: bool = False) -> Slot:

@@ -30,6 +30,8 @@ def lookup(domain: str, name: str, opset: int) -> Operator:
     """The definition in force at an opset. A newer one never stands in for an older one."""
     if (domain, name) not in TABLE:
         KNOWN_OPERATOR.fail(_unknown(domain, name))
+    if not opset:
+        KNOWN_OPERATOR.fail(f"the model imports no opset of {domain or 'ai.onnx'}")
     if opset > NEWEST_OPSET[domain]:
         KNOWN_OPERATOR.fail(
             f"{name} may have changed in opset {opset} of {domain or 'ai.onnx'}; the newest that"

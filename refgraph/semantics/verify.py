@@ -1,25 +1,31 @@
 """The verifier. It runs a program on types instead of contents, checking each rule on the way."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import cast
+
+import numpy as np
 
 from refgraph.errors import GraphError, RefgraphError, RefgraphWarning
 from refgraph.ir import dtypes
+from refgraph.ir.dims import UNKNOWN
 from refgraph.ir.graphs import Port, Program, Region
 from refgraph.ir.values import (
     Buffer,
     Chain,
     Opt,
+    Seq,
     Tensor,
     Value,
     join,
     map_tensors,
+    same_type,
     shapes_differ,
     type_of,
 )
 from refgraph.semantics import rules, shapes
+from refgraph.semantics.budget import Budget
 from refgraph.semantics.effects import Accesses, Timeline, accesses_of
 from refgraph.semantics.infer import infer
 from refgraph.semantics.link import Block, Step, link
@@ -46,6 +52,8 @@ class Typing:
     @property
     def accesses(self) -> Accesses:
         """What the block does to the buffers that it is given or captures."""
+        if not self.timeline.accesses:
+            return {}
         region = self.block.region
         outer = {*region.captures, *(port.name for port in region.inputs)}
         return {name: writes for name, writes in self.timeline.accesses.items() if name in outer}
@@ -66,7 +74,8 @@ def verify(program: Program) -> Typing:
 
 class Verifier:
     def __init__(self) -> None:
-        self._calls: dict[Any, Typing] = {}
+        self._typed: dict[Hashable, Typing] = {}
+        self._budget = Budget()
         self._may_not_run = False
 
     def block(
@@ -86,16 +95,6 @@ class Verifier:
             rules.BUFFERS_STAY.require(not isinstance(found, Buffer), f"{port.name!r} is a buffer")
         return typing
 
-    def region(
-        self, block: Block, arguments: Sequence[Value | None], captured: Mapping[str, Value | None]
-    ) -> Typing:
-        """Types a branch or the body of a loop, which a run need not enter."""
-        before, self._may_not_run = self._may_not_run, True
-        try:
-            return self.block(block, arguments, captured)
-        finally:
-            self._may_not_run = before
-
     def step(self, step: Step, typing: Typing) -> None:
         """Types one node's outputs and adds them, and its effects, to `typing`."""
         node, signature, types = step.node, step.operator.signature, typing.types
@@ -109,11 +108,9 @@ class Verifier:
                 raise
             # If the contents are at fault, as with a bad index, only a run that gets here fails.
             results = infer(step.operator, [x and type_of(x) for x in operands], step.attributes)
-        found = f"it has {len(node.outputs)} outputs for {len(results)} results"
-        rules.ARITY.require(
-            len(results) >= step.attributes.get("results", len(node.outputs)), found
-        )
-        if any(signature.dtype_for(slot, operands) is None for slot in signature.outputs):
+        if len(results) < step.attributes.get("results", len(node.outputs)):
+            rules.ARITY.fail(f"it has {len(node.outputs)} outputs for {len(results)} results")
+        if not signature.implies_result_types:
             signature.check_types(operands, results[: len(node.outputs)], node.opset)
         types.update(zip(node.outputs, results, strict=False))
         if bodies or any(isinstance(result, Chain) for result in results):
@@ -122,12 +119,30 @@ class Verifier:
             typing.timeline.add(step, types, accesses_of(step, types, inner))
 
     def call(self, block: Block, arguments: Sequence[Value | None]) -> Typing:
-        """Types a function once for each signature."""
-        general = [x if x is None or _steers(x) else type_of(x) for x in arguments]
-        key = (block, self._may_not_run, *map(repr, general))
-        if key not in self._calls:
-            self._calls[key] = self.block(block, general, {})
-        return self._calls[key]
+        """Types a function. The less it is told of its arguments, the more calls share a typing."""
+        exact = not self._budget.is_tight
+        told = [x if x is None or (exact and _steers(x)) else type_of(x) for x in arguments]
+        return self._once(block, told, {})
+
+    def region(
+        self, block: Block, arguments: Sequence[Value | None], captured: Mapping[str, Value | None]
+    ) -> Typing:
+        """Types a branch or the body of a loop, which a run need not enter."""
+        before, self._may_not_run = self._may_not_run, True
+        try:
+            return self._once(block, arguments, captured)
+        finally:
+            self._may_not_run = before
+
+    def _once(
+        self, block: Block, arguments: Sequence[Value | None], captured: Mapping[str, Value | None]
+    ) -> Typing:
+        """Types a block once for each signature."""
+        key = (block, self._may_not_run, *map(_signature, (*arguments, *captured.values())))
+        if key not in self._typed:
+            self._budget.spend(block, len(block.steps))
+            self._typed[key] = self.block(block, arguments, captured)
+        return self._typed[key]
 
 
 @dataclass(frozen=True)
@@ -192,6 +207,20 @@ def _steers(value: Value) -> bool:
     return whole and size <= shapes.MAX_FOLLOWED
 
 
+def _signature(value: Value | None) -> Hashable:
+    """A key that two values share only if all that is known of them is the same."""
+    match value:
+        case Tensor(dtype, shape, None, None):
+            return dtype, shape
+        case Tensor(dtype, shape) if _steers(value):
+            return dtype, shape, tuple(np.asarray(shapes.contents(value)).flat)
+        case Seq(element, None) | Opt(element, None):
+            return type(value).__name__, _signature(element)
+        case Buffer(dtype, shape):
+            return "Buffer", dtype, shape
+    return value  # which is equal only to itself
+
+
 def _input_type(port: Port, main: Block) -> Value:
     if port.type is None:
         rules.TYPED_INPUTS.fail(f"the input {port.name!r} has no type")
@@ -201,13 +230,24 @@ def _input_type(port: Port, main: Block) -> Value:
         fits = isinstance(port.type, Tensor) and port.type.dtype == default.dtype
         if not fits or shapes_differ(getattr(port.type, "shape", None), default.shape):
             rules.TYPED_INPUTS.fail(f"{port.name!r} is {port.type} but its default is {default}")
-    return type_of(port.type)
+    return _fed_type(port.type)
+
+
+def _fed_type(declared: Value) -> Value:
+    """The items of a sequence may differ in shape, so a symbol there stands for no one size."""
+    match declared:
+        case Opt(element):
+            return Opt(cast(Tensor | Seq, _fed_type(element)))
+        case Seq(Tensor(dtype, shape)) if shape:
+            sizes = (size if isinstance(size, int) else UNKNOWN for size in shape)
+            return Seq(Tensor(dtype, tuple(sizes)))
+    return type_of(declared)
 
 
 def _check_output(port: Port, found: Value) -> None:
     rules.BUFFERS_STAY.require(not isinstance(found, Chain), f"{port.name!r} is a chain")
     declared = port.type
-    if declared is None:
+    if declared is None or same_type(declared, found):
         return
     mismatch = f"the output {port.name!r} is declared {declared} but is {found}"
     # ONNX lets a value stand where an optional one is declared, and a Loop give the reverse.

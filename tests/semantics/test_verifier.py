@@ -8,6 +8,7 @@ import pytest
 import refgraph
 from refgraph import GraphError, InputError, LimitError, RefgraphWarning
 from refgraph.ir import Buffer, Port
+from refgraph.ir.dims import symbol
 from refgraph.semantics import rules
 from refgraph.semantics.verify import verify
 from tests import support
@@ -38,12 +39,14 @@ INVALID = [
     ("G3", main("y = Swish(x)"), "from opset 24 on"),
     ("G3", main("y = Upsample(x, x)"), "withdrawn in opset 10"),
     ("G3", '<ir_version: 10, opset_import: ["" : 99]>' + main("y = Neg(x)"), "opset 99"),
+    ("G3", '<ir_version: 10, opset_import: ["a" : 1]>' + main("y = Neg(x)"), "no opset of ai"),
     ("G4", main("y = Add(x)"), "needs 2 input"),
     ("G4", main('y = Add("", x)'), "'a' is omitted"),
     ("G4", main("y, z = Neg(x)"), "at most 1 output"),
     ("G5", main("y = Concat(x)"), "'axis' is missing"),
     ("G5", main("y = Neg<axis = 1>(x)"), "no attribute 'axis'"),
     ("G5", main("y = Softmax<axis = 1.5>(x)"), "must be of kind int"),
+    ("G5", main("y = Elu<alpha: float = @a>(x)"), "@a outside any function"),
     ("G6", main("y = Add(x, go)"), "b is bool"),
     ("G6", main("y = Exp(go)"), "at opset 21"),
     ("G6", main("s = SequenceConstruct(x) y = Neg(s)"), "not a tensor"),
@@ -60,6 +63,15 @@ INVALID = [
             "<local> f (a) => (b) { b = local.h(a) } <local> h (a) => (b) { b = local.f(a) }",
         ),
         "f is recursive",
+    ),
+    (
+        "F4",
+        main(
+            "y = local.f<b = t () => (p) { p = Neg(x) }>(go)",
+            "<local> f <b> (x) => (r) { r = If(x) <then_branch: graph = @b,"
+            " else_branch: graph = @b> }",
+        ),
+        "'b' reads 'x' from outside",
     ),
     (
         "E1",
@@ -122,6 +134,21 @@ def test_a_function_is_typed_for_each_call_and_once_for_each_signature():
     typing = verify(support.program(text))
     assert [str(x) for x in typing.outputs] == ["float32[2*n]", "int64[6]", "float32[2*n]"]
     assert len(set(typing.inner.values())) == 2
+
+
+def test_a_symbol_that_is_spelt_like_a_number_is_another_signature():
+    model = support.parse("""g (float[3] x, float[n] z) => (a, b) { a = local.f(x)  b = local.f(z) }
+        <local> f (v) => (w) { w = Neg(v) }""")
+    model.graph.input[1].type.tensor_type.shape.dim[0].dim_param = "3"
+    assert [port.type.shape for port in refgraph.compile(model).outputs] == [(3,), (symbol("3"),)]
+
+
+def test_the_items_of_a_sequence_do_not_share_a_symbol():
+    text = """g (seq(float[n]) s) => (same) <int64 first = {0}, int64 second = {1}> {
+        a = SequenceAt(s, first)  b = SequenceAt(s, second)
+        m = Size(a)  n = Size(b)  same = Equal(m, n) }"""
+    assert verify(support.program(text)).outputs[0].data is None
+    assert support.run(text, s=[[1], [1, 2]]) == [False]
 
 
 def test_a_wrong_declared_shape_only_warns():
