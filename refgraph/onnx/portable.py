@@ -4,6 +4,7 @@ The listed order of nodes respects every chain, so effects can be replayed in it
 the name of the tensor that it holds at each point, and chains disappear.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -26,6 +27,8 @@ from refgraph.ir.names import Names
 from refgraph.ir.values import Buffer, Tensor, type_of
 from refgraph.onnx.files import Source, as_program
 from refgraph.onnx.writing import to_proto
+from refgraph.passes import inline_calls
+from refgraph.semantics.link import Block
 from refgraph.semantics.verify import verify
 
 OLDEST_OPSET = 14
@@ -55,6 +58,8 @@ def lower(program: Program) -> Program:
     typing = verify(program)
     if custom := [node for node in _foreign(program) if node.domain != OWN_DOMAIN]:
         raise GraphError(f"{custom[0]} is a custom operator, which has no standard form")
+    if _needs_inlining(program, typing.block):
+        return lower(inline_calls(program))
     main = program.main
     opset = program.opsets.get(ONNX_DOMAIN, OLDEST_OPSET)
     export = _Export(program, opset)
@@ -79,6 +84,15 @@ def lower(program: Program) -> Program:
     )
 
 
+def _needs_inlining(program: Program, main: Block) -> bool:
+    """Whether a region is passed to a function, or a name hides another. The export goes by names
+    and regions as they are written, and inlining removes both."""
+    passed = [value for one in program.functions.values() for value in one.attributes.values()]
+    calls = (node for node in program.walk() if node.callee in program.functions)
+    passed += [region for call in calls for region in call.regions.values()]
+    return main.hides_anywhere or any(isinstance(value, Region) for value in passed)
+
+
 def _as_tensor(buffer: Buffer) -> Tensor:
     return Tensor(buffer.dtype, buffer.shape)
 
@@ -97,6 +111,7 @@ class _Export:
     program: Program
     opset: int
     functions: dict[tuple[FunctionId, tuple[str, ...]], _Lowered] = field(default_factory=dict)
+    uses: Counter[FunctionId] = field(default_factory=Counter)
 
     def function(self, key: FunctionId, kinds: tuple[str, ...]) -> _Lowered:
         """The function for arguments of these kinds, which for nearly all is the only use."""
@@ -110,7 +125,8 @@ class _Export:
             scope.add_all(body.nodes)
             written = [name for name in kind_of if scope.holding.get(name, name) != name]
             outputs = [*scope.values(body.outputs), *scope.final(written)]
-            uses = sum(other == key for other, _ in self.functions)
+            uses = self.uses[key]
+            self.uses[key] += 1
             identity = key._replace(name=f"{key.name}__{uses}") if uses else key
             lowered = scope.region(body, scope.values(body.inputs), outputs)
             self.functions[key, kinds] = _Lowered(
@@ -202,9 +218,10 @@ class _Scope:
 
     def _if(self, node: Node) -> None:
         scopes = {key: self._enter(body) for key, body in node.regions.items()}
+        read = {name: self.holding[name] for name in node.reads if name in self.holding}
         written = [
             name
-            for name, held in self.holding.items()
+            for name, held in read.items()
             if any(scope.holding.get(name, held) != held for scope in scopes.values())
         ]
         for scope in scopes.values():  # a branch that leaves a buffer alone hands it on
@@ -243,7 +260,7 @@ class _Scope:
     def _enter(
         self, body: Region, chains: Iterable[str] = (), holding: dict[str, str] | None = None
     ) -> "_Scope":
-        outer = {name: held for name, held in self.holding.items() if name not in body.names}
+        outer = {name: self.holding[name] for name in body.captures if name in self.holding}
         outer_chains = self.chains.intersection(body.captures)
         scope = _Scope(self.export, self.names, outer_chains.union(chains), outer | (holding or {}))
         scope.add_all(body.nodes)

@@ -3,19 +3,18 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from refgraph.errors import LimitError, RunError
+from refgraph.errors import RefgraphError
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical
 from refgraph.ir.dtypes import Array
-from refgraph.ir.graphs import ONNX_DOMAIN, AttributeRef, Node, Program, Region
+from refgraph.ir.graphs import ONNX_DOMAIN, AttributeRef, Node, Port, Program, Region
 from refgraph.ir.values import Chain, Tensor, Value
 from refgraph.semantics.choices import RANDOM, Open
 from refgraph.semantics.link import Linker
 from refgraph.semantics.operator import Operands
-from refgraph.semantics.verify import verify
+from refgraph.semantics.rules import Broken
+from refgraph.semantics.verify import Verifier, verify
 
 FOLDING_LIMITS = Limits(tensor_bytes=2**26, steps=1_000)
 
@@ -27,7 +26,7 @@ def fold_constants(program: Program, limits: Limits = FOLDING_LIMITS) -> Program
     exceeds `limits`. An input's default is not a constant, since a run may feed another value.
     """
     verify(program)
-    folder = _Folder(Linker(program), limits, program.opsets.get(ONNX_DOMAIN))
+    folder = _Folder(Linker(program), Verifier(), limits, program.opsets.get(ONNX_DOMAIN))
     functions = {
         key: replace(function, body=folder.region(function.body, {}))
         for key, function in program.functions.items()
@@ -48,6 +47,7 @@ class _Foldable(Canonical):
 @dataclass(frozen=True)
 class _Folder:
     linker: Linker
+    verifier: Verifier
     limits: Limits
     opset: int | None
 
@@ -78,13 +78,17 @@ class _Folder:
             if inner_bytes > self.limits.tensor_bytes or Chain() in results:
                 raise _Refused
 
-        step = self.linker.step(node, (set(node.reads),), {})
+        # Verified again, since the node may be in a function or a branch that nothing can reach.
+        reads, made = list(dict.fromkeys(node.reads)), list(filter(None, node.outputs))
+        alone = Region("", tuple(map(Port, reads)), (node,), tuple(map(Port, made)))
+        arguments = [known[name] for name in reads]
         try:
-            with np.errstate(all="ignore"):
-                results = Interpreter(_Foldable(), self.limits, watch).execute(step, known)
-        except (_Refused, RunError, LimitError):
+            block = self.linker.block(alone, (), {})
+            self.verifier.block(block, arguments, {})
+            results = Interpreter(_Foldable(), self.limits, watch).run(block, arguments)
+        except (_Refused, Broken, RefgraphError):
             return None
-        return {name: value for name, value in zip(node.outputs, results, strict=False) if name}
+        return dict(zip(made, results, strict=True))
 
     def _rebuild(self, region: Region, nodes: list[Node], known: Mapping[str, Value]) -> Region:
         """Keeps what is still read, last node first, and stores the values that replace nodes."""
@@ -92,6 +96,8 @@ class _Folder:
         # An initializer is visible everywhere, so one of these would be hidden by an inner name.
         inner = {name for node in region.walk() for r in node.regions.values() for name in r.names}
         in_place = needed | inner
+        # A function may be written against another opset than the program.
+        opset = next((n.opset for n in region.nodes if n.domain == ONNX_DOMAIN), self.opset)
         constants: dict[str, Array] = {}
         kept: list[Node] = []
         for node in reversed(nodes):
@@ -99,14 +105,14 @@ class _Folder:
             values = {name: known.get(name) for name in made if name in needed}
             arrays = {name: x.array for name, x in values.items() if isinstance(x, Tensor)}
             folded = made and all(name in known for name in made) and len(arrays) == len(values)
-            if not folded or (self.opset is None and not in_place.isdisjoint(arrays)):
+            if not folded or (opset is None and not in_place.isdisjoint(arrays)):
                 kept.append(node)
                 needed.update(node.reads)
                 continue
             for name, array in arrays.items():
                 if name in in_place:
                     value = {"value": array}
-                    kept.append(Node("Constant", (), (name,), value, opset=self.opset or 0))
+                    kept.append(Node("Constant", (), (name,), value, opset=opset or 0))
                 else:
                     constants[name] = array
         needed.update(port.name for port in region.inputs)
