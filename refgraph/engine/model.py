@@ -37,8 +37,10 @@ class Model:
     """A verified program, ready to run. Make one with `compile`."""
 
     def __init__(self, program: Program, engine: str, limits: Limits | None) -> None:
-        if engine not in ENGINES:
+        if not isinstance(engine, str) or engine not in ENGINES:
             raise InputError(f"there is no engine {engine!r}; choose from {', '.join(ENGINES)}")
+        if not isinstance(limits, Limits | None):
+            raise InputError(f"`limits` must be a refgraph.Limits, not {type(limits).__name__}")
         self.program, self.engine, self._limits = program, engine, limits
         self._kernels = ENGINES[engine]()
         self._main = verify(program)

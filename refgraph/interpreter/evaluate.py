@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from refgraph.errors import RefgraphError, RunError
+from refgraph.errors import LimitError, RefgraphError, RunError
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical
 from refgraph.interpreter.primitives import compute
@@ -77,6 +77,8 @@ class Interpreter:
             raise broken.as_error(RunError).at(str(step.node)) from None
         except RefgraphError as error:
             raise error.at(str(step.node)) from None
+        except MemoryError:
+            raise LimitError("there is not enough memory").at(str(step.node)) from None
         finally:
             self.policy.path.pop()
 

@@ -24,10 +24,10 @@ def admit(main: Typing, feeds: Mapping[str, Any]) -> list[Value]:
     region = main.block.region
     if not isinstance(feeds, Mapping):
         raise InputError(f"inputs are given by name in a dict, not as a {type(feeds).__name__}")
-    names = [port.name for port in region.inputs]
+    names = dict.fromkeys(port.name for port in region.inputs)
     for name in feeds:
         if name not in names:
-            raise InputError(f"there is no input {name!r}; the inputs are {names}")
+            raise InputError(f"there is no input {name!r}; the inputs are {list(names)}")
     sizes: dict[str, tuple[int, str]] = {}
     arguments: list[Value] = []
     for port in region.inputs:
@@ -96,7 +96,7 @@ def _tensor(name: str, fed: Any, declared: Tensor, sizes: dict[str, tuple[int, s
         wrong = "shape" if found.dtype == declared.dtype else "dtype"
         raise InputError(f"the input {name!r} has the wrong {wrong}: {found} for {declared}")
     if found.dtype == dtypes.STRING and not all(isinstance(item, str) for item in array.flat):
-        raise InputError(f"the input {name!r} must hold only str objects")
+        raise InputError(f"the input {name!r} must hold only str objects; decode any bytes")
     for dim, size in zip(declared.shape or (), array.shape, strict=False):
         symbol = dims.symbol_name(dim)
         if symbol and sizes.setdefault(symbol, (size, name))[0] != size:

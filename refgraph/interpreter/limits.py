@@ -2,8 +2,9 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Real
 
-from refgraph.errors import LimitError
+from refgraph.errors import InputError, LimitError
 from refgraph.ir.values import Tensor, Value
 
 MAX_RANK = 64
@@ -19,6 +20,11 @@ class Limits:
     """The size of any one result, in its own dtype."""
     steps: int = 10_000_000
     """How many loop iterations, branches and calls one run may start, in all."""
+
+    def __post_init__(self) -> None:
+        for name, limit in vars(self).items():
+            if not isinstance(limit, Real) or not float(limit) >= 0:
+                raise InputError(f"the limit {name} must be a number from 0 up, not {limit!r}")
 
     def check_size(self, result: Value) -> None:
         """Refuses a result by its type, before it is allocated."""

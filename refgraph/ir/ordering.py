@@ -6,6 +6,16 @@ from collections.abc import Sequence
 from refgraph.ir.graphs import Node
 
 
+def is_legal(nodes: Sequence[Node]) -> bool:
+    """Whether the nodes are in such an order already."""
+    read: set[str] = set()
+    for node in nodes:
+        read.update(node.reads)
+        if not read.isdisjoint(node.outputs):
+            return False
+    return True
+
+
 def legal_order(nodes: Sequence[Node], priorities: Sequence[float] | None = None) -> list[int]:
     """Positions of the nodes, always taking the ready node of the lowest priority next.
 

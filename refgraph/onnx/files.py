@@ -40,7 +40,8 @@ def as_program(source: Source) -> Program:
         return load(source)
     if isinstance(source, Buildable):
         return source.to_program()
-    raise TypeError(f"expected a Graph, a Program, a ModelProto or a path, not {type(source)}")
+    found = type(source).__name__
+    raise InputError(f"expected a Graph, a Program, a ModelProto or a path, not {found}")
 
 
 class Loaded(NamedTuple):
@@ -88,7 +89,7 @@ def _read_program(file: Path, name: str) -> Program:
 def save(source: Source, path: str | os.PathLike[str]) -> None:
     """Writes an ONNX file, as text if the name ends in `.onnxtxt`."""
     model = to_proto(as_program(source))
-    as_text = Path(path).suffix.lower() == TEXT_SUFFIX
+    as_text = _as_path(path).suffix.lower() == TEXT_SUFFIX
     try:
         data = _faithful_text(model, path) if as_text else model.SerializeToString()
     except EncodeError:
@@ -110,7 +111,7 @@ def _faithful_text(model: onnx.ModelProto, path: str | os.PathLike[str]) -> byte
 
 def write_bytes(path: str | os.PathLike[str], data: bytes) -> None:
     """Replaces the file in one step, so that a failure leaves what was there."""
-    target = Path(os.path.realpath(path))
+    target = Path(os.path.realpath(_as_path(path)))
     try:
         with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
             (draft := Path(scratch, "draft")).write_bytes(data)
@@ -124,6 +125,12 @@ def locate(path: str | os.PathLike[str]) -> Path:
         from refgraph.onnx.hub import download
 
         return download(path.removeprefix(HUB_PREFIX))
+    return _as_path(path)
+
+
+def _as_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise InputError(f"{path!r:.80} is not a path")
     return Path(path)
 
 

@@ -1,6 +1,6 @@
 """From ONNX's protobuf to the IR. Nothing is converted or checked that the verifier can check."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,8 +21,8 @@ from refgraph.ir.graphs import (
     Program,
     Region,
 )
-from refgraph.ir.ordering import legal_order
-from refgraph.onnx.tensors import read_sparse, read_tensor, read_type
+from refgraph.ir.ordering import is_legal, legal_order
+from refgraph.onnx.tensors import check_names, read_sparse, read_tensor, read_type
 
 HEADER = (
     "ir_version",
@@ -50,7 +50,7 @@ def from_proto(model: onnx.ModelProto, folder: Path | None = None) -> Program:
         function = _Reader(opsets | _opsets(proto.opset_import), folder, True).function(proto)
         if functions.setdefault(function.id, function) is not function:
             raise GraphError(f"the function {proto.name!r} is defined twice")
-    header = {key: getattr(model, key) for key in HEADER if model.HasField(key)}
+    header = {key: _prose(getattr(model, key)) for key in HEADER if model.HasField(key)}
     return Program(reader.region(model.graph), functions, opsets, header, _metadata(model))
 
 
@@ -67,58 +67,67 @@ class _Reader:
             (one.values.name, read_sparse(one, self.folder)) for one in graph.sparse_initializer
         ]
         constants = dict(named)
+        check_names(*constants)
         if len(constants) < len(named):
             raise GraphError(f"two initializers of {graph.name!r} have the same name")
         inputs = (one for one in graph.input if self.defaults or one.name not in constants)
         return Region(
-            graph.name,
+            _prose(graph.name),
             tuple(map(_port, inputs)),
             self.nodes(graph.node),
             tuple(map(_port, graph.output)),
             constants,
             tuple(map(_port, graph.value_info)),
-            graph.doc_string,
+            _prose(graph.doc_string),
             _metadata(graph),
         )
 
     def function(self, proto: onnx.FunctionProto) -> Function:
+        check_names(proto.name, proto.domain, proto.overload, *proto.input, *proto.output)
         body = Region(
             proto.name,
             tuple(map(Port, proto.input)),
             self.nodes(proto.node),
             tuple(map(Port, proto.output)),
             hints=tuple(map(_port, proto.value_info)),
-            doc=proto.doc_string,
+            doc=_prose(proto.doc_string),
             metadata=_metadata(proto),
         )
-        defaults = {one.name: self.attribute(one) for one in proto.attribute_proto}
+        check_names(*proto.attribute)
+        defaults = self.attributes(proto.attribute_proto)
         identity = FunctionId(_domain(proto.domain), proto.name, proto.overload)
         return Function(identity, body, dict.fromkeys(proto.attribute) | defaults)
 
     def nodes(self, protos: Iterable[onnx.NodeProto]) -> tuple[Node, ...]:
         """In a legal order. If there is none, the file's is kept and the verifier says why."""
         nodes = tuple(map(self.node, protos))
+        if is_legal(nodes):
+            return nodes
         order = legal_order(nodes)
         return tuple(nodes[i] for i in order) if len(order) == len(nodes) else nodes
 
     def node(self, proto: onnx.NodeProto) -> Node:
-        domain = _domain(proto.domain)
+        # Slicing a protobuf list is several times faster than iterating over it.
+        op, domain, overload = proto.op_type, _domain(proto.domain), proto.overload
+        inputs, outputs, name = _trimmed(proto.input[:]), tuple(proto.output[:]), _prose(proto.name)
         try:
-            attributes = {one.name: self.attribute(one) for one in proto.attribute}
+            check_names(op, domain, overload, *inputs, *outputs)
+            attributes = self.attributes(proto.attribute[:])
         except RefgraphError as error:
-            raise error.at(f"node {proto.name!r} ({proto.op_type})") from None
+            raise error.at(str(Node(_prose(op), inputs, outputs, name=name))) from None
+        opset, doc = self.opsets.get(domain, 0), _prose(proto.doc_string)
         return Node(
-            proto.op_type,
-            _trimmed(proto.input),
-            tuple(proto.output),
-            attributes,
-            domain,
-            self.opsets.get(domain, 0),
-            proto.name,
-            proto.overload,
-            proto.doc_string,
-            _metadata(proto),
+            op, inputs, outputs, attributes, domain, opset, name, overload, doc, _metadata(proto)
         )
+
+    def attributes(self, protos: Iterable[AttributeProto]) -> dict[str, Any]:
+        attributes = {}
+        for proto in protos:
+            check_names(proto.name, proto.ref_attr_name)
+            if proto.name in attributes:
+                raise GraphError(f"the attribute {proto.name!r} is given twice")
+            attributes[proto.name] = self.attribute(proto)
+        return attributes
 
     def attribute(self, proto: AttributeProto) -> Any:
         if proto.ref_attr_name:
@@ -150,12 +159,13 @@ class _Reader:
 
 def _port(proto: onnx.ValueInfoProto) -> Port:
     try:
-        return Port(proto.name, read_type(proto.type), proto.doc_string, _metadata(proto))
+        check_names(proto.name)
+        return Port(proto.name, read_type(proto.type), _prose(proto.doc_string), _metadata(proto))
     except RefgraphError as error:
         raise error.at(f"the type of {proto.name!r}") from None
 
 
-def _trimmed(names: Iterable[str]) -> tuple[str, ...]:
+def _trimmed(names: Sequence[str]) -> tuple[str, ...]:
     """Omitting the last inputs and naming them "" mean the same."""
     kept = list(names)
     while kept and not kept[-1]:
@@ -164,7 +174,9 @@ def _trimmed(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
-    return {_domain(one.domain): one.version for one in imports}
+    opsets = {_domain(one.domain): one.version for one in imports}
+    check_names(*opsets)
+    return opsets
 
 
 def _domain(name: str) -> str:
@@ -175,5 +187,10 @@ def _text(data: bytes) -> str:
     return data.decode("utf-8", "surrogateescape")
 
 
+def _prose(text: Any) -> Any:
+    """Text that has no meaning is kept even if it is not UTF-8, when protobuf gives it as bytes."""
+    return text.decode(errors="replace") if isinstance(text, bytes) else text
+
+
 def _metadata(proto: Any) -> dict[str, str]:
-    return {entry.key: entry.value for entry in proto.metadata_props}
+    return {_prose(entry.key): _prose(entry.value) for entry in proto.metadata_props[:]}

@@ -23,27 +23,42 @@ MAX_DENSE_BYTES = 2**33
 """A sparse tensor is made dense on loading, so a small file could otherwise ask for any size."""
 
 
+def check_names(*names: str | bytes) -> None:
+    """Protobuf gives a string that is not UTF-8 as bytes."""
+    for name in names:
+        if isinstance(name, bytes):
+            raise GraphError(f"the name {name!r} is not UTF-8 text")
+
+
 def read_tensor(proto: onnx.TensorProto, folder: Path | None = None) -> Array:
     """`folder` is where external data is looked for."""
     dtype = dtypes.from_code(proto.data_type)
-    what = f"the tensor {proto.name!r} ({Tensor(dtype, tuple(proto.dims))})"
     if min(proto.dims, default=0) < 0:
-        raise GraphError(f"{what} has a negative size")
+        raise GraphError(f"{_describe(proto)} has a negative size")
+    stored = proto
     if proto.data_location == onnx.TensorProto.EXTERNAL:
-        data = _external_bytes(proto, folder, what)
-        proto = onnx.TensorProto(dims=proto.dims, data_type=proto.data_type, raw_data=data)
+        data = _external_bytes(proto, folder)
+        stored = onnx.TensorProto(dims=proto.dims, data_type=proto.data_type, raw_data=data)
     bits = dtypes.TABLE[dtype].bits
     try:
         # ONNX's reader ignores spare bytes of the types that it has to unpack.
-        if bits < 8 and len(proto.raw_data) > (math.prod(proto.dims) * bits + 7) // 8:
-            raise ValueError(f"there are {len(proto.raw_data)} bytes")
-        return numpy_helper.to_array(proto)
+        if bits < 8 and len(stored.raw_data) > (math.prod(proto.dims) * bits + 7) // 8:
+            raise ValueError(f"there are {len(stored.raw_data)} bytes")
+        return numpy_helper.to_array(stored)
     except (ValueError, TypeError, IndexError) as error:
-        raise GraphError(f"{what} has data that does not fit its type: {error}") from None
+        found = f"{_describe(proto)} has data that does not fit its type: {error}"
+        raise GraphError(found) from None
 
 
-def _external_bytes(proto: onnx.TensorProto, folder: Path | None, what: str) -> bytes:
+def _describe(proto: onnx.TensorProto) -> str:
+    declared = Tensor(dtypes.from_code(proto.data_type), tuple(proto.dims))
+    return f"the tensor {proto.name!r} ({declared})"
+
+
+def _external_bytes(proto: onnx.TensorProto, folder: Path | None) -> bytes:
+    what = _describe(proto)
     entries = {entry.key: entry.value for entry in proto.external_data}
+    check_names(*entries.values())
     location = Path(entries.get("location", ""))
     if folder is None:
         raise GraphError(f"{what} is stored in {str(location)!r}; load the model by its path")
@@ -68,7 +83,7 @@ def embed_external_data(message: Message, folder: Path) -> None:
     """Loads the data of every tensor in a model, at any depth, into its protobuf."""
     if isinstance(message, onnx.TensorProto):
         if message.data_location == onnx.TensorProto.EXTERNAL:
-            message.raw_data = _external_bytes(message, folder, f"the tensor {message.name!r}")
+            message.raw_data = _external_bytes(message, folder)
             message.ClearField("data_location")
             message.ClearField("external_data")
         return
@@ -137,6 +152,7 @@ def read_type(proto: onnx.TypeProto) -> Value | None:
 def _read_dim(proto: onnx.TensorShapeProto.Dimension) -> Dim:
     if proto.HasField("dim_value"):
         return proto.dim_value if proto.dim_value >= 0 else UNKNOWN
+    check_names(proto.dim_param)
     return UNKNOWN if proto.dim_param in ("", "?", "-1") else dims.symbol(proto.dim_param)
 
 
