@@ -88,7 +88,7 @@ class DType(Enum):
         return dtypes.TABLE[self.to_numpy()]
 
     def __repr__(self) -> str:
-        return f"DType.{self.name}"
+        return self.name
 
 
 @dataclass(init=False)

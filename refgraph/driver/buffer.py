@@ -73,6 +73,15 @@ class Buffer:
         return self._array.shape
 
     @property
+    def strides(self) -> tuple[int, ...]:
+        """In elements, not in bytes."""
+        return tuple(stride // self.element_size for stride in self._array.strides)
+
+    @property
+    def pinned(self) -> bool:
+        return False
+
+    @property
     def rank(self) -> int:
         return self._array.ndim
 

@@ -1,6 +1,8 @@
 """Devices. Each is only a label: all memory is the host's, so any number of them exist."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 from refgraph.errors import InputError
 
@@ -21,6 +23,15 @@ class Device:
     @property
     def is_host(self) -> bool:
         return self.label == "cpu"
+
+    @property
+    def api(self) -> str:
+        """What runs its work. A simulated accelerator's is the host's too."""
+        return "cpu"
+
+    @property
+    def is_compatible(self) -> bool:
+        return True
 
     def synchronize(self) -> None:
         """Returns at once: a run has finished when `execute` returns."""
@@ -44,3 +55,37 @@ class Accelerator(Device):
 def accelerator_count() -> int:
     """Simulated devices do not count, so a program that picks the best device picks the CPU."""
     return 0
+
+
+def accelerator_api() -> str:
+    return CPU().api
+
+
+@dataclass(frozen=True)
+class DeviceSpec:
+    """Names a device for `load_devices`."""
+
+    id: int
+    device_type: Literal["cpu", "gpu"] = "cpu"
+
+    def __post_init__(self) -> None:
+        if self.device_type not in ("cpu", "gpu"):
+            raise InputError(f"a device's type is 'cpu' or 'gpu', not {self.device_type!r}")
+
+    @staticmethod
+    def cpu(id: int = -1) -> "DeviceSpec":
+        return DeviceSpec(id, "cpu")
+
+    @staticmethod
+    def accelerator(id: int = 0) -> "DeviceSpec":
+        return DeviceSpec(id, "gpu")
+
+
+def scan_available_devices() -> list[DeviceSpec]:
+    """Only the CPU, as for `accelerator_count`."""
+    return [DeviceSpec.cpu()]
+
+
+def load_devices(device_specs: Iterable[DeviceSpec]) -> list[Device]:
+    kinds = {"cpu": CPU, "gpu": Accelerator}
+    return [kinds[spec.device_type](spec.id) for spec in device_specs]

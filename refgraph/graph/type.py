@@ -8,7 +8,6 @@ from typing import Self
 
 from refgraph.driver import CPU, Accelerator, Device
 from refgraph.dtype import DType
-from refgraph.errors import GraphError
 from refgraph.graph.dim import AlgebraicDim, Dim, DimLike, StaticDim, SymbolicDim
 from refgraph.graph.shape import Shape, ShapeLike, forms_of, show
 from refgraph.ir import values
@@ -49,6 +48,10 @@ class ConvInputLayout(Enum):
 class DeviceKind(StrEnum):
     CPU = "cpu"
     GPU = "gpu"
+
+    @staticmethod
+    def from_string(txt: str) -> "DeviceKind":
+        return DeviceKind(txt)
 
 
 @dataclass(frozen=True, order=True)
@@ -130,7 +133,7 @@ class ShapedType(Type):
 
     def num_elements(self) -> int:
         if not Shape.is_static(self.shape):
-            raise GraphError(f"the size of {self} is not known until the graph runs")
+            raise RuntimeError(f"the size of {self} is not known until the graph runs")
         return math.prod(self.shape.static_dims)
 
     def cast(self, dtype: DType) -> Self:

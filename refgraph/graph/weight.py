@@ -8,7 +8,7 @@ from refgraph.dtype import DType
 from refgraph.errors import GraphError
 from refgraph.graph import _builder, ops
 from refgraph.graph._hidden import External
-from refgraph.graph.shape import ShapeLike
+from refgraph.graph.shape import Shape, ShapeLike
 from refgraph.graph.type import HOST, DeviceRef, TensorType
 from refgraph.graph.value import TensorValue
 from refgraph.ir.dtypes import Array
@@ -33,6 +33,7 @@ class Weight(TensorValue):
         if quantization_encoding is not None or sharding_strategy is not None:
             raise NotImplementedError("refgraph has no quantised or sharded weights")
         self.name, self.align = name, align
+        self.quantization_encoding = self.sharding_strategy = None
         self._type = TensorType(dtype, shape, device)
         self._placeholder = _placeholder
         """Whether, in a subgraph, the name comes after the prefix of each call."""
@@ -40,6 +41,11 @@ class Weight(TensorValue):
         """A module renames its weights after their paths, and each path ends in this."""
         self._contents: Array | None = None
         """What a module has loaded for it."""
+
+    @property
+    def original_dtype_and_shape(self) -> tuple[DType, Shape]:
+        """Those before quantisation, which refgraph's weights never undergo."""
+        return self.dtype, self.shape
 
     def _here(self) -> TensorValue:
         return add_weight(_builder.current(), self, on_host=True)

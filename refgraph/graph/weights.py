@@ -2,21 +2,23 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from refgraph.driver import Device
+from refgraph.driver import Buffer, Device, DLPackArray
 from refgraph.dtype import DType
 from refgraph.errors import InputError
 from refgraph.graph.kernels import PathLike
 from refgraph.graph.shape import Shape, ShapeLike
 from refgraph.graph.type import HOST, DeviceRef, TensorType
 from refgraph.graph.weight import Weight
+from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 
-__all__ = ["SafetensorWeights", "load_weights", "read_safetensors"]
+__all__ = ["SafetensorWeights", "WeightData", "Weights", "load_weights", "read_safetensors"]
 
 _DTYPES = {
     "BOOL": DType.bool,
@@ -54,6 +56,40 @@ def read_safetensors(paths: PathLike | Iterable[PathLike]) -> dict[str, Array]:
     return arrays
 
 
+@dataclass
+class WeightData:
+    """A named array. It supports DLPack, so a registry can hold it."""
+
+    data: DLPackArray
+    name: str
+    dtype: DType
+    shape: Shape
+    quantization_encoding: None = None
+
+    @classmethod
+    def from_numpy(cls, arr: Array, name: str) -> "WeightData":
+        buffer = Buffer.from_numpy(arr)
+        return cls(arr, name, buffer.dtype, Shape(buffer.shape))
+
+    def to_buffer(self) -> Buffer:
+        return Buffer.from_dlpack(self.data)
+
+    def astype(self, dtype: DType) -> "WeightData":
+        if dtype is self.dtype:
+            return self
+        array, target = self.to_buffer().to_numpy(), dtype.to_numpy()
+        with np.errstate(all="ignore"):
+            if dtype.is_float():
+                array = dtypes.round_to(array.astype(np.float64), target)
+            return self.from_numpy(np.asarray(array).astype(target, copy=False), self.name)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.to_buffer().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.to_buffer().__dlpack_device__()
+
+
 class SafetensorWeights:
     """A checkpoint as a tree: `weights.layers[0].bias` stands for the name `layers.0.bias`."""
 
@@ -86,7 +122,10 @@ class SafetensorWeights:
             if not self.name or f"{name}.".startswith(f"{self.name}."):
                 yield name, self._at(name)
 
-    def data(self) -> Array:
+    def data(self) -> WeightData:
+        return WeightData.from_numpy(self._array(), self.name)
+
+    def _array(self) -> Array:
         if not self.exists():
             raise KeyError(f"the checkpoint has no tensor {self.name!r}")
         return self._arrays[self.name]
@@ -99,7 +138,7 @@ class SafetensorWeights:
         device: Device | DeviceRef = HOST,
     ) -> Weight:
         """The Weight of this name. Its array joins `allocated_weights`."""
-        array = self.data()
+        array = self._array()
         found = TensorType(DType.from_numpy(array.dtype), array.shape, device)
         wanted = TensorType(
             dtype or found.dtype, Shape(array.shape if shape is None else shape), device
@@ -114,8 +153,15 @@ class SafetensorWeights:
         return self._allocated
 
 
-def load_weights(paths: Iterable[PathLike]) -> SafetensorWeights:
-    return SafetensorWeights(paths)
+Weights: TypeAlias = SafetensorWeights
+"""A checkpoint in any format that refgraph reads."""
+
+
+def load_weights(paths: PathLike | Iterable[PathLike]) -> Weights:
+    files = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if not files:
+        raise InputError("a checkpoint needs at least one file")
+    return SafetensorWeights(files)
 
 
 def as_registry(source: Any) -> Mapping[str, Any]:
@@ -123,7 +169,7 @@ def as_registry(source: Any) -> Mapping[str, Any]:
     if source is None or isinstance(source, Mapping):
         return {} if source is None else source
     if isinstance(source, SafetensorWeights):
-        return {name: node.data() for name, node in source.items()}
+        return {name: node._array() for name, node in source.items()}
     if isinstance(source, str | os.PathLike | list | tuple):
         return read_safetensors(source)
     raise TypeError(f"a registry is a dict or a safetensors file, not a {type(source).__name__}")

@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from refgraph import driver
 from refgraph.driver import CPU, Accelerator, Buffer
 from refgraph.dtype import DType
 from refgraph.engine import InferenceSession
-from refgraph.graph import Weight
-from refgraph.graph.weights import load_weights
+from refgraph.graph import DeviceKind, Weight
+from refgraph.graph.weights import WeightData, Weights, load_weights
 from tests.graph.support import GPU1, assert_close, buffer, build, floats, tensor
 
 W = Weight("layers.0.w", DType.float32, [3], CPU())
@@ -160,3 +161,36 @@ def test_buffers(tmp_path):
         Buffer.from_dlpack(array.T)
     array.tofile(tmp_path / "raw")
     assert Buffer.mmap(tmp_path / "raw", DType.int32, [2], offset=4).to_numpy().tolist() == [4, 5]
+
+
+def test_a_checkpoint_converted_into_a_registry(tmp_path):
+    half, path = X.astype(ml_dtypes.bfloat16), tmp_path / "model.safetensors"
+    save_file({W.name: half}, path)
+    checkpoint = load_weights([path])
+    assert isinstance(checkpoint, Weights)
+    stored = checkpoint.layers[0].w.data()
+    assert (stored.name, stored.dtype, stored.shape) == (W.name, DType.bfloat16, [3])
+    assert Buffer.from_dlpack(stored).dtype is DType.bfloat16
+    registry = {name: node.data().astype(DType.float32) for name, node in checkpoint.items()}
+    (found,) = load(build(lambda: W), weights_registry=registry).execute()
+    assert_close(found.to_numpy(), half.astype(np.float32))
+    whole = WeightData.from_numpy(np.float32([-1.7, 2.7]), "w").astype(DType.int8)
+    assert whole.to_buffer().to_numpy().tolist() == [-1, 2]
+    with pytest.raises(ValueError, match="at least one file"):
+        load_weights([])
+
+
+def test_choosing_devices():
+    assert driver.load_devices(driver.scan_available_devices()) == [CPU()]
+    assert driver.load_devices([driver.DeviceSpec.accelerator(1)]) == [Accelerator(1)]
+    assert driver.accelerator_api() == CPU().api == "cpu"
+    assert DeviceKind.from_string("gpu") is GPU1.device_type
+    with pytest.raises(ValueError, match="'tpu'"):
+        driver.DeviceSpec(0, "tpu")
+
+
+def test_small_attributes_have_the_values_that_max_gives():
+    assert Buffer.zeros([2, 3], DType.float32).strides == (3, 1)
+    assert (repr(DType.float32), str(DType.float32)) == ("float32", "DType.float32")
+    assert W.original_dtype_and_shape == (DType.float32, [3])
+    assert W.quantization_encoding is None and W.sharding_strategy is None

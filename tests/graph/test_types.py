@@ -74,7 +74,7 @@ def test_expressions_normalise():
         (lambda: TensorType(DType.float32, [1]), TypeError),
         (lambda: TensorType(np.float32, [1], CPU), TypeError),
         (lambda: TensorType(DType.float32, [1], "cpu"), TypeError),
-        (lambda: tensor("n").num_elements(), ValueError),
+        (lambda: tensor("n").num_elements(), RuntimeError),
         (lambda: DType.from_numpy(np.complex64), ValueError),
     ],
 )
