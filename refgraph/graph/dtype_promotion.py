@@ -18,8 +18,6 @@ from refgraph.graph.value import ShapedValue, TensorValue, Value, as_tensor, is_
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 
-__all__ = ["promote_dtypes"]
-
 
 def promote_dtypes(a: DType, b: DType) -> DType:
     for wide, narrow in ((a, b), (b, a)):
@@ -53,7 +51,14 @@ def _exact_integers(dtype: DType) -> tuple[int, int]:
 
 
 def promote(lhs: object, rhs: object) -> tuple[TensorValue, TensorValue]:
-    """Two operands as tensors of one dtype. At least one has to be in the graph."""
+    """Two operands as tensors of one dtype."""
+    a, b = as_tensors(lhs, rhs)
+    dtype = promote_dtypes(a.dtype, b.dtype)
+    return cast(a, dtype), cast(b, dtype)
+
+
+def as_tensors(lhs: object, rhs: object) -> tuple[TensorValue, TensorValue]:
+    """At least one operand has to be in the graph. One that is not takes the other's dtype."""
     if not is_symbolic(rhs):
         a = as_tensor(lhs)
         return a, adopt(rhs, a.dtype, a.device)
@@ -63,8 +68,7 @@ def promote(lhs: object, rhs: object) -> tuple[TensorValue, TensorValue]:
     a, b = as_tensor(lhs), as_tensor(rhs)
     a = retyped(a, b.device) if isinstance(lhs, Dim | Shape) else a
     b = retyped(b, a.device) if isinstance(rhs, Dim | Shape) else b
-    dtype = promote_dtypes(a.dtype, b.dtype)
-    return cast(a, dtype), cast(b, dtype)
+    return a, b
 
 
 def cast(x: TensorValue, dtype: DType) -> TensorValue:

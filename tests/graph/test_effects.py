@@ -197,3 +197,16 @@ def test_uniform_stays_below_its_upper_bound():
         return ops.random.uniform(tensor(4000, dtype=DType.bfloat16)).cast(DType.float32)
 
     assert execute(build(forward))[0].max() < 1
+
+
+def test_a_seed_of_any_integer_dtype():
+    signed = build(draws, tensor(dtype=DType.int32))
+    assert_close(execute(signed, np.array(7, np.int32)), execute(build(lambda: draws(7))))
+
+
+def test_normal_integers_are_rounded_to_the_nearest():
+    def forward():
+        ops.random.set_seed(1)
+        return ops.random.normal(tensor(50, dtype=DType.int32), mean=5, std=0.01)
+
+    assert execute(build(forward))[0].tolist() == [5] * 50

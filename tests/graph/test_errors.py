@@ -93,9 +93,9 @@ REFUSED = [
     ("x.sum()", AttributeError, "sum"),
     # Indexing
     ("x[3]", ValueError, "out of range"),
-    ("x[-4]", ValueError, "out of range"),
+    ("x[-4]", IndexError, "out of range"),
     ("x[1:99]", ValueError, "out of range"),
-    ("x[-9:]", ValueError, "out of range"),
+    ("x[-9:]", IndexError, "out of range"),
     ("x[2:1]", ValueError, "past its stop"),
     ("x[::0]", ValueError, "cannot be 0"),
     ("x[0, 0, 0]", ValueError, "more indices"),
@@ -118,6 +118,10 @@ REFUSED = [
     ("ops.range(0, i64, dtype=DType.int64, device=CPU)", ValueError, "out_dim"),
     ("ops.range(0, 5, 2, 2, dtype=DType.int64, device=CPU)", ValueError, r"\[3\] cannot be \[2\]"),
     ("ops.range(0, 5, 0, dtype=DType.int64, device=CPU)", ValueError, "cannot be 0"),
+    ("ops.range(0, 257, dtype=DType.uint8, device=CPU)", ValueError, "256 is outside uint8"),
+    ("ops.range(0, 2.5, dtype=DType.int32, device=CPU)", ValueError, "float cannot"),
+    ("ops.max_pool2d(x[None, ..., None], ('n', 2))", ValueError, "symbolic kernel"),
+    ("ops.random.set_seed(x[0, 0])", ValueError, "one integer"),
     ("ops.random.uniform(x.type)", RuntimeError, "set_seed"),
     # Buffers and devices
     ("ops.buffer_store(b, x[0, :2])", ValueError, "shapes"),

@@ -14,13 +14,13 @@ POSITION = tensor(dtype=DType.int64)
 
 
 @st.composite
-def indices(draw, backward=True):
+def indices(draw):
     """An index of X in which nothing is out of range."""
     items = []
     for size in X.shape:
         low = draw(st.integers(0, size - 1))
         high = draw(st.integers(low + 1, size))
-        step = draw(st.sampled_from([None, 2, 3, -1, -2] if backward else [None, 2, 3]))
+        step = draw(st.sampled_from([None, 2, 3, -1, -2]))
         first, last = (high - 1, low) if step and step < 0 else (low, high)
         start = draw(st.sampled_from([None, first, first - size]))
         stop = draw(st.sampled_from([None, last, last - size or None]))
@@ -39,7 +39,7 @@ def test_loads_are_numpys(index, symbolic):
 
 
 @settings(max_examples=100)
-@given(indices(backward=False), st.sampled_from([X.shape, ("a", "b", "c")]))
+@given(indices(), st.sampled_from([X.shape, ("a", "b", "c")]))
 def test_stores_are_numpys(index, shape):
     def forward(target, x):
         target[index] = -x[index]
@@ -104,3 +104,15 @@ def test_a_store_checks_its_stop():
 
     with pytest.raises(ValueError, match="out of range"):
         execute(build(forward, buffer(4), POSITION), floats(4), 3)
+
+
+def test_a_backward_store_from_a_position_known_in_the_run():
+    def forward(place, source, start):
+        place[(slice(start, None, -2), 2),] = source
+
+    graph = build(forward, buffer(5), tensor(2), tensor(dtype=DType.int64))
+    found, source = np.zeros(5, np.float32), np.float32([7, 8])
+    execute(graph, found, source, np.array(3))
+    assert found.tolist() == [0, 8, 0, 7, 0]
+    with pytest.raises(ValueError, match="out of range"):
+        execute(graph, found, source, np.array(1))

@@ -368,10 +368,60 @@ CASES = {
     ),
     "conv2d_transpose": case(
         lambda x, f, b: ops.conv2d_transpose(x, f, (2, 2), padding=(1, 0, 0, 2), bias=b),
-        lambda x, f, b: deconvolved(x, f) + b[:, None, None],
+        lambda x, f, b: deconvolved(x, f).transpose(0, 2, 3, 1) + b,
         IMAGE,
         floats(3, 2, 3, 4),
         floats(3),
+    ),
+    "conv2d_transpose channels first": case(
+        lambda x, f: ops.conv2d_transpose(
+            x.permute([0, 3, 1, 2]),
+            f.permute([3, 2, 0, 1]),
+            stride=(2, 2),
+            padding=(1, 0, 0, 2),
+            input_layout=ConvInputLayout.NCHW,
+            filter_layout=FilterLayout.CFRS,
+        ),
+        deconvolved,
+        IMAGE,
+        floats(3, 2, 3, 4),
+    ),
+    "conv2d with one bias of a wider dtype": case(
+        lambda x, f, b: ops.conv2d(x, f, bias=b),
+        lambda x, f, b: convolved(f32(x), f32(f)) + b,
+        IMAGE.astype(np.float16),
+        FILTER.astype(np.float16),
+        floats(1),
+        symbolic=False,
+    ),
+    "avg_pool2d and max_pool2d of the whole image": case(
+        lambda x: [pool(x, tuple(x.shape[1:3])) for pool in (ops.max_pool2d, ops.avg_pool2d)],
+        lambda x: [kept(np.max, (1, 2))(x), kept(np.mean, (1, 2))(x)],
+        IMAGE,
+    ),
+    "max_pool2d of integers": case(
+        lambda x: ops.max_pool2d(x, (2, 2), 2),
+        lambda x: np.int32([2**31 - 1, 0]).reshape(1, 1, 2, 1),
+        np.int32([[5, 2**31 - 1, -3, 0], [2**31 - 2, 1, -2, -1]]).reshape(1, 2, 4, 1),
+    ),
+    "div of integers that do not promote": case(
+        ops.div, lambda a, b: np.array([-3.5, 0.5]), np.int32([-7, 2]), np.uint32([2, 4])
+    ),
+    "pad with a value of another dtype": case(
+        lambda x, value: ops.pad(x, [1, 0], value=value),
+        lambda x, value: f32([7, *x]),
+        V,
+        np.array(7),
+    ),
+    "repeat_interleave needs no out_dim for a number": case(
+        lambda x: ops.repeat_interleave(x, 2, 0, "unused").reshape([x.shape[0], 2]),
+        lambda x: np.stack([x, x], 1),
+        V,
+    ),
+    "range of integers up to a float": case(
+        lambda stop: arange(0, stop, out_dim="k", dtype=DType.int32),
+        lambda stop: np.int32([0, 1, 2]),
+        np.array(3.5, f32),
     ),
     "max_pool2d": case(
         lambda x: ops.max_pool2d(x, (2, 3), dilation=(2, 1), padding=1),

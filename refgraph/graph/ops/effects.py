@@ -1,5 +1,6 @@
 """Buffers, printing and transfers. Each device's chain keeps its effects in the order written."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -79,9 +80,20 @@ def buffer_store_slice(destination: BufferValueLike, source: TensorValueLike, in
     if all(one.is_whole for one in selections):
         buffer_store(buffer, value)
         return
+    if any(one.is_backward for one in selections):
+        value = value[tuple(slice(None, None, -1 if one.is_backward else 1) for one in selections)]
+        selections = [_forward(one) for one in selections]
     starts, steps = [one.start for one in selections], [one.step for one in selections]
     emit_effect("BufferStoreSlice", device, 0, buffer, value, starts, steps)
     current().written.add(buffer._name)
+
+
+def _forward(one: Selection) -> Selection:
+    """The same places in ascending order, since the operator takes only positive steps."""
+    if not one.is_backward:
+        return one
+    assert isinstance(one.step, Dim)
+    return replace(one, start=one.start + (one.length - 1) * one.step, step=-one.step)
 
 
 def _checked_length(one: Selection, size: Dim) -> Dim | TensorValue:

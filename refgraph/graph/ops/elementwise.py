@@ -8,7 +8,7 @@ from refgraph.dtype import DType
 from refgraph.errors import GraphError
 from refgraph.graph import dtype_promotion
 from refgraph.graph._emit import constant, emit, scalar
-from refgraph.graph.dtype_promotion import adopt, promote
+from refgraph.graph.dtype_promotion import adopt, as_tensors, promote
 from refgraph.graph.ops.validation import broadcast_shapes
 from refgraph.graph.value import TensorValue, TensorValueLike, as_tensor
 
@@ -73,11 +73,11 @@ def not_equal(lhs: TensorValueLike, rhs: TensorValueLike) -> TensorValue:
 
 
 def div(lhs: TensorValueLike, rhs: TensorValueLike) -> TensorValue:
-    """True division. Integers give float64."""
-    a, b = _operands(lhs, rhs)
-    if not a.dtype.is_float():
+    """True division. Integers, even of dtypes that do not promote, give float64."""
+    a, b = as_tensors(lhs, rhs)
+    if not (a.dtype.is_float() or b.dtype.is_float()):
         a, b = cast(a, DType.float64), cast(b, DType.float64)
-    return emit("Div", a, b)
+    return emit("Div", *_operands(a, b))
 
 
 def floor_div(lhs: TensorValueLike, rhs: TensorValueLike) -> TensorValue:

@@ -33,9 +33,10 @@ def set_seed(seed: TensorValueLike = 0) -> None:
     """Seeds the draws that follow, up to the end of the graph, the branch or the loop's body."""
     builder = current()
     value = builder.use(adopt(seed, DType.uint64, HOST))
-    if value.dtype is not DType.uint64 or any(dim != 1 for dim in value.shape):
-        raise GraphError(f"a seed is an int or one uint64, not {value.type}")
-    builder.scope.seed, builder.scope.draws = value.reshape([]), itertools.count()
+    if not value.dtype.is_integral() or any(dim != 1 for dim in value.shape):
+        raise GraphError(f"a seed is one integer, not {value.type}")
+    builder.scope.seed = cast(value.reshape([]), DType.uint64)
+    builder.scope.draws = itertools.count()
 
 
 def uniform(
@@ -53,7 +54,8 @@ def gaussian(like: TensorType, mean: TensorValueLike = 0, std: TensorValueLike =
     """Draws from a normal distribution, by the Box-Muller transform."""
     centre, spread = _parameter(mean, like), _parameter(std, like)
     radius = elementwise.sqrt(-2 * elementwise.log(_unit(like)))
-    return cast(centre + spread * radius * elementwise.cos(math.tau * _unit(like)), like.dtype)
+    drawn = centre + spread * radius * elementwise.cos(math.tau * _unit(like))
+    return cast(drawn if like.dtype.is_float() else elementwise.round(drawn), like.dtype)
 
 
 normal = gaussian

@@ -9,7 +9,7 @@ from refgraph.dtype import DType
 from refgraph.errors import GraphError
 from refgraph.graph._emit import claim, emit, emit_many, retyped
 from refgraph.graph.dim import Dim, DimLike, StaticDim, form_of, from_form
-from refgraph.graph.dtype_promotion import as_indices, cast, operand
+from refgraph.graph.dtype_promotion import adopt, as_indices, cast, operand
 from refgraph.graph.ops import sources
 from refgraph.graph.ops.validation import (
     REBIND_ADVICE,
@@ -173,7 +173,7 @@ def repeat_interleave(
     out_dim: DimLike | None = None,
 ) -> TensorValue:
     """Repeats each element in place. Without `axis`, `x` is flattened first. A tensor of repeats,
-    one for each element or one for all, needs `out_dim`."""
+    one for each element or one for all, needs `out_dim`, which is otherwise ignored."""
     x = flatten(x) if axis is None else as_tensor(x)
     axis = check_axis(axis or 0, x.rank)
     size = x.shape[axis]
@@ -181,14 +181,11 @@ def repeat_interleave(
         if dims.less(form_of(repeats), 1):
             raise GraphError(f"the number of repeats has to be positive, not {repeats}")
         copies = broadcast_to(unsqueeze(x, axis + 1), replaced(x.shape, axis, size, repeats))
-        result = reshape(copies, replaced(x.shape, axis, size * repeats))
-    elif out_dim is None:
-        raise GraphError("a tensor of repeats needs `out_dim`, the size of the result's axis")
-    else:
-        counts = retyped(cast(as_indices(repeats, x.device), DType.int64), x.device)
-        result = emit("Gather", x, _repeated_positions(broadcast_to(counts, [size])), axis=axis)
+        return reshape(copies, replaced(x.shape, axis, size * repeats))
     if out_dim is None:
-        return result
+        raise GraphError("a tensor of repeats needs `out_dim`, the size of the result's axis")
+    counts = retyped(cast(as_indices(repeats, x.device), DType.int64), x.device)
+    result = emit("Gather", x, _repeated_positions(broadcast_to(counts, [size])), axis=axis)
     return claim(result, replaced(x.shape, axis, out_dim), "repeat_interleave")
 
 
@@ -214,7 +211,9 @@ def pad(
     if amounts.rank != 2 * x.rank or min(amounts.static_dims, default=0) < 0:
         raise GraphError(f"{x.type} needs {2 * x.rank} paddings of 0 or more, not {show(amounts)}")
     before, after = amounts[::2], amounts[1::2]
-    fill = retyped(reshape(operand(value, x), []), x.device) if mode == "constant" else None
+    fill = None
+    if mode == "constant":
+        fill = retyped(cast(reshape(adopt(value, x.dtype, x.device), []), x.dtype), x.device)
     shape = [size + a + b for size, a, b in zip(x.shape, before, after, strict=True)]
     return emit("Pad", x, [*before, *after], fill, shape=shape, mode=mode)
 

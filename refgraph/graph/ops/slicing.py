@@ -14,6 +14,7 @@ from refgraph.dtype import DType
 from refgraph.errors import GraphError
 from refgraph.graph._emit import claim, emit
 from refgraph.graph.dim import Dim, StaticDim, form_of, from_form
+from refgraph.graph.ops.validation import OutOfRangeError
 from refgraph.graph.shape import Shape, show
 from refgraph.graph.value import TensorValue, TensorValueLike, as_tensor
 from refgraph.ir import dims
@@ -32,6 +33,10 @@ class Selection:
     """None if the index picks one element and drops the axis."""
     step: Bound = Dim(1)  # noqa: RUF009 (a Dim never changes)
     length: Dim = Dim(1)  # noqa: RUF009
+
+    @property
+    def is_backward(self) -> bool:
+        return isinstance(self.step, StaticDim) and int(self.step) < 0
 
     @property
     def is_whole(self) -> bool:
@@ -74,7 +79,7 @@ def _select(item: Any, size: Dim) -> Selection:
     if isinstance(position, Dim):
         at, limit = form_of(position), form_of(size)
         if dims.less(at, -limit) or dims.at_least(at, limit):
-            raise GraphError(f"the index {position} is out of range for the size {size}")
+            raise OutOfRangeError(f"the index {position} is out of range for the size {size}")
     return Selection(position)
 
 
@@ -126,7 +131,7 @@ def _length(
         from_end = form != 0 and dims.at_least(0, form)
         at = form + size if from_end else form
         if dims.less(at, 0) or dims.less(last, at):
-            raise GraphError(f"the bound {bound} is out of range for the size {size}")
+            raise OutOfRangeError(f"the bound {bound} is out of range for the size {size}")
         return at
 
     if backward:

@@ -99,18 +99,24 @@ def range(
         raise GraphError("the length of this range is not known; name it with `out_dim`")
     # Counted in a wide type, so that the length does not depend on how the bounds round.
     wide = DType.float64 if dtype.is_float() and not all(map(_whole, bounds)) else DType.int64
+    if wide is DType.int64 and isinstance(length, StaticDim) and length != 0:
+        _check_ends(bounds[0], bounds[2], int(length), dtype)
     scalars = [adopt(bound, wide, HOST) for bound in bounds]
     for x in scalars:
         if any(dim != 1 for dim in x.shape):
             raise GraphError(f"the bounds of a range are scalars, not {x.type}")
-        if x.dtype.is_float() and not dtype.is_float():
-            raise GraphError(f"a range of {dtype.name} cannot have the bound {x.type}")
     operands = [cast(x.reshape([]), wide) for x in scalars]
     shape = None if length is None else [length]
     result = cast(
         emit("Range", *operands, shape=shape, device=DeviceRef.from_device(device)), dtype
     )
     return result if out_dim is None else claim(result, [out_dim], "the length of the range")
+
+
+def _check_ends(start: Any, step: Any, length: int, dtype: DType) -> None:
+    """Refuses a range that would wrap around in its dtype."""
+    if isinstance(start, int) and isinstance(step, int):
+        convert(np.array([start, start + (length - 1) * step], object), dtype)
 
 
 def _plain(bound: Any) -> Any:

@@ -14,8 +14,8 @@ from refgraph.graph.value import ShapedValue
 REBIND_ADVICE = "if two different dims are equal at run time, say so with `rebind`"
 
 
-class AxisError(GraphError, IndexError):
-    """MAX raises a ValueError for a bad axis in some ops and an IndexError in others."""
+class OutOfRangeError(GraphError, IndexError):
+    """For a bad axis or index, MAX raises a ValueError in some ops and an IndexError in others."""
 
 
 def assert_same_device(*values: ShapedValue, **named_values: ShapedValue) -> None:
@@ -27,7 +27,7 @@ def check_axis(axis: int, rank: int) -> int:
     if not isinstance(axis, int | np.integer):
         raise TypeError(f"an axis is one int, not {axis!r}")
     if not -rank <= axis < rank:
-        raise AxisError(f"axis {axis} does not exist at rank {rank}")
+        raise OutOfRangeError(f"axis {axis} does not exist at rank {rank}")
     return int(axis) % rank
 
 

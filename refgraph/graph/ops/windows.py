@@ -8,9 +8,8 @@ from refgraph.errors import GraphError
 from refgraph.graph._emit import claim, emit, retyped
 from refgraph.graph.dim import DimLike
 from refgraph.graph.dtype_promotion import adopt, cast, promote
-from refgraph.graph.ops.layers import parameter
 from refgraph.graph.ops.validation import check_rank, check_shape
-from refgraph.graph.shape import Shape
+from refgraph.graph.shape import Shape, show
 from refgraph.graph.type import ConvInputLayout, FilterLayout
 from refgraph.graph.value import TensorValue, TensorValueLike, as_tensor
 
@@ -47,18 +46,26 @@ def _convolve(
     layouts: tuple[ConvInputLayout, FilterLayout],
     **attributes: Any,
 ) -> TensorValue:
-    """The result has its channels first. `order` is that of the operator's filter axes."""
+    """The result has the input's layout. `order` is that of the operator's filter axes."""
     x, filter = promote(*operands[:2])
+    bias = None
+    if operands[2] is not None:
+        x, bias = promote(x, operands[2])
+        filter = cast(filter, x.dtype)
     check_rank(x, len(order), "the input")
     check_rank(filter, len(order), "the filter")
-    x = _first(x) if layouts[0] is ConvInputLayout.NHWC else x
+    channels_last = layouts[0] is ConvInputLayout.NHWC
+    x = _first(x) if channels_last else x
     filter, axes = _filter_as(filter, layouts[1], order), len(order) - 2
-    channels = [filter.shape[order.index("F")]]
-    bias = None if operands[2] is None else parameter(operands[2], x, channels, "the bias")
+    if bias is not None:
+        channels = [filter.shape[order.index("F")]]
+        bias = bias.broadcast_to(channels) if bias.shape == Shape([1]) else bias
+        check_shape(bias.shape, channels, "the bias")
     pads = _each(steps[2], 2 * axes, "padding")
     attributes["strides"] = _each(steps[0], axes, "stride")
     attributes["dilations"] = _each(steps[1], axes, "dilation")
-    return emit(op, x, filter, bias, pads=pads[::2] + pads[1::2], **attributes)
+    result = emit(op, x, filter, bias, pads=pads[::2] + pads[1::2], **attributes)
+    return _last(result) if channels_last else result
 
 
 def conv2d(
@@ -74,8 +81,7 @@ def conv2d(
 ) -> TensorValue:
     """`padding` is (top, bottom, left, right). The result has the input's layout."""
     steps, layouts = (stride, dilation, padding), (input_layout, filter_layout)
-    result = _convolve("Conv", "FCRS", (x, filter, bias), steps, layouts, group=groups)
-    return _last(result) if input_layout is ConvInputLayout.NHWC else result
+    return _convolve("Conv", "FCRS", (x, filter, bias), steps, layouts, group=groups)
 
 
 def conv3d(
@@ -91,8 +97,7 @@ def conv3d(
 ) -> TensorValue:
     """Like `conv2d`, with a depth axis before the height."""
     steps, layouts = (stride, dilation, padding), (input_layout, filter_layout)
-    result = _convolve("Conv", "FCQRS", (x, filter, bias), steps, layouts, group=groups)
-    return _last(result) if input_layout is ConvInputLayout.NHWC else result
+    return _convolve("Conv", "FCQRS", (x, filter, bias), steps, layouts, group=groups)
 
 
 def conv2d_transpose(
@@ -107,7 +112,7 @@ def conv2d_transpose(
     filter_layout: FilterLayout = FilterLayout.RSCF,
 ) -> TensorValue:
     """The gradient of a convolution with this filter, so RSCF is (height, width, out, in) and CFRS
-    is (in, out, height, width). As in MAX, the result is NCHW whatever the input's layout."""
+    is (in, out, height, width). The result has the input's layout."""
     extra = _each(output_paddings, 2, "output_paddings")
     if any(a >= b for a, b in zip(extra, _each(stride, 2, "stride"), strict=True)):
         raise GraphError(f"output_paddings {output_paddings} has to be less than stride {stride}")
@@ -130,11 +135,26 @@ def _pool(
 ) -> TensorValue:
     x = as_tensor(input)
     check_rank(x, 4, "the input")
+    if not Shape.is_static(Shape(kernel_size if isinstance(kernel_size, list | tuple) else ())):
+        return _pool_whole(op, x, Shape(kernel_size), steps)
     attributes["kernel_shape"] = _each(kernel_size, 2, "kernel_size")
     attributes["strides"] = _each(steps[0], 2, "stride")
     attributes["dilations"] = _each(steps[1], 2, "dilation")
     attributes["pads"] = _each(steps[2], 2, "padding") * 2
     return _last(emit(op, _first(x), **attributes))
+
+
+def _pool_whole(
+    op: str, x: TensorValue, kernel: Shape, steps: tuple[Pair, Pair, Pair]
+) -> TensorValue:
+    """ONNX's kernel sizes are attributes, so a symbolic one can only stand for the whole image."""
+    plain = _each(steps[1], 2, "dilation") == [1, 1] and _each(steps[2], 2, "padding") == [0, 0]
+    if kernel != x.shape[1:3] or not plain:
+        raise GraphError(
+            f"the symbolic kernel {show(kernel)} has to be the height and width of {x.type},"
+            " with no dilation or padding"
+        )
+    return _last(emit(f"Global{op}", _first(x)))
 
 
 def max_pool2d(
@@ -145,7 +165,11 @@ def max_pool2d(
     padding: Pair = 0,
     ceil_mode: bool = False,
 ) -> TensorValue:
-    return _pool("MaxPool", input, kernel_size, (stride, dilation, padding), ceil_mode=ceil_mode)
+    x, steps = as_tensor(input), (stride, dilation, padding)
+    # MaxPool lacks most integer dtypes, and float64 holds all but the widest.
+    exact = not x.dtype.is_float() and x.dtype.size_in_bits < 64
+    wide = cast(x, DType.float64) if exact else x
+    return cast(_pool("MaxPool", wide, kernel_size, steps, ceil_mode=ceil_mode), x.dtype)
 
 
 def avg_pool2d(
