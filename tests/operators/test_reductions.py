@@ -68,6 +68,8 @@ def test_real_results_of_integers_are_truncated():
 
 def test_a_mean_is_finite_though_its_sum_is_not():
     assert_same(apply("ReduceMean", np.array([1.5e308, 1.5e308])), np.array([1.5e308]))
+    rows = np.array([[1.5e308] * 2, [5e-324] * 2])
+    assert_same(apply("ReduceMean", rows, [1]), rows[:, :1])
     assert verdict([INF], "ReduceMean", [3e38, 3e38]) != "violation"
 
 

@@ -83,8 +83,10 @@ def _mean_error(
 def _float_mean(data: Array, add: partials.Combine, dtype: DType | None, choose: Choices) -> Array:
     total = np.asarray(add(data))
     count = reducing.count(total, data)
-    # Where even float64 overflows, the terms are divided first.
-    mean = total / count if np.isfinite(total).all() or not count else add(data / count)
+    mean, lost = total / count, ~np.isfinite(total)
+    if lost.any():
+        # Where even float64 overflows, the terms are divided first.
+        mean = np.where(lost, add(data / count), mean)
     return partials.of_sum(np.asarray(mean), add, data, dtype, choose)
 
 
