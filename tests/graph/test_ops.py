@@ -35,6 +35,7 @@ PLACES = np.array([[0, 2], [3, 3], [-1, 1]])
 ROWS = np.array([[2], [0], [2]])
 IMAGE, FILTER = floats(2, 7, 6, 4), floats(3, 2, 4, 5)
 PLANES = floats(1, 1, 4, 6)
+HALVING = np.array([[3, 3, 1, 0], [0, 1, 3, 3]]) / 7
 
 
 class Case(NamedTuple):
@@ -433,6 +434,16 @@ CASES = {
         lambda x: windows(x, (2, 2), (2, 2), (1, 1), [(0, 1), (0, 0)], -np.inf).max((-1, -2)),
         IMAGE,
     ),
+    "max_pool2d ceil keeps a window in the padding": case(
+        lambda x: ops.max_pool2d(x, (2, 2), 2, padding=1, ceil_mode=True),
+        lambda x: windows(x, (2, 2), (2, 2), (1, 1), [(1, 2), (1, 1)], -np.inf).max((-1, -2)),
+        IMAGE,
+    ),
+    "avg_pool2d ceil keeps a window in the padding": case(
+        lambda x: ops.avg_pool2d(x, (2, 2), 2, padding=1, ceil_mode=True),
+        lambda x: windows(x, (2, 2), (2, 2), (1, 1), [(1, 2), (1, 1)]).mean((-1, -2)),
+        IMAGE,
+    ),
     "avg_pool2d": case(
         lambda x: ops.avg_pool2d(x, (3, 3), 2, padding=1),
         lambda x: windows(x, (3, 3), (2, 2), (1, 1), [(1, 1)] * 2).mean((-1, -2)),
@@ -442,6 +453,11 @@ CASES = {
         lambda x: ops.avg_pool2d(x, (3, 3), 2, padding=1, count_boundary=False),
         lambda x: np.nanmean(windows(x, (3, 3), (2, 2), (1, 1), [(1, 1)] * 2, np.nan), (-1, -2)),
         IMAGE,
+    ),
+    "fold with padding": case(
+        lambda x: ops.fold(x, (1, 2), (2, 2), padding=1),
+        lambda x: folded(x)[..., 1:-1, 1:-1],
+        floats(1, 8, 6),
     ),
     "fold": case(lambda x: ops.fold(x, (3, 4), (2, 2)), folded, floats(1, 8, 6)),
     # The mean of a ramp over a bin is its value at the bin's centre.
@@ -468,6 +484,12 @@ CASES = {
         lambda x: ops.resize_linear(x, [7], coordinate_transform_mode=1),
         lambda x: f32(np.interp(np.linspace(0, 3, 7), range(4), x)),
         V,
+    ),
+    # Halving weighs four neighbours 1:3:3:1, and at each end one of them is missing.
+    "resize_linear antialias": case(
+        lambda x: ops.resize_linear(x[None, None], [1, 1, 2, 2], antialias=True)[0, 0],
+        lambda x: f32(HALVING @ x @ HALVING.T),
+        floats(4, 4),
     ),
     "resize_nearest": case(
         lambda x: ops.resize_nearest(x, [6], 2, round_mode=3), lambda x: x[[0, 1, 2, 2, 3, 3]], V

@@ -43,7 +43,9 @@ def resize_linear(
     antialias: bool = False,
 ) -> TensorValue:
     """`size` is the whole shape of the result."""
-    return _resize(input, size, coordinate_transform_mode, mode="linear", antialias=antialias)
+    # The widened filter of antialiasing weighs only the elements that exist.
+    options = {"antialias": antialias, "exclude_outside": antialias}
+    return _resize(input, size, coordinate_transform_mode, mode="linear", **options)
 
 
 def resize_nearest(

@@ -200,7 +200,7 @@ def _repeated_positions(counts: TensorValue) -> TensorValue:
 
 def pad(
     input: TensorValueLike,
-    paddings: Iterable[int],
+    paddings: ShapeLike,
     mode: Literal["constant", "reflect", "edge"] = "constant",
     value: TensorValueLike = 0,
 ) -> TensorValue:

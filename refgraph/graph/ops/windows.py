@@ -1,17 +1,20 @@
 """Convolutions and pools. MAX puts channels last and ONNX first, so each is transposed around."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from refgraph.dtype import DType
 from refgraph.errors import GraphError
 from refgraph.graph._emit import claim, emit, retyped
-from refgraph.graph.dim import DimLike
+from refgraph.graph.dim import Dim, DimLike
 from refgraph.graph.dtype_promotion import adopt, cast, promote
+from refgraph.graph.ops.shaping import pad
 from refgraph.graph.ops.validation import check_rank, check_shape
 from refgraph.graph.shape import Shape, show
 from refgraph.graph.type import ConvInputLayout, FilterLayout
 from refgraph.graph.value import TensorValue, TensorValueLike, as_tensor
+from refgraph.ir import dtypes
 
 Pair = int | tuple[int, int]
 
@@ -128,20 +131,31 @@ def conv2d_transpose(
 
 def _pool(
     op: str,
-    input: TensorValueLike,
+    x: TensorValue,
     kernel_size: tuple[DimLike, DimLike],
     steps: tuple[Pair, Pair, Pair],
+    ceil_mode: bool,
+    empty: float,
     **attributes: Any,
 ) -> TensorValue:
-    x = as_tensor(input)
+    """`empty` is the result for a window that holds no element."""
     check_rank(x, 4, "the input")
-    if not Shape.is_static(Shape(kernel_size if isinstance(kernel_size, list | tuple) else ())):
+    if isinstance(kernel_size, list | tuple) and not Shape.is_static(Shape(kernel_size)):
         return _pool_whole(op, x, Shape(kernel_size), steps)
-    attributes["kernel_shape"] = _each(kernel_size, 2, "kernel_size")
-    attributes["strides"] = _each(steps[0], 2, "stride")
-    attributes["dilations"] = _each(steps[1], 2, "dilation")
-    attributes["pads"] = _each(steps[2], 2, "padding") * 2
-    return _last(emit(op, _first(x), **attributes))
+    kernel = _each(kernel_size, 2, "kernel_size")
+    strides, dilations, pads = map(_each, steps, [2] * 3, ("stride", "dilation", "padding"))
+    attributes |= {"kernel_shape": kernel, "strides": strides, "dilations": dilations}
+    pooled = _last(emit(op, _first(x), pads=pads * 2, ceil_mode=ceil_mode, **attributes))
+    if not ceil_mode:
+        return pooled
+    # ONNX drops the windows that start after the input ends, and MAX keeps them.
+    missing = []
+    for i, stride in enumerate(strides):
+        slack = x.shape[i + 1] + 2 * pads[i] - dilations[i] * (kernel[i] - 1) - 1
+        missing += [Dim(0), (slack + stride - 1) // stride + 1 - pooled.shape[i + 1]]
+    if all(count == 0 for count in missing):
+        return pooled
+    return pad(pooled, [0, 0, *missing, 0, 0], value=empty)
 
 
 def _pool_whole(
@@ -169,7 +183,8 @@ def max_pool2d(
     # MaxPool lacks most integer dtypes, and float64 holds all but the widest.
     exact = not x.dtype.is_float() and x.dtype.size_in_bits < 64
     wide = cast(x, DType.float64) if exact else x
-    return cast(_pool("MaxPool", wide, kernel_size, steps, ceil_mode=ceil_mode), x.dtype)
+    lowest = -math.inf if x.dtype.is_float() else dtypes.bounds(x.dtype.to_numpy())[0]
+    return cast(_pool("MaxPool", wide, kernel_size, steps, ceil_mode, lowest), x.dtype)
 
 
 def avg_pool2d(
@@ -182,8 +197,11 @@ def avg_pool2d(
     count_boundary: bool = True,
 ) -> TensorValue:
     """With `count_boundary`, the padding counts as zeros in each mean."""
-    options = {"ceil_mode": ceil_mode, "count_include_pad": count_boundary}
-    return _pool("AveragePool", input, kernel_size, (stride, dilation, padding), **options)
+    x, steps = as_tensor(input), (stride, dilation, padding)
+    empty = 0.0 if count_boundary else math.nan
+    return _pool(
+        "AveragePool", x, kernel_size, steps, ceil_mode, empty, count_include_pad=count_boundary
+    )
 
 
 def fold(
