@@ -113,7 +113,11 @@ def _sample_points(
         end = np.maximum(end, start + 1)
     step = (end - start) / (output_height, output_width)
     units = 0 if _exact(np.array([start, end])) else interpolation.TIE_SLACK
-    counts = np.full(2, sampling_ratio) if sampling_ratio else choose.rounded(step, FLOAT32, units)
+    counts = (
+        np.full(2, float(sampling_ratio))
+        if sampling_ratio
+        else choose.rounded(step, FLOAT32, units)
+    )
     counts = np.maximum(np.ceil(counts), 0)
     if (
         max(channels, 1) * output_height * output_width * np.maximum(counts, 1).prod()
