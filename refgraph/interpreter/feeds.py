@@ -1,8 +1,8 @@
 """The border between a caller's arrays and the interpreter's values."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import combinations
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -10,10 +10,14 @@ from refgraph.errors import InputError
 from refgraph.interpreter.policies import rounded
 from refgraph.ir import dims, dtypes
 from refgraph.ir.dtypes import Array
+from refgraph.ir.graphs import Port
 from refgraph.ir.values import Buffer, Cell, Opt, Seq, Tensor, Value, shapes_differ
 from refgraph.semantics import rules
 from refgraph.semantics.rules import Broken
 from refgraph.semantics.verify import Typing
+
+Sizes: TypeAlias = dict[str, tuple[int, str]]
+"""For each symbol, its size and the input that fixed it."""
 
 
 def admit(main: Typing, feeds: Mapping[str, Any]) -> list[Value]:
@@ -28,7 +32,7 @@ def admit(main: Typing, feeds: Mapping[str, Any]) -> list[Value]:
     for name in feeds:
         if name not in names:
             raise InputError(f"there is no input {name!r}; the inputs are {list(names)}")
-    sizes: dict[str, tuple[int, str]] = {}
+    sizes: Sizes = {}
     arguments: list[Value] = []
     for port in region.inputs:
         assert port.type is not None
@@ -38,6 +42,8 @@ def admit(main: Typing, feeds: Mapping[str, Any]) -> list[Value]:
             arguments.append(_value(port.name, region.constants[port.name], port.type, sizes))
         else:
             raise InputError(f"the input {port.name!r} ({port.type}) is missing")
+    if sizes:
+        _check_expressions(region.inputs, arguments, sizes)
     _check_buffers(main, feeds)
     return arguments
 
@@ -64,7 +70,7 @@ def written_buffers(main: Typing, arguments: list[Value]) -> dict[str, Value]:
     return {port.name: value for port, value in named if port.name in written}
 
 
-def _value(name: str, fed: Any, declared: Value, sizes: dict[str, tuple[int, str]]) -> Value:
+def _value(name: str, fed: Any, declared: Value, sizes: Sizes) -> Value:
     match declared:
         case Opt(element):
             if fed is None:
@@ -83,7 +89,7 @@ def _value(name: str, fed: Any, declared: Value, sizes: dict[str, tuple[int, str
     return _tensor(name, fed, declared, sizes)
 
 
-def _tensor(name: str, fed: Any, declared: Tensor, sizes: dict[str, tuple[int, str]]) -> Tensor:
+def _tensor(name: str, fed: Any, declared: Tensor, sizes: Sizes) -> Tensor:
     if not isinstance(fed, np.ndarray | np.generic):
         raise InputError(f"the input {name!r} must be a NumPy array, not {type(fed).__name__}")
     array: Array = np.asarray(fed)
@@ -103,6 +109,19 @@ def _tensor(name: str, fed: Any, declared: Tensor, sizes: dict[str, tuple[int, s
             first, where = sizes[symbol]
             raise InputError(f"the dim {symbol!r} is {first} in {where!r} but {size} in {name!r}")
     return found
+
+
+def _check_expressions(ports: Sequence[Port], arguments: list[Value], sizes: Sizes) -> None:
+    """A declared dim such as `2*n` has a value only when all the symbols are bound."""
+    bound = {symbol: size for symbol, (size, _) in sizes.items()}
+    for port, found in zip(ports, arguments, strict=True):
+        if isinstance(port.type, Tensor | Buffer) and isinstance(found, Tensor | Buffer):
+            needed = port.type.shape and tuple(dims.substitute(d, bound) for d in port.type.shape)
+            if shapes_differ(needed, found.shape):
+                raise InputError(
+                    f"the input {port.name!r} has the wrong shape: {found} for {port.type} where"
+                    f" {bound}"
+                )
 
 
 def _check_buffers(main: Typing, feeds: Mapping[str, Any]) -> None:

@@ -18,6 +18,9 @@ def run_main(main: Typing, feeds: Mapping[str, Any], interpreter: Interpreter) -
         raise InputError(f"the seed must be an integer from 0 up, not {seed!r}")
     arguments = border.admit(main, feeds)
     outputs = [border.release(value) for value in interpreter.run(main.block, arguments)]
-    for name, buffer in border.written_buffers(main, arguments).items():
-        np.copyto(feeds[name], border.release(buffer))
+    # All are copied out first: one buffer may hold an input that is a view of another's array.
+    written = border.written_buffers(main, arguments)
+    contents = {name: border.release(buffer) for name, buffer in written.items()}
+    for name, array in contents.items():
+        np.copyto(feeds[name], array)
     return outputs

@@ -14,7 +14,7 @@ from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.policies import Canonical, Exact
 from refgraph.interpreter.running import run_main
 from refgraph.interpreter.sampled import Sampled, Shuffled
-from refgraph.ir import Buffer, Port, dtypes
+from refgraph.ir import Buffer, Port, Tensor, dims, dtypes
 from refgraph.semantics.verify import verify
 from tests import support
 
@@ -124,6 +124,30 @@ def test_a_failed_run_leaves_buffers_as_they_were():
     assert not feeds["b"].any()
     model.run({**feeds, "i": np.array(1)})
     assert feeds["b"].all()
+
+
+def with_inputs(text, **types):
+    program = support.program(text)
+    ports = tuple(Port(port.name, types.get(port.name, port.type)) for port in program.main.inputs)
+    return refgraph.compile(replace(program, main=replace(program.main, inputs=ports)))
+
+
+def test_writing_one_buffer_back_does_not_change_what_another_gets():
+    text = """g (a, b, float[1] x) => (y) { c = refgraph.ChainStart()  y = Neg(x)
+        d = refgraph.BufferStore(c, a, y)  e = refgraph.BufferStore(c, b, x) }"""
+    buffer = Buffer(dtypes.FLOAT32, (1,))
+    a, b = np.ones(1, np.float32), np.zeros(1, np.float32)
+    with_inputs(text, a=buffer, b=buffer).run({"a": a, "b": b, "x": a})
+    assert (a.tolist(), b.tolist()) == ([-1], [1])
+
+
+def test_a_declared_expression_is_checked():
+    twice = Tensor(dtypes.FLOAT32, (2 * dims.symbol("n"),))
+    model = with_inputs("g (b, float[n] a) => (y) { y = Neg(b) }", b=twice)
+    a = np.ones(1, np.float32)
+    assert model.run({"a": a, "b": np.ones(2, np.float32)})[0].shape == (2,)
+    with pytest.raises(InputError, match=r"'b' has the wrong shape: float32\[4\]"):
+        model.run({"a": a, "b": np.ones(4, np.float32)})
 
 
 def test_limits():
