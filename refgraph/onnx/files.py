@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import tempfile
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeAlias, runtime_checkable
@@ -113,8 +114,13 @@ def write_bytes(path: str | os.PathLike[str], data: bytes) -> None:
     """Replaces the file in one step, so that a failure leaves what was there."""
     target = Path(os.path.realpath(_as_path(path)))
     try:
+        if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device must stay one
+            Path(path).write_bytes(data)
+            return
         with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
             (draft := Path(scratch, "draft")).write_bytes(data)
+            if target.exists():
+                shutil.copymode(target, draft)
             draft.replace(target)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None

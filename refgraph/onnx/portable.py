@@ -28,6 +28,7 @@ from refgraph.ir.values import Buffer, Tensor, type_of
 from refgraph.onnx.files import Source, as_program
 from refgraph.onnx.writing import to_proto
 from refgraph.passes import inline_calls
+from refgraph.semantics import table
 from refgraph.semantics.link import Block
 from refgraph.semantics.verify import verify
 
@@ -61,7 +62,7 @@ def lower(program: Program) -> Program:
     if _needs_inlining(program, typing.block):
         return lower(inline_calls(program))
     main = program.main
-    opset = program.opsets.get(ONNX_DOMAIN, OLDEST_OPSET)
+    opset = table.standard_opset(program) or OLDEST_OPSET
     export = _Export(program, opset)
     scope = _Scope(export, Names.beside(main))
     tensors = {p.name: _as_tensor(p.type) for p in main.inputs if isinstance(p.type, Buffer)}

@@ -1,7 +1,7 @@
 """From ONNX's protobuf to the IR. Nothing is converted or checked that the verifier can check."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from refgraph.ir.graphs import (
 )
 from refgraph.ir.ordering import is_legal, legal_order
 from refgraph.onnx.tensors import check_names, read_sparse, read_tensor, read_type
+from refgraph.semantics.link import check_depth
 
 HEADER = (
     "ir_version",
@@ -60,6 +61,7 @@ class _Reader:
     folder: Path | None
     defaults: bool
     """Before IR version 4 every initializer had to be listed as an input, and was still fixed."""
+    depth: int = 0
 
     def region(self, graph: onnx.GraphProto) -> Region:
         named = [(one.name, read_tensor(one, self.folder)) for one in graph.initializer]
@@ -150,7 +152,8 @@ class _Reader:
             case AttributeProto.SPARSE_TENSOR:
                 return read_sparse(proto.sparse_tensor, self.folder)
             case AttributeProto.GRAPH:
-                return self.region(proto.g)
+                check_depth(self.depth + 1)
+                return replace(self, depth=self.depth + 1).region(proto.g)
             case AttributeProto.TYPE_PROTO:
                 return read_type(proto.tp)
         kind = AttributeProto.AttributeType.Name(proto.type)

@@ -110,7 +110,10 @@ def read_sparse(proto: onnx.SparseTensorProto, folder: Path | None) -> Array:
 
 
 def write_tensor(array: Array, name: str = "") -> onnx.TensorProto:
-    return numpy_helper.from_array(array, name)
+    try:
+        return numpy_helper.from_array(array, name)
+    except UnicodeEncodeError as error:
+        raise GraphError(f"the string {error.object!r:.80} cannot be saved as UTF-8") from None
 
 
 def serialize_value(name: str, value: Any, declared: Value | None) -> bytes:

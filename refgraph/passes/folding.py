@@ -10,6 +10,7 @@ from refgraph.interpreter.policies import Canonical
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import ONNX_DOMAIN, AttributeRef, Node, Port, Program, Region
 from refgraph.ir.values import Chain, Tensor, Value
+from refgraph.semantics import table
 from refgraph.semantics.choices import RANDOM, Open
 from refgraph.semantics.link import Linker
 from refgraph.semantics.operator import Operands
@@ -26,7 +27,7 @@ def fold_constants(program: Program, limits: Limits = FOLDING_LIMITS) -> Program
     exceeds `limits`. An input's default is not a constant, since a run may feed another value.
     """
     verify(program)
-    folder = _Folder(Linker(program), Verifier(), limits, program.opsets.get(ONNX_DOMAIN))
+    folder = _Folder(Linker(program), Verifier(), limits, table.standard_opset(program))
     functions = {
         key: replace(function, body=folder.region(function.body, {}))
         for key, function in program.functions.items()

@@ -24,10 +24,13 @@ def inline_calls(program: Program) -> Program:
     added = typing.block.size - sum(1 for _ in program.walk())
     if added > MAX_ADDED_NODES:
         raise LimitError(f"inlining would add {added:,} nodes; the limit is {MAX_ADDED_NODES:,}")
-    main = _Inliner(program, Names.beside(program.main)).region(typing, _Frame({}))
+    opset = table.standard_opset(program) or table.NEWEST_OPSET[ONNX_DOMAIN]
+    main = _Inliner(program, Names.beside(program.main), opset).region(typing, _Frame({}))
     used = {node.domain: node.opset for node in main.walk()}
     local = {function.domain for function in program.functions} - {ONNX_DOMAIN, *used}
-    opsets = {key: opset for key, opset in program.opsets.items() if key not in local}
+    opsets = {key: version for key, version in program.opsets.items() if key not in local}
+    if ONNX_DOMAIN in used:
+        opsets[ONNX_DOMAIN] = opset
     return replace(program, main=main, functions={}, opsets=used | opsets)
 
 
@@ -49,6 +52,7 @@ class _Frame:
 class _Inliner:
     program: Program
     names: Names
+    opset: int
 
     def region(self, typing: Typing, outer: _Frame) -> Region:
         region = typing.block.region
@@ -104,10 +108,9 @@ class _Inliner:
         renamed |= {n: self.names.fresh(prefix + n) for n in sorted(body.names - renamed.keys())}
 
         frame = _Frame(renamed, prefix, entry)
-        opset = self.program.opsets.get(ONNX_DOMAIN, table.NEWEST_OPSET[ONNX_DOMAIN])
         ends = {renamed[name] for name in chains}
         for name, data in body.constants.items():
-            yield Node("Constant", (), (renamed[name],), {"value": data}, opset=opset)
+            yield Node("Constant", (), (renamed[name],), {"value": data}, opset=self.opset)
         for step in typing.block.steps:
             for copy in self.step(step, typing, frame):
                 if step.operator.has_effect and not copy.outputs[0]:
@@ -118,7 +121,7 @@ class _Inliner:
             if own in chains:
                 yield _merge(sorted(ends), name)
             elif renamed[own] != name:
-                yield Node("Identity", (renamed[own],), (name,), opset=opset)
+                yield Node("Identity", (renamed[own],), (name,), opset=self.opset)
 
 
 def _merge(chains: list[str], result: str) -> Node:

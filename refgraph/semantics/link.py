@@ -186,20 +186,21 @@ class Linker:
                 self._linked[key] = self._inner(body, (), {**function.attributes, **attributes})
             finally:
                 self._calling.pop()
-        self._check_depth(self._linked[key].depth)
+        check_depth(self._depth + self._linked[key].depth)
         return self._linked[key]
 
     def _inner(self, region: Region, scopes: tuple[Set[str], ...], given: Attributes) -> Block:
-        self._check_depth(1)
+        check_depth(self._depth + 1)
         self._depth += 1
         try:
             return self.block(region, scopes, given)
         finally:
             self._depth -= 1
 
-    def _check_depth(self, more: int) -> None:
-        if self._depth + more > MAX_NESTING:
-            raise LimitError(f"regions and calls nest more than {MAX_NESTING} deep")
+
+def check_depth(depth: int) -> None:
+    if depth > MAX_NESTING:
+        raise LimitError(f"regions and calls nest more than {MAX_NESTING} deep")
 
 
 def _identity(value: Any) -> Any:

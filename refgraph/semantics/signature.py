@@ -258,7 +258,7 @@ def _attribute(parameter: inspect.Parameter) -> Attribute:
 
 def as_stored(value: Any) -> Any:
     """An attribute as a file holds it: floats have float32's precision."""
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | list):
         return tuple(map(as_stored, value))
     if isinstance(value, float):
         with np.errstate(over="ignore"):

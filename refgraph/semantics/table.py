@@ -2,8 +2,9 @@
 
 import difflib
 from functools import cache
+from itertools import chain
 
-from refgraph.ir.graphs import ONNX_DOMAIN, OWN_DOMAIN, OWN_VERSION
+from refgraph.ir.graphs import ONNX_DOMAIN, OWN_DOMAIN, OWN_VERSION, Program
 from refgraph.semantics.operator import Operator
 from refgraph.semantics.operators import FAMILIES
 from refgraph.semantics.rules import KNOWN_OPERATOR
@@ -50,6 +51,13 @@ def newest(name: str) -> tuple[Operator, int]:
     """What a name means inside an expansion, with its opset."""
     domain = OWN_DOMAIN if (OWN_DOMAIN, name) in TABLE else ONNX_DOMAIN
     return lookup(domain, name, NEWEST_OPSET[domain]), NEWEST_OPSET[domain]
+
+
+def standard_opset(program: Program) -> int | None:
+    """The opset for a standard node that a rewrite adds: the program's, or else a function's."""
+    used = (node.opset for node in program.walk() if node.domain == ONNX_DOMAIN)
+    opsets = chain([program.opsets.get(ONNX_DOMAIN, 0)], used)
+    return next((opset for opset in opsets if 0 < opset <= NEWEST_OPSET[ONNX_DOMAIN]), None)
 
 
 def _unknown(domain: str, name: str) -> str:

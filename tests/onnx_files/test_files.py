@@ -1,5 +1,8 @@
 """Loading and saving: what survives, and what is refused."""
 
+import os
+import stat
+
 import numpy as np
 import onnx
 import pytest
@@ -178,6 +181,33 @@ def test_external_data_outside_the_folder_is_refused(tmp_path):
 def test_a_newer_format_is_refused_by_name():
     with pytest.raises(GraphError, match="format version 2"):
         support.program('<ir_version: 10, opset_import: ["refgraph" : 2]> g (float x) => (x) {}')
+
+
+def test_saving_keeps_a_files_mode(tmp_path):
+    (file := tmp_path / "private.onnx").touch(0o600)
+    refgraph.save(support.parse(TEXT), file)
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
+
+
+def test_saving_to_a_pipe_writes_into_it(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        refgraph.save(support.parse(TEXT), pipe)
+        assert onnx.load_from_string(reader.read()).producer_name == "maker"
+
+
+def test_a_string_that_is_not_text_cannot_be_saved():
+    with pytest.raises(GraphError, match="cannot be saved as UTF-8"):
+        write_tensor(np.array(["\udcff"], object))
+
+
+def test_regions_cannot_nest_without_end():
+    model = support.parse(TEXT)
+    graph = model.graph
+    for _ in range(400):
+        graph = graph.node.add().attribute.add(type=onnx.AttributeProto.GRAPH).g
+    with pytest.raises(LimitError, match="nest more than"):
+        from_proto(model)
 
 
 def test_a_failed_save_names_the_file(tmp_path):

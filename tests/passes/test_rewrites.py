@@ -6,7 +6,7 @@ import pytest
 import refgraph
 from refgraph.fuzz import properties
 from refgraph.onnx import to_proto
-from refgraph.passes import fold_constants
+from refgraph.passes import fold_constants, inline_calls
 from tests import support
 
 START = "c = refgraph.ChainStart()  c0, b = refgraph.BufferCreate(c, x)  n = Neg(x)"
@@ -61,6 +61,11 @@ CASES = {
             '<local> f (c, b, v) => (c) { "" = refgraph.BufferStore(c, b, v) }',
         ),
     ),
+    "only a function imports the standard operators": (
+        -1,
+        '<ir_version: 10, opset_import: ["local" : 1]>'
+        + main("y = local.f(x)  z, w = local.f(x)", "<local> f (a) => (b, a) { b = Neg(a) }"),
+    ),
     "a function that is never called is invalid": (
         -1,
         main("y = Neg(x)", "<local> f (a) => (b) { k = Nope()  b = Neg(k) }"),
@@ -87,6 +92,7 @@ def test_the_laws_hold(case):
     assert refgraph.compile(program).run(feeds) == [expected]
     for law in LAWS:
         law(program, feeds)
+    properties.saving_changes_nothing(inline_calls(program), feeds)
 
 
 def test_a_folded_function_keeps_its_own_opset():
