@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from refgraph.graph._builder import OPSET, Builder, Definition
 from refgraph.graph._hidden import DEVICE
-from refgraph.graph.type import HOST, ir_type
+from refgraph.graph.type import HOST
 from refgraph.graph.value import ShapedValue, TensorValue, Value
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import ONNX_DOMAIN, OWN_DOMAIN, OWN_VERSION, Node, Port, Program, Region
-from refgraph.ir.values import Buffer, Tensor
+from refgraph.ir.values import Buffer, Tensor, type_of
 from refgraph.semantics import table, typesets
 
 
@@ -22,7 +22,7 @@ def close_scope(
     for value in map(builder.use, outputs):
         results.append(value if value._name in unclaimed else builder.copy(value))
         unclaimed.discard(value._name)
-    ports = [tuple(Port(x._name, ir_type(x.type)) for x in side) for side in (inputs, results)]
+    ports = [tuple(Port(x._name, type_of(x._known)) for x in side) for side in (inputs, results)]
     return Region(name, ports[0], tuple(builder.scope.nodes), ports[1])
 
 
@@ -35,13 +35,14 @@ def finish(builder: Builder, outputs: Sequence[TensorValue]) -> Definition:
     chains = builder.top.chains
     entries = chains._threaded()
     parameters = [*builder.inputs, *(value for _, value in builder.hidden), *entries.values()]
-    body = close_scope(
-        builder, builder.name, parameters, [*named, *map(chains.__getitem__, entries)]
-    )
+    results = [*named, *map(chains.__getitem__, entries)]
+    body = main = _start_chains(main)
+    if builder.parent:  # only a subgraph is ever called
+        body = untyped(_start_chains(close_scope(builder, builder.name, parameters, results)))
     written = (i for i, value in enumerate(builder.inputs) if value._name in builder.written)
     return Definition(
-        Program(_start_chains(main), builder.functions),
-        untyped(_start_chains(body)),
+        Program(main, builder.functions),
+        body,
         tuple(value.type for value in named),
         tuple(hidden for hidden, _ in builder.hidden),
         tuple(entries),
@@ -52,7 +53,7 @@ def finish(builder: Builder, outputs: Sequence[TensorValue]) -> Definition:
 def _port(value: ShapedValue, /, **metadata: str) -> Port:
     # The host goes unsaid, so that a simple graph fits ONNX's text syntax, which has no metadata.
     placed = {} if value.device == HOST else {DEVICE: str(value.device)}
-    return Port(value._name, ir_type(value.type), metadata=placed | metadata)
+    return Port(value._name, type_of(value._known), metadata=placed | metadata)
 
 
 def _start_chains(region: Region) -> Region:

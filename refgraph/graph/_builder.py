@@ -31,6 +31,7 @@ V = TypeVar("V", bound=Value)
 OPSET = 23
 """Graphs are written at this opset of ONNX, unless one of their dtypes came later."""
 LOCAL_DOMAIN = "refgraph.local"
+_RESERVED = re.compile(r"(in|out)put\d+")
 CAST_ONLY = typesets.FLOAT6
 """ONNX has no Constant and no Identity for these dtypes."""
 
@@ -52,7 +53,7 @@ class Definition:
     program: Program
     """The graph standing alone."""
     body: Region
-    """The graph as a function: it takes its inputs, its hidden inputs and a chain for each of
+    """A subgraph as a function: it takes its inputs, its hidden inputs and a chain for each of
     `devices`, and gives its outputs and those chains."""
     output_types: tuple[TensorType, ...]
     hidden: tuple[Hidden, ...]
@@ -249,7 +250,7 @@ class Builder:
     def hide(self, hidden: Hidden) -> Any:
         """Adds a hidden input."""
         self.check_open()
-        reserved = re.fullmatch(r"(in|out)put\d+", hidden.name)
+        reserved = _RESERVED.fullmatch(hidden.name)
         value = self.top.parameter(f"_{hidden.name}" if reserved else hidden.name, hidden.type)
         self.hidden.append((hidden, value))
         return value
@@ -263,6 +264,6 @@ class Builder:
         if key not in self._externals:
             self._externals[key] = self.hide(weight)
         value = self._externals[key]
-        if (value.dtype, value.shape) != (weight.type.dtype, weight.type.shape):
+        if (value.dtype, value._type.shape) != (weight.type.dtype, weight.type.shape):
             raise GraphError(f"the weight {weight.name!r} is both {value.type} and {weight.type}")
         return value

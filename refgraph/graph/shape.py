@@ -14,9 +14,9 @@ ShapeLike: TypeAlias = Iterable[DimLike]
 
 class Shape(list[Dim]):
     def __init__(self, dims: ShapeLike = ()) -> None:
-        if isinstance(dims, str) or not isinstance(dims, Iterable):
+        if isinstance(dims, str) or not hasattr(dims, "__iter__"):
             raise TypeError(f"a shape is a list of dims, not {dims!r}")
-        super().__init__(map(Dim, dims))
+        super().__init__(dims if isinstance(dims, Shape) else map(Dim, dims))
 
     @property
     def rank(self) -> int:
@@ -38,7 +38,7 @@ class Shape(list[Dim]):
 
 def forms_of(shape: ShapeLike) -> Dims:
     """The IR's form of a shape."""
-    return tuple(map(form_of, shape))
+    return tuple([dim._form if isinstance(dim, Dim) else form_of(dim) for dim in shape])
 
 
 def show(shape: ShapeLike) -> str:

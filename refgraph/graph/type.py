@@ -139,8 +139,14 @@ class ShapedType(Type):
     def cast(self, dtype: DType) -> Self:
         return type(self)(dtype, self.shape, self.device)
 
+    def _copy(self) -> Self:
+        """Checks nothing, since values hand out copies all the time: a shape can be changed."""
+        copy = object.__new__(type(self))
+        copy.dtype, copy.shape, copy.device = self.dtype, Shape(self.shape), self.device
+        return copy
+
     def __hash__(self) -> int:
-        return hash((self.dtype, *self.shape, self.device))
+        return hash((self.dtype, forms_of(self.shape), self.device))
 
     def __str__(self) -> str:
         return str(ir_type(self)) + ("" if self.device == HOST else f" on {self.device}")

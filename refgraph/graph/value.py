@@ -119,7 +119,7 @@ class BufferValue(ShapedValue):
 
     @property
     def type(self) -> BufferType:
-        return BufferType(self.dtype, self.shape, self.device)
+        return self._type._copy()
 
     def __getitem__(self, index: Any) -> TensorValue:
         return ops.buffer_load(self)[index]
@@ -149,7 +149,7 @@ class TensorValue(ShapedValue):
 
     @property
     def type(self) -> TensorType:
-        return TensorType(self.dtype, self.shape, self.device)
+        return self._type._copy()
 
     @property
     def T(self) -> TensorValue:

@@ -201,10 +201,10 @@ def possible_results(
 
 def _steers(value: Value) -> bool:
     """Whether an argument's contents may decide a shape, and so belong to the signature."""
-    if not isinstance(value, Tensor) or not isinstance(size := value.size, int):
+    if not isinstance(value, Tensor):
         return False
     whole = dtypes.is_integer(value.dtype) or value.dtype == dtypes.BOOL
-    return whole and size <= shapes.MAX_FOLLOWED
+    return whole and isinstance(size := value.size, int) and size <= shapes.MAX_FOLLOWED
 
 
 def _signature(value: Value | None) -> Hashable:

@@ -12,7 +12,7 @@ from refgraph.graph._emit import vector
 from refgraph.graph._hidden import External, Hidden, OuterSymbol
 from refgraph.graph.dim import form_of, from_form
 from refgraph.graph.ops.control import add_threaded
-from refgraph.graph.shape import forms_of
+from refgraph.graph.shape import Shape, forms_of
 from refgraph.graph.type import TensorType
 from refgraph.graph.value import ShapedValue, TensorValue, Value, as_tensor, is_symbolic
 from refgraph.ir import dims
@@ -79,17 +79,22 @@ def _bind_dims(callee: Builder, arguments: Sequence[ShapedValue]) -> dict[str, d
     """What each symbol of the callee's inputs stands for in this call."""
     sizes: dict[str, dims.Dim] = {}
     for position, (given, declared) in enumerate(zip(arguments, callee.inputs, strict=True)):
-        mismatch = f"input {position} of {callee.name!r} is {declared.type}, not {given.type}"
-        kinds = [(type(x.type), x.dtype, x.rank, x.device) for x in (given, declared)]
+        kinds = [(type(x._type), x.dtype, x.rank, x.device) for x in (given, declared)]
         if kinds[0] != kinds[1]:
-            raise GraphError(mismatch)
+            raise _mismatch(callee, position, given)
         for found, form in zip(forms_of(given.shape), forms_of(declared.shape), strict=True):
             name = dims.symbol_name(form)
             if name is None and found != form:
-                raise GraphError(mismatch)
+                raise _mismatch(callee, position, given)
             if name and sizes.setdefault(name, found) != found:
-                raise GraphError(f"{mismatch}: in this call, {name} is already {sizes[name]}")
+                why = f": in this call, {name} is already {sizes[name]}"
+                raise _mismatch(callee, position, given, why)
     return sizes
+
+
+def _mismatch(callee: Builder, position: int, given: ShapedValue, why: str = "") -> GraphError:
+    declared = callee.inputs[position].type
+    return GraphError(f"input {position} of {callee.name!r} is {declared}, not {given.type}{why}")
 
 
 def _note_writes(
@@ -109,7 +114,9 @@ def _supply(builder: Builder, hidden: Hidden, sizes: dict[str, dims.Dim]) -> Val
         sizes[hidden.name] = dims.symbol(hidden.name)
         return vector([from_form(sizes[hidden.name])])
     if isinstance(hidden, External):
-        return builder.external(replace(hidden, type=_weight_type(hidden.type, sizes)))
+        if not Shape.is_static(hidden.type.shape):
+            hidden = replace(hidden, type=_weight_type(hidden.type, sizes))
+        return builder.external(hidden)
     state: Value = builder.hide(hidden)  # each call has its own, as if the body were written out
     return state
 
