@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
 from typing import Any, TypeAlias
@@ -130,7 +130,7 @@ def placed_at(prefix: str, outer: str) -> Rename:
     def rename(weight: External) -> External:
         if not weight.placeholder:
             return weight
-        return replace(weight, name=prefix.removeprefix(outer) + weight.name, placeholder=inside)
+        return External(prefix.removeprefix(outer) + weight.name, weight.type, placeholder=inside)
 
     return rename
 

@@ -23,6 +23,7 @@ from refgraph.driver import Buffer, Device
 from refgraph.driver.buffer import array_of
 from refgraph.graph import DeviceRef, Dim, Graph, Value, Weight
 from refgraph.graph._hidden import External
+from refgraph.graph.shape import forms_of
 from refgraph.trace._frames import Trace
 from refgraph.trace._holdings import closure_of, name_of, names_in
 from refgraph.trace.tensor import Tensor
@@ -33,11 +34,17 @@ MAX_OBJECTS = 20_000
 """A callable that reaches more is quicker to trace."""
 
 _BY_VALUE = frozenset((bool, int, str, bytes, range, types.NoneType, types.EllipsisType))
-_BY_TEXT = (float, complex, np.generic, np.dtype, Dim, Device, DeviceRef)
-_BY_IDENTITY = (
-    *(Enum, Value, Graph, types.CodeType, types.ModuleType, types.MemberDescriptorType),
-    *(np.ufunc, type(np.sum), logging.Logger),
-)
+_WAYS: dict[str, tuple[type, ...]] = {
+    "weight": (Tensor, Weight),
+    "text": (float, complex, np.generic, np.dtype, Dim, Device, DeviceRef),
+    "contents": (np.ndarray, Buffer),
+    "identity": (
+        *(types.CodeType, types.ModuleType, types.MemberDescriptorType),
+        *(Enum, Value, Graph, np.ufunc, type(np.sum), logging.Logger),
+    ),
+    "class": (type,),
+}
+"""How objects count that are not described by their parts."""
 _CONTAINERS = (list, tuple, dict, set, frozenset, deque)
 _FIELDS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
@@ -51,6 +58,8 @@ _FIELDS: dict[type, tuple[str, ...]] = {
 }
 # A class's members that play no part in calling an instance that exists already.
 _UNUSED = frozenset(("__init__", "__post_init__", "__repr__", "__eq__", "_abc_impl"))
+_IMMUTABLE = 1 << 8
+"""CPython's flag for a type whose attributes are fixed. No class written in Python has it."""
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
@@ -63,9 +72,10 @@ class Fingerprint:
     """False if it met something that it cannot see into, such as an iterator."""
     weights: set[str] = field(default_factory=set)
     lifted: list[Tensor] = field(default_factory=list)
-    tensors: list[Tensor] = field(default_factory=list)
+    reached: list[Any] = field(default_factory=list)
+    """Every object that it met. Holding them keeps their ids from being used again."""
     opened: list[tuple[Any, Parts]] = field(default_factory=list)
-    """Each object with what it held. This also keeps ids from being used again."""
+    """Each object that has parts, with those."""
 
 
 class Reader:
@@ -75,6 +85,7 @@ class Reader:
         self._trace = trace
         self._changed: dict[int, tuple[Any, Parts, Parts]] = {}
         self._names_in = functools.cache(lambda code: tuple(dict.fromkeys(names_in(code))))
+        self._way_of = functools.cache(_way_of)
         self._slots_of = functools.cache(_slots_of)
         self._is_library = functools.cache(_is_library)
 
@@ -95,19 +106,20 @@ class Reader:
         for item in queue:
             token = self._token(item, found)
             parts = self._seen(item) if token is None and len(queue) < MAX_OBJECTS else None
-            found.opened.append((item, parts or []))
             if parts is not None:
-                token = tuple((key, refer(part)) for key, part in parts)
+                found.opened.append((item, parts))
+                token = tuple([(key, refer(part)) for key, part in parts])
             elif token is None:
                 token, found.trusted = id(item), False
             description.append(token)
+        found.reached += queue
         return tuple(description)
 
     def overlook_changes(self, found: Fingerprint) -> None:
         """Called after a trace. What tracing itself did, such as filling a cache or a log, does not
         make the callable another one."""
         for item, before in found.opened:
-            now = self._parts(item) if before else None
+            now = self._parts(item)
             if now is not None and not _same(now, before):
                 self._changed[id(item)] = item, now, before
 
@@ -120,28 +132,31 @@ class Reader:
 
     def _token(self, item: Any, found: Fingerprint) -> Hashable:
         """The description of an object without parts; otherwise None."""
-        if isinstance(item, Tensor | Weight):
-            return self._weight(item, found)
-        if isinstance(item, _BY_TEXT):
-            return type(item).__name__, repr(item)
-        if isinstance(item, np.ndarray | Buffer):
-            return _digest(item)
-        library = isinstance(item, type) and self._is_library(item.__module__)
-        return id(item) if library or isinstance(item, _BY_IDENTITY) else None
+        kind: Any = type(item)
+        match self._way_of(kind):
+            case "weight":
+                return self._weight(item, found)
+            case "text":
+                return kind, repr(item)
+            case "contents":
+                return _digest(item)
+            case "identity":
+                return id(item)
+            case "class":
+                return id(item) if self._is_library(item.__module__) else None
+        return None
 
     def _weight(self, item: Tensor | Weight, found: Fingerprint) -> Hashable:
-        source = item._source if isinstance(item, Tensor) else item
-        if isinstance(item, Tensor):
-            found.tensors.append(item)
+        source, type = item._source if isinstance(item, Tensor) else item, _type_key(item)
         if name := name_of(item, self._trace):
             found.weights.add(name)
-            return name.startswith(found.prefix), name.removeprefix(found.prefix), item.type
+            return name.startswith(found.prefix), name.removeprefix(found.prefix), type
         if isinstance(source, External | Weight):
-            return "placeholder", source.name, item.type
+            return "placeholder", source.name, type
         if isinstance(item, Tensor) and item in found.liftable:
             if not any(item is one for one in found.lifted):
                 found.lifted.append(item)
-            return "argument", [one is item for one in found.lifted].index(True), item.type
+            return "argument", [one is item for one in found.lifted].index(True), type
         return _digest(source) if isinstance(source, Buffer) else id(source)
 
     def _parts(self, item: Any) -> Parts | None:
@@ -188,6 +203,11 @@ def _same(a: Parts, b: Parts) -> bool:
     )
 
 
+def _type_key(weight: Tensor | Weight) -> Hashable:
+    type = weight._type if isinstance(weight, Weight) else weight.type
+    return type.dtype, forms_of(type.shape), type.device
+
+
 def _digest(data: Any) -> Hashable:
     array = array_of(data)
     if array.dtype.hasobject:
@@ -201,6 +221,10 @@ def _matters(name: str, member: Any) -> bool:
     return name not in _UNUSED and (not special or isinstance(member, types.FunctionType))
 
 
+def _way_of(kind: type) -> str | None:
+    return next((way for way, kinds in _WAYS.items() if issubclass(kind, kinds)), None)
+
+
 def _slots_of(kind: type) -> tuple[str, ...] | None:
     """The attributes that instances keep outside `__dict__`; None if C code keeps some."""
     slots = []
@@ -212,10 +236,6 @@ def _slots_of(kind: type) -> tuple[str, ...] | None:
             return None
         slots += [name for name in own if isinstance(own[name], types.MemberDescriptorType)]
     return tuple(slots)
-
-
-_IMMUTABLE = 1 << 8
-"""CPython's flag for a type whose attributes are fixed. No class written in Python has it."""
 
 
 def _is_library(module: str | None) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import takewhile
 from types import CodeType, FunctionType, MethodType
 from typing import Any, TypeAlias, TypeVar
@@ -24,7 +24,9 @@ from refgraph.trace.tensor import Tensor
 Held: TypeAlias = Tensor | Weight
 H = TypeVar("H", Tensor, Weight)
 
-_HOLDS = (Tensor, Weight, Layer, list, tuple, dict)
+_WEIGHTS = (Tensor, Weight)
+_CONTAINERS = (list, tuple, dict)
+_HOLDS = (*_WEIGHTS, *_CONTAINERS, Layer)
 
 
 class GraphLayer(Layer):
@@ -54,25 +56,31 @@ class GraphLayer(Layer):
 def members(holder: Any) -> list[tuple[Any, Any]]:
     """Its items and attributes that are weights or may hold some, with their keys."""
     found = list(getattr(holder, "__dict__", {}).items())
-    if isinstance(holder, list | tuple | dict):
+    if isinstance(holder, _CONTAINERS):
         found += holder.items() if isinstance(holder, dict) else enumerate(holder)
     return [(key, member) for key, member in found if isinstance(member, _HOLDS)]
 
 
-def below(holder: Any, path: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+def below(holder: Any) -> list[tuple[str, Any]]:
     """Every weight, layer and container below it, by each dotted path that leads there."""
-    above = (*above, id(holder))
+    found: list[tuple[str, Any]] = []
+    _collect(holder, "", (id(holder),), found)
+    return found
+
+
+def _collect(holder: Any, path: str, above: tuple[int, ...], found: list[tuple[str, Any]]) -> None:
     for key, member in members(holder):
-        if isinstance(member, Weight) and isinstance(holder, Layer):
-            key = member._own_name
-        if id(member) not in above:  # a layer may point back at its model
-            yield f"{path}{key}", member
-            if not isinstance(member, Tensor | Weight):
-                yield from below(member, f"{path}{key}.", above)
+        if isinstance(member, Weight):
+            own = member._own_name if isinstance(holder, Layer) else key
+            found.append((f"{path}{own}", member))
+        elif id(member) not in above:  # a layer may point back at its model
+            found.append((f"{path}{key}", member))
+            if not isinstance(member, Tensor):
+                _collect(member, f"{path}{key}.", (*above, id(member)), found)
 
 
 def weights_below(holder: Any) -> list[tuple[str, Held]]:
-    return [(path, one) for path, one in below(holder) if isinstance(one, Tensor | Weight)]
+    return [(path, one) for path, one in below(holder) if isinstance(one, _WEIGHTS)]
 
 
 def describe(layer: Layer) -> str:

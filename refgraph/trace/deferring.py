@@ -47,12 +47,12 @@ def deferred(
     trace.deferred_layers += 1
     layer = _layer_name(name, outer)
     taken = dict(trace.root.graph._subgraphs)
-    reached = Fingerprint("", ())
-    reader_of(trace).read(factory, reached)
+    found = Fingerprint("", ())
+    reader_of(trace).read(factory, found)
     try:
-        trial = _build(layer, listed, factory, outer, reached)
+        trial = _build(layer, listed, factory, outer, found)
         trace.root.graph._subgraphs = taken  # so that the layers inside get the same names again
-        body = _build(layer, listed, factory, outer, reached)
+        body = _build(layer, listed, factory, outer, found)
         _check_pure(trial, body)
         _check_rooted(body, len(listed))
     except RefgraphError as error:
@@ -104,13 +104,14 @@ def _layer_name(name: str | None, outer: Frame) -> str:
 
 
 def _build(
-    layer: str, parents: list[Traced], factory: Any, outer: Frame, reached: Fingerprint
+    layer: str, parents: list[Traced], factory: Any, outer: Frame, found: Fingerprint
 ) -> Body:
     """Traces the factory. Weights that existed before keep their names; the rest are its own."""
     namespace = f"{layer}."
     known = {x for x in outer.trace.names.values() if not x.startswith(namespace)}
-    known |= reached.weights
-    frame = replace(outer, prefix=namespace, factory=Factory(namespace, frozenset(reached.tensors)))
+    known |= found.weights
+    tensors = frozenset(x for x in found.reached if isinstance(x, Tensor))
+    frame = replace(outer, prefix=namespace, factory=Factory(namespace, tensors))
     lifted = list(outer.bound)
 
     def run(inputs: list[Any]) -> Any:

@@ -138,6 +138,8 @@ class Tensor:
 
     @property
     def type(self) -> TensorType:
+        if isinstance(self._source, TensorValue):
+            return self._source.type
         held = self._source.type if isinstance(self._source, External) else self._source
         return TensorType(held.dtype, held.shape, held.device)
 
