@@ -1,12 +1,13 @@
 """`ops` for tensors, usually imported as `F`. Each function takes the arguments of its op."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from refgraph.driver import Device
 from refgraph.dtype import DType
 from refgraph.experimental import random as _random
-from refgraph.graph import TensorType, ops
+from refgraph.graph import Graph, TensorType, ops
 from refgraph.graph._builder import ACTIVE
 from refgraph.graph._hidden import External
 from refgraph.trace import _composites
@@ -34,7 +35,6 @@ conv2d_transpose = functional(ops.conv2d_transpose)
 conv3d = functional(ops.conv3d)
 cos = functional(ops.cos)
 cumsum = functional(ops.cumsum)
-custom = functional(ops.custom)
 div = functional(ops.div)
 equal = functional(ops.equal)
 erf = functional(ops.erf)
@@ -165,6 +165,20 @@ def constant_external(
     weight = Tensor._of(External(name, type, is_placeholder))
     # A placeholder means the prefix that is in force where it is made.
     return Tensor._of(weight._value()) if is_placeholder and ACTIVE.get() else weight
+
+
+@functional
+def custom(
+    name: str,
+    device: Device,
+    values: Sequence[Any],
+    out_types: Sequence[Any],
+    parameters: Any = None,
+    custom_extensions: Any = None,
+) -> Any:
+    """`ops.custom`, after loading `custom_extensions` into the graph."""
+    Graph.current.kernel_library.load_paths(custom_extensions or ())
+    return ops.custom(name, device, values, out_types, parameters)
 
 
 def buffer_store(destination: Tensor, source: Any) -> None:

@@ -11,7 +11,7 @@ from refgraph.errors import InputError
 from refgraph.graph import Graph, Shape, Type, Weight
 from refgraph.graph.kernels import PathLike
 from refgraph.graph.weights import as_registry
-from refgraph.trace import _bodies, _holdings, _trees
+from refgraph.trace import CompiledCallable, _bodies, _holdings, _trees
 from refgraph.trace._frames import FRAME, current_frame, setting
 from refgraph.trace.staging import Job, StagedGraph
 from refgraph.trace.tensor import as_tensors
@@ -108,8 +108,7 @@ class Module(_holdings.GraphLayer):
         allow_subgraphs: bool = True,
     ) -> Graph:
         """The graph of one call. Inside it, `as_subgraph` makes subgraphs."""
-        title = name or type(self).__name__
-        job = Job(self, title, tuple(custom_extensions), allow_subgraphs, module)
+        job = Job(self, name, tuple(custom_extensions), allow_subgraphs, module)
         return StagedGraph(job, (input_types, {})).graph
 
     def compile(
@@ -120,19 +119,29 @@ class Module(_holdings.GraphLayer):
         name: str | None = None,
         custom_extensions: Iterable[PathLike] = (),
         allow_subgraphs: bool = True,
-    ) -> Model:
-        """Traces the module and loads it, by default with its `state_dict`."""
+    ) -> "Model | _WaitingModel":
+        """Traces the module and loads it, by default with its `state_dict`.
+
+        If a deferred layer waits for open dims, the first run binds them, or `initialize` does.
+        """
         registry = self.state_dict() if weights is None else weights
-        traced = self.trace(
-            *input_types,
-            name=name,
-            custom_extensions=custom_extensions,
-            allow_subgraphs=allow_subgraphs,
-        )
-        return (session or InferenceSession()).load(traced, weights_registry=registry)
+        job = Job(self, name, tuple(custom_extensions), allow_subgraphs)
+        staged = StagedGraph(job, (input_types, {}))
+        if staged.open_dims:
+            return _WaitingModel(staged, registry, session=session)
+        return (session or InferenceSession()).load(staged.graph, weights_registry=registry)
 
     def __repr__(self) -> str:
         return _holdings.describe(self)
+
+
+class _WaitingModel(CompiledCallable):
+    """Runs as a `Model` does: on flat inputs, giving a list of buffers."""
+
+    def execute(self, *args: Any) -> list[Buffer]:
+        return self.execute_raw(*args)
+
+    __call__ = execute
 
 
 class LayerList(list[Any], Module):

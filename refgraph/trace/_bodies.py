@@ -69,7 +69,9 @@ class Body:
         """Where the two first compute differently, if anywhere."""
         for a, b in zip_longest(self.outline, other.outline, fillvalue=("nothing",)):
             if a != b:
-                return f"they differ in {a[0]}" if a[0] == b[0] else f"{a[0]} meets {b[0]}"
+                if a[0] == b[0]:
+                    return f"they differ in {a[0]}"
+                return f"one has {a[0]} where the other has {b[0]}"
         return None
 
 
@@ -162,14 +164,13 @@ def _outline(
             return value.dtype, value.shape, value.tobytes()
         return repr(value)
 
-    # Numbered last, so that an extra weight shows at the node that uses it.
-    inputs = [port.name for port in region.inputs]
     nodes: list[tuple[Hashable, ...]] = []
     for node in region.nodes:
         callee = functions.get(node.callee)
         what = tuple(_outline(callee.body, functions, {})) if callee else node.domain
         attributes = tuple((key, described(value)) for key, value in node.attributes.items())
         edges = numbered(node.inputs), numbered(node.outputs)
-        nodes.append(("a call" if callee else f"a {node.op} node", what, attributes, edges))
-    outputs = [port.name for port in region.outputs]
+        nodes.append(("a call" if callee else f"the node {node.op}", what, attributes, edges))
+    # The inputs come last, so that an extra weight shows at the node that uses it.
+    inputs, outputs = ([port.name for port in side] for side in (region.inputs, region.outputs))
     return [*nodes, ("the inputs and results", numbered(inputs), numbered(outputs))]

@@ -115,13 +115,19 @@ class Reader:
         found.reached += queue
         return tuple(description)
 
-    def overlook_changes(self, found: Fingerprint) -> None:
-        """Called after a trace. What tracing itself did, such as filling a cache or a log, does not
-        make the callable another one."""
+    def overlook_changes(self, found: Fingerprint) -> bool:
+        """Called after a trace. What tracing itself did does not make the callable another one.
+
+        Says whether the trace overwrote something, and did not just add to a log or a cache.
+        """
+        overwrote = False
         for item, before in found.opened:
             now = self._parts(item)
             if now is not None and not _same(now, before):
                 self._changed[id(item)] = item, now, before
+                kept = {id(part) for _, part in now}
+                overwrote |= len(now) <= len(before) or any(id(x) not in kept for _, x in before)
+        return overwrote
 
     def _seen(self, item: Any) -> Parts | None:
         parts = self._parts(item)

@@ -50,13 +50,17 @@ def deferred(
     found = Fingerprint("", ())
     reader_of(trace).read(factory, found)
     try:
-        trial = _build(layer, listed, factory, outer, found)
+        trial = _build(f"{layer}_trial", layer, listed, factory, outer, found)
         trace.root.graph._subgraphs = taken  # so that the layers inside get the same names again
-        body = _build(layer, listed, factory, outer, found)
+        body = _build(layer, layer, listed, factory, outer, found)
         _check_pure(trial, body)
         _check_rooted(body, len(listed))
     except RefgraphError as error:
         raise error.at(f"the deferred layer {layer!r}") from None
+    except TypeError as error:
+        if not all(Shape.is_static(value.shape) for value in values):
+            error.add_note("A factory waits for open dims only under refgraph.trace.compile.")
+        raise
     values += [value_of(tensor) for tensor in outer.bound]
     result = body.call(values, _bodies.placed_at(f"{layer}.", outer.prefix))
     subgraphs = trace.root.graph._subgraphs
@@ -104,7 +108,7 @@ def _layer_name(name: str | None, outer: Frame) -> str:
 
 
 def _build(
-    layer: str, parents: list[Traced], factory: Any, outer: Frame, found: Fingerprint
+    title: str, layer: str, parents: list[Traced], factory: Any, outer: Frame, found: Fingerprint
 ) -> Body:
     """Traces the factory. Weights that existed before keep their names; the rest are its own."""
     namespace = f"{layer}."
@@ -123,7 +127,7 @@ def _build(
 
     values = [value_of(one) for one in (*parents, *lifted)]
     own = _bodies.relative_to(namespace, lambda name: name not in known)
-    return _bodies.trace_body(layer, run, values, own)
+    return _bodies.trace_body(title, run, values, own)
 
 
 def _check_pure(first: Body, second: Body) -> None:

@@ -37,7 +37,7 @@ def stage(
     place of each tensor. The other arguments are fixed in the graph."""
     if not callable(fn):
         raise TypeError(f"expected a function or a module to trace, not {fn!r}")
-    job = Job(fn, name or title_of(fn), tuple(custom_extensions), allow_subgraphs)
+    job = Job(fn, name, tuple(custom_extensions), allow_subgraphs)
     return lambda *args, **kwargs: StagedGraph(job, (args, kwargs))
 
 
@@ -46,10 +46,14 @@ class Job:
     """What to trace, and how."""
 
     fn: Callable[..., Any]
-    name: str
+    name: str | None
     custom_extensions: tuple[PathLike, ...]
     allow_subgraphs: bool
     module: Module | None = None
+
+    @property
+    def title(self) -> str:
+        return self.name or title_of(self.fn)
 
     @property
     def model(self) -> Layer | None:
@@ -76,7 +80,7 @@ class StagedGraph:
     def _trace(self) -> None:
         job, model = self._job, self._job.model
         graph = Graph(
-            job.name,
+            job.title,
             input_types=self._types,
             custom_extensions=job.custom_extensions,
             module=job.module,
@@ -125,7 +129,7 @@ class StagedGraph:
     def graph(self) -> Graph:
         if self._graph is None:
             raise GraphError(
-                f"a deferred layer in {self._job.name!r} waits for the dims {self.open_dims}; give"
+                f"a deferred layer in {self._job.title!r} waits for the dims {self.open_dims}; give"
                 " their sizes to `bind`, or run the function with `refgraph.trace.compile`"
             )
         return self._graph
@@ -148,5 +152,5 @@ class StagedGraph:
         return self.graph.to_program()
 
     def __repr__(self) -> str:
-        waiting = f"<StagedGraph {self._job.name!r}, waiting for {self.open_dims}>"
+        waiting = f"<StagedGraph {self._job.title!r}, waiting for {self.open_dims}>"
         return repr(self._graph) if self._graph else waiting

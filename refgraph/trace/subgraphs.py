@@ -91,6 +91,9 @@ class _Family:
     bodies: list[Body] = field(default_factory=list)
     known: dict[Hashable, Body] = field(default_factory=dict)
     """By the fingerprint of the callable."""
+    doubted: dict[Hashable, Hashable] = field(default_factory=dict)
+    """The callable of each body whose trace overwrote some state, such as a layer counter. It may
+    have computed with that, so the next callable is traced as well."""
     pinned: list[Fingerprint] = field(default_factory=list)
     """These keep alive every object whose id is in a key."""
 
@@ -109,7 +112,8 @@ def _body_for(
     family = trace.shared.setdefault((name or _identity(fn), signature), _Family())
     key = reader.read(fn, found), defaults()
     values += [value_of(tensor) for tensor in found.lifted]
-    if found.trusted and key in family.known:
+    own = _identity(fn)
+    if found.trusted and key in family.known and family.doubted.get(key, own) == own:
         return family.known[key], values
 
     def run(inputs: list[Any]) -> Any:
@@ -123,7 +127,9 @@ def _body_for(
     deferred_before = trace.deferred_layers
     body = _bodies.trace_body(name or title_of(fn), run, values, enter)
     body = _merged(body, family, strict, frame.prefix)
-    reader.overlook_changes(found)
+    family.doubted.pop(key, None)
+    if reader.overlook_changes(found) and key not in family.known:
+        family.doubted[key] = own
     family.pinned.append(found)
     if trace.deferred_layers == deferred_before:  # each call of a deferred layer has new weights
         family.known[key] = body
@@ -143,9 +149,9 @@ def _merged(body: Body, family: _Family, name: str | None, prefix: str) -> Body:
         if difference is None:
             return replace(body, graph=earlier.graph)
     if difference and name:
-        where = f" at {prefix!r}" if prefix else ""
+        where = f" (the second is at {prefix!r})" if prefix else ""
         raise GraphError(
-            f"the name {name!r} is given to two different computations, the second{where}:"
+            f"the name {name!r} is given to two different computations{where}:"
             f" {difference}. Give each its own name, or pass what differs as an argument"
         )
     family.bodies.append(body)

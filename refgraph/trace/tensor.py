@@ -294,6 +294,8 @@ class Tensor:
 
 
 _sliced = _method(lambda x, index: x[index])
+_OPERANDS = (Tensor, Value, TensorLayout, Device, DeviceRef, Dim, Shape, slice, str)
+"""The arguments that have to be translated, or that decide whether an operation needs a graph."""
 
 
 def as_tensors(tree: Any) -> Any:
@@ -322,9 +324,7 @@ def run_at_once(apply: Callable[[Sequence[Any]], Any], operands: Sequence[Any]) 
 
 
 def _is_operand(item: object) -> bool:
-    return isinstance(item, Tensor | Value | TensorLayout | Dim | Shape | slice | str) or callable(
-        item
-    )
+    return isinstance(item, _OPERANDS) or callable(item)
 
 
 def _lowered(operand: Any) -> Any:
@@ -347,7 +347,7 @@ def _is_plain(operand: Any) -> bool:
     if isinstance(operand, slice):
         bounds = (operand.start, operand.stop, operand.step)
         return all(isinstance(bound, int | StaticDim | None) for bound in bounds)
-    return isinstance(operand, StaticDim)
+    return isinstance(operand, StaticDim | Device | DeviceRef)
 
 
 def _is_weight(tensor: Tensor) -> bool:

@@ -66,4 +66,4 @@ def test_distilgpt2_agrees_with_numpy_and_continues_a_text(capsys):
     np.testing.assert_allclose(found, plain_logits(model, tokens), atol=1e-3)
     gpt2.main(["The quick brown fox", "--tokens", "8"])
     # PyTorch's greedy continuation.
-    assert capsys.readouterr().out == "EXPECTED\n"
+    assert capsys.readouterr().out == "The quick brown foxes are a common sight in the wild\n"

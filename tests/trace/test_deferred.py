@@ -106,7 +106,7 @@ def test_an_unresolved_graph_cannot_be_saved(tmp_path):
 def test_layers_nest_and_outer_weights_keep_their_names():
     class Scale(nn.Module):
         def __init__(self, size):
-            self.w = random.normal([size]) * 0.1 + Tensor.ones([size])
+            self.w = random.normal([size]) * 0.1 + Tensor.ones([size], device=CPU())
 
         def forward(self, x):
             return x * self.w
@@ -168,6 +168,19 @@ def test_in_a_plain_graph_it_is_built_at_once():
     np.testing.assert_array_equal(found.to_numpy(), X @ X[:1].T + 1 - 2 * (X @ X[1:].T + 1))
 
 
+def test_a_module_of_weights_waits_too():
+    def head(pair):
+        return graph_nn.Linear(pair[1].shape[1], 1, DType.float32, CPU())(pair[0])
+
+    class Model(graph_nn.Module):
+        def __call__(self, x):
+            return deferred(x, head)
+
+    model = Model().compile(TensorType(DType.float32, OPEN.shape, CPU()))
+    model.initialize(lambda name, type: X[:1], batch=1, features=3)
+    np.testing.assert_array_equal(model.execute(X)[0].to_numpy(), X @ X[:1].T)
+
+
 def test_outside_a_graph_it_runs_unless_it_has_weights():
     np.testing.assert_array_equal(deferred(Tensor(X), lambda p: p[0] * p[1].rank).to_numpy(), 2 * X)
     with pytest.raises(TypeError, match="until it is compiled"):
@@ -202,9 +215,9 @@ def test_a_fault_is_named(fault):
 
 
 def test_200_models_leave_nothing_alive():
-    watched = []
-
     def build():
+        watched = []
+
         class Model(nn.Module):
             def forward(self, x):
                 def factory(pair):
@@ -219,9 +232,9 @@ def test_200_models_leave_nothing_alive():
         run = compile(as_subgraph(model))(OPEN)
         assert run(X).shape == [2, 2]
         watched.extend(map(weakref.ref, (Model, model, run, *run.weights.values())))
+        return watched
 
-    for _ in range(200):
-        build()
+    watched = [ref for _ in range(200) for ref in build()]
     gc.collect()
     assert len(watched) > 2000
     assert [ref() for ref in watched if ref() is not None] == []

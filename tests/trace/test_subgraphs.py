@@ -25,6 +25,10 @@ def floats(*shape):
     return TensorLayout(DType.float32, shape, CPU())
 
 
+def times(factor):
+    return lambda x: x * factor
+
+
 def bodies(fn, *specs):
     """The names of the function's bodies, once it is seen to compute what it does without them."""
     specs = specs or [floats(4)]
@@ -83,12 +87,9 @@ def test_outside_a_trace_it_is_a_plain_call():
 
 
 def test_each_callable_and_each_fixed_argument_has_its_own_body():
-    def times(factor):
-        return as_subgraph(lambda x: x * factor)
-
     scale = as_subgraph(name="scale")(lambda x, by: x * by)
     layer = Block()
-    assert len(bodies(lambda x: times(2)(times(3)(x)))) == 2
+    assert len(bodies(lambda x: as_subgraph(times(2))(as_subgraph(times(3))(x)))) == 2
     assert len(bodies(lambda x: scale(scale(scale(x, 2.0), 3.0), 2.0))) == 2
     assert len(bodies(lambda x: as_subgraph(layer.forward)(as_subgraph(layer.forward)(x)))) == 1
 
@@ -115,6 +116,18 @@ def test_62_layers_cost_one_trace(named):
     assert len(traces) == 1
     assert len(staged.weight_types) == (124 if named else 0)
     assert bodies(fn) == ["layer"]
+
+
+def test_a_counter_that_is_not_computed_with_costs_one_more_trace():
+    class Counted(Block):
+        count = 0
+
+        def forward(self, x):
+            Counted.count += 1
+            return self.linear(x)
+
+    Stack(Counted() for _ in range(10)).trace(floats(4))
+    assert Counted.count == 2
 
 
 WRAPPERS = {
@@ -173,6 +186,12 @@ class Configured(Block):
         return x * self.settings.factor
 
 
+class Counting(Block):
+    def forward(self, x):
+        self.settings.factor += 1
+        return x * self.settings.factor
+
+
 class Streamed(Block):
     def forward(self, x):
         return x * next(self.stream)
@@ -188,7 +207,8 @@ DIFFERENT = {
     "inner layer": lambda: [Block(), Block(linear=nn.Linear(4, 4, bias=False))],
     "slots": lambda: [Configured(settings=Settings(2.0)), Configured(settings=Settings(3.0))],
     "iterator": lambda: [Streamed(stream=STREAM), Streamed(stream=STREAM)],
-    "closure": lambda: [(lambda k: lambda x: x * k)(k) for k in (2, 3)],
+    "closure": lambda: [times(2), times(3)],
+    "shared counter": lambda: [Counting(settings=one) for one in [Settings(1)] * 2],
 }
 
 
