@@ -1,7 +1,7 @@
 """The built-in backends and optimisers.
 
-Each module has a function `run` and imports only NumPy, onnx and its own tool, so that its text can
-go into a reproducer as it is. It raises NotImplementedError when the tool declines a model.
+Each `for_` module has a function `run`, which raises NotImplementedError when the tool declines a
+model. Its text goes into reproducers as it is, so it imports no more than it must.
 """
 
 from collections.abc import Mapping
@@ -46,6 +46,7 @@ BUILT_IN: dict[str, dict[str, Adapter]] = {
         ),
         "tract": Adapter("for_tract", "tract"),
         "onnx-reference": Adapter("for_onnx_reference", "onnx"),
+        "max": Adapter("for_max", "max", native=True),
         "refgraph-cpu": Adapter("for_refgraph_cpu", "refgraph", native=True),
     },
     "optimizer": {
