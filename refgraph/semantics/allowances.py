@@ -59,6 +59,18 @@ OPERANDS = Allowance(
 )
 
 
+SUM_ERROR = "S + max(K |result| / 8, √K S / 4)"
+MEAN_TEXT = f"{SUM_ERROR} for K terms whose magnitudes have the mean S."
+
+
+def sum_error(result: Array, size: Array, count: Any) -> Array:
+    # Adding in sequence rounds the same way again and again, so the error can grow with K.
+    drift = count / 8 * np.abs(result)
+    # Partial sums may stay large even where the total cancels, and each one of them is rounded.
+    wander = np.sqrt(count) / 4 * size
+    return np.asarray(size + np.maximum(drift, wander))
+
+
 def summed(total: Callable[..., Array], count: Callable[..., Any]) -> Allowance:
     """For a sum of terms in any order.
 
@@ -71,9 +83,8 @@ def summed(total: Callable[..., Array], count: Callable[..., Any]) -> Allowance:
         return total(*sizes, **attributes)
 
     def magnitude(result: Array, *operands: Array | None, **attributes: Any) -> Array:
-        # Adding in sequence rounds the same way again and again, so the error can grow with K.
-        drift = count(result, *operands, **attributes) / 8 * np.abs(result)
-        return np.asarray(terms(result, *operands, **attributes) + drift)
+        size = terms(result, *operands, **attributes)
+        return sum_error(result, size, count(result, *operands, **attributes))
 
-    text = "Σ|terms| + K |result| / 8 for a sum of K terms; none for small whole numbers."
+    text = f"{SUM_ERROR} for K terms whose magnitudes add up to S; none for small whole numbers."
     return Allowance(text, magnitude, accumulates=True, exact_on_integers=terms)

@@ -53,6 +53,16 @@ def test_a_sum_in_sequence_is_biased():
     assert verdict(text, feeds, f32(409.5)) == "violation"  # one term is missing
 
 
+def test_a_sum_that_cancels_only_at_its_end():
+    text = "g (float[2000,224] x) => (float[2000] y) <int64[1] axes = {1}> { %s }"
+    text %= "y = ReduceSum<keepdims=0>(x, axes)"
+    x = normal(2000, 224) / f32(1000)
+    x[:, 0], x[:, -1] = 1, -1
+    in_sequence = np.cumsum(x, axis=1)[:, -1]
+    assert verdict(text, {"x": x}, in_sequence) == "conforms"
+    assert verdict(text, {"x": x}, in_sequence - x[:, 1]) == "violation"
+
+
 def test_a_loop_that_accumulates_is_biased():
     text = """g (int64 n, float zero, float x) => (float y) {
         y = Loop(n, "", zero) <body = b (int64 i, bool c, float s) => (bool c, float t) {

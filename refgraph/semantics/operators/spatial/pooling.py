@@ -220,7 +220,7 @@ def _taps(*_: Array, kernel_shape: Ints, **__: Any) -> float:
 
 _MEAN = replace(
     allowances.summed(lambda x, **attributes: _average(x, Choices(), **attributes), _taps),
-    text="Σ|terms| / K + K |result| / 8 for a mean of K terms.",
+    text=allowances.MEAN_TEXT,
     exact_on_integers=None,
 )
 

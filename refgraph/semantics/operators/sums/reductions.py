@@ -77,7 +77,7 @@ def _mean_error(
     result: Array, data: Array, axes: Array | None = None, *, dtypes: Any, **attributes: int
 ) -> Any:
     count = reducing.count(result, data)
-    return _sum(np.abs(data), axes, **attributes) / count + count / 8 * np.abs(result)
+    return allowances.sum_error(result, _sum(np.abs(data), axes, **attributes) / count, count)
 
 
 def _float_mean(data: Array, add: partials.Combine, dtype: DType | None, choose: Choices) -> Array:
@@ -105,9 +105,7 @@ def _integer_mean(data: Array, over: dict[str, Any], choose: Choices) -> Array:
     (18,),
     types={"T": reducing.NUMBERS},
     open=(EMPTY_MEAN, partials.PARTIAL_SUM, FRACTIONAL_MEAN, LARGE_TOTAL),
-    allowance=Allowance(
-        "Σ|terms| / K + K |result| / 8 for a mean of K terms.", _mean_error, accumulates=True
-    ),
+    allowance=Allowance(allowances.MEAN_TEXT, _mean_error, accumulates=True),
 )
 def reduce_mean(
     data: Array,
