@@ -69,7 +69,10 @@ class Tool:
             return "crash", str(died)
 
     def close(self) -> None:
-        if self._worker:
+        """A user's code gets a new process each time, since its file may have changed."""
+        if self._worker and self.target and self.target.adapter:
+            self._worker.retire()
+        elif self._worker:
             self._worker.close()
 
 

@@ -1,5 +1,6 @@
 """A reusable process for code under test, so that a crash or a hang is a result like any other."""
 
+import atexit
 import contextlib
 import os
 import pickle
@@ -35,8 +36,11 @@ class Worker:
 
     def start(self) -> None:
         """Returns at once, so that the process gets ready while the caller does."""
-        self._process = _Process(self._memory)
-        self._greeting = _Exchange(self._process, self._setup, max(self._seconds, START_SECONDS))
+        self._process = _SPARE.take(self._setup)
+        if self._process is None:
+            self._process = _Process()
+            seconds = max(self._seconds, START_SECONDS)
+            self._greeting = _Exchange(self._process, self._setup, seconds, self._memory)
 
     def call(self, request: Any, meanwhile: Iterable[None] = ()) -> Any:
         """Takes steps of `meanwhile` for as long as there is no answer."""
@@ -48,7 +52,7 @@ class Worker:
             greeting, self._greeting = self._greeting, None
             if greeting and (problem := _problem(greeting, steps)):
                 raise InputError(problem)
-            return _Exchange(self._process, request, self._seconds).answer(steps)
+            return _Exchange(self._process, request, self._seconds, self._memory).answer(steps)
         except BaseException:
             self.close()
             raise
@@ -57,6 +61,47 @@ class Worker:
         process, self._process = self._process, None
         if process:
             process.close()
+
+    def retire(self) -> None:
+        """Like `close`, but leaves a healthy process for the next worker with the same setup."""
+        if self._process and not self._greeting:
+            _SPARE.put(self._setup, self._process)
+            self._process = None
+        self.close()
+
+
+class _Spare:
+    """At most one idle process, so that a test suite of many checks imports its backend once."""
+
+    def __init__(self) -> None:
+        self._held: list[tuple[Any, _Process]] = []
+        atexit.register(self.clear)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._held.clear)
+
+    def put(self, setup: Any, process: "_Process") -> None:
+        self.clear()
+        self._held.append((setup, process))
+
+    def take(self, setup: Any) -> "_Process | None":
+        with contextlib.suppress(IndexError):
+            held_for, process = self._held.pop()
+            if (held_for, process.world) == (setup, _world()) and process.poll() is None:
+                return process
+            process.close()
+        return None
+
+    def clear(self) -> None:
+        self.take(None)
+
+
+_SPARE = _Spare()
+
+
+def _world() -> tuple[Any, ...]:
+    """What a new process would inherit. pytest rewrites its own variable for every test."""
+    variables = {key: value for key, value in os.environ.items() if key != "PYTEST_CURRENT_TEST"}
+    return list(sys.path), variables
 
 
 def _problem(greeting: "_Exchange", meanwhile: Iterable[None]) -> str | None:
@@ -67,8 +112,8 @@ def _problem(greeting: "_Exchange", meanwhile: Iterable[None]) -> str | None:
 
 
 class _Process(subprocess.Popen[bytes]):
-    def __init__(self, memory: int) -> None:
-        self.memory = memory
+    def __init__(self) -> None:
+        self.world = _world()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  # lives as long as the process
         search_path = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), *sys.path]))
         super().__init__(
@@ -113,13 +158,13 @@ class _Process(subprocess.Popen[bytes]):
 class _Exchange:
     """One message and its reply. One thread talks, and another holds the process to its limits."""
 
-    def __init__(self, process: _Process, message: Any, seconds: float) -> None:
+    def __init__(self, process: _Process, message: Any, seconds: float, memory: int) -> None:
         self._process = process
         self._reply: list[Any] = []
         self._answered = threading.Event()
         self._overstepped: str | None = None
         threading.Thread(target=self._talk, args=(message,), daemon=True).start()
-        self._watcher = threading.Thread(target=self._watch, args=(seconds,), daemon=True)
+        self._watcher = threading.Thread(target=self._watch, args=(seconds, memory), daemon=True)
         self._watcher.start()
 
     def answer(self, meanwhile: Iterable[None]) -> Any:
@@ -140,7 +185,7 @@ class _Exchange:
             self._reply.append(pickle.load(back))
             self._answered.set()
 
-    def _watch(self, seconds: float) -> None:
+    def _watch(self, seconds: float, memory: int) -> None:
         process, deadline = self._process, time.monotonic() + seconds
         while not self._answered.wait(0.02):
             if process.poll() is not None:
@@ -148,8 +193,8 @@ class _Exchange:
                 return None
             if time.monotonic() > deadline:
                 self._overstepped = f"{HUNG}: no answer in {seconds:g} s"
-            elif process.resident_bytes() > process.memory:
-                self._overstepped = f"it ran out of memory: more than {process.memory:,} bytes"
+            elif process.resident_bytes() > memory:
+                self._overstepped = f"it ran out of memory: more than {memory:,} bytes"
             if self._overstepped:
                 return process.stop()
         return None

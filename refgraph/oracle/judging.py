@@ -30,6 +30,9 @@ SECOND_LOOK = (24, 256)
 _HASTY_LOOK = 8
 _EFFORT = 20_000_000  # in elements made
 _NODE_COST = 5_000
+_COSTLY = 20_000_000  # a run of a second or more
+
+_VAGUE = "rounding alone can change it entirely"
 
 
 @dataclass(frozen=True)
@@ -74,12 +77,18 @@ class Trial:
         """Whether randomness, and nothing undefined, kept some result from being judged."""
         return bool(self._excuses.events) and not self._excuses.undefined
 
+    @property
+    def _all_excused(self) -> bool:
+        return self._excuses.whole.issuperset(self._subject.names)
+
     def prepare(self) -> Iterator[None]:
         """Makes the runs of the first look one by one, for a caller that waits for the result."""
         if isinstance(self._canonical, RunError):
             return
         for seed in range(1 + FIRST_LOOK):
             yield
+            if self._all_excused:
+                return
             self._early[seed] = self._sample(seed)
 
     def judge(self, results: Sequence[Any] | None, *, hasty: bool = False) -> Judgement:
@@ -108,11 +117,15 @@ class Trial:
         return None
 
     def _weigh(self, canonical: Sequence[Value], hasty: bool) -> Judgement:
+        if self._all_excused:
+            return self._doubt() or Judgement("conforms")
         self._record(self._sample(0) or canonical, 1)
         self._record(canonical, 1)
         fewest, most = SECOND_LOOK
         second = _HASTY_LOOK if hasty else min(max(_EFFORT // self._work, fewest), most)
         for seed in range(1, 1 + FIRST_LOOK + second):
+            if seed == 1 + FIRST_LOOK and self._work > _COSTLY and (doubt := self._hopeless()):
+                return doubt
             # One node's own allowance is the rule itself, so no vagueness needs measuring.
             obliged = seed <= FIRST_LOOK and self._subject.end_to_end
             if not obliged and not self._outside():
@@ -196,13 +209,24 @@ class Trial:
             return Judgement("violation", reason, name, element)
         return Judgement("inconclusive", f"{reason}; but legal runs differ in shape", name, element)
 
+    def _hopeless(self) -> Judgement | None:
+        """The verdict, if all that is outside is so ill-conditioned that more runs say little."""
+        outside = self._outside()
+        if not self._subject.end_to_end or not outside:
+            return None
+        for name in outside:
+            vague = any(envelope.is_vague() for envelope in self._envelopes.get(name, ()))
+            if not vague and len(self._outlines[name]) == 1:
+                return None
+        return Judgement("inconclusive", _VAGUE, outside[0])
+
     def _doubt(self) -> Judgement | None:
         """Why agreement proves nothing here, if it does not."""
         for name, (question, path) in self._excuses.events.items():
             return Judgement("inconclusive", f"it depends on {path[-1]}. {question.text}", name)
         for name, envelopes in self._envelopes.items():
             if any(envelope.is_vague() for envelope in envelopes):
-                return Judgement("inconclusive", "rounding alone can change it entirely", name)
+                return Judgement("inconclusive", _VAGUE, name)
         return None
 
 

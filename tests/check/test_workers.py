@@ -72,6 +72,14 @@ def test_one_process_serves_every_run():
         os.kill(first, 0)
 
 
+def test_a_built_in_backend_s_process_serves_the_next_check_too(monkeypatch):
+    assert check(chain(), backend="onnx-reference").verdict == "conforms"
+    monkeypatch.setattr(sys, "executable", "no such program")
+    assert check(chain(), backend="onnx-reference").verdict == "conforms"
+    with pytest.raises(FileNotFoundError):
+        check(chain(), backend="onnxruntime")
+
+
 @linux_only
 def test_what_the_backend_started_ends_with_it():
     def lives(pid):
