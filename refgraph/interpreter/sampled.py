@@ -89,7 +89,8 @@ class Sampled(Shuffled):
             if self._profile.precision == "tf32" and dtype == dtypes.FLOAT32:
                 radius = radius + terms(**attributes) * TF32_UNIT
             accumulator = self._profile.accumulating(dtype)
-            if not np.max(magnitude) <= dtypes.bounds(accumulator)[1]:
+            in_range = np.max(magnitude) <= dtypes.bounds(accumulator)[1]
+            if allowance.exact_on_integers and not in_range:
                 result = self._overflowed(result, terms(**attributes), accumulator)
         if allowance.exact_on_integers and _all_whole(operands) and not self._is_scaled(allowance):
             largest = allowance.exact_on_integers(result, *operands, **attributes)

@@ -43,7 +43,8 @@ class Replay(Interpreter):
             return self.staged[x]
         dtype = max_type(x).dtype
         assert isinstance(x, Tensor)
-        return ops.constant(np.array(rounded(x).array, order="C"), dtype, CPU)
+        data = np.array(rounded(x).array, order="C")
+        return ops.constant(data, dtype, CPU).reshape(data.shape)  # it gives a scalar rank 1
 
     def apply(self, operator: Operator, operands: Operands, attributes: Attributes) -> list[Value]:
         if special := _STRUCTURAL.get(operator.name):
