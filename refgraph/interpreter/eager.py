@@ -12,14 +12,20 @@ from refgraph.semantics.compose import Ops
 from refgraph.semantics.operator import Attributes, Operands, Operator
 from refgraph.semantics.rules import Broken
 
+_NEWEST = table.NEWEST_OPSET[ONNX_DOMAIN]
 
-def eager(opset: int = table.NEWEST_OPSET[ONNX_DOMAIN], policy: Canonical | None = None) -> Ops:
+
+def eager(opset: int = _NEWEST) -> Ops:
     """The operators of an opset. Lists of floats are float32, and lists of integers int64.
 
     >>> eager().Add([1.0, 2.0], 0.5)
     float32[2] [1.5, 2.5]
     """
-    interpreter = Interpreter(policy or Canonical(listener=print))
+    return eager_under(Canonical(listener=print), opset)
+
+
+def eager_under(policy: Canonical, opset: int = _NEWEST) -> Ops:
+    interpreter = Interpreter(policy)
     opsets = {**table.NEWEST_OPSET, ONNX_DOMAIN: opset}
 
     def lookup(name: str) -> tuple[Operator, int]:

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from refgraph import GraphError
-from refgraph.interpreter import eager
+from refgraph.interpreter.eager import eager_under
 from refgraph.interpreter.policies import Canonical
 from refgraph.ir import dims, dtypes
 from refgraph.onnx import from_proto
@@ -69,7 +69,7 @@ def test_multinomial_follows_each_rows_softmax():
 )
 def test_a_draw_from_no_distribution_is_undefined(name, x, canonical):
     policy = Canonical()
-    assert eager(policy=policy).step(name, x).tolist() == canonical
+    assert eager_under(policy).step(name, x).tolist() == canonical
     assert any(event.question.undefined for event in policy.events)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from mpmath import mpf
 
-from refgraph.interpreter import eager
+from refgraph.interpreter.eager import eager_under
 from refgraph.interpreter.sampled import Sampled
 from refgraph.ir import dtypes
 from refgraph.onnx import from_proto
@@ -105,7 +105,7 @@ def test_a_result_is_the_real_function_rounded_once(name, attributes, formula, d
 @pytest.mark.parametrize("shape", [(), (0,), (2, 0, 3)])
 def test_scalars_and_empty_tensors_keep_their_shape(name, attributes, formula, shape):
     for policy in (None, Sampled(3, width=4)):
-        result = eager(policy=policy).step(name, np.ones(shape, np.float32), **attributes)
+        result = eager_under(policy).step(name, np.ones(shape, np.float32), **attributes)
         assert result.value.array.shape == shape
 
 
@@ -216,5 +216,5 @@ def test_the_absolute_errors_of_known_kernels_are_allowed(name, x, result):
 )
 def test_sampled_error_stays_in_the_functions_range(name, x, low, high):
     for seed in range(4):
-        y = eager(policy=Sampled(seed, width=4)).step(name, x * 50).value.array
+        y = eager_under(Sampled(seed, width=4)).step(name, x * 50).value.array
         assert low <= y.min() <= y.max() <= high

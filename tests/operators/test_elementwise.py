@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from refgraph import GraphError
-from refgraph.interpreter import eager
+from refgraph.interpreter.eager import eager_under
 from refgraph.interpreter.policies import Canonical
 from refgraph.ir import dims
 from refgraph.ir.dims import UNKNOWN
@@ -37,7 +37,7 @@ def wrapped(values, dtype):
 
 def is_undefined(name, *operands, opset=28, **attributes):
     policy = Canonical()
-    eager(opset, policy).step(name, *operands, **attributes)
+    eager_under(policy, opset).step(name, *operands, **attributes)
     return any(event.question.undefined for event in policy.events)
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from refgraph import LimitError
 from refgraph.interpreter import eager
+from refgraph.interpreter.eager import eager_under
 from refgraph.interpreter.policies import Canonical
 from refgraph.ir import dims
 from refgraph.onnx import from_proto
@@ -191,7 +192,7 @@ def test_a_huge_result_is_refused_by_its_type(name, inputs):
 )
 def test_a_question_is_raised_only_where_it_arises(name, inputs, attributes, question):
     policy = Canonical()
-    eager(policy=policy).step(name, *inputs, **attributes)
+    eager_under(policy).step(name, *inputs, **attributes)
     assert [event.question for event in policy.events] == ([question] if question else [])
 
 
