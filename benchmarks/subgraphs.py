@@ -1,6 +1,6 @@
 """The time to build and compile a deep transformer, with one layer body and with one per layer.
 
-    python benchmarks/subgraphs.py [--layers 62] [--repeats 5]
+    python benchmarks/subgraphs.py [--layers 62] [--repeats 8]
 
 The model is that of `examples/gpt2.py`. It is narrow, since sizes do not change the time to build.
 """
@@ -21,7 +21,7 @@ CAPACITY = 8
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--layers", type=int, default=62)
-    parser.add_argument("--repeats", type=int, default=5, help="the best is reported")
+    parser.add_argument("--repeats", type=int, default=8, help="the best is reported")
     options = parser.parse_args()
 
     config = gpt2["Config"](100, CAPACITY, n_embd=32, n_head=4, n_layer=options.layers)

@@ -14,7 +14,7 @@ from refgraph.errors import GraphError
 from refgraph.graph._chains import DeviceChains
 from refgraph.graph._hidden import External, Hidden
 from refgraph.graph.dim import SymbolicDim
-from refgraph.graph.type import HOST, BufferType, ChainType, DeviceRef, TensorType, Type
+from refgraph.graph.type import HOST, ChainType, DeviceRef, ShapedType, TensorType, Type
 from refgraph.graph.value import BufferValue, ChainValue, ShapedValue, TensorValue, Value
 from refgraph.ir import dims, dtypes, values
 from refgraph.ir.graphs import OWN_DOMAIN, OWN_VERSION, Function, FunctionId, Node, Program, Region
@@ -92,7 +92,7 @@ class Scope:
 
     def value(self, name: str, type: Type, known: values.Value | None = None) -> Any:
         """Gives a name its type. A symbol that is new from here on means this value's size."""
-        if not isinstance(type, TensorType | BufferType):
+        if not isinstance(type, ShapedType):
             return ChainValue._named(self, name, type)
         kind = TensorValue if isinstance(type, TensorType) else BufferValue
         value = kind._named(self, name, type, known)
@@ -263,6 +263,7 @@ class Builder:
         key = weight.name, weight.placeholder and self.parent is not None
         if key not in self._externals:
             self._externals[key] = self.hide(weight)
+            return self._externals[key]
         value = self._externals[key]
         if (value.dtype, value._type.shape) != (weight.type.dtype, weight.type.shape):
             raise GraphError(f"the weight {weight.name!r} is both {value.type} and {weight.type}")

@@ -132,6 +132,8 @@ def map_tensors(value: V, change: Callable[[Tensor], Tensor]) -> V:
 
 def type_of(value: V) -> V:
     """Forgets the contents."""
+    if isinstance(value, Tensor) and value.data is None and value.symbolic is None:
+        return value
     bare: Value = value
     match value:
         case Tensor(dtype, shape):

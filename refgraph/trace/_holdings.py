@@ -55,9 +55,9 @@ class GraphLayer(Layer):
 
 def members(holder: Any) -> list[tuple[Any, Any]]:
     """Its items and attributes that are weights or may hold some, with their keys."""
-    found = list(getattr(holder, "__dict__", {}).items())
+    found = getattr(holder, "__dict__", {}).items()
     if isinstance(holder, _CONTAINERS):
-        found += holder.items() if isinstance(holder, dict) else enumerate(holder)
+        found = [*found, *(holder.items() if isinstance(holder, dict) else enumerate(holder))]
     return [(key, member) for key, member in found if isinstance(member, _HOLDS)]
 
 

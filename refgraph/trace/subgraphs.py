@@ -89,11 +89,8 @@ class _Family:
     """The calls that have one callable or name, and one signature."""
 
     bodies: list[Body] = field(default_factory=list)
-    known: dict[Hashable, Body] = field(default_factory=dict)
-    """By the fingerprint of the callable."""
-    doubted: dict[Hashable, Hashable] = field(default_factory=dict)
-    """The callable of each body whose trace overwrote some state, such as a layer counter. It may
-    have computed with that, so the next callable is traced as well."""
+    known: dict[Hashable, tuple[Body, Hashable]] = field(default_factory=dict)
+    """By fingerprint: the body, and the one callable that it vouches for, or None for all."""
     pinned: list[Fingerprint] = field(default_factory=list)
     """These keep alive every object whose id is in a key."""
 
@@ -112,9 +109,9 @@ def _body_for(
     family = trace.shared.setdefault((name or _identity(fn), signature), _Family())
     key = reader.read(fn, found), defaults()
     values += [value_of(tensor) for tensor in found.lifted]
-    own = _identity(fn)
-    if found.trusted and key in family.known and family.doubted.get(key, own) == own:
-        return family.known[key], values
+    known, only_for = family.known.get(key, (None, None))
+    if known and found.trusted and only_for in (None, _identity(fn)):
+        return known, values
 
     def run(inputs: list[Any]) -> Any:
         args, kwargs = _trees.fill(skeleton, _bodies.like(leaves, inputs))
@@ -127,12 +124,12 @@ def _body_for(
     deferred_before = trace.deferred_layers
     body = _bodies.trace_body(name or title_of(fn), run, values, enter)
     body = _merged(body, family, strict, frame.prefix)
-    family.doubted.pop(key, None)
-    if reader.overlook_changes(found) and key not in family.known:
-        family.doubted[key] = own
+    # A trace that overwrote something, such as a layer counter, may have computed with it. Then the
+    # next callable is traced as well.
+    doubtful = reader.overlook_changes(found) and not known
     family.pinned.append(found)
     if trace.deferred_layers == deferred_before:  # each call of a deferred layer has new weights
-        family.known[key] = body
+        family.known[key] = body, _identity(fn) if doubtful else None
     return body, values
 
 

@@ -133,9 +133,13 @@ def _instance(builder: Builder, type: TensorType, sizes: dict[str, dims.Dim]) ->
     to call, so it keeps its name only while the caller has no such name."""
 
     def instance(form: dims.Dim) -> dims.Dim:
+        if isinstance(form, int):
+            return form
+        name = dims.symbol_name(form)
+        if name in sizes:
+            return sizes[name]
         if dims.symbols_in(form) <= sizes.keys():
             return dims.substitute(form, sizes)
-        name = dims.symbol_name(form)
         if name is None:
             return dims.symbol(builder.new_symbol("size"))
         sizes[name] = dims.symbol(builder.new_symbol(name) if builder.knows(name) else name)
