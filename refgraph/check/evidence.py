@@ -12,6 +12,9 @@ from refgraph.oracle.draws import compare_draws
 from refgraph.oracle.judging import Judgement, Trial
 from refgraph.oracle.subjects import whole_program
 
+RESULT = "result"
+"""The kind of evidence in which the system gave results, and they are wrong."""
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -38,7 +41,7 @@ class Evidence:
     case: Case
     verdict: Literal["violation", "crash"]
     judgement: Judgement
-    kind: str = "result"
+    kind: str = RESULT
     """Evidence of another kind shows another fault."""
 
 

@@ -1,16 +1,17 @@
 """The course of a check: the outputs first, then the nodes, and then where any fault lies."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from refgraph.check.case import Case, Settings
-from refgraph.check.evidence import Fault, Outcome, System, convict, weigh
+from refgraph.check.evidence import RESULT, Fault, Outcome, System, convict, weigh
 from refgraph.check.locating import corner
 from refgraph.check.report import Culprit, Report
 from refgraph.check.showing import as_declared
 from refgraph.check.survey import Survey, judge_node
-from refgraph.errors import GraphError
+from refgraph.errors import GraphError, RefgraphWarning
 from refgraph.oracle.judging import Judgement, Trial
 from refgraph.semantics import table
 
@@ -27,6 +28,20 @@ def examine(
     report, fault = _end_to_end(case, outcome, trial, settings)
     if not fault and (quick or outcome.results is None):
         return report, None
+    # What the model deserves has been said once; its excerpts would say it again for each shape.
+    with warnings.catch_warnings(action="ignore", category=RefgraphWarning):
+        return _look_inside(case, system, settings, outcome, report, fault, shrink)
+
+
+def _look_inside(
+    case: Case,
+    system: System,
+    settings: Settings,
+    outcome: Outcome,
+    report: Report,
+    fault: Fault | None,
+    shrink: bool,
+) -> tuple[Report, Fault | None]:
     try:
         flat = case.in_standard_operators()
     except GraphError:
@@ -94,7 +109,7 @@ def _citing(report: Report, judgement: Judgement) -> Report:
 
 
 def _blaming(report: Report, fault: Fault) -> Report:
-    wrong_result = fault.evidence.kind == "result"
+    wrong_result = fault.evidence.kind == RESULT
     rule = CONFORMANCE if wrong_result else report.rule
     report = replace(report, verdict=fault.evidence.verdict, rule=rule)
     if (node := fault.node) is None:

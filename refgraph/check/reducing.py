@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from refgraph.check import excerpts, shrinking
 from refgraph.check.case import Case, Settings
-from refgraph.check.evidence import Evidence, System, convict
+from refgraph.check.evidence import RESULT, Evidence, System, convict
 from refgraph.errors import RefgraphError, RefgraphWarning
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Value
@@ -87,7 +87,8 @@ class Reducer:
         yield
         # The search judged in haste, so its answer has to stand up to a full second look.
         for found in reversed(self._trail[1:]):
-            if confirmed := self._fails(found.case, hasty=False):
+            confirmed = self._fails(found.case, hasty=False) if found.kind == RESULT else found
+            if confirmed:
                 self.best = confirmed
                 return
 

@@ -1,7 +1,7 @@
 """Judging every node on the system's own inputs to it, where no earlier error can blur it."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from refgraph.check import excerpts
@@ -10,6 +10,7 @@ from refgraph.check.confirming import Confirmer
 from refgraph.check.evidence import Fault, System
 from refgraph.check.interiors import Enclosed, interiors
 from refgraph.check.showing import as_result, show
+from refgraph.errors import LimitError, RefgraphError
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Tensor, Value
@@ -60,14 +61,8 @@ class Survey:
         shown = show(case, groups, system, self.settings) if groups else ()
         for done, (group, values) in enumerate(shown):
             self.settings.progress(f"judging stage {done + 1} of {len(groups)}")
-            made = excerpts.leaving(case, group)
-            if not all(name in values for name in (*excerpts.crossing(group), *made)):
-                continue
-            stage = excerpts.excerpt(case, group, values)
-            subject = replace(whole_program(stage.main, stage.feeds), end_to_end=False)
-            trial = Trial(subject, self.settings.profile, self.settings.limits)
-            judgement = trial.judge([as_result(values[name]) for name in made], hasty=True)
-            if judgement.verdict == "violation" and (evidence := confirmer.confirm(group, values)):
+            suspect = _looks_wrong(case, group, values, self.settings)
+            if suspect and (evidence := confirmer.confirm(group, values)):
                 return Fault(evidence)
         return None
 
@@ -97,7 +92,25 @@ def judge_node(
         return None
     subject = one_node(step, values, frozenset(name for name in step.reads if name not in given))
     results = [as_result(values[name]) for name in made]
-    return Trial(subject, settings.profile, settings.limits).judge(results)
+    try:
+        return Trial(subject, settings.profile, settings.limits).judge(results)
+    except LimitError:
+        return None  # a size that the system made up, after an undefined event
+
+
+def _looks_wrong(
+    case: Case, stage: Sequence[Node], values: Mapping[str, Value], settings: Settings
+) -> bool:
+    made = excerpts.leaving(case, stage)
+    if not all(name in values for name in (*excerpts.crossing(stage), *made)):
+        return False
+    try:
+        part = excerpts.excerpt(case, stage, values)
+        subject = replace(whole_program(part.main, part.feeds), end_to_end=False)
+        trial = Trial(subject, settings.profile, settings.limits)
+        return trial.judge([as_result(values[n]) for n in made], hasty=True).verdict == "violation"
+    except RefgraphError:
+        return False  # the values that were shown do not fit the graph
 
 
 def _stages(case: Case) -> list[list[Node]]:
