@@ -6,7 +6,8 @@ some graph, fed from outside, is wrong end to end at that node's result.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 
@@ -32,12 +33,18 @@ class Confirmer:
     settings: Settings
     costly_tries: int = 4
     """How many more suspects may be tried inside the whole model."""
+    cleared: set[tuple[str, ...]] = field(default_factory=set)
+    """The operators around each suspect that was cleared. A backend that computes a pattern twice
+    does so in every layer, so a suspect in a like place is only tried alone."""
 
     def confirm(self, suspects: Sequence[Node], shown: Mapping[str, Value]) -> Evidence | None:
         self.settings.progress(f"confirming a fault at {suspects[-1]}")
         focus = excerpts.leaving(self.case, suspects)
+        place = tuple(node.op for node in (*suspects, *_makers(self.case, suspects)))
+        trials = islice(self._trials(suspects, shown), 1 if place in self.cleared else None)
+        self.cleared.add(place)
         try:
-            for trial in self._trials(suspects, shown):
+            for trial in trials:
                 exposed = excerpts.exposing(trial, focus)
                 if evidence := convict(exposed, self.system, self.settings, focus=focus):
                     return evidence
@@ -57,6 +64,11 @@ class Confirmer:
         if self.costly_tries:
             self.costly_tries -= 1
             yield excerpts.detached(self.case, suspects, shown)
+
+
+def _makers(case: Case, nodes: Sequence[Node]) -> list[Node]:
+    names = set(excerpts.crossing(nodes))
+    return [node for node in case.computing if not names.isdisjoint(node.outputs)]
 
 
 def _with_neighbours(case: Case, nodes: Sequence[Node], count: int) -> list[Node]:

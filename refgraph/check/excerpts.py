@@ -20,6 +20,18 @@ def exposing(case: Case, names: Iterable[str]) -> Case:
     return Case(replace(case.program, main=region), case.feeds)
 
 
+def sized(case: Case) -> Case:
+    """The same graph, declared for just the shapes that it is fed."""
+    main = case.program.main
+    inputs = tuple(
+        replace(port, type=Tensor(port.type.dtype, case.feeds[port.name].shape))
+        if isinstance(port.type, Tensor) and port.name in case.feeds.keys() - main.constants.keys()
+        else port
+        for port in main.inputs
+    )
+    return Case(replace(case.program, main=replace(main, inputs=inputs)), case.feeds)
+
+
 def leading_to(case: Case, names: Collection[str]) -> Case:
     """Only these outputs, and the nodes that they depend on."""
     main, needed, nodes = case.program.main, set(names), []

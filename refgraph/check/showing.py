@@ -100,7 +100,8 @@ def _shown(case: Case, batch: list[Group], system: System) -> tuple[dict[str, Va
     exposed = excerpts.exposing(
         case, (n for names in borders for n in names if n not in case.given)
     )
-    outcome, ports = system.run(exposed), exposed.program.main.outputs
+    # With hundreds of outputs of unknown shape, a compiler can take minutes and gigabytes.
+    outcome, ports = system.run(excerpts.sized(exposed)), exposed.program.main.outputs
     if outcome.results is None or len(outcome.results) != len(ports):
         return None, outcome.detail.startswith(HUNG)
     pairs = zip(ports, outcome.results, strict=True)

@@ -25,7 +25,9 @@ SENTENCE = {"batch_size": 1, "sequence_length": 16}
 def test_minilm_conforms(backend, seed):
     dims = {"batch_size": 1 + seed % 2, "sequence_length": (16, 5, 1, 32, 9)[seed % 5]}
     report = assert_conforms(MINILM, backend=backend, dims=dims, seed=seed)
-    assert report.nodes_judged == report.nodes_total
+    # OpenVINO fuses each norm and GELU although their inner values are shown, so the last nodes of
+    # those 19 patterns do not follow from what it shows.
+    assert report.nodes_total - report.nodes_judged <= (19 if backend == "openvino" else 0)
 
 
 @pytest.mark.parametrize("layer", range(6))

@@ -29,11 +29,15 @@ def run(model: onnx.ModelProto, feeds: dict[str, Any]) -> list[Any]:
         graph.output(*map(replay.lifted, replay.run(main.block, types)))
 
     loaded = engine.InferenceSession(devices=[driver.CPU()]).load(graph)
-    given = [
-        driver.Buffer.from_numpy(np.array(tensors_in(x)[0].array, order="C")) for x in arguments
-    ]
+    given = [_buffer(tensors_in(x)[0].array) for x in arguments]
     results = [x.to_numpy().copy() for x in loaded.execute(*given)]
     for port, x in zip(main.block.region.inputs, given, strict=True):
         if not isinstance(port.type, Tensor):
             np.copyto(feeds[port.name], x.to_numpy())
     return results
+
+
+def _buffer(x: Any) -> Any:
+    """By way of a vector, since MAX cannot take a bool of rank 0 from NumPy."""
+    flat = driver.Buffer.from_numpy(x.flatten())
+    return flat.view(flat.dtype, x.shape)
