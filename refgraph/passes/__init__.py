@@ -1,16 +1,30 @@
-"""Rewrites of a program that keep its meaning. See `spec/folding.md` and `spec/calls.md`."""
+"""Rewrites of a program that keep its meaning. See `spec/folding.md` and `docs/optimising.md`."""
 
+from refgraph.passes.effects import KEEP, is_kept
 from refgraph.passes.folding import fold_constants
 from refgraph.passes.inlining import inline_calls
 from refgraph.passes.optimising import optimize
-from refgraph.passes.options import KEEP, OptimizationOptions, OrderAlgorithm, is_kept
+from refgraph.passes.options import OptimizationOptions
+from refgraph.passes.ordering import OrderAlgorithm
+from refgraph.passes.patterns import select_patterns
+from refgraph.passes.rewriting import Edge, Pattern, Rewriter, pattern, require
+from refgraph.passes.sweeping import FUSED
+from refgraph.passes.upgrading import upgrade_opset
 
 __all__ = [
+    "FUSED",
     "KEEP",
+    "Edge",
     "OptimizationOptions",
     "OrderAlgorithm",
+    "Pattern",
+    "Rewriter",
     "fold_constants",
     "inline_calls",
     "is_kept",
     "optimize",
+    "pattern",
+    "require",
+    "select_patterns",
+    "upgrade_opset",
 ]

@@ -1,10 +1,18 @@
-"""refgraph's own passes: inlining, then constant folding."""
+"""refgraph's own optimiser, as `refgraph optimize` runs it."""
 
 import onnx
 
 from refgraph.onnx import from_proto, to_proto
-from refgraph.passes import fold_constants, inline_calls
+from refgraph.passes import OptimizationOptions, inline_calls, optimize, upgrade_opset
 
 
-def run(model: onnx.ModelProto) -> onnx.ModelProto:
-    return to_proto(fold_constants(inline_calls(from_proto(model))))
+def run(
+    model: onnx.ModelProto, patterns: str = "default", opset: str = "", inline: str = "no"
+) -> onnx.ModelProto:
+    program = from_proto(model)
+    if inline != "no":
+        program = inline_calls(program)
+    if opset:
+        program = upgrade_opset(program, int(opset))
+    options = OptimizationOptions(constant_folding=True, recursive=True, patterns=patterns)
+    return to_proto(optimize(program, options).program)

@@ -1,0 +1,128 @@
+"""`refgraph optimize`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from refgraph.cli.options import FILE, Setup, check_writable, with_setup
+
+if TYPE_CHECKING:
+    from refgraph.ir import Program
+
+_REFUSED = 1
+
+
+@click.command()
+@click.argument("model")
+@click.argument("out", type=FILE)
+@click.option(
+    "--patterns",
+    default="default",
+    metavar="P",
+    help="Sets and patterns, as in default+onnxruntime-Gelu; or none.",
+)
+@click.option("--opset", type=int, metavar="N", help="Upgrade to this opset first.")
+@click.option("--inline", is_flag=True, help="Replace each call by its function's body first.")
+@click.option(
+    "--order",
+    type=click.Choice(["random", "shape", "memory"]),
+    help="List the nodes in this order.",
+)
+@click.option("--processor", default="CPU", metavar="NAME", help="CPU, CUDA or CPU,CUDA.")
+@click.option("--verifies", is_flag=True, help="Check each rewrite with the oracle.")
+@click.option("--stop-after", type=int, default=-1, metavar="N", help="Apply only N rewrites.")
+@click.option("--dump", "dump_applied_patterns", metavar="DIR", help="Write each rewrite here.")
+@click.option("--no-check", is_flag=True, help="Do not run the result against MODEL.")
+@click.option("--json", "json_file", type=FILE, metavar="F", help="Write the report here.")
+@with_setup
+def optimize(
+    model: str,
+    out: Path,
+    opset: int | None,
+    inline: bool,
+    no_check: bool,
+    json_file: Path | None,
+    setup: Setup,
+    **choices: Any,
+) -> int:
+    """Write a smaller graph with the meaning of MODEL to OUT.
+
+    Exits with 1, and leaves OUT as it was, if the result fails its check.
+    """
+    import json
+
+    from rich.console import Console
+
+    from refgraph import passes
+    from refgraph.onnx.files import load, save, write_bytes
+
+    options = passes.OptimizationOptions(constant_folding=True, recursive=True, **choices)
+    check_writable(out, json_file)
+    with Console(stderr=True).status("optimising") as status:
+        original = program = load(model)
+        if inline:
+            program = passes.inline_calls(program)
+        if opset is not None:
+            program = passes.upgrade_opset(program, opset)
+        program, report = passes.optimize(program, options, save=save)
+        status.update("checking")
+        verdict, detail = ("unchecked", "") if no_check else _check(original, program, setup)
+    _show(original, program, report)
+    click.echo(f"{'check':<10}{verdict}" + (f": {detail}" if detail else ""))
+    refused = verdict in ("violation", "crash")
+    if refused:
+        click.echo(f"refgraph: {out} is not written; --verifies can name the rewrite", err=True)
+    else:
+        save(program, out)
+    if json_file:
+        summary = {"verdict": verdict, "nodes_before": _count(original).total()}
+        summary |= {"nodes_after": _count(program).total(), "report": report}
+        write_bytes(json_file, json.dumps(summary, indent=2).encode() + b"\n")
+    return _REFUSED if refused else 0
+
+
+def _check(original: Program, optimised: Program, setup: Setup) -> tuple[str, str]:
+    from refgraph.check.checking import check
+    from refgraph.errors import GraphError, InputError, LimitError
+    from refgraph.semantics.rules import KNOWN_OPERATOR
+
+    try:
+        report = check(original, setup.feeds(original), against=optimised, limits=setup.limits)
+    except LimitError as error:
+        return "unchecked", str(error)
+    except GraphError as error:
+        if error.rule != KNOWN_OPERATOR.label:
+            raise
+        return "unchecked", str(error)
+    except InputError as error:
+        if setup.inputs or setup.dim:
+            raise
+        return "unchecked", f"{error}; see --inputs"
+    lines = [] if report.verdict == "conforms" else report.lines()[1:]
+    return report.verdict, "; ".join(text for _, text in lines)
+
+
+def _count(program: Program) -> Counter[str]:
+    return Counter(f"{node.domain}.{node.op}".lstrip(".") for node in program.walk())
+
+
+def _show(original: Program, optimised: Program, report: list[dict[str, Any]]) -> None:
+    before, after = _count(original), _count(optimised)
+    click.echo(f"{'nodes':<10}{before.total():,} -> {after.total():,}")
+    for op in sorted(before | after, key=lambda op: (after[op] - before[op], op)):
+        if before[op] != after[op]:
+            click.echo(f"  {op:<38}{before[op]:>7,} -> {after[op]:,}")
+    applied: Counter[str] = Counter()
+    for entry in report:
+        if not entry["pattern"].startswith(("match_", "check_")) and entry.get("instances"):
+            name = entry["pattern"].removeprefix("apply_").removesuffix("Pattern")
+            applied[name] += entry["instances"]
+    click.echo(f"{'changes':<10}{applied.total():,}")
+    for name, times in applied.most_common():
+        click.echo(f"  {name:<38}{times:>7,}")
+    if (old := original.opsets.get("")) != (new := optimised.opsets.get("")):
+        click.echo(f"{'opset':<10}{old} -> {new}")

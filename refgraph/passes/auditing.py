@@ -1,0 +1,167 @@
+"""Holding one rewrite to the specification: the matched nodes and their replacement, cut out as
+two small programs, and compared by the oracle."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NoReturn, TypeAlias
+
+import numpy as np
+
+from refgraph.errors import GraphError, InputError, RefgraphError
+from refgraph.interpreter.evaluate import Interpreter
+from refgraph.interpreter.limits import Limits
+from refgraph.interpreter.policies import Canonical
+from refgraph.interpreter.running import run_main
+from refgraph.ir import dims, dtypes
+from refgraph.ir.dims import Dim
+from refgraph.ir.dtypes import Array
+from refgraph.ir.graphs import Node, Port, Program, Region
+from refgraph.ir.ordering import legal_order
+from refgraph.ir.values import Tensor, Value, join, shapes_differ, type_of
+from refgraph.oracle import judge
+from refgraph.passes.graph import Scope
+from refgraph.passes.rewriting import Rewrite
+from refgraph.semantics.verify import verify
+
+Save: TypeAlias = Callable[[Program, Path], None]
+
+_LIMITS = Limits(tensor_bytes=2**28, steps=10_000)
+_SIZES = [(2,), (3, 2, 4), (1,), (0, 2)]
+"""For each trial, the sizes that the symbols take in turn."""
+
+
+def check_types(rewrite: Rewrite, scope: Scope, number: int) -> None:
+    types = scope.facts.types
+    for name, result in zip(rewrite.matched[0].outputs, rewrite.results, strict=True):
+        old, new = types.get(name), types.get(result)
+        if isinstance(old, Tensor) and isinstance(new, Tensor):
+            if join(old, new) is None or shapes_differ(old.shape, new.shape):
+                _blame(rewrite, number, f"it gives {new} for {old}")
+
+
+def check_values(rewrite: Rewrite, scope: Scope, number: int) -> bool:
+    """Raises if the oracle rejects the rewrite. False if it could not tell on any input."""
+    before, after = _excerpts(rewrite, scope)
+    types = {port.name: scope.facts.types.get(port.name) for port in before.main.inputs}
+    judged = False
+    for seed, sizes in enumerate(_SIZES):
+        feeds = _feeds(types, sizes, np.random.default_rng(seed))
+        if feeds is None:
+            continue
+        old, new = (_typed_as(program, feeds) for program in (before, after))
+        try:
+            _run(old, feeds)
+        except RefgraphError:
+            continue  # the made-up inputs do not suit these nodes
+        try:
+            results = _run(new, feeds)
+        except RefgraphError as error:
+            _blame(rewrite, number, f"the replacement fails: {error}")
+        profile = "strict" if rewrite.pattern.strict else "default"
+        judgement = judge(old, feeds, results, profile=profile, limits=_LIMITS)
+        if judgement.verdict == "violation":
+            element = judgement.element
+            detail = f" ({element.got} for {element.expected})" if element else ""
+            _blame(rewrite, number, judgement.reason + detail)
+        judged |= judgement.verdict == "conforms"
+    return judged
+
+
+def dump(rewrite: Rewrite, scope: Scope, number: int, folder: str, save: Save | None) -> None:
+    before, after = _excerpts(rewrite, scope)
+    stem = f"{number:04}_{rewrite.pattern.name}"
+    try:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        Path(folder, f"{stem}.txt").write_text(f"{before}\n\n{after}\n", encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}") from None
+    if save:
+        save(before, Path(folder, f"{stem}.before.onnx"))
+        save(after, Path(folder, f"{stem}.after.onnx"))
+
+
+def _blame(rewrite: Rewrite, number: int, reason: str) -> NoReturn:
+    where = f"rewrite {number}, {rewrite.pattern.name} at {rewrite.matched[0]}"
+    raise GraphError(f"{where}, breaks the graph: {reason}")
+
+
+def _excerpts(rewrite: Rewrite, scope: Scope) -> tuple[Program, Program]:
+    """Two programs with the same inputs and outputs."""
+    (root, *inner), facts = rewrite.matched, scope.facts
+    context = list(dict.fromkeys([*inner, *rewrite.built.reused]))
+    pairs = [(new, old) for new, old in zip(rewrite.results, root.outputs, strict=True) if new and old]
+    copies = [Node("Identity", (new,), (old,), opset=scope.opset) for new, old in pairs]
+    sides = {"before": [*context, root], "after": [*context, *rewrite.built.nodes, *copies]}
+    everything = [node for nodes in sides.values() for node in nodes]
+    made = {name for node in everything for name in node.outputs}
+    free = list(dict.fromkeys(x for node in everything for x in node.reads if x not in made))
+    constants = {name: data for name in free if (data := facts.data(name)) is not None}
+
+    def port(name: str) -> Port:
+        found = facts.types.get(name)
+        return Port(name, found and type_of(found))
+
+    inputs = tuple(port(name) for name in free if name not in constants)
+    outputs = tuple(port(old) for _, old in pairs)
+    opsets = {**scope.program.opsets, **{node.domain: node.opset for node in everything}}
+
+    def program(name: str, nodes: Sequence[Node]) -> Program:
+        needed, kept = {old for _, old in pairs}, list[Node]()
+        for position in reversed(legal_order(nodes)):
+            if not needed.isdisjoint(nodes[position].outputs):
+                kept.insert(0, nodes[position])
+                needed.update(nodes[position].reads)
+        read = {key: data for key, data in constants.items() if key in needed}
+        main = Region(name, inputs, tuple(kept), outputs, read)
+        return replace(scope.program, main=main, opsets=opsets)
+
+    return program("before", sides["before"]), program("after", sides["after"])
+
+
+def _typed_as(program: Program, feeds: Mapping[str, Array]) -> Program:
+    inputs = tuple(Port(name, Tensor(x.dtype, x.shape)) for name, x in feeds.items())
+    outputs = tuple(Port(port.name) for port in program.main.outputs)
+    return replace(program, main=replace(program.main, inputs=inputs, outputs=outputs))
+
+
+def _run(program: Program, feeds: Mapping[str, Array]) -> list[object]:
+    return run_main(verify(program), feeds, Interpreter(Canonical(), _LIMITS))
+
+
+def _feeds(
+    types: Mapping[str, Value | None], choices: Sequence[int], random: np.random.Generator
+) -> dict[str, Array] | None:
+    """Inputs of which everything known holds; None if there are none, or we cannot make them."""
+    sizes: dict[str, Dim] = {}
+
+    def settled(dim: Dim) -> int | None:
+        if not isinstance(dim, dims.Expr):
+            return dim
+        for name in sorted(dims.symbols_in(dim)):
+            sizes.setdefault(name, choices[len(sizes) % len(choices)])
+        value = dims.substitute(dim, sizes)
+        return value if isinstance(value, int) else None
+
+    feeds = {}
+    for name, x in types.items():
+        if not isinstance(x, Tensor) or x.shape is None:
+            return None
+        shape = [size for size in map(settled, x.shape) if size is not None and size >= 0]
+        if len(shape) < len(x.shape) or np.prod(shape, dtype=float) > _LIMITS.tensor_bytes / 8:
+            return None
+        feeds[name] = _draw(x.dtype, shape, random)
+        if x.symbolic is not None:
+            for position, value in enumerate(map(settled, x.symbolic.flat)):
+                if value is not None:
+                    feeds[name].flat[position] = np.asarray(value).astype(x.dtype)
+    return feeds
+
+
+def _draw(dtype: dtypes.DType, shape: Sequence[int], random: np.random.Generator) -> Array:
+    if dtypes.is_float(dtype):
+        values = np.where(random.random(shape) < 0.1, 0.0, 1.0) * random.standard_normal(shape)
+        return np.array(values).astype(dtype)  # with zeros of both signs
+    least = -2 if dtypes.TABLE[dtype].kind == "int" and random.random() < 0.5 else 0
+    whole = np.array(random.integers(least, 4, shape))
+    return whole.astype(str).astype(object) if dtype == dtypes.STRING else whole.astype(dtype)

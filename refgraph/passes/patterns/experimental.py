@@ -1,0 +1,42 @@
+"""Rewrites that hold for real numbers, but can change a signed zero, a NaN or an infinity, or drop
+a rounding that the graph asks for."""
+
+import numpy as np
+
+from refgraph.ir import dtypes
+from refgraph.passes.patterns.matrices import SCALED_PRODUCT, factor_of, rounded_safely
+from refgraph.passes.rewriting import Edge, Rewriter, pattern, require, stretches
+
+
+@pattern("Add(x, c) | Sub(x, c)", strict=False)
+def add_zero(x: Edge, c: Edge) -> Edge:
+    """Keeps a -0.0 that the sum would make 0.0."""
+    require(not c.data.any() and stretches(c, x), "it is not zero, or changes the shape")
+    return x
+
+
+@pattern("Mul(x, 0)", strict=False)
+def mul_zero(g: Rewriter, root: Edge, x: Edge) -> Edge:
+    """Gives 0.0 for what would be NaN or -0.0."""
+    return g.op.Expand(np.zeros((), root.dtype), g.op.Shape(x))
+
+
+@pattern("Cast(inner := Cast(x))", shared=True, strict=False)
+def cast_round_trip(root: Edge, inner: Edge, x: Edge) -> Edge:
+    """Drops the rounding to a narrower float, and its overflow."""
+    narrow = inner.dtype in (dtypes.FLOAT16, dtypes.BFLOAT16, dtypes.FLOAT32)
+    require(narrow and dtypes.is_float(x.dtype) and root.dtype == x.dtype, "it is no round trip")
+    return x
+
+
+@pattern(SCALED_PRODUCT, strict=False)
+def mul_mul_mat_mul_batched(
+    g: Rewriter, left: Edge, right: Edge, a: Edge, b: Edge, c: Edge, d: Edge
+) -> Edge:
+    """Scales once, after the product, which can then overflow."""
+    require(not c.rank and not d.rank, "a factor has axes")
+    factor = rounded_safely(np.array(factor_of(left, c) * factor_of(right, d)), c.dtype)
+    return g.op.Mul(g.op.MatMul(a, b), factor)
+
+
+PATTERNS = (add_zero, mul_zero, cast_round_trip, mul_mul_mat_mul_batched)

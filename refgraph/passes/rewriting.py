@@ -1,0 +1,318 @@
+"""Patterns: a form to look for, and a function that states preconditions and builds the rest."""
+
+import ast
+import inspect
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from refgraph.errors import InputError
+from refgraph.ir import dims, dtypes
+from refgraph.ir.dims import Dim, Dims
+from refgraph.ir.dtypes import Array, DType
+from refgraph.ir.graphs import ONNX_DOMAIN, Node
+from refgraph.ir.values import Tensor
+from refgraph.passes import matching
+from refgraph.passes.matching import Match, Matcher
+from refgraph.semantics import shapes, table
+from refgraph.semantics.rules import Broken
+from refgraph.semantics.signature import as_stored
+
+
+class Declined(Exception):
+    """A precondition does not hold, or cannot be shown to."""
+
+
+def require(holds: object, reason: str = "a precondition fails") -> None:
+    """States a precondition. If it does not hold, the graph stays as it is."""
+    if not holds:
+        raise Declined(reason)
+
+
+def _unknown(what: str) -> NoReturn:
+    raise Declined(f"{what} is not known")
+
+
+@dataclass(frozen=True, eq=False)
+class Edge:
+    """A value, as a pattern sees it. Asking for what is not known of it declines the match."""
+
+    name: str
+    _site: Matcher
+
+    @property
+    def type(self) -> Tensor:
+        found = self._site.draft.facts.types.get(self.name)
+        return found if isinstance(found, Tensor) else _unknown(f"the type of {self.name!r}")
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def shape(self) -> Dims:
+        """Two dims that are `==` are equal in every run."""
+        shape = self.type.shape
+        return _unknown(f"the rank of {self.name!r}") if shape is None else shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_constant(self) -> bool:
+        """An input with a default is not."""
+        return self._site.draft.facts.data(self.name) is not None
+
+    @property
+    def data(self) -> Array:
+        data = self._site.draft.facts.data(self.name)
+        return _unknown(f"the contents of {self.name!r}") if data is None else data
+
+    @property
+    def number(self) -> Any:
+        """The one element of a constant."""
+        require(self.data.size == 1, f"{self.name!r} is not one number")
+        return self.data.item()
+
+    @property
+    def entries(self) -> list[Dim]:
+        """The elements of an integer vector, as dims, of which some may be unknown."""
+        listed = shapes.listed(self.type) if self.rank == 1 else None
+        return _unknown(f"the length of {self.name!r}") if listed is None else listed
+
+    @property
+    def is_read(self) -> bool:
+        return self._site.draft.is_read(self.name)
+
+    @property
+    def node(self) -> Node:
+        """The node that makes it."""
+        return self._site.maker(self.name) or _unknown(f"the maker of {self.name!r}")
+
+    @property
+    def inputs(self) -> list["Edge | None"]:
+        """Those of its node."""
+        return [Edge(name, self._site) if name else None for name in self.node.inputs]
+
+    def __getitem__(self, name: str) -> Any:
+        """An attribute of its node, with the default filled in. Where this opset takes it as an
+        input, such as `axes`, that input's contents; None if it is omitted."""
+        return setting(self.node, name, self._site)
+
+
+def setting(node: Node, name: str, site: Matcher) -> Any:
+    step = site.draft.facts.step(node) or _unknown(f"the meaning of {node}")
+    for slot, given in zip(step.operator.signature.inputs, node.inputs, strict=False):
+        if slot.name == name and given:
+            contents = Edge(given, site).data.tolist()
+            return tuple(contents) if isinstance(contents, list) else contents
+    return step.attributes.get(name)
+
+
+class _Operators:
+    def __init__(self, emit: Callable[..., Any]) -> None:
+        self._emit = emit
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return partial(self._emit, name)
+
+
+class Rewriter:
+    """Builds a replacement, as `g.op.Add(x, y)`. Nothing enters the graph unless all of it does."""
+
+    def __init__(self, site: Matcher) -> None:
+        self._site, self._scope = site, site.draft.scope
+        self.op = _Operators(self._emit)
+        self.nodes: list[Node] = []
+        self.constants: dict[str, Array] = {}
+        self.reused: list[Node] = []
+        """Nodes of the graph, outside the match, that the replacement builds on."""
+
+    @property
+    def opset(self) -> int:
+        return self._scope.opset
+
+    @property
+    def processors(self) -> frozenset[str]:
+        return self._scope.processors
+
+    def constant(self, contents: Any, dtype: DType | None = None) -> Edge:
+        array = np.asarray(contents, dtype)
+        name = self._fresh("constant")
+        self.constants[name] = array
+        self._scope.facts.note(name, Tensor.of(array))
+        return Edge(name, self._site)
+
+    def twin(self) -> list[Edge | None]:
+        """The results of an earlier node that is the same as the root."""
+        return self._reuse(self._site.draft.twin(self._site.root) or _unknown("a twin"))
+
+    def with_same_contents(self, x: Edge) -> Edge:
+        """An earlier value that holds the same dims as `x`."""
+        found = self._site.draft.with_same_contents(x.name)
+        return Edge(found or _unknown("an equal value"), self._site)
+
+    def siblings(self, *settings: str, most: int = 256) -> list[tuple[Any, ...]]:
+        """These settings of each node like the root that has the same first input, the root too.
+        Nodes whose settings are not constant are left out."""
+        root, found = self._site.root, []
+        readers = self._site.draft.first_readers.get(root.inputs[0], [])
+        require(len(readers) <= most, "the value has too many readers")
+        for node in readers:
+            if node.callee == root.callee and self._scope.effects.is_pure(node):
+                try:
+                    found.append(tuple(setting(node, name, self._site) for name in settings))
+                except Declined:
+                    continue
+        return found
+
+    def _emit(
+        self, op: str, /, *operands: Any, domain: str = ONNX_DOMAIN, outputs: int = 0, **given: Any
+    ) -> Any:
+        """An operator that the opset lacks, or lacks for these dtypes, declines the match."""
+        imported = self._scope.program.opsets.get(domain, table.NEWEST_OPSET.get(domain, 1))
+        opset = imported if domain else self.opset
+        try:
+            signature = table.lookup(domain, op, opset).signature
+        except Broken as broken:
+            if (domain, op) not in table.TABLE:
+                raise InputError(broken.found) from None
+            raise Declined(broken.found) from None
+        inputs = list(operands)
+        # What is an attribute in one opset is an input in another.
+        for position, slot in enumerate(signature.inputs):
+            if slot.name in given:
+                inputs += [None] * (position - len(inputs)) + [given.pop(slot.name)]
+        names = [self._operand(x, inputs) for x in inputs]
+        while names and not names[-1]:
+            names.pop()
+        results = tuple(self._fresh(op) for _ in range(outputs or 1))
+        attributes = {key: _stored(value) for key, value in given.items() if value is not None}
+        node = Node(op, tuple(names), results, attributes, domain, opset)
+        require(node.callee not in self._scope.program.functions, f"a function hides {op}")
+        require(self._scope.facts.learn(node), f"{op} does not take these operands at this opset")
+        if twin := self._site.draft.twin(node):
+            edges = self._reuse(twin)
+        else:
+            self.nodes.append(node)
+            edges = [Edge(name, self._site) for name in results]
+        return edges if outputs else edges[0]
+
+    def _operand(self, x: Any, fellows: Sequence[Any]) -> str:
+        if x is None or isinstance(x, Edge):
+            return "" if x is None else x.name
+        if isinstance(x, np.ndarray | np.generic):
+            return self.constant(x).name
+        if isinstance(x, list | tuple):
+            return self.constant(x, None if np.asarray(x).dtype.kind == "f" and x else dtypes.INT64).name
+        return self.constant(x, next(one for one in fellows if isinstance(one, Edge)).dtype).name
+
+    def _reuse(self, node: Node) -> list[Edge | None]:
+        self.reused.append(node)
+        return [Edge(name, self._site) if name else None for name in node.outputs]
+
+    def _fresh(self, hint: str) -> str:
+        return self._scope.names.fresh(f"{self._site.root.outputs[0]}/{hint}")
+
+
+def _stored(value: Any) -> Any:
+    if isinstance(value, np.dtype):
+        return dtypes.TABLE[value].code
+    if isinstance(value, list | tuple):
+        return tuple(map(_stored, value))
+    value = value.item() if isinstance(value, np.generic) else value
+    return int(value) if isinstance(value, bool) else as_stored(value)
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """One application of a pattern."""
+
+    pattern: "Pattern"
+    matched: tuple[Node, ...]
+    """The root first."""
+    built: Rewriter
+    results: list[str]
+    """What stands for each output of the root; the empty name for one that nothing reads."""
+
+
+@dataclass(frozen=True, eq=False)
+class Pattern:
+    name: str
+    form: ast.expr
+    replace: Callable[..., Any]
+    shared: bool = False
+    """Whether it also applies where an inner value has other readers, whose node then stays."""
+    strict: bool = True
+    """Whether it keeps signed zeros, NaNs and explicit roundings."""
+
+    @cached_property
+    def parameters(self) -> list[str]:
+        return list(inspect.signature(self.replace).parameters)
+
+    def attempt(self, site: Matcher, match: Match) -> Rewrite:
+        """Raises Declined unless the pattern applies to this match."""
+        root, nodes = site.root, tuple(dict.fromkeys(match.nodes))
+        require(self.shared or _is_private(nodes, site), "an inner value is read elsewhere")
+        if match.rank:
+            # A constant of shape [1, 1] is no plain number if it is what gives the result its rank.
+            made = {name for node in nodes for name in node.outputs}
+            read = (Edge(name, site) for node in nodes for name in node.reads if name not in made)
+            ranks = [x.rank for x in read if not x.is_constant]
+            require(match.rank <= min(ranks, default=0), "a constant adds axes")
+        built = Rewriter(site)
+        given: dict[str, Any] = {"g": built, "root": Edge(root.outputs[0], site)}
+        for variable, value in match.values.items():
+            many = isinstance(value, tuple)
+            edges = [Edge(name, site) if name else None for name in (value if many else [value])]
+            given[variable] = edges if many else edges[0]
+        with np.errstate(all="ignore"):
+            answer = self.replace(**{name: given.get(name) for name in self.parameters})
+        require(answer is not None)
+        answers = list(answer) if isinstance(answer, list | tuple) else [answer]
+        if not all(x is None or isinstance(x, Edge) for x in answers):
+            raise InputError(f"the pattern {self.name} has to give values of the graph, or None")
+        results = [x.name if x else "" for x in answers]
+        results = (results + [""] * len(root.outputs))[: len(root.outputs)]
+        for name, result in zip(root.outputs, results, strict=True):
+            require(result or not site.draft.is_read(name), f"the output {name!r} is read")
+        reads = [*results, *(name for node in built.nodes for name in node.reads)]
+        require(not any(name and name in root.outputs for name in reads), "it reads its own root")
+        return Rewrite(self, nodes, built, results)
+
+
+def pattern(
+    form: str, *, name: str = "", shared: bool = False, strict: bool = True
+) -> Callable[[Callable[..., Any]], Pattern]:
+    """Makes a pattern of a function, which takes any of `g`, `root` and the form's variables, and
+    gives what replaces the root. By default `mul_by_two` is named `MulByTwo`."""
+    parsed = matching.parse(form)
+
+    def make(replace: Callable[..., Any]) -> Pattern:
+        title = name or replace.__name__.title().replace("_", "")
+        made = Pattern(title, parsed, replace, shared, strict)
+        if unknown := set(made.parameters) - {"g", "root", *matching.variables(parsed)}:
+            raise InputError(f"{title} takes {min(unknown)!r}, which its form does not name")
+        return made
+
+    return make
+
+
+def _is_private(nodes: tuple[Node, ...], site: Matcher) -> bool:
+    inside = Counter(name for node in nodes for name in node.reads)
+    inner = (name for node in nodes[1:] for name in node.outputs if name)
+    draft = site.draft
+    return all(draft.readers[x] == inside[x] and x not in draft.outputs for x in inner)
+
+
+def stretches(x: Edge, target: Edge) -> bool:
+    """Whether broadcasting `x` against `target` is sure to leave the shape of `target` as it is."""
+    if not x.rank:
+        return True
+    pairs = zip(reversed(x.shape), reversed(target.shape), strict=False)
+    return x.rank <= target.rank and all(a == 1 or dims.equal(a, b) for a, b in pairs)

@@ -1,0 +1,243 @@
+"""One round over a region. Each node in turn is folded, bypassed, rewritten or else placed.
+
+A step looks only back, at nodes already placed, and what it builds is visited next. So a round
+takes time in proportion to the graph, and a few rounds reach the end.
+"""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from refgraph.ir.dtypes import Array
+from refgraph.ir.graphs import ONNX_DOMAIN, Node, Region
+from refgraph.ir.values import Chain, Tensor
+from refgraph.passes.facts import is_known
+from refgraph.passes.folding import evaluate
+from refgraph.passes.graph import Bits, Draft, Scope
+from refgraph.passes.journal import Journal
+from refgraph.passes.matching import Matcher
+from refgraph.passes.rewriting import Rewrite
+from refgraph.passes.scopes import map_regions, rename_node
+from refgraph.passes.tidying import without_unused
+
+FUSED = "refgraph.fused"
+"""The metadata key under which a node lists, in JSON, the nodes that it replaced."""
+
+_MOST_REMEMBERED = 256
+_GENERATIONS = 3
+"""How often a replacement may itself be replaced within one round."""
+_MOST_GROWTH = 2**20
+"""By how many bytes a folded result may be larger than its operands."""
+
+
+def sweep(region: Region, scope: Scope, journal: Journal) -> Region:
+    if journal.options.remove_unused:
+        region = without_unused(region, scope.effects, journal)
+    return _Sweep(region, scope, journal).run()
+
+
+class _Sweep:
+    def __init__(self, region: Region, scope: Scope, journal: Journal) -> None:
+        self.scope, self.facts, self.journal = scope, scope.facts, journal
+        self.options = journal.options
+        self.draft = Draft(region, scope)
+        self.aliases: dict[str, str] = {}
+        self.by_bits: dict[Bits, str] = {}
+        self.pending = [(node, 0) for node in reversed(region.nodes)]
+        """The nodes to visit, the next one last, each with how many rewrites it descends from."""
+
+    def run(self) -> Region:
+        region = self.draft.region
+        defaults = {port.name for port in region.inputs}
+        for name, data in region.constants.items():
+            if name not in defaults:
+                self._add_constant(name, data)
+        for node in region.nodes:
+            if not node.inputs:
+                self.facts.learn(node)  # so that a pattern can see the constants of later nodes
+        while self.pending:
+            self._visit(*self.pending.pop())
+        nodes, constants = tuple(self.draft.nodes), self.draft.constants
+        if nodes == region.nodes and constants.keys() == region.constants.keys():
+            return region
+        return replace(region, nodes=nodes, constants=constants)
+
+    def _visit(self, node: Node, generation: int) -> None:
+        self.journal.start_step()
+        node = rename_node(node, self.aliases)
+        self.facts.learn(node)
+        if any(node.outputs) and not self.scope.effects.must_stay(node):
+            folds = self.options.constant_folding or generation > 0
+            if self._is(node, "Identity"):
+                return self._identity(node)
+            if self._is(node, "Constant") and self._constant(node, folds):
+                return None
+            if folds and (self._fold(node) or self._choose_branch(node)):
+                return None
+            if self._fuse_filled(node) or (generation < _GENERATIONS and self._rewrite(node, generation)):
+                return None
+        if self.options.recursive and node.regions:
+            inner = map_regions(node, lambda region: sweep(region, self.scope, self.journal))
+            self.draft.readers.update(inner.reads)
+            self.draft.release(node.reads)
+            node = inner
+        return self.draft.place(node)
+
+    def _is(self, node: Node, op: str) -> bool:
+        standard = node.op == op and node.domain == ONNX_DOMAIN
+        return standard and node.callee not in self.scope.program.functions
+
+    # Clean-up.
+
+    def _identity(self, node: Node) -> None:
+        (source,), (name,) = node.inputs, node.outputs
+        if self.options.remove_identity:
+            self._alias(name, source)
+        if name in self.draft.outputs or not self.options.remove_identity:
+            self.draft.place(node)
+        else:
+            self.journal.count("remove_identity_nodes", 0, 1 + self.draft.release([source]))
+
+    def _alias(self, name: str, source: str) -> None:
+        self.aliases[name] = source
+        self.draft.readers[source] += self.draft.readers.pop(name, 0)
+
+    def _add_constant(self, name: str, data: Array) -> None:
+        self.draft.constants[name] = data
+        self.facts.note(name, Tensor.of(data))
+        first = self._first_with_bits(name, data)
+        if first != name and name not in self.draft.outputs:
+            del self.draft.constants[name]
+            self._alias(name, first)
+            self.journal.count("constant_fusing")
+
+    def _first_with_bits(self, name: str, data: Array) -> str:
+        if not self.options.constant_fusing:
+            return name
+        if name not in self.scope.bits:
+            self.scope.bits[name] = Bits(data)
+        first = self.by_bits.setdefault(self.scope.bits[name], name)
+        if first not in self.draft.constants and first not in self.draft.makers:
+            first = self.by_bits[self.scope.bits[name]] = name
+        return first
+
+    def _constant(self, node: Node, folds: bool) -> bool:
+        (name,) = node.outputs
+        data = self.facts.data(name)
+        if data is None:
+            return False
+        if folds or data.size >= self.options.constant_size:
+            self._store(node, {name: data}, "constant_folding" if folds else "constant_size")
+        elif (first := self._first_with_bits(name, data)) != name:
+            self._replace(node, [self._copy(first, name)], "constant_fusing")
+        else:
+            self.draft.place(node)
+        return True
+
+    def _fuse_filled(self, node: Node) -> bool:
+        fuses = self.options.constant_fusing and self._is(node, "ConstantOfShape")
+        if twin := fuses and self.draft.twin(node):
+            self._replace(node, [self._copy(twin.outputs[0], node.outputs[0])], "constant_fusing")
+        return bool(twin)
+
+    # Folding.
+
+    def _fold(self, node: Node) -> bool:
+        step, types = self.facts.step(node), self.facts.types
+        # A backend needs to see DequantizeLinear to use its integer kernels.
+        if step is None or node.outputs in self.scope.unfoldable or self._is(node, "DequantizeLinear"):
+            return False
+        operands = {name: x for name in step.reads if is_known(x := types.get(name)) and x}
+        if len(operands) == len(set(step.reads)):
+            results = evaluate(step, operands)
+            if results is None or _bytes(results.values()) > _bytes(operands.values()) + _MOST_GROWTH:
+                self.scope.unfoldable.add(node.outputs)
+                return False
+            for name, value in results.items():
+                self.facts.note(name, value)
+        # Otherwise the types may still tell the results, as they do for the Shape of a static one.
+        wanted = [name for name in node.outputs if name and self.draft.is_read(name)]
+        arrays = {name: data for name in wanted if (data := self.facts.data(name)) is not None}
+        if len(arrays) < len(wanted) or not wanted:
+            return False
+        self._store(node, arrays, "constant_folding")
+        return True
+
+    def _store(self, node: Node, arrays: dict[str, Array], title: str) -> None:
+        copies = []
+        for name, data in arrays.items():
+            if name in self.draft.outputs:
+                stored = self.scope.names.fresh(f"{name}/value")
+                copies.append(self._copy(stored, name))
+                name = stored
+            self._add_constant(name, data)
+        self._replace(node, copies, title)
+
+    def _choose_branch(self, node: Node) -> bool:
+        condition = self.facts.data(node.inputs[0]) if self._is(node, "If") else None
+        if condition is None or condition.size != 1 or len(node.regions) != 2:
+            return False
+        if self.journal.has_chains:
+            types = [self.facts.types.get(name) for name in node.outputs if name]
+            if None in types or Chain() in types:
+                return False
+        branch = node.regions["then_branch" if condition.item() else "else_branch"]
+        for name, data in branch.constants.items():
+            self._add_constant(name, data)
+        # Runtimes want the names of a graph's nodes to be distinct.
+        prefix = node.name or next(filter(None, node.outputs))
+        nodes = [replace(one, name=one.name and f"{prefix}/{one.name}") for one in branch.nodes]
+        results = zip(branch.outputs, node.outputs, strict=True)
+        nodes += [self._copy(port.name, name) for port, name in results if name]
+        self._replace(node, nodes, "constant_folding")
+        return True
+
+    # Patterns.
+
+    def _rewrite(self, node: Node, generation: int) -> bool:
+        rewrite = self.journal.find_rewrite(Matcher(self.draft, node))
+        if rewrite is None:
+            return False
+        for name, data in rewrite.built.constants.items():
+            self._add_constant(name, data)
+        title = f"apply_{rewrite.pattern.name}Pattern"
+        self._replace(node, self._in_place_of(node, rewrite), title, generation + 1)
+        return True
+
+    def _in_place_of(self, root: Node, rewrite: Rewrite) -> list[Node]:
+        """The new nodes, of which the last takes over the root's name, and its outputs too."""
+        nodes = list(rewrite.built.nodes)
+        moves = {new: old for new, old in zip(rewrite.results, root.outputs, strict=True) if old}
+        moves = {new: old for new, old in moves.items() if nodes and new in nodes[-1].outputs}
+        if nodes:
+            metadata = dict(root.metadata)
+            if len(rewrite.matched) > 1:
+                metadata[FUSED] = json.dumps(_origins(rewrite.matched))
+            last = rename_node(nodes[-1], moves)
+            nodes[-1] = replace(last, name=root.name, doc=root.doc, metadata=metadata)
+        for new, old in zip(rewrite.results, root.outputs, strict=True):
+            if new and old and moves.get(new) != old:
+                nodes.append(self._copy(moves.get(new, new), old))
+        return nodes
+
+    def _copy(self, source: str, name: str) -> Node:
+        return Node("Identity", (source,), (name,), opset=self.scope.opset)
+
+    def _replace(self, node: Node, nodes: Sequence[Node], title: str, generation: int = 0) -> None:
+        self.draft.readers.update(self.aliases.get(x, x) for one in nodes for x in one.reads)
+        self.journal.count(title, len(nodes), 1 + self.draft.release(node.reads))
+        self.pending += [(one, generation) for one in reversed(nodes)]
+
+
+def _origins(nodes: Iterable[Node]) -> list[str]:
+    names = []
+    for node in nodes:
+        try:
+            names += map(str, json.loads(node.metadata[FUSED]))
+        except (KeyError, ValueError, TypeError):
+            names.append(node.name or node.outputs[0])
+    return list(dict.fromkeys(names))[:_MOST_REMEMBERED]
+
+
+def _bytes(values: Iterable[object]) -> int:
+    return sum(x.array.nbytes for x in values if isinstance(x, Tensor))

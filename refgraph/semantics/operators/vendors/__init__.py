@@ -1,0 +1,1 @@
+"""Operators that one runtime adds to the standard ones."""
