@@ -8,7 +8,7 @@ from refgraph.ir import dims
 from refgraph.onnx import from_proto
 from refgraph.oracle import judge
 from refgraph.semantics.verify import verify
-from tests.support import apply, as_array, assert_same, one_node, program
+from tests.support import apply, as_array, assert_same, one_node, program, run
 
 INF, NAN = np.inf, np.nan
 
@@ -146,3 +146,46 @@ def test_axes_that_only_a_run_knows():
     }"""
     kept, dropped = verify(program(text)).outputs
     assert (kept.shape, dropped.rank) == ((dims.UNKNOWN, 1, dims.UNKNOWN), 2)
+
+
+@pytest.mark.parametrize("engine", ["reference", "cpu"])
+def test_an_axis_listed_twice_counts_once(engine):
+    text = """g (float[2, 2] x, int64[2] axes) => (total, mean, top) {
+        total = ReduceSum<keepdims = 0>(x, axes)
+        mean = ReduceMean(x, axes)
+        top = ReduceMax<keepdims = 0>(x, axes)
+    }"""
+    total, mean, top = run(text, engine=engine, x=[[1, 2], [3, 5]], axes=[1, -1])
+    assert_same(total, [3.0, 8.0])
+    assert_same(mean, [[1.5], [4.0]])
+    assert_same(top, [2.0, 5.0])
+    assert verify(program(text)).outputs[0].rank is None
+
+
+def test_the_mean_of_negative_zeros_keeps_the_sign():
+    assert_same(apply("ReduceMean", [-0.0, -0.0]), [-0.0])
+    assert_same(apply("ReduceMean", [-0.0, 0.0], noop_with_empty_axes=1), [-0.0, 0.0])
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "real", "allowed", "forbidden"),
+    [
+        ("ReduceMean", [3e38, 3e38, -3e38], [1e38], [INF], [-INF]),
+        ("ReduceMean", [3e38, 3e38, -3e38, -3e38], [0], [NAN], [1e38]),
+        ("ReduceProd", [1e30, -1e30, 1e-30], [-1e30], [-INF], [0.0]),
+        ("ReduceProd", [1e-30, 1e-30, 1e30], [1e-30], [0.0], [INF]),
+        ("ReduceProd", [INF, 0], [NAN], [NAN], [0.0]),
+        ("Det", np.diag(np.float32([1e30, 1e30, 1e-30])), 1e30, INF, NAN),
+    ],
+)
+def test_a_partial_result_may_leave_the_range(op, x, real, allowed, forbidden):
+    np.testing.assert_allclose(apply(op, x), real, rtol=1e-6)
+    assert verdict(allowed, op, x) != "violation"
+    assert verdict(forbidden, op, x) == "violation"
+
+
+def test_a_running_product_may_stay_infinite():
+    x = [2.0**100, 2.0**100, 2.0**-100]
+    assert_same(apply("CumProd", x, 0), [2.0**100, INF, 2.0**100])
+    assert verdict([2.0**100, INF, INF], "CumProd", x, 0) != "violation"
+    assert verdict([INF, INF, INF], "CumProd", x, 0) == "violation"
