@@ -56,7 +56,7 @@ def _invalid(cause: GraphError) -> Outcome:
 
 def _leaves_the_standard(program: Program) -> bool:
     nodes = (node for node in program.walk() if node.callee not in program.functions)
-    return any(node.opset > table.NEWEST_OPSET.get(node.domain, 0) for node in nodes)
+    return any(node.domain or node.opset > table.NEWEST_OPSET[node.domain] for node in nodes)
 
 
 def _output_change(old: Region, new: Region) -> str | None:

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from refgraph.cli.check import check
+from refgraph.cli.optimize import optimize
 from refgraph.cli.run import run
 from refgraph.errors import RefgraphError
 
@@ -17,7 +18,9 @@ BAD_INPUT = 2
 INTERRUPTED = 130
 
 
-@click.group(commands=[run, check], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[run, check, optimize], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="refgraph")
 def _group() -> None:
     """An executable specification of tensor graphs."""

@@ -5,7 +5,7 @@ import numpy as np
 from refgraph.errors import RunError
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.policies import Canonical, rounded
-from refgraph.ir.graphs import ONNX_DOMAIN, OWN_DOMAIN
+from refgraph.ir.graphs import MICROSOFT_DOMAIN, ONNX_DOMAIN, OWN_DOMAIN
 from refgraph.ir.values import Value, map_tensors
 from refgraph.semantics import table
 from refgraph.semantics.compose import Ops
@@ -23,7 +23,8 @@ def eager(opset: int = table.NEWEST_OPSET[ONNX_DOMAIN], policy: Canonical | None
     opsets = {**table.NEWEST_OPSET, ONNX_DOMAIN: opset}
 
     def lookup(name: str) -> tuple[Operator, int]:
-        domain = OWN_DOMAIN if (OWN_DOMAIN, name) in table.TABLE else ONNX_DOMAIN
+        domains = (OWN_DOMAIN, ONNX_DOMAIN, MICROSOFT_DOMAIN)
+        domain = next((one for one in domains if (one, name) in table.TABLE), ONNX_DOMAIN)
         return table.lookup(domain, name, opsets[domain]), opsets[domain]
 
     def apply(operator: Operator, operands: Operands, attributes: Attributes) -> list[Value]:

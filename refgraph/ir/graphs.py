@@ -9,6 +9,7 @@ from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Value
 
 ONNX_DOMAIN = ""
+MICROSOFT_DOMAIN = "com.microsoft"
 OWN_DOMAIN = "refgraph"
 OWN_VERSION = 1
 """The opset of the `refgraph` domain, which is also the version of our file format."""

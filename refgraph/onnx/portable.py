@@ -14,6 +14,7 @@ import onnx
 
 from refgraph.errors import GraphError
 from refgraph.ir.graphs import (
+    MICROSOFT_DOMAIN,
     ONNX_DOMAIN,
     OWN_DOMAIN,
     Function,
@@ -46,8 +47,9 @@ def is_portable(program: Program) -> bool:
 
 
 def _foreign(program: Program) -> list[Node]:
-    """The nodes that are neither standard operators nor calls."""
-    return [node for node in program.walk() if node.domain and node.callee not in program.functions]
+    """The nodes that are neither calls nor operators of a domain that ONNX backends know."""
+    nodes = (node for node in program.walk() if node.callee not in program.functions)
+    return [node for node in nodes if node.domain not in (ONNX_DOMAIN, MICROSOFT_DOMAIN)]
 
 
 def lower(program: Program) -> Program:

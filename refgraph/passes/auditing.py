@@ -18,7 +18,7 @@ from refgraph.ir.dims import Dim
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Node, Port, Program, Region
 from refgraph.ir.ordering import legal_order
-from refgraph.ir.values import Tensor, Value, join, shapes_differ, type_of
+from refgraph.ir.values import Tensor, Value, shapes_differ, type_of
 from refgraph.oracle import judge
 from refgraph.passes.graph import Scope
 from refgraph.passes.rewriting import Rewrite
@@ -35,9 +35,10 @@ def check_types(rewrite: Rewrite, scope: Scope, number: int) -> None:
     types = scope.facts.types
     for name, result in zip(rewrite.matched[0].outputs, rewrite.results, strict=True):
         old, new = types.get(name), types.get(result)
-        if isinstance(old, Tensor) and isinstance(new, Tensor):
-            if join(old, new) is None or shapes_differ(old.shape, new.shape):
-                _blame(rewrite, number, f"it gives {new} for {old}")
+        if not isinstance(old, Tensor) or not isinstance(new, Tensor):
+            continue
+        if old.dtype != new.dtype or shapes_differ(old.shape, new.shape):
+            _blame(rewrite, number, f"it gives {new} for {old}")
 
 
 def check_values(rewrite: Rewrite, scope: Scope, number: int) -> bool:
@@ -90,7 +91,9 @@ def _excerpts(rewrite: Rewrite, scope: Scope) -> tuple[Program, Program]:
     """Two programs with the same inputs and outputs."""
     (root, *inner), facts = rewrite.matched, scope.facts
     context = list(dict.fromkeys([*inner, *rewrite.built.reused]))
-    pairs = [(new, old) for new, old in zip(rewrite.results, root.outputs, strict=True) if new and old]
+    pairs = [
+        (new, old) for new, old in zip(rewrite.results, root.outputs, strict=True) if new and old
+    ]
     copies = [Node("Identity", (new,), (old,), opset=scope.opset) for new, old in pairs]
     sides = {"before": [*context, root], "after": [*context, *rewrite.built.nodes, *copies]}
     everything = [node for nodes in sides.values() for node in nodes]

@@ -8,6 +8,7 @@ into a wrong result. And each unknown dim gets a symbol of its own, so that it c
 import operator
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 
@@ -15,8 +16,9 @@ from refgraph.errors import RefgraphError
 from refgraph.ir import dims
 from refgraph.ir.dims import UNKNOWN, Dim
 from refgraph.ir.dtypes import Array
-from refgraph.ir.graphs import AttributeRef, Node, Program, Region
-from refgraph.ir.values import Opt, Seq, Tensor, Value, type_of
+from refgraph.ir.graphs import Node, Program, Region
+from refgraph.ir.values import Opt, Seq, Shape, Tensor, Value, type_of
+from refgraph.passes.folding import FOLDING_LIMITS, Folder, is_generic
 from refgraph.semantics.infer import infer
 from refgraph.semantics.link import Block, Linker, Step
 from refgraph.semantics.operators.structure.shaping import reshape
@@ -33,18 +35,21 @@ class Facts:
         self.types: dict[str, Value | None] = {}
         """None or missing where nothing is known, as for a function's parameters."""
         self._linker, self._verifier = Linker(program), _Cautious()
+        self.folder = Folder(self._linker, Verifier(), FOLDING_LIMITS, None)
         self._steps: dict[Node, Step | None] = {}
         self._typed_for: dict[Node, list[Value | None]] = {}
-        self._symbols: dict[tuple[str, int], Dim] = {}
+        self._symbols = count()
 
     def step(self, node: Node) -> Step | None:
         """The node with its operator and attributes, unless those are unknown or up to a call."""
         if node not in self._steps:
             try:
-                linked = not is_generic(node) and self._linker.step(node, (set(node.reads),), {})
+                scopes = (set(node.reads),)
+                self._steps[node] = (
+                    None if is_generic(node) else self._linker.step(node, scopes, {})
+                )
             except (Broken, RefgraphError):
-                linked = False
-            self._steps[node] = linked or None  # type: ignore[assignment]
+                self._steps[node] = None
         return self._steps[node]
 
     def learn(self, node: Node) -> bool:
@@ -75,10 +80,9 @@ class Facts:
     def note(self, name: str, value: Value | None) -> None:
         """A name never changes its value, so all that was once known of it stays true."""
         old = self.types.get(name)
-        if isinstance(value, Tensor) and value.shape and UNKNOWN in value.shape:
-            sizes = enumerate(value.shape)
-            named = (self._symbol(name, axis) if size == UNKNOWN else size for axis, size in sizes)
-            value = replace(value, shape=tuple(named))
+        before = old.shape if isinstance(old, Tensor) else None
+        if isinstance(value, Tensor) and (value.shape is None or UNKNOWN in value.shape):
+            value = replace(value, shape=self._named(value.shape, before))
         if not is_known(old) and not _same_tensor_type(old, value):
             self.types[name] = value
 
@@ -86,8 +90,12 @@ class Facts:
         value = self.types.get(name)
         return value.data if isinstance(value, Tensor) and is_known(value) else None
 
-    def _symbol(self, name: str, axis: int) -> Dim:
-        return self._symbols.setdefault((name, axis), dims.symbol(f"?{len(self._symbols)}"))
+    def _named(self, shape: Shape, before: Shape) -> Shape:
+        if shape is None:
+            return before
+        if before is None or len(before) != len(shape):
+            before = tuple(dims.symbol(f"?{next(self._symbols)}") for _ in shape)
+        return tuple(old if new == UNKNOWN else new for new, old in zip(shape, before, strict=True))
 
 
 def is_known(value: Value | None) -> bool:
@@ -100,12 +108,6 @@ def is_known(value: Value | None) -> bool:
         case Opt(element, present):
             return present is False or bool(present and is_known(element))
     return False
-
-
-def is_generic(node: Node) -> bool:
-    """Whether it depends on an attribute of the function around it, which each call gives anew."""
-    nodes = [node, *(inner for region in node.regions.values() for inner in region.walk())]
-    return any(isinstance(x, AttributeRef) for one in nodes for x in one.attributes.values())
 
 
 def _same_tensor_type(old: Value | None, new: Value | None) -> bool:

@@ -26,7 +26,7 @@ def fold_constants(program: Program, limits: Limits = FOLDING_LIMITS) -> Program
     exceeds `limits`. An input's default is not a constant, since a run may feed another value.
     """
     verify(program)
-    folder = _Folder(Linker(program), Verifier(), limits, program.opsets.get(ONNX_DOMAIN))
+    folder = Folder(Linker(program), Verifier(), limits, program.opsets.get(ONNX_DOMAIN))
     functions = {
         key: replace(function, body=folder.region(function.body, {}))
         for key, function in program.functions.items()
@@ -45,7 +45,7 @@ class _Foldable(Canonical):
 
 
 @dataclass(frozen=True)
-class _Folder:
+class Folder:
     linker: Linker
     verifier: Verifier
     limits: Limits
@@ -57,7 +57,7 @@ class _Folder:
         known |= {k: Tensor.of(v) for k, v in region.constants.items() if k not in inputs}
         nodes: list[Node] = []
         for node in region.nodes:
-            results = self._evaluate(node, known)
+            results = self.evaluate(node, known)
             if results is None and node.regions:
                 inner = {key: self.region(body, known) for key, body in node.regions.items()}
                 node = replace(node, attributes={**node.attributes, **inner})
@@ -65,8 +65,8 @@ class _Folder:
             nodes.append(node)
         return self._rebuild(region, nodes, known)
 
-    def _evaluate(self, node: Node, known: Mapping[str, Value]) -> dict[str, Value] | None:
-        if not node.outputs or not all(name in known for name in node.reads) or _is_generic(node):
+    def evaluate(self, node: Node, known: Mapping[str, Value]) -> dict[str, Value] | None:
+        if not node.outputs or not all(name in known for name in node.reads) or is_generic(node):
             return None
         inner_bytes = 0
 
@@ -121,7 +121,7 @@ class _Folder:
         return replace(region, nodes=tuple(reversed(kept)), constants=constants)
 
 
-def _is_generic(node: Node) -> bool:
+def is_generic(node: Node) -> bool:
     """Whether it depends on an attribute of the function around it, which each call gives anew."""
     nodes = [node, *(inner for region in node.regions.values() for inner in region.walk())]
     return any(isinstance(x, AttributeRef) for one in nodes for x in one.attributes.values())

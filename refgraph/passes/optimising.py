@@ -102,7 +102,9 @@ def _optimized(program: Program, journal: Journal) -> Program:
         count = sum(1 for root in roots.values() for _ in root.walk())
         entry = journal.entry(f"iteration_{journal.iteration}")
         entry.update(n_nodes=count, time_in=time.perf_counter() - start)
-        journal.say(1, f"round {journal.iteration}: {journal.changes - changes} changes, {count} nodes")
+        journal.say(
+            1, f"round {journal.iteration}: {journal.changes - changes} changes, {count} nodes"
+        )
         if journal.changes == changes:
             break
     everywhere(lambda root, scope: finished(root, scope, journal))

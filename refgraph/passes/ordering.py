@@ -31,7 +31,9 @@ class OrderAlgorithm(IntEnum):
 
 def algorithm_named(order: OrderAlgorithm | str | None) -> OrderAlgorithm:
     try:
-        return OrderAlgorithm[order.upper()] if isinstance(order, str) else OrderAlgorithm(order or 0)
+        return (
+            OrderAlgorithm[order.upper()] if isinstance(order, str) else OrderAlgorithm(order or 0)
+        )
     except (KeyError, ValueError):
         names = ", ".join(OrderAlgorithm.__members__)
         raise InputError(f"there is no order {order!r}; choose from {names}") from None
@@ -68,7 +70,9 @@ def peak_bytes(region: Region, types: Mapping[str, Value | None]) -> int:
             total += live[name]
         peak = max(peak, total)
         readers.subtract(node.reads)
-        total -= sum(live.pop(name, 0) for name in (*node.reads, *node.outputs) if not readers[name])
+        total -= sum(
+            live.pop(name, 0) for name in (*node.reads, *node.outputs) if not readers[name]
+        )
     return peak
 
 
@@ -88,7 +92,9 @@ def _bytes(value: Value | None) -> int:
         return _TYPICAL_SIZE**2
     typical = {name: _TYPICAL_SIZE for dim in value.shape for name in dims.symbols_in(dim)}
     sizes = (dims.substitute(dim, typical) for dim in value.shape)
-    return value.dtype.itemsize * math.prod(x if isinstance(x, int) else _TYPICAL_SIZE for x in sizes)
+    return value.dtype.itemsize * math.prod(
+        x if isinstance(x, int) else _TYPICAL_SIZE for x in sizes
+    )
 
 
 def _growth(nodes: Sequence[Node], sizes: Mapping[str, int]) -> list[float]:

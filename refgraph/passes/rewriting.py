@@ -86,18 +86,16 @@ class Edge:
         return _unknown(f"the length of {self.name!r}") if listed is None else listed
 
     @property
-    def is_read(self) -> bool:
-        return self._site.draft.is_read(self.name)
+    def is_shared(self) -> bool:
+        """Whether it has several readers, or comes from a region further out."""
+        draft = self._site.draft
+        local = self.name in draft.constants or self.name in draft.makers
+        return not local or draft.readers[self.name] + (self.name in draft.outputs) > 1
 
     @property
     def node(self) -> Node:
         """The node that makes it."""
         return self._site.maker(self.name) or _unknown(f"the maker of {self.name!r}")
-
-    @property
-    def inputs(self) -> list["Edge | None"]:
-        """Those of its node."""
-        return [Edge(name, self._site) if name else None for name in self.node.inputs]
 
     def __getitem__(self, name: str) -> Any:
         """An attribute of its node, with the default filled in. Where this opset takes it as an
@@ -118,7 +116,7 @@ class _Operators:
     def __init__(self, emit: Callable[..., Any]) -> None:
         self._emit = emit
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
+    def __getattr__(self, name: str) -> Callable[..., Edge]:
         return partial(self._emit, name)
 
 
@@ -127,7 +125,7 @@ class Rewriter:
 
     def __init__(self, site: Matcher) -> None:
         self._site, self._scope = site, site.draft.scope
-        self.op = _Operators(self._emit)
+        self.op = _Operators(self.node)
         self.nodes: list[Node] = []
         self.constants: dict[str, Array] = {}
         self.reused: list[Node] = []
@@ -150,7 +148,9 @@ class Rewriter:
 
     def twin(self) -> list[Edge | None]:
         """The results of an earlier node that is the same as the root."""
-        return self._reuse(self._site.draft.twin(self._site.root) or _unknown("a twin"))
+        node = self._site.draft.twin(self._site.root) or _unknown("a twin")
+        self.reused.append(node)
+        return [Edge(name, self._site) if name else None for name in node.outputs]
 
     def with_same_contents(self, x: Edge) -> Edge:
         """An earlier value that holds the same dims as `x`."""
@@ -171,10 +171,15 @@ class Rewriter:
                     continue
         return found
 
-    def _emit(
-        self, op: str, /, *operands: Any, domain: str = ONNX_DOMAIN, outputs: int = 0, **given: Any
-    ) -> Any:
-        """An operator that the opset lacks, or lacks for these dtypes, declines the match."""
+    def node(self, op: str, /, *operands: Any, **given: Any) -> Edge:
+        """What `g.op.Add(...)` stands for."""
+        return self.outputs(1, op, *operands, **given)[0]
+
+    def outputs(
+        self, count: int, op: str, /, *operands: Any, domain: str = ONNX_DOMAIN, **given: Any
+    ) -> list[Edge]:
+        """Adds a node with `count` outputs. An operator that the opset lacks, or lacks for these
+        dtypes, declines the match."""
         imported = self._scope.program.opsets.get(domain, table.NEWEST_OPSET.get(domain, 1))
         opset = imported if domain else self.opset
         try:
@@ -191,30 +196,23 @@ class Rewriter:
         names = [self._operand(x, inputs) for x in inputs]
         while names and not names[-1]:
             names.pop()
-        results = tuple(self._fresh(op) for _ in range(outputs or 1))
+        results = tuple(self._fresh(op) for _ in range(count))
         attributes = {key: _stored(value) for key, value in given.items() if value is not None}
         node = Node(op, tuple(names), results, attributes, domain, opset)
         require(node.callee not in self._scope.program.functions, f"a function hides {op}")
         require(self._scope.facts.learn(node), f"{op} does not take these operands at this opset")
-        if twin := self._site.draft.twin(node):
-            edges = self._reuse(twin)
-        else:
-            self.nodes.append(node)
-            edges = [Edge(name, self._site) for name in results]
-        return edges if outputs else edges[0]
+        self.nodes.append(node)
+        return [Edge(name, self._site) for name in results]
 
     def _operand(self, x: Any, fellows: Sequence[Any]) -> str:
         if x is None or isinstance(x, Edge):
             return "" if x is None else x.name
         if isinstance(x, np.ndarray | np.generic):
             return self.constant(x).name
-        if isinstance(x, list | tuple):
-            return self.constant(x, None if np.asarray(x).dtype.kind == "f" and x else dtypes.INT64).name
-        return self.constant(x, next(one for one in fellows if isinstance(one, Edge)).dtype).name
-
-    def _reuse(self, node: Node) -> list[Edge | None]:
-        self.reused.append(node)
-        return [Edge(name, self._site) if name else None for name in node.outputs]
+        if isinstance(x, list | tuple) and all(isinstance(item, int | np.integer) for item in x):
+            return self.constant(x, dtypes.INT64).name
+        like = next((one.dtype for one in fellows if isinstance(one, Edge)), None)
+        return self.constant(x, like).name
 
     def _fresh(self, hint: str) -> str:
         return self._scope.names.fresh(f"{self._site.root.outputs[0]}/{hint}")
@@ -268,9 +266,10 @@ class Pattern:
         built = Rewriter(site)
         given: dict[str, Any] = {"g": built, "root": Edge(root.outputs[0], site)}
         for variable, value in match.values.items():
-            many = isinstance(value, tuple)
-            edges = [Edge(name, site) if name else None for name in (value if many else [value])]
-            given[variable] = edges if many else edges[0]
+            if isinstance(value, str):
+                given[variable] = Edge(value, site)
+            else:
+                given[variable] = [Edge(name, site) if name else None for name in value]
         with np.errstate(all="ignore"):
             answer = self.replace(**{name: given.get(name) for name in self.parameters})
         require(answer is not None)

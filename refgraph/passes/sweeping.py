@@ -12,7 +12,6 @@ from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import ONNX_DOMAIN, Node, Region
 from refgraph.ir.values import Chain, Tensor
 from refgraph.passes.facts import is_known
-from refgraph.passes.folding import evaluate
 from refgraph.passes.graph import Bits, Draft, Scope
 from refgraph.passes.journal import Journal
 from refgraph.passes.matching import Matcher
@@ -74,7 +73,9 @@ class _Sweep:
                 return None
             if folds and (self._fold(node) or self._choose_branch(node)):
                 return None
-            if self._fuse_filled(node) or (generation < _GENERATIONS and self._rewrite(node, generation)):
+            if self._merge(node, generation):
+                return None
+            if generation < _GENERATIONS and self._rewrite(node, generation):
                 return None
         if self.options.recursive and node.regions:
             inner = map_regions(node, lambda region: sweep(region, self.scope, self.journal))
@@ -102,18 +103,16 @@ class _Sweep:
         self.aliases[name] = source
         self.draft.readers[source] += self.draft.readers.pop(name, 0)
 
-    def _add_constant(self, name: str, data: Array) -> None:
+    def _add_constant(self, name: str, data: Array, *, new: bool = False) -> None:
         self.draft.constants[name] = data
         self.facts.note(name, Tensor.of(data))
-        first = self._first_with_bits(name, data)
+        first = self._first_with_bits(name, data) if new or self.options.constant_fusing else name
         if first != name and name not in self.draft.outputs:
             del self.draft.constants[name]
             self._alias(name, first)
             self.journal.count("constant_fusing")
 
     def _first_with_bits(self, name: str, data: Array) -> str:
-        if not self.options.constant_fusing:
-            return name
         if name not in self.scope.bits:
             self.scope.bits[name] = Bits(data)
         first = self.by_bits.setdefault(self.scope.bits[name], name)
@@ -128,29 +127,40 @@ class _Sweep:
             return False
         if folds or data.size >= self.options.constant_size:
             self._store(node, {name: data}, "constant_folding" if folds else "constant_size")
-        elif (first := self._first_with_bits(name, data)) != name:
+        elif self.options.constant_fusing and (first := self._first_with_bits(name, data)) != name:
             self._replace(node, [self._copy(first, name)], "constant_fusing")
         else:
             self.draft.place(node)
         return True
 
-    def _fuse_filled(self, node: Node) -> bool:
+    def _merge(self, node: Node, generation: int) -> bool:
+        """Several rewrites that build the same node share one, as do equal ConstantOfShapes."""
         fuses = self.options.constant_fusing and self._is(node, "ConstantOfShape")
-        if twin := fuses and self.draft.twin(node):
-            self._replace(node, [self._copy(twin.outputs[0], node.outputs[0])], "constant_fusing")
-        return bool(twin)
+        twin = self.draft.twin(node) if fuses or generation else None
+        if twin:
+            pairs = zip(twin.outputs, node.outputs, strict=True)
+            copies = [self._copy(source, name) for source, name in pairs if name]
+            self._replace(node, copies, "constant_fusing" if fuses else "remove_duplicates")
+        return twin is not None
 
     # Folding.
 
     def _fold(self, node: Node) -> bool:
         step, types = self.facts.step(node), self.facts.types
         # A backend needs to see DequantizeLinear to use its integer kernels.
-        if step is None or node.outputs in self.scope.unfoldable or self._is(node, "DequantizeLinear"):
+        if (
+            step is None
+            or node.outputs in self.scope.unfoldable
+            or self._is(node, "DequantizeLinear")
+        ):
             return False
         operands = {name: x for name in step.reads if is_known(x := types.get(name)) and x}
         if len(operands) == len(set(step.reads)):
-            results = evaluate(step, operands)
-            if results is None or _bytes(results.values()) > _bytes(operands.values()) + _MOST_GROWTH:
+            results = self.facts.folder.evaluate(node, operands)
+            if (
+                results is None
+                or _bytes(results.values()) > _bytes(operands.values()) + _MOST_GROWTH
+            ):
                 self.scope.unfoldable.add(node.outputs)
                 return False
             for name, value in results.items():
@@ -199,7 +209,7 @@ class _Sweep:
         if rewrite is None:
             return False
         for name, data in rewrite.built.constants.items():
-            self._add_constant(name, data)
+            self._add_constant(name, data, new=True)
         title = f"apply_{rewrite.pattern.name}Pattern"
         self._replace(node, self._in_place_of(node, rewrite), title, generation + 1)
         return True
@@ -230,7 +240,7 @@ class _Sweep:
 
 
 def _origins(nodes: Iterable[Node]) -> list[str]:
-    names = []
+    names: list[str] = []
     for node in nodes:
         try:
             names += map(str, json.loads(node.metadata[FUSED]))

@@ -16,7 +16,7 @@ from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import ONNX_DOMAIN, Node, Program, Region
 from refgraph.ir.names import Names
 from refgraph.ir.values import Tensor, type_of
-from refgraph.passes.facts import Facts, is_generic
+from refgraph.passes.facts import Facts
 from refgraph.passes.inlining import inline_calls
 from refgraph.passes.scopes import map_regions, with_distinct_names
 from refgraph.semantics import table
@@ -25,12 +25,10 @@ from refgraph.semantics.verify import verify
 
 _RENAMED = {"Upsample": "Resize", "Scatter": "ScatterElements"}
 _REDUCTIONS = "Sum Mean Max Min Prod L1 L2 SumSquare LogSum LogSumExp"
-_COMPATIBLE = {
-    *"Mod Sum Mean Pow Max Min BitShift Squeeze Unsqueeze Slice ScatterND ScatterElements".split(),
-    *"TopK Gemm ConvTranspose QuantizeLinear DequantizeLinear MeanVarianceNormalization".split(),
-    *"OptionalHasElement OptionalGetElement".split(),
-    *(f"Reduce{kind}" for kind in _REDUCTIONS.split()),
-}
+_EXTENDED = """Mod Sum Mean Pow Max Min BitShift Squeeze Unsqueeze Slice ScatterND ScatterElements
+    TopK Gemm ConvTranspose QuantizeLinear DequantizeLinear MeanVarianceNormalization
+    OptionalHasElement OptionalGetElement"""
+_COMPATIBLE = {*_EXTENDED.split(), *(f"Reduce{kind}" for kind in _REDUCTIONS.split())}
 """A node of an older version means the same in the newer, once its attributes have moved."""
 
 
@@ -53,7 +51,9 @@ def upgrade_opset(program: Program, opset: int) -> Program:
     result = replace(
         program,
         main=upgrader.region(main),
-        functions={k: replace(f, body=generic.region(f.body)) for k, f in program.functions.items()},
+        functions={
+            k: replace(f, body=generic.region(f.body)) for k, f in program.functions.items()
+        },
         opsets={**program.opsets, ONNX_DOMAIN: opset},
         # Without one, a file gets the IR version that its opset needs.
         header={key: value for key, value in program.header.items() if key != "ir_version"},
@@ -90,7 +90,7 @@ class _Upgrader:
         constants, nodes = dict(region.constants), list[Node]()
         for node in region.nodes:
             self.facts.learn(node)
-            step = None if is_generic(node) else self.facts.step(node)
+            step = self.facts.step(node)
             if step and _changes(node, self.program, self.opset):
                 nodes += _Conversion(self, node, step.attributes, constants).run()
             else:
@@ -238,7 +238,10 @@ def _resize(c: _Conversion) -> None:
                 scales = c.upgrader.facts.data(c.inputs[1])
                 c.need(scales is not None and scales.min() >= 1, "it may shrink an axis")
             c.inputs.insert(1, c.constant(np.zeros(0, np.float32)) if c.opset < 13 else "")
-            c.attributes |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+            c.attributes |= {
+                "coordinate_transformation_mode": "asymmetric",
+                "nearest_mode": "floor",
+            }
     elif c.crosses(13) and any(c.inputs[3:]):
         c.inputs[2] = ""  # beside `sizes` it had to be empty, and now has to be omitted
 
@@ -272,7 +275,9 @@ def _attention(c: _Conversion) -> None:
         mask = c.upgrader.facts.types.get(c.inputs[3])
         columns = mask.shape[-1] if isinstance(mask, Tensor) and mask.shape else 1
         if not dims.differ(columns, 1):
-            keys = [c.emit("Shape", x, start=-2, end=-1) for x in (c.inputs[1], *c.inputs[4:5]) if x]
+            keys = [
+                c.emit("Shape", x, start=-2, end=-1) for x in (c.inputs[1], *c.inputs[4:5]) if x
+            ]
             count = c.emit("Add", *keys) if len(keys) > 1 else keys[0]
             c.inputs[3] = c.emit("Expand", c.inputs[3], count)
 

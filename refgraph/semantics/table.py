@@ -3,13 +3,13 @@
 import difflib
 from functools import cache
 
-from refgraph.ir.graphs import ONNX_DOMAIN, OWN_DOMAIN, OWN_VERSION
+from refgraph.ir.graphs import MICROSOFT_DOMAIN, ONNX_DOMAIN, OWN_DOMAIN, OWN_VERSION
 from refgraph.semantics.operator import Operator
 from refgraph.semantics.operators import FAMILIES
 from refgraph.semantics.rules import KNOWN_OPERATOR
 
 OLDEST_OPSET = 7
-NEWEST_OPSET = {ONNX_DOMAIN: 29, OWN_DOMAIN: OWN_VERSION}
+NEWEST_OPSET = {ONNX_DOMAIN: 29, OWN_DOMAIN: OWN_VERSION, MICROSOFT_DOMAIN: 1}
 
 
 def _by_version() -> dict[tuple[str, str], dict[int, Operator]]:
@@ -53,7 +53,7 @@ def newest(name: str) -> tuple[Operator, int]:
 
 
 def _unknown(domain: str, name: str) -> str:
-    if domain not in NEWEST_OPSET:
+    if domain not in (ONNX_DOMAIN, OWN_DOMAIN):
         return f"unknown operator {name!r} of the domain {domain!r}"
     close = difflib.get_close_matches(name, [known for where, known in TABLE if where == domain], 1)
     return f"unknown operator {name!r}" + (f"; did you mean {close[0]}?" if close else "")

@@ -60,12 +60,16 @@ def _like_scale(factor: Edge, scale: Edge, norm: Edge) -> Edge | Array:
     return factor.data.reshape(factor.data.shape[extra:])
 
 
-@pattern("Mul(norm := LayerNormalization(x, scale), w) | Add(norm := LayerNormalization(x, scale), b)")
+@pattern(
+    "Mul(norm := LayerNormalization(x, scale), w) | Add(norm := LayerNormalization(x, scale), b)"
+)
 def layer_normalization_scale(
     g: Rewriter, norm: Edge, x: Edge, scale: Edge, w: Edge | None, b: Edge
 ) -> Edge:
     if w is None:
-        return g.op.LayerNormalization(x, scale, _like_scale(b, scale, norm), **norm.node.attributes)
+        return g.op.LayerNormalization(
+            x, scale, _like_scale(b, scale, norm), **norm.node.attributes
+        )
     require(np.all(scale.data == 1), "it has a scale already")
     return g.op.LayerNormalization(x, _like_scale(w, scale, norm), **norm.node.attributes)
 
@@ -83,7 +87,9 @@ def _halved_product(gate: str) -> str:
         | Mul(Mul(x, 0.5) | Div(x, 2), {rest}) | Mul(x, Mul({rest}, 0.5) | Div({rest}, 2))"""
 
 
-_CUBIC = """Add(x, Mul(Pow(x, 3) | Mul(Mul(x, x), x), 0.044715) | Mul(Mul(Mul(x, 0.044715), x), x))"""
+_CUBIC = (
+    """Add(x, Mul(Pow(x, 3) | Mul(Mul(x, x), x), 0.044715) | Mul(Mul(Mul(x, 0.044715), x), x))"""
+)
 ERF_GELU = _halved_product(f"Erf(Div(x, {math.sqrt(2)}) | Mul(x, {math.sqrt(0.5)}))")
 TANH_GELU = _halved_product(f"Tanh(Mul({_CUBIC}, {math.sqrt(2 / math.pi)}))")
 

@@ -11,7 +11,7 @@ from refgraph.passes.rewriting import Edge, Rewriter, pattern, require
 from refgraph.semantics import shapes
 from refgraph.semantics.signature import Ints
 
-_BROADCASTING = "Add Sub Mul Div And Or Xor Equal Less Greater LessOrEqual GreaterOrEqual".split()
+_BROADCASTING = "Add Sub Mul Div And Or Xor Equal Less Greater LessOrEqual GreaterOrEqual"
 
 
 @pattern("Transpose(inner := Transpose(x))", shared=True)
@@ -22,7 +22,9 @@ def transpose_transpose(g: Rewriter, root: Edge, inner: Edge, x: Edge) -> Edge:
     return x if order == sorted(order) else g.op.Transpose(x, perm=order)
 
 
-@pattern("Reshape(Reshape(x, _) | Flatten(x) | Squeeze(x, *_) | Unsqueeze(x, *_), target)", shared=True)
+@pattern(
+    "Reshape(Reshape(x, _) | Flatten(x) | Squeeze(x, *_) | Unsqueeze(x, *_), target)", shared=True
+)
 def reshape_reshape(g: Rewriter, root: Edge, x: Edge, target: Edge) -> Edge:
     """A 0 in the target copies a size of the inner result, and so has to be spelled out."""
     if root["allowzero"] or all(dims.differ(entry, 0) for entry in target.entries):
@@ -46,7 +48,9 @@ def shape_based_edit_distance_reshape(g: Rewriter, root: Edge, x: Edge, target: 
     require(not target.is_constant, "the target is constant already")
     entries = target.entries
     if -1 in entries:  # it stays, and fails on the same empty tensors as before
-        sizes = [-1 if entry == -1 else size for entry, size in zip(entries, root.shape, strict=True)]
+        sizes = [
+            -1 if entry == -1 else size for entry, size in zip(entries, root.shape, strict=True)
+        ]
         return g.op.Reshape(x, _constant_target(x, sizes))
     return g.op.Reshape(x, _constant_target(x, list(root.shape)))
 
@@ -118,7 +122,8 @@ def gather_unsqueeze(g: Rewriter, root: Edge, picked: Edge, x: Edge, index: Edge
 
 @pattern(
     " | ".join(
-        f"{op}(wide := Expand(x, _), y) | {op}(y, wide := Expand(x, _))" for op in _BROADCASTING
+        f"{op}(wide := Expand(x, _), y) | {op}(y, wide := Expand(x, _))"
+        for op in _BROADCASTING.split()
     ),
     shared=True,
 )
@@ -126,7 +131,7 @@ def shape_based_expand_broadcast(g: Rewriter, root: Edge, wide: Edge, x: Edge, y
     """An Expand that the operator's own broadcasting makes up for."""
     require(shapes.broadcast_shapes(x.shape, y.shape) == root.shape, "the result would be smaller")
     operands = (x, y) if root.node.inputs[0] == wide.name else (y, x)
-    return getattr(g.op, root.node.op)(*operands)
+    return g.node(root.node.op, *operands)
 
 
 @pattern("Slice(x, *_)")
@@ -142,8 +147,7 @@ def slices_split(g: Rewriter, root: Edge, x: Edge) -> Edge:
     require(len(runs) > 1 and own in runs and tiled, "the slices overlap or leave gaps")
     require(runs[0][1] == 0 and runs[-1][2] == x.shape[own[0]], "the slices leave an end")
     sizes = [end - start for _, start, end in runs]
-    parts: list[Edge] = g.op.Split(x, split=sizes, axis=own[0], outputs=len(runs))
-    return parts[runs.index(own)]
+    return g.outputs(len(runs), "Split", x, split=sizes, axis=own[0])[runs.index(own)]
 
 
 def _span(

@@ -73,7 +73,7 @@ def mul_mul_mat_mul(
     | (scaled := Mul(MatMul(a, w), c) | Div(MatMul(a, w), c))"""
 )
 def scale_into_weights(g: Rewriter, scaled: Edge, a: Edge, w: Edge, c: Edge) -> Edge:
-    require(not c.data.ndim and g.is_private(w), "the weights are shared")
+    require(not c.data.ndim and not w.is_shared, "the weights are shared")
     factor = factor_of(scaled, c)
     require(0 < factor <= 1, "larger terms could overflow")
     return g.op.MatMul(a, _scaled_weights(w, np.array(factor)))

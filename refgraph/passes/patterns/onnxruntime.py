@@ -15,13 +15,17 @@ _PRODUCT = "MatMul({0}, {1}) | com.microsoft.FusedMatMul({0}, {1}, transBatchA=0
 def _fused(g: Rewriter, op: str, x: Edge, *others: Edge | None, **attributes: Any) -> Edge:
     kernels = (FLOAT32,) if "CPU" in g.processors else (FLOAT32, FLOAT16)
     require(x.dtype in kernels, "onnxruntime has no kernel for the dtype")
-    return getattr(g.op, op)(x, *others, domain=MICROSOFT_DOMAIN, **attributes)
+    return g.node(op, x, *others, domain=MICROSOFT_DOMAIN, **attributes)
 
 
 @pattern(
-    _PRODUCT.format("left := Transpose(a)", "b") + "|" + _PRODUCT.format("a", "right := Transpose(b)")
+    _PRODUCT.format("left := Transpose(a)", "b")
+    + "|"
+    + _PRODUCT.format("a", "right := Transpose(b)")
 )
-def fused_mat_mul(g: Rewriter, root: Edge, left: Edge | None, right: Edge, a: Edge, b: Edge) -> Edge:
+def fused_mat_mul(
+    g: Rewriter, root: Edge, left: Edge | None, right: Edge, a: Edge, b: Edge
+) -> Edge:
     order = permutation(left or right)
     require(min(a.rank, b.rank) >= 2, "an operand is a vector")
     *batch, rows, columns = sorted(order)
@@ -30,7 +34,7 @@ def fused_mat_mul(g: Rewriter, root: Edge, left: Edge | None, right: Edge, a: Ed
     return _fused(g, "FusedMatMul", a, b, **{**root.node.attributes, flag: not root[flag]})
 
 
-@pattern(f"Mul(product := {_PRODUCT.format('a', 'b')}, c) | Div(product := {_PRODUCT.format('a', 'b')}, c)")
+@pattern("Mul({0}, c) | Div({0}, c)".format("product := " + _PRODUCT.format("a", "b")))
 def fused_mat_mul_div(g: Rewriter, root: Edge, product: Edge, a: Edge, b: Edge, c: Edge) -> Edge:
     require(min(a.rank, b.rank) >= 2, "an operand is a vector")
     before = 1 if product["alpha"] is None else product["alpha"]
@@ -68,4 +72,11 @@ def skip_layer_normalization(
     return _fused(g, "SkipLayerNormalization", x, skip, scale, *bias, epsilon=root["epsilon"])
 
 
-PATTERNS = (fused_mat_mul, fused_mat_mul_div, gelu_ort, fast_gelu, bias_gelu, skip_layer_normalization)
+PATTERNS = (
+    fused_mat_mul,
+    fused_mat_mul_div,
+    gelu_ort,
+    fast_gelu,
+    bias_gelu,
+    skip_layer_normalization,
+)

@@ -49,6 +49,7 @@ from refgraph.semantics.operators.structure import (
 )
 from refgraph.semantics.operators.sums import einsum, extremes, matrices, prefixes, reductions, rows
 from refgraph.semantics.operators.text import images, strings
+from refgraph.semantics.operators.vendors import microsoft
 
 FAMILIES = (
     arithmetic.family,
@@ -105,4 +106,5 @@ FAMILIES = (
     effects.family,
     strings.family,
     images.family,
+    microsoft.family,
 )
