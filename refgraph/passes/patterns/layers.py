@@ -51,7 +51,6 @@ def rms_normalization(g: Rewriter, x: Edge, spread: Edge, epsilon: Edge) -> Edge
 
 def _like_scale(factor: Edge, scale: Edge, norm: Edge) -> Edge | Array:
     """A factor or an addend with the shape of the scale, which is what kernels expect."""
-    require(not any(norm.node.outputs[1:]), "its statistics are outputs too")
     if factor.shape == scale.shape:
         return factor
     extra = factor.rank - scale.rank
