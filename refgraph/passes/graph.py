@@ -29,6 +29,7 @@ class Scope:
     opset: int
     processors: frozenset[str]
     unfoldable: set[tuple[str, ...]] = field(default_factory=set)
+    keys: dict[Node, Hashable] = field(default_factory=dict)
     bits: dict[str, "Bits"] = field(default_factory=dict)
 
 
@@ -95,6 +96,11 @@ class Draft:
         return found if found in self.makers else None
 
     def _key(self, node: Node) -> Hashable:
+        if node not in self.scope.keys:
+            self.scope.keys[node] = self._new_key(node)
+        return self.scope.keys[node]
+
+    def _new_key(self, node: Node) -> Hashable:
         if not self.scope.effects.is_pure(node):
             return None
         step = self.facts.step(node)

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from refgraph.errors import GraphError, RefgraphWarning
 from refgraph.ir.graphs import ONNX_DOMAIN, FunctionId, Program, Region
 from refgraph.ir.names import Names
-from refgraph.ir.values import type_of
 from refgraph.passes.auditing import Save
 from refgraph.passes.effects import Effects
 from refgraph.passes.facts import Facts
@@ -23,7 +22,7 @@ from refgraph.passes.sweeping import sweep
 from refgraph.passes.tidying import finished
 from refgraph.semantics import table
 from refgraph.semantics.operators.flow.regions import is_constraint
-from refgraph.semantics.verify import verify
+from refgraph.semantics.verify import fed_type, verify
 
 _MOST_ROUNDS = 20
 """Real models need about four. This ends patterns that undo each other."""
@@ -91,7 +90,7 @@ def _optimized(program: Program, journal: Journal) -> Program:
     roots = {key: with_distinct_names(root) for key, root in roots.items()}
     scopes = {key: _scope(program, root, options) for key, root in roots.items()}
     for port in program.main.inputs:
-        scopes[None].facts.note(port.name, port.type and type_of(port.type))
+        scopes[None].facts.note(port.name, port.type and fed_type(port.type))
 
     def everywhere(change: Callable[[Region, Scope], Region]) -> None:
         roots.update({key: change(root, scopes[key]) for key, root in roots.items()})
@@ -118,11 +117,11 @@ def _optimized(program: Program, journal: Journal) -> Program:
 
 
 def _scope(program: Program, root: Region, options: OptimizationOptions) -> Scope:
+    # A function may be written against another opset than the program.
     standard = (node.opset for node in root.walk() if node.domain == ONNX_DOMAIN and node.opset)
-    stated = program.opsets.get(ONNX_DOMAIN)
-    opset = next(standard, stated) if root is not program.main or not stated else stated
+    opset = next(standard, table.standard_opset(program) or table.NEWEST_OPSET[ONNX_DOMAIN])
     facts, names = Facts(program), Names.beside(root)
-    return Scope(program, facts, Effects(program), names, opset or 21, options.processors)
+    return Scope(program, facts, Effects(program), names, opset, options.processors)
 
 
 def _assembled(
@@ -141,7 +140,8 @@ def _assembled(
             journal.count("remove_unused", 0, sum(1 for _ in functions[key].body.walk()))
         result = replace(result, functions={k: f for k, f in functions.items() if k in needed})
     used = {node.domain: node.opset for node in result.walk() if node.opset}
-    return replace(result, opsets={**program.opsets, **used, **program.opsets})
+    added = {domain: opset for domain, opset in used.items() if domain not in program.opsets}
+    return replace(result, opsets={**program.opsets, **added})
 
 
 def _called(program: Program, also: set[FunctionId]) -> set[FunctionId]:

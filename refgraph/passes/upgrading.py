@@ -15,19 +15,19 @@ from refgraph.ir import dims, dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import ONNX_DOMAIN, Node, Program, Region
 from refgraph.ir.names import Names
-from refgraph.ir.values import Tensor, type_of
+from refgraph.ir.values import Tensor
 from refgraph.passes.facts import Facts
 from refgraph.passes.inlining import inline_calls
 from refgraph.passes.scopes import map_regions, with_distinct_names
 from refgraph.semantics import table
 from refgraph.semantics.operator import Operator
-from refgraph.semantics.verify import verify
+from refgraph.semantics.verify import fed_type, verify
 
 _RENAMED = {"Upsample": "Resize", "Scatter": "ScatterElements"}
 _REDUCTIONS = "Sum Mean Max Min Prod L1 L2 SumSquare LogSum LogSumExp"
 _EXTENDED = """Mod Sum Mean Pow Max Min BitShift Squeeze Unsqueeze Slice ScatterND ScatterElements
     TopK Gemm ConvTranspose QuantizeLinear DequantizeLinear MeanVarianceNormalization
-    OptionalHasElement OptionalGetElement"""
+    OptionalHasElement OptionalGetElement MaxPool AveragePool"""
 _COMPATIBLE = {*_EXTENDED.split(), *(f"Reduce{kind}" for kind in _REDUCTIONS.split())}
 """A node of an older version means the same in the newer, once its attributes have moved."""
 
@@ -46,7 +46,7 @@ def upgrade_opset(program: Program, opset: int) -> Program:
     main = with_distinct_names(program.main)
     upgrader = _Upgrader(program, opset, Facts(program), Names.beside(main))
     for port in main.inputs:
-        upgrader.facts.note(port.name, port.type and type_of(port.type))
+        upgrader.facts.note(port.name, port.type and fed_type(port.type))
     generic = replace(upgrader, facts=Facts(program))
     result = replace(
         program,

@@ -201,10 +201,10 @@ def possible_results(
 
 def _steers(value: Value) -> bool:
     """Whether an argument's contents may decide a shape, and so belong to the signature."""
-    if not isinstance(value, Tensor) or not isinstance(size := value.size, int):
+    if not isinstance(value, Tensor):
         return False
     whole = dtypes.is_integer(value.dtype) or value.dtype == dtypes.BOOL
-    return whole and size <= shapes.MAX_FOLLOWED
+    return whole and isinstance(size := value.size, int) and size <= shapes.MAX_FOLLOWED
 
 
 def _signature(value: Value | None) -> Hashable:
@@ -230,14 +230,14 @@ def _input_type(port: Port, main: Block) -> Value:
         fits = isinstance(port.type, Tensor) and port.type.dtype == default.dtype
         if not fits or shapes_differ(getattr(port.type, "shape", None), default.shape):
             rules.TYPED_INPUTS.fail(f"{port.name!r} is {port.type} but its default is {default}")
-    return _fed_type(port.type)
+    return fed_type(port.type)
 
 
-def _fed_type(declared: Value) -> Value:
+def fed_type(declared: Value) -> Value:
     """The items of a sequence may differ in shape, so a symbol there stands for no one size."""
     match declared:
         case Opt(element):
-            return Opt(cast(Tensor | Seq, _fed_type(element)))
+            return Opt(cast(Tensor | Seq, fed_type(element)))
         case Seq(Tensor(dtype, shape)) if shape:
             sizes = (size if isinstance(size, int) else UNKNOWN for size in shape)
             return Seq(Tensor(dtype, tuple(sizes)))

@@ -47,16 +47,20 @@ def deferred(
     trace.deferred_layers += 1
     layer = _layer_name(name, outer)
     taken = dict(trace.root.graph._subgraphs)
-    reached = Fingerprint("", ())
-    reader_of(trace).read(factory, reached)
+    found = Fingerprint("", ())
+    reader_of(trace).read(factory, found)
     try:
-        trial = _build(layer, listed, factory, outer, reached)
+        trial = _build(f"{layer}_trial", layer, listed, factory, outer, found)
         trace.root.graph._subgraphs = taken  # so that the layers inside get the same names again
-        body = _build(layer, listed, factory, outer, reached)
+        body = _build(layer, layer, listed, factory, outer, found)
         _check_pure(trial, body)
         _check_rooted(body, len(listed))
     except RefgraphError as error:
         raise error.at(f"the deferred layer {layer!r}") from None
+    except TypeError as error:
+        if not all(Shape.is_static(value.shape) for value in values):
+            error.add_note("A factory waits for open dims only under refgraph.trace.compile.")
+        raise
     values += [value_of(tensor) for tensor in outer.bound]
     result = body.call(values, _bodies.placed_at(f"{layer}.", outer.prefix))
     subgraphs = trace.root.graph._subgraphs
@@ -104,13 +108,14 @@ def _layer_name(name: str | None, outer: Frame) -> str:
 
 
 def _build(
-    layer: str, parents: list[Traced], factory: Any, outer: Frame, reached: Fingerprint
+    title: str, layer: str, parents: list[Traced], factory: Any, outer: Frame, found: Fingerprint
 ) -> Body:
     """Traces the factory. Weights that existed before keep their names; the rest are its own."""
     namespace = f"{layer}."
     known = {x for x in outer.trace.names.values() if not x.startswith(namespace)}
-    known |= reached.weights
-    frame = replace(outer, prefix=namespace, factory=Factory(namespace, frozenset(reached.tensors)))
+    known |= found.weights
+    tensors = frozenset(x for x in found.reached if isinstance(x, Tensor))
+    frame = replace(outer, prefix=namespace, factory=Factory(namespace, tensors))
     lifted = list(outer.bound)
 
     def run(inputs: list[Any]) -> Any:
@@ -122,7 +127,7 @@ def _build(
 
     values = [value_of(one) for one in (*parents, *lifted)]
     own = _bodies.relative_to(namespace, lambda name: name not in known)
-    return _bodies.trace_body(layer, run, values, own)
+    return _bodies.trace_body(title, run, values, own)
 
 
 def _check_pure(first: Body, second: Body) -> None:

@@ -181,8 +181,9 @@ def test_what_is_too_costly_is_left_at_once(text):
 
 
 def test_a_failure_that_folding_would_expose_leaves_the_graph_valid():
-    old = program("""g (float[2] x, bool c) => (y) <float k = {49}> { y = If(c) <
-      then_branch = t () => (a) { r = Sqrt(k)  i = Cast<to = 7>(r)  a = Gather(x, i) },
+    old = program("""g (float[2] x, bool c) => (y) <float[1] k = {1e12}> { y = If(c) <
+      then_branch = t () => (a) { r = Sqrt(k)  i = Cast<to = 7>(r)  e = ConstantOfShape(i)
+                                  a = Add(x, e) },
       else_branch = e () => (b) { b = ReduceSum<keepdims = 0>(x) }> }""")
     with pytest.warns(refgraph.RefgraphWarning, match="left as it is"):
         new = optimised(old)
