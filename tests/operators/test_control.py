@@ -77,6 +77,26 @@ def test_scan_outputs_of_no_iterations():
     assert judge(program(NO_TRIPS), feeds, flat).verdict != "violation"
 
 
+@pytest.mark.parametrize("slice_", ["Identity(kept)", "Squeeze(kept)"])
+def test_a_declared_shape_stands_in_where_only_a_run_could_tell(slice_):
+    text = f"""g (int64 n, float[3] x) => (float[?, ?] y) {{
+      y = Loop(n, "") <body = b (int64 i, bool c) => (bool d, float[3] a) {{
+        d = Identity(c) f = Cast<to = 1>(i) m = Add(x, f)
+        numbers = Equal(m, m) kept = Compress(m, numbers) a = {slice_}
+      }}>
+    }}"""
+    assert agreed(text, n=0, x=[1, 2, 3])[0].shape == (0, 3)
+
+
+def test_an_empty_scan_is_laid_out_by_the_declared_rank():
+    text = """g (float[n, 2] x) => (y) {
+      y = Scan(x) <num_scan_inputs = 1, scan_output_axes = [1], body = b (e) => (float[2] o) {
+        numbers = Equal(e, e) kept = Compress(e, numbers) o = Squeeze(kept)
+      }>
+    }"""
+    assert run(text, x=np.zeros((0, 2), np.float32))[0].shape == (2, 0)
+
+
 def test_a_body_that_never_runs_may_not_fit_the_shapes():
     text = """g (int64 n, float[?] x, float[?] y) => (s) {
       s = Loop(n, "") <body = b (i, c) => (c, o) { o = Add(x, y) }>
@@ -213,6 +233,55 @@ def test_only_the_branch_that_is_taken_runs():
     }"""
     assert run(text, c=False, x=[1], k=5)[0].tolist() == [1]
     assert types(text) == ["float32[...]"]
+
+
+@pytest.mark.parametrize(
+    ("node", "rule"),
+    [
+        ("Gather(x, five)", "Gather.C2"),
+        ("Reshape(x, five)", "Reshape.C4"),
+        ("SequenceAt(none, zero)", "SequenceAt.C2"),
+    ],
+)
+def test_bad_contents_fail_only_the_runs_that_reach_them(node, rule):
+    text = f"""g (bool c, float[3] x) => (float[?] y) <int64[1] five = {{5}}, int64 zero = {{0}}> {{
+      none = SequenceEmpty()
+      y = If(c) <then_branch = t () => (float[?] a) {{ a = {node} }},
+                 else_branch = e () => (float[?] b) {{ b = Neg(x) }}>
+    }}"""
+    assert agreed(text, c=False, x=[1, 2, 3])[0].tolist() == [-1, -2, -3]
+    with pytest.raises(RunError) as caught:
+        run(text, c=True, x=[1, 2, 3])
+    assert caught.value.rule == rule
+
+
+def test_a_loop_over_nothing_may_read_a_first_element():
+    text = """g (float[0, 2] x) => (float[?, 2] y) <int64 zero = {0}> {
+      n = Size(x)
+      y = Loop(n, "") <body = b (int64 i, bool c) => (bool d, float[2] a) {
+        d = Identity(c) a = Gather(x, zero)
+      }>
+    }"""
+    assert agreed(text, x=np.zeros((0, 2), np.float32))[0].shape == (0, 2)
+
+
+def test_a_function_is_excused_only_where_it_may_not_run():
+    text = """g (bool c, float[3] x) => (y) <int64 five = {5}> {
+      y = If(c) <then_branch = t () => (a) { a = local.At(x, five) }, else_branch = e () => (x) { }>
+      REST
+    }
+    <local> At (x, k) => (y) { y = Gather(x, k) }"""
+    assert run(text.replace("REST", ""), c=False, x=[1, 2, 3])[0].tolist() == [1, 2, 3]
+    with pytest.raises(GraphError, match="out of range"):
+        types(text.replace("REST", "z = local.At(x, five)"))
+
+
+def test_shapes_that_clash_are_refused_in_any_branch():
+    text = """g (bool c, float[2] x, float[3] z) => (y) {
+      y = If(c) <then_branch = t () => (a) { a = Add(x, z) }, else_branch = e () => (x) { }>
+    }"""
+    with pytest.raises(GraphError, match="broadcast"):
+        types(text)
 
 
 def test_a_name_defined_later_outside_is_not_visible_in_a_branch():

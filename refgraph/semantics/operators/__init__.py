@@ -26,11 +26,13 @@ from refgraph.semantics.operators.spatial import (
     convolution,
     convolution_variants,
     fourier,
+    global_pooling,
     grids,
     pooling,
     quantised_convolution,
     resizing,
     spectral_weights,
+    unpooling,
 )
 from refgraph.semantics.operators.structure import (
     arranging,
@@ -45,7 +47,7 @@ from refgraph.semantics.operators.structure import (
     shaping,
     slicing,
 )
-from refgraph.semantics.operators.sums import einsum, matrices, prefixes, reductions, rows
+from refgraph.semantics.operators.sums import einsum, extremes, matrices, prefixes, reductions, rows
 from refgraph.semantics.operators.text import images, strings
 
 FAMILIES = (
@@ -70,6 +72,7 @@ FAMILIES = (
     caches.family,
     searching.family,
     reductions.family,
+    extremes.family,
     rows.family,
     prefixes.family,
     matrices.family,
@@ -84,6 +87,8 @@ FAMILIES = (
     convolution_variants.family,
     quantised_convolution.family,
     pooling.family,
+    global_pooling.family,
+    unpooling.family,
     resizing.family,
     grids.family,
     boxes.family,
