@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError, EncodeError
 
 from refgraph.errors import GraphError, InputError, LimitError, RefgraphError
 from refgraph.ir.graphs import Program
+from refgraph.onnx.external import LargeModel, is_large
 from refgraph.onnx.reading import from_proto
 from refgraph.onnx.tensors import embed_external_data
 from refgraph.onnx.writing import to_proto
@@ -87,9 +88,18 @@ def _read_program(file: Path, name: str) -> Program:
 
 
 def save(source: Source, path: str | os.PathLike[str]) -> None:
-    """Writes an ONNX file, as text if the name ends in `.onnxtxt`."""
-    model = to_proto(as_program(source))
+    """Writes an ONNX file, as text if the name ends in `.onnxtxt`.
+
+    The tensors of a model over 2 GB go to `<path>.data`.
+    """
+    program = as_program(source)
     as_text = _as_path(path).suffix.lower() == TEXT_SUFFIX
+    if is_large(program):
+        if as_text:
+            raise LimitError(f"cannot write {path}: a model over 2 GB has no text form; use .onnx")
+        LargeModel.of(program).save(path)
+        return
+    model = to_proto(program)
     try:
         data = _faithful_text(model, path) if as_text else model.SerializeToString()
     except EncodeError:

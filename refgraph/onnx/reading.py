@@ -54,6 +54,18 @@ def from_proto(model: onnx.ModelProto, folder: Path | None = None) -> Program:
     return Program(reader.region(model.graph), functions, opsets, header, _metadata(model))
 
 
+def read_node(proto: onnx.NodeProto, opsets: Mapping[str, int]) -> Node:
+    return _Reader(opsets, None, True).node(proto)
+
+
+def read_function(proto: onnx.FunctionProto, opsets: Mapping[str, int]) -> Function:
+    return _Reader({**opsets, **_opsets(proto.opset_import)}, None, True).function(proto)
+
+
+def read_port(proto: onnx.ValueInfoProto) -> Port:
+    return _port(proto)
+
+
 @dataclass(frozen=True)
 class _Reader:
     opsets: Mapping[str, int]

@@ -38,6 +38,9 @@ def read_tensor(proto: onnx.TensorProto, folder: Path | None = None) -> Array:
     stored = proto
     if proto.data_location == onnx.TensorProto.EXTERNAL:
         data = _external_bytes(proto, folder)
+        plain = dtype != dtypes.STRING and dtypes.TABLE[dtype].bits >= 8 and np.little_endian
+        if plain and data and len(data) == math.prod(proto.dims) * dtype.itemsize:
+            return np.frombuffer(data, dtype).reshape(proto.dims)  # without a second copy
         stored = onnx.TensorProto(dims=proto.dims, data_type=proto.data_type, raw_data=data)
     bits = dtypes.TABLE[dtype].bits
     try:

@@ -45,6 +45,18 @@ def to_proto(program: Program) -> onnx.ModelProto:
     return model
 
 
+def write_node(node: Node) -> onnx.NodeProto:
+    return _node(node)
+
+
+def write_function(function: Function, opsets: Mapping[str, int]) -> onnx.FunctionProto:
+    return _function(function, opsets)
+
+
+def write_port(port: Port) -> onnx.ValueInfoProto:
+    return _port(port)
+
+
 def _write_region(region: Region, graph: onnx.GraphProto) -> None:
     graph.name = region.name or "graph"
     graph.input.extend(map(_port, region.inputs))

@@ -1,0 +1,242 @@
+"""Models whose large tensors stay outside the protobuf, which holds less than 2 GiB."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import onnx
+from google.protobuf.message import EncodeError, Message
+from onnx.model_container import ModelContainer, make_large_tensor_proto
+
+from refgraph.errors import InputError, LimitError
+from refgraph.ir import dtypes
+from refgraph.ir.dtypes import Array
+from refgraph.ir.graphs import Node, Program, Region
+from refgraph.ir.names import Names
+from refgraph.onnx.reading import from_proto
+from refgraph.onnx.tensors import read_tensor, write_tensor
+from refgraph.onnx.writing import to_proto
+
+MAX_EMBEDDED_BYTES = 2_000_000_000
+"""A little under protobuf's limit, to leave room for the nodes."""
+THRESHOLD = 1024
+ALIGNMENT = 64
+CHUNK = 2**22
+"""How many elements are written at once. Packed dtypes need a multiple of 8."""
+
+
+def is_large(program: Program) -> bool:
+    sizes = []
+
+    def count(_: str, array: Array) -> Array:
+        sizes.append(array.nbytes)
+        return array
+
+    _map_arrays(program, count)
+    return sum(sizes) > MAX_EMBEDDED_BYTES
+
+
+class LargeModel(ModelContainer):
+    """A protobuf, and the arrays that its tensors refer to by locations that start with `#`."""
+
+    @staticmethod
+    def of(
+        program: Program, wanted: Callable[[str, Array], bool] = lambda _, x: x.nbytes >= THRESHOLD
+    ) -> "LargeModel":
+        """`wanted` picks the arrays to keep outside, by name and contents. None is copied."""
+        model, locations, stand_ins = LargeModel(), Names(), _StandIns()
+
+        def detach(name: str, array: Array) -> Array:
+            outside = array.dtype != dtypes.STRING and array.size and wanted(name, array)
+            return stand_ins.make((name, array)) if outside else array
+
+        model.model_proto = to_proto(_map_arrays(program, detach))
+        for tensor in _tensors(model.model_proto):
+            if len(tensor.string_data) == 1 and tensor.string_data[0] in stand_ins.held:
+                name, array = stand_ins.held[tensor.string_data[0]]
+                location, code = locations.fresh(f"#{name}"), dtypes.TABLE[array.dtype].code
+                tensor.CopyFrom(make_large_tensor_proto(location, tensor.name, code, array.shape))
+                model.large_initializers[location] = array
+        return model
+
+    def to_program(self) -> Program:
+        proto, stand_ins = _copy(self.model_proto), _StandIns()
+        for tensor, array in self._outside(proto):
+            tensor.CopyFrom(write_tensor(stand_ins.make(array), tensor.name))
+
+        def attach(_: str, array: Array) -> Any:
+            one_string = array.dtype == dtypes.STRING and not array.ndim
+            return stand_ins.held.get(array.item().encode(), array) if one_string else array
+
+        return _map_arrays(from_proto(proto), attach)
+
+    def save(
+        self, file_path: str | os.PathLike[str], all_tensors_to_one_file: bool = True
+    ) -> onnx.ModelProto:
+        """Writes the model, and the arrays to `<file_path>.data` or else to a file each."""
+        if not all_tensors_to_one_file:
+            return super().save(os.path.abspath(file_path), all_tensors_to_one_file=False)
+        proto, path = _copy(self.model_proto), Path(file_path)
+        outside = self._outside(proto)
+        try:
+            with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+                with open(Path(scratch, "data"), "wb") as file:
+                    for tensor, array in outside:
+                        _append(file, tensor, array)
+                    _flush(file)
+                _install(proto, [tensor for tensor, _ in outside], Path(scratch), path)
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {error.strerror}") from None
+        except EncodeError:
+            raise LimitError(f"cannot write {path}: its nodes and strings exceed 2 GiB") from None
+        return proto
+
+    def load(self, file_path: str | os.PathLike[str], load_large_initializers: bool = True) -> None:
+        self.model_proto = onnx.load_model(file_path, load_external_data=False)
+        self.large_initializers = {}
+        if not load_large_initializers:
+            return
+        locations = Names()
+        for tensor in filter(_is_external, _tensors(self.model_proto)):
+            location = locations.fresh(f"#{tensor.name}")
+            self.large_initializers[location] = read_tensor(tensor, Path(file_path).parent)
+            _refer(tensor, location=location)
+
+    def _outside(self, proto: onnx.ModelProto) -> list[tuple[onnx.TensorProto, Array]]:
+        found = []
+        for tensor in filter(_is_external, _tensors(proto)):
+            location = _entries(tensor).get("location", "")
+            if location not in self.large_initializers:
+                raise InputError(f"the tensor {tensor.name!r} was not loaded from {location!r}")
+            found.append((tensor, self.large_initializers[location]))
+        return found
+
+
+class _StandIns:
+    """Unique strings that take the place of arrays on the way into or out of protobuf."""
+
+    def __init__(self) -> None:
+        self.held: dict[bytes, Any] = {}
+
+    def make(self, value: Any) -> Array:
+        token = uuid.uuid4().hex
+        self.held[token.encode()] = value
+        return np.array(token, object)
+
+
+def _append(file: BinaryIO, tensor: onnx.TensorProto, array: Array) -> None:
+    file.write(bytes(-file.tell() % ALIGNMENT))
+    offset = file.tell()
+    flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
+    for start in range(0, array.size, CHUNK):
+        file.write(write_tensor(flat[start : start + CHUNK]).raw_data)
+    _refer(tensor, location="", offset=offset, length=file.tell() - offset)
+
+
+def _install(
+    model: onnx.ModelProto, tensors: list[onnx.TensorProto], scratch: Path, path: Path
+) -> None:
+    """Moves the pair into place so that `path` is at every instant a whole model, old or new.
+
+    No one step replaces two files. So the new model first refers to its data under a spare name,
+    which frees `<path>.data` to be replaced, and only then under that name.
+    """
+    draft, data = scratch / "data", path.with_name(f"{path.name}.data")
+
+    def write_model(location: Path) -> Path:
+        for tensor in tensors:
+            _refer(tensor, **_entries(tensor) | {"location": location.name})
+        with open(scratch / f"{location.suffix}.model", "wb") as file:
+            file.write(model.SerializeToString())
+            _flush(file)
+        return Path(file.name)
+
+    if not tensors:
+        write_model(data).replace(path)
+        return
+    spare = path.with_name(f"{data.name}.{uuid.uuid4().hex[:8]}")
+    interim, final = write_model(spare), write_model(data)
+    try:
+        try:
+            os.link(draft, spare)
+        except OSError:  # not every file system has links
+            shutil.copyfile(draft, spare)
+        interim.replace(path)
+    finally:
+        if interim.exists():
+            with contextlib.suppress(OSError):
+                spare.unlink()
+    draft.replace(data)
+    final.replace(path)
+    spare.unlink()
+
+
+def _flush(file: BinaryIO) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def _copy(model: onnx.ModelProto) -> onnx.ModelProto:
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    return copy
+
+
+def _is_external(tensor: onnx.TensorProto) -> bool:
+    return tensor.data_location == onnx.TensorProto.EXTERNAL
+
+
+def _entries(tensor: onnx.TensorProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in tensor.external_data}
+
+
+def _refer(tensor: onnx.TensorProto, **entries: str | int) -> None:
+    tensor.ClearField("external_data")
+    for key, value in entries.items():
+        tensor.external_data.add(key=key, value=str(value))
+
+
+def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
+    """Every tensor in a model, at any depth."""
+    if isinstance(message, onnx.TensorProto):
+        yield message
+    elif not isinstance(message, onnx.ValueInfoProto):
+        for field, value in message.ListFields():
+            if field.message_type:
+                for inner in [value] if isinstance(value, Message) else value:
+                    yield from _tensors(inner)
+
+
+def _map_arrays(program: Program, change: Callable[[str, Array], Array]) -> Program:
+    """Applies `change` to each constant and tensor attribute, with a name for it."""
+
+    def in_attributes(attributes: Mapping[str, Any], name: str) -> dict[str, Any]:
+        changed = {}
+        for key, value in attributes.items():
+            new = in_region(value) if isinstance(value, Region) else value
+            new = change(name, value) if isinstance(value, np.ndarray) else new
+            # External data is dense, and a Constant takes either form.
+            changed["value" if key == "sparse_value" and new is not value else key] = new
+        return changed
+
+    def in_node(node: Node) -> Node:
+        name = next(iter(node.outputs), node.op)
+        return replace(node, attributes=in_attributes(node.attributes, name))
+
+    def in_region(region: Region) -> Region:
+        constants = {name: change(name, array) for name, array in region.constants.items()}
+        nodes = tuple(in_node(node) if node.attributes else node for node in region.nodes)
+        return replace(region, constants=constants, nodes=nodes)
+
+    functions = {
+        key: replace(f, body=in_region(f.body), attributes=in_attributes(f.attributes, key.name))
+        for key, f in program.functions.items()
+    }
+    return replace(program, main=in_region(program.main), functions=functions)
