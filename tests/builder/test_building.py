@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from refgraph import GraphError, InputError, RefgraphWarning
-from refgraph.onnx import GraphBuilder, OptimizationOptions
+from refgraph.onnx import GraphBuilder, OptimizationOptions, from_proto, to_proto
 from refgraph.semantics.verify import Verifier
 from tests import support
 from tests.builder.helpers import FLOAT, INT64, X, check, ints, ops, start
@@ -268,7 +268,7 @@ MODEL = """g (float[n, 3] x, float[3] w) => (float[n, 3] y) <float[3] w = {1, 2,
 def test_from_a_model():
     model = support.parse(MODEL)
     g = GraphBuilder(model)
-    assert g.to_onnx(optimize=False).graph.node == model.graph.node
+    assert g.to_onnx(optimize=False) == to_proto(from_proto(model))
     assert g.get_shape("b") == ("n", 3) and [one.name for one in g.value_info][-1] == "b"
     assert not g.is_constant("w") and g.is_constant("two")
     hints = GraphBuilder(model, infer_shapes="new").to_onnx(optimize=False).graph.value_info

@@ -125,7 +125,9 @@ def test_outputs_that_are_inputs_or_repeated(options):
 def test_a_function_with_an_attribute_and_a_foreign_operator():
     model = support.parse("""g (float x) => (float y) { y = local.F(x) }
     <domain: "local", opset_import: ["" : 21, "com.microsoft" : 1]>
-    F <slope> (a) => (c) { b = LeakyRelu<alpha: float = @slope>(a)  c = com.microsoft.Inverse(b) }""")
+    F <slope> (a) => (c) {
+      b = LeakyRelu<alpha: float = @slope>(a)  c = com.microsoft.Inverse(b)
+    }""")
     proto = GraphBuilder(model.functions[0]).to_onnx()
     assert proto.attribute == ["slope"]
     g = start((1, 1))

@@ -61,6 +61,8 @@ def as_attribute(name: str, value: Any, opsets: dict[str, int]) -> Any:
             return read_node(holder, opsets).attributes[value.name]
         case onnx.GraphProto() | onnx.TensorProto() | onnx.SparseTensorProto() | onnx.TypeProto():
             return as_attribute(name, onnx.helper.make_attribute(name, value), opsets)
+        case np.generic() if name == "value":  # a tensor in every operator that has it
+            return as_array(value)
         case bytes():
             return value.decode("utf-8", "surrogateescape")
         case bool() | np.bool_() | int() | np.integer():

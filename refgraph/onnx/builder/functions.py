@@ -249,7 +249,7 @@ class Functions(Rewriting):
         Its nodes are copied under `prefix`, or become one call if `function_options` has a name.
         """
         inputs, outputs = as_names(input_names, "inputs"), as_names(output_names, "outputs")
-        as_call = function_options is not None and function_options.export_as_function
+        as_call = bool(function_options and function_options.name)
         program = self._other(builder, inline=False, optimize=optimize and not as_call)
         main = program.main
         if (len(inputs), len(outputs)) != (len(main.inputs), len(main.outputs)):

@@ -29,8 +29,8 @@ _FUNCTIONS_IR_VERSION = 8
 class GraphBuilder(Functions):
     """Builds an ONNX model or function, checking and typing each node as it is added.
 
-    It starts from an opset, a dictionary of opsets by domain, a model or a function.
-    See `docs/builder.md`.
+    It starts from an opset, a dictionary of opsets by domain, a model, a function or a loaded
+    program. See `docs/builder.md`.
     """
 
     def __init__(
@@ -38,7 +38,8 @@ class GraphBuilder(Functions):
         target_opset_or_existing_proto: int
         | Mapping[str, int]
         | onnx.ModelProto
-        | onnx.FunctionProto,
+        | onnx.FunctionProto
+        | Program,
         input_names: Sequence[str] | None = None,
         as_function: bool = False,
         optimization_options: OptimizationOptions | None = None,
@@ -67,6 +68,8 @@ class GraphBuilder(Functions):
                     self.add_domain(domain, version)
             case onnx.ModelProto():
                 self._start_from(from_proto(source), infer_shapes)
+            case Program():
+                self._start_from(source, infer_shapes)
             case onnx.FunctionProto():
                 self._function, self.as_function = read_function(source, {}), True
                 opsets = {one.domain: one.version for one in source.opset_import}

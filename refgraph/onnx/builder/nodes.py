@@ -87,7 +87,7 @@ class Nodes(Constants):
         index = 0 if position == "HEAD" else position
         if not isinstance(index, int) or not 0 <= index <= len(self.nodes):
             raise GraphError(f'insert_position is None, "HEAD" or an index, not {position!r}')
-        if wanted := set(node.reads) - self.initializers_dict.keys() - set(self.input_names):
+        if wanted := {name for name in node.reads if name not in self.initializers_dict}:
             for later in self.nodes[index:]:
                 if early := wanted.intersection(later.output):
                     raise GraphError(f"{node} would come before {early.pop()!r} is made", "G2")
@@ -148,7 +148,7 @@ class Nodes(Constants):
                     raise GraphError(f"stopped by ONNXSHAPECOMPUTE: {name!r} has no shape")
         except RefgraphError as error:
             operands = ", ".join(f"{name}: {describe(self._types[name])}" for name in node.reads)
-            raise error.at(f"{node} on ({operands})") from None
+            raise error.at(f"{node} on ({operands})" if operands else str(node)) from None
         return types, step is not None and self._gives_constants(step)
 
     def _add(self, node: Node, proto: onnx.NodeProto, position: int | None = None) -> None:
@@ -187,13 +187,14 @@ class Nodes(Constants):
         new._clear()
         new.opsets, new._outer, new.verbose = dict(self.opsets), set(), 0
         new._typer = Typer(read_function(one, self.opsets) for one in self.functions.values())
-        new._types.update(self._declared)
         protos = list(nodes)
         for name in self._outer.difference(initializers, *(proto.output for proto in protos)):
             new.set_name(name)
+            new._record(name, self._types[name])
         for port in map(read_port, self.inputs):
             new._check_new(port.name)
-            new._define(port.name, self._declared.get(port.name, port.type or UNTYPED))
+            said = self._declared.get(port.name, UNTYPED)
+            new._define(port.name, merged(said, port.type or UNTYPED, precise=False) or said)
         for name, value in initializers.items():
             array = as_array(value)
             if new.has_name(name):
@@ -209,15 +210,21 @@ class Nodes(Constants):
                 new._check_known(output.name)
             except GraphError as error:
                 raise error.at("the graph's outputs") from None
+        gone = self._known_names - new._known_names
+        new._declared = {name: x for name, x in self._declared.items() if name not in gone}
+        new._sequences = {name: x for name, x in self._sequences.items() if name not in gone}
+        new._types = new._declared | new._types
         vars(self).update(vars(new), verbose=self.verbose)
 
     @contextmanager
     def _atomic(self) -> Iterator[None]:
         """Undoes the block's additions if it fails."""
         before = len(self.nodes), len(self.initializers_dict), len(self.functions)
+        opsets = dict(self.opsets)
         try:
             yield
         except Exception:
+            self.opsets = opsets
             if before != (len(self.nodes), len(self.initializers_dict), len(self.functions)):
                 self.functions = dict(list(self.functions.items())[: before[2]])
                 initializers = dict(list(self.initializers_dict.items())[: before[1]])

@@ -108,6 +108,8 @@ class Results(Dimensions):
 
     def _watch(self, name: str, old: Value, new: Value) -> None:
         """Raises where an environment variable asks to see who sets this."""
+        if not self._watching:
+            return
         shape = getattr(new, "shape", None)
         if self._is_on("NULLSHAPE") and 0 in (shape or ()):
             raise GraphError(f"stopped by NULLSHAPE: {name!r} is {describe(new)}")

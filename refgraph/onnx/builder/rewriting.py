@@ -209,4 +209,6 @@ class Rewriting(Ports):
             self._rebuild(nodes, self.initializers_dict)
         except RefgraphError as error:
             raise (error if debug is None else error.at(str(debug))) from None
+        remade = {name for node in old for name in node.output}
+        self.value_info = [hint for hint in self.value_info if hint.name not in remade]
         return old

@@ -65,6 +65,7 @@ class State:
         self.statistics_: dict[str, Counter[str]] = {}
         self._raise_list = {raise_list} if isinstance(raise_list, str) else set(raise_list or ())
         self._switches = {key: os.environ.get(key, "").split(",") for key in _SWITCHES}
+        self._watching = any(map(self._is_on, _SWITCHES))
         self._origin = Program(EMPTY)
         """The names, documentation and metadata of the model that the builder started from."""
         self._function: Function | None = None
