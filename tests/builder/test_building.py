@@ -259,7 +259,8 @@ def test_building_types_each_node_once(monkeypatch):
     assert len(steps) == len({node.name for node in g.nodes}) == 200
 
 
-MODEL = """g (float[n, 3] x, float[3] w) => (float[n, 3] y) <float[3] w = {1, 2, 3}, float[k, 3] b> {
+MODEL = """g (float[n, 3] x, float[3] w) => (float[n, 3] y)
+<float[3] w = {1, 2, 3}, float[k, 3] b> {
   a = Identity(x)  b = Mul(a, w)  unused = Neg(b)
   one = Constant<value = float {1}>()  two = Add(one, one)  y = Add(b, two)
 }"""
