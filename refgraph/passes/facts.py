@@ -34,6 +34,8 @@ class Facts:
     def __init__(self, program: Program) -> None:
         self.types: dict[str, Value | None] = {}
         """None or missing where nothing is known, as for a function's parameters."""
+        self.failing: set[Node] = set()
+        """Nodes that break a rule, as one may in a branch that no run takes."""
         self._linker, self._verifier = Linker(program), _Cautious()
         self.folder = Folder(self._linker, Verifier(), FOLDING_LIMITS, None)
         self._steps: dict[Node, Step | None] = {}
@@ -65,6 +67,7 @@ class Facts:
         try:
             self._verifier.step(step, typing)
         except (Broken, RefgraphError):
+            self.failing.add(node)
             return False
         self._typed_for[node] = operands
         for name in filter(None, node.outputs):

@@ -128,7 +128,7 @@ class Matcher:
         if node.outputs[0] != name or node.callee in scope.program.functions:
             return
         step = scope.facts.step(node)
-        if step is None or scope.effects.must_stay(node):
+        if step is None or node in scope.facts.failing or scope.effects.must_stay(node):
             return
         for keyword in form.keywords:
             wanted = ast.literal_eval(keyword.value)

@@ -51,11 +51,14 @@ FAMILIES = [
       |a = RandomUniformLike(x)  b = RandomUniformLike(x)»  y = Concat<axis = 0>(a, b) }"""),
     Family("ShapeBasedSameChildren", """g (float[n,3] x, int32[«n,3!m,3|?,3|3,n»] z) => (y) {
       a = Shape(x)  b = Shape(z)  y = Concat<axis = 0>(a, b) }"""),
-    Family("Identity", f"""g ({NUMBER}[n,3] x) => (y) <{NUMBER}«|[1]|[1,1]![1,1,1]» c = {{«1!2|-1»}}>
+    Family("Identity", f"""g ({NUMBER}[n,3] x) => (y)
+      <{NUMBER}«|[1]|[1,1]![1,1,1]» c = {{«1!2|-1»}}>
       {{ y = «Mul(x, c)|Mul(c, x)|Div(x, c)!Add(x, c)» }}"""),
-    Family("Identity", """g (float[n,«2!1»] x) => (y) <float[2] c = {«-0.0, -0.0!0, 0|-0.0, -1e-30»}>
+    Family("Identity", """g (float[n,«2!1»] x) => (y)
+      <float[2] c = {«-0.0, -0.0!0, 0|-0.0, -1e-30»}>
       { y = «Add!Sub»(x, c) }"""),
-    Family("Identity", "g (float[2,2] x) => (y) { y = Transpose«<perm = [0,1]>!<perm = [1,0]>|»(x) }"),
+    Family("Identity", """g (float[2,2] x) => (y)
+      { y = Transpose«<perm = [0,1]>!<perm = [1,0]>|»(x) }"""),
     Family("ShapeBasedIdentity", """g (float[n,3] x) => (y) <int64[1] a = {«0|-3!1»},
       int64[1] b = {«3|99!2|-1»}, int64[1] axis = {«1|-1»}, int64[1] step = {«1!2|-1»}>
       { y = Slice(x, a, b, axis, step) }"""),
@@ -69,7 +72,8 @@ FAMILIES = [
     Family("CastCast", """g (int16[n] x) => (y)
       { a = Cast<to = «6|7|11!3|9|10|12|16»>(x)  y = Cast<to = «1|3|9»>(a) }"""),
     Family("NotNot", "g (bool[n] x) => (y) { a = «Not(x)!Xor(x, x)»  y = Not(a) }"),
-    Family("Reshape", """g (float[n,2,3] x) => (y) <int64[3] s = {«0,2,3|-1,2,3|0,0,0!0,3,2|2,-1,3»}>
+    Family("Reshape", """g (float[n,2,3] x) => (y)
+      <int64[3] s = {«0,2,3|-1,2,3|0,0,0!0,3,2|2,-1,3»}>
       { y = Reshape(x, s) }"""),
     Family("Expand", """g (float[n,1] x) => (y) <int64«[2] s = {1,1}|[1] s = {1}![2] s = {1,2}
       |[3] s = {1,1,1}|[2] s = {3,1}»> { y = Expand(x, s) }"""),
@@ -143,12 +147,14 @@ FAMILIES = [
       (17, 21)),
     Family("LayerNormalizationScale", """g (float[n,3] x, float[3] s, float[«3!n,3|1»] b) => (y)
       { a = LayerNormalization(«x, s!x, s, s»)  y = «Add(a, b)|Add(b, a)!Sub(a, b)» }""", (17,)),
-    Family("RMSNormalization", """g («float!double»[n,«4!m»] x) => (y) <«float!double» one = {«1!2»},
+    Family("RMSNormalization", """g («float!double»[n,«4!m»] x) => (y)
+      <«float!double» one = {«1!2»},
       «float!double» eps = {«1e-6|1»}, int64[1] axes = {«-1|1!0»}> {
       s = Mul(x, x)  v = ReduceMean«!<keepdims = 0>»(s, axes)  e = Add(v, eps)  r = Sqrt(e)
       i = Div(one, r)  y = Mul(«x, i|i, x!s, i») }""", (23,)),
     Family("RMSNormalizationMul", """g (float[n,3] x, float[«3!n,1»] w) => (y)
-      <float[3] s = {«1!0.5», 1, 1}> { a = RMSNormalization(x, s)  y = Mul(«a, w|w, a») }""", (23,)),
+      <float[3] s = {«1!0.5», 1, 1}>
+      { a = RMSNormalization(x, s)  y = Mul(«a, w|w, a») }""", (23,)),
     _erf_gelu("GeluErf", "«float!double»", (20,)),
     _tanh_gelu("Gelu", "«float!double»", (20,)),
     Family("Attention", """g (float[2,2,n,4] q, float[«2,2!1,2|2,1»,4,3] k, float[2,2,3,4] v,

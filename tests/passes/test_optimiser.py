@@ -25,7 +25,14 @@ from refgraph.passes import (
 from refgraph.passes.ordering import peak_bytes
 from refgraph.semantics.verify import verify
 from tests.faults.cases import WRONG
-from tests.passes.support import applied, assert_same_meaning, checked_model, ops, optimised, results
+from tests.passes.support import (
+    applied,
+    assert_same_meaning,
+    checked_model,
+    ops,
+    optimised,
+    results,
+)
 from tests.support import assert_same, onnxruntime_run, program
 
 X = np.array([1.5, -0.0], np.float32)
@@ -96,7 +103,9 @@ def test_constants_are_fused_by_their_bits():
 
 
 def test_a_large_constant_node_becomes_an_initializer():
-    old = program("g (float[2] x) => (y) { c = Constant<value_floats = [1.0, 2.0]>() y = Add(x, c) }")
+    old = program(
+        "g (float[2] x) => (y) { c = Constant<value_floats = [1.0, 2.0]>() y = Add(x, c) }"
+    )
     assert ops(optimize(old, OptimizationOptions(constant_size=3)).program) == ["Constant", "Add"]
     assert ops(optimize(old, OptimizationOptions(constant_size=2)).program) == ["Add"]
 
@@ -190,6 +199,13 @@ def test_a_failure_that_folding_would_expose_leaves_the_graph_valid():
     assert_same(results(new, {"x": X, "c": np.array(False)})[0], 1.5)
 
 
+def test_a_node_that_cannot_run_is_not_rewritten():
+    old = program("""g (float x) => (y) <bool c = {0}, int64 i = {0}, int64[1] a = {0}> {
+      y = If(c) <then_branch = t () => (u) { e = Gather(x, i)  u = Unsqueeze(e, a) },
+                 else_branch = e () => (v) { v = Neg(x) }> }""")
+    assert ops(optimised(old, constant_folding=False)) == ops(old)
+
+
 def test_branches_stay_acceptable_to_onnx_and_onnxruntime():
     old = program("""g (float[2] x, bool c) => (float[2] y, float[2] z) <float[2] k = {1, 2}> {
       y, z = If(c) <then_branch = t () => (float[2] a, float[2] b) { a = Identity(x)  b = Neg(k) },
@@ -232,7 +248,10 @@ def test_bisecting(tmp_path):
     optimize(old, OptimizationOptions(dump_applied_patterns=str(tmp_path)), save=refgraph.save)
     assert "Gemm" in (tmp_path / "0002_TransposeMatMul.txt").read_text()
     before, after = (tmp_path / f"0002_TransposeMatMul.{side}.onnx" for side in ("before", "after"))
-    assert (ops(refgraph.load(before)), ops(refgraph.load(after))) == (["Transpose", "MatMul"], ["Gemm", "Identity"])
+    assert (ops(refgraph.load(before)), ops(refgraph.load(after))) == (
+        ["Transpose", "MatMul"],
+        ["Gemm", "Identity"],
+    )
 
 
 def test_verbose_says_why_a_match_was_left(capsys):

@@ -15,7 +15,10 @@ IMAGE = "(float[1,2,3,4] x) => (y)"
 CASES = [
     (7, f"{IMAGE} {{ y = Softmax(x) }}"),
     (11, "(float[n,3,m] x) => (y) { a = LogSoftmax<axis = 2>(x)  y = Hardmax<axis = 2>(a) }"),
-    (7, f"{IMAGE} {{ a = Clip<min = -0.5>(x)  y = Pad<pads = [0,0,1,0,0,0,0,2], value = 3.0>(a) }}"),
+    (
+        7,
+        f"{IMAGE} {{ a = Clip<min = -0.5>(x)  y = Pad<pads = [0,0,1,0,0,0,0,2], value = 3.0>(a) }}",
+    ),
     (7, f"{IMAGE} {{ a = Squeeze<axes = [0]>(x)  y = Unsqueeze<axes = [1, 4]>(a) }}"),
     (7, f"{IMAGE} {{ a, b = Split<axis = 3>(x)  c, y = Split<axis = 2, split = [1, 2]>(b) }}"),
     (7, f"{IMAGE} {{ y = Slice<starts = [1], ends = [3], axes = [3]>(x) }}"),
@@ -25,7 +28,10 @@ CASES = [
     (7, f'{IMAGE} {{ y = Upsample<scales = [1.0, 1.0, 2.0, 1.5], mode = "linear">(x) }}'),
     (10, f"{IMAGE} <float[4] s = {{1, 1, 2, 1.5}}> {{ y = Resize(x, s) }}"),
     (11, f"{IMAGE} <float[0] e = {{}}, int64[4] s = {{1,2,5,2}}> {{ y = Resize(x, e, e, s) }}"),
-    (7, f"{IMAGE} <float[2] v = {{1, 2}}> {{ y = BatchNormalization<spatial = 1>(x, v, v, v, v) }}"),
+    (
+        7,
+        f"{IMAGE} <float[2] v = {{1, 2}}> {{ y = BatchNormalization<spatial = 1>(x, v, v, v, v) }}",
+    ),
     (9, "(float[3] x) => (y) <int64[1] i = {1}, float[1] u = {7}> { y = Scatter(x, i, u) }"),
     (9, "(float[2] x, int64[9] k) => (y) <int64 d = {3}> { i = Neg(k)  y = OneHot(i, d, x) }"),
     (16, "(float[1,1,3,3] x, float[1,2,2,2] at) => (y) { y = GridSample(x, at) }"),
