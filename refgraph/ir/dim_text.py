@@ -98,7 +98,7 @@ def dim_text(dim: Dim) -> str:
     if isinstance(dim, int) or dim == UNKNOWN:
         return str(dim)
     text = ""
-    for monomial, coefficient in dim.terms:
+    for monomial, coefficient in sorted(dim.terms, key=lambda term: term[1] < 0):
         alone = dim.terms == ((monomial, 1),) and len(monomial) == 1
         factors = [_atom_text(atom, alone) for atom in monomial]
         if abs(coefficient) != 1 or not factors:

@@ -55,6 +55,7 @@ def test_attributes_in_every_form():
     y = g.make_node("LeakyRelu", "x", alpha=2)
     y = g.make_node("Transpose", [y], None, attributes=[helper.make_attribute("perm", [1, 0])])
     g.make_tensor_output(g.op.Cast(y, to=np.float64))
+    assert g.get_shape(g.op.Transpose("x", perm=ints(1, 0))) == (3, "n")
     assert g.get_attribute(g.nodes[0], "alpha").f == 2
     assert g.get_attribute(g.nodes[0], "beta", exc=False) is None
     assert g.get_attributes_with_default(g.nodes[0], alpha=1, b=3, c=None) == {"alpha": 2, "b": 3}
@@ -72,6 +73,7 @@ def test_attributes_in_every_form():
         (lambda g: g.op.Relu("x", outputs="x"), "defined twice"),
         (lambda g: g.op.Relu("x", axis=1), "no attribute 'axis'"),
         (lambda g: g.op.Relu("x", axis={}), "attribute 'axis' cannot be"),
+        (lambda g: g.op.Relu("x", name=3), "are strings"),
         (lambda g: g.op.Concat("x"), "'axis' is missing"),
         (lambda g: g.op.ReluAnyOpset("x"), "only reductions"),
         (lambda g: g.make_node("Relu", [X]), "are names"),

@@ -75,6 +75,7 @@ def test_expressions_and_constraints():
     with pytest.raises(GraphError, match=r"'c' .* not a registered"):
         g.parse_dimension_expression("a + c")
     assert g.verify_dynamic_shape((2, "d + c", None), add=False) == (2, "c+d", None)
+    assert g.verify_dynamic_shape(("seq-len", "batch size")) == ("seq-len", "batch size")
     assert not g.has_dynamic_object("c")
     g.register_dynamic_objects_from_shape((2, "c*2"))
     g.register_dynamic_objects_from_dim("d+e")

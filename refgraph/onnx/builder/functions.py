@@ -169,6 +169,8 @@ class Functions(Rewriting):
         main, names = program.main, Names.beside(program.main)
         if not main.outputs:
             raise GraphError("the function has no output; add one with make_tensor_output")
+        if main.captures:
+            raise GraphError(f"the function reads {main.captures[0]!r}; make it an input", "G2")
         inputs = [port.name for port in main.inputs]
         constants = {name: array for name, array in main.constants.items() if name not in inputs}
         limit = options.external_threshold if options.move_initializer_to_constant else 0

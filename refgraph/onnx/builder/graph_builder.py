@@ -168,6 +168,8 @@ class GraphBuilder(Functions):
         The builder is not changed. With `return_optimize_report` it gives the report too.
         """
         options = function_options or FunctionOptions()
+        if not isinstance(options, FunctionOptions):
+            raise InputError(f"expected FunctionOptions, not {options!r}")
         if self.as_function and not options.name:
             domain, name, _ = self._function.id if self._function else ("", "function", "")
             options = replace(options, name=name, domain=options.domain or domain)

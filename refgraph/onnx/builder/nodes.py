@@ -52,6 +52,8 @@ class Nodes(Constants):
         """
         if not isinstance(op_type, str) or not op_type:
             raise GraphError(f"an operator is named by a string, not {op_type!r}")
+        if not isinstance(name, str | None) or not isinstance(domain, str | None):
+            raise GraphError(f"a node's name and domain are strings, not {name!r} and {domain!r}")
         domain = ONNX_DOMAIN if domain in ("ai.onnx", None) else domain
         reads = as_names(inputs, f"the inputs of {op_type}")
         while reads and not reads[-1]:
@@ -64,6 +66,10 @@ class Nodes(Constants):
         if not made:
             raise GraphError(f"a {op_type} node needs an output")
         given = {key: value for key, value in kwargs.items() if value is not None}
+        for key, value in given.items():
+            # ONNX's own operators take a tensor only as a `value`, so elsewhere an array is a list.
+            if isinstance(value, np.ndarray) and not domain and not key.endswith("value"):
+                given[key] = value.tolist()
         for attribute in attributes or ():
             if not isinstance(attribute, onnx.AttributeProto):
                 raise GraphError(f"`attributes` holds AttributeProtos, not {attribute!r}")
