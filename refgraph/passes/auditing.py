@@ -20,7 +20,7 @@ from refgraph.ir.graphs import Node, Port, Program, Region
 from refgraph.ir.ordering import legal_order
 from refgraph.ir.values import Tensor, Value, shapes_differ, type_of
 from refgraph.oracle import judge
-from refgraph.passes.graph import Scope
+from refgraph.passes.drafts import Scope
 from refgraph.passes.rewriting import Rewrite
 from refgraph.semantics.verify import verify
 

@@ -10,9 +10,9 @@ from refgraph.errors import GraphError, RefgraphWarning
 from refgraph.ir.graphs import ONNX_DOMAIN, FunctionId, Program, Region
 from refgraph.ir.names import Names
 from refgraph.passes.auditing import Save
+from refgraph.passes.drafts import Scope
 from refgraph.passes.effects import Effects
 from refgraph.passes.facts import Facts
-from refgraph.passes.graph import Scope
 from refgraph.passes.inlining import inline_calls
 from refgraph.passes.journal import Journal
 from refgraph.passes.options import OptimizationOptions
@@ -80,10 +80,19 @@ def _exposed_failure(program: Program) -> GraphError | None:
     return None
 
 
+def _needs_inlining(program: Program) -> bool:
+    """A function has a name that the passes need for themselves, or is handed a region, so that
+    its body does not show what it reads and does."""
+    given = [node.attributes for node in program.walk() if node.callee in program.functions]
+    given += [function.attributes for function in program.functions.values()]
+    hides = any((ONNX_DOMAIN, op, "") in program.functions for op in ("Identity", "Constant"))
+    return hides or any(isinstance(x, Region) for one in given for x in one.values())
+
+
 def _optimized(program: Program, journal: Journal) -> Program:
     options = journal.options
-    if any((ONNX_DOMAIN, op, "") in program.functions for op in ("Identity", "Constant")):
-        program = inline_calls(program)  # the passes need these two names for themselves
+    if _needs_inlining(program):
+        program = inline_calls(program)
     roots: dict[FunctionId | None, Region] = {None: program.main}
     if options.recursive:
         roots |= {key: function.body for key, function in program.functions.items()}

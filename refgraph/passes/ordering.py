@@ -12,7 +12,7 @@ from refgraph.ir import dims
 from refgraph.ir.graphs import Node, Region
 from refgraph.ir.ordering import legal_order
 from refgraph.ir.values import Tensor, Value
-from refgraph.passes.graph import Scope
+from refgraph.passes.drafts import Scope
 from refgraph.passes.scopes import map_regions
 
 _TYPICAL_SIZE = 64

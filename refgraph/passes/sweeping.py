@@ -11,8 +11,8 @@ from dataclasses import replace
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import ONNX_DOMAIN, Node, Region
 from refgraph.ir.values import Chain, Tensor
+from refgraph.passes.drafts import Bits, Draft, Scope
 from refgraph.passes.facts import is_known
-from refgraph.passes.graph import Bits, Draft, Scope
 from refgraph.passes.journal import Journal
 from refgraph.passes.matching import Matcher
 from refgraph.passes.rewriting import Rewrite

@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import replace
 
 from refgraph.ir.graphs import ONNX_DOMAIN, Node, Region
+from refgraph.passes.drafts import Scope
 from refgraph.passes.effects import Effects
-from refgraph.passes.graph import Scope
 from refgraph.passes.journal import Journal
 from refgraph.passes.scopes import map_regions, rename_node
 
