@@ -230,14 +230,14 @@ def _input_type(port: Port, main: Block) -> Value:
         fits = isinstance(port.type, Tensor) and port.type.dtype == default.dtype
         if not fits or shapes_differ(getattr(port.type, "shape", None), default.shape):
             rules.TYPED_INPUTS.fail(f"{port.name!r} is {port.type} but its default is {default}")
-    return _fed_type(port.type)
+    return fed_type(port.type)
 
 
-def _fed_type(declared: Value) -> Value:
+def fed_type(declared: Value) -> Value:
     """The items of a sequence may differ in shape, so a symbol there stands for no one size."""
     match declared:
         case Opt(element):
-            return Opt(cast(Tensor | Seq, _fed_type(element)))
+            return Opt(cast(Tensor | Seq, fed_type(element)))
         case Seq(Tensor(dtype, shape)) if shape:
             sizes = (size if isinstance(size, int) else UNKNOWN for size in shape)
             return Seq(Tensor(dtype, tuple(sizes)))
