@@ -116,7 +116,8 @@ def _blaming(report: Report, fault: Fault) -> Report:
         return report
     company = tuple(other.name or other.op for other in fault.together_with)
     culprit = Culprit(node.name, node.op, node.outputs, tuple(map(str, fault.around)), company)
-    if wrong_result and not company and (node.domain, node.op) in table.TABLE:
+    alone = not company and not node.regions
+    if wrong_result and alone and (node.domain, node.op) in table.TABLE:
         allowance = table.lookup(node.domain, node.op, node.opset).allowance.text
         rule = f"{rule}; {node.op} at opset {node.opset}. Allowance: {allowance}"
     return replace(report, node=culprit, rule=rule)
