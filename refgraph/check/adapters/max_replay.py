@@ -4,6 +4,7 @@ A tensor without contents stands for a MAX value. What follows from shapes alone
 composites that MAX lacks are expanded, and calls are inlined.
 """
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -71,7 +72,8 @@ class Replay(Interpreter):
         return self.standing_for([built], types)
 
     def standing_for(self, built: Sequence[Any], types: Sequence[Value]) -> list[Value]:
-        values = [type_of(x) for x in types]
+        # Each needs an identity of its own, and types are shared freely.
+        values = [copy.copy(type_of(x)) for x in types]
         self.staged.update(zip(values, built, strict=True))
         return values
 
