@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
 from refgraph.fuzz import effects
+from refgraph.fuzz.generating.options import FEATURES
 from refgraph.fuzz.recipes import DTYPES, RECIPES
 from refgraph.fuzz.scope import OPSET, History, Scope
 from refgraph.fuzz.tensors import arrays
@@ -16,8 +17,6 @@ from refgraph.ir.graphs import Function, FunctionId, Node, Port, Program, Region
 from refgraph.ir.names import Names
 from refgraph.ir.values import Buffer, Chain, Tensor, Value, same_type, type_of
 from refgraph.semantics import shapes
-
-FEATURES = frozenset({"calls", "control_flow", "buffers", "symbolic_dims", "defaults"})
 
 _DOMAIN = "local"
 _MAX_DEPTH = 2

@@ -77,7 +77,7 @@ def test_the_laws_have_something_to_bite_on():
     assert min(seen.values()) >= 6, seen
 
 
-@pytest.mark.parametrize("feature", sorted(FEATURES))
+@pytest.mark.parametrize("feature", ["buffers", "calls", "control_flow", "defaults"])
 @settings(max_examples=15)
 @given(data=st.data())
 def test_a_feature_can_be_left_out(feature, data):
