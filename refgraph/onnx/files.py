@@ -108,12 +108,19 @@ def save(source: Source, path: str | os.PathLike[str]) -> None:
     write_bytes(path, data)
 
 
-def _faithful_text(model: onnx.ModelProto, path: str | os.PathLike[str]) -> bytes:
-    """ONNX's text syntax silently drops some things, so the text is read back and compared."""
+def text_of(model: onnx.ModelProto) -> str | None:
+    """None where ONNX's text syntax cannot hold the model. It silently drops some things, so the
+    text is read back and compared."""
     with contextlib.suppress(GraphError, UnicodeError):
         text = onnx.printer.to_text(model)
         if to_proto(from_proto(parse_text(text))) == to_proto(from_proto(model)):
-            return text.encode()
+            return text
+    return None
+
+
+def _faithful_text(model: onnx.ModelProto, path: str | os.PathLike[str]) -> bytes:
+    if text := text_of(model):
+        return text.encode()
     raise InputError(
         f"cannot write {path}: ONNX's text syntax cannot hold all of this model (it lacks buffers,"
         " metadata and some dtypes); use .onnx"
@@ -162,13 +169,17 @@ def read_model(file: Path) -> onnx.ModelProto:
         raise GraphError(f"{file} is a Git LFS pointer; fetch the model with `git lfs pull`")
     if file.suffix.lower() == TEXT_SUFFIX:
         return parse_text(_decode(data, file), str(file))
+    return parse_bytes(data, str(file))
+
+
+def parse_bytes(data: bytes, name: str) -> onnx.ModelProto:
     try:
         model = onnx.ModelProto.FromString(data)
     except DecodeError:
-        raise GraphError(f"{file} is not a binary ONNX model, or it is cut short") from None
+        raise GraphError(f"{name} is not a binary ONNX model, or it is cut short") from None
     if not model.HasField("graph") or not model.opset_import:
         missing = "opset" if model.HasField("graph") else "graph"
-        raise GraphError(f"{file} has no {missing}: it is not an ONNX model, or it is cut short")
+        raise GraphError(f"{name} has no {missing}: it is not an ONNX model, or it is cut short")
     return model
 
 

@@ -1,0 +1,1 @@
+"""The conformance suite. See `spec/conformance.md` and `docs/conformance.md`."""
