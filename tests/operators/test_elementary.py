@@ -8,6 +8,7 @@ import pytest
 from mpmath import mpf
 
 from refgraph.interpreter.eager import eager_under
+from refgraph.interpreter.policies import Canonical
 from refgraph.interpreter.sampled import Sampled
 from refgraph.ir import dtypes
 from refgraph.onnx import from_proto
@@ -104,7 +105,7 @@ def test_a_result_is_the_real_function_rounded_once(name, attributes, formula, d
 @each_function
 @pytest.mark.parametrize("shape", [(), (0,), (2, 0, 3)])
 def test_scalars_and_empty_tensors_keep_their_shape(name, attributes, formula, shape):
-    for policy in (None, Sampled(3, width=4)):
+    for policy in (Canonical(), Sampled(3, width=4)):
         result = eager_under(policy).step(name, np.ones(shape, np.float32), **attributes)
         assert result.value.array.shape == shape
 
