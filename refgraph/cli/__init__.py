@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from refgraph.cli.check import check
+from refgraph.cli.explain import explain
 from refgraph.cli.optimize import optimize
 from refgraph.cli.run import run
 from refgraph.errors import RefgraphError
@@ -19,7 +20,8 @@ INTERRUPTED = 130
 
 
 @click.group(
-    commands=[run, check, optimize], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[run, check, optimize, explain],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="refgraph")
 def _group() -> None:

@@ -1,0 +1,109 @@
+"""`refgraph explain`: a piece of the specification, with the code that it describes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from refgraph._shipped import SPEC
+
+if TYPE_CHECKING:
+    from refgraph.semantics.operator import Operator
+
+_RULE = re.compile(r"^\*\*([A-Z]\d+)\.\*\* .*?(?=^\*\*[A-Z]\d+\.|^#|\Z)", re.MULTILINE | re.DOTALL)
+_DOCSTRING = re.compile(r'^    r?""".*?"""\n', re.MULTILINE | re.DOTALL)
+
+
+@click.command()
+@click.argument("name", metavar="OPERATOR")
+@click.option(
+    "--opset", type=click.IntRange(1), metavar="N", help="Only the version in force at this opset."
+)
+def explain(name: str, opset: int | None) -> int:
+    """Show an operator's rules, versions, source and an example.
+
+    OPERATOR may also be the label that an error or a report cites, such as G2 or Gather.C1.
+    """
+    from rich.console import Console
+    from rich.markdown import Markdown
+
+    if re.fullmatch(r"[A-Za-z]\d+", name):
+        text = _rule(name.upper())
+    else:
+        text = "\n\n".join(_operator(*_find(name), opset))
+    if (console := Console()).is_terminal:
+        console.print(Markdown(text, code_theme="ansi_dark", hyperlinks=False))
+    else:
+        # The formulas have symbols that a pipe's encoding may lack.
+        click.echo(text.encode(console.encoding, "replace").decode(console.encoding))
+    return 0
+
+
+def _rule(label: str) -> str:
+    rules = {
+        match[1]: f"{match[0].strip()}\n\nFrom `{chapter}`."
+        for chapter in sorted(SPEC.glob("*.md"))
+        for match in _RULE.finditer(chapter.read_text(encoding="utf-8"))
+    }
+    if label not in rules:
+        alike = sorted((other for other in rules if other[0] == label[0]), key=lambda x: int(x[1:]))
+        hint = f"; those of its chapter are {alike[0]} to {alike[-1]}" if alike else ""
+        raise click.UsageError(f"there is no rule {label}{hint}")
+    return rules[label]
+
+
+def _find(given: str) -> tuple[str, str]:
+    """A domain and a name. Case is free, and so is the domain where the name decides it."""
+    from difflib import get_close_matches
+
+    from refgraph.semantics.table import TABLE
+
+    spellings: dict[str, tuple[str, str]] = {}
+    for domain, name in sorted(TABLE):  # the standard domain comes first
+        spellings.setdefault(name.lower(), (domain, name))
+        spellings[f"{domain or 'ai.onnx'}.{name}".lower()] = domain, name
+    wanted = re.sub(r"\.c\d+$", "", given.lower())
+    if wanted in spellings:
+        return spellings[wanted]
+    longer = [known for known in spellings if len(wanted) > 2 and known.startswith(wanted)]
+    close = [*longer, *get_close_matches(wanted, spellings, cutoff=0.7)]
+    names = list(dict.fromkeys(spellings[known][1] for known in close))[:3]
+    hint = f"did you mean {' or '.join(names)}?"
+    if not names:
+        hint = f"they are listed in {SPEC / 'operators' / 'README.md'}"
+    raise click.UsageError(f"there is no operator {given!r}; {hint}")
+
+
+def _operator(domain: str, name: str, opset: int | None) -> Iterator[str]:
+    from refgraph.errors import InputError
+    from refgraph.semantics import table
+    from refgraph.semantics.rules import Broken
+
+    definitions = list(dict.fromkeys(table.TABLE[domain, name].values()))
+    try:
+        shown = [table.lookup(domain, name, opset)] if opset else definitions
+    except Broken as broken:
+        raise broken.as_error(InputError) from None
+    page = SPEC / "operators" / f"{definitions[0].meaning.__module__.rpartition('.')[2]}.md"
+    section = page.read_text(encoding="utf-8").split(f"\n## {name}\n")[1].split("\n## ")[0]
+    parts = re.split(r"^(?=### )", section, flags=re.MULTILINE)
+    yield f"## {domain}.{name}" if domain else f"## {name}"
+    for operator, part in zip(definitions, parts, strict=True):
+        # The text of an old version says only what differs from the first.
+        if operator in shown or operator is definitions[0]:
+            yield part.strip()
+        if operator in shown:
+            yield _source(operator)
+    yield f"From `{page}`."
+
+
+def _source(operator: Operator) -> str:
+    import inspect
+
+    lines, start = inspect.getsourcelines(operator.meaning)
+    code = _DOCSTRING.sub("", "".join(lines), count=1).rstrip()  # the page has just shown it
+    return f"```python\n# {Path(inspect.getfile(operator.meaning))}:{start}\n{code}\n```"

@@ -1,0 +1,74 @@
+"""`refgraph explain`."""
+
+import pytest
+
+from refgraph.cli import main
+from refgraph.semantics.table import TABLE
+
+
+@pytest.fixture
+def explain(capsys):
+    def text(*arguments, code=0):
+        assert main(["explain", *arguments]) == code
+        return capsys.readouterr()[bool(code)]
+
+    return text
+
+
+def test_it_shows_rules_versions_source_and_an_example(explain):
+    text = explain("Softmax")
+    for part in ("Softmax.C1.", "Version 13.", "Versions 1, 11.", "def softmax(", "Allowance"):
+        assert part in text
+    assert text.count(">>> op.Softmax([1000.0") == 1
+
+
+def test_every_definition_has_its_text_before_its_source(explain):
+    for (domain, name), versions in TABLE.items():
+        *pieces, _ = explain(f"{domain or 'ai.onnx'}.{name}").split("```python\n")
+        for piece, operator in zip(pieces, dict.fromkeys(versions.values()), strict=True):
+            assert ">>> " in piece, name
+            assert ", ".join(map(str, operator.versions)) in piece, name
+
+
+def test_an_opset_picks_the_version(explain):
+    old, new = explain("Softmax", "--opset", "12"), explain("Softmax", "--opset", "13")
+    assert "flattened" in old and "def softmax(" not in old
+    assert "flattened" not in new and "def softmax(" in new
+
+
+@pytest.mark.parametrize(
+    ("name", "start"),
+    [
+        ("matmul", "## MatMul\n"),
+        ("Gather.C1", "## Gather\n"),
+        ("BufferLoad", "## refgraph.BufferLoad\n"),
+        ("e1", "**E1.** Chains order two effects"),
+    ],
+)
+def test_other_spellings(explain, name, start):
+    assert explain(name).startswith(start)
+
+
+def test_a_rule_ends_at_the_next(explain):
+    assert "A path of" in explain("E1") and "**E2.**" not in explain("E1")
+
+
+def test_a_terminal_gets_no_markup(explain, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    assert "Relu" in explain("Relu") and "```" not in explain("Relu")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["Sofmax"], "did you mean Softmax"),
+        (["LayerNorm"], "did you mean LayerNormalization"),
+        (["qqqq"], "README.md"),
+        ([""], "no operator"),
+        (["E99"], "E1 to E"),
+        (["Gelu", "--opset", "9"], "from opset 20 on"),
+    ],
+)
+def test_refusals(explain, arguments, message):
+    error = explain(*arguments, code=2)
+    assert message in error and error.count("\n") == 1
