@@ -84,7 +84,7 @@ class Report:
             lines.append(("nodes", f"{self.nodes_judged} of {self.nodes_total} judged, none wrong"))
         if self.reproducer:
             lines.append(("reproducer", f"{self.reproducer} ({self.reproducer_nodes} node(s))"))
-        return [(label, _printable(text)) for label, text in lines]
+        return [(label, printable(text)) for label, text in lines]
 
     def __str__(self) -> str:
         return "\n".join(f"{label:<13}{text}" for label, text in self.lines())
@@ -94,7 +94,7 @@ def _show(value: Any) -> str:
     return f"{value:.9g}" if isinstance(value, float) else repr(value)
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """A name from a model must not steer the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 

@@ -6,52 +6,19 @@ from typing import Any
 
 import click
 
-from refgraph.cli.options import FILE, Setup, check_writable, pairs, with_setup
+from refgraph.cli.options import COLOURS, FILE, FOLDER, Setup, check_writable, with_setup, with_tool
 
-_COLOURS = {0: "green", 1: "red", 3: "yellow"}
 _FORMS = ("backend", "optimizer", "outputs", "against")
 
 
 @click.command()
 @click.argument("model")
-@click.option(
-    "--backend", metavar="B", help="A built-in name, file.py:function or module:function."
-)
-@click.option("--optimizer", metavar="O", help="Likewise; its model is run on the reference.")
+@with_tool(timeout=120)
 @click.option("--outputs", type=FILE, metavar="F.npz", help="Results from anywhere, by name.")
 @click.option("--against", metavar="OTHER", help="A model that should mean the same.")
-@click.option(
-    "--option", "options", multiple=True, callback=pairs, metavar="NAME=VALUE", help="For B or O."
-)
-@click.option(
-    "--profile",
-    type=click.Choice(["default", "strict"]),
-    default="default",
-    help="strict pins signed zeros, NaN propagation and casts.",
-)
-@click.option(
-    "--precision",
-    type=click.Choice(["tf32", "float16", "bfloat16"]),
-    help="The backend computes in this on purpose.",
-)
 @click.option("--quick", is_flag=True, help="Look at nodes only if the outputs are wrong.")
-@click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="DIR",
-    help="Write a reduced reproducer here.",
-)
+@click.option("--out", type=FOLDER, metavar="DIR", help="Write a reduced reproducer here.")
 @click.option("--json", "json_file", type=FILE, metavar="F", help="Write the report here.")
-@click.option(
-    "--timeout",
-    type=click.FloatRange(0, min_open=True),
-    default=120,
-    metavar="SECONDS",
-    help="For one run of B or O.",
-)
-@click.option(
-    "--memory", type=click.IntRange(1), default=2**34, metavar="BYTES", help="For B or O."
-)
 @with_setup
 def check(model: str, json_file: Path | None, setup: Setup, **how: Any) -> int:
     """Hold a backend, an optimiser or a result to what MODEL means.
@@ -93,6 +60,6 @@ def check(model: str, json_file: Path | None, setup: Setup, **how: Any) -> int:
         write_bytes(json_file, json.dumps(report.to_json(), indent=2).encode() + b"\n")
     code = EXIT_CODES[report.verdict]
     for position, (label, text) in enumerate(report.lines()):
-        style = {"fg": _COLOURS[code], "bold": True} if position == 0 else {"dim": True}
+        style = {"fg": COLOURS[code], "bold": True} if position == 0 else {"dim": True}
         click.echo(click.style(f"{label:<13}", **style) + text)
     return code

@@ -1,10 +1,10 @@
-"""The options that every command which runs a model has."""
+"""The options that several commands share."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import wraps
+from functools import reduce, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,11 @@ if TYPE_CHECKING:
     from refgraph.ir import Program
 
 FILE = click.Path(dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+POSITIVE = click.FloatRange(0, min_open=True)
+
+COLOURS = {0: "green", 1: "red", 3: "yellow"}
+"""Of a verdict, by its exit code."""
 
 
 def pairs(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
@@ -83,6 +88,48 @@ def with_setup(command: Callable[..., int]) -> Callable[..., int]:
     for option in reversed(_OPTIONS):
         decorated = option(decorated)
     return decorated
+
+
+def with_tool(timeout: float) -> Callable[[Callable[..., int]], Callable[..., int]]:
+    """Adds the options that name a backend or an optimiser, and say how it is run and judged."""
+    options = [
+        click.option(
+            "--backend", metavar="B", help="A built-in name, file.py:function or module:function."
+        ),
+        click.option(
+            "--optimizer", metavar="O", help="Likewise; its model is run on the reference."
+        ),
+        click.option(
+            "--option",
+            "options",
+            multiple=True,
+            callback=pairs,
+            metavar="NAME=VALUE",
+            help="For B or O.",
+        ),
+        click.option(
+            "--profile",
+            type=click.Choice(["default", "strict"]),
+            default="default",
+            help="strict pins signed zeros, NaN propagation and casts.",
+        ),
+        click.option(
+            "--precision",
+            type=click.Choice(["tf32", "float16", "bfloat16"]),
+            help="The backend computes in this on purpose.",
+        ),
+        click.option(
+            "--timeout",
+            type=POSITIVE,
+            default=timeout,
+            metavar="SECONDS",
+            help=f"For one run of B or O. Default {timeout:g}.",
+        ),
+        click.option(
+            "--memory", type=click.IntRange(1), default=2**34, metavar="BYTES", help="For B or O."
+        ),
+    ]
+    return lambda command: reduce(lambda inner, option: option(inner), options[::-1], command)
 
 
 def check_writable(*paths: Path | None) -> None:
