@@ -1,5 +1,6 @@
 """What a system under test made of a case, and whether that is held against it."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
@@ -14,6 +15,11 @@ from refgraph.oracle.subjects import whole_program
 
 RESULT = "result"
 """The kind of evidence in which the system gave results, and they are wrong."""
+
+_PLACES = re.compile(r"(node '[^']*' \(\S+\)|the \S+ node( that makes '[^']*')?)(: | > )")
+_WORD = re.compile(r"[\w/]+(\.\d+)?")
+_LISTS = re.compile(r"""[-\[({'"]*(#|\(\)|\[]|{}|'')([-\])}'",.?*x ]*#)*[\])}'",]*""")
+_KIND_LENGTH = 300
 
 
 @dataclass(frozen=True)
@@ -66,13 +72,27 @@ def weigh(
     if outcome.failure:
         judgement = Judgement("violation", outcome.detail)
         verdict: Any = "crash" if outcome.failure == "crash" else "violation"
-        return judgement, Evidence(case, verdict, judgement, outcome.detail.split(":")[0])
+        return judgement, Evidence(case, verdict, judgement, _kind(case, outcome.detail))
     if outcome.redraw and trial.draws_at_random:
         subject = whole_program(case.main, case.feeds)
         apart = compare_draws(subject, outcome.redraw, settings.profile, settings.limits)
         judgement = apart or judgement
     wrong = judgement.verdict == "violation"
     return judgement, Evidence(case, "violation", judgement) if wrong else None
+
+
+def _kind(case: Case, detail: str) -> str:
+    """A failure's description, less whatever differs between two cases that fail for one cause."""
+    if not detail.startswith(("it raised", "the ")):
+        return detail.split(":")[0]  # the rest is only the last thing that the process printed
+    program = case.program
+    regions = [program.main, *(function.body for function in program.functions.values())]
+    regions += [region for node in program.walk() for region in node.regions.values()]
+    names = {name for region in regions for name in (region.name, *region.names)}
+    names |= {node.name for node in program.walk()} | {key.name for key in program.functions}
+    text = _PLACES.sub("", detail)
+    text = _WORD.sub(lambda m: "#" if m[0] in names or re.search(r"\d", m[0]) else m[0], text)
+    return _LISTS.sub("#", text)[:_KIND_LENGTH]
 
 
 def convict(

@@ -64,7 +64,7 @@ def _look_inside(
     first = fault.evidence.judgement
     fault = corner(fault, against, settings, shrink=shrink)
     # The values reported are those met on the user's inputs, not those of the reproducer.
-    return _blaming(_citing(report, first), fault), fault
+    return blaming(report, first, fault), fault
 
 
 def examine_results(
@@ -82,7 +82,7 @@ def examine_results(
         judgement = judge_node(step, values, case.given, settings)
         if judgement and judgement.verdict == "violation":
             fault = replace(fault, node=step.node)
-            return _blaming(_citing(report, judgement), fault), fault
+            return blaming(report, judgement, fault), fault
     return report, fault
 
 
@@ -108,10 +108,10 @@ def _citing(report: Report, judgement: Judgement) -> Report:
     )
 
 
-def _blaming(report: Report, fault: Fault) -> Report:
+def blaming(report: Report, judgement: Judgement, fault: Fault) -> Report:
     wrong_result = fault.evidence.kind == RESULT
     rule = CONFORMANCE if wrong_result else report.rule
-    report = replace(report, verdict=fault.evidence.verdict, rule=rule)
+    report = replace(_citing(report, judgement), verdict=fault.evidence.verdict, rule=rule)
     if (node := fault.node) is None:
         return report
     company = tuple(other.name or other.op for other in fault.together_with)

@@ -5,9 +5,11 @@ import json
 import re
 import shutil
 import tempfile
+from collections.abc import Mapping
 from dataclasses import replace
 from importlib import resources
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from refgraph.check import npz
 from refgraph.check.adapters import TELEMETRY_OFF
@@ -23,6 +25,13 @@ from refgraph.onnx.files import model_with_data
 from refgraph.onnx.tensors import serialize_value
 from refgraph.onnx.writing import to_proto
 from refgraph.semantics import shapes
+
+
+class Draft(NamedTuple):
+    """A finding that is not on disk yet."""
+
+    name: str
+    files: dict[str, bytes]
 
 
 def usable(out: Path) -> Path:
@@ -41,21 +50,37 @@ def write(
     timeout: float | None,
     settings: Settings,
 ) -> Path:
-    """Makes a new folder under `out`, whole or not at all, and never touches an earlier one."""
+    return store(out, draft(evidence, report, target, timeout, settings))
+
+
+def draft(
+    evidence: Evidence,
+    report: Report,
+    target: Target | None,
+    timeout: float | None,
+    settings: Settings,
+    more: Mapping[str, Any] | None = None,
+) -> Draft:
+    """`more` has further fields for the report."""
     files = _data(evidence.case, settings)
-    files["report.json"] = _document(evidence, report, target, timeout).encode()
+    document = _document(evidence, report, target, timeout) | dict(more or {})
+    files["report.json"] = (json.dumps(document, indent=2, default=str) + "\n").encode()
     files["repro.py"] = _script(target).encode()
     digest = hashlib.sha256(b"".join(files.values())).hexdigest()[:8]
     words = (report.verdict, report.node.op_type if report.node else "", digest)
-    folder = out / "-".join(
-        filter(None, (re.sub(r"\W", "", w, flags=re.ASCII)[:40] for w in words))
-    )
+    plain = (re.sub(r"\W", "", word, flags=re.ASCII)[:40] for word in words)
+    return Draft("-".join(filter(None, plain)), files)
+
+
+def store(out: Path, finding: Draft) -> Path:
+    """Makes a new folder under `out`, whole or not at all, and never touches an earlier one."""
+    folder = out / finding.name
     if folder.exists():
         return folder  # the name holds a hash of the contents
     try:
         out.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=out, prefix=".") as scratch:
-            for name, data in files.items():
+            for name, data in finding.files.items():
                 (file := Path(scratch, "draft", name)).parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(data)
             shutil.move(Path(scratch, "draft"), folder)
@@ -101,7 +126,7 @@ def _ranked(case: Case, values: list[Value]) -> Program:
 
 def _document(
     evidence: Evidence, report: Report, target: Target | None, timeout: float | None
-) -> str:
+) -> dict[str, Any]:
     """This report speaks of the model in the folder, which is smaller than the one checked."""
     case, judgement = evidence.case, evidence.judgement
     own = replace(
@@ -112,7 +137,7 @@ def _document(
     if target:
         fields = ("role", "module", "attribute", "options")
         document["target"] = {name: getattr(target, name) for name in fields}
-    return json.dumps(document, indent=2, default=str) + "\n"
+    return document
 
 
 def _script(target: Target | None) -> str:

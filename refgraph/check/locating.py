@@ -2,25 +2,32 @@
 
 from dataclasses import replace
 
-from refgraph.check import excerpts
+from refgraph.check import excerpts, shrinking
 from refgraph.check.case import Settings
 from refgraph.check.evidence import Fault, System, convict
 from refgraph.check.interiors import Enclosed, interiors
 from refgraph.check.reducing import Reducer
+
+SECONDS = 40
+"""After cutting nodes for this long, or shrinking for half as long, the best so far stands."""
 
 
 def corner(fault: Fault, system: System, settings: Settings, *, shrink: bool) -> Fault:
     """Cuts the evidence down. Where no node is wrong alone, as in a faulty fusion, what is left
     says which are wrong together."""
     reducer = Reducer(fault.evidence, system, settings, fault.node)
+    reducer.allow(SECONDS)
     reducer.cut_nodes()
+    reducer.confirm()
     cornered = replace(fault, evidence=reducer.best)
     if not reducer.out_of_time:
         if inside := _within(cornered, system, settings, shrink):
             return inside
-        cornered = _named(cornered)
+        cornered = named(cornered)
     if shrink:
-        reducer.shrink()
+        reducer.allow(SECONDS / 2)
+        reducer.follow(shrinking.STAGES)
+        reducer.confirm()
     evidence = reducer.best
     while isinstance(system, Enclosed):
         whole, system = system.enclose(evidence.case), system.system
@@ -28,7 +35,8 @@ def corner(fault: Fault, system: System, settings: Settings, *, shrink: bool) ->
     return replace(cornered, evidence=evidence)
 
 
-def _named(fault: Fault) -> Fault:
+def named(fault: Fault) -> Fault:
+    """Puts the fault down to the node that makes the wrong value, together with the rest."""
     nodes, output = fault.evidence.case.computing, fault.evidence.judgement.output
     makers = [node for node in nodes if output in node.outputs] or nodes
     if not makers:

@@ -3,20 +3,18 @@
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from refgraph.check import excerpts, shrinking
+from refgraph.check import excerpts
 from refgraph.check.case import Case, Settings
 from refgraph.check.evidence import RESULT, Evidence, System, convict
+from refgraph.check.shrinking import Stage
+from refgraph.check.worker import StartError
 from refgraph.errors import RefgraphError, RefgraphWarning
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Value
 from refgraph.oracle.envelope import THRESHOLD
-
-SECONDS = 40
-"""After cutting nodes for this long, or shrinking for half as long, the best so far stands."""
 
 CLEAR_SCORE = 4 * THRESHOLD
 """A fault is not reduced to below this score, where it would look like a matter of opinion."""
@@ -24,18 +22,29 @@ CLEAR_SCORE = 4 * THRESHOLD
 
 @dataclass
 class Reducer:
+    """Searches in haste, so what it finds counts only once `confirm` has made it the best."""
+
     best: Evidence
     system: System
     settings: Settings
     culprit: Node | None = None
     """If it is known, the fault has to stay at this node's results."""
+    hasty: bool = True
     out_of_time: bool = False
     _deadline: float = 0
     _trail: list[Evidence] = field(default_factory=list)
 
+    @property
+    def latest(self) -> Evidence:
+        return self._trail[-1] if self._trail else self.best
+
+    def allow(self, seconds: float) -> None:
+        """After this long, no more is tried."""
+        self._deadline, self.out_of_time = time.monotonic() + seconds, False
+
     def cut_nodes(self) -> None:
         """Delta debugging on runs of neighbouring nodes, which keeps fusable patterns together."""
-        case = self.best.case
+        case = self.latest.case
         values: dict[str, Value] = {}
         nodes = case.computing
 
@@ -57,40 +66,40 @@ class Reducer:
             nodes = kept
             return True
 
-        with self._searching(SECONDS):
-            while any(map(keep, _halves(nodes))):
-                pass
-            # A fault that counts the nodes of one kind does not need the other kinds.
-            for op, _ in Counter(node.op for node in nodes).most_common() if len(nodes) > 8 else ():
-                keep([node for node in nodes if node.op != op])
-            size = len(nodes)
-            while size > 1:
-                size, start = (size + 1) // 2, 0
-                while start < len(nodes):
-                    start += 0 if keep(nodes[:start] + nodes[start + size :]) else size
-            while any(keep(nodes[:i] + nodes[i + 1 :]) for i in range(len(nodes))):
-                pass
+        while any(map(keep, _halves(nodes))):
+            pass
+        # A fault that counts the nodes of one kind does not need the other kinds.
+        for op, _ in Counter(node.op for node in nodes).most_common() if len(nodes) > 8 else ():
+            keep([node for node in nodes if node.op != op])
+        size = len(nodes)
+        while size > 1:
+            size, start = (size + 1) // 2, 0
+            while start < len(nodes):
+                start += 0 if keep(nodes[:start] + nodes[start + size :]) else size
+        while any(keep(nodes[:i] + nodes[i + 1 :]) for i in range(len(nodes))):
+            pass
 
-    def shrink(self) -> None:
-        with self._searching(SECONDS / 2):
-            for candidates in shrinking.STAGES:
-                while any(map(self._try, candidates(self._trail[-1].case))):
-                    pass
+    def follow(self, stages: Iterable[Stage]) -> bool:
+        """Takes each stage's candidates for as long as one still fails. Says whether any did."""
+        before = self.latest
+        for candidates in stages:
+            while not self.out_of_time and any(map(self._try, candidates(self.latest.case))):
+                pass
+        return self.latest is not before
+
+    def confirm(self) -> bool:
+        """Keeps the last case that stands up to a full second look. Says whether one did."""
+        trail, self._trail = self._trail, []
+        for found in reversed(trail):
+            confirmed = self._fails(found.case, hasty=False) if found.kind == RESULT else found
+            if confirmed:
+                self.best = confirmed
+                return True
+        return False
 
     @property
     def _focus(self) -> Sequence[str]:
         return list(filter(None, self.culprit.outputs)) if self.culprit else ()
-
-    @contextmanager
-    def _searching(self, seconds: float) -> Iterator[None]:
-        self._trail, self._deadline = [self.best], time.monotonic() + seconds
-        yield
-        # The search judged in haste, so its answer has to stand up to a full second look.
-        for found in reversed(self._trail[1:]):
-            confirmed = self._fails(found.case, hasty=False) if found.kind == RESULT else found
-            if confirmed:
-                self.best = confirmed
-                return
 
     def _try(self, make: Callable[[], Case]) -> bool:
         """Moves on to the case if it still fails in the same way."""
@@ -102,7 +111,11 @@ class Reducer:
                 case = make()
                 size = len(case.computing)  # which verifies it, before the system sees it
             self.settings.progress(f"reducing: trying {size} nodes")
-            found = self._fails(case, hasty=True)
+            if any(node.regions for node in case.program.walk()):
+                case.run(self.settings)  # the change may have made a loop endless
+            found = self._fails(case, hasty=self.hasty)
+        except StartError:
+            raise
         except (RefgraphError, RefgraphWarning):
             return False  # the change made the case invalid
         self._trail += [found] if found else []

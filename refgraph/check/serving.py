@@ -5,6 +5,7 @@ import pickle
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -40,7 +41,7 @@ def answer(
     except NotImplementedError as error:
         return "unsupported", _brief(error) or "it raised NotImplementedError"
     except Exception as error:
-        return "crash", f"it raised {type(error).__name__}: {_brief(error)}"
+        return "crash", f"it raised {type(error).__name__}: {_brief(error)} ({_place(error)})"
 
 
 def _load(model: Path | bytes) -> onnx.ModelProto:
@@ -67,6 +68,11 @@ def _plain(result: Any) -> Any:
 
 def _brief(error: Exception) -> str:
     return " ".join(str(error).split())[:500]
+
+
+def _place(error: Exception) -> str:
+    *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+    return f"in {frame.f_code.co_name}, {Path(frame.f_code.co_filename).name} line {line}"
 
 
 def _leave_with(parent: int) -> None:

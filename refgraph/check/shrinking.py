@@ -15,6 +15,7 @@ from refgraph.ir.values import Tensor
 from refgraph.semantics import shapes
 
 Candidates: TypeAlias = Iterator[Callable[[], Case]]
+Stage: TypeAlias = Callable[[Case], Candidates]
 
 
 def _without_constant_nodes(case: Case) -> Candidates:
@@ -28,7 +29,7 @@ def _without_constant_nodes(case: Case) -> Candidates:
 def _smaller_shapes(case: Case) -> Candidates:
     """Shortens every axis of one size at once, since such axes usually have to agree; then each
     axis alone. Either end may hold the fault."""
-    tensors = _tensors(case)
+    tensors = tensors_of(case)
     axes = [(name, axis) for name, x in tensors.items() for axis in range(x.ndim)]
     sizes = sorted({tensors[name].shape[axis] for name, axis in axes} - {0, 1}, reverse=True)
     alike = {size: [(n, a) for n, a in axes if tensors[n].shape[a] == size] for size in sizes}
@@ -41,11 +42,11 @@ def _smaller_shapes(case: Case) -> Candidates:
                 for name, axis in group:
                     x = changed.get(name, tensors[name])
                     changed[name] = x.take(range(start, start + new), axis)
-                yield partial(_with_tensors, case, changed)
+                yield partial(with_tensors, case, changed)
                 if restated := _restating(tensors | changed, size, new):
-                    yield partial(_with_tensors, case, changed | restated)
+                    yield partial(with_tensors, case, changed | restated)
                 if indices := _wrapping(tensors | changed, size, new):
-                    yield partial(_with_tensors, case, changed | indices)
+                    yield partial(with_tensors, case, changed | indices)
 
 
 def _restating(tensors: dict[str, Array], old: int, new: int) -> dict[str, Array]:
@@ -63,33 +64,42 @@ def _wrapping(tensors: dict[str, Array], old: int, new: int) -> dict[str, Array]
 
 def _plainer_values(case: Case) -> Candidates:
     """Whole numbers are best, then one decimal. A step never leads back to a longer form."""
-    for name, x in _tensors(case).items():
+    for name, x in tensors_of(case).items():
         for digits in (0, 1, 2) if dtypes.is_float(x.dtype) else ():
             with np.errstate(all="ignore"):
                 plain = np.asarray(np.round(x.astype(np.float64), digits)).astype(x.dtype)
             if plain.tobytes() == x.tobytes():
                 break
-            yield partial(_with_tensors, case, {name: plain})
+            yield partial(with_tensors, case, {name: plain})
 
 
 STAGES = (_without_constant_nodes, _smaller_shapes, _plainer_values)
 
 
-def _tensors(case: Case) -> dict[str, Array]:
+def tensors_of(case: Case) -> dict[str, Array]:
     fed = {name: x for name, x in case.feeds.items() if isinstance(x, np.ndarray)}
     return {**case.program.main.constants, **fed}
 
 
-def _with_tensors(case: Case, changed: dict[str, Array]) -> Case:
-    main, old = case.program.main, _tensors(case)
-    resized = {name: Tensor(x.dtype, x.shape) for name, x in changed.items()}
-    resized = {name: x for name, x in resized.items() if x.shape != old[name].shape}
-    inputs = tuple(replace(port, type=resized.get(port.name, port.type)) for port in main.inputs)
+def with_tensors(case: Case, changed: dict[str, Array]) -> Case:
+    main, old = case.program.main, tensors_of(case)
+    retyped = {
+        name: Tensor(x.dtype, x.shape)
+        for name, x in changed.items()
+        if (x.dtype, x.shape) != (old[name].dtype, old[name].shape)
+    }
+    inputs = tuple(replace(port, type=retyped.get(port.name, port.type)) for port in main.inputs)
     constants = {
-        name: data if name in case.feeds else changed.get(name, data)
+        name: _like(data, changed.get(name, data))
+        if name in case.feeds
+        else changed.get(name, data)
         for name, data in main.constants.items()
     }
     feeds = {name: changed.get(name, data) for name, data in case.feeds.items()}
-    region = replace(main, inputs=inputs, constants=constants, outputs=(), hints=())
-    bare = Case(replace(case.program, main=region), feeds)
-    return excerpts.exposing(bare, [port.name for port in main.outputs])
+    region = replace(main, inputs=inputs, constants=constants)
+    return excerpts.redeclared(replace(case.program, main=region), feeds)
+
+
+def _like(default: Array, fed: Array) -> Array:
+    """A default has to fit its input's type, but keeps its own values."""
+    return np.resize(default, fed.shape).astype(fed.dtype)

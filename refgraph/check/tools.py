@@ -2,7 +2,8 @@
 
 import copy
 import importlib.metadata
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,16 @@ class Tool:
             return importlib.metadata.version(adapter.distribution) if adapter else None
         except importlib.metadata.PackageNotFoundError:
             return None
+
+    @contextmanager
+    def within(self, seconds: float) -> Iterator[None]:
+        """Another limit for one run, for a while."""
+        assert self._worker
+        usual, self._worker.seconds = self._worker.seconds, seconds
+        try:
+            yield
+        finally:
+            self._worker.seconds = usual
 
     def call(self, case: Case, meanwhile: Iterable[None] = ()) -> tuple[Any, Any]:
         """A failure and its description, or None and the result."""

@@ -26,11 +26,15 @@ class Died(Exception):
     """The process crashed, or was stopped at a limit."""
 
 
+class StartError(InputError):
+    """The code under test cannot be loaded, whatever the case."""
+
+
 class Worker:
     """Starts again after it has died. `setup` is what `serving.py` needs to find the function."""
 
     def __init__(self, setup: Any, seconds: float, memory: int) -> None:
-        self._setup, self._seconds, self._memory = setup, seconds, memory
+        self._setup, self.seconds, self._memory = setup, seconds, memory
         self._process: _Process | None = None
         self._greeting: _Exchange | None = None
 
@@ -39,7 +43,7 @@ class Worker:
         self._process = _SPARE.take(self._setup)
         if self._process is None:
             self._process = _Process()
-            seconds = max(self._seconds, START_SECONDS)
+            seconds = max(self.seconds, START_SECONDS)
             self._greeting = _Exchange(self._process, self._setup, seconds, self._memory)
 
     def call(self, request: Any, meanwhile: Iterable[None] = ()) -> Any:
@@ -51,8 +55,8 @@ class Worker:
         try:
             greeting, self._greeting = self._greeting, None
             if greeting and (problem := _problem(greeting, steps)):
-                raise InputError(problem)
-            return _Exchange(self._process, request, self._seconds, self._memory).answer(steps)
+                raise StartError(problem)
+            return _Exchange(self._process, request, self.seconds, self._memory).answer(steps)
         except BaseException:
             self.close()
             raise

@@ -1,0 +1,260 @@
+"""Candidates for a case with less in it: fewer outputs, features, inner nodes and attributes.
+
+Many of them are invalid, and are dropped when they are verified. No step leads back to an earlier
+case, so following them ends.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from refgraph.check import excerpts
+from refgraph.check.case import Case
+from refgraph.check.shrinking import Candidates, tensors_of, with_tensors
+from refgraph.errors import GraphError
+from refgraph.ir import dtypes
+from refgraph.ir.dtypes import Array
+from refgraph.ir.graphs import ONNX_DOMAIN, FunctionId, Node, Program, Region
+from refgraph.ir.values import Tensor, Value
+from refgraph.passes import inline_calls
+from refgraph.passes.scopes import map_regions, rename_node
+from refgraph.semantics import table
+from refgraph.semantics.verify import Typing
+
+T = TypeVar("T")
+Edit: TypeAlias = Callable[[Region], Iterator[Region]]
+
+
+def fewer_outputs(case: Case) -> Candidates:
+    ports = case.program.main.outputs
+    alone = [(port,) for port in ports if len(ports) > 1]
+    others = [_without(ports, i) for i in range(len(ports)) if len(ports) > 2]
+    for outputs in alone + others:
+        yield partial(_with_main, case, replace(case.program.main, outputs=outputs))
+
+
+def fewer_features(case: Case) -> Candidates:
+    """Without calls, defaults, symbolic dims, and whatever nothing reads."""
+    program, main = case.program, case.program.main
+    if program.functions:
+        yield lambda: _tidy(inline_calls(program), case)
+    for name in (port.name for port in main.inputs if port.name in main.constants):
+        constants = {key: x for key, x in main.constants.items() if key != name}
+        plain = replace(program, main=replace(main, constants=constants))
+        yield partial(Case, plain, {name: main.constants[name], **case.feeds})
+    sized = excerpts.sized(case).program
+    if [str(port.type) for port in sized.main.inputs] != [str(port.type) for port in main.inputs]:
+        yield partial(_tidy, sized, case)
+    if _pruned(main, with_inputs=True).names != main.names:
+        yield partial(_with_main, case, main)
+
+
+def plainer_nodes(case: Case) -> Candidates:
+    """A top-level node gives way to one of its operands. A fault that any node would show then
+    ends up with an Identity."""
+    for region in _bypassed(table.standard_opset(case.program), case.program.main):
+        yield partial(_with_main, case, region)
+
+
+def ordinary_values(case: Case) -> Candidates:
+    """Finite numbers, and float32 for another dtype. What is left of those, the fault needs."""
+    tensors = tensors_of(case)
+    floats = {name: x for name, x in tensors.items() if dtypes.is_float(x.dtype)}
+    if finite := {name: _finite(x) for name, x in floats.items() if not np.isfinite(x).all()}:
+        yield partial(with_tensors, case, finite)
+    data = {node.inputs[0] for node in case.computing if node.inputs}
+    for dtype in dict.fromkeys(x.dtype for name, x in tensors.items() if name in data):
+        if dtype != dtypes.FLOAT32 and dtypes.TABLE[dtype].kind != "string":
+            alike = [name for name, x in tensors.items() if x.dtype == dtype]
+            # Those that are not first operands may be indices.
+            for names in dict.fromkeys((tuple(alike), tuple(x for x in alike if x in data))):
+                changed = {name: _as_float32(tensors[name]) for name in names}
+                yield partial(with_tensors, case, changed)
+
+
+def smaller_bodies(case: Case) -> Candidates:
+    """Fewer results and fewer nodes, in every function, branch and loop."""
+    opset, types = table.standard_opset(case.program), dict(_types(case.main))
+    yield from _everywhere(case, _fewer_results)
+    for key, function in case.program.functions.items():
+        for i in range(len(function.body.outputs)) if len(function.body.outputs) > 1 else ():
+            yield partial(_without_result, case, key, i)
+    yield from _everywhere(case, partial(_bypassed, opset))
+    yield from _everywhere(case, partial(_made_constant, opset, types), top=False)
+
+
+def fewer_options(case: Case) -> Candidates:
+    """Without an attribute, or the last of a node's inputs or outputs."""
+    yield from _everywhere(case, _with_defaults)
+
+
+def _bypassed(opset: int | None, region: Region) -> Iterator[Region]:
+    results = {port.name for port in region.outputs}
+    for i, node in reversed(list(enumerate(region.nodes))):
+        made = [name for name in node.outputs if name]
+        for source in dict.fromkeys(node.reads):
+            if results.isdisjoint(made):
+                later = (rename_node(x, dict.fromkeys(made, source)) for x in region.nodes[i + 1 :])
+                yield replace(region, nodes=(*region.nodes[:i], *later))
+            elif node.op != "Identity" and opset:
+                copies = (Node("Identity", (source,), (name,), opset=opset) for name in made)
+                yield _replacing(region, i, *copies)
+
+
+def _made_constant(
+    opset: int | None, types: dict[str, Value | None], region: Region
+) -> Iterator[Region]:
+    for i, node in reversed(list(enumerate(region.nodes))):
+        if len(node.outputs) != 1 or (ones := _ones(types.get(node.outputs[0]))) is None:
+            continue
+        # A function has no constants of its own, and a backend may want a node for each result.
+        if node.outputs[0] not in (port.name for port in region.outputs) and _is_typed(region):
+            constants = {**region.constants, node.outputs[0]: node.attributes.get("value", ones)}
+            yield replace(_replacing(region, i), constants=constants)
+        elif node.reads and opset:
+            constant = Node("Constant", (), node.outputs, {"value": ones}, opset=opset)
+            yield _replacing(region, i, constant)
+
+
+def _fewer_results(region: Region) -> Iterator[Region]:
+    for i, node in enumerate(region.nodes):
+        if node.domain == ONNX_DOMAIN and node.regions and len(node.outputs) > 1:
+            for position in range(len(node.outputs)):
+                yield _replacing(region, i, _dropping(node, position))
+
+
+def _dropping(node: Node, position: int) -> Node:
+    """A branch, a loop or a scan without one result, and without the input that it carries."""
+    inputs, attributes = node.inputs, dict(node.attributes)
+    ahead = 2 if node.op == "Loop" else 0  # the number of trips and the condition
+    carried = len(inputs) - ahead - attributes.get("num_scan_inputs", 0)
+    carries = node.op in ("Loop", "Scan") and position < carried
+    for key, body in node.regions.items():
+        attributes[key] = replace(
+            body,
+            inputs=_without(body.inputs, ahead + position) if carries else body.inputs,
+            outputs=_without(body.outputs, ahead // 2 + position),
+        )
+    for key in attributes.keys() & {"scan_output_axes", "scan_output_directions"}:
+        if not carries:
+            attributes[key] = _without(attributes[key], position - carried)
+    inputs = _without(inputs, ahead + position) if carries else inputs
+    return replace(
+        node, inputs=inputs, outputs=_without(node.outputs, position), attributes=attributes
+    )
+
+
+def _without_result(case: Case, key: FunctionId, position: int) -> Case:
+    def shortened(region: Region) -> Region:
+        nodes = (map_regions(node, shortened) for node in region.nodes)
+        calls = (
+            replace(node, outputs=_without(node.outputs, position)) if node.callee == key else node
+            for node in nodes
+        )
+        return replace(region, nodes=tuple(calls))
+
+    functions = {k: replace(f, body=shortened(f.body)) for k, f in case.program.functions.items()}
+    body = functions[key].body
+    body = replace(body, outputs=_without(body.outputs, position))
+    functions[key] = replace(functions[key], body=body)
+    return _tidy(
+        replace(case.program, main=shortened(case.program.main), functions=functions), case
+    )
+
+
+def _with_defaults(region: Region) -> Iterator[Region]:
+    for i, node in enumerate(region.nodes):
+        for key in (key for key in node.attributes if key not in node.regions):
+            others = {name: value for name, value in node.attributes.items() if name != key}
+            yield _replacing(region, i, replace(node, attributes=others))
+        if len(node.inputs) > 1 and not node.regions and node.domain == ONNX_DOMAIN:
+            yield _replacing(region, i, replace(node, inputs=node.inputs[:-1]))
+
+
+def _everywhere(case: Case, edit: Edit, *, top: bool = True) -> Candidates:
+    """The case with one of the edit's changes to one of its regions."""
+
+    def inside(region: Region, itself: bool = True) -> Iterator[Region]:
+        yield from edit(region) if itself else ()
+        for i, node in enumerate(region.nodes):
+            for key, body in node.regions.items():
+                for changed in inside(body):
+                    attributes = {**node.attributes, key: changed}
+                    yield _replacing(region, i, replace(node, attributes=attributes))
+
+    program = case.program
+    for main in inside(program.main, top):
+        yield partial(_with_main, case, main)
+    for key, function in program.functions.items():
+        for body in inside(function.body):
+            functions = {**program.functions, key: replace(function, body=body)}
+            yield partial(_tidy, replace(program, functions=functions), case)
+
+
+def _with_main(case: Case, main: Region) -> Case:
+    return _tidy(replace(case.program, main=main), case)
+
+
+def _tidy(program: Program, old: Case) -> Case:
+    """The program without what no output needs, on the old case's inputs."""
+    made = {name for node in program.main.nodes for name in node.outputs}
+    gone = {name for node in old.program.main.nodes for name in node.outputs} - made
+    outputs = tuple(port for port in program.main.outputs if port.name not in gone)
+    if not outputs:
+        raise GraphError("no output is left")
+    main = _pruned(replace(program.main, outputs=outputs), with_inputs=True)
+    functions = {key: replace(f, body=_pruned(f.body)) for key, f in program.functions.items()}
+    feeds = {port.name: old.feeds[port.name] for port in main.inputs if port.name in old.feeds}
+    return excerpts.redeclared(excerpts.around(main, replace(program, functions=functions)), feeds)
+
+
+def _pruned(region: Region, *, with_inputs: bool = False) -> Region:
+    needed, nodes = {port.name for port in region.outputs}, []
+    for node in reversed(region.nodes):
+        if not needed.isdisjoint(node.outputs):
+            nodes.append(map_regions(node, _pruned))
+            needed.update(nodes[-1].reads)
+    return replace(
+        region,
+        inputs=tuple(port for port in region.inputs if port.name in needed or not with_inputs),
+        nodes=tuple(reversed(nodes)),
+        constants={name: x for name, x in region.constants.items() if name in needed},
+        hints=(),
+    )
+
+
+def _replacing(region: Region, position: int, *nodes: Node) -> Region:
+    return replace(region, nodes=(*region.nodes[:position], *nodes, *region.nodes[position + 1 :]))
+
+
+def _without(items: tuple[T, ...], position: int) -> tuple[T, ...]:
+    return (*items[:position], *items[position + 1 :])
+
+
+def _is_typed(region: Region) -> bool:
+    return any(port.type for port in region.outputs)
+
+
+def _types(typing: Typing) -> Iterator[tuple[str, Value | None]]:
+    yield from typing.types.items()
+    for inner in typing.inner.values():
+        yield from _types(inner)
+
+
+def _ones(found: Value | None) -> Array | None:
+    if not isinstance(found, Tensor) or found.dtype == dtypes.STRING or found.shape is None:
+        return None
+    sizes = [size for size in found.shape if isinstance(size, int)]
+    return np.ones(sizes, found.dtype) if len(sizes) == len(found.shape) else None
+
+
+def _finite(x: Array) -> Array:
+    return np.nan_to_num(x.astype(np.float64), nan=1, posinf=2, neginf=-2).astype(x.dtype)
+
+
+def _as_float32(x: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return np.asarray(np.real(x)).astype(np.float32)
