@@ -9,6 +9,7 @@ import click
 
 from refgraph.cli.check import check
 from refgraph.cli.explain import explain
+from refgraph.cli.fuzz import fuzz
 from refgraph.cli.optimize import optimize
 from refgraph.cli.run import run
 from refgraph.errors import RefgraphError
@@ -20,7 +21,7 @@ INTERRUPTED = 130
 
 
 @click.group(
-    commands=[run, check, optimize, explain],
+    commands=[run, check, fuzz, optimize, explain],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="refgraph")

@@ -1,0 +1,169 @@
+"""`refgraph fuzz`."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import secrets
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import fields, replace
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from refgraph.cli.options import COLOURS, FILE, FOLDER, POSITIVE, check_writable, with_tool
+
+if TYPE_CHECKING:
+    from refgraph.fuzz.campaign.plan import Plan
+    from refgraph.fuzz.campaign.state import State
+
+SECONDS = 60
+CAMPAIGNS = Path("refgraph-findings")
+_LOGGING = 10
+"""Seconds between lines of progress, where there is no terminal to redraw one."""
+
+
+@click.command()
+@with_tool(timeout=10)
+@click.option("--seconds", type=POSITIVE, metavar="N", help="How long to go on. Default 60.")
+@click.option("--graphs", type=click.IntRange(1), metavar="N", help="Stop at this many in all.")
+@click.option("--seed", type=click.IntRange(0), metavar="N", help="Replay a campaign.")
+@click.option("--jobs", type=click.IntRange(1), metavar="N", help="Use this many processes.")
+@click.option("--scheduler", metavar="ADDRESS", help="Use this Dask cluster.")
+@click.option(
+    "--out",
+    type=FOLDER,
+    metavar="DIR",
+    help="For the findings. A campaign that is there resumes.",
+)
+@click.option("--json", "json_file", type=FILE, metavar="F", help="Write the report here.")
+def fuzz(
+    seconds: float | None,
+    graphs: int | None,
+    jobs: int | None,
+    scheduler: str | None,
+    out: Path | None,
+    json_file: Path | None,
+    **how: Any,
+) -> int:
+    """Hold a backend or an optimiser to generated graphs, and keep a small case of each fault.
+
+    Exits with 0 for no finding, 1 for some, 2 for bad input, 3 if no graph got a verdict, and 130
+    after Ctrl-C.
+    """
+    from refgraph.fuzz.campaign import pools, running
+    from refgraph.fuzz.campaign.state import State, claiming
+
+    if jobs and scheduler:
+        raise click.UsageError("--jobs is for this machine; it cannot go with --scheduler")
+    if math.isnan(seconds or 0) or math.isnan(how["timeout"]):
+        raise click.UsageError("--seconds and --timeout must be numbers")
+    check_writable(None if out and json_file and json_file.parent == out else json_file)
+    plan = _plan(**how)
+    folder = out or _new_folder(plan)
+    with claiming(folder):
+        state = _resumed(State.read(folder), plan, how["seed"]) or State(folder, plan)
+        begun = "resuming at graph" if state.next_graph else "starting at graph"
+        note = f"refgraph: {begun} {state.next_graph:,} with seed {state.plan.seed}, in {folder}"
+        try:
+            with _interruptible(), closing(pools.choose(jobs, scheduler)) as pool:
+                click.echo(note, err=True)
+                with _progress(state) as progress:
+                    seconds = seconds or (math.inf if graphs else SECONDS)
+                    running.run(state, pool, seconds, graphs or math.inf, progress)
+        except KeyboardInterrupt:
+            # It may have come in the middle of an update. What is on disk is whole.
+            _report(State.read(folder) or state, json_file)
+            raise
+    return _report(state, json_file)
+
+
+def _plan(backend: str | None, optimizer: str | None, seed: int | None, **how: Any) -> Plan:
+    from refgraph.check import targets
+    from refgraph.fuzz.campaign.plan import Plan
+
+    if (backend is None) == (optimizer is None):
+        raise click.UsageError("give exactly one of --backend and --optimizer")
+    role: targets.Role = "optimizer" if backend is None else "backend"
+    target = targets.find(backend or optimizer or "", role, how["options"])
+    is_file = target.name.rpartition(":")[0].lower().endswith(".py")
+    subject = f"{target.module}:{target.attribute}" if is_file else target.name
+    return Plan(subject, role, secrets.randbelow(10**6) if seed is None else seed, **how)
+
+
+def _new_folder(plan: Plan) -> Path:
+    name = re.sub(r"\W+", "-", Path(plan.subject).name.replace(".py:", ":"))
+    suffixes = (f"-{n}" if n > 1 else "" for n in count(1))
+    folders = (CAMPAIGNS / f"{name}-{plan.seed}{suffix}" for suffix in suffixes)
+    return next(folder for folder in folders if not folder.exists())
+
+
+def _resumed(state: State | None, plan: Plan, seed: int | None) -> State | None:
+    if state is None:
+        return None
+    plan = replace(plan, seed=state.plan.seed if seed is None else seed)
+    for name in (field.name for field in fields(plan) if field.compare):
+        if (old := getattr(state.plan, name)) != (new := getattr(plan, name)):
+            raise click.UsageError(
+                f"the campaign in {state.folder} has the {name} {old}, not {new};"
+                " give another --out to start a new one"
+            )
+    return replace(state, plan=plan)
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """A request to terminate is taken like Ctrl-C."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+@contextmanager
+def _progress(state: State) -> Iterator[Callable[[State], None]]:
+    from rich.console import Console
+    from rich.text import Text
+
+    from refgraph.fuzz.campaign import summary
+
+    console = Console(stderr=True, soft_wrap=True)
+    told, logged = set(state.findings), time.monotonic()
+
+    def show(state: State) -> None:
+        nonlocal logged
+        for cause in [cause for cause in state.findings if cause not in told]:
+            told.add(cause)
+            console.print(Text(f"found {summary.finding_line(state.findings[cause])}"))
+        status.update(line := Text(summary.status(state)))
+        if not console.is_terminal and time.monotonic() > logged + _LOGGING:
+            logged = time.monotonic()
+            console.print(line)
+
+    with console.status("starting", refresh_per_second=4) as status:
+        yield show
+
+
+def _report(state: State, json_file: Path | None) -> int:
+    from refgraph.check.report import EXIT_CODES
+    from refgraph.fuzz.campaign import summary
+    from refgraph.onnx.files import write_bytes
+
+    if json_file:
+        write_bytes(json_file, json.dumps(summary.to_json(state), indent=2).encode() + b"\n")
+    code = EXIT_CODES[summary.verdict(state)]
+    for position, (label, text) in enumerate(summary.lines(state)):
+        style = {"fg": COLOURS[code], "bold": True} if position == 0 else {"dim": True}
+        click.echo(click.style(f"{label:<13}", **style) + text)
+    return code

@@ -1,0 +1,207 @@
+"""The work of a campaign: generate some graphs, run them, judge them, and reduce any that fail."""
+
+import threading
+import time
+import warnings
+from collections.abc import Collection
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeAlias
+
+from refgraph import fuzz
+from refgraph.check import findings
+from refgraph.check.case import Case
+from refgraph.check.evidence import RESULT, Evidence, Fault, Outcome, System, convict, weigh
+from refgraph.check.examining import REPLACEMENT, blaming
+from refgraph.check.locating import named
+from refgraph.check.replacing import Optimizer
+from refgraph.check.report import Report, Verdict
+from refgraph.check.tools import Backend, Tool
+from refgraph.check.worker import HUNG, StartError
+from refgraph.errors import InputError, LimitError, RefgraphWarning
+from refgraph.fuzz.campaign import support
+from refgraph.fuzz.campaign.causes import Cause
+from refgraph.fuzz.campaign.minimising import Minimiser
+from refgraph.fuzz.campaign.plan import Plan
+from refgraph.fuzz.campaign.support import Traits
+
+SLICE = 1
+"""After this many seconds a batch hands back what it has, so that progress is seen and saved."""
+GRACE = 5
+"""How many seconds a reduction may go on after the campaign's end."""
+_REDUCING = 3
+"""And how long it may take in all, in timeouts of one run."""
+
+Ending: TypeAlias = Verdict | Literal["error", "exhausted"]
+
+
+@dataclass(frozen=True)
+class Guide:
+    """What had been learnt at a fixed earlier point. With the seed, it decides the graphs."""
+
+    avoided: Traits = frozenset()
+    accepted: Traits = frozenset()
+
+
+@dataclass(frozen=True)
+class Batch:
+    run: str
+    """Differs each time that the command is given, since the code under test may have changed."""
+    plan: Plan
+    graphs: range
+    guide: Guide
+    known: frozenset[str]
+    seconds: float
+    """Until the campaign's end. Machines' clocks differ, so it is no time of day."""
+
+
+@dataclass
+class Record:
+    """What became of one graph. `error` is a fault of refgraph's own; `exhausted` says that all
+    that the generator can make is avoided."""
+
+    graph: int
+    ending: Ending = "unsupported"
+    accepted: set[str] = field(default_factory=set)
+    declined: list[Traits] = field(default_factory=list)
+    covered: Traits = frozenset()
+    """Its traits, if it got a definite verdict."""
+    detail: str = ""
+    """The cause of a fault, or the message of an error."""
+    finding: findings.Draft | None = None
+
+
+class _OutOfTime(Exception):
+    """The graph is left for when the campaign is resumed."""
+
+
+class Bench:
+    """The code under test in its worker process, which lasts from one batch to the next."""
+
+    def __init__(self, run: str, plan: Plan) -> None:
+        self.run, self._plan, self._settings = run, plan, plan.settings
+        self.tool = Tool(plan.subject, plan.role, plan.options, plan.timeout, plan.memory)
+        is_backend = plan.role == "backend"
+        self._system: System = (
+            Backend(self.tool) if is_backend else Optimizer(self.tool, plan.settings)
+        )
+
+    def work(self, batch: Batch) -> list[Record]:
+        """The records of the batch's first graphs. A finding is handed back at once."""
+        start, records = time.monotonic(), []
+        for graph in batch.graphs:
+            record = Record(graph)
+            try:
+                self._fill(record, batch, start + batch.seconds)
+            except _OutOfTime:
+                break
+            except StartError:
+                raise
+            except LimitError:
+                record.ending = "inconclusive"
+            except Exception as error:  # one graph that we cannot handle must not end the campaign
+                record = Record(graph, "error", detail=f"{type(error).__name__}: {error}"[:300])
+            records.append(record)
+            if record.finding or time.monotonic() - start > min(SLICE, batch.seconds):
+                break
+        return records
+
+    def _fill(self, record: Record, batch: Batch, end: float) -> None:
+        try:
+            options = support.options_without(batch.guide.avoided)
+            case = Case(*fuzz.case(self._plan.seed_of(record.graph), options))
+        except InputError:
+            record.ending = "exhausted"
+            return
+        trial = case.trial(self._settings)
+        outcome = self._system.run(case)
+        if outcome.failure == "unsupported":
+            record.accepted, record.declined, rest = support.try_nodes(
+                case, batch.guide.accepted, self._system, self._settings
+            )
+            if rest is None or (outcome := self._system.run(rest)).failure == "unsupported":
+                return
+            case, trial = rest, rest.trial(self._settings)
+        traits = support.traits_of(case)
+        record.accepted |= traits
+        judgement, suspect = weigh(case, outcome, trial, self._settings, hasty=True)
+        record.ending = judgement.verdict
+        if suspect:
+            self._pursue(record, suspect, outcome, batch.known, end)
+        if record.ending != "inconclusive":
+            record.covered = traits
+
+    def _pursue(
+        self,
+        record: Record,
+        suspect: Evidence,
+        outcome: Outcome,
+        known: Collection[str],
+        end: float,
+    ) -> None:
+        case, plan, settings = suspect.case, self._plan, self._settings
+        record.ending = "inconclusive"
+
+        def is_certain() -> bool:
+            if suspect.kind != RESULT:
+                return self._recurs(suspect)
+            judgement, evidence = weigh(case, outcome, case.trial(settings), settings)
+            record.ending = judgement.verdict
+            return evidence is not None
+
+        deadline = min(time.monotonic() + _REDUCING * plan.timeout, end + GRACE)
+        hung = suspect.kind == HUNG
+        with self.tool.within(plan.timeout / 5) if hung else nullcontext():
+            found = Minimiser(self._system, settings, known, deadline).minimise(suspect, is_certain)
+        if found is None:
+            return
+        cause, evidence = found
+        if evidence and known and time.monotonic() > end + GRACE:
+            raise _OutOfTime  # half reduced, a repeat would pass for a new cause
+        if evidence and hung and not self._recurs(evidence):
+            return  # it was only slow
+        record.ending, record.detail = suspect.verdict, cause.text
+        record.finding = self._draft(record.graph, cause, evidence) if evidence else None
+
+    def _recurs(self, evidence: Evidence) -> bool:
+        """A process can also be killed, or kept waiting, by the machine."""
+        again = convict(evidence.case, self._system, self._settings)
+        return again is not None and again.kind == evidence.kind
+
+    def _draft(self, graph: int, cause: Cause, evidence: Evidence) -> findings.Draft:
+        plan, fault = self._plan, named(Fault(evidence))
+        evidence = replace(evidence, case=evidence.case.in_standard_operators())
+        report = Report(
+            evidence.verdict,
+            subject=plan.subject,
+            version=self.tool.version,
+            profile=plan.profile,
+            precision=plan.precision,
+            end_to_end=evidence.verdict,
+            rule=REPLACEMENT if evidence.verdict == "violation" else None,
+            reproducer_nodes=sum(1 for _ in evidence.case.program.walk()),
+        )
+        report = blaming(report, evidence.judgement, fault)
+        more = {"cause": cause.text, "needs": cause.traits, "seed": plan.seed, "graph": graph}
+        return findings.draft(
+            evidence, report, self.tool.target, plan.timeout, self._settings, more
+        )
+
+
+_BENCHES: list[Bench] = []
+"""At most one for a process. A cluster's worker may have several threads, which take turns."""
+_TURN = threading.RLock()
+
+
+def work(batch: Batch) -> list[Record]:
+    with _TURN, warnings.catch_warnings(action="ignore", category=RefgraphWarning):
+        if not _BENCHES or _BENCHES[0].run != batch.run:
+            release()
+            _BENCHES.append(Bench(batch.run, batch.plan))
+        return _BENCHES[0].work(batch)
+
+
+def release() -> None:
+    """Stops the code under test, even in the middle of a batch."""
+    while _BENCHES:
+        _BENCHES.pop().tool.close()

@@ -1,0 +1,34 @@
+"""What a campaign tests, which is all that a worker has to be told once."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from refgraph.check.case import Settings
+from refgraph.check.targets import Role
+from refgraph.interpreter.limits import Limits
+from refgraph.interpreter.profile import Profile
+
+LIMITS = Limits(tensor_bytes=2**24, steps=2_000)
+"""Generated graphs are far smaller. These stop a reduced one that has run away."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    subject: str
+    """The backend or the optimiser, by a name that holds in any working directory."""
+    role: Role
+    seed: int
+    options: Mapping[str, str] = field(default_factory=dict)
+    profile: str = "default"
+    precision: str | None = None
+    timeout: float = field(default=10, compare=False)
+    memory: int = field(default=2**34, compare=False)
+    """The two limits may change when a campaign is resumed."""
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(Profile(self.profile, self.precision), LIMITS)
+
+    def seed_of(self, graph: int) -> int:
+        """The generator takes turns through its operators on consecutive seeds."""
+        return self.seed * 2**32 + graph
