@@ -1,12 +1,13 @@
 """The policy that makes random legal choices. Many such runs outline what is allowed."""
 
+import zlib
 from collections.abc import Sequence
 from functools import partial
 from typing import TypeVar, cast
 
 import numpy as np
 
-from refgraph.interpreter.policies import Canonical, rounded
+from refgraph.interpreter.policies import Canonical, Event, rounded
 from refgraph.interpreter.profile import TF32_UNIT, Profile, unit
 from refgraph.interpreter.regrouping import scaled_by_fractions
 from refgraph.ir import dtypes
@@ -43,17 +44,49 @@ class Shuffled(Canonical):
         return self._orders[block]
 
 
-class Sampled(Shuffled):
+class Answering(Shuffled):
+    """Also gives a random answer to each open question. It has no error and does not round, so it
+    is to the sampled run of its seed what the exact run is to the canonical one."""
+
+    def __init__(self, seed: int = 0, profile: Profile | None = None) -> None:
+        super().__init__(seed)
+        self._profile = profile or Profile()
+        self._habits: dict[Open, tuple[int, np.random.Generator]] = {}
+        self.departed = False
+        """Whether an answer that mattered may have been other than the canonical one."""
+
+    def round(self, x: Tensor) -> Tensor:
+        return x
+
+    def either(self, question: Open, canonical: T, *others: T) -> T:
+        super().either(question, canonical, *others)
+        mattered = Event(question, tuple(self.path)) in self.events
+        if not mattered or (question.strict and self._profile.strict):
+            return canonical
+        options = [canonical, *others]
+        if question not in self._habits:
+            random = np.random.default_rng([self.seed, zlib.crc32(question.text.encode())])
+            self._habits[question] = int(random.integers(len(options) + 1)), random
+        # Most backends always answer alike; one more habit answers anew for each element.
+        habit, random = self._habits[question]
+        self.departed |= habit > 0
+        arrays = [x for x in options if isinstance(x, np.ndarray)]
+        if habit < len(options) or len(arrays) < len(options) or len({x.shape for x in arrays}) > 1:
+            return options[habit % len(options)]
+        picks = random.integers(len(arrays), size=(1, *arrays[0].shape))
+        return cast(T, np.take_along_axis(np.stack(arrays), picks, 0)[0, ...])
+
+
+class Sampled(Answering):
     """`width` scales every allowance, and a wide run also tries the rarer liberties. The seed's low
     bits pick the habits that a backend keeps for a whole run, so four seeds in a row cover all."""
 
     def __init__(self, seed: int = 0, width: float = 1, profile: Profile | None = None) -> None:
-        super().__init__(seed)
-        self._width, self._profile = width, profile or Profile()
+        super().__init__(seed, profile)
+        self._width = width
         self._wide = width > 1
         self._keeps_excess = bool(seed & 1)
         self._flushes = bool(seed & 2)
-        self._habits: dict[Open, int] = {}
         self._scaled: set[Node] = set()
         self._pinned: set[str] = set()  # the results of casts whose rounding has to show
 
@@ -112,19 +145,9 @@ class Sampled(Shuffled):
         return self._displaced(x, np.abs(x) * unit(dtype), dtype) if self._keeps_excess else x
 
     def either(self, question: Open, canonical: T, *others: T) -> T:
-        super().either(question, canonical, *others)
-        if question.strict and self._profile.strict:
-            if question is SKIPPED_ROUNDING and self.path:
-                self._pinned.update(self.path[-1].outputs)
-            return canonical
-        options = [canonical, *others]
-        # Most backends always answer alike; one more habit answers anew for each element.
-        habit = self._habits.setdefault(question, int(self._random.integers(len(options) + 1)))
-        arrays = [x for x in options if isinstance(x, np.ndarray)]
-        if habit < len(options) or len(arrays) < len(options) or len({x.shape for x in arrays}) > 1:
-            return options[habit % len(options)]
-        picks = self._random.integers(len(arrays), size=(1, *arrays[0].shape))
-        return cast(T, np.take_along_axis(np.stack(arrays), picks, 0)[0, ...])
+        if question is SKIPPED_ROUNDING and self._profile.strict and self.path:
+            self._pinned.update(self.path[-1].outputs)
+        return super().either(question, canonical, *others)
 
     def rounded(self, x: Array, dtype: DType, units: float = 0) -> Array:
         x = np.asarray(x * (1 + self._noise(np.shape(x)) * units * unit(dtype)), np.float64)

@@ -17,6 +17,9 @@ POOLING = 4
 """How far an element's spread may be raised toward its row's. More would hide a fault in small
 values that stand beside large ones."""
 
+_MARGIN = 16
+"""By how much one run is allowed to have underrated a spread."""
+
 _ENOUGH = 4
 """Wide runs count toward a spread once there are this many: one alone can be far off."""
 
@@ -55,10 +58,15 @@ class Envelope:
             row = got.shape[-1] if whole and got.ndim and dtypes.is_float(got.dtype) else 1
             self._spread = Spread(self._centre, got.dtype, row)
 
-    def add(self, sample: Tensor, width: float) -> None:
+    def add(self, sample: Tensor, width: float, centre: Tensor | None = None) -> None:
+        """`centre` is the sample without its errors, if its answers were not the canonical."""
         values = sample.array.reshape(-1)[self._places]
         self._settled |= self._matches(values)
-        if self._spread:
+        if self._spread and centre:
+            own = centre.array.reshape(-1)[self._places]
+            self._settled |= self._matches(own)
+            self._spread.add(values, width, self._spread.offer(own, self._got))
+        elif self._spread:
             self._spread.add(values, width)
 
     def excuse(self, places: Array) -> None:
@@ -86,6 +94,10 @@ class Envelope:
     def is_vague(self) -> bool:
         """Whether so much is allowed that most elements could be anything of their size."""
         return bool(self._whole and self._spread and self._spread.is_vague(self._got))
+
+    def is_sharp(self) -> bool:
+        """Whether it is so far from vague that more runs would not make it so."""
+        return not self._spread or self._spread.is_sharp()
 
     def _drop_settled(self) -> None:
         if self._whole:
@@ -122,9 +134,17 @@ class Spread:
         self._low = self._high = np.where(self._finite, 0, np.nan)
         self._varied = np.zeros(centre.shape, bool)  # more than two values were seen
         self._squares: dict[float, tuple[Array, int]] = {}  # by the runs' width
+        self._shift = np.zeros(())  # to the legal answer that is nearest to the backend's
 
-    def add(self, values: Array, width: float) -> None:
-        offset = self._offset(values)
+    def offer(self, answer: Array, got: Array) -> Array:
+        """Moves the range to another answer where that is nearer to `got`. Gives its offset."""
+        shift, aim = self._offset(answer), self._offset(got)
+        shift = np.where(np.isfinite(shift) & self._finite, shift, 0)
+        self._shift = np.where(np.abs(aim - shift) < np.abs(aim - self._shift), shift, self._shift)
+        return shift
+
+    def add(self, values: Array, width: float, shift: Array | float = 0) -> None:
+        offset = self._offset(values) - shift
         finite = np.isfinite(offset)
         offset[~finite] = np.nan
         new = finite & (offset != self._low) & (offset != self._high)
@@ -138,6 +158,7 @@ class Spread:
         self._finite, self._origin = self._finite[places], self._origin[places]
         self._low, self._high = self._low[places], self._high[places]
         self._varied = self._varied[places]
+        self._shift = self._shift[places] if self._shift.ndim else self._shift
         self._squares = {width: (x[places], count) for width, (x, count) in self._squares.items()}
 
     def covers(self, values: Array) -> Array:
@@ -145,7 +166,7 @@ class Spread:
         return np.asarray(self._varied & (low <= offset) & (offset <= high))
 
     def scores(self, values: Array) -> Array:
-        scores = np.abs(self._offset(values)) / self._rms()
+        scores = np.abs(self._offset(values) - self._shift) / self._rms()
         return np.where(np.isnan(scores), np.inf, scores)
 
     def limits(self, at: int) -> tuple[Any, Any] | None:
@@ -165,9 +186,12 @@ class Spread:
         cancelled = (sizes == 0) & (self._offset(values) == 0)
         return bool(np.mean(self._varied & wide & ~cancelled) > 0.5)
 
+    def is_sharp(self) -> bool:
+        return _are_slight(np.fmax(-self._low, self._high), self._origin)
+
     def _range(self) -> tuple[Array, Array]:
         reach = np.where(self._finite, THRESHOLD * self._rms(), np.nan)
-        return np.fmin(self._low, -reach), np.fmax(self._high, reach)
+        return self._shift + np.fmin(self._low, -reach), self._shift + np.fmax(self._high, reach)
 
     def _rms(self) -> Array:
         """The RMS error of the runs. An element that only jumps between two values has none."""
@@ -190,6 +214,19 @@ class Spread:
             return np.asarray(x.astype(np.float64, copy=False) - self._origin.astype(np.float64))
         gap = np.maximum(x, self._origin) - np.minimum(x, self._origin)
         return np.asarray(np.where(x < self._origin, -1.0, 1.0) * gap.view(np.uint64))
+
+
+def are_close(sample: Array, canonical: Array) -> bool:
+    """Whether one sampled run shows that a result is far from vague."""
+    if not dtypes.is_float(canonical.dtype) and not dtypes.is_integer(canonical.dtype):
+        return True
+    exact = canonical.astype(np.float64)
+    return _are_slight(np.abs(sample.astype(np.float64) - exact), exact)
+
+
+def _are_slight(errors: Array, values: Array) -> bool:
+    large = _MARGIN * THRESHOLD * errors > np.abs(values.astype(np.float64, copy=False))
+    return 4 * int(np.count_nonzero(large)) <= large.size
 
 
 def _pooled(rows: Array) -> Array:

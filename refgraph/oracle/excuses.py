@@ -16,6 +16,8 @@ from refgraph.ir.values import Tensor, Value
 from refgraph.semantics.choices import RANDOM
 from refgraph.semantics.link import Step
 from refgraph.semantics.operator import Attributes, Operands, Operator
+from refgraph.semantics.operators.flow.regions import EMPTY_SCAN
+from refgraph.semantics.operators.structure.searching import ANY_ORDER
 
 
 class Marking(Interpreter):
@@ -28,6 +30,8 @@ class Marking(Interpreter):
         super().__init__(policy, limits, watch)
         policy.marks = []
         self.places: dict[Node, Array] = {}
+        self.empty: dict[Node, list[str]] = {}
+        """The results of no elements that each top-level loop or scan gave."""
         self._marked: list[tuple[Value, Array | None]] = []
         self._latest: list[Value] = []
 
@@ -38,6 +42,9 @@ class Marking(Interpreter):
             marked, places = self._marked[0]
             if places is not None and self._latest == [marked]:
                 self.places[step.node] = places
+        if step.bodies and not self.policy.path:
+            named = zip(step.node.outputs, results, strict=False)
+            self.empty[step.node] = [name for name, x in named if name and _is_empty(x)]
         return results
 
     def apply(self, operator: Operator, operands: Operands, attributes: Attributes) -> list[Value]:
@@ -46,6 +53,10 @@ class Marking(Interpreter):
             self._marked.append((results[0], _places(results[0], marks)))
             marks.clear()
         return results
+
+
+def _is_empty(value: Value | None) -> bool:
+    return isinstance(value, Tensor) and not value.array.size
 
 
 def _places(result: Value, marks: list[tuple[Array, Array | bool]]) -> Array | None:
@@ -64,28 +75,51 @@ def _places(result: Value, marks: list[tuple[Array, Array | bool]]) -> Array | N
 class Excuses:
     """For each result, the undefined or random event that it depends on in some run."""
 
-    reach: Callable[[Node], Sequence[str]]
+    reach: Callable[[Node | str], Sequence[str]]
     profile: Profile
     events: dict[str, Event] = field(default_factory=dict)
     whole: set[str] = field(default_factory=set)
     """The results of which no element can be judged."""
     places: dict[str, list[Array]] = field(default_factory=dict)
     """For the others, the elements that cannot."""
+    unordered: dict[str, int] = field(default_factory=dict)
+    """The results whose elements may come in any order along an axis."""
+    shapeless: set[str] = field(default_factory=set)
+    """Those that may have any shape of no elements."""
 
     @property
     def undefined(self) -> bool:
         return any(event.question.undefined for event in self.events.values())
 
     def take(self, run: Marking) -> None:
-        met = {(event.path[0], event.question): event for event in run.policy.events}
-        for (node, question), event in met.items():
+        for event in run.policy.events:
+            node, question = event.path[0], event.question
             pinned = question.strict and self.profile.strict
             if question is not RANDOM and (pinned or not question.undefined):
                 continue
-            for name in self.reach(node):
+            its_own = len(event.path) == 1
+            # After no iterations, the carried values are as defined as ever.
+            sources = run.empty[node] if its_own and question is EMPTY_SCAN else [node]
+            for name in (name for source in sources for name in self.reach(source)):
                 if name not in self.events or question.undefined:
                     self.events[name] = event
-                if question.undefined and node in run.places and name in node.outputs:
+                direct = its_own and name in node.outputs
+                if direct and question is EMPTY_SCAN:
+                    self.shapeless.add(name)
+                elif direct and question is ANY_ORDER:
+                    self.unordered[name] = node.attributes.get("axis", -1)
+                elif direct and question.undefined and node in run.places:
                     self.places.setdefault(name, []).append(run.places[node])
                 else:
                     self.whole.add(name)
+
+    def comparable(self, name: str, value: Value | None) -> Value | None:
+        """A result with what is left open about it made uniform."""
+        if not isinstance(value, Tensor):
+            return value
+        if name in self.shapeless and _is_empty(value):
+            return Tensor.of(np.zeros(0, value.dtype))
+        axis, x = self.unordered.get(name), value.array
+        if axis is None or not -x.ndim <= axis < x.ndim:
+            return value
+        return Tensor(value.dtype, value.shape, np.sort(x, axis))

@@ -1,8 +1,10 @@
 """The rule by which a result conforms. See `spec/accuracy.md`."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain, zip_longest
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -12,17 +14,17 @@ from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical, Exact, rounded
 from refgraph.interpreter.profile import Profile
-from refgraph.interpreter.sampled import Sampled
+from refgraph.interpreter.sampled import Answering, Sampled
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Value, map_tensors
-from refgraph.oracle.envelope import Element, Envelope
+from refgraph.oracle.envelope import Element, Envelope, are_close
 from refgraph.oracle.excuses import Excuses, Marking
-from refgraph.oracle.results import as_value, outline, tensors_in
+from refgraph.oracle.results import are_identical, as_value, outline, tensors_in
 
 Verdict: TypeAlias = Literal["conforms", "violation", "inconclusive"]
 
 FIRST_LOOK = 3
-"""Sampled runs that every result gets, beside the exact and the canonical run."""
+"""Sampled runs beside the exact and the canonical run, unless the first leaves no doubt."""
 WIDTH = 4
 """How much wider the runs of the second look are."""
 SECOND_LOOK = (24, 256)
@@ -52,8 +54,8 @@ class Subject:
 
     names: Sequence[str]
     run: Callable[[Interpreter], Sequence[Value]]
-    reach: Callable[[Node], Sequence[str]]
-    """The results that depend on one of its top-level nodes."""
+    reach: Callable[[Node | str], Sequence[str]]
+    """The results that depend on one of its top-level nodes, or on one value."""
     end_to_end: bool
     """Only then are spreads pooled over rows, and can a result be too vague to judge."""
     rounds_once: bool = False
@@ -67,9 +69,10 @@ class Trial:
         self._subject, self._profile, self._limits = subject, profile, limits or Limits()
         self._work = 1
         self._early: dict[int, Sequence[Value] | None] = {}
+        self._departed: set[int] = set()  # the runs that gave other answers to open questions
         self._excuses = Excuses(subject.reach, profile)
         self._got: dict[str, Value | None] = {}
-        self._outlines: dict[str, dict[str, None]] = {name: {} for name in subject.names}
+        self._outlines: dict[str, Counter[str]] = {name: Counter() for name in subject.names}
         self._envelopes: dict[str, list[Envelope]] = {}
 
     @property
@@ -110,31 +113,53 @@ class Trial:
         if len(results) != len(names):
             return Judgement("violation", f"there are {len(results)} results, not {len(names)}")
         for name, result, value in zip(names, results, canonical, strict=True):
-            self._got[name] = as_value(result)
+            self._got[name] = self._excuses.comparable(name, as_value(result))
             for got, due in zip(tensors_in(self._got[name]), tensors_in(value), strict=False):
                 if got.dtype != due.dtype:
                     return Judgement("violation", f"the result is {got}, not {due}", name)
         return None
 
     def _weigh(self, canonical: Sequence[Value], hasty: bool) -> Judgement:
-        if self._all_excused:
+        if self._all_excused or self._is_canonical(canonical):
             return self._doubt() or Judgement("conforms")
         self._record(self._sample(0) or canonical, 1)
         self._record(canonical, 1)
         fewest, most = SECOND_LOOK
-        second = _HASTY_LOOK if hasty else min(max(_EFFORT // self._work, fewest), most)
-        for seed in range(1, 1 + FIRST_LOOK + second):
+        runs = min(max(_EFFORT // self._work, fewest), most)
+        for seed in range(1, 1 + FIRST_LOOK + (_HASTY_LOOK if hasty else runs)):
             if seed == 1 + FIRST_LOOK and self._work > _COSTLY and (doubt := self._hopeless()):
                 return doubt
             # One node's own allowance is the rule itself, so no vagueness needs measuring.
             obliged = seed <= FIRST_LOOK and self._subject.end_to_end
+            obliged = obliged and (seed == 1 or not self._are_sharp())
             if not obliged and not self._outside():
                 break
-            self._record(self._sample(seed) or (), _width(seed))
+            sample = self._sample(seed) or ()
+            # In a graph, answers compound in more ways than any number of runs could show.
+            apart = seed in self._departed and not self._subject.end_to_end and runs == most
+            centre = self._run(Answering(seed, self._profile)) if apart else None
+            self._record(sample, _width(seed), centre)
         faults = [self._fault(name) for name in self._outside()]
         if certain := [fault for fault in faults if fault.verdict == "violation"]:
             return max(certain, key=lambda fault: fault.element.score if fault.element else np.inf)
         return faults[0] if faults else self._doubt() or Judgement("conforms")
+
+    def _is_canonical(self, canonical: Sequence[Value]) -> bool:
+        """Whether the results are the canonical ones, bit for bit, and far from vague."""
+        if not all(map(are_identical, self._got.values(), canonical)):
+            return False
+        if not self._subject.end_to_end:
+            return True
+        sample = self._early[1] = self._sample(1)
+        if sample is None or list(map(outline, sample)) != list(map(outline, canonical)):
+            return False
+        pairs = (
+            zip(*map(tensors_in, two), strict=True) for two in zip(sample, canonical, strict=True)
+        )
+        return all(are_close(x.array, y.array) for x, y in chain.from_iterable(pairs))
+
+    def _are_sharp(self) -> bool:
+        return all(x.is_sharp() for envelopes in self._envelopes.values() for x in envelopes)
 
     @cached_property
     def _canonical(self) -> Sequence[Value] | RunError:
@@ -161,7 +186,13 @@ class Trial:
         """Seed 0 stands for the exact run."""
         if seed in self._early:
             return self._early.pop(seed)
-        policy = Sampled(seed, _width(seed), self._profile) if seed else Exact()
+        if not seed:
+            return self._run(Exact())
+        values = self._run(policy := Sampled(seed, _width(seed), self._profile))
+        self._departed.update([seed] if policy.departed else [])
+        return values
+
+    def _run(self, policy: Canonical) -> Sequence[Value] | None:
         interpreter = Marking(policy, self._limits)
         try:
             values = self._subject.run(interpreter)
@@ -170,16 +201,20 @@ class Trial:
         self._excuses.take(interpreter)
         return values
 
-    def _record(self, values: Sequence[Value], width: float) -> None:
-        for name, value in zip(self._subject.names, values, strict=False):
-            got = self._got[name]
-            self._outlines[name][outline(value)] = None
+    def _record(
+        self, values: Sequence[Value], width: float, centres: Sequence[Value] | None = None
+    ) -> None:
+        for position, (name, found) in enumerate(zip(self._subject.names, values, strict=False)):
+            got, value = self._got[name], self._excuses.comparable(name, found)
+            self._outlines[name][shape := outline(value)] += 1
             places = self._excuses.places.pop(name, ())
-            if name in self._excuses.whole or outline(value) != outline(got):
+            if name in self._excuses.whole or shape != outline(got):
                 continue
             if name in self._envelopes:
-                for envelope, sample in zip(self._envelopes[name], tensors_in(value), strict=True):
-                    envelope.add(sample, width)
+                centre = self._excuses.comparable(name, centres[position]) if centres else None
+                own = tensors_in(centre) if centre and outline(centre) == shape else []
+                for envelope, x, y in zip_longest(self._envelopes[name], tensors_in(value), own):
+                    envelope.add(x, width, y)
             else:
                 how = {"whole": self._subject.end_to_end, "signed_zeros": self._profile.strict}
                 pairs = zip(tensors_in(got), tensors_in(value), strict=True)
@@ -198,14 +233,15 @@ class Trial:
         ]
 
     def _fault(self, name: str) -> Judgement:
-        outlines, element = list(self._outlines[name]), None
-        reason = f"the result is {outline(self._got[name])}, not {outlines[0]}"
+        outlines, found, element = self._outlines[name], outline(self._got[name]), None
+        reason = f"the result is {found}, not {next(iter(outlines))}"
         for item, envelope in enumerate(self._envelopes.get(name, ())):
             if not envelope.holds():
                 reason = "a value is outside the allowed range"
                 element = replace(envelope.worst(), item=item)
                 break
-        if len(outlines) == 1:
+        # Two shapes come of one decision, and the runs that took it show what follows from it.
+        if len(outlines) == 1 or (len(outlines) == 2 and 4 * outlines[found] >= outlines.total()):
             return Judgement("violation", reason, name, element)
         return Judgement("inconclusive", f"{reason}; but legal runs differ in shape", name, element)
 

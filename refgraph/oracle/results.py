@@ -44,3 +44,13 @@ def outline(value: Value | None) -> str:
     inner = value.element if isinstance(value, Opt) and value.present else value
     listing = ", ".join(map(str, tensors_in(value)))
     return f"a sequence [{listing}]" if isinstance(inner, Seq) else listing or "nothing"
+
+
+def are_identical(a: Value | None, b: Value | None) -> bool:
+    return outline(a) == outline(b) and all(map(_have_equal_bits, tensors_in(a), tensors_in(b)))
+
+
+def _have_equal_bits(a: Tensor, b: Tensor) -> bool:
+    if a.dtype == dtypes.STRING:
+        return np.array_equal(a.array, b.array)
+    return a.array.tobytes() == b.array.tobytes()

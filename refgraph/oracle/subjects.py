@@ -55,8 +55,8 @@ def whole_program(main: Typing, feeds: Mapping[str, Any]) -> Subject:
         return [*outputs, *border.written_buffers(main, arguments).values()]
 
     @cache
-    def reach(source: Node) -> list[str]:
-        reached: set[str] = set()
+    def reach(source: Node | str) -> list[str]:
+        reached = {source} if isinstance(source, str) else set()
         for step in main.block.steps:
             if step.node is source or not reached.isdisjoint(step.reads):
                 buffers = (name for name in step.reads if isinstance(main.types[name], Buffer))
@@ -86,4 +86,7 @@ def one_node(step: Step, operands: Mapping[str, Value], computed: frozenset[str]
         results = zip(step.node.outputs, interpreter.execute(step, values), strict=False)
         return [value for name, value in results if name]
 
-    return Subject(names, run, lambda _: names, end_to_end=False, rounds_once=not step.bodies)
+    def reach(source: Node | str) -> list[str]:
+        return [source] if isinstance(source, str) else names
+
+    return Subject(names, run, reach, end_to_end=False, rounds_once=not step.bodies)

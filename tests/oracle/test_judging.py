@@ -191,3 +191,42 @@ def test_exact_cancellation_conforms_only_when_met():
 def test_an_unknown_setting_is_refused(how):
     with pytest.raises(InputError, match="choose from"):
         judged(unary("Neg"), [[1.0]], x=[1.0], **how)
+
+
+def test_a_value_between_two_legal_answers_is_not_one():
+    text = """g (float[1,1,6] x) => (float[1,1,3] y) { y = AveragePool<kernel_shape=[3],
+        strides=[2], ceil_mode=1, count_include_pad=1>(x) }"""
+    x = [[[0.1, 0.2, 0.3, 0.4, 0.7, 1.1]]]
+    lasts = (1.8 / 3, 1.8 / 2, 0.75, 1.0)
+    verdicts = [judged(text, [[[[0.2, 1.4 / 3, last]]]], x=x).verdict for last in lasts]
+    assert verdicts == ["conforms", "conforms", "violation", "violation"]
+
+
+def test_a_wrong_value_in_one_of_two_legal_shapes_is_a_violation():
+    text = """g (float[3] x) => (int64[1,?] y) <float d = {41}, float one = {1}> {
+        t = Div(x, d)  reached = GreaterOrEqual(t, one)  y = NonZero(reached) }"""
+    verdicts = [judged(text, [[y]], x=[41, 0, 82]).verdict for y in ([0, 2], [2], [0, 1], [1])]
+    assert verdicts == ["conforms", "conforms", "violation", "violation"]
+
+
+def test_no_iterations_leave_open_only_the_shape_of_an_empty_scan_output():
+    text = """g (int64 n, float[2] x) => (float[2] last, float[?,2] all, int64[?] dims) {
+        last, all = Loop(n, "", x) <body = b (int64 i, bool c, float[2] v) => (c, w, v) {
+            w = Neg(v) }>
+        dims = Shape(all) }"""
+
+    def verdict(last, stack):
+        return judged(text, [last, np.zeros(stack, f32), [7]], n=0, x=[1, 2]).verdict
+
+    assert verdict([1.0, 2.0], (0, 2)) == verdict([1.0, 2.0], (0,)) == "inconclusive"
+    assert verdict([-1.0, -2.0], (0, 2)) == verdict([1.0, 2.0], (1, 2)) == "violation"
+
+
+def test_an_unsorted_top_k_still_has_the_right_elements():
+    text = """g (float[2,3] x) => (float[2,2] top, int64[2,2] at) <int64[1] k = {2}> {
+        top, at = TopK<sorted=0>(x, k) }"""
+    x = [[1, 5, 3], [9, 8, 7]]
+    top, at = [[3.0, 5.0], [9.0, 8.0]], [[2, 1], [0, 1]]
+    assert judged(text, [top, at], x=x).verdict == "inconclusive"
+    assert judged(text, [[[1.0, 5.0], [9.0, 8.0]], at], x=x).output == "top"
+    assert judged(text, [top, [[2, 1], [0, 0]]], x=x).verdict == "violation"
