@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from refgraph.check import findings
+from refgraph.check import findings, measuring
 from refgraph.check.case import Case, Settings
 from refgraph.check.evidence import Fault, Outcome
 from refgraph.check.examining import examine, examine_results
@@ -43,6 +43,7 @@ def check(
     profile: str = "default",
     precision: str | None = None,
     quick: bool = False,
+    measure: bool = False,
     out: str | os.PathLike[str] | None = None,
     options: Mapping[str, str] | None = None,
     timeout: float = 120,
@@ -76,19 +77,26 @@ def check(
         return case
 
     if outputs is not None:
-        report, fault = _check_outputs(load(), outputs, settings)
+        report, fault = _check_outputs(case := load(), outputs, settings)
+        if measure:
+            listed = zip(result_names(case.main), outputs, strict=False)
+            shown = outputs if isinstance(outputs, Mapping) else dict(listed)
+            report = replace(report, errors=measuring.errors_of_values(case, shown, settings))
         return _recorded(replace(report, subject="the outputs"), fault, folder, None, settings)
     if against is not None:
         case, other = load(), as_program(against)
         other = other if weights is None else bind_weights(other, weights)
-        report, fault = _check_against(case, other, settings)
+        report, fault = _check_against(case, other, settings, measure)
         return _recorded(replace(report, subject="the other model"), fault, folder, None, settings)
 
     role: Any = "backend" if optimizer is None else "optimizer"
     what = backend if optimizer is None else optimizer
     with closing(Tool(what, role, options or {}, timeout, memory)) as tool:
         system = Backend(tool) if optimizer is None else Optimizer(tool, settings)
-        report, fault = examine(load(), system, settings, quick=quick, shrink=folder is not None)
+        case = load()
+        report, fault = examine(case, system, settings, quick=quick, shrink=folder is not None)
+        if measure and report.verdict not in ("crash", "unsupported"):
+            report = replace(report, errors=measuring.errors_of_system(case, system, settings))
     report = replace(report, subject=tool.name, version=tool.version)
     return _recorded(report, fault, folder, tool.target, settings, timeout)
 
@@ -117,16 +125,20 @@ def _check_outputs(
     return examine_results(case, Outcome([outputs.get(name) for name in names]), outputs, settings)
 
 
-def _check_against(case: Case, other: Program, settings: Settings) -> tuple[Report, Fault | None]:
+def _check_against(
+    case: Case, other: Program, settings: Settings, measure: bool
+) -> tuple[Report, Fault | None]:
     verify(other)  # an invalid file is bad input, not a finding
     flat, stand_in = case.in_standard_operators(), Case(other, case.feeds).in_standard_operators()
     outcome = run_in_place_of(flat, stand_in.program, settings)
     report, fault = examine_results(flat, outcome, {}, settings)
-    if fault and outcome.results is not None:
+    if (fault or measure) and outcome.results is not None:
         with suppress(RunError):
             shared = flat.program.main.names & stand_in.program.main.names
             shown = {name: as_result(x) for name, x in stand_in.values(shared, settings).items()}
             report, fault = examine_results(flat, outcome, shown, settings)
+            if measure:
+                report = replace(report, errors=measuring.errors_of_values(flat, shown, settings))
     return report, fault
 
 

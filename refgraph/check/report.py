@@ -33,6 +33,15 @@ class Culprit:
 
 
 @dataclass(frozen=True)
+class NodeError:
+    name: str
+    outputs: tuple[str, ...]
+    inside: tuple[str, ...]
+    ratio: float
+    """The node's largest error over what is allowed: 0 if correctly rounded, above 1 if wrong."""
+
+
+@dataclass(frozen=True)
 class Report:
     verdict: Verdict
     reason: str = ""
@@ -52,6 +61,8 @@ class Report:
     rule: str | None = None
     reproducer: Path | None = None
     reproducer_nodes: int | None = None
+    errors: tuple[NodeError, ...] = ()
+    """With `measure`, for each node that could be judged."""
 
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT, **_plain(asdict(self))}

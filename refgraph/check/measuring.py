@@ -1,0 +1,66 @@
+"""Each node's error against its allowance. Unlike a survey, this goes on past a fault."""
+
+import math
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from refgraph.check.case import Case, Settings
+from refgraph.check.evidence import System
+from refgraph.check.interiors import interiors
+from refgraph.check.report import NodeError
+from refgraph.check.showing import as_declared, show
+from refgraph.check.survey import judge_node
+from refgraph.errors import GraphError, RefgraphWarning
+from refgraph.ir.values import Value
+from refgraph.oracle.envelope import THRESHOLD
+from refgraph.oracle.measuring import used_allowance
+from refgraph.oracle.subjects import one_node
+from refgraph.semantics.link import Step
+
+
+def errors_of_system(case: Case, system: System, settings: Settings) -> tuple[NodeError, ...]:
+    """A node in a loop is listed for its first iteration and for its last."""
+    with warnings.catch_warnings(action="ignore", category=RefgraphWarning), suppress(GraphError):
+        return tuple(_shown_by(system, case.in_standard_operators(), settings, ()))
+    return ()  # only the whole of it can be run
+
+
+def errors_of_values(
+    case: Case, shown: Mapping[str, Any], settings: Settings
+) -> tuple[NodeError, ...]:
+    """For the nodes whose operands and results are all among `shown`, or are given."""
+    types = case.main.types
+    typed = {name: as_declared(x, types[name]) for name, x in shown.items() if name in types}
+    values = {name: value for name, value in typed.items() if value is not None} | case.given
+    steps = (step for step in case.main.block.steps if step.node not in case.held)
+    return tuple(error for step in steps for error in _error(case, step, values, settings, ()))
+
+
+def _shown_by(
+    system: System, case: Case, settings: Settings, inside: tuple[str, ...]
+) -> Iterator[NodeError]:
+    steps = {step.node: step for step in case.main.block.steps}
+    shown = show(case, [[node] for node in case.computing], system, settings)
+    for done, ((node,), values) in enumerate(shown):
+        settings.progress(f"measuring node {done + 1} of {len(case.computing)}")
+        errors = list(_error(case, steps[node], values, settings, inside))
+        yield from errors
+        if errors and steps[node].bodies:
+            for body in interiors(case, steps[node], values, settings):
+                yield from _shown_by(system, body, settings, (*inside, str(node)))
+
+
+def _error(
+    case: Case, step: Step, values: Mapping[str, Value], settings: Settings, inside: tuple[str, ...]
+) -> Iterator[NodeError]:
+    node, judgement = step.node, judge_node(step, values, case.given, settings)
+    if judgement and judgement.verdict == "violation":
+        ratio = judgement.element.score / THRESHOLD if judgement.element else math.inf
+        yield NodeError(node.name, node.outputs, inside, ratio)
+    elif judgement and judgement.verdict == "conforms":
+        subject = one_node(step, values, frozenset(step.reads).difference(case.given))
+        results = [values[name] for name in node.outputs if name]
+        ratio = used_allowance(subject, results, settings.profile, settings.limits)
+        yield NodeError(node.name, node.outputs, inside, ratio)
