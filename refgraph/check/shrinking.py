@@ -1,5 +1,6 @@
 """Candidates for a simpler case with the same nodes. Each stage proposes its boldest first."""
 
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -73,6 +74,43 @@ def _plainer_values(case: Case) -> Candidates:
             yield partial(with_tensors, case, {name: plain})
 
 
+def ordinary_values(case: Case) -> Candidates:
+    """Some elements for none, finite numbers, and float32 for another dtype. What is left of those,
+    the fault needs."""
+    tensors = tensors_of(case)
+    empty = {name: x for name, x in tensors.items() if x.ndim > 1 and not x.size}
+    for some in (empty, {name: x for name, x in tensors.items() if not x.size}):
+        if some:
+            yield partial(with_tensors, case, {name: _ordinary(x) for name, x in some.items()})
+    floats = {name: x for name, x in tensors.items() if dtypes.is_float(x.dtype)}
+    if special := {name: x for name, x in floats.items() if not np.isfinite(x).all()}:
+        finite = {name: np.where(np.isfinite(x), x, _ordinary(x)) for name, x in special.items()}
+        yield partial(with_tensors, case, finite)
+    data = {node.inputs[0] for node in case.computing if node.inputs}
+    for dtype in dict.fromkeys(x.dtype for name, x in tensors.items() if name in data):
+        alike = [name for name, x in tensors.items() if x.dtype == dtype != dtypes.FLOAT32]
+        # Those that are not first operands may be indices.
+        for names in dict.fromkeys((tuple(alike), tuple(x for x in alike if x in data))):
+            for convert in (_as_float32, partial(_ordinary, dtype=dtypes.FLOAT32)) if names else ():
+                yield partial(with_tensors, case, {name: convert(tensors[name]) for name in names})
+
+
+def _ordinary(x: Array, dtype: dtypes.DType | None = None) -> Array:
+    """Small numbers of both signs, in the shape of `x` but with 2 for 0."""
+    random = np.random.default_rng(zlib.crc32(repr(x).encode()))
+    values = random.uniform(-4, 4, [size or 2 for size in x.shape])
+    dtype = dtype or x.dtype
+    with np.errstate(all="ignore"):
+        return values.astype(str).astype(dtype) if dtype == dtypes.STRING else values.astype(dtype)
+
+
+def _as_float32(x: Array) -> Array:
+    if x.dtype == dtypes.STRING:
+        return _ordinary(x, dtypes.FLOAT32)
+    with np.errstate(all="ignore"):
+        return np.asarray(np.real(x)).astype(np.float32)
+
+
 STAGES = (_without_constant_nodes, _smaller_shapes, _plainer_values)
 
 
@@ -101,5 +139,7 @@ def with_tensors(case: Case, changed: dict[str, Array]) -> Case:
 
 
 def _like(default: Array, fed: Array) -> Array:
-    """A default has to fit its input's type, but keeps its own values."""
-    return np.resize(default, fed.shape).astype(fed.dtype)
+    """A default has to fit its input's type, and to differ from what is fed."""
+    if (default.dtype, default.shape) == (fed.dtype, fed.shape):
+        return default
+    return np.resize(default if default.dtype == fed.dtype else _ordinary(fed), fed.shape)

@@ -13,7 +13,7 @@ import numpy as np
 
 from refgraph.check import excerpts
 from refgraph.check.case import Case
-from refgraph.check.shrinking import Candidates, tensors_of, with_tensors
+from refgraph.check.shrinking import Candidates
 from refgraph.errors import GraphError
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
@@ -57,22 +57,6 @@ def plainer_nodes(case: Case) -> Candidates:
     ends up with an Identity."""
     for region in _bypassed(table.standard_opset(case.program), case.program.main):
         yield partial(_with_main, case, region)
-
-
-def ordinary_values(case: Case) -> Candidates:
-    """Finite numbers, and float32 for another dtype. What is left of those, the fault needs."""
-    tensors = tensors_of(case)
-    floats = {name: x for name, x in tensors.items() if dtypes.is_float(x.dtype)}
-    if finite := {name: _finite(x) for name, x in floats.items() if not np.isfinite(x).all()}:
-        yield partial(with_tensors, case, finite)
-    data = {node.inputs[0] for node in case.computing if node.inputs}
-    for dtype in dict.fromkeys(x.dtype for name, x in tensors.items() if name in data):
-        if dtype != dtypes.FLOAT32 and dtypes.TABLE[dtype].kind != "string":
-            alike = [name for name, x in tensors.items() if x.dtype == dtype]
-            # Those that are not first operands may be indices.
-            for names in dict.fromkeys((tuple(alike), tuple(x for x in alike if x in data))):
-                changed = {name: _as_float32(tensors[name]) for name in names}
-                yield partial(with_tensors, case, changed)
 
 
 def smaller_bodies(case: Case) -> Candidates:
@@ -249,12 +233,3 @@ def _ones(found: Value | None) -> Array | None:
         return None
     sizes = [size for size in found.shape if isinstance(size, int)]
     return np.ones(sizes, found.dtype) if len(sizes) == len(found.shape) else None
-
-
-def _finite(x: Array) -> Array:
-    return np.nan_to_num(x.astype(np.float64), nan=1, posinf=2, neginf=-2).astype(x.dtype)
-
-
-def _as_float32(x: Array) -> Array:
-    with np.errstate(all="ignore"):
-        return np.asarray(np.real(x)).astype(np.float32)

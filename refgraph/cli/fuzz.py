@@ -35,6 +35,8 @@ _LOGGING = 10
 @click.option("--seconds", type=POSITIVE, metavar="N", help="How long to go on. Default 60.")
 @click.option("--graphs", type=click.IntRange(1), metavar="N", help="Stop at this many in all.")
 @click.option("--seed", type=click.IntRange(0), metavar="N", help="Replay a campaign.")
+@click.option("--operators", metavar="A,B", help="Generate only these.")
+@click.option("--without", metavar="A,B", help="Leave out operators, dtypes, opsets or features.")
 @click.option("--jobs", type=click.IntRange(1), metavar="N", help="Use this many processes.")
 @click.option("--scheduler", metavar="ADDRESS", help="Use this Dask cluster.")
 @click.option(
@@ -87,6 +89,7 @@ def fuzz(
 
 def _plan(backend: str | None, optimizer: str | None, seed: int | None, **how: Any) -> Plan:
     from refgraph.check import targets
+    from refgraph.fuzz.campaign import support
     from refgraph.fuzz.campaign.plan import Plan
 
     if (backend is None) == (optimizer is None):
@@ -95,7 +98,10 @@ def _plan(backend: str | None, optimizer: str | None, seed: int | None, **how: A
     target = targets.find(backend or optimizer or "", role, how["options"])
     is_file = target.name.rpartition(":")[0].lower().endswith(".py")
     subject = f"{target.module}:{target.attribute}" if is_file else target.name
-    return Plan(subject, role, secrets.randbelow(10**6) if seed is None else seed, **how)
+    lists = (re.findall(r"[^,\s]+", how.pop(name) or "") for name in ("operators", "without"))
+    left_out = support.left_out(*lists)
+    seed = secrets.randbelow(10**6) if seed is None else seed
+    return Plan(subject, role, seed, left_out=left_out, **how)
 
 
 def _new_folder(plan: Plan) -> Path:
@@ -111,9 +117,10 @@ def _resumed(state: State | None, plan: Plan, seed: int | None) -> State | None:
     plan = replace(plan, seed=state.plan.seed if seed is None else seed)
     for name in (field.name for field in fields(plan) if field.compare):
         if (old := getattr(state.plan, name)) != (new := getattr(plan, name)):
+            how = f"the {name} {old}, not {new}"
+            how = "other --operators or --without" if name == "left_out" else how
             raise click.UsageError(
-                f"the campaign in {state.folder} has the {name} {old}, not {new};"
-                " give another --out to start a new one"
+                f"the campaign in {state.folder} has {how}; give another --out for a new one"
             )
     return replace(state, plan=plan)
 

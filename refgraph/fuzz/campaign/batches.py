@@ -108,7 +108,7 @@ class Bench:
 
     def _fill(self, record: Record, batch: Batch, end: float) -> None:
         try:
-            options = support.options_without(batch.guide.avoided)
+            options = support.options_without(batch.guide.avoided.union(self._plan.left_out))
             case = Case(*fuzz.case(self._plan.seed_of(record.graph), options))
         except InputError:
             record.ending = "exhausted"

@@ -57,7 +57,7 @@ class Minimiser:
         reducer.cut_nodes()
         while reducer.follow([simplifying.fewer_features, self._bodies]):
             reducer.cut_nodes()
-        stages = simplifying.fewer_outputs, simplifying.plainer_nodes, simplifying.ordinary_values
+        stages = simplifying.fewer_outputs, simplifying.plainer_nodes, shrinking.ordinary_values
         reducer.follow(stages)
         return reducer
 

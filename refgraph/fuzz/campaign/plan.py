@@ -1,6 +1,6 @@
 """What a campaign tests, which is all that a worker has to be told once."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from refgraph.check.case import Settings
@@ -21,9 +21,14 @@ class Plan:
     options: Mapping[str, str] = field(default_factory=dict)
     profile: str = "default"
     precision: str | None = None
+    left_out: Sequence[str] = ()
+    """The traits that the user does not want generated, in order."""
     timeout: float = field(default=10, compare=False)
     memory: int = field(default=2**34, compare=False)
     """The two limits may change when a campaign is resumed."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "left_out", tuple(self.left_out))  # a file gives a list
 
     @property
     def settings(self) -> Settings:

@@ -61,7 +61,7 @@ def status(state: State) -> str:
 
 def finding_line(report: dict[str, Any]) -> str:
     nodes = report["reproducer_nodes"]
-    return printable(f"{report['reproducer']} ({nodes} node(s)): {report['cause']}")
+    return printable(f"{report['reproducer']} ({nodes} node(s)): {_title(report)}")
 
 
 def lines(state: State) -> list[tuple[str, str]]:
@@ -90,8 +90,13 @@ def lines(state: State) -> list[tuple[str, str]]:
             ("skipped", f"refgraph itself failed on {failed:,} graphs; on {graph}: {text}")
         )
     for cause, report in state.findings.items():
-        lines.append(("finding", f"{cause} ({max(state.hits[cause], 1):,} graphs)"))
+        lines.append(("finding", f"{_title(report)} ({max(state.hits[cause], 1):,} graph(s))"))
         lines.append(("", f"{report['reproducer']} ({report['reproducer_nodes']} node(s))"))
     lines.append(("replay", f"--seed {state.plan.seed}"))
     lines.append(("resume", f"--out {state.folder}"))
     return [(label, printable(text)) for label, text in lines]
+
+
+def _title(report: dict[str, Any]) -> str:
+    """A cause that is an error's message has gaps for its names and numbers."""
+    return str(report["reason" if "#" in report["cause"] else "cause"])

@@ -10,10 +10,11 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, TypeAlias
 
+from refgraph import fuzz
 from refgraph.check import excerpts
 from refgraph.check.case import Case, Settings
 from refgraph.check.evidence import System
-from refgraph.errors import RefgraphError
+from refgraph.errors import InputError, RefgraphError
 from refgraph.fuzz.generating.options import Options
 from refgraph.fuzz.generating.usage import uses
 
@@ -82,6 +83,25 @@ def unsupported(declined: Counter[Traits], accepted: Set[str]) -> Traits:
             if all(count >= _ENOUGH[_kind(trait)] for trait in group)
         )
     )
+
+
+def left_out(operators: Collection[str], without: Collection[str]) -> list[str]:
+    """The traits to avoid for just these operators, if any are named, and none of `without`."""
+    everything = Options()
+    Options(operators=operators or everything.operators)  # which refuses an unknown one
+    traits = {f"operator {x}" for x in everything.operators if operators and x not in operators}
+    known = {
+        str(name): f"{kind} {name}"
+        for kind, field in _FIELDS.items()
+        for name in getattr(everything, field)
+    }
+    for name in without:
+        if name not in known:
+            features = ", ".join(sorted(everything.features))
+            raise InputError(f"{name!r} is no operator, dtype or opset, nor one of {features}")
+        traits.add(known[name])
+    fuzz.case(0, options_without(frozenset(traits)))  # which refuses to make nothing
+    return sorted(traits)
 
 
 @lru_cache(maxsize=4)
