@@ -7,7 +7,7 @@ NEW_ENOUGH = -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11 python; do \
 	$$python $(NEW_ENOUGH) 2>/dev/null && echo $$python && exit; done; echo python3)
 
-BUILD_INPUTS = pyproject.toml setup.py $(wildcard refgraph/_kernels/*.pyx)
+BUILD_INPUTS = pyproject.toml setup.py $(wildcard refgraph/_kernels/*.p[xy][dx] refgraph/_kernels/micro/*)
 # The kernels are built in the source tree, so they can go missing while the environment stays.
 KERNELS_MISSING = $(if $(wildcard refgraph/_kernels/*.so),,always)
 INSTALL = REFGRAPH_REQUIRE_KERNELS=1 $(VENV)/bin/python -m pip install \

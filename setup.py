@@ -2,19 +2,20 @@
 
 import os
 import shutil
-import sys
 from pathlib import Path
 
+from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_py import build_py
 
-# Arithmetic is IEEE's, as written, and the binary runs on any processor of its architecture.
-# Leaving errno alone changes no result, and lets square roots be vectorised.
-FLAGS = (
-    ["/O2", "/fp:precise"]
-    if sys.platform == "win32"
-    else ["-O3", "-fno-fast-math", "-ffp-contract=off", "-fno-math-errno"]
-)
+KERNELS = Path("refgraph/_kernels")
+
+# Arithmetic is IEEE's, as written, and only a path that is chosen at run time uses more than the
+# architecture's baseline. Leaving errno alone changes no result, and lets square roots be
+# vectorised. Floats are also moved as integers, and the other way round.
+FLAGS = ["-O3", "-g0", "-fno-fast-math", "-ffp-contract=off", "-fno-math-errno"]
+FLAGS += ["-fno-strict-aliasing", "-pthread"]
+SANITIZE = ["-fsanitize=address", "-g"] if os.environ.get("REFGRAPH_SANITIZE") == "1" else []
 
 # What `refgraph explain` and `refgraph conform` read. MANIFEST.in lists the same for an sdist.
 DATA = ("spec/**/*.md", "conformance/vectors/*.jsonl", "conformance/known_failures/*.toml")
@@ -32,17 +33,27 @@ class BuildWithData(build_py):
             shutil.copyfile(file, target / file)
 
 
-setup(
-    cmdclass={"build_py": BuildWithData},
-    ext_modules=[
+extensions = cythonize(
+    [
         Extension(
             f"refgraph._kernels.{source.stem}",
             [source.as_posix()],
-            extra_compile_args=FLAGS,
-            libraries=[] if sys.platform == "win32" else ["m"],
-            # Without a C compiler the package still installs, with the reference engine alone.
-            optional=os.environ.get("REFGRAPH_REQUIRE_KERNELS") != "1",
+            include_dirs=[KERNELS.as_posix()],
+            depends=sorted(path.as_posix() for path in KERNELS.glob("micro/*.h")),
+            extra_compile_args=FLAGS + SANITIZE,
+            extra_link_args=["-pthread", *SANITIZE],
+            libraries=["m"],
         )
-        for source in sorted(Path("refgraph/_kernels").glob("*.pyx"))
+        for source in sorted(KERNELS.glob("*.pyx"))
     ],
+    compiler_directives={"language_level": 3, "cdivision": True, "auto_pickle": False},
+)
+for extension in extensions:
+    # Without GCC or Clang the package still installs, with the reference engine alone.
+    extension.optional = os.environ.get("REFGRAPH_REQUIRE_KERNELS") != "1"
+
+setup(
+    cmdclass={"build_py": BuildWithData},
+    ext_modules=extensions,
+    options={"build_ext": {"parallel": os.cpu_count()}},
 )

@@ -1,5 +1,8 @@
-"""The `cpu` engine's compiled loops. They take and give arrays, and know nothing of graphs.
+"""The `cpu` engine's compiled part. It knows places in memory, and nothing of graphs.
 
-Each loop is written once for float32 and float64, and runs without the GIL. Its wrapper checks the
-arguments and allocates the result, so no call can make it read or write out of bounds.
+`executor` runs a list of kernels without the GIL. A kernel, from `chains`, `products`, `windows` or
+`moves`, cuts its work into tasks for the threads, and hands the innermost loops to the C in
+`micro/`, of which `paths` has one copy for each instruction set.
+
+Kernels trust the places that the planner gives them. They check every index that a run computes.
 """

@@ -1,48 +1,67 @@
 """`compile`, and the model that it gives."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
+from refgraph.engine.planning.knowledge import Fresh, Static
+from refgraph.engine.planning.running import Engine, Observer, PlannedRun, Target
 from refgraph.errors import InputError
-from refgraph.interpreter.evaluate import Interpreter, Kernel, Watcher
+from refgraph.interpreter import feeds as border
+from refgraph.interpreter.evaluate import Interpreter, Watcher
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical
 from refgraph.interpreter.running import run_main
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Port, Program
-from refgraph.ir.values import type_of
+from refgraph.ir.values import Tensor, Value, type_of
 from refgraph.ir.weights import bind_weights
 from refgraph.onnx.files import Source, as_program
-from refgraph.semantics.operator import Operator
 from refgraph.semantics.verify import verify
 
+StaticInputs = Mapping[str, Any] | Iterable[str]
 
-def _cpu() -> Mapping[Operator, Kernel]:
+
+def _cpu(limits: Limits, threads: int | None) -> Target:
     try:
-        from refgraph.engine import cpu  # only now, so that the reference needs nothing compiled
+        # Only now, so that the reference needs nothing compiled.
+        from refgraph.engine.cpu.target import CpuTarget
     except ImportError as error:
         raise InputError(
             f"the cpu engine needs refgraph's compiled kernels, which did not load ({error}). To"
             " build them, install a C compiler and run `pip install --editable .` in refgraph's"
             " source folder; the engine 'reference' works without them"
         ) from error
-    return cpu.kernels()
+    return CpuTarget(limits, threads)
 
 
-ENGINES: dict[str, Callable[[], Mapping[Operator, Kernel]]] = {"reference": dict, "cpu": _cpu}
-"""How to get each engine's kernel table. The reference has none: it runs the meanings."""
+ENGINES: dict[str, Callable[[Limits, int | None], Target] | None] = {"reference": None, "cpu": _cpu}
+"""How to get what runs an engine's segments. The reference has no plan: it runs the meanings."""
 
 
 class Model:
-    """A verified program, ready to run. Make one with `compile`."""
+    """A verified program, ready to run, from several threads at once. Make one with `compile`."""
 
-    def __init__(self, program: Program, engine: str, limits: Limits | None) -> None:
+    def __init__(
+        self,
+        program: Program,
+        engine: str,
+        limits: Limits | None,
+        static_inputs: StaticInputs = (),
+        threads: int | None = None,
+        fuse: bool = True,
+    ) -> None:
         if not isinstance(engine, str) or engine not in ENGINES:
             raise InputError(f"there is no engine {engine!r}; choose from {', '.join(ENGINES)}")
         if not isinstance(limits, Limits | None):
             raise InputError(f"`limits` must be a refgraph.Limits, not {type(limits).__name__}")
-        self.program, self.engine, self._limits = program, engine, limits
-        self._kernels = ENGINES[engine]()
+        if threads is not None and (type(threads) is not int or threads < 1):
+            raise InputError(f"`threads` must be an integer from 1 up, not {threads!r}")
+        self.program, self.engine, self._limits = program, engine, limits or Limits()
+        self._static = _positions(program, static_inputs)
+        self._given = dict(static_inputs) if isinstance(static_inputs, Mapping) else {}
+        target = ENGINES[engine]
+        self._fast = target and Engine(target(self._limits, threads), self._limits, fuse)
         self._main = verify(program)
 
     @property
@@ -60,11 +79,55 @@ class Model:
 
         An array that is fed as a buffer is updated in place, if the run succeeds.
         """
-        return self._run({} if feeds is None else feeds, seed, None)
+        return self._run({} if feeds is None else feeds, seed)
 
-    def _run(self, feeds: Mapping[str, Any], seed: int, watch: Watcher | None) -> list[Any]:
-        interpreter = Interpreter(Canonical(seed, print), self._limits, watch, self._kernels)
-        return run_main(self._main, feeds, interpreter)
+    def _run(
+        self,
+        feeds: Mapping[str, Any],
+        seed: int,
+        watch: Watcher | None = None,
+        observer: Observer | None = None,
+    ) -> list[Any]:
+        if self._given and isinstance(feeds, Mapping):
+            feeds = {**self._given, **feeds}
+        policy = Canonical(seed, print)
+        if not self._fast:
+            return run_main(self._main, feeds, Interpreter(policy, self._limits, watch))
+        if watch:
+            raise InputError(f"only the reference can be traced: {self.engine} fuses its nodes")
+        run = PlannedRun(self._fast, policy, observer)
+        return run_main(self._main, feeds, run, partial(_marked, self._static), _handed_over)
+
+
+def _positions(program: Program, names: StaticInputs) -> list[int]:
+    """Of the static inputs among all."""
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        raise InputError(f"`static_inputs` must be a dict or a list of names, not {names!r}")
+    ports = program.main.inputs
+    tensors = {port.name: i for i, port in enumerate(ports) if isinstance(port.type, Tensor)}
+    listed = list(names)
+    for name in listed:
+        if name not in tensors:
+            raise InputError(f"the static input {name!r} is not among the tensors {list(tensors)}")
+    return [tensors[name] for name in listed]
+
+
+def _marked(static: Sequence[int], arguments: list[Value]) -> list[Value]:
+    marked = list(arguments)
+    for position in static:
+        x = arguments[position]
+        assert isinstance(x, Tensor)
+        marked[position] = Static(x.dtype, x.shape, x.array.copy())  # a plan will keep it
+    return marked
+
+
+def _handed_over(outputs: list[Value]) -> list[Any]:
+    """A kernel's own array needs no copy, unless it is given twice."""
+    last = {x: position for position, x in enumerate(outputs) if isinstance(x, Fresh)}
+    return [
+        x.array if isinstance(x, Fresh) and last[x] == position else border.release(x)
+        for position, x in enumerate(outputs)
+    ]
 
 
 def compile(
@@ -73,10 +136,18 @@ def compile(
     *,
     weights: Mapping[str, Array] | None = None,
     limits: Limits | None = None,
+    static_inputs: StaticInputs = (),
+    threads: int | None = None,
+    fuse: bool = True,
 ) -> Model:
     """Verifies a `Graph`, a loaded program, an `onnx.ModelProto` or a file, and gives its model.
 
     `weights` gives the graph's weights by name. Without it they are fed like other inputs.
+
+    A fast engine makes a plan for each value of the `static_inputs`. They are names, or a dict
+    whose values stand in when none is fed. It uses up to `threads` threads, by default one for each
+    core, and with `fuse=False` gives each node kernels of its own.
     """
     program = as_program(source)
-    return Model(program if weights is None else bind_weights(program, weights), engine, limits)
+    program = program if weights is None else bind_weights(program, weights)
+    return Model(program, engine, limits, static_inputs, threads, fuse)

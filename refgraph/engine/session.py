@@ -62,7 +62,13 @@ class Model:
             for key in weights_of(program)
             if key in registry
         }
-        self._model = compile(program, session.engine, weights=weights, limits=session.limits)
+        self._model = compile(
+            program,
+            session.engine,
+            weights=weights,
+            limits=session.limits,
+            threads=session.num_threads or None,
+        )
         self._inputs = [x for x in main.inputs if not is_hidden(x) and x.name not in main.constants]
         self._state = {port.name: _filled(port) for port in main.inputs if STATE in port.metadata}
         self._lock = threading.Lock() if self._state else nullcontext()
@@ -96,7 +102,7 @@ class Model:
 class InferenceSession:
     """Loads graphs onto one of refgraph's engines. Accelerators are simulated.
 
-    `num_threads` and `tile_based_fusion` are accepted for MAX's sake, and change nothing.
+    `tile_based_fusion` is accepted for MAX's sake, and changes nothing.
     """
 
     def __init__(

@@ -25,22 +25,15 @@ Scope: TypeAlias = Mapping[str, Value | None]
 Watcher: TypeAlias = Callable[[Sequence[Node], Operands, Sequence[Value]], None]
 """Hears of each finished node: the path to it, its operands and its results."""
 
-Kernel: TypeAlias = Callable[[Operands, Attributes, list[Value]], list[Value] | None]
-"""An engine's stand-in for a meaning. It also gets the result types, and may decline with None."""
-
 
 class Interpreter:
     """One run of a verified program."""
 
     def __init__(
-        self,
-        policy: Canonical,
-        limits: Limits | None = None,
-        watch: Watcher | None = None,
-        kernels: Mapping[Operator, Kernel] | None = None,
+        self, policy: Canonical, limits: Limits | None = None, watch: Watcher | None = None
     ) -> None:
         self.policy, self.limits = policy, limits or Limits()
-        self._watch, self._kernels = watch, kernels or {}
+        self._watch = watch
         self.entered = 0
 
     def run(self, block: Block, arguments: Operands) -> list[Value]:
@@ -92,9 +85,6 @@ class Interpreter:
             types = operator.result_types(operands, attributes) if operator.infer else []
             for result in types:
                 self.limits.check_size(result)
-            kernel = self._kernels.get(operator)
-            if kernel and (results := kernel(operands, attributes, types)) is not None:
-                return results
             if operator.form is Form.PRIMITIVE:
                 return compute(operator, operands, attributes, types, self.policy)
             ops = Ops(self.apply, table.newest, self.policy)

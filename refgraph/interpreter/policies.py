@@ -39,7 +39,7 @@ class Canonical(Choices):
         self.events: dict[Event, None] = {}
         self.marks: list[tuple[Array, Array | bool]] | None = None
         """If it is set to a list, that gets each array with undefined elements, and where."""
-        self._draws: Counter[tuple[Node, ...]] = Counter()
+        self.draws: Counter[tuple[Node, ...]] = Counter()
 
     def order(self, block: Block) -> Sequence[Step]:
         return block.steps
@@ -85,12 +85,10 @@ class Canonical(Choices):
     def generator(self, seed: float | None) -> np.random.Generator:
         self.note(RANDOM)
         place = tuple(self.path)
-        self._draws[place] += 1
+        self.draws[place] += 1
         # Keyed by names, not by a count of all draws, so that the order of nodes does not matter.
         key = [node.outputs for node in place] if seed is None else seed
-        return np.random.default_rng(
-            [self.seed, zlib.crc32(repr(key).encode()), self._draws[place]]
-        )
+        return np.random.default_rng([self.seed, zlib.crc32(repr(key).encode()), self.draws[place]])
 
 
 class Exact(Canonical):

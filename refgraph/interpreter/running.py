@@ -1,6 +1,6 @@
 """A whole run of a main graph, from the caller's arrays to the caller's arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,16 +8,26 @@ import numpy as np
 from refgraph.errors import InputError
 from refgraph.interpreter import feeds as border
 from refgraph.interpreter.evaluate import Interpreter
+from refgraph.ir.values import Value
 from refgraph.semantics.verify import Typing
 
 
-def run_main(main: Typing, feeds: Mapping[str, Any], interpreter: Interpreter) -> list[Any]:
-    """The outputs, in the graph's order. Buffers are written back only if the run succeeds."""
+def run_main(
+    main: Typing,
+    feeds: Mapping[str, Any],
+    interpreter: Interpreter,
+    mark: Callable[[list[Value]], list[Value]] = list,
+    release: Callable[[list[Value]], list[Any]] = lambda values: list(map(border.release, values)),
+) -> list[Any]:
+    """The outputs, in the graph's order. Buffers are written back only if the run succeeds.
+
+    With `mark` and `release`, a fast engine sees the arguments first and the results last.
+    """
     seed: object = interpreter.policy.seed
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise InputError(f"the seed must be an integer from 0 up, not {seed!r}")
     arguments = border.admit(main, feeds)
-    outputs = [border.release(value) for value in interpreter.run(main.block, arguments)]
+    outputs = release(interpreter.run(main.block, mark(arguments)))
     # All are copied out first: one buffer may hold an input that is a view of another's array.
     written = border.written_buffers(main, arguments)
     contents = {name: border.release(buffer) for name, buffer in written.items()}

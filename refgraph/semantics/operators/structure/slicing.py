@@ -36,7 +36,7 @@ def _position(index: Dim, size: Dim) -> Dim:
     return index + size * is_negative
 
 
-def _span(size: Dim, start: Dim, end: Dim, step: Dim) -> tuple[Dim, Dim]:
+def span(size: Dim, start: Dim, end: Dim, step: Dim) -> tuple[Dim, Dim]:
     """The first position that a slice takes from an axis, and how many it takes."""
     first, end = dims.maximum(_position(start, size), 0), _position(end, size)
     if dims.at_least(step, 0):
@@ -73,7 +73,7 @@ def _sliced(
     sizes, nonzero = list(data.shape), dims.nonzero_symbols(data.shape)
     for axis, start, end, step in zip(positions, *map(entries, (starts, ends, steps)), strict=True):
         NONZERO_STEP.require(step != 0, f"the step on axis {axis} is 0")
-        _, length = _span(*(dims.shifted(x, nonzero, 1) for x in (sizes[axis], start, end, step)))
+        _, length = span(*(dims.shifted(x, nonzero, 1) for x in (sizes[axis], start, end, step)))
         sizes[axis] = dims.shifted(length, nonzero, -1)
     return tuple(sizes)
 
@@ -106,7 +106,7 @@ def slice_(
     window = [slice(None)] * data.ndim
     for i, axis in enumerate(range(len(starts)) if axes is None else axes.tolist()):
         step = 1 if steps is None else int(steps[i])
-        first, count = _span(data.shape[axis], int(starts[i]), int(ends[i]), step)
+        first, count = span(data.shape[axis], int(starts[i]), int(ends[i]), step)
         stop = first + count * step
         window[axis] = slice(first, None if dims.less(stop, 0) else stop, step)
     return np.asarray(data[tuple(window)], data.dtype)

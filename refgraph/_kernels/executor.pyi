@@ -1,0 +1,20 @@
+from collections.abc import Sequence
+from typing import Any
+
+THREAD_LIMIT: int
+AXIS_LIMIT: int
+
+class Kernel:
+    tasks: int
+    scratch: int
+    def __init__(self, *arguments: Any) -> None: ...
+
+def execute(
+    kernels: tuple[Kernel | None, ...],
+    start: int,
+    stop: int,
+    arrays: Sequence[Any],
+    scratch: Any,
+    threads: int,
+    seconds: list[float] | None = None,
+) -> bool: ...

@@ -1,0 +1,140 @@
+# distutils: sources = refgraph/_kernels/micro/threads.c
+"""Runs a list of kernels, with no Python between them and without the GIL."""
+
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.ref cimport PyObject
+
+from refgraph._kernels.paths cimport overflowed
+
+cdef extern from "micro/threads.h" nogil:
+    enum: MOST_THREADS
+    ctypedef int (*Task)(void* context, Py_ssize_t index, int thread) noexcept nogil
+    int share(Task task, void* context, Py_ssize_t count, int threads)
+    double seconds_now()
+
+THREAD_LIMIT = MOST_THREADS
+AXIS_LIMIT = MOST_AXES
+
+cdef double POLL_SECONDS = 0.05
+cdef int INTERRUPTED = 2
+
+
+cdef class Kernel:
+    """Work that is cut into `tasks`, which any threads may do in any order.
+
+    A task gets `scratch` bytes of its own. How the work is cut changes no result.
+    """
+
+    def __cinit__(self):
+        self.kept = []
+
+    cdef Address address(self, place) except *:
+        storage = place.storage
+        cdef Address address
+        address.base, address.offset = storage.base, place.offset * place.dtype.itemsize
+        if storage.data is None:
+            address.offset += <Size>storage.offset
+        else:
+            address.offset += <Size>_start(storage.data)
+            self.kept.append(storage)
+        return address
+
+    cdef int task(self, char** bases, Size index, char* scratch) noexcept nogil:
+        return GIVE_UP
+
+
+cdef Axes axes_of(sizes, strides) except *:
+    if len(sizes) > MOST_AXES:
+        raise ValueError(f"a kernel walks at most {MOST_AXES} axes")
+    cdef Axes axes
+    axes.count, axes.sizes[0], axes.strides[0] = max(len(sizes), 1), 1, 0
+    for axis in range(len(sizes)):
+        axes.sizes[axis], axes.strides[axis] = sizes[axis], strides[axis]
+    return axes
+
+
+cdef struct Run:
+    PyObject* kernel
+    char** bases
+    char* scratch
+    Size scratch_each
+    bint long
+    double next_poll
+    PyObject* raised
+
+
+def execute(tuple kernels, Size start, Size stop, arrays, scratch, int threads, list seconds=None):
+    """Runs `kernels[start:stop]`, and gives False if one gave up.
+
+    `arrays` are the bases from 1 on. `scratch` has an equal share for each thread. `seconds` gets
+    each kernel's time. A signal's handler runs within about 50 ms, and may end the run.
+    """
+    cdef Run run
+    cdef list raised = []
+    cdef Size position, count = len(arrays)
+    cdef int status = DONE
+    cdef bint timed = seconds is not None
+    cdef double began
+    run.scratch, run.scratch_each = _start(scratch), len(scratch) // threads
+    run.next_poll, run.raised = 0, <PyObject*>raised
+    run.bases = <char**>PyMem_Malloc((count + 1) * sizeof(char*))
+    if run.bases == NULL:
+        raise MemoryError
+    try:
+        run.bases[0] = NULL
+        for position in range(count):
+            run.bases[position + 1] = _start(arrays[position])
+        with nogil:
+            for position in range(start, stop):
+                run.kernel = _item(<PyObject*>kernels, position)
+                run.long = (<Kernel>run.kernel).tasks > 1 or position % 64 == 63
+                began = seconds_now() if timed else 0
+                status = share(_task, &run, (<Kernel>run.kernel).tasks, threads)
+                if timed:
+                    began = seconds_now() - began
+                    with gil:
+                        seconds.append(began)
+                if status != DONE:
+                    break
+    finally:
+        PyMem_Free(run.bases)
+    if raised:
+        raise raised[0]
+    return status == DONE
+
+
+cdef extern from "Python.h":
+    PyObject* _item "PyTuple_GET_ITEM"(PyObject*, Py_ssize_t) nogil
+
+
+cdef int _task(void* context, Py_ssize_t index, int thread) noexcept nogil:
+    cdef Run* run = <Run*>context
+    cdef double now
+    if thread == 0 and run.long:
+        now = seconds_now()
+        if now > run.next_poll:
+            if run.next_poll and _is_interrupted(run):
+                return INTERRUPTED
+            run.next_poll = now + POLL_SECONDS
+    overflowed()  # whatever came before is not this task's
+    return (<Kernel>run.kernel).task(run.bases, index, run.scratch + thread * run.scratch_each)
+
+
+cdef bint _is_interrupted(Run* run) noexcept with gil:
+    try:
+        PyErr_CheckSignals()
+    except BaseException as error:
+        (<list>run.raised).append(error)
+        return True
+    return False
+
+
+cdef char* _start(array) except? NULL:
+    """The caller keeps the array alive."""
+    cdef Py_buffer view
+    PyObject_GetBuffer(array, &view, PyBUF_SIMPLE)
+    cdef char* start = <char*>view.buf
+    PyBuffer_Release(&view)
+    return start

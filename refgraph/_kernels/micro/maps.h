@@ -1,0 +1,77 @@
+/* Elementwise functions over a run of elements. A truth is the float 0 or 1, and every integer is
+   widened to 64 bits. A name is an operator's, or says for what lanes it stands in for one. */
+
+INLINE Vector truth(Bits x) { return (Vector)(x & (Bits)all(1)); }
+
+#define ON_VECTORS(X)                                                                      \
+    X(Abs, magnitude(a)) X(Neg, -a) X(Sqrt, vector_sqrt(a)) X(Relu, larger(a, all(0)))     \
+    X(Exp, vector_exp(a)) X(Tanh, vector_tanh(a)) X(Erf, vector_erf(a))                    \
+    X(Sigmoid, vector_sigmoid(a))                                                          \
+    X(Gelu, a * multiply_add(vector_erf(a * 0.707106769f), all(0.5f), all(0.5f)))          \
+    X(TanhGelu, a * vector_sigmoid(1.59576917f * a * multiply_add(0.044715f * a, a, all(1)))) \
+    X(Add, a + b) X(Sub, a - b) X(Mul, a * b) X(Div, a / b)                                \
+    X(Max, larger(a, b)) X(Min, smaller(a, b))                                             \
+    X(Sign, where(a > 0, all(1), where(a < 0, all(-1), magnitude(a))))                     \
+    X(Equal, truth(a == b)) X(Less, truth(a < b)) X(LessOrEqual, truth(a <= b))            \
+    X(Greater, truth(a > b)) X(GreaterOrEqual, truth(a >= b)) X(IsNaN, truth(a != a))      \
+    X(And, a * b) X(Or, truth(a + b > 0)) X(Xor, truth(a != b)) X(Not, truth(a == 0))      \
+    X(Truth, truth(a != 0)) X(Where, where(a != 0, b, c)) X(Same, a)
+
+#define FROM_LIBM(X)                                                                       \
+    X(Floor, floorf(a)) X(Ceil, ceilf(a)) X(Round, rintf(a)) X(Log, logf(a))               \
+    X(Log1p, log1pf(a)) X(Expm1, expm1f(a)) X(Pow, powf(a, b))                             \
+    X(Sin, sinf(a)) X(Cos, cosf(a)) X(Tan, tanf(a))                                        \
+    X(Asin, asinf(a)) X(Acos, acosf(a)) X(Atan, atanf(a)) X(Sinh, sinhf(a))                \
+    X(Cosh, coshf(a)) X(Asinh, asinhf(a)) X(Acosh, acoshf(a)) X(Atanh, atanhf(a))          \
+    X(Softplus, (a > 0 ? a : 0) + log1pf(expf(-fabsf(a)))) X(Elu, a < 0 ? b * expm1f(a) : a)
+
+/* Each with the lanes of its result and of its first operand. Unsigned arithmetic wraps around. */
+#define ON_INTEGERS(X)                                                                     \
+    X(IntAdd, int64_t, uint64_t, a + b) X(IntSub, int64_t, uint64_t, a - b)                \
+    X(IntMul, int64_t, uint64_t, a * b) X(IntNeg, int64_t, uint64_t, -a)                   \
+    X(IntAbs, int64_t, int64_t, a < 0 ? -(uint64_t)a : (uint64_t)a)                        \
+    X(IntMax, int64_t, int64_t, a > b ? a : b) X(IntMin, int64_t, int64_t, a < b ? a : b)  \
+    X(IntEqual, float, int64_t, a == b) X(IntLess, float, int64_t, a < b)                  \
+    X(IntLessOrEqual, float, int64_t, a <= b) X(IntGreater, float, int64_t, a > b)         \
+    X(IntGreaterOrEqual, float, int64_t, a >= b) X(IntWhere, int64_t, float, a ? b : c)    \
+    X(IntToFloat, float, int64_t, a)                                                       \
+    X(FloatToInt, int64_t, float, fabsf(a) < 0x1p63f || a == -0x1p63f ? (int64_t)a : 0)    \
+    X(int8, int64_t, int64_t, (int8_t)a) X(uint8, int64_t, int64_t, (uint8_t)a)            \
+    X(int32, int64_t, int64_t, (int32_t)a) X(int64, int64_t, int64_t, a)
+
+/* The compiler drops the loads of operands that an expression does not use. */
+#define UNUSED __attribute__((unused))
+
+#define VECTOR_MAP(name, expression)                                                       \
+    INLINE Vector apply_##name(Vector a, UNUSED Vector b, UNUSED Vector c) { return expression; } \
+    static void map_##name(Size count, void *result, const Source *in) {                   \
+        const float *a = in[0].at, *b = in[1].at, *c = in[2].at;                           \
+        Size da = in[0].step * LANES, db = in[1].step * LANES, dc = in[2].step * LANES;    \
+        float *out = result;                                                               \
+        for (; count >= LANES; count -= LANES, out += LANES, a += da, b += db, c += dc)    \
+            store(out, apply_##name(load(a), load(b), load(c)));                           \
+        if (count)                                                                         \
+            store_some(out, count,                                                         \
+                       apply_##name(load_some(a, count), load_some(b, count), load_some(c, count))); \
+    }
+
+#define SCALAR_MAP(name, Out, First, Others, expression)                                   \
+    static void map_##name(Size count, void *out, const Source *in) {                      \
+        const Source x = in[0], y = in[1], z = in[2];                                      \
+        for (Size i = 0; i < count; i++) {                                                 \
+            First a = ((const First *)x.at)[i * x.step];                                   \
+            UNUSED Others b = ((const Others *)y.at)[i * y.step];                          \
+            UNUSED Others c = ((const Others *)z.at)[i * z.step];                          \
+            ((Out *)out)[i] = expression;                                                  \
+        }                                                                                  \
+    }
+
+#define LIBM_MAP(name, expression) SCALAR_MAP(name, float, float, float, expression)
+#define INTEGER_MAP(name, Out, First, expression) SCALAR_MAP(name, Out, First, int64_t, expression)
+
+ON_VECTORS(VECTOR_MAP)
+FROM_LIBM(LIBM_MAP)
+ON_INTEGERS(INTEGER_MAP)
+
+#define LISTED(name, ...) {#name, map_##name},
+static const Map MAPS[] = {ON_VECTORS(LISTED) FROM_LIBM(LISTED) ON_INTEGERS(LISTED){0}};

@@ -1,0 +1,28 @@
+from refgraph._kernels.chains cimport Patch, Program
+from refgraph._kernels.executor cimport Address, Kernel
+from refgraph._kernels.paths cimport Path, Size
+
+
+# A right operand as `Pack` leaves it: [panels][taps][depth][width].
+cdef struct Panels:
+    Address start
+    Size taps, depth, width, columns
+
+
+cdef class Tiled(Kernel):
+    cdef const Path* path
+    cdef Program program
+    cdef Panels right
+    cdef Size batches, rows, tile_rows, chunk, chunks, panels, panels_each, splits
+    cdef Size table_size, sums_size, patch_rows
+
+    cdef void prepare(self, listing, Size threads) except *
+    cdef void point(self, char** bases, Size batch, Size row, Size rows, const float** table) noexcept nogil
+    cdef void compute(self, char** bases, Size batch, Patch patch, const float** table, float* sums) noexcept nogil
+    cdef Patch in_result(self, Size batch, Patch patch) noexcept nogil
+
+
+cdef void multiply(
+    const Path* path, const float** table, Size rows, const Panels* right, const float* panel,
+    const float* bias, float* out, Size out_stride, Size columns,
+) noexcept nogil

@@ -1,0 +1,271 @@
+"""Matrix products: packing the right operand, GEMM with a chain as its epilogue, and attention.
+
+The left operand is never packed. A table points at its rows, which lets a convolution use the same
+loop with no unfolded copy: there a row is made of one stretch of channels for each tap.
+"""
+
+from libc.math cimport isfinite
+from libc.string cimport memset
+
+from refgraph._kernels.chains cimport assemble
+from refgraph._kernels.executor cimport (
+    DONE, GIVE_UP, Axes, aligned, axes_of, find, offset_of, parts,
+)
+from refgraph._kernels.paths cimport MOST_ROWS, InstructionPath, Tile, grid, overflowed
+
+cdef enum:
+    BLOCK_DEPTH = 512  # of a panel that is used for all a chunk's rows before the next is read
+    CHUNK_ROWS = 144
+    TABLE_ENTRIES = 16384
+    PATCH_ELEMENTS = 1536
+    TASK_PRODUCTS = 200000  # fewer are not worth another thread
+
+
+def panel_width(InstructionPath path, Size columns):
+    """The widest, unless one that is nearly as wide divides the columns evenly."""
+    cdef Size vectors = parts(columns, path.lanes), each
+    for each in range(path.vectors, 2, -1):
+        if vectors % each == 0:
+            return each * path.lanes
+    return min(vectors, path.vectors) * path.lanes
+
+
+cdef class Pack(Kernel):
+    """From [batch..., taps..., depth, columns] to panels. With `finite`, it refuses infinity and NaN."""
+
+    cdef const Path* path
+    cdef Address source, target
+    cdef Axes batch, taps
+    cdef Size tap_count, depth, columns, width, row, column, panels, total, each
+    cdef bint finite
+
+    def __init__(self, InstructionPath path, source, target, int tap_axes=0, bint finite=False):
+        cdef int first = len(source.shape) - 2 - tap_axes
+        self.path, self.finite = path.c, finite
+        self.source, self.target = self.address(source), self.address(target)
+        self.batch = axes_of(source.shape[:first], source.strides[:first])
+        self.taps = axes_of(source.shape[first:-2], source.strides[first:-2])
+        self.columns, (self.row, self.column) = source.shape[-1], source.strides[-2:]
+        self.panels, self.tap_count, self.depth, self.width = target.shape[-4:]
+        cdef Size size = self.tap_count * self.depth * self.width
+        self.total, self.each = target.size // size, parts(16384, size)
+        self.tasks = parts(self.total, self.each)
+
+    cdef int task(self, char** bases, Size index, char* scratch) noexcept nogil:
+        cdef Size size = self.depth * self.width, number, first, columns, tap, i
+        cdef float* source
+        cdef float* out
+        for number in range(index * self.each, min((index + 1) * self.each, self.total)):
+            first = number % self.panels * self.width
+            columns = min(self.width, self.columns - first)
+            source = <float*>find(bases, self.source) + offset_of(&self.batch, number // self.panels) + first * self.column
+            for tap in range(self.tap_count):
+                out = <float*>find(bases, self.target) + (number * self.tap_count + tap) * size
+                if columns < self.width:
+                    memset(out, 0, size * sizeof(float))
+                self.path.copy(
+                    self.depth, columns, grid(out, self.width, 1),
+                    grid(source + offset_of(&self.taps, tap), self.row, self.column),
+                )
+                for i in range(size if self.finite else 0):
+                    if not isfinite(out[i]):
+                        return GIVE_UP
+        return DONE
+
+
+cdef void multiply(
+    const Path* path, const float** table, Size rows, const Panels* right, const float* panel,
+    const float* bias, float* out, Size out_stride, Size columns,
+) noexcept nogil:
+    """The rows in `table`, which is [tiles][taps][MOST_ROWS], times one panel."""
+    cdef Size height = path.tile_rows(right.width), tap = 0, number, size
+    cdef Size blocks = parts(right.depth, BLOCK_DEPTH), depth = parts(right.depth, blocks)
+    cdef Size taps = max(BLOCK_DEPTH // right.depth, 1)
+    cdef Tile tile
+    tile.width, tile.out_stride, tile.columns = right.width, out_stride, columns
+    tile.weights, tile.skip = panel, 0
+    while True:
+        tile.taps, tile.depth = min(taps, right.taps - tap), min(depth, right.depth - tile.skip)
+        size = tile.taps * tile.depth
+        for number in range(parts(rows, height)):
+            tile.stretches = table + (number * right.taps + tap) * MOST_ROWS
+            tile.out, tile.rows = out + number * height * out_stride, min(height, rows - number * height)
+            if tile.weights == panel:
+                tile.initial, tile.initial_stride = bias, 0
+            else:
+                tile.initial, tile.initial_stride = tile.out, out_stride
+            # The first tiles fetch the next block between them, a vector for each step.
+            tile.ahead = tile.weights
+            if number * path.lanes < right.width:
+                tile.ahead += size * (right.width + number * path.lanes)
+            path.product(&tile)
+        tile.weights += size * right.width
+        tile.skip += tile.depth
+        if tile.skip == right.depth:
+            tap, tile.skip = tap + tile.taps, 0
+            if tap == right.taps:
+                return
+
+
+cdef class Tiled(Kernel):
+    """A batch of results with `rows` rows. A task makes a chunk of those, panel by panel, and runs
+    the epilogue on each while it is still in cache."""
+
+    cdef void prepare(self, listing, Size threads) except *:
+        cdef Size entries = max(self.right.taps, 1) * MOST_ROWS
+        cdef Size products = self.batches * self.rows * self.right.columns * self.right.depth * entries // MOST_ROWS
+        cdef Size wanted = min(max(products // TASK_PRODUCTS, 1), 8 * threads if threads > 1 else 1)
+        self.tile_rows = self.path.tile_rows(self.right.width)
+        self.panels = parts(self.right.columns, self.right.width)
+        self.chunks = parts(self.rows, min(CHUNK_ROWS, max(TABLE_ENTRIES // entries, 1) * self.tile_rows))
+        if self.batches * self.chunks * self.panels < min(wanted, 2 * threads):
+            self.chunks = parts(min(wanted, 2 * threads), self.batches * self.panels)
+        if self.chunks > 1 and self.chunks * self.panels * self.batches < 8 * threads:
+            self.chunks = parts(self.chunks, threads) * threads  # so that none waits for the last
+        self.chunk = parts(parts(self.rows, self.chunks), self.tile_rows) * self.tile_rows
+        self.chunks = parts(self.rows, self.chunk)
+        self.panels_each = max(self.panels // parts(wanted, self.batches * self.chunks), 1)
+        self.splits = parts(self.panels, self.panels_each)
+        self.tasks = self.batches * self.chunks * self.splits
+        self.patch_rows = PATCH_ELEMENTS // self.right.width
+        self.program = assemble(self, self.path, listing, PATCH_ELEMENTS)
+        self.table_size = aligned(self.chunk // self.tile_rows * entries * sizeof(float*))
+        self.sums_size = aligned(self.chunk * self.right.width * sizeof(float))
+        self.scratch = self.table_size + self.sums_size + self.program.scratch
+
+    cdef void point(self, char** bases, Size batch, Size row, Size rows, const float** table) noexcept nogil:
+        """Fills the table for these rows."""
+
+    cdef void compute(self, char** bases, Size batch, Patch patch, const float** table, float* sums) noexcept nogil:
+        """Makes a dense patch, which lies within one panel."""
+
+    cdef Patch in_result(self, Size batch, Patch patch) noexcept nogil:
+        patch.row += batch * self.rows
+        return patch
+
+    cdef int task(self, char** bases, Size index, char* scratch) noexcept nogil:
+        cdef const float** table = <const float**>scratch
+        cdef float* sums = <float*>(scratch + self.table_size)
+        cdef float* value
+        cdef Size batch = index // (self.splits * self.chunks), first = index % self.splits * self.panels_each
+        cdef Size panel, done
+        cdef Patch patch, part
+        patch.row = index // self.splits % self.chunks * self.chunk
+        patch.rows = min(self.chunk, self.rows - patch.row)
+        self.point(bases, batch, patch.row, patch.rows, table)
+        for panel in range(first, min(first + self.panels_each, self.panels)):
+            patch.column = panel * self.right.width
+            patch.columns = min(self.right.width, self.right.columns - patch.column)
+            self.compute(bases, batch, patch, table, sums)
+            if overflowed():  # the exact sum may be finite
+                return GIVE_UP
+            part, done = self.in_result(batch, patch), 0
+            while done < patch.rows:
+                part.rows, value = min(self.patch_rows, patch.rows - done), sums + done * patch.columns
+                if self.program.run(bases, part, &value, scratch + self.table_size + self.sums_size) != DONE:
+                    return GIVE_UP
+                part.row += part.rows
+                done += part.rows
+        return DONE
+
+
+cdef Panels _panels(Kernel owner, packed, Size columns) except *:
+    cdef Panels panels
+    panels.start, panels.columns = owner.address(packed), columns
+    panels.taps, panels.depth, panels.width = packed.shape[-3:]
+    return panels
+
+
+cdef void _point_at(const float* start, const Axes* axes, Size row, Size rows, Size height, const float** table) noexcept nogil:
+    cdef Size i
+    for i in range(rows):
+        table[i // height * MOST_ROWS + i % height] = start + offset_of(axes, row + i)
+
+
+cdef class Product(Tiled):
+    """`left` is [rows..., depth], and dense along the last axis. Its rows are shared out equally
+    among the matrices of `packed`, which is [batch..., panels, 1, depth, width]."""
+
+    cdef Address left
+    cdef Axes left_rows, right_batch
+
+    def __init__(self, InstructionPath path, left, packed, Size columns, listing, Size threads):
+        self.path, self.left, self.right = path.c, self.address(left), _panels(self, packed, columns)
+        self.left_rows = axes_of(left.shape[:-1], left.strides[:-1])
+        self.right_batch = axes_of(packed.shape[:-4], packed.strides[:-4])
+        self.batches = 1
+        for size in packed.shape[:-4]:
+            self.batches *= <Size>size
+        self.rows = left.size // self.right.depth // self.batches
+        self.prepare(listing, threads)
+
+    cdef void point(self, char** bases, Size batch, Size row, Size rows, const float** table) noexcept nogil:
+        _point_at(<float*>find(bases, self.left), &self.left_rows, batch * self.rows + row, rows, self.tile_rows, table)
+
+    cdef void compute(self, char** bases, Size batch, Patch patch, const float** table, float* sums) noexcept nogil:
+        cdef const float* panel = self.matrix(bases, batch) + patch.column * self.right.depth
+        multiply(self.path, table, patch.rows, &self.right, panel, NULL, sums, patch.columns, patch.columns)
+
+    cdef const float* matrix(self, char** bases, Size batch) noexcept nogil:
+        return <float*>find(bases, self.right.start) + offset_of(&self.right_batch, batch)
+
+
+cdef class Attention(Product):
+    """A product whose epilogue needs whole rows. With `values`, which is packed too, the epilogue's
+    result is multiplied by those into `out`, and so the scores never leave the cache."""
+
+    cdef Panels values
+    cdef Axes values_batch, out_batch
+    cdef Address out
+    cdef Size out_row
+
+    def __init__(self, InstructionPath path, left, packed, Size columns, listing, values=None, out=None):
+        super().__init__(path, left, packed, columns, listing, 1)
+        self.chunk = min(self.rows, 24 if columns > 64 else 48)
+        self.chunks = parts(self.rows, self.chunk)
+        self.program = assemble(self, self.path, listing, self.chunk * columns)
+        self.table_size = aligned(self.chunk * MOST_ROWS * sizeof(float*))
+        self.sums_size = aligned(self.chunk * columns * sizeof(float))
+        self.tasks = self.batches * self.chunks
+        self.scratch = self.table_size + self.sums_size + self.program.scratch
+        if values is not None:
+            self.values = _panels(self, values, out.shape[-1])
+            self.values_batch = axes_of(values.shape[:-4], values.strides[:-4])
+            self.out, self.out_row = self.address(out), out.strides[-2]
+            self.out_batch = axes_of(out.shape[:-2], out.strides[:-2])
+
+    cdef int task(self, char** bases, Size index, char* scratch) noexcept nogil:
+        cdef const float** table = <const float**>scratch
+        cdef float* scores = <float*>(scratch + self.table_size)
+        cdef Size batch = index // self.chunks, row = index % self.chunks * self.chunk
+        cdef Size rows = min(self.chunk, self.rows - row)
+        cdef Axes dense
+        self.point(bases, batch, row, rows, table)
+        _all_panels(self.path, table, rows, &self.right, self.matrix(bases, batch), scores, self.right.columns)
+        cdef Patch patch = self.in_result(batch, Patch(row, rows, 0, self.right.columns))
+        if overflowed() or self.program.run(bases, patch, &scores, scratch + self.table_size + self.sums_size) != DONE:
+            return GIVE_UP
+        if not self.values.columns:
+            return DONE
+        dense.count, dense.strides[0] = 1, self.right.columns
+        _point_at(scores, &dense, 0, rows, self.path.tile_rows(self.values.width), table)
+        _all_panels(
+            self.path, table, rows, &self.values,
+            <float*>find(bases, self.values.start) + offset_of(&self.values_batch, batch),
+            <float*>find(bases, self.out) + offset_of(&self.out_batch, batch) + row * self.out_row,
+            self.out_row,
+        )
+        return GIVE_UP if overflowed() else DONE
+
+
+cdef void _all_panels(
+    const Path* path, const float** table, Size rows, const Panels* right, const float* matrix,
+    float* out, Size out_stride,
+) noexcept nogil:
+    cdef Size column = 0
+    while column < right.columns:
+        multiply(
+            path, table, rows, right, matrix + column * right.depth, NULL, out + column, out_stride,
+            min(right.width, right.columns - column),
+        )
+        column += right.width

@@ -1,0 +1,126 @@
+"""Chooses the kernels of the operators that only move elements."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from refgraph._kernels.moves import Indexed
+from refgraph.engine.planning.linking import Linker
+from refgraph.engine.planning.places import Place
+from refgraph.engine.planning.plan import Op, sizes_of
+from refgraph.ir import dtypes
+from refgraph.ir.dtypes import Array
+from refgraph.ir.values import Tensor
+
+
+def paired(source: Place, target: Place) -> tuple[Place, Place]:
+    """Both with the fewest axes, two at least. The last is dense in the target, and the one before
+    it in the source, where they have such axes."""
+    axes: list[tuple[int, int, int]] = []
+    for axis in target.order:
+        size, read, written = target.shape[axis], source.strides[axis], target.strides[axis]
+        if size != 1 and axes and axes[-1][1:] == (size * read, size * written):
+            axes[-1] = (axes[-1][0] * size, read, written)
+        elif size != 1:
+            axes.append((size, read, written))
+    axes = [(1, 0, 0), (1, 1, 1)][: max(2 - len(axes), 0)] + axes
+    axes[:-1] = sorted(axes[:-1], key=lambda axis: axis[1] == 1)
+    shape, reads, writes = zip(*axes, strict=True)
+    return source.with_axes(shape, reads), target.with_axes(shape, writes)
+
+
+def _concat(linker: Linker, op: Op) -> None:
+    parts = [linker.place(op.tensor(i)) for i in range(len(op.operands))]
+    largest = max(parts, key=lambda x: x.size)
+    out = linker.define(
+        op.result, None if largest.is_dense or 0 in largest.strides else largest.order
+    )
+    axis, start = op.attributes["axis"], 0
+    for x in parts:
+        linker.copy(x, out.sliced(axis, start, x.shape[axis]))
+        start += x.shape[axis]
+
+
+def _fill(linker: Linker, filler: Tensor, out: Place) -> None:
+    linker.copy(linker.place(filler).transposed(()).broadcast(out.shape), out)
+
+
+def _constant_of_shape(linker: Linker, op: Op) -> None:
+    value: Array | None = op.attributes["value"]
+    _fill(
+        linker,
+        Tensor.of(np.zeros((), np.float32) if value is None else value),
+        linker.define(op.result),
+    )
+
+
+def _pad(linker: Linker, op: Op) -> None:
+    x, pads, axes = linker.place(op.tensor(0)), op.tensor(1).array.tolist(), op.optional(3)
+    inside = out = linker.define(op.result, None if x.is_dense or 0 in x.strides else x.order)
+    _fill(linker, op.optional(2) or Tensor.of(dtypes.zero(x.dtype)), out)
+    for i, axis in enumerate(range(len(x.shape)) if axes is None else axes.array.tolist()):
+        before, after = pads[i], pads[len(pads) // 2 + i]
+        kept = max(x.shape[axis] + min(before, 0) + min(after, 0), 0)
+        x, inside = x.sliced(axis, max(-before, 0), kept), inside.sliced(axis, max(before, 0), kept)
+    linker.copy(x, inside)
+
+
+def _tile(linker: Linker, op: Op) -> None:
+    x, out = linker.place(op.tensor(0)), linker.define(op.result)
+    shape = [
+        n for size, whole in zip(x.shape, out.shape, strict=True) for n in (whole // size, size)
+    ]
+    source = x.with_axes(shape, [n for stride in x.strides for n in (0, stride)])
+    target = out.reshaped(source.shape)
+    assert target
+    linker.copy(source, target)
+
+
+def _indexed(linker: Linker, op: Op, data: Place, batch: int, axes: int, listed: Place) -> None:
+    """Each tuple of indices picks along the `axes` axes that come after the first `batch`."""
+    indices = linker.densely(linker.place(op.tensor(1)))
+    outer, inner = math.prod(data.shape[:batch]), math.prod(data.shape[batch + axes :])
+    stride = inner * math.prod(data.shape[batch : batch + axes])
+    starts = data.with_axes((outer, listed.size // (outer * inner)), (stride, 0))
+    picked = data.transposed(range(batch, batch + axes))
+    make = partial(Indexed, starts, picked, indices, listed, op.name == "ScatterND")
+    linker.launch(make, data, indices, listed)
+
+
+def _gather(linker: Linker, op: Op) -> None:
+    data = linker.densely(linker.place(op.tensor(0)))
+    axis = op.attributes["axis"] % len(data.shape)
+    _indexed(linker, op, data, axis, 1, linker.define(op.result))
+
+
+def _gather_nd(linker: Linker, op: Op) -> None:
+    data, axes = linker.densely(linker.place(op.tensor(0))), sizes_of(op.tensor(1))[-1]
+    _indexed(linker, op, data, op.attributes["batch_dims"], axes, linker.define(op.result))
+
+
+def _scatter_nd(linker: Linker, op: Op) -> None:
+    out, updates = linker.define(op.result), linker.densely(linker.place(op.tensor(2)))
+    linker.copy(linker.place(op.tensor(0)), out)
+    _indexed(linker, op, out, 0, sizes_of(op.tensor(1))[-1], updates)
+
+
+def _gather_elements(linker: Linker, op: Op) -> None:
+    data, indices = linker.place(op.tensor(0)), linker.densely(linker.place(op.tensor(1)))
+    axis, out = op.attributes["axis"] % len(data.shape), linker.define(op.result)
+    strides = [0 if other == axis else stride for other, stride in enumerate(data.strides)]
+    starts, picked = data.with_axes(out.shape, strides), data.transposed([axis])
+    linker.launch(partial(Indexed, starts, picked, indices, out), data, indices, out)
+
+
+LOWERINGS: dict[str, Callable[[Linker, Op], None]] = {
+    "Concat": _concat,
+    "ConstantOfShape": _constant_of_shape,
+    "Gather": _gather,
+    "GatherElements": _gather_elements,
+    "GatherND": _gather_nd,
+    "Pad": _pad,
+    "ScatterND": _scatter_nd,
+    "Tile": _tile,
+}

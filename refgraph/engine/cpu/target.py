@@ -1,0 +1,137 @@
+"""Runs a linked segment: its kernels in the executor, and what has none on the reference."""
+
+import os
+import time
+from collections.abc import Hashable, Sequence
+from itertools import groupby
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from refgraph._kernels import executor
+from refgraph._kernels.paths import PATHS, InstructionPath
+from refgraph.engine.cpu.kinds import kind_of
+from refgraph.engine.cpu.linker import CpuLinker
+from refgraph.engine.planning.hosting import run_on_host
+from refgraph.engine.planning.knowledge import Fresh
+from refgraph.engine.planning.linking import WORKSPACE, GaveUp, Held, HostOp, Linked
+from refgraph.engine.planning.memory import aligned_bytes
+from refgraph.engine.planning.places import Place, Storage
+from refgraph.engine.planning.plan import Segment
+from refgraph.errors import InputError
+from refgraph.interpreter.evaluate import Interpreter
+from refgraph.interpreter.limits import Limits
+from refgraph.ir.dtypes import Array
+from refgraph.ir.values import Tensor, Value
+
+PATH_VARIABLE = "REFGRAPH_CPU_PATH"
+
+
+class CpuTarget:
+    kind_of = staticmethod(kind_of)
+
+    def __init__(self, limits: Limits, threads: int | None) -> None:
+        self._limits, self._path = limits, _chosen_path()
+        self._threads = min(threads or _cores(), executor.THREAD_LIMIT)
+        self._constants: WeakValueDictionary[Hashable, Storage] = WeakValueDictionary()
+        self._workspaces: list[Array] = []
+
+    def build(self, segment: Segment, arguments: Sequence[Value]) -> "_Executable":
+        linker = CpuLinker(self._constants, self._limits, self._path, self._threads)
+        return _Executable(linker.link(segment, arguments), self._threads, self._workspaces)
+
+
+class _Executable:
+    def __init__(self, linked: Linked, threads: int, workspaces: list[Array]) -> None:
+        """`workspaces` are the model's idle ones. It has as many as it has had runs at once."""
+        self.launches, self._linked = linked.launches, linked
+        self._threads, self._workspaces = threads, workspaces
+        works = [launch.work for launch in linked.launches]
+        self._kernels = tuple(None if isinstance(work, HostOp) else work() for work in works)
+        scratch = max((kernel.scratch for kernel in self._kernels if kernel), default=0)
+        self._size = linked.workspace + threads * scratch
+        self._stages: list[range | HostOp] = []
+        for _, stretch in groupby(enumerate(works), lambda pair: isinstance(pair[1], HostOp)):
+            positions, members = zip(*stretch, strict=True)
+            on_host = isinstance(members[0], HostOp)
+            self._stages += members if on_host else [range(positions[0], positions[-1] + 1)]
+
+    def __call__(
+        self, arguments: Sequence[Value], run: Interpreter, seconds: list[float] | None
+    ) -> list[Value]:
+        try:
+            workspace = self._workspaces.pop()
+        except IndexError:
+            workspace = aligned_bytes(self._size)
+        if len(workspace) < self._size:
+            del workspace
+            workspace = aligned_bytes(self._size)
+        try:
+            arrays: list[Array] = [workspace]
+            held: dict[Held, Value] = {}
+            results = self._bind(arguments, arrays, held)
+            self._run(arrays, held, run, seconds)
+            return [held[x] if isinstance(x, Held) else x for x in results]
+        finally:
+            self._workspaces.append(workspace)
+
+    def _bind(
+        self, arguments: Sequence[Value], arrays: list[Array], held: dict[Held, Value]
+    ) -> list[Value | Held]:
+        """Adds the inputs and new arrays for the outputs, and gives those."""
+        given: list[Value] = []
+        for location, x in zip(self._linked.inputs, arguments, strict=True):
+            if isinstance(location, Held):
+                held[location] = x
+            elif isinstance(location, Place) and location.storage.base and isinstance(x, Tensor):
+                flags = x.array.flags
+                arrays.append(x.array if flags.c_contiguous and flags.aligned else x.array.copy())
+                given.append(x)
+        results: list[Value | Held] = []
+        for out in self._linked.outputs:
+            if not isinstance(out, Place):
+                results.append(out)
+            elif out.storage.base - WORKSPACE <= len(given):
+                results.append(given[out.storage.base - WORKSPACE - 1])
+            else:
+                arrays.append(np.empty(out.shape, out.dtype))
+                results.append(Fresh(out.dtype, out.shape, arrays[-1]))
+        return results
+
+    def _run(
+        self,
+        arrays: list[Array],
+        held: dict[Held, Value],
+        run: Interpreter,
+        seconds: list[float] | None,
+    ) -> None:
+        def read(x: Place) -> Array:
+            return x.array() if x.is_constant else x.array(arrays[x.storage.base - WORKSPACE])
+
+        def write(x: Place, array: Array) -> None:
+            read(x)[...] = array
+
+        scratch = arrays[0][self._linked.workspace : self._size]
+        for stage in self._stages:
+            if isinstance(stage, HostOp):
+                start = time.perf_counter()
+                run_on_host(stage, run, held, read, write)
+                if seconds is not None:
+                    seconds.append(time.perf_counter() - start)
+            elif not executor.execute(
+                self._kernels, stage.start, stage.stop, arrays, scratch, self._threads, seconds
+            ):
+                raise GaveUp
+
+
+def _chosen_path() -> InstructionPath:
+    name = os.environ.get(PATH_VARIABLE) or next(iter(PATHS))
+    if name not in PATHS:
+        raise InputError(f"{PATH_VARIABLE} is {name!r}, and this processor has {list(PATHS)}")
+    return PATHS[name]
+
+
+def _cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

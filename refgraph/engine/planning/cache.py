@@ -1,0 +1,27 @@
+"""A small cache that forgets what was used longest ago."""
+
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Recent(Generic[T]):
+    """It takes no lock, so a fork cannot leave one held. Two threads may make the same entry."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._entries: dict[Hashable, T] = {}
+
+    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        entries = self._entries
+        entry = entries.pop(key, None)
+        if entry is None:
+            entry = make()
+            for oldest in list(entries)[: max(len(entries) + 1 - self._capacity, 0)]:
+                entries.pop(oldest, None)
+        entries[key] = entry
+        return entry
+
+    def __len__(self) -> int:
+        return len(self._entries)

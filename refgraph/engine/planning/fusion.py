@@ -1,0 +1,160 @@
+"""Groups operations so that values pass between them in cache, and not through memory.
+
+No pattern is matched, and nothing is rewritten. A group stays open, taking in each operation that
+fits its rows and columns, until one that does not fit reads from it. So a bias, a GELU in any
+spelling, a norm and attention all come from the same few rules.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from refgraph.engine.planning.knowledge import Fixed
+from refgraph.engine.planning.plan import Call, Group, Kind, Op, Sizes, sizes_of
+from refgraph.ir.values import Tensor, Value
+
+MOST_OPS = 48
+"""In one group."""
+
+_ANCHORS = (Kind.PRODUCT, Kind.WINDOW, Kind.ATTENTION)
+_OPENERS = (Kind.MAP, Kind.REDUCE, Kind.SOFTMAX, Kind.PRODUCT, Kind.WINDOW)
+_LAST = (-1,)
+
+
+def fuse(ops: Sequence[Op | Call], outputs: Iterable[Value], across: bool) -> list[Group | Call]:
+    """The instructions, in an order in which they can run. Unless `across`, no group has the
+    operations of two nodes."""
+    done: list[Group | Call] = []
+    unfinished: dict[Group, None] = {}
+    maker: dict[Value | None, Group] = {}
+
+    def close(group: Group) -> None:
+        del unfinished[group]
+        done.append(group)
+
+    for op in ops:
+        read = dict.fromkeys(maker[x] for x in op.operands if maker.get(x) in unfinished)
+        if isinstance(op, Call):
+            for group in read:
+                close(group)
+            done.append(op)
+            continue
+        fitting = [
+            group
+            for group in read
+            if len(group.ops) < MOST_OPS
+            and (across or group.ops[0].path == op.path)
+            and _fits(group, op, [x for x in op.operands if maker.get(x) is group])
+        ]
+        home = max(fitting, key=_preference, default=None)
+        for group in read:
+            if home and group is not home and group in fitting and _can_merge(home, group):
+                del unfinished[group]
+                home.ops += group.ops
+                maker.update((one.result, home) for one in group.ops)
+            elif group is not home:
+                close(group)
+        if home:
+            _add(home, op)
+        else:
+            home = _start(op)
+            unfinished[home] = None
+        maker.update(dict.fromkeys(op.results, home))
+        if op.kind is Kind.PRODUCT if len(home.ops) > 1 else op.kind not in _OPENERS:
+            close(home)
+    done += unfinished
+    _find_outputs(done, maker, outputs)
+    return done
+
+
+def reduced_axes(op: Op) -> Sizes:
+    """Those of a reduction or a softmax, counted from the end."""
+    rank = len(sizes_of(op.tensor(0)))
+    if op.kind is Kind.SOFTMAX:
+        listed = [op.attributes["axis"]]
+    else:
+        listed = op.listed(1)
+        if not listed and not op.attributes["noop_with_empty_axes"]:
+            listed = list(range(rank))
+    return tuple(sorted({axis % rank - rank for axis in listed}))
+
+
+def _start(op: Op) -> Group:
+    match op.kind:
+        case Kind.MAP:
+            return Group(op.kind, [op], sizes_of(op.result))
+        case Kind.REDUCE | Kind.SOFTMAX:
+            return Group(Kind.MAP, [op], sizes_of(op.tensor(0)), reduced_axes(op))
+        case Kind.PRODUCT:
+            return Group(
+                op.kind, [op], sizes_of(op.result), () if op.tensor(1).rank == 1 else _LAST
+            )
+        case Kind.WINDOW:
+            shape = sizes_of(op.result)
+            return Group(op.kind, [op], shape, (1 - len(shape),))
+    return Group(op.kind, [op])
+
+
+def _add(group: Group, op: Op) -> None:
+    group.ops.append(op)
+    if op.kind in (Kind.REDUCE, Kind.SOFTMAX):
+        group.columns = reduced_axes(op)
+        if group.kind is Kind.PRODUCT:
+            group.kind = Kind.ATTENTION
+
+
+def _fits(group: Group, op: Op, inside: list[Value | None]) -> bool:
+    """`inside` are the operands that the group makes."""
+    shapes = [sizes_of(x) for x in inside if isinstance(x, Tensor)]
+    first = op.operands[0] if inside == [op.operands[0]] else None
+    if op.kind is Kind.MAP:
+        shape = sizes_of(op.result)
+        by_row = _one_for_each_row(shape, group) if _is_full(shape, group) else None
+        return all(one in (shape, by_row) for one in shapes)
+    if first is None or not _is_full(shapes[0], group):
+        return False
+    if op.kind in (Kind.REDUCE, Kind.SOFTMAX):
+        if group.kind in _ANCHORS:
+            # Whole rows tie a thread to all of the right operand, which a weight is too large for.
+            weighted = group.kind is Kind.WINDOW or isinstance(group.ops[0].tensor(1), Fixed)
+            if weighted or op.kind is Kind.REDUCE:
+                return False
+        return group.columns in (None, reduced_axes(op))
+    if op.kind is Kind.PRODUCT:
+        matrices = all((x.rank or 0) > 1 for x in (group.ops[0].tensor(0), op.tensor(1)))
+        same_rows = shapes[0] == group.shape and sizes_of(op.result)[:-1] == group.shape[:-1]
+        return group.kind is Kind.ATTENTION and group.columns == _LAST and matrices and same_rows
+    is_reshape = op.kind is Kind.VIEW and op.name == "Reshape"
+    return is_reshape and group.columns == _LAST and _is_full(sizes_of(op.result), group)
+
+
+def _is_full(shape: Sizes, group: Group) -> bool:
+    """Whether a value of this shape has all the group's rows and columns, in their order."""
+    if group.columns == _LAST and shape[-1:] == group.shape[-1:]:
+        return math.prod(shape) == math.prod(group.shape)
+    return shape == group.shape
+
+
+def _one_for_each_row(shape: Sizes, group: Group) -> Sizes:
+    columns = group.columns or ()
+    return tuple(1 if axis in columns else size for axis, size in enumerate(shape, -len(shape)))
+
+
+def _preference(group: Group) -> tuple[bool, bool]:
+    return group.kind in _ANCHORS, group.columns is not None
+
+
+def _can_merge(home: Group, other: Group) -> bool:
+    free = other.columns is None and _is_full(other.shape, home)
+    return free and len(home.ops) + len(other.ops) < MOST_OPS
+
+
+def _find_outputs(
+    instructions: list[Group | Call], maker: dict[Value | None, Group], outputs: Iterable[Value]
+) -> None:
+    escaping: dict[Value | None, None] = dict.fromkeys(outputs)
+    for one in instructions:
+        for op in [one] if isinstance(one, Call) else one.ops:
+            escaping.update((x, None) for x in op.operands if maker.get(x) is not one)
+    for value in escaping:
+        if value is not None and value in maker:
+            maker[value].outputs.append(value)

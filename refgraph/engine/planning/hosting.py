@@ -1,0 +1,48 @@
+"""Runs an operation that has no kernel on the reference, in the middle of a segment."""
+
+from collections.abc import Callable
+
+from refgraph.engine.planning.linking import GaveUp, Held, HostOp, Location
+from refgraph.engine.planning.places import Place
+from refgraph.errors import RefgraphError
+from refgraph.interpreter.evaluate import Interpreter
+from refgraph.interpreter.policies import rounded
+from refgraph.ir.dtypes import Array
+from refgraph.ir.values import Tensor, Value, map_tensors
+from refgraph.semantics.operator import Form
+from refgraph.semantics.rules import Broken
+
+
+def run_on_host(
+    work: HostOp,
+    interpreter: Interpreter,
+    held: dict[Held, Value],
+    read: Callable[[Place], Array],
+    write: Callable[[Place, Array], None],
+) -> None:
+    """`read` and `write` reach the engine's memory. `held` has the run's other values."""
+    op = work.op
+
+    def operand(location: Location | None) -> Value | None:
+        if not isinstance(location, Place):
+            return held[location] if isinstance(location, Held) else location
+        # A sequence or a buffer keeps what it is given, and the workspace is used again.
+        kept = op.operator.form is Form.STRUCTURAL and not location.is_constant
+        return Tensor.of(read(location).copy() if kept else read(location))
+
+    path = interpreter.policy.path  # a random draw depends on it
+    depth = len(path)
+    path += work.path
+    try:
+        results = interpreter.apply(op.operator, list(map(operand, work.operands)), op.attributes)
+    except (Broken, RefgraphError) as error:
+        raise GaveUp from error
+    finally:
+        del path[depth:]
+    for location, result in zip(work.results, results, strict=False):
+        result = map_tensors(result, rounded)
+        if isinstance(location, Held):
+            held[location] = result
+        elif isinstance(location, Place):
+            assert isinstance(result, Tensor) and result.shape == location.shape
+            write(location, result.array)

@@ -1,0 +1,250 @@
+"""From a segment and its constants to a list of launches, with a place for every value.
+
+Calls are flattened, views become strides, and what depends only on constants is computed here,
+once. An engine subclasses `Linker` to say which kernels carry out a group.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeAlias, cast
+
+import numpy as np
+
+from refgraph.engine.planning import memory
+from refgraph.engine.planning.knowledge import Fixed, signature, static
+from refgraph.engine.planning.places import VIEWS, Place, Storage, dense, holding
+from refgraph.engine.planning.plan import Call, Group, Kind, Op, Path, Segment, Sizes, sizes_of
+from refgraph.interpreter.evaluate import Interpreter
+from refgraph.interpreter.limits import Limits
+from refgraph.interpreter.policies import Canonical, rounded
+from refgraph.ir import dtypes
+from refgraph.ir.values import Chain, Tensor, Value
+
+WORKSPACE = 1
+"""The base of all that lives only during a run. Inputs and outputs have the bases after it."""
+
+
+class GaveUp(Exception):
+    """A kernel met what it does not handle, such as a bad index. The reference then runs the
+    segment, and gives the result or the error."""
+
+
+class Held:
+    """Stands for a value that stays a Python object: a sequence, a buffer, strings."""
+
+
+Location: TypeAlias = Place | Held | Value
+"""A value stands for itself if the plan knows all of it."""
+
+
+class HostOp(NamedTuple):
+    """An operation that the reference runs in the middle of a segment."""
+
+    op: Op
+    path: Path
+    operands: list[Location | None]
+    results: list[Location]
+
+
+class Launch(NamedTuple):
+    work: Callable[[], Any] | HostOp
+    """A function that makes the kernel, once every storage has its offset."""
+    touched: Sequence[Place]
+    group: Group | None
+    outer: Path
+    """The calls around the group."""
+
+
+class Linked(NamedTuple):
+    launches: list[Launch]
+    inputs: list[Location]
+    outputs: list[Location]
+    """A place here is dense, and is an input or has its base to itself."""
+    workspace: int
+    """In bytes."""
+
+
+@dataclass
+class _Frame:
+    """One call of a segment."""
+
+    path: Path
+    locations: dict[Value, Location]
+    orders: dict[Value | None, Sizes] = field(default_factory=dict)
+    """For a value that a Transpose reads, the order of axes that would make its result dense."""
+
+
+class Linker(ABC):
+    def __init__(self, shared: MutableMapping[Hashable, Storage], limits: Limits) -> None:
+        """`shared` has the model's constants, for as long as some segment uses them."""
+        self._shared, self._limits = shared, limits
+        self._launches: list[Launch] = []
+        self._frame = _Frame((), {})
+        self._group: Group | None = None
+
+    @abstractmethod
+    def lower(self, group: Group) -> None:
+        """Launches the kernels of a group, and defines its outputs."""
+
+    @abstractmethod
+    def copy(self, source: Place, target: Place) -> None:
+        """Launches a copy between two places of one shape."""
+
+    def link(self, segment: Segment, arguments: Sequence[Value]) -> Linked:
+        """Of the arguments, only the contents of the fixed ones are used."""
+        inputs = [self._weight(x) if isinstance(x, Fixed) else self._new(x) for x in arguments]
+        bases = [x.storage for x in inputs if isinstance(x, Place) and not x.is_constant]
+        for base, storage in enumerate(bases, WORKSPACE + 1):
+            storage.base = base
+        outputs = self._segment(segment, inputs, ())
+        self._group, given = None, set(inputs)
+        for position, x in enumerate(outputs):
+            if isinstance(x, Place) and x.is_constant:
+                outputs[position] = Fixed(x.dtype, x.shape, x.array())
+            elif isinstance(x, Place) and x not in given:
+                whole = x.is_dense and x.size * x.dtype.itemsize == x.storage.size
+                outputs[position] = x = x if whole and not x.storage.base else self.copied(x)
+                bases.append(x.storage)
+                x.storage.base = WORKSPACE + len(bases)
+        uses = [
+            [x.storage for x in launch.touched if not x.is_constant and not x.storage.base]
+            for launch in self._launches
+        ]
+        size = memory.pack(uses)
+        for used in uses:
+            for storage in used:
+                storage.base = WORKSPACE
+        return Linked(self._launches, inputs, outputs, size)
+
+    def launch(self, make: Callable[[], Any], *touched: Place) -> None:
+        self._launches.append(Launch(make, touched, self._group, self._frame.path))
+
+    def place(self, x: Tensor) -> Place:
+        location = self._locate(x)
+        if isinstance(location, Place):
+            return location
+        return holding(_as_stored(x).array, signature(static(x)))
+
+    def define(self, x: Tensor, order: Sequence[int] | None = None) -> Place:
+        """Gives a result new storage."""
+        place = self._frame.locations[x] = dense(x.dtype, sizes_of(x), order)
+        return place
+
+    def wanted_order(self, x: Tensor) -> Sizes | None:
+        return self._frame.orders.get(x)
+
+    def copied(self, x: Place, order: Sequence[int] | None = None) -> Place:
+        target = dense(x.dtype, x.shape, order)
+        self.copy(x, target)
+        return target
+
+    def densely(self, x: Place) -> Place:
+        if x.is_dense:
+            return x
+        if x.is_constant and 0 not in x.strides:
+            return self.derived(("dense", x.key), x, x.dtype, x.shape, x.array)
+        return self.copied(x)
+
+    def derived(
+        self, key: Hashable, source: Any, dtype: dtypes.DType, shape: Sizes, make: Callable[[], Any]
+    ) -> Place:
+        """A constant that is made from others, once for all the model's plans."""
+        storage = self._shared.get(key)
+        if storage is None:
+            storage = self._shared[key] = holding(make(), object(), source).storage
+        return replace(dense(dtype, shape), storage=storage)
+
+    def _segment(self, segment: Segment, inputs: Sequence[Location], path: Path) -> list[Location]:
+        outer, frame = self._frame, _Frame(path, _weights(segment.weights, self._weight))
+        frame.locations.update(zip(segment.inputs.values(), inputs, strict=True))
+        for one in segment.instructions:
+            if isinstance(one, Group) and one.kind is Kind.VIEW:
+                op = one.ops[0]
+                frame.orders[op.operands[0]] = op.attributes.get("perm") or ()
+        self._frame = frame
+        for one in segment.instructions:
+            if isinstance(one, Call):
+                given = self._segment(
+                    one.body, list(map(self._locate, one.operands)), path + one.path
+                )
+                frame.locations.update(zip(one.results, given, strict=True))
+            else:
+                self._instruction(one)
+        outputs = list(map(self._locate, segment.outputs.values()))
+        self._frame = outer
+        return outputs
+
+    def _instruction(self, group: Group) -> None:
+        self._group, op = group, group.ops[0]
+        if group.kind is Kind.VIEW:
+            source = self.place(op.tensor(0))
+            views = VIEWS[op.name](op, source)
+            if None in views:
+                views = VIEWS[op.name](op, self.densely(source))
+            self._frame.locations.update(zip(op.results, cast(list[Place], views), strict=True))
+        elif group.kind is Kind.ONCE and all(map(self._is_constant, op.operands)):
+            self._compute_now(op)
+        elif group.kind in (Kind.ONCE, Kind.REFERENCE):
+            operands = [x and self._locate(x) for x in op.operands]
+            results = list(map(self._new, op.results))
+            self._frame.locations.update(zip(op.results, results, strict=True))
+            touched = [x for x in (*operands, *results) if isinstance(x, Place)]
+            work = HostOp(op, self._frame.path + op.path, operands, results)
+            self._launches.append(Launch(work, touched, group, self._frame.path))
+        elif group.outputs or group.kind is Kind.MOVE:  # a Gather that nobody reads can still fail
+            self.lower(group)
+
+    def _compute_now(self, op: Op) -> None:
+        found = [x and self._locate(x) for x in op.operands]
+        keys = [
+            x.key if isinstance(x, Place) else x and signature(static(cast(Tensor, x)))
+            for x in found
+        ]
+        answers: list[Value] = []
+
+        def compute(position: int) -> Any:
+            if not answers:
+                operands = [Tensor.of(x.array()) if isinstance(x, Place) else x for x in found]
+                host = Interpreter(Canonical(), self._limits)
+                answers.extend(host.apply(op.operator, cast(list[Value], operands), op.attributes))
+            answer = cast(Tensor, answers[position])
+            return (_as_stored(answer) if op.inner else rounded(answer)).array
+
+        for position, x in enumerate(cast(tuple[Tensor, ...], op.results)):
+            # The steps of one node can differ in their attributes alone.
+            key = (op.path[-1], op.operator, repr(op.attributes), position, *keys)
+            make = cast(Callable[[], Any], lambda position=position: compute(position))
+            self._frame.locations[x] = self.derived(key, found, x.dtype, sizes_of(x), make)
+
+    def _is_constant(self, x: Value | None) -> bool:
+        location = x and self._locate(x)
+        return not isinstance(location, Held) and getattr(location, "is_constant", True)
+
+    def _locate(self, x: Value) -> Location:
+        return self._frame.locations.get(x, x)
+
+    def _weight(self, x: Tensor) -> Place:
+        data = x.array
+        key = (data.ctypes.data, data.dtype, data.shape, data.strides)
+        return self.derived(key, data, x.dtype, data.shape, lambda: data)
+
+    @staticmethod
+    def _new(x: Value) -> Location:
+        if isinstance(x, Tensor) and x.dtype != dtypes.STRING:
+            return dense(x.dtype, sizes_of(x))
+        return x if isinstance(x, Chain) else Held()
+
+
+def _weights(
+    weights: Mapping[Value, Tensor], place: Callable[[Tensor], Place]
+) -> dict[Value, Location]:
+    return {hidden: place(weight) for hidden, weight in weights.items()}
+
+
+def _as_stored(x: Tensor) -> Tensor:
+    """A step of an expansion is held as float64, and its own type may not have the range."""
+    stored = rounded(x)
+    if stored is not x and (np.isfinite(x.array) & ~np.isfinite(stored.array)).any():
+        raise GaveUp
+    return stored

@@ -1,0 +1,68 @@
+"""Packs storages into one block, so that those which are never alive together share bytes."""
+
+from bisect import bisect
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from refgraph.engine.planning.places import Storage
+from refgraph.ir.dtypes import Array
+
+ALIGNMENT = 64
+
+
+def pack(uses: Sequence[Iterable[Storage]]) -> int:
+    """Sets each storage's offset and gives the block's size. `uses` has an entry for each kernel,
+    in order, with the storages that it reads or writes."""
+    last = {storage: position for position, used in enumerate(uses) for storage in used}
+    gaps, placed = _Gaps(), set()
+    for position, used in enumerate(uses):
+        touched = dict.fromkeys(used)
+        for storage in touched:
+            if storage not in placed:
+                placed.add(storage)
+                storage.offset = gaps.take(_padded(storage))
+        for storage in touched:
+            if last[storage] == position:
+                gaps.give(storage.offset, _padded(storage))
+    return gaps.end
+
+
+def aligned_bytes(size: int) -> Array:
+    block = np.empty(size + ALIGNMENT, np.uint8)
+    return block[-block.ctypes.data % ALIGNMENT :][:size]
+
+
+def _padded(storage: Storage) -> int:
+    return -(-max(storage.size, 1) // ALIGNMENT) * ALIGNMENT
+
+
+class _Gaps:
+    """The free stretches of a block that grows as needed."""
+
+    def __init__(self) -> None:
+        self.end = 0
+        self._free: list[tuple[int, int]] = []
+        """Starts and stops, in order."""
+
+    def take(self, size: int) -> int:
+        """From the smallest gap that is large enough, or else from the end."""
+        fitting = [(b - a, i) for i, (a, b) in enumerate(self._free) if b - a >= size]
+        if fitting:
+            room, i = min(fitting)
+            start, stop = self._free[i]
+            self._free[i : i + 1] = [(start + size, stop)] if room > size else []
+            return start
+        at_end = self._free and self._free[-1][1] == self.end
+        start = self._free.pop()[0] if at_end else self.end
+        self.end = start + size
+        return start
+
+    def give(self, start: int, size: int) -> None:
+        stop, i = start + size, bisect(self._free, (start, start))
+        if i < len(self._free) and self._free[i][0] == stop:
+            stop = self._free.pop(i)[1]
+        if i and self._free[i - 1][1] == start:
+            i -= 1
+            start = self._free.pop(i)[0]
+        self._free.insert(i, (start, stop))

@@ -1,0 +1,180 @@
+"""Where a tensor lies: in some storage, at an offset, with strides. A view changes only those."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from refgraph.engine.planning.plan import Op, Sizes, sizes_of
+from refgraph.ir.dtypes import Array, DType
+from refgraph.ir.values import Tensor
+from refgraph.semantics.operators.structure.slicing import span
+
+
+@dataclass(eq=False)
+class Storage:
+    """A run of bytes. Where it is, is settled only when all its uses are known."""
+
+    size: int
+    data: Array | None = None
+    """The bytes of a constant."""
+    key: Hashable = None
+    """Constants with the same key have the same bytes."""
+    source: Any = None
+    """What a constant was made from. While that lives, another plan can find the constant."""
+    base: int = 0
+    """Which of the run's arrays it is in; 0 for a constant."""
+    offset: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    storage: Storage
+    dtype: DType
+    shape: Sizes
+    strides: Sizes
+    """In elements, as the offset is."""
+    offset: int = 0
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.storage.data is not None
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the elements follow each other in row-major order."""
+        return [stride for _, stride in self.runs()] in ([], [1])
+
+    @property
+    def order(self) -> Sizes:
+        """The axes from the slowest to the fastest."""
+        return tuple(sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis])))
+
+    @property
+    def key(self) -> Hashable:
+        return self.storage.key, self.dtype, self.shape, self.strides, self.offset
+
+    def array(self, memory: Array | None = None) -> Array:
+        """The tensor, given the bytes that its storage is in."""
+        width = self.dtype.itemsize
+        start = self.offset * width + (0 if memory is None else self.storage.offset)
+        buffer = self.storage.data if memory is None else memory
+        strides = [stride * width for stride in self.strides]
+        return np.ndarray(self.shape, self.dtype, buffer, start if self.size else 0, strides)
+
+    def runs(self) -> list[tuple[int, int]]:
+        """The sizes and strides of the fewest axes that visit the same elements in order."""
+        runs: list[tuple[int, int]] = []
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if runs and size != 1 and runs[-1][1] == size * stride:
+                runs[-1] = (runs[-1][0] * size, stride)
+            elif size != 1:
+                runs.append((size, stride))
+        return runs
+
+    def with_axes(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> "Place":
+        return Place(self.storage, self.dtype, tuple(shape), tuple(strides), self.offset + shift)
+
+    def transposed(self, order: Sequence[int]) -> "Place":
+        """An axis that is left out is taken at position 0."""
+        return self.with_axes([self.shape[i] for i in order], [self.strides[i] for i in order])
+
+    def broadcast(self, shape: Sizes) -> "Place":
+        if shape == self.shape:
+            return self
+        own = [
+            0 if size == 1 else step for size, step in zip(self.shape, self.strides, strict=True)
+        ]
+        return self.with_axes(shape, [0] * (len(shape) - len(own)) + own)
+
+    def sliced(self, axis: int, first: int, count: int, step: int = 1) -> "Place":
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis], strides[axis] = count, strides[axis] * (step if count > 1 else 1)
+        return self.with_axes(shape, strides, first * self.strides[axis])
+
+    def reshaped(self, shape: Sizes) -> "Place | None":
+        """None if that takes a copy: each new axis has to lie within one run."""
+        runs, strides = self.runs(), []
+        left, stride = 1, 1
+        for size in reversed(shape):
+            if left == 1 and size != 1:
+                left, stride = runs.pop()
+            if left % size:
+                return None
+            strides.append(stride)
+            left, stride = left // size, stride * size
+        return self.with_axes(shape, strides[::-1])
+
+
+def dense(dtype: DType, shape: Sizes, order: Sequence[int] | None = None) -> Place:
+    """A place in new storage. `order` lists the axes from the slowest to the fastest."""
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis], step = step, step * shape[axis]
+    return Place(Storage(step * dtype.itemsize), dtype, shape, tuple(strides))
+
+
+def holding(array: Array, key: Hashable, source: Any = None) -> Place:
+    """The place of a constant."""
+    place = dense(array.dtype, array.shape)
+    data = np.require(array, requirements=["C", "A"]).reshape(-1).view(np.uint8)
+    return replace(place, storage=Storage(data.size, data, key, source))
+
+
+def _reshape(op: Op, x: Place) -> list[Place | None]:
+    return [x.reshaped(sizes_of(op.result))]
+
+
+def _transpose(op: Op, x: Place) -> list[Place | None]:
+    order = op.attributes["perm"]
+    return [x.transposed(range(len(x.shape))[::-1] if order is None else order)]
+
+
+def _slice(op: Op, x: Place) -> list[Place | None]:
+    starts, ends, axes, steps = map(op.listed, range(1, 5))
+    for i, axis in enumerate(axes or range(len(starts))):
+        step = steps[i] if steps else 1
+        first, count = span(x.shape[axis], starts[i], ends[i], step)
+        assert isinstance(first, int) and isinstance(count, int)
+        x = x.sliced(axis, first, count, step)
+    return [x]
+
+
+def _split(op: Op, x: Place) -> list[Place | None]:
+    axis = op.attributes["axis"]
+    counts = [sizes_of(part)[axis] for part in op.results if isinstance(part, Tensor)]
+    return list(map(x.sliced, [axis] * len(counts), accumulate(counts, initial=0), counts))
+
+
+def _pick(op: Op, x: Place) -> list[Place | None]:
+    """A Gather of one known index."""
+    axis = op.attributes["axis"]
+    return _reshape(op, x.sliced(axis, op.tensor(1).array.item() % x.shape[axis], 1))
+
+
+VIEWS: dict[str, Callable[[Op, Place], list[Place | None]]] = {
+    "Expand": lambda op, x: [x.broadcast(sizes_of(op.result))],
+    "Gather": _pick,
+    "Rebind": _reshape,
+    "Reshape": _reshape,
+    "Slice": _slice,
+    "Split": _split,
+    "Squeeze": _reshape,
+    "Transpose": _transpose,
+    "Unsqueeze": _reshape,
+}
+"""Where each result lies, given where the first operand does. None calls for a dense operand."""
+
+
+def is_view(op: Op) -> bool:
+    steering = [x for x in op.operands[1:] if isinstance(x, Tensor)]
+    if op.name not in VIEWS or any(x.data is None for x in steering):
+        return False
+    return op.name != "Gather" or steering[0].array.size == 1

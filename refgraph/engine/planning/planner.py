@@ -1,0 +1,105 @@
+"""Makes plans on demand, and keeps the recent ones. A model owns one planner."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+
+from refgraph.engine.planning import knowledge
+from refgraph.engine.planning.breaks import Break
+from refgraph.engine.planning.cache import Recent
+from refgraph.engine.planning.fusion import fuse
+from refgraph.engine.planning.knowledge import Static, signature, stand_in
+from refgraph.engine.planning.plan import Kind, Op, Segment
+from refgraph.engine.planning.tracing import Scope, Tracer
+from refgraph.interpreter.limits import Limits
+from refgraph.ir.values import Chain, Tensor, Value
+from refgraph.semantics.link import Block
+from refgraph.semantics.operator import Operands
+
+PLANS_KEPT = 16
+"""For each place at which a segment starts."""
+
+
+class Planner:
+    def __init__(self, kind_of: Callable[[Op], Kind], limits: Limits, fusing: bool) -> None:
+        self.kind_of, self.limits, self._fusing = kind_of, limits, fusing
+        self._blocks: dict[Block, _Facts] = {}
+
+    def segment(self, block: Block, start: int, scope: Scope) -> Segment:
+        """The plan of the nodes from `start` on. `scope` has the values that they may read."""
+        facts = self._facts(block)
+        if start not in facts.plans:
+            live = [name for name in scope if facts.last_read.get(name, -1) >= start]
+            facts.plans[start] = (live, Recent(PLANS_KEPT))
+        live, plans = facts.plans[start]
+        key = tuple([signature(scope[name]) for name in live])
+        return plans.get(key, lambda: self._plan(block, start, {n: scope[n] for n in live}))
+
+    def function(self, block: Block, arguments: Operands) -> Segment:
+        return self.segment(block, 0, self.bind(block, arguments))
+
+    def bind(self, block: Block, arguments: Operands) -> Scope:
+        """A block's parameters. Its constants are not put in a scope, since no key needs them."""
+        given = iter(arguments)
+        constants = self.constants(block)
+        return {
+            port.name: next(given, None) or constants.get(port.name) for port in block.region.inputs
+        }
+
+    def constants(self, block: Block) -> Mapping[str, Tensor]:
+        return self._facts(block).constants
+
+    def last_reads(self, block: Block) -> Mapping[str, int]:
+        return self._facts(block).last_read
+
+    def _facts(self, block: Block) -> "_Facts":
+        return self._blocks.get(block) or self._blocks.setdefault(block, _Facts(block))
+
+    def _plan(self, block: Block, start: int, given: Scope) -> Segment:
+        scope = {name: value and stand_in(value) for name, value in given.items()}
+        arguments = {name: x for name, x in scope.items() if not isinstance(x, Static | Chain)}
+        tracer, stop, reason = Tracer(self), start, None
+        try:
+            while stop < len(block.steps):
+                tracer.node(block.steps[stop], block, scope)
+                stop += 1
+        except Break as broken:
+            reason = broken.reason
+        last_read = self.last_reads(block)
+        names = [name for name in scope if name not in given and last_read.get(name, -1) >= stop]
+        names = names if reason else [port.name for port in block.region.outputs]
+        outputs = {name: x for name in names if (x := tracer.read(name, block, scope))}
+        read: set[Value | None] = {
+            *outputs.values(),
+            *(x for op in tracer.ops for x in op.operands),
+        }
+        return Segment(
+            start,
+            stop,
+            reason,
+            {name: x for name, x in arguments.items() if x is not None and x in read},
+            tracer.weights,
+            outputs,
+            fuse(tracer.ops, outputs.values(), self._fusing),
+            tracer.nodes,
+            tracer.size,
+            tracer.entered,
+        )
+
+
+class _Facts:
+    """What is kept about one block."""
+
+    def __init__(self, block: Block) -> None:
+        self._block = block
+        self.plans: dict[int, tuple[list[str], Recent[Segment]]] = {}
+        """By starting position: the names that are alive there, and plans by their signatures."""
+
+    @cached_property
+    def constants(self) -> dict[str, Tensor]:
+        return {name: knowledge.constant(x) for name, x in self._block.constants.items()}
+
+    @cached_property
+    def last_read(self) -> dict[str, int]:
+        steps, outputs = self._block.steps, self._block.region.outputs
+        last = {name: position for position, step in enumerate(steps) for name in step.reads}
+        return last | {port.name: len(steps) for port in outputs}

@@ -1,0 +1,158 @@
+"""A run on a fast engine: a segment, the node that breaks the graph, the next segment."""
+
+import time
+from collections.abc import Callable, Hashable, Sequence
+from typing import Protocol
+from weakref import WeakKeyDictionary
+
+from refgraph.engine.planning.cache import Recent
+from refgraph.engine.planning.knowledge import Fixed, varying
+from refgraph.engine.planning.linking import GaveUp, Launch
+from refgraph.engine.planning.plan import Kind, Op, Path, Segment
+from refgraph.engine.planning.planner import Planner
+from refgraph.engine.planning.tracing import Scope
+from refgraph.errors import RefgraphError
+from refgraph.interpreter import evaluate
+from refgraph.interpreter.evaluate import Interpreter
+from refgraph.interpreter.limits import Limits
+from refgraph.interpreter.policies import Canonical
+from refgraph.ir.values import Buffer, Value
+from refgraph.semantics.link import Block, Step
+from refgraph.semantics.operator import Operands
+from refgraph.semantics.operators.flow.control import CALL
+from refgraph.semantics.rules import Broken
+
+EXECUTABLES_KEPT = 256
+"""For each plan. A function with a break has one for each set of weights that it is called with."""
+
+
+class Executable(Protocol):
+    @property
+    def launches(self) -> Sequence[Launch]: ...
+
+    def __call__(
+        self, arguments: Sequence[Value], run: Interpreter, seconds: list[float] | None
+    ) -> list[Value]:
+        """The segment's outputs; or raises GaveUp. `seconds` gets each launch's time."""
+
+
+class Target(Protocol):
+    """What makes an engine: which operations it has kernels for, and how it runs a segment."""
+
+    def kind_of(self, op: Op) -> Kind: ...
+
+    def build(self, segment: Segment, arguments: Sequence[Value]) -> Executable: ...
+
+
+class Observer(Protocol):
+    """Hears what a run does."""
+
+    def segment(
+        self, outer: Path, segment: Segment, launches: Sequence[Launch] | None, seconds: list[float]
+    ) -> None:
+        """`launches` is None if a kernel gave up."""
+
+    def node(
+        self,
+        path: Path,
+        step: Step,
+        operands: Operands,
+        results: Sequence[Value],
+        reason: str | None,
+        seconds: float,
+    ) -> None:
+        """A node that ran on the host, outside any segment."""
+
+
+class Engine:
+    """A model's plans, and the executables made from them. Several threads may use it at once."""
+
+    def __init__(self, target: Target, limits: Limits, fusing: bool) -> None:
+        self.target = target
+        self.planner = Planner(target.kind_of, limits, fusing)
+        self._built: WeakKeyDictionary[Segment, Recent[Executable]] = WeakKeyDictionary()
+
+    def executable(self, segment: Segment, arguments: Sequence[Value]) -> Executable:
+        built = self._built.get(segment)
+        if built is None:
+            built = self._built[segment] = Recent(EXECUTABLES_KEPT)
+        weights: Hashable = tuple([x for x in arguments if isinstance(x, Fixed)])
+        return built.get(weights, lambda: self.target.build(segment, arguments))
+
+
+class PlannedRun(Interpreter):
+    """The interpreter, with each stretch of nodes that can be planned handed to an engine. The
+    bodies of a node that runs on the host come back here, and have plans of their own."""
+
+    def __init__(self, engine: Engine, policy: Canonical, observer: Observer | None) -> None:
+        super().__init__(policy, engine.planner.limits)
+        self._engine, self._observer = engine, observer
+        self._functions: set[Block] = set()
+
+    def evaluate(self, block: Block, arguments: Operands, captured: evaluate.Scope) -> list[Value]:
+        planner = self._engine.planner
+        if self.policy.path and block not in self._functions:
+            # Or a counter that a loop carries would get a plan for each of its values.
+            arguments = [x and varying(x) for x in arguments]
+        scope = {**captured, **planner.bind(block, arguments)}
+        position, last_reads = 0, planner.last_reads(block)
+        while True:
+            segment = planner.segment(block, position, scope)
+            self._run_segment(block, segment, scope)
+            if segment.reason is None:
+                outputs = (scope[port.name] for port in block.region.outputs)
+                return [value for value in outputs if value is not None]
+            self._run_node(block, block.steps[segment.stop], scope, segment.reason)
+            position = segment.stop + 1
+            scope = {name: x for name, x in scope.items() if last_reads.get(name, -1) >= position}
+
+    def _run_segment(self, block: Block, segment: Segment, scope: Scope) -> None:
+        arguments = [x for name in segment.inputs if (x := scope[name]) is not None]
+        undo = self._checkpoint(arguments)
+        seconds: list[float] = []
+        launches = None
+        try:
+            self.entered += segment.entered
+            self.limits.check_steps(self.entered)
+            executable = self._engine.executable(segment, arguments)
+            results = executable(arguments, self, seconds if self._observer else None)
+            scope.update(zip(segment.outputs, results, strict=True))
+            launches = executable.launches
+        except (GaveUp, Broken, RefgraphError, MemoryError):
+            undo()
+        if self._observer:
+            self._observer.segment(tuple(self.policy.path), segment, launches, seconds)
+        if launches is None:
+            for step in block.steps[segment.start : segment.stop]:
+                self._run_node(block, step, scope, None)
+            constants = self._engine.planner.constants(block)
+            scope.update((name, constants[name]) for name in segment.outputs if name not in scope)
+
+    def _checkpoint(self, arguments: Sequence[Value]) -> Callable[[], None]:
+        """Gives a function that takes back all that a segment can have changed."""
+        cells = [(x.cell, x.cell.contents) for x in arguments if isinstance(x, Buffer) and x.cell]
+        entered, draws = self.entered, dict(self.policy.draws)
+
+        def undo() -> None:
+            for cell, contents in cells:
+                cell.contents = contents
+            self.entered = entered
+            self.policy.draws.clear()
+            self.policy.draws.update(draws)
+
+        return undo
+
+    def _run_node(self, block: Block, step: Step, scope: Scope, reason: str | None) -> None:
+        constants = self._engine.planner.constants(block)
+        read = {name: scope[name] if name in scope else constants[name] for name in step.reads}
+        start = time.perf_counter()
+        if step.operator is CALL:
+            self._functions.add(step.bodies["body"])
+        results = self.execute(step, read)
+        if step.operator is not CALL:
+            results = list(map(varying, results))
+        scope.update(zip(step.node.outputs, results, strict=False))
+        if self._observer:
+            operands = [read.get(name) for name in step.node.inputs]
+            path, seconds = (*self.policy.path, step.node), time.perf_counter() - start
+            self._observer.node(path, step, operands, results, reason, seconds)

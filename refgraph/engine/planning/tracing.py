@@ -1,0 +1,257 @@
+"""Turns nodes into operations for known shapes, until a node needs the contents of a value."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol, TypeAlias, TypeGuard
+
+from refgraph.engine.planning import breaks, knowledge
+from refgraph.engine.planning.breaks import Break
+from refgraph.engine.planning.knowledge import MOST_STATIC, Fixed, Static, stand_in, static
+from refgraph.engine.planning.plan import (
+    Call,
+    Kind,
+    Op,
+    Path,
+    Placement,
+    Planned,
+    Segment,
+    sizes_of,
+)
+from refgraph.errors import LimitError, RefgraphError
+from refgraph.interpreter.evaluate import Interpreter
+from refgraph.interpreter.limits import WIDEST, Limits
+from refgraph.interpreter.policies import Canonical, rounded
+from refgraph.ir import dtypes
+from refgraph.ir.values import Chain, Tensor, Value
+from refgraph.semantics import shapes, table
+from refgraph.semantics.choices import RANDOM, Choices
+from refgraph.semantics.compose import NotKnown, Ops
+from refgraph.semantics.infer import infer
+from refgraph.semantics.link import Block, Step
+from refgraph.semantics.operator import Attributes, Form, Operands, Operator
+from refgraph.semantics.operators.flow.control import CALL
+from refgraph.semantics.rules import Broken
+
+Scope: TypeAlias = dict[str, Value | None]
+
+MOST_OPS = 200_000
+"""A call that would make a segment larger breaks it, so nested calls cannot multiply for ever."""
+
+MOST_STEPS = 20_000
+"""A composite with a longer expansion, such as a long LSTM, stays whole."""
+
+MOST_KEPT = 2**18
+"""A result made of constants is kept between runs if it has no more elements than this, or than
+its operands."""
+
+_TRANSPARENT = frozenset(
+    table.newest(name)[0]
+    for name in ("Constant", "Identity", "Shape", "Size", "Transfer", "ChainStart", "ChainMerge")
+)
+"""Their meanings work on stand-ins too, and leave nothing to do."""
+
+_IF, _PRINT = (table.newest(name)[0] for name in ("If", "Print"))
+
+
+class Context(Protocol):
+    """What a trace asks of the planner."""
+
+    limits: Limits
+    kind_of: Callable[[Op], Kind]
+
+    def constants(self, block: Block) -> Mapping[str, Tensor]: ...
+
+    def function(self, block: Block, arguments: Operands) -> Segment: ...
+
+
+class _NoKernel(Exception):
+    """A step of an expansion would run on the reference, and so the whole composite does."""
+
+
+class Tracer:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self.ops: list[Op | Call] = []
+        self.nodes: list[Planned] = []
+        self.weights: dict[Value, Tensor] = {}
+        self.size = self.entered = 0
+        self._stand_ins: dict[Tensor, Value] = {}
+        self._path: Path = ()
+        self._last_step = 0
+        small = min(MOST_STATIC * WIDEST, context.limits.tensor_bytes)
+        self._host = Interpreter(Canonical(), Limits(small))
+        self._steps = Ops(self._step, table.newest, Choices())
+
+    def node(self, step: Step, block: Block, scope: Scope, outer: Path = ()) -> None:
+        """Adds a node's results to `scope`, or raises Break and leaves all as it was."""
+        before = len(self.ops), len(self.nodes), self.size, self.entered
+        self._path = path = (*outer, step.node)
+        operands = tuple(
+            self.read(name, block, scope) if name else None for name in step.node.inputs
+        )
+        try:
+            results = self._results(step, operands, block, scope)
+        except (Break, Broken, RefgraphError) as stop:
+            del self.ops[before[0] :], self.nodes[before[1] :]
+            self.size, self.entered = before[2:]
+            # The run reports a failure when it gets there, after all that should come first.
+            raise stop if isinstance(stop, Break) else Break(breaks.FAILS) from None
+        self.nodes.append(Planned(path, placement(step, operands), operands, tuple(results)))
+        scope.update(zip(step.node.outputs, results, strict=False))
+
+    def read(self, name: str, block: Block, scope: Scope) -> Value | None:
+        return scope[name] if name in scope else self._hide(self._context.constants(block)[name])
+
+    def _hide(self, constant: Tensor) -> Value:
+        if isinstance(constant, Static):
+            return constant
+        if constant not in self._stand_ins:
+            self._stand_ins[constant] = hidden = stand_in(constant)
+            self.weights[hidden] = constant
+        return self._stand_ins[constant]
+
+    def _results(self, step: Step, operands: Operands, block: Block, scope: Scope) -> list[Value]:
+        operator = step.operator
+        if operator is CALL:
+            return self._call(step.bodies["body"], operands)
+        if operator is _IF and isinstance(operands[0], Static):
+            taken = step.bodies["then_branch" if shapes.single(operands[0]) else "else_branch"]
+            captured = {name: self.read(name, block, scope) for name in taken.region.captures}
+            return self._branch(taken, captured)
+        if step.bodies or operator is _PRINT:
+            raise breaks.at(operator)
+        if operator in _TRANSPARENT:
+            result = operator.meaning(*operands, **step.attributes)
+            if type(result) is Tensor and result.data is not None:
+                result = self._hide(knowledge.constant(result))
+            return [result]
+        first = len(self.ops)
+        results = self._apply(operator, operands, step.attributes)
+        for op in self.ops[first:]:
+            assert isinstance(op, Op)
+            op.inner = not any(result in results for result in op.results)
+        return [static(rounded(x)) if _is_known(x) else x for x in results]
+
+    def _branch(self, block: Block, scope: Scope) -> list[Value]:
+        path = self._path
+        self.entered += 1
+        for step in block.steps:
+            self.node(step, block, scope, path)
+        outputs = (self.read(port.name, block, scope) for port in block.region.outputs)
+        return [value for value in outputs if value is not None]
+
+    def _call(self, block: Block, operands: Operands) -> list[Value]:
+        # The less the body is told, the more calls share its plan.
+        told = [self._as_weight(x) for x in operands]
+        body = self._context.function(block, told)
+        if body.reason and any(a is not b for a, b in zip(told, operands, strict=True)):
+            told = list(operands)
+            body = self._context.function(block, told)
+        if body.reason:
+            raise Break(body.reason)
+        if self.size + body.size > MOST_OPS:
+            raise Break(breaks.TOO_LARGE)
+        self.size, self.entered = self.size + body.size + 1, self.entered + body.entered + 1
+        given = dict(zip((port.name for port in block.region.inputs), told, strict=False))
+        arguments = tuple(x for name in body.inputs if (x := given[name]) is not None)
+        results = {name: stand_in(value) for name, value in body.outputs.items()}
+        self.ops.append(Call(body, arguments, tuple(results.values()), self._path))
+        return [results[port.name] for port in block.region.outputs]
+
+    def _as_weight(self, x: Value | None) -> Value | None:
+        if isinstance(x, Static) and dtypes.is_float(x.dtype):
+            return self._hide(Fixed(x.dtype, x.shape, x.data))
+        return x
+
+    def _apply(self, operator: Operator, operands: Operands, attributes: Attributes) -> list[Value]:
+        """A node or a step: computed now, or given to a kernel, or expanded, or left whole."""
+        pure = operator.form is not Form.STRUCTURAL and not is_random(operator)
+        present = [x for x in operands if x is not None]
+        if pure and all(map(_is_known, present)):
+            known = self._on_host(operator, operands, attributes)
+            if known is not None:
+                return known
+        results = self._types(operator, operands, attributes)
+        op = Op(operator, tuple(operands), attributes, tuple(results), self._path)
+        op.kind = self._context.kind_of(op)
+        constant = pure and all(_is_known(x) or isinstance(x, Fixed) for x in present)
+        if constant and (op.kind is Kind.VIEW or _is_worth_keeping(present, results)):
+            op.kind = Kind.VIEW if op.kind is Kind.VIEW else Kind.ONCE
+            op.results = tuple(Fixed(x.dtype, x.shape) for x in results if isinstance(x, Tensor))
+        if op.kind is Kind.REFERENCE and pure and operator.form is Form.COMPOSITE:
+            expanded = self._expand(operator, operands, attributes)
+            if expanded is not None:
+                return expanded
+        self.ops.append(op)
+        self.size += 1
+        return list(op.results)
+
+    def _on_host(
+        self, operator: Operator, operands: Operands, attributes: Attributes
+    ) -> list[Value] | None:
+        try:
+            results = self._host.apply(operator, operands, attributes)
+        except LimitError:
+            return None
+        small = all(isinstance(x, Tensor) and x.array.size <= MOST_STATIC for x in results)
+        return results if small else None
+
+    def _types(self, operator: Operator, operands: Operands, attributes: Attributes) -> list[Value]:
+        if operator.infer:
+            types = operator.result_types(operands, attributes)
+        else:
+            types = infer(operator, operands, attributes)
+        for x in types:
+            if isinstance(x, Tensor) and shapes.all_known(x.shape) is None:
+                raise breaks.at(operator)
+            self._context.limits.check_size(x)
+        return [Tensor(x.dtype, x.shape) if isinstance(x, Tensor) else stand_in(x) for x in types]
+
+    def _expand(
+        self, operator: Operator, operands: Operands, attributes: Attributes
+    ) -> list[Value] | None:
+        before, size, outermost = len(self.ops), self.size, not self._last_step
+        self._last_step = self._last_step or before + MOST_STEPS
+        try:
+            return self._steps.expand(operator, operands, attributes)
+        except (NotKnown, _NoKernel, Break):
+            del self.ops[before:]
+            self.size = size
+            return None
+        finally:
+            self._last_step = 0 if outermost else self._last_step
+
+    def _step(self, operator: Operator, operands: Operands, attributes: Attributes) -> list[Value]:
+        if operator in _TRANSPARENT:
+            return [operator.meaning(*operands, **attributes)]
+        before = len(self.ops)
+        results = self._apply(operator, operands, attributes)
+        last = self.ops[-1] if len(self.ops) > before else None
+        if (isinstance(last, Op) and last.kind is Kind.REFERENCE) or before > self._last_step:
+            raise _NoKernel
+        return results
+
+
+def is_random(operator: Operator) -> bool:
+    return RANDOM in operator.open
+
+
+def placement(step: Step, operands: Sequence[Value | None]) -> Placement:
+    if step.bodies:
+        return "control"
+    if is_random(step.operator):
+        return "random"
+    constant = all(isinstance(x, Static | Fixed | Chain | None) for x in operands)
+    return "host" if constant else "device"
+
+
+def _is_known(x: Value) -> TypeGuard[Tensor]:
+    return isinstance(x, Tensor) and x.data is not None
+
+
+def _is_worth_keeping(operands: Sequence[Value], results: Sequence[Value]) -> bool:
+    def elements(values: Sequence[Value]) -> int:
+        return sum(math.prod(sizes_of(x)) for x in values if isinstance(x, Tensor))
+
+    plain = all(isinstance(x, Tensor) and x.dtype != dtypes.STRING for x in results)
+    return plain and elements(results) <= max(MOST_KEPT, elements(operands))

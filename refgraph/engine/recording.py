@@ -1,0 +1,135 @@
+"""What a fast engine did in one real run, node by node. The viewer shows it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from refgraph.engine.model import Model
+from refgraph.engine.planning.knowledge import Static
+from refgraph.engine.planning.linking import Launch
+from refgraph.engine.planning.plan import Call, Group, Kind, Path, Placement, Segment
+from refgraph.engine.planning.tracing import placement
+from refgraph.errors import InputError
+from refgraph.ir.values import Value, type_of
+from refgraph.semantics.link import Step
+from refgraph.semantics.operator import Operands
+
+
+class SegmentRecord(NamedTuple):
+    """One of the main graph's segments. It may be empty, as between two breaks."""
+
+    start: int
+    stop: int
+    """The position of the node that breaks the graph, or the number of nodes."""
+    reason: str | None
+    compiled: bool
+    """False if a kernel gave up, so that the reference ran it."""
+
+
+class KernelRecord(NamedTuple):
+    kind: str
+    """A value of `Kind`, such as "matmul", "view" or "reference"."""
+    nodes: tuple[Path, ...]
+    """All the nodes that it serves, in order."""
+
+
+@dataclass
+class NodeRecord:
+    """A node that runs several times is described by its first run, and timed over all."""
+
+    placement: Placement
+    static: bool
+    """Its results were computed while planning."""
+    literals: tuple[str, ...]
+    """The static inputs of a node on the device."""
+    types: tuple[Value, ...]
+    segment: int | None
+    """Among the main graph's; None for a node that breaks that graph, and for those inside it."""
+    reason: str | None = None
+    """Why it breaks the graph or the body that it is in."""
+    kernels: list[KernelRecord] = field(default_factory=list)
+    """A composite can have several, and a node with nothing to do has none."""
+    seconds: float = 0.0
+    """A kernel's time goes to the first of its nodes. A node on the host includes its bodies'."""
+    runs: int = 0
+
+
+@dataclass
+class Recording:
+    outputs: list[Any] = field(default_factory=list)
+    segments: list[SegmentRecord] = field(default_factory=list)
+    nodes: dict[Path, NodeRecord] = field(default_factory=dict)
+    """By path. A function's nodes are copies here; their outputs tell which they are."""
+
+    def segment(
+        self, outer: Path, segment: Segment, launches: Sequence[Launch] | None, seconds: list[float]
+    ) -> None:
+        number = None if outer else len(self.segments)
+        if not outer:
+            compiled = launches is not None
+            self.segments.append(
+                SegmentRecord(segment.start, segment.stop, segment.reason, compiled)
+            )
+        if launches is None:
+            return
+        for calls, body in _bodies(outer, segment):
+            for path, where, operands, results in body.nodes:
+                self._note(calls + path, where, operands, results, number)
+            for group in body.instructions:
+                if isinstance(group, Group):
+                    paths = tuple(dict.fromkeys(calls + op.path for op in group.ops))
+                    for record in (self.nodes[path] for path in paths):
+                        if record.runs == 1:
+                            record.kernels.append(KernelRecord(group.kind.value, paths))
+        for launch, time in zip(launches, seconds, strict=True):
+            if launch.group:
+                self.nodes[outer + launch.outer + launch.group.ops[0].path].seconds += time
+
+    def node(
+        self,
+        path: Path,
+        step: Step,
+        operands: Operands,
+        results: Sequence[Value],
+        reason: str | None,
+        seconds: float,
+    ) -> None:
+        number = len(self.segments) - 1 if len(path) == 1 and not reason else None
+        record = self._note(path, placement(step, operands), operands, results, number)
+        record.reason, record.literals = reason, ()
+        record.seconds += seconds
+        if not step.bodies:
+            record.kernels = [KernelRecord(Kind.REFERENCE.value, (path,))]
+
+    def _note(
+        self,
+        path: Path,
+        where: Placement,
+        operands: Operands,
+        results: Sequence[Value],
+        segment: int | None,
+    ) -> NodeRecord:
+        if path not in self.nodes:
+            static = all(isinstance(x, Static) for x in results)
+            named = zip(path[-1].inputs, operands, strict=True)
+            literals = [name for name, x in named if isinstance(x, Static) and where == "device"]
+            types = tuple(map(type_of, results))
+            self.nodes[path] = NodeRecord(where, static, tuple(literals), types, segment)
+        self.nodes[path].runs += 1
+        return self.nodes[path]
+
+
+def record(model: Model, feeds: Mapping[str, Any] | None = None, *, seed: int = 0) -> Recording:
+    """Runs the model once. Planning and packing, which a first run also does, are not timed."""
+    if model.engine == "reference":
+        raise InputError("the reference engine has no plan to record; compile with engine='cpu'")
+    recording = Recording()
+    recording.outputs = model._run({} if feeds is None else feeds, seed, observer=recording)
+    return recording
+
+
+def _bodies(path: Path, segment: Segment) -> Iterator[tuple[Path, Segment]]:
+    yield path, segment
+    for one in segment.instructions:
+        if isinstance(one, Call):
+            yield from _bodies(path + one.path, one.body)

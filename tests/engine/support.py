@@ -1,0 +1,63 @@
+"""Runs a model on `cpu`, has the oracle judge it, and tells which kernels ran."""
+
+import numpy as np
+from onnx import numpy_helper
+
+import refgraph
+from refgraph.engine.recording import record
+from refgraph.oracle import judge
+from tests.support import apply, assert_same, one_node
+
+
+def normal(shape, dtype=np.float32, seed=0):
+    return np.array(3 * np.random.default_rng(seed).standard_normal(shape), dtype)
+
+
+def kernels_of(recording):
+    """Each kernel once, as its kind and its nodes' operators. A view is no kernel."""
+    found = {kernel: None for node in recording.nodes.values() for kernel in node.kernels}
+    return [
+        (kind, " ".join(path[-1].op for path in paths)) for kind, paths in found if kind != "view"
+    ]
+
+
+def judged(model, feeds, **options):
+    """The recording of a run whose outputs the oracle has accepted."""
+    compiled = refgraph.compile(model, "cpu", **options)
+    recording = record(compiled, feeds)
+    judgement = judge(compiled.program, feeds, recording.outputs)
+    assert judgement.verdict == "conforms", judgement
+    return recording
+
+
+def assert_on_kernels(recording):
+    """Or agreeing with the reference would be an empty claim."""
+    assert all(segment.compiled for segment in recording.segments)
+    assert "reference" not in dict(kernels_of(recording))
+
+
+def check(op, *inputs, constant=(), **options):
+    """The inputs at the positions in `constant` are initializers."""
+    assert_on_kernels(judged(*node_with_constants(op, inputs, constant, options)))
+
+
+def check_canonical(op, *inputs, constant=(), on_kernels=True, **options):
+    """Where there is no rounding, or several answers are legal, we give the reference's."""
+    model, feeds = node_with_constants(op, inputs, constant, options)
+    recording = record(refgraph.compile(model, "cpu"), feeds)
+    if on_kernels:
+        assert_on_kernels(recording)
+    expected = apply(op, *inputs, **options)
+    for pair in zip(
+        recording.outputs, expected if "outputs" in options else [expected], strict=True
+    ):
+        assert_same(*pair)
+
+
+def node_with_constants(op, inputs, constant, options):
+    model, feeds = one_node(op, *inputs, **options)
+    for name in (f"x{position}" for position in constant):
+        if name in feeds:
+            model.graph.input.remove(next(port for port in model.graph.input if port.name == name))
+            model.graph.initializer.append(numpy_helper.from_array(feeds.pop(name), name))
+    return model, feeds
