@@ -3,8 +3,7 @@
 from refgraph.fuzz.cases import case
 from refgraph.fuzz.generating.options import DTYPES, FEATURES, OPERATORS, OPSETS, Options, versions
 from refgraph.fuzz.generating.usage import Uses, uses
-from refgraph.fuzz.programs import graphs
-from refgraph.fuzz.tensors import inputs_for
+from refgraph.fuzz.strategies import dims, graphs, inputs_for, tensors, types
 
 __all__ = [
     "DTYPES",
@@ -14,8 +13,11 @@ __all__ = [
     "Options",
     "Uses",
     "case",
+    "dims",
     "graphs",
     "inputs_for",
+    "tensors",
+    "types",
     "uses",
     "versions",
 ]

@@ -1,21 +1,16 @@
-"""Programs with their inputs, from a seed."""
+"""Programs with their inputs, from a seed and without Hypothesis."""
 
-from random import Random
-from typing import Any
-
-from hypothesis.control import BuildContext
-from hypothesis.internal.conjecture.data import ConjectureData
-
+from refgraph.errors import InputError
 from refgraph.fuzz.generating.options import Options
-from refgraph.fuzz.programs import graphs
-from refgraph.fuzz.tensors import inputs_for
-from refgraph.ir.graphs import Program
+from refgraph.fuzz.generating.programs import Case, generate
+from refgraph.fuzz.generating.sources import Seeded
+
+_EVERYTHING = Options()
 
 
-def case(seed: int, options: Options | None = None) -> tuple[Program, dict[str, Any]]:
-    """A valid program and feeds for it. Equal seeds and options give equal cases."""
-    options = options or Options()
-    data = ConjectureData(random=Random(seed))
-    with BuildContext(data, wrapped_test=case):
-        program = data.draw(graphs(max_steps=options.max_steps, features=options.features))
-        return program, data.draw(inputs_for(program))
+def case(seed: int, options: Options | None = None) -> Case:
+    """A valid program, and feeds on which nothing in it is undefined. Equal seeds and options give
+    equal cases, and consecutive seeds take each operator and motif in turn."""
+    if not isinstance(seed, int) or seed < 0:
+        raise InputError(f"the seed must be an integer from 0 up, not {seed!r}")
+    return generate(Seeded(seed), options or _EVERYTHING)

@@ -1,24 +1,27 @@
-"""The specification's laws on generated programs, and the generator itself."""
+"""The specification's laws on generated programs."""
 
 from collections import Counter
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
-import onnx
 import pytest
-from hypothesis import Phase, find, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
-from hypothesis.errors import InvalidArgument
 
-from refgraph.fuzz import FEATURES, graphs, inputs_for, properties
-from refgraph.interpreter.sampled import Shuffled
-from refgraph.ir import Buffer, Tensor, dims
-from refgraph.onnx import to_portable
+from refgraph.fuzz import FEATURES, Options, case, inputs_for, properties, uses
+from refgraph.ir import Tensor
 from refgraph.passes import fold_constants, inline_calls
-from refgraph.semantics.verify import verify
 from tests import support
 
-CASES = graphs().flatmap(lambda program: st.tuples(st.just(program), inputs_for(program)))
+
+@cache
+def cases():
+    """Half are rich in the calls, regions and buffers that the laws are about."""
+    common = {"Add", "Sub", "LeakyRelu", "Less", "Identity", "Slice", "If", "Loop", "Scan"}
+    wide = Options(features=FEATURES - {"random"})
+    nested = Options(operators=common, features=wide.features - {"motifs"})
+    return [case(seed, options) for seed in range(110) for options in (wide, nested)]
 
 
 @pytest.mark.parametrize(
@@ -33,69 +36,30 @@ CASES = graphs().flatmap(lambda program: st.tuples(st.just(program), inputs_for(
         properties.an_engine_conforms,
     ],
 )
-@settings(max_examples=120)
-@given(case=CASES)
-def test_law(law, case):
-    law(*case)
-
-
-@settings(max_examples=100)
-@given(graphs())
-def test_the_portable_export_is_valid_onnx(program):
-    onnx.checker.check_model(to_portable(program), full_check=True)
+def test_law(law):
+    for program, feeds in cases():
+        law(program, feeds)
 
 
 def traits(program):
-    ops = {node.op for node in program.walk()}
-    inputs = program.main.inputs
-    main = verify(program).block
-    effects = [step for step in main.steps if step.node.op.startswith("Buffer")]
-    reordered = [step for step in Shuffled(1).order(main) if step in effects]
     calling = [node for f in program.functions.values() for node in f.body.walk()]
+    regions = [region for node in program.walk() for region in node.regions.values()]
     return {
-        "calls": program.functions,
-        "control_flow": ops & {"If", "Loop"},
-        "buffers": "BufferLoad" in ops or any(isinstance(p.type, Buffer) for p in inputs),
-        "symbolic_dims": any(dims.symbols_in(d) for p in inputs for d in p.type.shape),
-        "defaults": any(port.name in program.main.constants for port in inputs),
-        "nested calls": any(node.domain == "local" for node in calling),
-        "stores in a call": any("Store" in node.op for node in calling),
-        "several orders of effects": reordered != effects,
+        **dict.fromkeys(uses(program).features, True),
+        "nested calls": any(node.callee in program.functions for node in calling),
+        "effects in a call": any(node.op.startswith("Buffer") for node in calling),
+        "effects in a region": any(n.op.startswith("Buffer") for r in regions for n in r.nodes),
         "something to fold": len([*fold_constants(program).walk()]) < len([*program.walk()]),
     }
 
 
 def test_the_laws_have_something_to_bite_on():
     seen = Counter()
-
-    @settings(max_examples=120)
-    @given(graphs())
-    def survey(program):
+    for program, _ in cases():
         seen.update({name: bool(present) for name, present in traits(program).items()})
-
-    survey()
-    assert min(seen.values()) >= 6, seen
-
-
-@pytest.mark.parametrize("feature", ["buffers", "calls", "control_flow", "defaults"])
-@settings(max_examples=15)
-@given(data=st.data())
-def test_a_feature_can_be_left_out(feature, data):
-    assert not traits(data.draw(graphs(features=FEATURES - {feature})))[feature]
-
-
-@pytest.mark.parametrize("options", [{"features": ["loops"]}, {"max_steps": 0}])
-def test_bad_options_are_refused(options):
-    with pytest.raises(InvalidArgument, match=next(iter(options))):
-        graphs(**options)
-
-
-def test_a_failure_shrinks_to_a_small_graph():
-    def has_matmul(program):
-        return any(node.op == "MatMul" for node in program.walk())
-
-    quick = settings(max_examples=300, phases=[Phase.generate, Phase.shrink])
-    assert len([*find(graphs(max_steps=4, features=()), has_matmul, settings=quick).walk()]) <= 3
+    wanted = seen.keys() - {"containers", "devices", "random"}
+    assert wanted >= {"calls", "control_flow", "buffers", "symbolic_dims", "defaults"}
+    assert min(seen[name] for name in wanted) >= 3, seen
 
 
 def forgetting_defaults(program):
@@ -132,11 +96,11 @@ def ignoring_attributes(program):
     ],
 )
 def test_a_law_catches_a_faulty_pass(law, name, faulty, text, monkeypatch):
-    case = support.program(text), {"x": np.array([-2], np.float32)}
-    law(*case)
+    pair = support.program(text), {"x": np.array([-2], np.float32)}
+    law(*pair)
     monkeypatch.setattr(properties, name, faulty)
     with pytest.raises(AssertionError, match="result 0"):
-        law(*case)
+        law(*pair)
 
 
 @given(st.data())

@@ -36,6 +36,10 @@ DTYPES = frozenset(dtypes.BY_NAME)
 OPSETS = frozenset(range(table.OLDEST_OPSET, table.NEWEST_OPSET[ONNX_DOMAIN] + 1))
 
 
+_WITHDRAWN_BEFORE = {"GroupNormalization": 21}
+"""ONNX's checker refuses the earlier version."""
+
+
 class OptionError(InputError, InvalidArgument):
     """Options that name something unknown, or that leave nothing to generate."""
 
@@ -86,7 +90,8 @@ def versions(operator: str) -> list[int]:
     """One opset for each version of a standard operator: the first that is generated."""
     defined = table.TABLE[ONNX_DOMAIN, operator]
     live = (since for since, one in defined.items() if not one.removed or since < one.removed)
-    return sorted({max(since, table.OLDEST_OPSET) for since in live})
+    oldest = _WITHDRAWN_BEFORE.get(operator, table.OLDEST_OPSET)
+    return sorted({max(since, oldest) for since in live})
 
 
 @cache

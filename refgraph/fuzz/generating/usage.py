@@ -28,12 +28,13 @@ class Uses:
     """`motifs` and `boundary_values` cannot be told from a program, and are never listed."""
 
 
-def uses(program: Program) -> Uses:
-    """The standard operators, dtypes and features of any valid program."""
+def uses(program: Program, main: Typing | None = None) -> Uses:
+    """The standard operators, dtypes and features of any valid program. `main` is its
+    typing, for a caller that has verified it already."""
     pairs: set[tuple[str, str | int]] = set()
     features = set(_at_the_border(program))
     names: set[str] = set()
-    for typing in _typings(verify(program)):
+    for typing in _typings(main or verify(program)):
         for step in typing.block.steps:
             node = step.node
             operands = [typing.types[name] if name else None for name in node.inputs]

@@ -1,0 +1,34 @@
+"""Motifs: the patterns that optimisers rewrite, whole or with one detail changed."""
+
+from functools import partial
+
+from refgraph.fuzz.generating import operands
+from refgraph.fuzz.generating.motifs import algebra, layers, layout, matrices
+from refgraph.fuzz.generating.motifs.building import Builder
+from refgraph.fuzz.generating.motifs.mutations import mutated
+from refgraph.fuzz.generating.motifs.sketch import Motif, Sketch
+from refgraph.fuzz.generating.scope import Scope, Unfit
+
+MOTIFS: dict[str, Motif] = {**algebra.MOTIFS, **layout.MOTIFS, **matrices.MOTIFS, **layers.MOTIFS}
+
+_TRIES = 4
+
+
+def add_motif(scope: Scope, name: str) -> None:
+    """Adds a motif, and sometimes a variant beside it that shares some of its operands."""
+    motif, source = MOTIFS[name], scope.source
+    sketch = Sketch(scope, operands.draw_dtype(scope, operands.dtypes_for(scope, motif.needs[0])))
+    motif.draw(sketch)
+    builder = Builder(scope)
+
+    def add(*, changed: bool) -> None:
+        variant, how = mutated(sketch) if changed else (sketch, "whole")
+        builder.build(variant)
+        scope.draft.motifs.append(f"{name}:{how}")
+
+    # Many a change makes the pattern invalid, which only adding it can tell.
+    changed = source.chance(0.8) and scope.attempt(partial(add, changed=True), _TRIES)
+    if not changed and not scope.attempt(partial(add, changed=False)):
+        raise Unfit
+    if source.chance(0.25):
+        scope.attempt(partial(add, changed=source.chance(0.6)), 2)

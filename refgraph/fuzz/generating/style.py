@@ -1,0 +1,74 @@
+"""What one whole graph is like.
+
+Whatever is unusual gathers in a few graphs. The others then run on any backend, and have results
+that are easy to judge.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from refgraph.fuzz.generating import elements
+from refgraph.fuzz.generating.permits import Permits
+from refgraph.fuzz.generating.sources import Source
+from refgraph.ir import dtypes
+from refgraph.ir.dtypes import DType
+
+_USUAL = {"float32": 90, "int64": 24, "int32": 14, "uint8": 4, "int8": 4, "bool": 3}
+_SHARES = _USUAL | {"float64": 9, "float16": 9, "bfloat16": 2, "string": 2, "int16": 2}
+
+_CHANCES = {
+    "boundary_values": 0.22,
+    "buffers": 0.12,
+    "containers": 0.5,
+    "defaults": 0.2,
+    "devices": 0.3,
+    "fed_parameters": 0.15,
+    "random": 0.06,
+    "reused_names": 0.5,
+    "symbolic_dims": 0.3,
+    "zero_dims": 0.08,
+}
+"""The share of graphs that may have a feature. One that is not listed may be in any."""
+
+
+@dataclass(frozen=True)
+class Style:
+    features: frozenset[str]
+    dtype: DType
+    """Data has it wherever an operator allows."""
+    flavour: str
+    wide: bool
+    """Some axes are longer than any vector register."""
+
+    def __contains__(self, feature: str) -> bool:
+        return feature in self.features
+
+
+def draw_style(source: Source, permits: Permits, among: Sequence[DType]) -> Style:
+    dtype = any_dtype(source, among)
+    # An integer kernel has no rounding to get wrong, so its faults lie at the boundaries.
+    chances = _CHANCES | ({"boundary_values": 0.5} if dtypes.is_integer(dtype) else {})
+    features = [
+        name
+        for name in sorted(permits.features)
+        if name not in chances or source.chance(chances[name])
+    ]
+    return Style(frozenset(features), dtype, source.choice(elements.FLAVOURS), source.chance(0.15))
+
+
+def any_dtype(source: Source, allowed: Sequence[DType]) -> DType:
+    return source.choice(_weighted(tuple(allowed), usual=False))
+
+
+def usual_dtype(source: Source, allowed: Sequence[DType]) -> DType:
+    """One that every backend has, if any such is allowed."""
+    return source.choice(_weighted(tuple(allowed), usual=True))
+
+
+@cache
+def _weighted(allowed: tuple[DType, ...], usual: bool) -> list[DType]:
+    names = [dtypes.name_of(dtype) for dtype in allowed]
+    names = [name for name in names if usual and name in _USUAL] or names
+    names.sort(key=lambda name: -_SHARES.get(name, 1))
+    return [dtypes.BY_NAME[name] for name in names for _ in range(_SHARES.get(name, 1))]

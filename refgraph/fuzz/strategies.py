@@ -1,0 +1,87 @@
+"""Hypothesis strategies for graphs and their inputs, and for dims, types and tensors."""
+
+from collections.abc import Collection
+from typing import Any
+
+from hypothesis import strategies as st
+
+from refgraph.fuzz.generating.feeds import SIZES, draw_feeds, draw_value
+from refgraph.fuzz.generating.options import (
+    DTYPES,
+    FEATURES,
+    OPERATORS,
+    OPSETS,
+    OptionError,
+    Options,
+)
+from refgraph.fuzz.generating.programs import generate
+from refgraph.fuzz.generating.sources import Drawn
+from refgraph.ir import dims as ir_dims
+from refgraph.ir.dtypes import BY_NAME, FLOAT32, Array
+from refgraph.ir.graphs import Program
+from refgraph.ir.values import Opt, Seq, Tensor
+from refgraph.onnx.files import Source, as_program
+
+
+def graphs(
+    *,
+    max_steps: int = Options.max_steps,
+    features: Collection[str] = FEATURES - {"random"},
+    operators: Collection[str] = OPERATORS,
+    dtypes: Collection[str] = DTYPES,
+    opsets: Collection[int] = OPSETS,
+    excluded: Collection[tuple[str, str | int]] = (),
+    max_size: int = Options.max_size,
+) -> st.SearchStrategy[Program]:
+    """Valid programs. The arguments are the fields of `Options`, but random draws have to be
+    asked for: most properties compare two runs."""
+    return _graphs(Options(max_steps, features, operators, dtypes, opsets, excluded, max_size))
+
+
+@st.composite
+def _graphs(draw: st.DrawFn, options: Options) -> Program:
+    return generate(Drawn(draw), options)[0]
+
+
+@st.composite
+def inputs_for(draw: st.DrawFn, graph: Source) -> dict[str, Any]:
+    """Feeds on which any model has a result, with one size for each symbol. An input that has a
+    default is sometimes left out."""
+    return draw_feeds(Drawn(draw), as_program(graph))
+
+
+def dims(*, symbolic: bool = True) -> st.SearchStrategy[ir_dims.Dim]:
+    """Sizes from 0 to 5, and if `symbolic` also symbols, expressions and the unknown dim."""
+    sizes = st.sampled_from(SIZES)
+    if not symbolic:
+        return sizes
+    symbols = st.sampled_from("nmk").map(ir_dims.symbol)
+    expressions = st.builds(lambda a, b, c: a * b + c, symbols, sizes | symbols, sizes | symbols)
+    return st.one_of(sizes, symbols, expressions, st.just(ir_dims.UNKNOWN))
+
+
+def types(
+    *,
+    dtypes: Collection[str] = DTYPES,
+    max_rank: int = 4,
+    symbolic: bool = True,
+    containers: bool = False,
+) -> st.SearchStrategy[Tensor | Seq | Opt]:
+    """Types of tensors, and with `containers` also of sequences and optionals."""
+    if not isinstance(max_rank, int) or max_rank < 0:
+        raise OptionError(f"max_rank is {max_rank!r}, and must be at least 0")
+    names = sorted(Options(dtypes=dtypes).dtypes, key=lambda name: (BY_NAME[name] != FLOAT32, name))
+    shapes = st.lists(dims(symbolic=symbolic), max_size=max_rank).map(tuple)
+    plain = st.builds(Tensor, st.sampled_from(names).map(BY_NAME.__getitem__), shapes)
+    return plain | plain.map(Seq) | (plain | plain.map(Seq)).map(Opt) if containers else plain
+
+
+@st.composite
+def tensors(draw: st.DrawFn, type: Tensor | None = None, *, boundary_values: bool = True) -> Array:
+    """Arrays of a type, or of any. One in five has boundary values, unless that is turned off."""
+    declared = draw(types(symbolic=False)) if type is None else type
+    if not isinstance(declared, Tensor):
+        raise OptionError(f"tensors takes the type of a tensor, not {declared}")
+    source = Drawn(draw)
+    array: Array = draw_value(source, declared, boundary_values and source.chance(0.2))
+    return array
