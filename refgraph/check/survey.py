@@ -56,7 +56,11 @@ class Survey:
     def by_stages(self, case: Case, system: System) -> Fault | None:
         """Showing every value turns a backend's fusions off. This looks again with most values
         hidden, for a faulty fusion whose error is too small to see at the outputs."""
-        groups = [group for group in _stages(case) if 1 < len(group) < len(case.computing)]
+        faults = (self._by_groups(case, system, cut(case)) for cut in (_stages, _epilogues))
+        return next(filter(None, faults), None)
+
+    def _by_groups(self, case: Case, system: System, cut: list[list[Node]]) -> Fault | None:
+        groups = [group for group in cut if 1 < len(group) < len(case.computing)]
         confirmer = Confirmer(case, system, self.settings)
         shown = show(case, groups, system, self.settings) if groups else ()
         for done, (group, values) in enumerate(shown):
@@ -120,11 +124,38 @@ def _stages(case: Case) -> list[list[Node]]:
     stages: dict[int, list[Node]] = defaultdict(list)
     for node in case.computing:
         level = max((depth[name] for name in node.reads), default=0)
-        weighted = any(_is_matrix(case.main.types[name]) for name in node.reads)
+        weighted = _reads_weights(case, node)
         depth.update(dict.fromkeys(node.outputs, level + weighted))
-        if not weighted and not node.regions and node.callee not in case.program.functions:
+        if not weighted and _is_plain(case, node):
             stages[level].append(node)
     return [stages[level] for level in sorted(stages)]
+
+
+def _epilogues(case: Case) -> list[list[Node]]:
+    """Each node that reads weights, with all that follows from it alone: a bias, an activation."""
+    groups: list[list[Node]] = []
+    home: dict[str, int] = {}
+    for node in (node for node in case.computing if _is_plain(case, node)):
+        homes = {home.get(name) for name in node.reads if _is_computed_float(case.main.types[name])}
+        if _reads_weights(case, node):
+            homes = {len(groups)}
+            groups.append([])
+        if len(homes) == 1 and (number := homes.pop()) is not None:
+            groups[number].append(node)
+            home.update(dict.fromkeys(node.outputs, number))
+    return groups
+
+
+def _is_plain(case: Case, node: Node) -> bool:
+    return not node.regions and node.callee not in case.program.functions
+
+
+def _is_computed_float(x: Value | None) -> bool:
+    return isinstance(x, Tensor) and x.data is None and dtypes.is_float(x.dtype)
+
+
+def _reads_weights(case: Case, node: Node) -> bool:
+    return any(_is_matrix(case.main.types[name]) for name in node.reads)
 
 
 def _is_matrix(x: Value | None) -> bool:

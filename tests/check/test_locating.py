@@ -108,6 +108,16 @@ def test_a_fusion_too_slight_for_the_outputs_is_found_in_its_stage():
     assert name in report.node.together_with
 
 
+def test_a_slight_fusion_that_takes_in_the_weights_is_found_too():
+    model = planted.encoder()
+    damper = next(one for one in model.graph.initializer if list(one.dims) == [64, 32])
+    damper.raw_data = (np.frombuffer(damper.raw_data, np.float32) / 2**14).tobytes()
+    backend, name, _ = planted.plant(model, planted.FAULTS["float16 matmul"], "fused", 0)
+    report = check(model, backend=backend)
+    assert (report.end_to_end, report.verdict) == ("conforms", "violation")
+    assert name in report.node.together_with
+
+
 def test_the_first_of_two_faults_is_named():
     text = "g (float[4,6] x) => (float[4,6] y) { [one] a = Tanh(x)  b = Exp(a)  y = Tanh(b) }"
     assert check(support.parse(text), backend=spoiling_tanh()).node.name == "one"
