@@ -1,6 +1,6 @@
 """GPT-2 with `nn.Module`, `as_subgraph` and a KV-cache buffer.
 
-    pip install --editable '.[hub]' tokenizers
+    pip install --editable '.[hub]' 'tokenizers>=1'
     python examples/gpt2.py "The quick brown fox" --tokens 20
 
 One graph serves both the prompt and each later token: it takes any number of new tokens, stores
@@ -163,7 +163,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--engine", default="reference", choices=["reference", "cpu"])
     options = parser.parse_args(arguments)
 
-    tokenizer = Tokenizer.from_file(download(options.model, "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(download(options.model, "tokenizer.json")).compile()
     model, prompt = load_pretrained(options.model), tokenizer.encode(options.prompt).ids
     capacity, limit = len(prompt) + options.tokens, model.config.n_positions
     if not prompt or options.tokens < 1 or capacity > limit:
