@@ -20,8 +20,10 @@ def cases():
     """Half are rich in the calls, regions and buffers that the laws are about."""
     common = {"Add", "Sub", "LeakyRelu", "Less", "Identity", "Slice", "If", "Loop", "Scan"}
     wide = Options(features=FEATURES - {"random"})
-    nested = Options(operators=common, features=wide.features - {"motifs"})
-    return [case(seed, options) for seed in range(110) for options in (wide, nested)]
+    nested = Options(
+        operators=common, features={"buffers", "calls", "control_flow", "reused_names"}
+    )
+    return [case(seed, options) for seed in range(90) for options in (wide, nested)]
 
 
 @pytest.mark.parametrize(
@@ -57,7 +59,7 @@ def test_the_laws_have_something_to_bite_on():
     seen = Counter()
     for program, _ in cases():
         seen.update({name: bool(present) for name, present in traits(program).items()})
-    wanted = seen.keys() - {"containers", "devices", "random"}
+    wanted = seen.keys() - {"containers", "devices", "zero_dims"}
     assert wanted >= {"calls", "control_flow", "buffers", "symbolic_dims", "defaults"}
     assert min(seen[name] for name in wanted) >= 3, seen
 

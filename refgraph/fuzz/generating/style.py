@@ -32,6 +32,9 @@ _CHANCES = {
 """The share of graphs that may have a feature. One that is not listed may be in any."""
 
 
+_FEW = 6
+
+
 @dataclass(frozen=True)
 class Style:
     features: frozenset[str]
@@ -49,10 +52,12 @@ def draw_style(source: Source, permits: Permits, among: Sequence[DType]) -> Styl
     dtype = any_dtype(source, among)
     # An integer kernel has no rounding to get wrong, so its faults lie at the boundaries.
     chances = _CHANCES | ({"boundary_values": 0.5} if dtypes.is_integer(dtype) else {})
+    # Who asks for few features wants to see them.
+    least = min(0.7, 2 / len(permits.features)) if 0 < len(permits.features) <= _FEW else 0
     features = [
         name
         for name in sorted(permits.features)
-        if name not in chances or source.chance(chances[name])
+        if name not in chances or source.chance(max(chances[name], least))
     ]
     return Style(frozenset(features), dtype, source.choice(elements.FLAVOURS), source.chance(0.15))
 
