@@ -16,6 +16,7 @@ from refgraph.errors import GraphError, InputError, LimitError, RefgraphError
 from refgraph.ir.graphs import Program
 from refgraph.onnx.external import LargeModel, is_large
 from refgraph.onnx.reading import from_proto
+from refgraph.onnx.skeleton import read_skeleton
 from refgraph.onnx.tensors import embed_external_data
 from refgraph.onnx.writing import to_proto
 
@@ -81,7 +82,8 @@ def load(path: str | os.PathLike[str]) -> Program:
 
 
 def _read_program(file: Path, name: str) -> Program:
-    model = read_model(file)
+    skeleton = None if file.suffix.lower() == TEXT_SUFFIX else read_skeleton(file)
+    model = read_model(file) if skeleton is None else _whole(skeleton, str(file))
     try:
         return from_proto(model, file.parent)
     except RefgraphError as error:
@@ -177,6 +179,10 @@ def parse_bytes(data: bytes, name: str) -> onnx.ModelProto:
         model = onnx.ModelProto.FromString(data)
     except DecodeError:
         raise GraphError(f"{name} is not a binary ONNX model, or it is cut short") from None
+    return _whole(model, name)
+
+
+def _whole(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
     if not model.HasField("graph") or not model.opset_import:
         missing = "opset" if model.HasField("graph") else "graph"
         raise GraphError(f"{name} has no {missing}: it is not an ONNX model, or it is cut short")
