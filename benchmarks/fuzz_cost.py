@@ -2,20 +2,22 @@
 
     python -m benchmarks.fuzz_cost [--graphs N] [--campaign SECONDS]
 
-The times are this process's CPU time, on the graphs that onnxruntime runs. Judging includes
+The times are CPU times, on the graphs that onnxruntime runs. Judging includes
 verifying the graph. `--campaign` also follows the memory of `refgraph fuzz`, and needs Linux.
 """
 
 import argparse
+import multiprocessing
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from refgraph import fuzz
 from refgraph.check.adapters import TELEMETRY_OFF
@@ -23,31 +25,44 @@ from refgraph.check.case import Case, Settings
 from refgraph.onnx import to_portable
 
 
-def costs(graphs: int) -> None:
+def timed(work: Callable[..., Any], *arguments: Any, **more: Any) -> tuple[float, Any]:
+    start = time.process_time()
+    result = work(*arguments, **more)
+    return time.process_time() - start, result
+
+
+def on_onnxruntime(model: Any, feeds: dict[str, Any]) -> tuple[float, Any]:
     os.environ.update(TELEMETRY_OFF)
     from refgraph.check.adapters import for_onnxruntime
 
-    @contextmanager
-    def timed(part: str) -> Iterator[None]:
-        start = time.process_time()
-        yield
-        one[part] = time.process_time() - start
+    try:
+        return timed(for_onnxruntime.run, model, feeds)
+    except Exception:
+        return 0, None
 
-    total, count = Counter[str](), 0
-    for seed in range(-graphs // 5, graphs):  # the first ones fill the generator's tables
-        one: dict[str, float] = {}
-        with timed("generating"):
-            case = Case(*fuzz.case(abs(seed) + graphs * (seed < 0)))
-        model = to_portable(case.program)
+
+def judge(case: Case, results: Any) -> None:
+    case.trial(Settings()).judge(results, hasty=True)
+
+
+def new_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def costs(graphs: int) -> None:
+    total, count, apart = Counter[str](), 0, new_process()
+    # The first ones only fill the generator's tables.
+    for seed in (*range(graphs, graphs * 6 // 5), *range(graphs)):
+        generating, (program, feeds) = timed(fuzz.case, seed)
         try:
-            with timed("onnxruntime"):
-                results = for_onnxruntime.run(model, dict(case.feeds))
-        except Exception:
+            running, results = apart.submit(on_onnxruntime, to_portable(program), feeds).result()
+        except BrokenExecutor:  # some graphs make it abort
+            apart.shutdown()
+            apart = new_process()
             continue
-        with timed("judging"):
-            case.trial(Settings()).judge(results, hasty=True)
-        if seed >= 0:
-            total.update(one)
+        if results is not None and seed < graphs:
+            judging, _ = timed(judge, Case(program, feeds), results)
+            total.update({"generating": generating, "judging": judging, "onnxruntime": running})
             count += 1
     for part, seconds in total.items():
         print(f"{part:<12}{1000 * seconds / count:6.2f} ms")

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from refgraph.interpreter.evaluate import Interpreter, Kernel
+from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.running import run_main
 from refgraph.interpreter.sampled import Shuffled
@@ -33,7 +33,19 @@ def run(model: Any, feeds: dict[str, Any]) -> list[Any]:
 
 
 def run_verified(main: Typing, feeds: dict[str, Any]) -> list[Any]:
-    return run_main(main, feeds, Interpreter(_Liberal(1), Limits(steps=10_000), kernels=_KERNELS))
+    return run_main(main, feeds, _Native(_Liberal(1), Limits(steps=10_000)))
+
+
+class _Native(Interpreter):
+    def apply(self, operator: Any, operands: Any, attributes: Any) -> list[Any]:
+        if operator in _KERNELS and operands[0].dtype in _USUAL:
+            (due,) = operator.result_types(operands, attributes)
+            arrays = [
+                _working(x.array, x.dtype) if _is_float(x) else x and x.array for x in operands
+            ]
+            if (result := _KERNELS[operator](*arrays, **attributes)) is not None:
+                return [Tensor(due.dtype, due.shape, _stored(result, due.dtype).reshape(due.shape))]
+        return super().apply(operator, operands, attributes)
 
 
 class _Liberal(Shuffled):
@@ -127,22 +139,8 @@ _FUNCTIONS: dict[str, Callable[..., Array | None]] = {
 }
 
 
-def _as_kernel(function: Callable[..., Array | None]) -> Kernel:
-    def kernel(operands: Any, attributes: Any, types: Any) -> Any:
-        (due,) = types
-        if due.dtype not in _USUAL:
-            return None
-        arrays = [x and x.array for x in operands]
-        arrays = [_working(x, due.dtype) if _is_float(x) else x for x in arrays]
-        if (result := function(*arrays, **attributes)) is None:
-            return None
-        return [Tensor(due.dtype, due.shape, _stored(result, due.dtype).reshape(due.shape))]
-
-    return kernel
-
-
-def _is_float(x: Array | None) -> bool:
+def _is_float(x: Tensor | None) -> bool:
     return x is not None and dtypes.is_float(x.dtype)
 
 
-_KERNELS = {table.newest(name)[0]: _as_kernel(function) for name, function in _FUNCTIONS.items()}
+_KERNELS = {table.newest(name)[0]: function for name, function in _FUNCTIONS.items()}

@@ -116,14 +116,18 @@ class Sampled(Answering):
         if allowance.magnitude is None or not result.size:
             return result if working == dtype else self._blurred(result, working)
         magnitude = allowance.magnitude(result, *operands, **attributes)
+        finite, accumulator = operands, self._profile.accumulating(dtype)
+        is_sum = allowance.accumulates and allowance.exact_on_integers
+        if is_sum and not np.max(magnitude) <= dtypes.bounds(accumulator)[1]:
+            # Beside an infinity or a NaN, the other terms can still round and overflow.
+            finite = [x if x is None or x.dtype.kind != "f" else _finite(x) for x in operands]
+            magnitude = allowance.magnitude(_finite(result), *finite, **attributes)
         radius = self._radius(result, magnitude, dtype, allowance)
         if allowance.accumulates:
-            terms = partial(allowance.exact_on_integers or allowance.magnitude, result, *operands)
+            terms = partial(allowance.exact_on_integers or allowance.magnitude, result, *finite)
             if self._profile.precision == "tf32" and dtype == dtypes.FLOAT32:
                 radius = radius + terms(**attributes) * TF32_UNIT
-            accumulator = self._profile.accumulating(dtype)
-            in_range = np.max(magnitude) <= dtypes.bounds(accumulator)[1]
-            if allowance.exact_on_integers and not in_range:
+            if finite is not operands:
                 result = self._overflowed(result, terms(**attributes), accumulator)
         if allowance.exact_on_integers and _all_whole(operands) and not self._is_scaled(allowance):
             largest = allowance.exact_on_integers(result, *operands, **attributes)
@@ -196,7 +200,8 @@ class Sampled(Answering):
     def _overflowed(self, total: Array, terms: Array, dtype: DType) -> Array:
         """A sum whose terms are too large for `dtype` may overflow on the way, in some order."""
         outcomes = self._random.choice([np.inf, -np.inf, np.nan], total.shape)
-        cancels = np.isfinite(terms) & (terms > dtypes.bounds(dtype)[1]) & (terms > np.abs(total))
+        outcomes = np.where(np.isfinite(total), outcomes, total + outcomes)
+        cancels = (terms > dtypes.bounds(dtype)[1]) & (terms > np.abs(_finite(total)))
         return total if self._keeps_excess else np.where(cancels, outcomes, total)
 
     def _flushed(self, x: Array, dtype: DType) -> Array:
@@ -208,6 +213,10 @@ class Sampled(Answering):
 
     def _with_any_zeros(self, x: Array) -> Array:
         return x if np.all(x) else np.where(x == 0, np.copysign(0, self._noise(x.shape)), x)
+
+
+def _finite(x: Array) -> Array:
+    return np.where(np.isfinite(x), x, 0)
 
 
 def _all_whole(operands: Sequence[Array | None]) -> bool:

@@ -49,8 +49,11 @@ def whole_program(main: Typing, feeds: Mapping[str, Any]) -> Subject:
     names = result_names(main)
     labels = [name if name not in names[:i] else f"{name} (#{i})" for i, name in enumerate(names)]
 
+    admitted = cache(lambda: border.admit(main, feeds))
+    has_buffers = any(isinstance(port.type, Buffer) for port in main.block.region.inputs)
+
     def run(interpreter: Interpreter) -> list[Value]:
-        arguments = border.admit(main, feeds)
+        arguments = border.admit(main, feeds) if has_buffers else admitted()
         outputs = interpreter.run(main.block, arguments)
         return [*outputs, *border.written_buffers(main, arguments).values()]
 

@@ -27,7 +27,7 @@ _FIELDS = {"operator": "operators", "dtype": "dtypes", "opset": "opsets", "featu
 
 
 def traits_of(case: Case) -> Traits:
-    used = uses(case.program)
+    used = uses(case.program, case.main)
     return frozenset(
         [
             *(f"operator {name}" for name in used.operators),
