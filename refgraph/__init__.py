@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from refgraph.errors import (
+    DeviceError,
     GraphError,
     InputError,
     LimitError,
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from refgraph.onnx.files import load, save
 
 __all__ = [
+    "DeviceError",
     "GraphError",
     "InputError",
     "LimitError",

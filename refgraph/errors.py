@@ -1,6 +1,14 @@
 """The ways in which refgraph says no. Any other exception is a bug of ours."""
 
-__all__ = ["GraphError", "InputError", "LimitError", "RefgraphError", "RefgraphWarning", "RunError"]
+__all__ = [
+    "DeviceError",
+    "GraphError",
+    "InputError",
+    "LimitError",
+    "RefgraphError",
+    "RefgraphWarning",
+    "RunError",
+]
 
 
 class RefgraphError(ValueError):
@@ -36,6 +44,10 @@ class RunError(RefgraphError):
 
 class LimitError(RefgraphError):
     """Going on would exceed a stated limit."""
+
+
+class DeviceError(RefgraphError):
+    """The GPU that was asked for cannot be used, or has no memory left."""
 
 
 class RefgraphWarning(UserWarning):

@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from refgraph.engine.planning.knowledge import Fresh, Static
+from refgraph.engine.planning.knowledge import Static
 from refgraph.engine.planning.running import Engine, Observer, PlannedRun, Target
 from refgraph.errors import InputError
-from refgraph.interpreter import feeds as border
 from refgraph.interpreter.evaluate import Interpreter, Watcher
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical
@@ -96,7 +95,7 @@ class Model:
         if watch:
             raise InputError(f"only the reference can be traced: {self.engine} fuses its nodes")
         run = PlannedRun(self._fast, policy, observer)
-        return run_main(self._main, feeds, run, partial(_marked, self._static), _handed_over)
+        return self._fast.target.run(self._main, feeds, run, partial(_marked, self._static))
 
 
 def _positions(program: Program, names: StaticInputs) -> list[int]:
@@ -119,15 +118,6 @@ def _marked(static: Sequence[int], arguments: list[Value]) -> list[Value]:
         assert isinstance(x, Tensor)
         marked[position] = Static(x.dtype, x.shape, x.array.copy())  # a plan will keep it
     return marked
-
-
-def _handed_over(outputs: list[Value]) -> list[Any]:
-    """A kernel's own array needs no copy, unless it is given twice."""
-    last = {x: position for position, x in enumerate(outputs) if isinstance(x, Fresh)}
-    return [
-        x.array if isinstance(x, Fresh) and last[x] == position else border.release(x)
-        for position, x in enumerate(outputs)
-    ]
 
 
 def compile(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -18,6 +18,13 @@ from refgraph.semantics.verify import Typing
 
 Sizes: TypeAlias = dict[str, tuple[int, str]]
 """For each symbol, its size and the input that fixed it."""
+
+
+class Foreign(Tensor):
+    """An engine's tensor in memory that NumPy cannot reach. When it is fed, its type is checked
+    here, and the engine sees to the rest."""
+
+    __slots__ = ()
 
 
 def admit(main: Typing, feeds: Mapping[str, Any]) -> list[Value]:
@@ -84,26 +91,33 @@ def _value(name: str, fed: Any, declared: Value, sizes: Sizes) -> Value:
             return Seq(Tensor(element.dtype, None), tuple(items))
         case Buffer(dtype, shape):
             contents = _tensor(name, fed, Tensor(dtype, shape), sizes)
-            return Buffer(dtype, contents.shape, Cell(Tensor.of(contents.array.copy())))
+            own = contents if isinstance(contents, Foreign) else Tensor.of(contents.array.copy())
+            return Buffer(dtype, contents.shape, Cell(own))
     assert isinstance(declared, Tensor)
     return _tensor(name, fed, declared, sizes)
 
 
-def _tensor(name: str, fed: Any, declared: Tensor, sizes: Sizes) -> Tensor:
+def _held(name: str, fed: Any) -> Tensor:
     if not isinstance(fed, np.ndarray | np.generic):
+        if isinstance(fed, Foreign):
+            return fed
         raise InputError(f"the input {name!r} must be a NumPy array, not {type(fed).__name__}")
     array: Array = np.asarray(fed)
     if array.dtype.kind in "UT":
         array = array.astype(dtypes.STRING)
     elif not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder())
-    found = Tensor.of(array)
+    return Tensor.of(array)
+
+
+def _tensor(name: str, fed: Any, declared: Tensor, sizes: Sizes) -> Tensor:
+    found = _held(name, fed)
     if found.dtype != declared.dtype or shapes_differ(found.shape, declared.shape):
         wrong = "shape" if found.dtype == declared.dtype else "dtype"
         raise InputError(f"the input {name!r} has the wrong {wrong}: {found} for {declared}")
-    if found.dtype == dtypes.STRING and not all(isinstance(item, str) for item in array.flat):
+    if found.dtype == dtypes.STRING and not all(isinstance(x, str) for x in found.array.flat):
         raise InputError(f"the input {name!r} must hold only str objects; decode any bytes")
-    for dim, size in zip(declared.shape or (), array.shape, strict=False):
+    for dim, size in zip(declared.shape or (), cast(tuple[int, ...], found.shape), strict=False):
         symbol = dims.symbol_name(dim)
         if symbol and sizes.setdefault(symbol, (size, name))[0] != size:
             first, where = sizes[symbol]
@@ -126,10 +140,11 @@ def _check_expressions(ports: Sequence[Port], arguments: list[Value], sizes: Siz
 
 def _check_buffers(main: Typing, feeds: Mapping[str, Any]) -> None:
     written = {name for name, writes in main.accesses.items() if writes}
-    for name in written:
+    names = (port.name for port in main.block.region.inputs if isinstance(port.type, Buffer))
+    buffers = [name for name in names if not isinstance(feeds.get(name), Foreign)]
+    for name in written.intersection(buffers):
         if not isinstance(feeds[name], np.ndarray) or not feeds[name].flags.writeable:
             raise InputError(f"the buffer {name!r} is written, and so needs a writeable array")
-    buffers = [port.name for port in main.block.region.inputs if isinstance(port.type, Buffer)]
     for a, b in combinations(buffers, 2):
         if (a in written or b in written) and np.shares_memory(feeds[a], feeds[b]):
             found = f"the buffers {a!r} and {b!r} share memory"

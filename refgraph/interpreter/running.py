@@ -12,25 +12,29 @@ from refgraph.ir.values import Value
 from refgraph.semantics.verify import Typing
 
 
+def write_back(feeds: Mapping[str, Any], written: Mapping[str, Value]) -> None:
+    # All are copied out first: one buffer may hold an input that is a view of another's array.
+    contents = {name: border.release(buffer) for name, buffer in written.items()}
+    for name, array in contents.items():
+        np.copyto(feeds[name], array)
+
+
 def run_main(
     main: Typing,
     feeds: Mapping[str, Any],
     interpreter: Interpreter,
     mark: Callable[[list[Value]], list[Value]] = list,
     release: Callable[[list[Value]], list[Any]] = lambda values: list(map(border.release, values)),
+    write: Callable[[Mapping[str, Any], Mapping[str, Value]], None] = write_back,
 ) -> list[Any]:
     """The outputs, in the graph's order. Buffers are written back only if the run succeeds.
 
-    With `mark` and `release`, a fast engine sees the arguments first and the results last.
+    With the three functions, a fast engine sees the arguments first and the results last.
     """
     seed: object = interpreter.policy.seed
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise InputError(f"the seed must be an integer from 0 up, not {seed!r}")
     arguments = border.admit(main, feeds)
     outputs = release(interpreter.run(main.block, mark(arguments)))
-    # All are copied out first: one buffer may hold an input that is a view of another's array.
-    written = border.written_buffers(main, arguments)
-    contents = {name: border.release(buffer) for name, buffer in written.items()}
-    for name, array in contents.items():
-        np.copyto(feeds[name], array)
+    write(feeds, border.written_buffers(main, arguments))
     return outputs

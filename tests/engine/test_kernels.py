@@ -8,13 +8,14 @@ import pytest
 
 import refgraph
 from refgraph.engine.cpu import kinds
+from refgraph.engine.planning.kinds import ON_FLOATS
 from refgraph.ir import dtypes
 from tests.engine.support import check, check_canonical, judged, kernels_of, normal
 from tests.support import apply, assert_same, one_node
 
 pytestmark = pytest.mark.usefixtures("every_path")
 
-UNARY = [*(op for op in kinds.ON_FLOATS if op != "Div"), "Abs", "Neg"]
+UNARY = [*(op for op in ON_FLOATS if op != "Div"), "Abs", "Neg"]
 ARITHMETIC = ["Add", "Div", "Max", "Min", "Mul", "Pow", "Sub"]
 COMPARISONS = ["Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"]
 REDUCTIONS = ["ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"]

@@ -8,12 +8,13 @@ import numpy as np
 
 from refgraph._kernels import executor
 from refgraph._kernels.chains import Chain
-from refgraph._kernels.moves import Copy
+from refgraph._kernels.moves import Copy, Indexed
 from refgraph._kernels.paths import InstructionPath
 from refgraph._kernels.products import Attention, Pack, Product, panel_width
 from refgraph._kernels.windows import Window
-from refgraph.engine.cpu import listings, moves, windows
+from refgraph.engine.cpu import listings, windows
 from refgraph.engine.cpu.listings import Listing
+from refgraph.engine.planning import moves
 from refgraph.engine.planning.linking import GaveUp, Linker
 from refgraph.engine.planning.memory import aligned_bytes
 from refgraph.engine.planning.places import Place, Storage, dense, holding
@@ -51,7 +52,13 @@ class CpuLinker(Linker):
 
     def copy(self, source: Place, target: Place) -> None:
         if target.size:
-            self.launch(partial(Copy, self._path, *moves.paired(source, target)), source, target)
+            self.launch(partial(Copy, self._path, *_paired(source, target)), source, target)
+
+    def indexed(
+        self, starts: Place, picked: Place, indices: Place, listed: Place, scatter: bool
+    ) -> None:
+        make = partial(Indexed, starts, picked, indices, listed, scatter)
+        self.launch(make, starts, indices, listed)
 
     def _elementwise(self, group: Group) -> None:
         """Any rows and columns will do, so it follows an operand's layout, in long rows."""
@@ -173,6 +180,22 @@ class CpuLinker(Linker):
             return array
 
         return self.derived(("packed", x.key, tap_axes, finite), x, FLOAT32, shape, pack)
+
+
+def _paired(source: Place, target: Place) -> tuple[Place, Place]:
+    """Both with the fewest axes, two at least. The last is dense in the target, and the one before
+    it in the source, where they have such axes."""
+    axes: list[tuple[int, int, int]] = []
+    for axis in target.order:
+        size, read, written = target.shape[axis], source.strides[axis], target.strides[axis]
+        if size != 1 and axes and axes[-1][1:] == (size * read, size * written):
+            axes[-1] = (axes[-1][0] * size, read, written)
+        elif size != 1:
+            axes.append((size, read, written))
+    axes = [(1, 0, 0), (1, 1, 1)][: max(2 - len(axes), 0)] + axes
+    axes[:-1] = sorted(axes[:-1], key=lambda axis: axis[1] == 1)
+    shape, reads, writes = zip(*axes, strict=True)
+    return source.with_axes(shape, reads), target.with_axes(shape, writes)
 
 
 def _width(group: Group) -> int:

@@ -2,8 +2,9 @@
 
 import os
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import groupby
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -18,17 +19,22 @@ from refgraph.engine.planning.linking import WORKSPACE, GaveUp, Held, HostOp, Li
 from refgraph.engine.planning.memory import aligned_bytes
 from refgraph.engine.planning.places import Place, Storage
 from refgraph.engine.planning.plan import Segment
+from refgraph.engine.planning.running import Mark
 from refgraph.errors import InputError
+from refgraph.interpreter import feeds as border
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
+from refgraph.interpreter.running import run_main
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Tensor, Value
+from refgraph.semantics.verify import Typing
 
 PATH_VARIABLE = "REFGRAPH_CPU_PATH"
 
 
 class CpuTarget:
     kind_of = staticmethod(kind_of)
+    epilogues = True
 
     def __init__(self, limits: Limits, threads: int | None) -> None:
         self._limits, self._path = limits, _chosen_path()
@@ -39,6 +45,11 @@ class CpuTarget:
     def build(self, segment: Segment, arguments: Sequence[Value]) -> "_Executable":
         linker = CpuLinker(self._constants, self._limits, self._path, self._threads)
         return _Executable(linker.link(segment, arguments), self._threads, self._workspaces)
+
+    def run(
+        self, main: Typing, feeds: Mapping[str, Any], run: Interpreter, mark: Mark
+    ) -> list[Any]:
+        return run_main(main, feeds, run, mark, _handed_over)
 
 
 class _Executable:
@@ -122,6 +133,15 @@ class _Executable:
                 self._kernels, stage.start, stage.stop, arrays, scratch, self._threads, seconds
             ):
                 raise GaveUp
+
+
+def _handed_over(outputs: list[Value]) -> list[Any]:
+    """A kernel's own array needs no copy, unless it is given twice."""
+    last = {x: position for position, x in enumerate(outputs) if isinstance(x, Fresh)}
+    return [
+        x.array if isinstance(x, Fresh) and last[x] == position else border.release(x)
+        for position, x in enumerate(outputs)
+    ]
 
 
 def _chosen_path() -> InstructionPath:

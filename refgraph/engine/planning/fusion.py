@@ -20,9 +20,12 @@ _OPENERS = (Kind.MAP, Kind.REDUCE, Kind.SOFTMAX, Kind.PRODUCT, Kind.WINDOW)
 _LAST = (-1,)
 
 
-def fuse(ops: Sequence[Op | Call], outputs: Iterable[Value], across: bool) -> list[Group | Call]:
+def fuse(
+    ops: Sequence[Op | Call], outputs: Iterable[Value], across: bool, epilogues: bool
+) -> list[Group | Call]:
     """The instructions, in an order in which they can run. Unless `across`, no group has the
-    operations of two nodes."""
+    operations of two nodes. Unless `epilogues`, a product or a window is a group by itself."""
+    openers = _OPENERS if epilogues else [kind for kind in _OPENERS if kind not in _ANCHORS]
     done: list[Group | Call] = []
     unfinished: dict[Group, None] = {}
     maker: dict[Value | None, Group] = {}
@@ -59,7 +62,7 @@ def fuse(ops: Sequence[Op | Call], outputs: Iterable[Value], across: bool) -> li
             home = _start(op)
             unfinished[home] = None
         maker.update(dict.fromkeys(op.results, home))
-        if op.kind is Kind.PRODUCT if len(home.ops) > 1 else op.kind not in _OPENERS:
+        if op.kind is Kind.PRODUCT if len(home.ops) > 1 else op.kind not in openers:
             close(home)
     done += unfinished
     _find_outputs(done, maker, outputs)

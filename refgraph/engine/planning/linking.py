@@ -91,6 +91,16 @@ class Linker(ABC):
     def copy(self, source: Place, target: Place) -> None:
         """Launches a copy between two places of one shape."""
 
+    @abstractmethod
+    def indexed(
+        self, starts: Place, picked: Place, indices: Place, listed: Place, scatter: bool
+    ) -> None:
+        """Launches a gather of pieces into the dense `listed`, or a scatter back from it.
+
+        Piece `i` starts at element `i` of `starts`, moved along the axes of `picked` by one tuple
+        of the dense `indices`. Those are used again from the first when they run out.
+        """
+
     def link(self, segment: Segment, arguments: Sequence[Value]) -> Linked:
         """Of the arguments, only the contents of the fixed ones are used."""
         inputs = [self._weight(x) if isinstance(x, Fixed) else self._new(x) for x in arguments]

@@ -20,8 +20,11 @@ PLANS_KEPT = 16
 
 
 class Planner:
-    def __init__(self, kind_of: Callable[[Op], Kind], limits: Limits, fusing: bool) -> None:
-        self.kind_of, self.limits, self._fusing = kind_of, limits, fusing
+    def __init__(
+        self, kind_of: Callable[[Op], Kind], limits: Limits, fusing: bool, epilogues: bool
+    ) -> None:
+        self.kind_of, self.limits = kind_of, limits
+        self._fusing, self._epilogues = fusing, epilogues
         self._blocks: dict[Block, _Facts] = {}
 
     def segment(self, block: Block, start: int, scope: Scope) -> Segment:
@@ -79,7 +82,7 @@ class Planner:
             {name: x for name, x in arguments.items() if x is not None and x in read},
             tracer.weights,
             outputs,
-            fuse(tracer.ops, outputs.values(), self._fusing),
+            fuse(tracer.ops, outputs.values(), self._fusing, self._epilogues),
             tracer.nodes,
             tracer.size,
             tracer.entered,

@@ -1,8 +1,8 @@
 """A run on a fast engine: a segment, the node that breaks the graph, the next segment."""
 
 import time
-from collections.abc import Callable, Hashable, Sequence
-from typing import Protocol
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
 from weakref import WeakKeyDictionary
 
 from refgraph.engine.planning.cache import Recent
@@ -11,7 +11,7 @@ from refgraph.engine.planning.linking import GaveUp, Launch
 from refgraph.engine.planning.plan import Kind, Op, Path, Segment
 from refgraph.engine.planning.planner import Planner
 from refgraph.engine.planning.tracing import Scope
-from refgraph.errors import RefgraphError
+from refgraph.errors import DeviceError, RefgraphError
 from refgraph.interpreter import evaluate
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
@@ -21,9 +21,13 @@ from refgraph.semantics.link import Block, Step
 from refgraph.semantics.operator import Operands
 from refgraph.semantics.operators.flow.control import CALL
 from refgraph.semantics.rules import Broken
+from refgraph.semantics.verify import Typing
 
 EXECUTABLES_KEPT = 256
 """For each plan. A function with a break has one for each set of weights that it is called with."""
+
+Mark: TypeAlias = Callable[[list[Value]], list[Value]]
+"""Marks the static ones among the main graph's arguments."""
 
 
 class Executable(Protocol):
@@ -39,9 +43,17 @@ class Executable(Protocol):
 class Target(Protocol):
     """What makes an engine: which operations it has kernels for, and how it runs a segment."""
 
+    epilogues: bool
+    """Whether the kernel of a product or a window can carry out what follows it."""
+
     def kind_of(self, op: Op) -> Kind: ...
 
     def build(self, segment: Segment, arguments: Sequence[Value]) -> Executable: ...
+
+    def run(
+        self, main: Typing, feeds: Mapping[str, Any], run: Interpreter, mark: Mark
+    ) -> list[Any]:
+        """A whole run, from the caller's arrays to the caller's arrays."""
 
 
 class Observer(Protocol):
@@ -69,7 +81,7 @@ class Engine:
 
     def __init__(self, target: Target, limits: Limits, fusing: bool) -> None:
         self.target = target
-        self.planner = Planner(target.kind_of, limits, fusing)
+        self.planner = Planner(target.kind_of, limits, fusing, target.epilogues)
         self._built: WeakKeyDictionary[Segment, Recent[Executable]] = WeakKeyDictionary()
 
     def executable(self, segment: Segment, arguments: Sequence[Value]) -> Executable:
@@ -118,6 +130,8 @@ class PlannedRun(Interpreter):
             results = executable(arguments, self, seconds if self._observer else None)
             scope.update(zip(segment.outputs, results, strict=True))
             launches = executable.launches
+        except DeviceError:
+            raise  # the reference must not quietly stand in for a device
         except (GaveUp, Broken, RefgraphError, MemoryError):
             undo()
         if self._observer:

@@ -50,7 +50,7 @@ _TRANSPARENT = frozenset(
 )
 """Their meanings work on stand-ins too, and leave nothing to do."""
 
-_IF, _PRINT = (table.newest(name)[0] for name in ("If", "Print"))
+_IF, _PRINT, _TRANSFER = (table.newest(name)[0] for name in ("If", "Print", "Transfer"))
 
 
 class Context(Protocol):
@@ -120,7 +120,7 @@ class Tracer:
             return self._branch(taken, captured)
         if step.bodies or operator is _PRINT:
             raise breaks.at(operator)
-        if operator in _TRANSPARENT:
+        if operator in _TRANSPARENT and not self._is_copy(step, operands):
             result = operator.meaning(*operands, **step.attributes)
             if type(result) is Tensor and result.data is not None:
                 result = self._hide(knowledge.constant(result))
@@ -131,6 +131,14 @@ class Tracer:
             assert isinstance(op, Op)
             op.inner = not any(result in results for result in op.results)
         return [static(rounded(x)) if _is_known(x) else x for x in results]
+
+    def _is_copy(self, step: Step, operands: Operands) -> bool:
+        """Whether it is a Transfer of a run-time value, on an engine that has several memories."""
+        x = operands[0] if step.operator is _TRANSFER else None
+        if type(x) is not Tensor:
+            return False
+        op = Op(step.operator, (x,), step.attributes, (x,), self._path)
+        return self._context.kind_of(op) is Kind.MOVE
 
     def _branch(self, block: Block, scope: Scope) -> list[Value]:
         path = self._path

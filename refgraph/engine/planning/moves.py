@@ -1,34 +1,16 @@
-"""Chooses the kernels of the operators that only move elements."""
+"""The operators that only move elements, as an engine's copies and indexed copies."""
 
 import math
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
-from refgraph._kernels.moves import Indexed
 from refgraph.engine.planning.linking import Linker
 from refgraph.engine.planning.places import Place
 from refgraph.engine.planning.plan import Op, sizes_of
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Tensor
-
-
-def paired(source: Place, target: Place) -> tuple[Place, Place]:
-    """Both with the fewest axes, two at least. The last is dense in the target, and the one before
-    it in the source, where they have such axes."""
-    axes: list[tuple[int, int, int]] = []
-    for axis in target.order:
-        size, read, written = target.shape[axis], source.strides[axis], target.strides[axis]
-        if size != 1 and axes and axes[-1][1:] == (size * read, size * written):
-            axes[-1] = (axes[-1][0] * size, read, written)
-        elif size != 1:
-            axes.append((size, read, written))
-    axes = [(1, 0, 0), (1, 1, 1)][: max(2 - len(axes), 0)] + axes
-    axes[:-1] = sorted(axes[:-1], key=lambda axis: axis[1] == 1)
-    shape, reads, writes = zip(*axes, strict=True)
-    return source.with_axes(shape, reads), target.with_axes(shape, writes)
 
 
 def _concat(linker: Linker, op: Op) -> None:
@@ -85,8 +67,7 @@ def _indexed(linker: Linker, op: Op, data: Place, batch: int, axes: int, listed:
     stride = inner * math.prod(data.shape[batch : batch + axes])
     starts = data.with_axes((outer, listed.size // (outer * inner)), (stride, 0))
     picked = data.transposed(range(batch, batch + axes))
-    make = partial(Indexed, starts, picked, indices, listed, op.name == "ScatterND")
-    linker.launch(make, data, indices, listed)
+    linker.indexed(starts, picked, indices, listed, op.name == "ScatterND")
 
 
 def _gather(linker: Linker, op: Op) -> None:
@@ -111,7 +92,7 @@ def _gather_elements(linker: Linker, op: Op) -> None:
     axis, out = op.attributes["axis"] % len(data.shape), linker.define(op.result)
     strides = [0 if other == axis else stride for other, stride in enumerate(data.strides)]
     starts, picked = data.with_axes(out.shape, strides), data.transposed([axis])
-    linker.launch(partial(Indexed, starts, picked, indices, out), data, indices, out)
+    linker.indexed(starts, picked, indices, out, False)
 
 
 LOWERINGS: dict[str, Callable[[Linker, Op], None]] = {
