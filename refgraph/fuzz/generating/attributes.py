@@ -35,6 +35,7 @@ CHOICES: dict[str, tuple[Any, ...]] = {
     "nearest_mode": ("floor", "ceil", "round_prefer_ceil", "round_prefer_floor"),
     "p": (1, 2, 3),
     "padding_mode": ("zeros", "border", "reflection"),
+    "ratio": (0.5, 0.25, 0.0),
     "round_mode": ("up", "down", "nearest"),
     "sampling_ratio": (1, 2, 0, 3),
     "softcap": (0.0, 1.5, 4.0),

@@ -48,8 +48,12 @@ def _like(branch: Scope, x: Edge, ragged: bool) -> Edge:
 
 def _condition(scope: Scope) -> Edge:
     """A constant, an input, or a test of some tensor's size or contents."""
-    source, x = scope.source, operands.existing(scope, lambda x: x.array.size)
-    if x is None or not scope.draft.allows("Less") or source.chance(0.6):
+    source, tests = scope.source, scope.draft.opset >= 9 and scope.draft.allows("Less", "ReduceSum")
+    summable = operands.dtypes_for(scope, "ReduceSum") if tests else ()
+    x = operands.existing(
+        scope, lambda x: x.array.size and x.dtype in summable and x.dtype != dtypes.BFLOAT16
+    )
+    if x is None or source.chance(0.6):
         return operands.operand(scope, dtypes.BOOL, source.choice([(), (), (1,)]), constancy=0.4)
     if x.rank and source.chance(0.4):
         x = scope.one("Size", x)

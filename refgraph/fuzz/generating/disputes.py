@@ -66,9 +66,34 @@ def _asks_for_less(node: Node, operands: Values, results: Values) -> bool:
     )
 
 
+def _has_a_vector_for_a_scalar(node: Node, operands: Values, results: Values) -> bool:
+    return any(x and x.shape for x in operands[0 if node.op == "Range" else 1 :])
+
+
+def _has_a_needless_setting(node: Node, operands: Values, results: Values) -> bool:
+    """These apply only to the 8-bit floats."""
+    to, given = results[0].dtype, node.attributes
+    return ("round_mode" in given and to not in typesets.E8M0) or (
+        "saturate" in given and to not in typesets.FLOAT8 | typesets.E8M0
+    )
+
+
+def _has_one_scale_in_a_tensor(node: Node, operands: Values, results: Values) -> bool:
+    """It is unclear whether that is one for the tensor, or one for each place or block."""
+    return any(x and x.shape and x.size == 1 for x in operands[1:])
+
+
+def _shrinks_by_a_fraction(node: Node, operands: Values, results: Values) -> bool:
+    return dtypes.is_integer(results[0].dtype) and bool(node.attributes.get("bias", 0) % 1)
+
+
 _DISPUTES: dict[str, Callable[[Node, Values, Values], object]] = {
     **dict.fromkeys(["AveragePool", "LpPool", "MaxPool"], _window_starts_past_the_input),
     **dict.fromkeys(["If", "Loop", "Scan", "SequenceMap"], _passes_a_new_dtype),
+    **dict.fromkeys(["Clip", "Range"], _has_a_vector_for_a_scalar),
+    **dict.fromkeys(["Cast", "CastLike"], _has_a_needless_setting),
+    **dict.fromkeys(["DequantizeLinear", "QuantizeLinear"], _has_one_scale_in_a_tensor),
+    "Shrink": _shrinks_by_a_fraction,
     "Constant": lambda node, _, results: node.opset < 9 and results[0].dtype not in typesets.IEEE,
     "ConvTranspose": _asks_for_less,
     "MeanVarianceNormalization": _cannot_be_expanded,

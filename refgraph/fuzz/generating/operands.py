@@ -146,7 +146,7 @@ def constant(scope: Scope, contents: Any, dtype: DType | None = None) -> Edge:
     """A Constant node, or an initializer of this region or of the main one."""
     values = np.asarray(contents, dtype)
     scope.check_shape(values.shape)
-    if scope.source.chance(0.1) and may_be_node(scope, values.dtype):
+    if scope.style.literal and scope.source.chance(0.6) and may_be_node(scope, values.dtype):
         return scope.one("Constant", value=values)
     edge = scope.draft.edge("w", Tensor.of(values), Tensor.of(values))
     (scope if scope is scope.main or scope.source.chance(0.5) else scope.main).constants.append(

@@ -27,7 +27,8 @@ def weight(op: str) -> int:
     """An operator comes up more often if it has more ways to go wrong."""
     signature = signature_of(op, versions(op)[-1])
     knobs = len(signature.attributes) + sum(slot.optional for slot in signature.inputs)
-    return _HEAVY.get(op, min(2 + knobs // 2, 7))
+    recent = versions(op)[0] >= 18  # it can be chosen in few graphs
+    return _HEAVY.get(op, min(2 + knobs // 2, 7) + recent * 2)
 
 
 OPERATORS = tuple(op for op in (*RECIPES, *CONTROL_FLOW) for _ in range(weight(op)))

@@ -43,6 +43,8 @@ class Style:
     flavour: str
     wide: bool
     """Some axes are longer than any vector register."""
+    literal: bool
+    """Many constants are nodes, and not initializers."""
 
     def __contains__(self, feature: str) -> bool:
         return feature in self.features
@@ -59,7 +61,8 @@ def draw_style(source: Source, permits: Permits, among: Sequence[DType]) -> Styl
         for name in sorted(permits.features)
         if name not in chances or source.chance(max(chances[name], least))
     ]
-    return Style(frozenset(features), dtype, source.choice(elements.FLAVOURS), source.chance(0.15))
+    flavour = source.choice(elements.FLAVOURS)
+    return Style(frozenset(features), dtype, flavour, source.chance(0.15), source.chance(0.15))
 
 
 def any_dtype(source: Source, allowed: Sequence[DType]) -> DType:

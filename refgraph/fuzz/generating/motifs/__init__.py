@@ -8,16 +8,19 @@ from refgraph.fuzz.generating.motifs.building import Builder
 from refgraph.fuzz.generating.motifs.mutations import mutated
 from refgraph.fuzz.generating.motifs.sketch import Motif, Sketch
 from refgraph.fuzz.generating.scope import Scope, Unfit
+from refgraph.semantics import typesets
 
 MOTIFS: dict[str, Motif] = {**algebra.MOTIFS, **layout.MOTIFS, **matrices.MOTIFS, **layers.MOTIFS}
 
+_NUMBERS = typesets.FLOATS | typesets.INTS
 _TRIES = 4
 
 
 def add_motif(scope: Scope, name: str) -> None:
     """Adds a motif, and sometimes a variant beside it that shares some of its operands."""
     motif, source = MOTIFS[name], scope.source
-    sketch = Sketch(scope, operands.draw_dtype(scope, operands.dtypes_for(scope, motif.needs[0])))
+    numbers = [x for x in operands.dtypes_for(scope, motif.needs[0]) if x in _NUMBERS]
+    sketch = Sketch(scope, operands.draw_dtype(scope, numbers))
     motif.draw(sketch)
     builder = Builder(scope)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from refgraph.fuzz.generating import operands
+from refgraph.fuzz.generating import attributes, operands
 from refgraph.fuzz.generating.elements import ANY, MODERATE, NONZERO, POSITIVE, UNIT, Domain
 from refgraph.fuzz.generating.site import Recipe, Site, each
 from refgraph.ir import dtypes
@@ -115,7 +115,7 @@ def _where(s: Site) -> None:
 
 def _dropout(s: Site) -> None:
     training = "random" in s.scope.style and s.chance(0.7)
-    ratio = s.maybe(s.choice([0.5, 0.25, 0.0]), 0.7)
+    ratio = s.maybe(s.choice(attributes.choices(s.op, "ratio")), 0.7)
     mode = True if training else s.maybe(False)
     # Before opset 12, the text does not say what the mask holds outside training.
     results = s.integer(1, 2) if s.opset >= 12 else 1

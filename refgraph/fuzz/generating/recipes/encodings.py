@@ -15,6 +15,7 @@ from refgraph.fuzz.generating.site import Recipe, Site, each
 from refgraph.fuzz.generating.style import any_dtype
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import DType
+from refgraph.semantics import typesets
 
 _BLOCKS = {"gguf:q8_0": 34, "gguf:q4_0": 18}
 """The bytes in a block of 32 values, of which the first two are a float16 scale."""
@@ -28,10 +29,19 @@ def _cast(s: Site) -> None:
     x = s.data(domain=POSITIVE if unsigned and s.chance(0.7) else ANY)
     if x.dtype == dtypes.STRING:
         x = operands.constant(s.scope, ["42", "-7", "0", "100"][: s.integer(1, 4)], dtypes.STRING)
-    if s.op == "Cast":
-        s.emit(x, to=to)
+    unused: dict[str, Any] = {} if to == dtypes.FLOAT8_E8M0 else {"round_mode": None}
+    if to in typesets.FLOAT8 | typesets.E8M0:
+        x = (
+            s.operand(x.dtype, x.shape, Domain(100, 1e5))
+            if s.chance(0.3) and dtypes.is_float(x.dtype)
+            else x
+        )
     else:
-        s.emit(x, s.operand(to, s.shape((0, 1))))
+        unused["saturate"] = None
+    if s.op == "Cast":
+        s.emit(x, to=to, **unused)
+    else:
+        s.emit(x, s.operand(to, s.shape((0, 1))), **unused)
 
 
 def _bit_cast(s: Site) -> None:
@@ -66,8 +76,10 @@ def _granularity(s: Site, x: Edge) -> tuple[Shape, dict[str, Any]]:
     if not x.rank or not s.has("axis") or s.chance(0.4):
         return (), {}
     axis = s.axis(x.rank)
-    if s.has("block_size") and s.chance(0.4):
-        block = s.integer(2, 3)
+    if x.shape[axis] == 1:
+        return (), {}
+    if s.has("block_size") and x.shape[axis] > 2 and s.chance(0.5):
+        block = s.integer(2, min(x.shape[axis] - 1, 4))
         return replaced(x.shape, axis, -(-x.shape[axis] // block)), {
             "axis": axis,
             "block_size": block,

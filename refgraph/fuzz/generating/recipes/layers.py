@@ -70,7 +70,8 @@ def _instance_norm(s: Site) -> None:
 
 
 def _lrn(s: Site) -> None:
-    s.emit(s.data((4, 4, 4, 4, 3), empty=False), size=s.choice([3, 1, 5, 3, 2, 4]))
+    x = s.data((3,) if s.chance(0.05) else (4,), empty=False)
+    s.emit(x, size=s.choice([2, 4] if s.chance(0.15) else [3, 5, 3, 1]))
 
 
 def _loss(s: Site) -> None:
