@@ -52,7 +52,8 @@ def hunt(backend: str, out: Path, arguments: argparse.Namespace) -> tuple[float,
     """The wall and CPU seconds until the first finding, and all the findings."""
     command = [sys.executable, "-m", "refgraph.cli", "fuzz", "--backend", backend]
     command += ["--seed", str(arguments.seed), "--out", str(out), "--json", str(out / "all.json")]
-    command += ["--seconds", "inf" if arguments.cpu else str(arguments.seconds)]
+    limit = ["inf", "--jobs", "1"] if arguments.cpu else [str(arguments.seconds)]
+    command += ["--seconds", *limit]
     start, wall, cpu = time.monotonic(), 0.0, 0.0
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         found = False
@@ -75,7 +76,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=60)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--whole", action="store_true")
-    parser.add_argument("--cpu", action="store_true", help="count CPU seconds, on a busy machine")
+    parser.add_argument("--cpu", action="store_true", help="one job, for so many CPU seconds")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.names if name not in BACKENDS]:
         parser.error(f"there is no backend {unknown[0]}; choose from {', '.join(BACKENDS)}")

@@ -37,7 +37,9 @@ _LOGGING = 10
 @click.option("--seed", type=click.IntRange(0), metavar="N", help="Replay a campaign.")
 @click.option("--operators", metavar="A,B", help="Generate only these.")
 @click.option("--without", metavar="A,B", help="Leave out operators, dtypes, opsets or features.")
-@click.option("--jobs", type=click.IntRange(1), metavar="N", help="Use this many processes.")
+@click.option(
+    "--jobs", type=click.IntRange(1), metavar="N", help="Processes. Default: the cores, up to 4."
+)
 @click.option("--scheduler", metavar="ADDRESS", help="Use this Dask cluster.")
 @click.option(
     "--out",

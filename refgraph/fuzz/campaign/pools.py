@@ -4,9 +4,11 @@ import logging
 import multiprocessing
 import os
 import signal
+import sys
 import threading
+from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, CancelledError, Future, ProcessPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from typing import TypeAlias
 
@@ -16,6 +18,8 @@ from refgraph.fuzz.campaign.batches import Batch, Record
 
 Job: TypeAlias = Future[list[Record]]
 
+_USUAL_JOBS = 4
+"""Unless more are asked for. Each has a backend of its own in memory."""
 _CONNECTING = 10
 """Seconds to wait for a scheduler."""
 _LOSSES = 20
@@ -45,7 +49,12 @@ class Pool:
 def choose(jobs: int | None, scheduler: str | None) -> Pool:
     if scheduler is not None:
         return Cluster(scheduler)
-    return Processes(jobs) if jobs and jobs > 1 else Pool()
+    jobs = jobs or min(_processors(), _USUAL_JOBS)
+    return Processes(jobs) if jobs > 1 else Pool()
+
+
+def _processors() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 class Processes(Pool):
@@ -58,7 +67,8 @@ class Processes(Pool):
 
     def submit(self, batch: Batch) -> Job:
         try:
-            return self._executor.submit(batches.work, batch)
+            with _interrupts_held():
+                return self._executor.submit(batches.work, batch)
         except BrokenExecutor:
             self.close()
             self._start()
@@ -79,6 +89,19 @@ class Processes(Pool):
         context = multiprocessing.get_context("spawn")
         their_end, self._lifeline = context.Pipe(duplex=False)
         self._executor = ProcessPoolExecutor(self._count, context, _serve, (their_end,))
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """A process that starts meanwhile inherits this, so Ctrl-C spares it even as it imports."""
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _serve(lifeline: Connection) -> None:
