@@ -17,6 +17,7 @@ RESULT = "result"
 """The kind of evidence in which the system gave results, and they are wrong."""
 
 _PLACES = re.compile(r"(node '[^']*' \(\S+\)|the \S+ node( that makes '[^']*')?)(: | > )")
+_TYPES = re.compile(r"\w+\[[^][]*]")
 _WORD = re.compile(r"[\w/]+(\.\d+)?")
 _LISTS = re.compile(r"""[-\[({'"]*(#|\(\)|\[]|{}|'')([-\])}'",.?*x ]*#)*[\])}'",]*""")
 _KIND_LENGTH = 300
@@ -67,7 +68,9 @@ def weigh(
 ) -> tuple[Judgement, Evidence | None]:
     """The judgement on an outcome other than `unsupported`, and any evidence that it makes."""
     judgement = trial.judge(outcome.results, hasty=hasty)
-    if outcome.failure and outcome.failure != "invalid" and judgement.undefined:
+    # A name that hides another may be refused even where no run gets to it.
+    hides = case.main.block.hides_anywhere
+    if outcome.failure and (hides or (outcome.failure != "invalid" and judgement.undefined)):
         return replace(judgement, reason=f"{judgement.reason} ({outcome.detail})"), None
     if outcome.failure:
         judgement = Judgement("violation", outcome.detail)
@@ -90,7 +93,7 @@ def _kind(case: Case, detail: str) -> str:
     regions += [region for node in program.walk() for region in node.regions.values()]
     names = {name for region in regions for name in (region.name, *region.names)}
     names |= {node.name for node in program.walk()} | {key.name for key in program.functions}
-    text = _PLACES.sub("", detail)
+    text = _TYPES.sub("#", _PLACES.sub("", detail))
     text = _WORD.sub(lambda m: "#" if m[0] in names or re.search(r"\d", m[0]) else m[0], text)
     return _LISTS.sub("#", text)[:_KIND_LENGTH]
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from typing import Any
 
 from refgraph.check.case import Case
 from refgraph.interpreter import feeds as border
@@ -19,12 +18,6 @@ def exposing(case: Case, names: Iterable[str]) -> Case:
     more = [_output(name, case) for name in dict.fromkeys(names) if name not in listed]
     region = replace(main, outputs=(*main.outputs, *more))
     return Case(replace(case.program, main=region), case.feeds)
-
-
-def redeclared(program: Program, feeds: Mapping[str, Any]) -> Case:
-    """A changed program, with its outputs declared as what they have become."""
-    bare = replace(program, main=replace(program.main, outputs=(), hints=()))
-    return exposing(Case(bare, feeds), [port.name for port in program.main.outputs])
 
 
 def sized(case: Case) -> Case:

@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from refgraph.check import excerpts
 from refgraph.check.case import Case
+from refgraph.check.declaring import redeclared
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Tensor
@@ -135,7 +135,7 @@ def with_tensors(case: Case, changed: dict[str, Array]) -> Case:
     }
     feeds = {name: changed.get(name, data) for name, data in case.feeds.items()}
     region = replace(main, inputs=inputs, constants=constants)
-    return excerpts.redeclared(replace(case.program, main=region), feeds)
+    return redeclared(replace(case.program, main=region), feeds)
 
 
 def _like(default: Array, fed: Array) -> Array:

@@ -13,16 +13,16 @@ import numpy as np
 
 from refgraph.check import excerpts
 from refgraph.check.case import Case
+from refgraph.check.declaring import Types, redeclared
 from refgraph.check.shrinking import Candidates
 from refgraph.errors import GraphError
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
-from refgraph.ir.graphs import ONNX_DOMAIN, FunctionId, Node, Program, Region
+from refgraph.ir.graphs import ONNX_DOMAIN, AttributeRef, FunctionId, Node, Program, Region
 from refgraph.ir.values import Tensor, Value
 from refgraph.passes import inline_calls
-from refgraph.passes.scopes import map_regions, rename_node
+from refgraph.passes.scopes import map_regions, rename_node, with_distinct_names
 from refgraph.semantics import table
-from refgraph.semantics.verify import Typing
 
 T = TypeVar("T")
 Edit: TypeAlias = Callable[[Region], Iterator[Region]]
@@ -37,10 +37,12 @@ def fewer_outputs(case: Case) -> Candidates:
 
 
 def fewer_features(case: Case) -> Candidates:
-    """Without calls, defaults, symbolic dims, and whatever nothing reads."""
+    """Without calls, reused names, defaults, symbolic dims, and whatever nothing reads."""
     program, main = case.program, case.program.main
     if program.functions:
         yield lambda: _tidy(inline_calls(program), case)
+    if reuses_names(main):
+        yield lambda: _with_main(case, with_distinct_names(main))
     for name in (port.name for port in main.inputs if port.name in main.constants):
         constants = {key: x for key, x in main.constants.items() if key != name}
         plain = replace(program, main=replace(main, constants=constants))
@@ -52,6 +54,12 @@ def fewer_features(case: Case) -> Candidates:
         yield partial(_with_main, case, main)
 
 
+def reuses_names(main: Region) -> bool:
+    inner = (region for node in main.walk() for region in node.regions.values())
+    names = [name for region in (main, *inner) for name in region.names]
+    return len(set(names)) < len(names)
+
+
 def plainer_nodes(case: Case) -> Candidates:
     """A top-level node gives way to one of its operands. A fault that any node would show then
     ends up with an Identity."""
@@ -61,7 +69,7 @@ def plainer_nodes(case: Case) -> Candidates:
 
 def smaller_bodies(case: Case) -> Candidates:
     """Fewer results and fewer nodes, in every function, branch and loop."""
-    opset, types = table.standard_opset(case.program), dict(_types(case.main))
+    opset, types = table.standard_opset(case.program), Types(case.main)
     yield from _everywhere(case, _fewer_results)
     for key, function in case.program.functions.items():
         for i in range(len(function.body.outputs)) if len(function.body.outputs) > 1 else ():
@@ -88,24 +96,23 @@ def _bypassed(opset: int | None, region: Region) -> Iterator[Region]:
                 yield _replacing(region, i, *copies)
 
 
-def _made_constant(
-    opset: int | None, types: dict[str, Value | None], region: Region
-) -> Iterator[Region]:
+def _made_constant(opset: int | None, types: Types, region: Region) -> Iterator[Region]:
     for i, node in reversed(list(enumerate(region.nodes))):
-        if len(node.outputs) != 1 or (ones := _ones(types.get(node.outputs[0]))) is None:
+        if len(node.outputs) != 1 or (data := _contents(types.of(region, node.outputs[0]))) is None:
             continue
         # A function has no constants of its own, and a backend may want a node for each result.
         if node.outputs[0] not in (port.name for port in region.outputs) and _is_typed(region):
-            constants = {**region.constants, node.outputs[0]: node.attributes.get("value", ones)}
+            constants = {**region.constants, node.outputs[0]: data}
             yield replace(_replacing(region, i), constants=constants)
         elif node.reads and opset:
-            constant = Node("Constant", (), node.outputs, {"value": ones}, opset=opset)
+            constant = Node("Constant", (), node.outputs, {"value": data}, opset=opset)
             yield _replacing(region, i, constant)
 
 
 def _fewer_results(region: Region) -> Iterator[Region]:
     for i, node in enumerate(region.nodes):
-        if node.domain == ONNX_DOMAIN and node.regions and len(node.outputs) > 1:
+        settled = not any(isinstance(x, AttributeRef) for x in node.attributes.values())
+        if node.domain == ONNX_DOMAIN and node.regions and settled and len(node.outputs) > 1:
             for position in range(len(node.outputs)):
                 yield _replacing(region, i, _dropping(node, position))
 
@@ -184,15 +191,13 @@ def _with_main(case: Case, main: Region) -> Case:
 
 def _tidy(program: Program, old: Case) -> Case:
     """The program without what no output needs, on the old case's inputs."""
-    made = {name for node in program.main.nodes for name in node.outputs}
-    gone = {name for node in old.program.main.nodes for name in node.outputs} - made
-    outputs = tuple(port for port in program.main.outputs if port.name not in gone)
+    outputs = tuple(port for port in program.main.outputs if port.name in program.main.names)
     if not outputs:
         raise GraphError("no output is left")
     main = _pruned(replace(program.main, outputs=outputs), with_inputs=True)
     functions = {key: replace(f, body=_pruned(f.body)) for key, f in program.functions.items()}
     feeds = {port.name: old.feeds[port.name] for port in main.inputs if port.name in old.feeds}
-    return excerpts.redeclared(excerpts.around(main, replace(program, functions=functions)), feeds)
+    return redeclared(excerpts.around(main, replace(program, functions=functions)), feeds)
 
 
 def _pruned(region: Region, *, with_inputs: bool = False) -> Region:
@@ -222,13 +227,10 @@ def _is_typed(region: Region) -> bool:
     return any(port.type for port in region.outputs)
 
 
-def _types(typing: Typing) -> Iterator[tuple[str, Value | None]]:
-    yield from typing.types.items()
-    for inner in typing.inner.values():
-        yield from _types(inner)
-
-
-def _ones(found: Value | None) -> Array | None:
+def _contents(found: Value | None) -> Array | None:
+    """Those that the verifier knows, or else ones."""
+    if isinstance(found, Tensor) and found.data is not None:
+        return found.data.astype(found.dtype)
     if not isinstance(found, Tensor) or found.dtype == dtypes.STRING or found.shape is None:
         return None
     sizes = [size for size in found.shape if isinstance(size, int)]

@@ -16,6 +16,7 @@ DECLINED = re.compile(
     r"NOT_IMPLEMENTED|[Uu]nsupported|not (currently |yet )?(supported|implemented)"
     r"|only \*guarantees\*|is not a registered function|No Op registered"
     r"|No corresponding Numpy type|can't be converted to MLDataType"
+    r"|does(n't| not) support|not currently registered|Failed to construct locale"
 )
 
 

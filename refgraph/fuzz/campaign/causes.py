@@ -7,6 +7,7 @@ import numpy as np
 from refgraph.check.case import Case
 from refgraph.check.evidence import RESULT, Evidence
 from refgraph.check.shrinking import tensors_of
+from refgraph.check.simplifying import reuses_names
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Tensor
@@ -18,6 +19,9 @@ class Cause(NamedTuple):
     """What the generator would have to leave out to avoid it; nothing if that would cost much."""
 
 
+_REUSED = Cause("a name that two regions define", ("feature reused_names",))
+
+
 def says_its_cause(evidence: Evidence) -> bool:
     """An error's message tells one cause from another, so a repeat need not be reduced."""
     return ":" in evidence.kind
@@ -26,17 +30,19 @@ def says_its_cause(evidence: Evidence) -> bool:
 def cause_of(evidence: Evidence) -> Cause:
     """For evidence from which all that the fault does not need has been taken."""
     needs = _needs(evidence.case)
-    if says_its_cause(evidence):
+    if says_its_cause(evidence) and needs is not _REUSED:
         return Cause(evidence.kind, needs.traits)
-    symptom = "a wrong result" if evidence.kind == RESULT else evidence.kind
+    symptom = "a wrong result" if evidence.kind == RESULT else evidence.kind.split(":")[0]
     return Cause(f"{symptom}: {needs.text}", needs.traits)
 
 
 def _needs(case: Case) -> Cause:
     main = case.program.main
-    # Whatever nodes are left beside these two are only there to show the fault.
+    # Whatever nodes are left beside these three are only there to show the fault.
     if case.program.functions:
         return Cause("a call", ("feature calls",))
+    if reuses_names(main):
+        return _REUSED
     if any(port.name in main.constants for port in main.inputs):
         return Cause("an input with a default", ("feature defaults",))
     nodes = [node for node in case.computing if node.op != "Identity"] or main.nodes
