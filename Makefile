@@ -15,7 +15,7 @@ INSTALL = REFGRAPH_REQUIRE_KERNELS=1 $(VENV)/bin/python -m pip install \
 
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: test test-models lint demo spec always
+.PHONY: test test-models lint demo spec vectors conform always
 
 # One BLAS thread for each worker, or they fight over the cores.
 test: $(VENV)/installed-dev
@@ -32,6 +32,13 @@ lint: $(VENV)/installed-dev
 
 spec: $(VENV)/installed-dev
 	$(VENV)/bin/python -m spec.generate_operators
+
+vectors: $(VENV)/installed-dev
+	$(VENV)/bin/python -m conformance.making
+
+# `make conform BACKEND=openvino` tries another backend.
+conform: $(VENV)/installed-dev
+	$(VENV)/bin/python -m pytest conformance --backend=$(or $(BACKEND),refgraph-cpu)
 
 demo: $(VENV)/installed-demo
 	$(VENV)/bin/python examples/demo.py

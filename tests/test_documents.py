@@ -54,8 +54,8 @@ def test_the_chapters_state_each_general_rule_and_law_and_no_other():
         if (match := re.match(r"Rule (\w+)", function.__doc__ or ""))
     }
     assert {label: STATED.get(label) for label in checked} == checked
-    # The rules on accuracy are the oracle's, and its own tests cite them.
-    assert {label for label in STATED if label[0] != "A"} == {*checked, *laws} - {"A1"}
+    # The rules on accuracy and conformance are cited by the tests of the oracle and of the suite.
+    assert {label for label in STATED if label[0] not in "AB"} == {*checked, *laws} - {"A1"}
     assert all(f"`{law}`" in STATED[label] for label, law in laws.items() if label != "A1")
 
 

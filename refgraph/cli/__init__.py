@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from refgraph.cli.check import check
+from refgraph.cli.conform import conform
 from refgraph.cli.explain import explain
 from refgraph.cli.fuzz import fuzz
 from refgraph.cli.optimize import optimize
@@ -21,7 +22,7 @@ INTERRUPTED = 130
 
 
 @click.group(
-    commands=[run, check, fuzz, optimize, explain],
+    commands=[run, check, fuzz, conform, optimize, explain],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="refgraph")

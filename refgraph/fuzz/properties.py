@@ -6,14 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from refgraph.check import excerpts
+from refgraph.check.case import Case, Settings
 from refgraph.engine.model import compile
+from refgraph.fuzz.conformance import forms
 from refgraph.interpreter import feeds as border
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.policies import Canonical
 from refgraph.interpreter.sampled import Shuffled
 from refgraph.ir import dims, dtypes
 from refgraph.ir.graphs import Node, Program
-from refgraph.ir.values import Buffer, Tensor, Value
+from refgraph.ir.values import Buffer, Tensor, Value, shapes_differ
 from refgraph.onnx import portable
 from refgraph.onnx.reading import from_proto
 from refgraph.onnx.writing import to_proto
@@ -61,28 +64,28 @@ def saving_changes_nothing(program: Program, feeds: Feeds) -> None:
 
 def inferred_types_hold(program: Program, feeds: Feeds) -> None:
     """Rule G11, for the values of the main graph."""
-    main = verify(program)
-    arguments = border.admit(main, feeds)
-    sizes = {
-        name: size
-        for port, value in zip(program.main.inputs, arguments, strict=True)
-        if isinstance(port.type, Tensor | Buffer) and isinstance(value, Tensor | Buffer)
-        for dim, size in zip(port.type.shape or (), value.shape or (), strict=False)
-        if (name := dims.symbol_name(dim))
-    }
+    case = Case(program, feeds)
+    sizes = sizes_of(case)
 
     def compare(path: Sequence[Node], _: Operands, results: Sequence[Value]) -> None:
         for name, found in zip(path[0].outputs, results, strict=False) if len(path) == 1 else ():
-            inferred = main.types[name]
-            if name and isinstance(inferred, Tensor) and isinstance(found, Tensor):
-                stated = inferred.shape and [dims.substitute(d, sizes) for d in inferred.shape]
-                pairs = () if stated is None else zip(stated, found.array.shape, strict=True)
-                fits = inferred.dtype == found.dtype and all(
-                    a in (b, dims.UNKNOWN) for a, b in pairs
-                )
-                assert fits, f"{name!r} was typed {inferred} and is {found} where {sizes}"
+            wrong = name and misfit(name, case.main.types[name], found, sizes)
+            assert not wrong, wrong
 
-    Interpreter(Canonical(), watch=compare).run(main.block, arguments)
+    case.run(Settings(), compare)
+
+
+def a_constant_equals_the_value_fed(program: Program, feeds: Feeds) -> None:
+    """Rule G12."""
+    case, names, expected = Case(program, feeds), program.main.names, _results(program, feeds)
+    for form in (forms.with_constants(case, names), forms.with_inputs(case, names)):
+        _assert_identical(_results(form.program, form.feeds), expected)
+
+
+def specialising_changes_nothing(program: Program, feeds: Feeds) -> None:
+    """Rule G13."""
+    sized = excerpts.sized(Case(program, feeds))
+    _assert_identical(_results(sized.program, feeds), _results(program, feeds))
 
 
 def an_engine_conforms(program: Program, feeds: Feeds, engine: str = "cpu") -> None:
@@ -93,6 +96,32 @@ def an_engine_conforms(program: Program, feeds: Feeds, engine: str = "cpu") -> N
     written = [own[port.name] for port in program.main.inputs if accesses.get(port.name)]
     judgement = judge(program, feeds, [*outputs, *written])
     assert judgement.verdict != "violation", judgement
+
+
+def sizes_of(case: Case) -> dict[str, int]:
+    """What the feeds make of each symbol."""
+    return {
+        name: size
+        for port in case.program.main.inputs
+        if isinstance(port.type, Tensor | Buffer)
+        for x in tensors_in(case.given[port.name])
+        for dim, size in zip(port.type.shape or (), x.array.shape, strict=False)
+        if (name := dims.symbol_name(dim))
+    }
+
+
+def misfit(
+    name: str, inferred: Value | None, found: Value | None, sizes: Mapping[str, int]
+) -> str | None:
+    """How a value departs from the tensor type that was inferred for it, if it does."""
+    if not isinstance(inferred, Tensor):
+        return None
+    stated = inferred.shape and tuple(dims.substitute(dim, sizes) for dim in inferred.shape)
+    same_dtype = isinstance(found, Tensor) and found.dtype == inferred.dtype
+    if same_dtype and not shapes_differ(stated, tensors_in(found)[0].shape):
+        return None
+    where = f" where {dict(sizes)}" if sizes else ""
+    return f"{name!r} was typed {inferred} and is {outline(found)}{where}"
 
 
 def _results(program: Program, feeds: Feeds, policy: Canonical | None = None) -> list[Any]:

@@ -35,6 +35,8 @@ def cases():
         properties.the_portable_export_agrees,
         properties.saving_changes_nothing,
         properties.inferred_types_hold,
+        properties.a_constant_equals_the_value_fed,
+        properties.specialising_changes_nothing,
         properties.an_engine_conforms,
     ],
 )

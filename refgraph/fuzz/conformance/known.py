@@ -34,6 +34,7 @@ _ENTRY: dict[str, type] = {
 _COVER: dict[str, type] = {
     "cases": list,
     "operators": list,
+    "beside": list,
     "dtypes": list,
     "features": list,
     "attributes": dict,
@@ -76,12 +77,18 @@ def read(path: Path) -> list[Entry]:
 
 
 def entry_text(
-    name: str, reason: str, versions: Sequence[str], example: Case, profile: str = "default"
+    name: str,
+    reason: str,
+    versions: Sequence[str],
+    example: Case,
+    profile: str = "default",
+    covers: Sequence[Mapping[str, Any]] = (),
 ) -> str:
     """An entry to append to a file."""
     lines = [f"[{name if re.fullmatch(r'[A-Za-z0-9_-]+', name) else _toml(name)}]"]
     lines += [f"reason = {_toml(reason)}", f"versions = {_toml(list(versions))}"]
     lines += [] if profile == "default" else [f"profile = {_toml(profile)}"]
+    lines += [f"covers = {_toml([dict(cover) for cover in covers])}"] if covers else []
     model = to_proto(example.program)
     text = text_of(model)
     if text and "'''" not in text and text.replace("\n", "").isprintable():
@@ -115,12 +122,27 @@ def _entry(name: str, fields: Any) -> Entry:
         raise InputError(f"it needs `{missing[0]}`")
     covers = tuple(fields.get("covers", ()))
     for cover in covers:
-        _check_keys(cover, _COVER)
+        _check_cover(cover)
     profile = Profile(fields.get("profile", "default"))
     versions = tuple(map(str, fields["versions"]))
     return Entry(
         name, " ".join(fields["reason"].split()), versions, _example(fields), profile, covers
     )
+
+
+def _check_cover(cover: Any) -> None:
+    _check_keys(cover, _COVER)
+    if not cover.keys() & {"cases", "operators"}:
+        raise InputError("a cover has to name `cases` or `operators`")
+    for key in (key for key in cover if _COVER[key] is list and key != "opsets"):
+        if not all(isinstance(item, str) for item in cover[key]):
+            raise InputError(f"`{key}` is a list of names, not {cover[key]!r}")
+    if [type(end) for end in cover.get("opsets", [0, 0])] != [int, int]:
+        raise InputError(f"`opsets` is the first and the last, not {cover['opsets']!r}")
+    try:
+        re.compile(cover.get("message", ""))
+    except re.error as error:
+        raise InputError(f"`message` is not a regular expression: {error}") from None
 
 
 def _check_keys(fields: Any, kinds: Mapping[str, type]) -> None:

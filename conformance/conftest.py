@@ -1,0 +1,65 @@
+"""`pytest conformance --backend B`, with the options and the reports of `refgraph conform`."""
+
+import click
+import pytest
+
+from refgraph.cli.conform import conform, setup_from, write_reports
+from refgraph.errors import RefgraphError
+from refgraph.fuzz.conformance import rendering, suite
+
+GIVEN = pytest.StashKey[dict]()
+SITTING = pytest.StashKey[suite.Sitting]()
+
+
+def pytest_addoption(parser):
+    group = parser.getgroup("refgraph conformance")
+    for option in conform.params:
+        # Each is kept as it was typed, for the command's own parser.
+        flag = option.opts[0]
+        how = {"action": "append_const", "const": flag}
+        if not option.is_flag:
+            how = {"action": "append", "type": f"{flag}={{}}".format, "metavar": option.metavar}
+        group.addoption(flag, dest="conform", default=[], help=option.help, **how)
+
+
+def pytest_configure(config):
+    if getattr(config.option, "numprocesses", None):
+        raise pytest.UsageError("the conformance suite runs in one process; leave out -n")
+    arguments = config.getoption("conform")
+    if not any(one.startswith(("--backend=", "--optimizer=")) for one in arguments):
+        arguments = [*arguments, "--backend=refgraph-cpu"]
+    try:
+        given = config.stash[GIVEN] = conform.make_context("conform", list(arguments)).params
+        setup = setup_from(given)
+        given["groups"] = suite.groups(setup.sample, given["only"])
+        sitting = config.stash[SITTING] = suite.Sitting(setup)
+    except click.ClickException as error:
+        raise pytest.UsageError(error.format_message()) from None
+    except RefgraphError as error:
+        raise pytest.UsageError(str(error)) from None
+    config.add_cleanup(sitting.close)
+
+
+def pytest_generate_tests(metafunc):
+    stash = metafunc.config.stash
+    for name, items in (("group", stash[GIVEN]["groups"]), ("entry", stash[SITTING].entries)):
+        if name in metafunc.fixturenames:
+            metafunc.parametrize(name, items, ids=[item.name for item in items])
+
+
+@pytest.fixture
+def sitting(request):
+    return request.config.stash[SITTING]
+
+
+@pytest.fixture
+def strict_entries(request):
+    return request.config.stash[GIVEN]["strict_entries"]
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if config.stash[SITTING].results:
+        summary = config.stash[SITTING].summary()
+        terminalreporter.section("conformance")
+        terminalreporter.line("\n".join(rendering.lines(summary, failures=False)))
+        write_reports(summary, config.stash[GIVEN])

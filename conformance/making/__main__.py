@@ -1,0 +1,111 @@
+"""Writes `conformance/vectors/` anew: `make vectors`.
+
+Each definition of an operator gives the examples on its page and one generated node. Each feature
+of a graph gives a few generated graphs.
+"""
+
+import hashlib
+import json
+from base64 import b64encode
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice, product
+
+from conformance.making import examples, margins
+from refgraph._shipped import VECTORS
+from refgraph.check.case import Case
+from refgraph.errors import RefgraphError
+from refgraph.fuzz import OPERATORS, OPSETS, Options, case, uses, versions
+from refgraph.fuzz.conformance import plain, vectors
+from refgraph.fuzz.conformance.candidate import Sample
+from refgraph.fuzz.conformance.laws import plain_but
+from refgraph.fuzz.generating.options import OptionError
+from refgraph.ir.values import type_of
+from refgraph.onnx import to_proto
+from refgraph.semantics.table import TABLE
+
+COMMON_OPSET = 21
+"""Where it makes no difference, a vector is written for this opset, which most backends read."""
+COMMON_DTYPES = {"float32", "int64", "int32", "int8", "uint8", "bool", "string"}
+MOST_BYTES = 2_500
+FEATURES = {
+    "calls": "F3",
+    "control_flow": "G7",
+    "buffers": "E6",
+    "defaults": "G9",
+    "symbolic_dims": "G13",
+}
+"""With the rule that their vectors cite."""
+
+
+def operator_lines():
+    for name in sorted(name for domain, name in TABLE if not domain):
+        for operator in dict.fromkeys(TABLE["", name].values()):
+            usable = range(versions(name)[0], max(OPSETS) + 1)
+            if not (opsets := [opset for opset in usable if _holds(operator, opset)]):
+                continue
+            usual = min(opsets, key=lambda opset: abs(opset - COMMON_OPSET))
+            yield from _lines(name, name, examples.cases_of(operator, [usual, opsets[-1]]))
+            if name in OPERATORS:
+                yield from islice(_lines(name, name, _generated(name, usual)), 1)
+
+
+def _generated(name, opset):
+    """The smallest sizes first."""
+    for size, seed in product((24, 64), _seeds(name)[:40]):
+        with suppress(OptionError):
+            one = Case(*case(seed, Options(1, (), {name}, COMMON_DTYPES, {opset}, max_size=size)))
+            # On one element, most mistakes about axes and layout give the right result.
+            if not one.feeds or any(getattr(x, "size", 4) >= 4 for x in one.feeds.values()):
+                yield one
+
+
+def graph_lines():
+    for feature, rule in FEATURES.items():
+        options = replace(plain_but(feature), max_steps=3, max_size=12)
+        cases = (Case(*case(seed, options)) for seed in _seeds(feature)[:400])
+        fitting = (one for one in cases if feature in uses(one.program).features)
+        yield from islice(_lines(feature, rule, fitting), 8)
+
+
+def _seeds(subject):
+    return Sample().seeds(f"vectors/{subject}")
+
+
+def _holds(operator, opset):
+    definitions = TABLE["", operator.name]
+    version = max((since for since in definitions if since <= opset), default=None)
+    return definitions.get(version) is operator and opset < (operator.removed or opset + 1)
+
+
+def _lines(subject, rule, cases):
+    for one in cases:
+        try:
+            line = _line(subject, rule, one.in_standard_operators())
+        except (margins.Indefinite, RefgraphError):
+            continue
+        if len(line) <= MOST_BYTES:
+            yield line
+
+
+def _line(subject, rule, case):
+    ports = zip(case.program.main.outputs, case.main.outputs, strict=True)
+    typed = tuple(replace(port, type=port.type or type_of(found)) for port, found in ports)
+    model = to_proto(replace(case.program, main=replace(case.program.main, outputs=typed)))
+    model.ClearField("producer_name")
+    used = uses(case.program)
+    given = {
+        "model": b64encode(model.SerializeToString()).decode(),
+        "inputs": {name: plain.encode(x) for name, x in case.feeds.items()},
+    }
+    # An id stands for one case for ever, since known-failures files may name it.
+    digest = hashlib.sha256(json.dumps(given).encode()).hexdigest()[:6]
+    about = {"rule": rule, "opset": used.opset, "operators": sorted(used.operators)}
+    fields = {"id": f"{subject}/{digest}", **about, **given, "outputs": margins.outputs_of(case)}
+    return json.dumps(fields, separators=(",", ":"))
+
+
+if __name__ == "__main__":
+    for file, lines in (("operators", operator_lines()), ("graphs", graph_lines())):
+        text = "\n".join([json.dumps({"format": vectors.FORMAT}), *dict.fromkeys(lines), ""])
+        (VECTORS / f"{file}.jsonl").write_text(text, encoding="utf-8")

@@ -1,0 +1,69 @@
+"""The examples on the operators' pages, as cases."""
+
+import contextlib
+import doctest
+import io
+
+from refgraph.check import excerpts
+from refgraph.check.case import Case, Settings
+from refgraph.errors import RefgraphError
+from refgraph.interpreter import eager
+from refgraph.interpreter import feeds as border
+from refgraph.ir import Node, Port, Program, Region, Tensor
+from refgraph.semantics import table
+from refgraph.semantics.compose import Ops
+from tests import doctests, support
+
+
+def cases_of(operator, opsets):
+    """Each is written for the first of `opsets` that can hold it, and read at the last."""
+    found, ops = [], eager(opsets[-1])
+
+    def apply(applied, operands, attributes):
+        defaults = {name: one.default for name, one in applied.signature.attributes.items()}
+        given = {
+            k: x for k, x in attributes.items() if k in defaults and repr(x) != repr(defaults[k])
+        }
+        made = ops.step(applied.name, *operands, results=attributes.get("results", 0), **given)
+        results = [getattr(x, "value", x) for x in (made if isinstance(made, list) else [made])]
+        if applied is operator:
+            nodes = (_one_node(operator.name, operands, given, len(results), v) for v in opsets)
+            found.append(next(filter(_runs, nodes), None))
+        return results
+
+    def run(text, /, **given):
+        program = support.program(text, opsets[0])
+        found.append(Case(program, support.feeds_for(program.main, given)))
+
+    recording = Ops(
+        apply, lambda name: (table.lookup("", name, opsets[-1]), opsets[-1]), ops.choose
+    )
+    names = doctests.namespace(opsets[-1]) | {"op": recording, "run": run}
+    for example in doctest.DocTestParser().get_examples(operator.meaning.__doc__):
+        with contextlib.suppress(RefgraphError), contextlib.redirect_stdout(io.StringIO()):
+            exec(example.source, names)
+    return [case for case in found if case and _runs(case)]
+
+
+def _one_node(name, operands, attributes, results, opset):
+    """A later tensor of another dtype is a constant: many backends want their axes early."""
+    inputs = tuple("" if x is None else f"x{i}" for i, x in enumerate(operands))
+    outputs = tuple(f"y{i}" for i in range(results))
+    ports, feeds, constants = [], {}, {}
+    for key, x in zip(inputs, operands, strict=True):
+        if ports and isinstance(x, Tensor) and x.dtype != getattr(operands[0], "dtype", None):
+            constants[key] = border.release(x)
+        elif x is not None:
+            ports.append(Port(key, excerpts.declared_type(x)))
+            feeds[key] = border.release(x)
+    node = Node(name, inputs, outputs, attributes, opset=opset)
+    main = Region("g", tuple(ports), (node,), tuple(map(Port, outputs)), constants)
+    return Case(Program(main, opsets={"": opset}), feeds)
+
+
+def _runs(case):
+    try:
+        case.run(Settings())
+    except RefgraphError:
+        return False
+    return True

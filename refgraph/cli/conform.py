@@ -1,0 +1,108 @@
+"""`refgraph conform`. `conformance/conftest.py` gives pytest the same options and reports."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from refgraph.cli.options import COLOURS, FILE, FOLDER, check_writable, with_tool
+
+if TYPE_CHECKING:
+    from refgraph.fuzz.conformance.results import Summary
+    from refgraph.fuzz.conformance.suite import Setup
+
+_REPORTS = ("json", "junit", "draft")
+
+
+@click.command()
+@with_tool(timeout=20)
+@click.option(
+    "--known-failures", type=FILE, metavar="F.toml", help="In place of a built-in tool's own file."
+)
+@click.option("--strict-entries", is_flag=True, help="Fail on a stale or unmatched entry.")
+@click.option("--only", multiple=True, metavar="PATTERN", help="A property or an operator.")
+@click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="For other cases.")
+@click.option("--scale", default=1.0, metavar="X", help="X times the usual number of cases.")
+@click.option("--json", type=FILE, metavar="F", help="Write the report here.")
+@click.option("--junit", type=FILE, metavar="F", help="Write it as JUnit XML.")
+@click.option("--draft", type=FILE, metavar="F.toml", help="Write the new failures as entries.")
+@click.option("--out", type=FOLDER, metavar="DIR", help="Write their reproducers here.")
+def conform(**given: Any) -> int:
+    """Run the conformance suite on a backend.
+
+    Exits with 0 if nothing fails but what is known, 1 for a new violation or crash, 2 for bad
+    input, and 3 if nothing could be judged.
+    """
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from refgraph.fuzz.conformance import rendering, suite
+
+    setup = setup_from(given)
+    groups = suite.groups(setup.sample, given["only"])
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn())
+    progress = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    with closing(suite.Sitting(setup)) as sitting, progress, _leaving_no_cache():
+        task, failed = progress.add_task("", total=len(groups)), 0
+        for group in groups:
+            progress.update(task, description=f"{group.name:<40.40}{failed:>4} failed")
+            failed += sum(result.status == "failed" for result in sitting.run(group))
+            progress.advance(task)
+        summary = sitting.summary()
+    *details, verdict = rendering.lines(summary)
+    code = summary.exit_code(given["strict_entries"])
+    click.echo("\n".join(details))
+    click.secho(verdict, fg=COLOURS[code], bold=True)
+    write_reports(summary, given)
+    return code
+
+
+@contextmanager
+def _leaving_no_cache() -> Iterator[None]:
+    """Hypothesis would make a folder of its own wherever the command is run."""
+    from hypothesis.configuration import set_hypothesis_home_dir
+
+    with tempfile.TemporaryDirectory() as folder:
+        set_hypothesis_home_dir(folder)
+        try:
+            yield
+        finally:
+            set_hypothesis_home_dir(None)
+
+
+def setup_from(given: Mapping[str, Any]) -> Setup:
+    from refgraph.fuzz.conformance.candidate import Sample
+    from refgraph.fuzz.conformance.suite import Setup
+    from refgraph.interpreter.profile import Profile
+
+    if (given["backend"] is None) == (given["optimizer"] is None):
+        raise click.UsageError("give exactly one of --backend and --optimizer")
+    check_writable(*(given[report] for report in _REPORTS))
+    if given["draft"] and given["draft"].exists():
+        raise click.UsageError(f"{given['draft']} exists, and a draft would replace its entries")
+    role: Any = "optimizer" if given["backend"] is None else "backend"
+    return Setup(
+        given[role],
+        role,
+        profile=Profile(given["profile"], given["precision"]),
+        sample=Sample(given["seed"], given["scale"]),
+        **{key: given[key] for key in ("options", "known_failures", "out", "timeout", "memory")},
+    )
+
+
+def write_reports(summary: Summary, given: Mapping[str, Any]) -> None:
+    from refgraph.fuzz.conformance import rendering
+    from refgraph.onnx.files import write_bytes
+
+    if given["json"]:
+        write_bytes(given["json"], json.dumps(summary.to_json(), indent=2).encode() + b"\n")
+    if given["junit"]:
+        write_bytes(given["junit"], rendering.junit(summary, given["strict_entries"]))
+    if given["draft"]:
+        write_bytes(given["draft"], rendering.draft(summary).encode())

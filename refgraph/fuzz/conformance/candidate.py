@@ -1,0 +1,110 @@
+"""The backend or optimiser that sits the suite, and what it made of one case."""
+
+import time
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from refgraph.check.case import Case, Settings
+from refgraph.check.evidence import Fault, Outcome, System
+from refgraph.check.examining import examine
+from refgraph.check.report import Report
+from refgraph.check.worker import HUNG
+from refgraph.errors import InputError
+
+NOT_TRIED = "not tried"
+
+PATIENCE = 20
+"""The suite gives up after so many crashes in a row, if they took a quarter as many timeouts."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    name: str
+    """Which of its group's cases it is."""
+    case: Case
+    report: Report
+    fault: Fault | None = None
+    """For a failure, with the case cut down to the nodes that it needs."""
+
+
+@dataclass(frozen=True)
+class Group:
+    """The cases of one property that are about one thing, such as an operator."""
+
+    name: str
+    attempts: Callable[["Candidate"], Iterator[Attempt]]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Which of the endless cases of a property are tried."""
+
+    seed: int = 0
+    scale: float = 1
+
+    def __post_init__(self) -> None:
+        if not 0 < self.scale <= 1000:
+            raise InputError(f"the scale must be above 0 and at most 1000, not {self.scale}")
+
+    def count(self, usual: int) -> int:
+        return max(1, round(usual * self.scale))
+
+    def seeds(self, group: str) -> range:
+        """Each group has its own, or all would get the same few shapes and dtypes."""
+        first = (self.seed << 32 | zlib.crc32(group.encode())) << 20
+        return range(first, first + 2**20)
+
+
+class Candidate:
+    """A `System` that spends little time on what it has already shown to be hopeless."""
+
+    def __init__(self, system: System, settings: Settings, timeout: float, shrink: bool) -> None:
+        self.settings = settings
+        self._system, self._timeout, self._shrink = system, timeout, shrink
+        self._hung_on: list[frozenset[str]] = []
+        self._crashes: list[float] = []  # how long each of the latest took
+
+    @property
+    def given_up(self) -> bool:
+        return len(self._crashes) >= PATIENCE and sum(self._crashes) > PATIENCE / 4 * self._timeout
+
+    def run(self, case: Case, meanwhile: Iterable[None] = ()) -> Outcome:
+        operators = frozenset(node.op for node in case.program.walk())
+        if self.given_up:
+            return _not_tried(f"it crashed {len(self._crashes)} times in a row")
+        if hung := next((some for some in self._hung_on if some <= operators), None):
+            return _not_tried(f"it hung on {', '.join(sorted(hung))} before")
+        start = time.monotonic()
+        outcome = self._system.run(case, meanwhile)
+        spent = time.monotonic() - start
+        self._crashes = [*self._crashes, spent] if outcome.failure == "crash" else []
+        if outcome.detail.startswith(HUNG):
+            self._hung_on.append(operators)
+        return outcome
+
+    def attempt(self, name: str, case: Case, outcome: Outcome | None = None) -> Attempt:
+        """Judges the case by rule A1, and locates any fault. `outcome` saves running it again."""
+        system = self if outcome is None else _Replaying(self, case, outcome)
+        report, fault = examine(case, system, self.settings, quick=True, shrink=self._shrink)
+        return Attempt(name, case, report, fault)
+
+
+@dataclass(frozen=True)
+class _Replaying:
+    system: System
+    case: Case
+    outcome: Outcome
+
+    def run(self, case: Case, meanwhile: Iterable[None] = ()) -> Outcome:
+        return self.outcome if case is self.case else self.system.run(case, meanwhile)
+
+
+def citing(attempt: Attempt, rule: str, remark: str) -> Attempt:
+    """A failure, put down to a more telling rule than A1."""
+    report = replace(attempt.report, rule=rule, reason=f"{remark}: {attempt.report.reason}")
+    return replace(attempt, report=report)
+
+
+def _not_tried(why: str) -> Outcome:
+    return Outcome(failure="unsupported", detail=f"{NOT_TRIED}: {why}")

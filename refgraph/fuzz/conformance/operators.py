@@ -1,0 +1,33 @@
+"""Rule B1: each operator alone, at each of its versions, agrees with the reference."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from refgraph.check.case import Case
+from refgraph.fuzz.cases import case
+from refgraph.fuzz.conformance.candidate import Attempt, Candidate, Group, Sample
+from refgraph.fuzz.generating.options import OPERATORS, Options, versions
+
+CASES = 9
+"""For each operator; but each of its versions gets one at least."""
+
+_EDGES = ((), (), ("boundary_values",), (), ("zero_dims",))
+"""The features of the cases, in turn."""
+
+
+def groups(sample: Sample) -> Iterator[Group]:
+    for operator in sorted(OPERATORS):
+        yield Group(operator, partial(_attempts, operator, sample))
+
+
+def _attempts(operator: str, sample: Sample, candidate: Candidate) -> Iterator[Attempt]:
+    opsets = versions(operator)[::-1]
+    for i, seed in enumerate(sample.seeds(operator)[: max(sample.count(CASES), len(opsets))]):
+        options = Options(
+            operators={operator},
+            opsets={opsets[i % len(opsets)]},
+            features=_EDGES[i % len(_EDGES)],
+            max_steps=1,
+            max_size=256,
+        )
+        yield candidate.attempt(str(i), Case(*case(seed, options)))

@@ -1,0 +1,210 @@
+"""The list of properties, and one sitting of a backend for them."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from refgraph._shipped import KNOWN_FAILURES
+from refgraph.check import findings
+from refgraph.check.case import Case, Settings
+from refgraph.check.evidence import Fault, System, weigh
+from refgraph.check.replacing import Optimizer
+from refgraph.check.report import Report
+from refgraph.check.targets import Role
+from refgraph.check.tools import Backend, Tool
+from refgraph.errors import InputError
+from refgraph.fuzz.conformance import buffers, known, laws, operators, vectors
+from refgraph.fuzz.conformance.candidate import NOT_TRIED, Attempt, Candidate, Group, Sample
+from refgraph.fuzz.conformance.covering import describes
+from refgraph.fuzz.conformance.results import EntryState, Result, Summary
+from refgraph.fuzz.generating.usage import Uses, uses
+from refgraph.interpreter.profile import Profile
+from refgraph.ir import dtypes
+from refgraph.oracle.results import tensors_in
+
+
+@dataclass(frozen=True)
+class Property:
+    rule: str
+    """Its own in `spec/conformance.md`, and the one that it holds a backend to."""
+    groups: Callable[[Sample], Iterator[Group]]
+
+
+PROPERTIES = {
+    "operators": Property("B1, A1", operators.groups),
+    "calls": Property("B2, F3", laws.CALLS.groups),
+    "folding": Property("B3, K1", laws.FOLDING.groups),
+    "constants": Property("B4, G12", laws.CONSTANTS.groups),
+    "orders": Property("B5, E5", laws.ORDERS.groups),
+    "shapes": Property("B6, G13", laws.SHAPES.groups),
+    "saving": Property("B7, G10", laws.SAVING.groups),
+    "types": Property("B8, G11", laws.TYPES.groups),
+    "buffers": Property("B9, E6", buffers.groups),
+    "vectors": Property("B10, A1", vectors.groups),
+}
+
+
+def groups(sample: Sample, only: Sequence[str] = ()) -> list[Group]:
+    """Named `property/group`. A pattern in `only` picks by either half, or by the whole."""
+    found = [
+        replace(group, name=f"{name}/{group.name}")
+        for name, one in PROPERTIES.items()
+        for group in one.groups(sample)
+    ]
+
+    def picks(pattern: str, group: Group) -> bool:
+        names = (group.name, *group.name.split("/"))
+        return any(fnmatchcase(name.lower(), pattern.lower()) for name in names)
+
+    for pattern in only:
+        if not any(picks(pattern, group) for group in found):
+            raise InputError(
+                f"{pattern!r} matches nothing in the suite; give an operator, or one of"
+                f" {', '.join(PROPERTIES)}"
+            )
+    return [group for group in found if not only or any(picks(one, group) for one in only)]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The fields are the options of `refgraph conform`."""
+
+    subject: Any
+    role: Role = "backend"
+    options: Mapping[str, str] = field(default_factory=dict)
+    profile: Profile = field(default_factory=Profile)
+    sample: Sample = field(default_factory=Sample)
+    known_failures: Path | None = None
+    """By default, the file that refgraph ships for a built-in tool."""
+    out: Path | None = None
+    timeout: float = 20
+    memory: int = 2**34
+
+
+class Sitting:
+    """Runs groups in any order on one worker, and keeps their results."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._settings = setup, Settings(setup.profile)
+        self._out = setup.out and findings.usable(setup.out)
+        self.file = setup.known_failures or shipped_file(setup.subject)
+        self.entries = known.read(self.file) if self.file else []
+        self.results: list[Result] = []
+        self._waiting = {group.name for group in groups(setup.sample)}
+        self._matched: set[tuple[str, int]] = set()
+        self._replayed: dict[str, Result] = {}
+        self._tool = Tool(setup.subject, setup.role, setup.options, setup.timeout, setup.memory)
+        self._system: System = Backend(self._tool)
+        if setup.role == "optimizer":
+            self._system = Optimizer(self._tool, self._settings)
+        self._candidate = Candidate(self._system, self._settings, setup.timeout, bool(self._out))
+
+    def close(self) -> None:
+        self._tool.close()
+
+    def run(self, group: Group) -> Iterator[Result]:
+        for attempt in group.attempts(self._candidate):
+            self.results.append(self._result(f"{group.name}/{attempt.name}", attempt))
+            yield self.results[-1]
+        self._waiting.discard(group.name)
+
+    def _result(self, name: str, attempt: Attempt) -> Result:
+        report = replace(attempt.report, subject=self._tool.name)
+        if not attempt.fault:
+            status = "skipped" if report.reason.startswith(NOT_TRIED) else report.verdict
+            return Result(name, status, report, _uses(attempt.case))
+        failing = attempt.fault.evidence.case
+        result = Result(name, "failed", report, _uses(failing), failing)
+        if entries := self._covering(result):
+            return replace(result, status="known", entry=entries[0])
+        return replace(result, report=self._recorded(report, attempt.fault))
+
+    def _covering(self, result: Result) -> list[str]:
+        """Rule B12: an entry excuses a failure only while its own example fails."""
+        fitting = [
+            (entry.name, position)
+            for entry in filter(self._applies, self.entries)
+            for position, cover in enumerate(entry.covers)
+            if describes(cover, result) and self._replay(entry).failing
+        ]
+        self._matched.update(fitting)
+        return [name for name, _ in fitting]
+
+    def _applies(self, entry: known.Entry) -> bool:
+        return self._setup.profile.strict or not entry.profile.strict
+
+    def _recorded(self, report: Report, fault: Fault) -> Report:
+        if not self._out:
+            return report
+        evidence = replace(fault.evidence, case=fault.evidence.case.in_standard_operators())
+        nodes = sum(1 for _ in evidence.case.program.walk())
+        report = replace(report, version=self._tool.version, reproducer_nodes=nodes)
+        how = (self._tool.target, self._setup.timeout, self._settings)
+        return replace(report, reproducer=findings.write(self._out, evidence, report, *how))
+
+    def _replay(self, entry: known.Entry) -> Result:
+        if entry.name not in self._replayed:
+            settings = Settings(replace(entry.profile, precision=self._setup.profile.precision))
+            case, outcome = entry.example, self._system.run(entry.example)
+            report, failing = Report("unsupported", outcome.detail), None
+            if outcome.failure != "unsupported":
+                judgement, evidence = weigh(case, outcome, case.trial(settings), settings)
+                report = Report((evidence or judgement).verdict, judgement.reason)
+                failing = case if evidence else None
+            name, status = f"entries/{entry.name}", "known" if failing else report.verdict
+            self._replayed[entry.name] = Result(name, status, report, _uses(case), failing)
+        return self._replayed[entry.name]
+
+    def state_of(self, entry: known.Entry) -> EntryState:
+        example = self._replay(entry)
+        if not example.failing:
+            seen = f"its example failed in {', '.join(entry.versions)}"
+            return EntryState(entry.name, "stale", f"{seen}; now: {example.status}")
+        # Only the usual cases, and all of them, can show that a cover fits nothing.
+        whole = self._setup.sample == Sample() and not self._waiting and self._applies(entry)
+        for position, cover in enumerate(entry.covers if whole else ()):
+            if (entry.name, position) not in self._matched and not describes(cover, example):
+                return EntryState(entry.name, "unmatched", f"no failure is like {dict(cover)}")
+        return EntryState(entry.name, "confirmed", entry.reason)
+
+    def summary(self) -> Summary:
+        setup, given_up = self._setup, self._candidate.given_up
+        entries = [] if given_up else [self.state_of(entry) for entry in self.entries]
+        how = {
+            "options": dict(setup.options),
+            "profile": setup.profile.name,
+            "precision": setup.profile.precision,
+            **vars(setup.sample),
+        }
+        rules = {name: one.rule for name, one in PROPERTIES.items()}
+        tool = self._tool
+        return Summary(
+            tool.name, tool.version, how, rules, self.results, entries, self.file, given_up
+        )
+
+
+def shipped_file(subject: Any) -> Path | None:
+    return next((path for path in KNOWN_FAILURES.glob("*.toml") if path.stem == subject), None)
+
+
+def _is_empty_data(x: dtypes.Array) -> bool:
+    """An empty vector of int64 is nearly always a list of no axes, or the shape of a scalar."""
+    return not x.size and (x.dtype, x.ndim) != (dtypes.INT64, 1)
+
+
+def _uses(case: Case) -> Uses:
+    """With the features that show only in the values."""
+    found = uses(case.program)
+    arrays = [x.array for value in case.given.values() for x in tensors_in(value)]
+    features = set(found.features)
+    if any(_is_empty_data(x) for x in arrays):
+        features.add("zero_dims")
+    with np.errstate(invalid="ignore"):
+        floats = [x.astype(np.float64) for x in arrays if dtypes.is_float(x.dtype)]
+    if not all(np.isfinite(x).all() for x in floats):
+        features.add("non_finite")
+    return replace(found, features=frozenset(features))

@@ -1,0 +1,111 @@
+"""Rule B10: the vectors, which are cases with their allowed results written out as plain data."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from refgraph._shipped import VECTORS
+from refgraph.check.case import Case
+from refgraph.check.evidence import Evidence, Fault
+from refgraph.check.report import Report
+from refgraph.errors import InputError
+from refgraph.fuzz.conformance import plain
+from refgraph.fuzz.conformance.candidate import Attempt, Candidate, Group, Sample
+from refgraph.interpreter.profile import Profile
+from refgraph.ir import dtypes
+from refgraph.onnx.files import parse_bytes
+from refgraph.onnx.reading import from_proto
+from refgraph.oracle import Judgement
+from refgraph.oracle.results import as_value, outline, tensors_in
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Vector:
+    """One line of a file. `docs/conformance.md` describes the fields."""
+
+    id: str
+    rule: str
+    model: str
+    inputs: Mapping[str, Any]
+    outputs: Sequence[Any]
+
+    @cached_property
+    def case(self) -> Case:
+        data = plain.from_base64(self.model)
+        feeds = {name: plain.decode(x) for name, x in self.inputs.items()}
+        return Case(from_proto(parse_bytes(data, self.id)), feeds, data)
+
+    def objection(self, results: Sequence[Any]) -> str | None:
+        """Why these are not the vector's outputs. It needs neither interpreter nor oracle."""
+        if len(results) != len(self.outputs):
+            return f"there are {len(results)} results, not {len(self.outputs)}"
+        for position, (result, stored) in enumerate(zip(results, self.outputs, strict=True)):
+            got, due = as_value(result), as_value(plain.decode(stored))
+            if outline(got) != outline(due):
+                return f"result {position} is {outline(got)}, not {outline(due)}"
+            items = stored if isinstance(stored, list) else [stored]
+            for x, y, item in zip(tensors_in(got), tensors_in(due), items, strict=False):
+                if wrong := _outside(
+                    x.array.reshape(-1), y.array.reshape(-1), item.get("error", 0)
+                ):
+                    return f"result {position} has {wrong}"
+        return None
+
+
+def _outside(got: dtypes.Array, due: dtypes.Array, error: Any) -> str | None:
+    if not dtypes.is_float(due.dtype):
+        fits = got == due
+    else:
+        with np.errstate(invalid="ignore", over="ignore"):
+            got, due = got.astype(np.float64), due.astype(np.float64)
+            fits = (got == due) | (np.isnan(got) & np.isnan(due)) | (np.abs(got - due) <= error)
+    if fits.all():
+        return None
+    at = int(np.argmin(fits))
+    margin = np.broadcast_to(error, due.shape)[at]
+    return f"{got.item(at)!r} at {at}, not {due.item(at)!r}" + (f" ± {margin:g}" if margin else "")
+
+
+def read(path: Path) -> list[Vector]:
+    header, *lines = map(json.loads, path.read_text(encoding="utf-8").split("\n")[:-1])
+    if header.get("format") != FORMAT:
+        raise InputError(f"{path} has format {header.get('format')!r}, not {FORMAT}")
+    return [Vector(**{key: line[key] for key in Vector.__dataclass_fields__}) for line in lines]
+
+
+@cache
+def shipped() -> list[Vector]:
+    return [vector for path in sorted(VECTORS.glob("*.jsonl")) for vector in read(path)]
+
+
+def groups(_: Sample) -> Iterator[Group]:
+    by_subject: dict[str, list[Vector]] = {}
+    for vector in shipped():
+        by_subject.setdefault(vector.id.partition("/")[0], []).append(vector)
+    for subject, vectors in by_subject.items():
+        yield Group(subject, partial(_attempts, vectors))
+
+
+def _attempts(vectors: Sequence[Vector], candidate: Candidate) -> Iterator[Attempt]:
+    for vector in vectors:
+        name, case = vector.id.partition("/")[2], vector.case
+        outcome = candidate.run(case)
+        # The stored errors are those of the default profile.
+        if outcome.results is None or candidate.settings.profile != Profile():
+            yield candidate.attempt(name, case, outcome)
+        elif objection := vector.objection(outcome.results):
+            located = candidate.attempt(name, case, outcome)
+            fault = Fault(Evidence(case, "violation", Judgement("violation", objection)))
+            report = replace(
+                located.report, verdict="violation", reason=objection, rule=vector.rule
+            )
+            yield Attempt(name, case, report, located.fault or fault)
+        else:
+            yield Attempt(name, case, Report("conforms"))
