@@ -156,7 +156,7 @@ def test_many_shapes_keep_few_plans_and_one_packed_weight(plans):
     for rows in range(1, 101):
         model.run({"x": normal((rows, 20))})
     gc.collect()
-    assert sum(plan() is not None for _, plan in plans) == planner.PLANS_KEPT
+    assert sum(plan() is not None for _, plan in plans) == planner.MOST_PLANS
     target = model._fast.target
     assert len(target._constants) == 3 and len(target._workspaces) == 1
 

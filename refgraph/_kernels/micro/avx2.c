@@ -18,6 +18,8 @@
 #define MULTIPLY_ADD _mm256_fmadd_ps
 #define LOAD_SOME(at, count) _mm256_maskload_ps(at, (__m256i)first_lanes(count))
 #define STORE_SOME(at, count, x) _mm256_maskstore_ps(at, (__m256i)first_lanes(count), x)
+#define GREATER_OR_SECOND _mm256_max_ps
+#define LESS_OR_SECOND _mm256_min_ps
 #include "everything.h"
 
 #ifdef __clang__

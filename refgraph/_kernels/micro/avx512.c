@@ -18,6 +18,9 @@
 #define MULTIPLY_ADD _mm512_fmadd_ps
 #define LOAD_SOME(at, count) _mm512_maskz_loadu_ps((1u << (count)) - 1, at)
 #define STORE_SOME(at, count, x) _mm512_mask_storeu_ps(at, (1u << (count)) - 1, x)
+#define GREATER_OR_SECOND _mm512_max_ps
+#define LESS_OR_SECOND _mm512_min_ps
+#define SCALE _mm512_scalef_ps
 #define ADD_LANES _mm512_reduce_add_ps
 #define GREATEST_LANE _mm512_reduce_max_ps
 #include "everything.h"

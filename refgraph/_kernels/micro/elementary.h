@@ -1,4 +1,4 @@
-/* exp, tanh, erf and sigmoid on vectors. Each is within 2.5 units of float32's last place.
+/* exp, tanh, sigmoid and erf on vectors: within 2.5 units of float32's last place, and erf within 6.
 
    The polynomials are minimax fits on the ranges given, with errors below a third of a rounding. */
 
@@ -13,34 +13,31 @@ INLINE Vector horner(Vector x, const float *coefficients, int count) {
 }
 
 /* A NaN stays. */
-INLINE Vector at_most(Vector x, float limit) { return where(x > limit, all(limit), x); }
+INLINE Vector at_most(Vector x, float limit) { return less_or_second(all(limit), x); }
+INLINE Vector at_least(Vector x, float limit) { return greater_or_second(all(limit), x); }
 
-/* exp(x) / 2^n, where n is the integer nearest to x / ln 2. */
-INLINE Vector exp_fraction(Vector x, Bits *n) {
-    const float rounder = 0x1.8p23f; /* adding it leaves the integer in the last bits */
-    Vector shifted = multiply_add(x, all(1.44269502f), all(rounder)), whole = shifted - rounder;
-    *n = (Bits)shifted - (Bits)all(rounder);
-    /* The first part of ln 2 is so short that its product is exact. |r| <= 0.347. */
-    Vector r = multiply_add(whole, all(-0x1.62e4p-1f), x);
-    r = multiply_add(whole, all(-0x1.7f7d1cp-20f), r);
-    return POLYNOMIAL(r, 0.00138144335f, 0.00836879667f, 0.0416683964f, 0.166665196f, 0.49999994f, 1, 1);
+/* x times 2^n, for a whole n up to 128. */
+INLINE Vector scaled(Vector x, Vector n) {
+#ifdef SCALE
+    return SCALE(x, n);
+#else
+    Bits whole = __builtin_convertvector(n, Bits), half = whole >> 1; /* 2^128 is no float */
+    return x * (Vector)((half + 127) << 23) * (Vector)((whole - half + 127) << 23);
+#endif
 }
 
-INLINE Vector power_of_two(Bits n) { return (Vector)((n + 127) << 23); }
-
-/* For x up to 88. A result that would be subnormal is 0, since those are slow on some processors. */
+/* For x up to 89. A result that would be subnormal is 0, since those are slow on some processors. */
 INLINE Vector bounded_exp(Vector x) {
-    Bits n, vanishes = x < -87.3365402f;
-    Vector fraction = exp_fraction((Vector)(~vanishes & (Bits)x), &n);
-    return (Vector)(~vanishes & (Bits)(fraction * power_of_two(n)));
+    const float rounder = 0x1.8p23f, least = -87.3365402f; /* the logarithm of the least normal */
+    Vector r = at_least(x, least), n = multiply_add(r, all(1.44269502f), all(rounder)) - rounder;
+    /* The first part of ln 2 is so short that its product is exact. Then |r| <= 0.347. */
+    r = multiply_add(n, all(-0x1.62e4p-1f), r);
+    r = multiply_add(n, all(-0x1.7f7d1cp-20f), r);
+    Vector p = POLYNOMIAL(r, 0.00138144335f, 0.00836879667f, 0.0416683964f, 0.166665196f, 0.49999994f, 1, 1);
+    return where(x < least, all(0), scaled(p, n));
 }
 
-INLINE Vector vector_exp(Vector x) {
-    Bits n, vanishes = x < -87.3365402f;
-    Vector fraction = exp_fraction(at_most((Vector)(~vanishes & (Bits)x), 89), &n);
-    /* In two steps, as 2^128 is no float. */
-    return (Vector)(~vanishes & (Bits)(fraction * power_of_two(n >> 1) * power_of_two(n - (n >> 1))));
-}
+INLINE Vector vector_exp(Vector x) { return bounded_exp(at_most(x, 89)); }
 
 INLINE Vector vector_sigmoid(Vector x) {
     Vector e = bounded_exp(-magnitude(x));
@@ -54,16 +51,14 @@ INLINE Vector vector_tanh(Vector x) {
     return with_sign_of(where(size < 0.625f, near, far), x);
 }
 
+/* From 3.925 on, it rounds to 1. */
 INLINE Vector vector_erf(Vector x) {
-    Vector size = at_most(magnitude(x), 4);
-    Vector p = POLYNOMIAL(size * size, 7.88912294e-05f, -0.000802084222f, 0.00518953567f,
-                          -0.0268544443f, 0.112836003f, -0.37612626f, 0.128379166f);
-    /* The logarithm of erfc, from 1 to 4. */
-    Vector q = POLYNOMIAL(size, 0.00018557407f, -0.00293960795f, 0.0218053199f, -0.103037372f,
-                          -0.638225675f, -1.12704003f, -0.000353718759f);
-    Bits n;
-    Vector fraction = exp_fraction(q, &n);
-    return with_sign_of(where(size < 1, multiply_add(p, size, size), 1 - fraction * power_of_two(n)), x);
+    Vector size = at_most(magnitude(x), 3.925f), square = size * size;
+    Vector p = POLYNOMIAL(square, 2.04602156e-06f, 0.000284845068f, 0.00377260521f, 0.0527694672f,
+                          0.190595001f, 1.12837911f);
+    Vector q = POLYNOMIAL(square, 3.80477941e-05f, 0.00116387173f, 0.0149833076f, 0.11418324f,
+                          0.502243161f, 1);
+    return with_sign_of(where(size == 3.925f, all(1), at_most(size * p / q, 1)), x);
 }
 
 INLINE Vector vector_sqrt(Vector x) {

@@ -4,7 +4,7 @@
 INLINE Vector truth(Bits x) { return (Vector)(x & (Bits)all(1)); }
 
 #define ON_VECTORS(X)                                                                      \
-    X(Abs, magnitude(a)) X(Neg, -a) X(Sqrt, vector_sqrt(a)) X(Relu, larger(a, all(0)))     \
+    X(Abs, magnitude(a)) X(Neg, -a) X(Sqrt, vector_sqrt(a)) X(Relu, at_least(a, 0) + 0)    \
     X(Exp, vector_exp(a)) X(Tanh, vector_tanh(a)) X(Erf, vector_erf(a))                    \
     X(Sigmoid, vector_sigmoid(a))                                                          \
     X(Gelu, a * multiply_add(vector_erf(a * 0.707106769f), all(0.5f), all(0.5f)))          \

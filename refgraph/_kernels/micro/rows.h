@@ -21,22 +21,29 @@ INLINE float extreme(const float *x, Size count, float sign) {
     Vector best = all(-INFINITY);
     for (Size i = 0; i < count; i += LANES)
         best = larger(best, sign * load_or(x + i, count - i, -sign * INFINITY));
-    Vector result = best;
-    EACH_LANE(i) result = larger(result, all(best[i]));
-    return sign * result[0];
+    float top = greatest_lane(best);
+    EACH_LANE(i) if (best[i] != best[i] || (best[i] == top && !signbit(best[i]))) top = best[i];
+    return sign * top;
+}
+
+/* It may or may not give a NaN that is there. */
+INLINE float greatest(const float *x, Size count) {
+    Vector best = all(-INFINITY);
+    for (; count >= LANES; count -= LANES, x += LANES) best = greater_or_second(load(x), best);
+    return greatest_lane(count ? greater_or_second(load_or(x, count, -INFINITY), best) : best);
 }
 
 /* Stores exp(x - top) and gives their sum. A NaN in the row reaches that, whatever `top` is. */
-INLINE float powers(const float *x, Size count, float *out, float *top) {
-    Vector best = all(-INFINITY), sum = {0};
-    for (Size i = 0; i < count; i += LANES) {
-        Vector one = load_or(x + i, count - i, -INFINITY);
-        best = where(one > best, one, best);
+INLINE float powers(const float *x, Size count, float top, float *out) {
+    Vector sum = {0};
+    for (; count >= LANES; count -= LANES, x += LANES, out += LANES) {
+        Vector power = bounded_exp(load(x) - top);
+        store(out, power);
+        sum += power;
     }
-    *top = greatest_lane(best);
-    for (Size i = 0; i < count; i += LANES) {
-        Vector power = bounded_exp(load_or(x + i, count - i, -INFINITY) - *top);
-        store_up_to(out + i, count - i, power);
+    if (count) {
+        Vector power = bounded_exp(load_or(x, count, -INFINITY) - top);
+        store_some(out, count, power);
         sum += power;
     }
     return add_lanes(sum);
@@ -52,21 +59,24 @@ REDUCTION(ReduceMean, total(x, count) / count)
 REDUCTION(ReduceMax, extreme(x, count, 1))
 REDUCTION(ReduceMin, extreme(x, count, -1))
 
-static void rows_Softmax(Size rows, Size count, float *out, const float *x) {
-    for (; rows; rows--, x += count, out += count) {
-        float top, share = 1 / powers(x, count, out, &top);
-        for (Size i = 0; i < count; i += LANES)
-            store_up_to(out + i, count - i, share * load_up_to(out + i, count - i));
+/* Each pass takes several rows, so that the processor need not wait for the last pass's result. */
+INLINE void softmax(Size rows, Size count, float *out, const float *x, int logarithm) {
+    for (; rows > 0; rows -= MOST_ROWS, x += MOST_ROWS * count, out += MOST_ROWS * count) {
+        float tops[MOST_ROWS], sums[MOST_ROWS];
+        Size height = rows < MOST_ROWS ? rows : MOST_ROWS;
+        for (Size r = 0; r < height; r++) tops[r] = greatest(x + r * count, count);
+        for (Size r = 0; r < height; r++) sums[r] = powers(x + r * count, count, tops[r], out + r * count);
+        for (Size r = 0; r < height; r++) {
+            float by = logarithm ? logf(sums[r]) : 1 / sums[r];
+            for (Size i = r * count, left = count; left > 0; i += LANES, left -= LANES)
+                store_up_to(out + i, left,
+                            logarithm ? load_up_to(x + i, left) - tops[r] - by : load_up_to(out + i, left) * by);
+        }
     }
 }
 
-static void rows_LogSoftmax(Size rows, Size count, float *out, const float *x) {
-    for (; rows; rows--, x += count, out += count) {
-        float top, logarithm = logf(powers(x, count, out, &top));
-        for (Size i = 0; i < count; i += LANES)
-            store_up_to(out + i, count - i, load_up_to(x + i, count - i) - top - logarithm);
-    }
-}
+static void rows_Softmax(Size rows, Size count, float *out, const float *x) { softmax(rows, count, out, x, 0); }
+static void rows_LogSoftmax(Size rows, Size count, float *out, const float *x) { softmax(rows, count, out, x, 1); }
 
 static const RowFunction ROW_FUNCTIONS[] = {
     {"ReduceSum", rows_ReduceSum}, {"ReduceMean", rows_ReduceMean}, {"ReduceMax", rows_ReduceMax},

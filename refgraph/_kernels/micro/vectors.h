@@ -59,6 +59,23 @@ INLINE Vector multiply_add(Vector a, Vector b, Vector c) {
 #endif
 }
 
+/* Both give `b` if either is a NaN. */
+INLINE Vector greater_or_second(Vector a, Vector b) {
+#ifdef GREATER_OR_SECOND
+    return GREATER_OR_SECOND(a, b);
+#else
+    return where(a > b, a, b);
+#endif
+}
+
+INLINE Vector less_or_second(Vector a, Vector b) {
+#ifdef LESS_OR_SECOND
+    return LESS_OR_SECOND(a, b);
+#else
+    return where(a < b, a, b);
+#endif
+}
+
 INLINE float add_lanes(Vector x) {
 #ifdef ADD_LANES
     return ADD_LANES(x);
@@ -85,7 +102,9 @@ INLINE Vector with_sign_of(Vector size, Vector x) { return (Vector)((Bits)size |
 
 /* As the reference has them: a NaN wins, and -0 is less than +0. */
 INLINE Vector larger(Vector a, Vector b) {
-    return where(a == b, (Vector)((Bits)a & (Bits)b), where((a > b) | (a != a), a, b));
+    Bits one = (Bits)greater_or_second(a, b), other = (Bits)greater_or_second(b, a);
+    /* They differ only for a NaN, whose bits survive, or for zeros of two signs. */
+    return (Vector)((one | other) & (INT32_MAX | (one & other)));
 }
 
 INLINE Vector smaller(Vector a, Vector b) { return -larger(-a, -b); }

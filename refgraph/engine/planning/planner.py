@@ -15,8 +15,8 @@ from refgraph.ir.values import Chain, Tensor, Value
 from refgraph.semantics.link import Block
 from refgraph.semantics.operator import Operands
 
-PLANS_KEPT = 16
-"""For each place at which a segment starts."""
+MOST_PLANS, LEAST_PLANS, NODES_KEPT = 64, 8, 40_000
+"""For each place at which a segment starts. A plan takes about a kilobyte for each node."""
 
 
 class Planner:
@@ -32,7 +32,8 @@ class Planner:
         facts = self._facts(block)
         if start not in facts.plans:
             live = [name for name in scope if facts.last_read.get(name, -1) >= start]
-            facts.plans[start] = (live, Recent(PLANS_KEPT))
+            kept = min(max(NODES_KEPT // (block.size or 1), LEAST_PLANS), MOST_PLANS)
+            facts.plans[start] = (live, Recent(kept))
         live, plans = facts.plans[start]
         key = tuple([signature(scope[name]) for name in live])
         return plans.get(key, lambda: self._plan(block, start, {n: scope[n] for n in live}))
