@@ -13,6 +13,7 @@ from refgraph.cli.explain import explain
 from refgraph.cli.fuzz import fuzz
 from refgraph.cli.optimize import optimize
 from refgraph.cli.run import run
+from refgraph.cli.view import view
 from refgraph.errors import RefgraphError
 
 __all__ = ["main"]
@@ -22,7 +23,7 @@ INTERRUPTED = 130
 
 
 @click.group(
-    commands=[run, check, fuzz, conform, optimize, explain],
+    commands=[run, check, fuzz, conform, optimize, view, explain],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="refgraph")

@@ -1,12 +1,14 @@
 """`refgraph check`."""
 
 import json
+import warnings
 from pathlib import Path
 from typing import Any
 
 import click
 
 from refgraph.cli.options import COLOURS, FILE, FOLDER, Setup, check_writable, with_setup, with_tool
+from refgraph.errors import RefgraphWarning
 
 _FORMS = ("backend", "optimizer", "outputs", "against")
 
@@ -19,8 +21,9 @@ _FORMS = ("backend", "optimizer", "outputs", "against")
 @click.option("--quick", is_flag=True, help="Look at nodes only if the outputs are wrong.")
 @click.option("--out", type=FOLDER, metavar="DIR", help="Write a reduced reproducer here.")
 @click.option("--json", "json_file", type=FILE, metavar="F", help="Write the report here.")
+@click.option("--html", "page", type=FILE, metavar="F", help="Draw the report on the graph.")
 @with_setup
-def check(model: str, json_file: Path | None, setup: Setup, **how: Any) -> int:
+def check(model: str, json_file: Path | None, page: Path | None, setup: Setup, **how: Any) -> int:
     """Hold a backend, an optimiser or a result to what MODEL means.
 
     Exits with 0 for conforms, 1 for violation or crash, 2 for bad input, and 3 for inconclusive or
@@ -39,7 +42,7 @@ def check(model: str, json_file: Path | None, setup: Setup, **how: Any) -> int:
         raise click.UsageError(
             "give exactly one of --backend, --optimizer, --outputs and --against"
         )
-    check_writable(json_file)
+    check_writable(json_file, page)
     with Console(stderr=True).status("loading") as status:
         loaded = with_original(model)
         feeds = setup.feeds(loaded.program)
@@ -53,6 +56,7 @@ def check(model: str, json_file: Path | None, setup: Setup, **how: Any) -> int:
             loaded,
             feeds,
             limits=setup.limits,
+            measure=page is not None and not how["quick"],
             progress=lambda text: status.update(Text(text)),
             **how,
         )
@@ -62,4 +66,11 @@ def check(model: str, json_file: Path | None, setup: Setup, **how: Any) -> int:
     for position, (label, text) in enumerate(report.lines()):
         style = {"fg": COLOURS[code], "bold": True} if position == 0 else {"dim": True}
         click.echo(click.style(f"{label:<13}", **style) + text)
+    if page:
+        from refgraph.check import case, excerpts
+        from refgraph.view import to_html
+
+        with warnings.catch_warnings(action="ignore", category=RefgraphWarning):  # given above
+            sized = excerpts.sized(case.Case(loaded.program, feeds))
+            to_html(sized.program, page, report=report, title=model)
     return code

@@ -235,6 +235,12 @@ class Graph:
             return to_text(self.to_program())
         return f"<Graph {self.name!r}, unfinished, with {len(self._builder.top.nodes)} node(s)>"
 
+    def _repr_html_(self) -> str | None:
+        """How a notebook shows it. One that is unfinished is shown as text."""
+        from refgraph.view import as_graph  # a layer above this one, and seldom needed
+
+        return as_graph(self, fuse=False)._repr_html_() if self._builder.definition else None
+
 
 def _listing(types: Iterable[Type]) -> str:
     return ", ".join(map(str, types))

@@ -1,0 +1,60 @@
+"""`refgraph view`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from refgraph.cli.options import FILE, Setup, check_writable, with_setup
+
+_SUFFIXES = (".html", ".htm", ".svg")
+
+
+@click.command()
+@click.argument("model")
+@click.option("--out", type=FILE, metavar="F", help="A .html page or a .svg picture.")
+@click.option("--run", is_flag=True, help="Show one call of the engine; implied by inputs.")
+@click.option("--plain", is_flag=True, help="Fuse nothing: show the nodes as they were exported.")
+@click.option("--against", metavar="OTHER", help="The model after an optimisation.")
+@click.option("--static", multiple=True, metavar="NAME", help="An input that the engine fixes.")
+@click.option("--expand", multiple=True, metavar="SCOPE", help="A group to open; * is any text.")
+@click.option(
+    "--max-members",
+    type=click.IntRange(1),
+    default=40,
+    metavar="N",
+    help="A scope with more nodes is split.",
+)
+@click.option("--constants", is_flag=True, help="Show Constant nodes too.")
+@with_setup
+def view(
+    model: str,
+    out: Path | None,
+    run: bool,
+    plain: bool,
+    static: tuple[str, ...],
+    setup: Setup,
+    **options: Any,
+) -> int:
+    """Draw MODEL, in one file that needs no network. By default that is MODEL's name with .html."""
+    from rich.console import Console
+
+    from refgraph.onnx.files import load
+    from refgraph.view import to_html, to_svg
+
+    out = out or Path(f"{Path(model).stem}.html")
+    if out.suffix.lower() not in _SUFFIXES:
+        raise click.UsageError(f"cannot write {out}: the name has to end in .html or .svg")
+    check_writable(out)
+    with Console(stderr=True).status("drawing"):
+        program = load(model)
+        if run or static or setup.inputs or setup.dim:
+            feeds = setup.feeds(program)
+            if missing := [name for name in static if name not in feeds]:
+                raise click.UsageError(f"no input {missing[0]!r} is fed; there are {list(feeds)}")
+            options["static_inputs"] = {name: feeds.pop(name) for name in dict.fromkeys(static)}
+            options |= {"inputs": feeds, "compile": {"limits": setup.limits}}
+        write = to_svg if out.suffix.lower() == ".svg" else to_html
+        write(program, out, fuse=not plain, title=model, **options)
+    click.echo(f"wrote {out}")
+    return 0

@@ -1,0 +1,137 @@
+"""What each box says: on its face, and in the details panel."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from refgraph.view import words
+from refgraph.view.boxes import Box
+from refgraph.view.overlays import Entry, Overlay
+from refgraph.view.trees import Member
+
+
+@dataclass(frozen=True)
+class Mark:
+    """What a check or a comparison has to say of a node."""
+
+    kind: str
+    """A class of the style sheet, and a row of the legend. It may be empty."""
+    alert: str = ""
+    facts: Sequence[tuple[str, str]] = ()
+    error: float | None = None
+    """As a multiple of the node's allowance."""
+
+
+@dataclass
+class Caption:
+    title: str
+    note: str = ""
+    alert: str = ""
+    classes: list[str] = field(default_factory=list)
+    segments: list[int] = field(default_factory=list)
+    facts: list[tuple[str, str]] = field(default_factory=list)
+    measures: dict[str, tuple[float, str]] = field(default_factory=dict)
+    """Each as a number and as text."""
+
+
+@dataclass(frozen=True)
+class Captioner:
+    overlay: Overlay
+    marks: Mapping[int, Mark]
+    """By the nodes' ids in the overlay."""
+
+    def caption(self, box: Box) -> Caption:
+        if box.kind in ("input", "output"):
+            return Caption(box.title, classes=[box.kind])
+        nodes = [x.node for x in box.walk() if x.node and x.kind == "node"]
+        caption = self._group(box, nodes) if box.kind == "group" else self._node(box, nodes[0])
+        caption.segments = sorted({node["segment"] for node in nodes} - {None})
+        caption.measures = self._measures(nodes)
+        return caption
+
+    def _node(self, box: Box, node: Member) -> Caption:
+        mark, reason, has_run = self._mark(node), node["reason"], bool(self.overlay["segments"])
+        first = self.overlay["nodes"][node["kernel_nodes"][0]] if node["kernel_nodes"] else None
+        follows = first and not node["fused"] and len(node["kernel_nodes"]) > 1
+        flags = {
+            "static": node["static"],
+            "fused": node["fused"],
+            "idle": has_run and not node["placement"],
+            "break": reason,
+            mark.kind: mark.kind,
+        }
+        notes = [
+            "results" if node["call"] else box.label,
+            f"{len(node['fused'])} nodes fused" if node["fused"] else "",
+            f"fused into {first['op_type']}" if first and follows else "",
+            "not run" if flags["idle"] else "",
+        ]
+        facts = {
+            "operator": f"{node['domain'] or 'ai.onnx'}.{node['op_type']}, opset {node['opset']}",
+            # Without a run, a node that seems to need the device may yet follow from shapes.
+            "placement": node["placement"] if has_run or node["placement"] != "device" else None,
+            "static": "yes" if node["static"] else "no" if has_run and not flags["idle"] else None,
+            "segment": None if node["segment"] is None else f"S{node['segment']}",
+            "break": reason,
+            "kernel": node["kernel"],
+            "literals": ", ".join(node["literals"]),
+            "FLOPs": node["flops"] if isinstance(node["flops"], str) else None,
+        }
+        return Caption(
+            box.title,
+            " · ".join(filter(None, notes)),
+            mark.alert or (f"break: {reason}" if reason else ""),
+            ["node", *(name for name, flag in flags.items() if flag)],
+            facts=[*mark.facts, *((k, str(x)) for k, x in facts.items() if x not in (None, ""))],
+        )
+
+    def _group(self, box: Box, nodes: Sequence[Member]) -> Caption:
+        breaks = sum(bool(node["reason"]) for node in nodes)
+        marked = Counter(self._mark(node).kind for node in nodes)
+        counts = {
+            "static": sum(bool(node["static"]) for node in nodes),
+            "fused": sum(bool(node["fused"]) for node in nodes),
+            **{kind: marked[kind] for kind in ("removed", "new", "changed")},
+        }
+        size = words.counted(len(nodes), "node")
+        told = [f"{count:,} {kind}" for kind, count in counts.items() if count]
+        flags = {
+            "call": box.node and box.node["call"],
+            "static": nodes and counts["static"] == len(nodes),
+            "idle": self.overlay["segments"] and not any(node["placement"] for node in nodes),
+            "has-break": breaks,
+            "has-fault": marked["fault"],
+        }
+        alerts = ["holds the fault"] * bool(marked["fault"])
+        alerts += [words.counted(breaks, "break")] * bool(breaks)
+        operators = Counter(node["op_type"] for node in nodes).most_common(8)
+        return Caption(
+            box.title,
+            " · ".join(filter(None, ["call" if flags["call"] else box.label, size, *told])),
+            " · ".join(alerts),
+            ["group", *(name for name, flag in flags.items() if flag)],
+            facts=[
+                ("holds", ", ".join([size, *told, *alerts[-1:] * bool(breaks)])),
+                ("mostly", ", ".join(f"{count:,}\xa0{op}" for op, count in operators)),
+            ],
+        )
+
+    def _measures(self, nodes: Sequence[Member]) -> dict[str, tuple[float, str]]:
+        measures: dict[str, tuple[float, str]] = {}
+        if errors := [x for node in nodes if (x := self._mark(node).error) is not None]:
+            measures["error"] = min(max(errors), 1), words.share_of_allowance(max(errors))
+        if seconds := sum(node["seconds"] or 0 for node in nodes):
+            measures["time"] = seconds, words.duration(seconds)
+        known = [node["flops"] for node in nodes if node["flops"] is not None]
+        if all(isinstance(one, int) for one in known) and (flops := sum(known)):
+            measures["FLOPs"] = flops, "≥ " * (len(known) < len(nodes)) + words.amount(flops)
+        read = {id for node in nodes for id in node["operands"] if id is not None}
+        if parameters := sum(self.overlay["values"][id]["parameters"] for id in read):
+            measures["parameters"] = parameters, words.amount(parameters)
+        return measures
+
+    def _mark(self, node: Entry) -> Mark:
+        return self.marks.get(int(node["id"][1:]), _UNMARKED)
+
+
+_UNMARKED = Mark("")

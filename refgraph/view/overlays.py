@@ -1,0 +1,153 @@
+"""A graph's nodes as plain data, each with what the engine does with it."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any, TypeAlias, TypedDict
+
+import numpy as np
+
+from refgraph.engine.model import compile as compile_model
+from refgraph.ir import dims, dtypes
+from refgraph.ir.graphs import AttributeRef, Program, Region
+from refgraph.ir.values import Buffer, Chain, Tensor, Value
+from refgraph.ir.weights import bind_weights
+from refgraph.onnx.files import Source, as_program
+from refgraph.view import costs, fates, fusing
+from refgraph.view.walking import Edge, Place
+
+MOST_SHOWN = 16
+"""A tensor with more elements is shown as its type, so that no weights get into a view."""
+
+Entry: TypeAlias = dict[str, Any]
+"""A node, a segment or a value. `docs/viewing.md` lists the fields."""
+
+
+class Overlay(TypedDict):
+    name: str
+    nodes: list[Entry]
+    segments: list[Entry]
+    values: list[Entry]
+    outputs: list[int]
+
+
+def overlay(
+    model: Source,
+    inputs: Mapping[str, Any] | None = None,
+    static_inputs: Mapping[str, Any] | None = None,
+    compile: Mapping[str, Any] | None = None,
+    *,
+    fuse: bool = True,
+) -> Overlay:
+    """Each node of `model`, those of regions and calls too, with what becomes of it.
+
+    With `inputs`, the model is compiled, with the options in `compile`, and called once, and the
+    overlay says what that call did. Without them it says what holds for every call. With
+    `fuse=False` the nodes are those that were exported.
+    """
+    program = as_program(model)
+    options = {"fuse": fuse, "static_inputs": static_inputs or {}, **(compile or {})}
+    if inputs is None:
+        # They are checked as for a run, and may give the weights.
+        inspect.signature(compile_model).bind(program, **options)
+        if options.get("weights") is not None:
+            program = bind_weights(program, options["weights"])
+        shown = fusing.fused(program) if options["fuse"] else program
+        return described(fates.foreseen(shown, options["static_inputs"]), program)
+    return described(fates.recorded(program, inputs, options), program)
+
+
+def described(found: fates.Fates, exported: Program) -> Overlay:
+    """`exported` has the nodes that any fused ones replaced."""
+    graph = found.graph
+    operators = {node.name or "".join(node.outputs[:1]): node.op for node in exported.walk()}
+    values = [_value(edge, found.types.get(edge, edge.type)) for edge in graph.edges]
+    nodes = []
+    for place in graph.places:
+        node = _node(place, found) | found.nodes.get(place, {})
+        replaced = fusing.replaced_by(place.node)
+        node["fused"] = node["fused"] or [f"{operators.get(x, '')} {x}".lstrip() for x in replaced]
+        node["parameters"] = sum(values[id]["parameters"] for id in {*node["operands"]} - {None})
+        nodes.append(node)
+    outputs = [edge.id for edge in graph.outputs]
+    name = graph.program.main.name
+    return Overlay(name=name, nodes=nodes, segments=found.segments, values=values, outputs=outputs)
+
+
+def _node(place: Place, found: fates.Fates) -> Entry:
+    node, step = place.node, place.step
+    operands, results = (
+        [found.types.get(edge, edge.type) if edge else None for edge in edges]
+        for edges in (place.operands, place.results)
+    )
+    read = (edge for edge in (*place.operands, *place.returned) if edge and edge.kind == "result")
+    flops = costs.flops(step, operands, results) if step else dims.UNKNOWN
+    flops = 0 if found.segments and place not in found.nodes else flops
+    seen = any(edge in found.types for edge in place.results)
+    return {
+        "id": place.id,
+        "position": place.position,
+        "parent": place.parent and place.parent.id,
+        "name": node.name,
+        "op_type": node.op,
+        "domain": node.domain,
+        "opset": node.opset,
+        "inputs": list(node.inputs),
+        "outputs": list(node.outputs),
+        "path": place.path,
+        "bodies": place.bodies,
+        "call": place.is_call,
+        "reads": list(dict.fromkeys(edge.place.id for edge in read if edge.place)),
+        "operands": [edge and edge.id for edge in place.operands],
+        "results": [edge and edge.id for edge in place.results],
+        "returned": [edge.id for edge in place.returned],
+        "attributes": {key: _plain(value) for key, value in node.attributes.items()},
+        "shapes": [_shape(x) if isinstance(x, Tensor) else None for x in results] if seen else None,
+        "flops": None if flops == dims.UNKNOWN else _dim(flops),
+        **dict.fromkeys(("placement", "static", "segment", "break", "reason", "kernel", "seconds")),
+        **{key: [] for key in ("literals", "fused", "kernel_nodes")},
+    }
+
+
+def _value(edge: Edge, type: Value | None) -> Entry:
+    held = edge.kind in ("constant", "weight") or (edge.place and edge.place.node.op == "Constant")
+    size = type.size if isinstance(type, Tensor) else 0
+    # Indices, axes and single numbers are settings, not what training learned.
+    learned = held and isinstance(type, Tensor) and type.dtype != dtypes.INT64
+    known = edge.type if isinstance(edge.type, Tensor) and edge.kind != "weight" else None
+    small = known and isinstance(known.size, int) and known.size <= MOST_SHOWN
+    return {
+        "name": edge.name,
+        "kind": edge.kind,
+        "node": edge.place and edge.place.id,
+        "type": type and str(type),
+        "tensor": _shape(type) if isinstance(type, Tensor | Buffer) else None,
+        "chain": isinstance(type, Chain),
+        "contents": (small and repr(known).removeprefix(str(known)).strip()) or None,
+        "parameters": size if learned and isinstance(size, int) and size > 1 else 0,
+    }
+
+
+def _shape(x: Tensor | Buffer) -> Entry:
+    shape = None if x.shape is None else [_dim(size) for size in x.shape]
+    return {"shape": shape, "type": dtypes.name_of(x.dtype)}
+
+
+def _dim(size: dims.Dim) -> int | str:
+    return size if isinstance(size, int) else str(size)
+
+
+def _plain(value: Any) -> Any:
+    match value:
+        case tuple() | list():
+            return [_plain(item) for item in value]
+        case np.ndarray() if value.size > MOST_SHOWN:
+            return _shape(Tensor.of(value))
+        case np.ndarray() | np.generic():
+            return _plain(value.tolist())
+        case Region():
+            return value.name
+        case AttributeRef():
+            return f"@{value.name}"
+        case bytes():
+            return value.decode(errors="replace")
+    return value if isinstance(value, int | float | str) else str(value)

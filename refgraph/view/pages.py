@@ -1,0 +1,127 @@
+"""A view of a model, and its three forms: a page, a picture and a notebook's cell."""
+
+import html
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from refgraph._shipped import SPEC
+from refgraph.check.report import Report
+from refgraph.errors import InputError
+from refgraph.onnx.files import Source, as_program, write_bytes
+from refgraph.semantics import table
+from refgraph.view import assets, marks, pictures, words
+from refgraph.view.adopting import adopted
+from refgraph.view.fates import foreseen
+from refgraph.view.overlays import Overlay, described, overlay
+from refgraph.view.packing import packed
+from refgraph.view.scenes import Scene, opened, scene, spec_key
+from refgraph.view.trees import tree
+
+
+@dataclass(frozen=True, repr=False)
+class View:
+    """What `as_graph` gives. A notebook shows it."""
+
+    title: str
+    _scenes: Sequence[Scene]
+    """With two, the second is the first after an optimisation."""
+    _open: Sequence[str]
+    _operators: Mapping[str, tuple[str, str]]
+    _report: Report | None
+
+    def html(self) -> str:
+        """A whole page, which needs nothing else."""
+        data = {
+            "scenes": self._scenes,
+            "open": self._open,
+            "operators": self._operators,
+            "report": self._report and self._report.lines(),
+        }
+        parts = {
+            "title": html.escape(words.clipped(self.title, 200)),
+            "styles": assets.styles(),
+            "data": packed(data),
+            "scripts": assets.scripts(),
+        }
+        return re.sub(r"\{\{(\w+)\}\}", lambda slot: parts[slot[1]], assets.read("page.html"))
+
+    def svg(self) -> str:
+        return pictures.picture(self._scenes[-1], set(self._open), self.title)
+
+    def _repr_html_(self) -> str:
+        # A frame keeps the page's styles and keys apart from the notebook's.
+        style = "width: 100%; height: 640px; border: 1px solid #8884; border-radius: 6px"
+        return (
+            f'<iframe title="{html.escape(self.title)}" sandbox="allow-scripts" style="{style}"'
+            f' srcdoc="{html.escape(self.html())}"></iframe>'
+        )
+
+    def __repr__(self) -> str:
+        return f"<View of {self.title!r}>"
+
+
+def as_graph(
+    model: Source,
+    inputs: Mapping[str, Any] | None = None,
+    static_inputs: Mapping[str, Any] | None = None,
+    compile: Mapping[str, Any] | None = None,
+    *,
+    fuse: bool = True,
+    max_members: int = 40,
+    constants: bool = False,
+    expand: str | Sequence[str] = (),
+    against: Source | None = None,
+    report: Report | None = None,
+    title: str | None = None,
+) -> View:
+    """The view of `model`. It takes the options of `overlay` and of `tree`, and these:
+
+    `expand` has the scopes of the groups that start open. `against` is the model after an
+    optimisation, and `report` a check of the model; both are shown on the nodes as exported.
+    """
+    if against is not None and (report or inputs is not None):
+        raise InputError("a comparison of two models goes with neither inputs nor a report")
+    program = as_program(model)
+    fuse = fuse and against is None and report is None
+    first = overlay(program, inputs, static_inputs, compile, fuse=fuse)
+    overlays = {"Before": first}
+    if against is not None:
+        overlays["After"] = described(foreseen(as_program(against), static_inputs or {}), program)
+    elif fuse and inputs is None and any(node["fused"] for node in first["nodes"]):
+        plain = overlay(program, None, static_inputs, compile, fuse=False)
+        overlays = {"Exported": plain, "Fused": first}
+    found = [marks.of_report(first, report) if report else {}]
+    found = [*marks.of_change(*overlays.values())] if len(overlays) > 1 else found
+    scenes = [
+        scene(name, one, tree(one, max_members, constants), marked)
+        for name, one, marked in zip(overlays, map(adopted, overlays.values()), found, strict=True)
+    ]
+    named = str(model) if isinstance(model, str | os.PathLike) else program.main.name
+    operators = {key: page for one in overlays.values() for key, page in _operators(one).items()}
+    return View(title or named, scenes, opened(scenes, expand), operators, report)
+
+
+def to_html(model: Source, path: str | os.PathLike[str], **options: Any) -> None:
+    """Writes the view as one file that opens with no network. The options are `as_graph`'s."""
+    write_bytes(path, as_graph(model, **options).html().encode())
+
+
+def to_svg(model: Source, path: str | os.PathLike[str], **options: Any) -> None:
+    """Writes the view as a picture, with the groups in `expand` open. It needs no browser."""
+    write_bytes(path, as_graph(model, **options).svg().encode())
+
+
+def _operators(overlay: Overlay) -> dict[str, tuple[str, str]]:
+    """For each operator that is used, where the specification has it and what it says there."""
+    pages = {}
+    for key, node in {spec_key(x): x for x in overlay["nodes"] if not x["call"]}.items():
+        if versions := table.TABLE.get(name := (node["domain"], node["op_type"])):
+            chapter = (
+                f"operators/{versions[max(versions)].meaning.__module__.rpartition('.')[2]}.md"
+            )
+            after = (SPEC / chapter).read_text(encoding="utf-8").partition(f"\n## {name[1]}\n")[2]
+            pages[key] = f"spec/{chapter}#{name[1].lower()}", after.partition("\n## ")[0]
+    return pages

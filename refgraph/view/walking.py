@@ -1,0 +1,191 @@
+"""A program unfolded: each node once for each call that reaches it, and each name resolved."""
+
+import warnings
+from collections import ChainMap
+from collections.abc import Mapping, MutableMapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from refgraph.errors import GraphError, LimitError, RefgraphWarning
+from refgraph.ir.graphs import FunctionId, Node, Port, Program, Region
+from refgraph.ir.names import Names
+from refgraph.ir.values import Tensor, Value
+from refgraph.ir.weights import WEIGHT
+from refgraph.passes.facts import Facts
+from refgraph.semantics.link import Block, Step, check_depth
+from refgraph.semantics.verify import Typing, verify
+
+MAX_NODES = 1_000_000
+"""Calls within calls can unfold to exponentially many."""
+
+SCOPE = "refgraph.scope"
+"""The metadata key under which `Graph.profile_scope` labels a node."""
+
+Kind: TypeAlias = Literal["input", "weight", "constant", "parameter", "result"]
+"""A parameter is an input of a loop's body."""
+
+
+@dataclass(eq=False)
+class Edge:
+    """One value. Two may share a name, as one in a branch and one outside it do."""
+
+    id: int
+    name: str
+    kind: Kind
+    type: Value | None
+    place: "Place | None" = None
+    """The node that makes a result, or whose body has a parameter."""
+
+
+@dataclass(eq=False)
+class Place:
+    """One node, as one call reaches it."""
+
+    id: int
+    nodes: tuple[Node, ...]
+    """The calls, branches and loops around it, then the node itself."""
+    parent: "Place | None"
+    position: int | None
+    path: list[str]
+    step: Step | None
+    """None where the program could not be verified."""
+    operands: list[Edge | None]
+    results: list[Edge | None] = field(default_factory=list)
+    returned: list[Edge] = field(default_factory=list)
+    """The outputs of its bodies."""
+    bodies: list[str] = field(default_factory=list)
+    is_call: bool = False
+
+    @property
+    def node(self) -> Node:
+        return self.nodes[-1]
+
+
+Scope: TypeAlias = MutableMapping[str, Edge | None]
+
+
+def typing_of(program: Program) -> Typing | None:
+    """A graph that is invalid, or has operators that we lack, is still worth looking at."""
+    try:
+        return verify(program)
+    except GraphError as error:
+        message = f"some types are not shown, since the graph cannot be verified: {error}"
+        warnings.warn(message, RefgraphWarning, stacklevel=3)
+        return None
+
+
+class Unfolded:
+    def __init__(self, program: Program, typing: Typing | None) -> None:
+        self.program = program
+        self.places: list[Place] = []
+        self.edges: list[Edge] = []
+        self._calling: list[FunctionId] = []
+        self._owners = Names()
+        main, block = program.main, typing.block if typing else None
+        self._afford(block.size if block else 0)
+        types = typing.types if typing else _best_guess(program)
+        given = [port for port in main.inputs if port.name not in main.constants]
+        self.inputs = [self._edge(port.name, _kind_of(port), port.type) for port in given]
+        self.scope: Scope = {edge.name: edge for edge in self.inputs}
+        self.outputs = self._region(main, block, typing, types, self.scope, None, [])
+
+    def _region(
+        self,
+        region: Region,
+        block: Block | None,
+        typing: Typing | None,
+        types: Mapping[str, Value | None],
+        scope: Scope,
+        parent: Place | None,
+        prefix: list[str],
+    ) -> list[Edge]:
+        inputs = {port.name for port in region.inputs}
+        for name, data in region.constants.items():
+            if name not in inputs:
+                scope[name] = self._edge(name, "constant", Tensor.of(data))
+            elif not scope.get(name):
+                scope[name] = self._edge(name, "weight", Tensor.of(data))
+        for position, node in enumerate(region.nodes):
+            self._afford(len(self.places))
+            place = Place(
+                len(self.places),
+                (*parent.nodes, node) if parent else (node,),
+                parent,
+                None if parent else position,
+                prefix + parts_of(node),
+                block.steps[position] if block else None,
+                [scope.get(name) for name in node.inputs],
+                is_call=node.callee in self.program.functions,
+            )
+            self.places.append(place)
+            self._enter(place, typing, scope)
+            for name in node.outputs:
+                edge = self._edge(name, "result", types.get(name), place) if name else None
+                place.results.append(edge)
+                scope[name] = edge
+        return [edge for port in region.outputs if (edge := scope.get(port.name))]
+
+    def _enter(self, place: Place, outer: Typing | None, scope: Scope) -> None:
+        node, step = place.node, place.step
+        if not (bodies := self._bodies(place)):
+            return
+        check_depth(len(place.nodes))
+        # The bodies of two nodes with one name must not fall into one group.
+        *above, _ = place.path
+        place.path[-1] = self._owners.fresh("/".join(place.path)).split("/")[len(above)]
+        self._calling.append(node.callee)
+        for key, region in bodies.items():
+            typing = outer.inner.get((step, key)) if outer and step else None
+            types = typing.types if typing else {p.name: p.type for p in _declared(region)}
+            names = [port.name for port in region.inputs]
+            inner: Scope = dict(zip(names, place.operands, strict=False))
+            if not place.is_call:
+                own: Scope = {x: self._edge(x, "parameter", types.get(x), place) for x in names}
+                inner = ChainMap(own, scope)
+            block, prefix = step.bodies[key] if step else None, [*place.path, key]
+            place.returned += self._region(region, block, typing, types, inner, place, prefix)
+            place.bodies.append(key)
+        self._calling.pop()
+
+    def _bodies(self, place: Place) -> dict[str, Region]:
+        if place.step:
+            return {key: block.region for key, block in place.step.bodies.items()}
+        if not place.is_call:
+            return place.node.regions
+        recursive = place.node.callee in self._calling
+        return {} if recursive else {"body": self.program.functions[place.node.callee].body}
+
+    def _edge(self, name: str, kind: Kind, type: Value | None, place: Place | None = None) -> Edge:
+        self.edges.append(Edge(len(self.edges), name, kind, type, place))
+        return self.edges[-1]
+
+    def _afford(self, count: int) -> None:
+        if count > MAX_NODES:
+            raise LimitError(f"with each call opened, the graph has more than {MAX_NODES:,} nodes")
+
+
+def parts_of(node: Node) -> list[str]:
+    """The scopes in a node's name, and then the rest of it."""
+    name = f"{node.metadata.get(SCOPE, '')}/{node.name or next(filter(None, node.outputs), '')}"
+    return [part for part in name.split("/") if part] or [node.op]
+
+
+def _kind_of(port: Port) -> Kind:
+    return "weight" if WEIGHT in port.metadata else "input"
+
+
+def _declared(region: Region) -> tuple[Port, ...]:
+    return (*region.hints, *region.outputs, *region.inputs)
+
+
+def _best_guess(program: Program) -> dict[str, Value | None]:
+    """Types the nodes that can be typed, and takes the file's word for the results of the rest."""
+    main, facts = program.main, Facts(program)
+    declared = {port.name: port.type for port in _declared(main)}
+    facts.types |= {name: Tensor.of(data) for name, data in main.constants.items()}
+    facts.types |= {port.name: port.type for port in main.inputs}
+    for node in main.nodes:
+        facts.learn(node)
+        for name in node.outputs:
+            facts.types[name] = facts.types.get(name) or declared.get(name)
+    return facts.types

@@ -1,0 +1,177 @@
+import json
+
+import numpy as np
+import pytest
+
+import refgraph
+from refgraph.view import overlay
+from tests import support
+from tests.view.examples import X, by_name, normed, scoped, with_chains
+
+BRANCHES = """g (bool go, float[2] x) => (y) {
+    [outer] a = Neg(x)
+    [choice] y = If(go) <
+        then_branch = yes () => (r) <float[2] a = {1, 2}> { [hidden] r = Abs(a) },
+        else_branch = no () => (s) { [seen] s = Abs(a) }>
+}"""
+
+
+def test_the_static_view_has_no_run_in_it():
+    found = overlay(scoped())
+    nodes = by_name(found)
+    assert found["segments"] == []
+    assert [name for name, node in nodes.items() if node["static"]] == ["/block/Constant"]
+    assert all(node[key] is None for node in nodes.values() for key in ("shapes", "break"))
+    concat = nodes["/flatten/Concat"]
+    assert {key: concat[key] for key in ("id", "position", "path", "reads", "attributes")} == {
+        "id": 2,
+        "position": 2,
+        "path": ["flatten", "Concat"],
+        "reads": [1],
+        "attributes": {"axis": 0},
+    }
+    assert (concat["inputs"], concat["outputs"]) == (["rows", "rest"], ["target"])
+    assert concat["literals"] == ["rest"]
+    assert found["values"][nodes["last"]["results"][0]]["type"] == "float32[3*n, 5]"
+    assert json.loads(json.dumps(found)) == found
+
+
+def test_a_run_is_shown_as_the_engine_made_it():
+    found = overlay(scoped(), inputs={"x": X})
+    nodes = by_name(found)
+    reason = nodes["/pick/NonZero"]["break"]["reason"]
+    assert "NonZero" in reason and nodes["/pick/NonZero"]["break"]["after"] == 0
+    assert found["segments"] == [
+        {"start": 0, "stop": 9, "compiled": True, "reason": reason},
+        {"start": 10, "stop": "end", "compiled": True, "reason": None},
+    ]
+    assert [node["segment"] for node in found["nodes"]] == [0] * 9 + [None, 1, 1]
+    assert [node["static"] for node in found["nodes"][:4]] == [True, True, True, False]
+    assert [node["placement"] for node in found["nodes"][:3]] == ["device", "host", "host"]
+    assert nodes["/flatten/Reshape"]["literals"] == ["target"]
+    assert nodes["/pick/NonZero"]["shapes"] == [{"shape": [2, int((X > 0).sum())], "type": "int64"}]
+    product = nodes["/block/dense/MatMul"]
+    assert product["fused"][:2] == ["MatMul /block/dense/MatMul", "Add /block/dense/Add"]
+    assert (product["flops"], product["parameters"]) == (2 * 6 * 4 * 5, 20)
+    assert product["seconds"] > 0 and product["id"] in nodes["/block/twice"]["kernel_nodes"]
+    assert not any(node["fused"] for node in overlay(scoped(), {"x": X}, fuse=False)["nodes"])
+
+
+def test_fusions_are_shown_without_a_run_unless_refused():
+    norm, relu = overlay(normed())["nodes"]
+    assert (norm["op_type"], norm["name"]) == ("LayerNormalization", "/norm/Div")
+    assert norm["fused"][0] == "Div /norm/Div" and len(norm["fused"]) == 7
+    assert relu["reads"] == [0]
+    assert len(overlay(normed(), fuse=False)["nodes"]) == 8
+
+
+def test_a_name_in_a_region_hides_the_outer_one():
+    nodes = by_name(overlay(support.parse(BRANCHES)))
+    assert (nodes["hidden"]["reads"], nodes["hidden"]["static"]) == ([], True)
+    assert (nodes["seen"]["reads"], nodes["seen"]["static"]) == ([0], False)
+    assert nodes["seen"]["path"] == ["choice", "else_branch", "seen"]
+    assert nodes["seen"]["position"] is None
+    assert sorted(nodes["choice"]["reads"]) == [2, 3]
+    assert nodes["choice"]["attributes"] == {"then_branch": "yes", "else_branch": "no"}
+
+
+def test_a_loops_input_hides_the_outer_name():
+    text = """g (float[2] x) => (y) <int64 n = {3}> {
+        [outer] a = Neg(x)
+        [loop] y = Loop(n, "", a) <body = b (int64 i, bool go, float[2] a) => (more, next) {
+            more = Identity(go)  [inner] next = Abs(a) }>
+    }"""
+    nodes = by_name(overlay(support.parse(text), inputs={"x": X[0, 0, :2]}))
+    assert nodes["inner"]["reads"] == [] and 0 in nodes["loop"]["reads"]
+    assert nodes["loop"]["placement"] == "control"
+    assert nodes["inner"]["break"] == nodes["loop"]["break"] is not None
+
+
+def test_a_static_condition_breaks_nothing_and_the_other_branch_does_not_run():
+    model, x, go = support.parse(BRANCHES), X[0, 0, :2], {"go": np.array(False)}
+    assert by_name(overlay(model, {"x": x, **go}))["choice"]["break"]
+    found = overlay(model, {"x": x}, static_inputs=go)
+    nodes = by_name(found)
+    assert len(found["segments"]) == 1 and nodes["seen"]["segment"] == 0
+    assert [nodes["hidden"][key] for key in ("placement", "static", "shapes")] == [None] * 3
+
+
+def test_static_inputs_fold_without_a_run_but_draws_do_not():
+    model = support.parse("g (float[2] x) => (a, b) { a = Neg(x)  b = RandomNormalLike(a) }")
+    a, b = overlay(model, static_inputs={"x": X[0, 0, :2]})["nodes"]
+    assert (a["static"], a["placement"], b["static"], b["placement"]) == (
+        *(True, "host"),
+        *(False, "random"),
+    )
+
+
+def test_each_call_has_its_own_body_and_a_buffer_keeps_its_contents():
+    total, x = np.zeros(4, np.float32), X[0, 0]
+    found = overlay(with_chains(), inputs={"input0": total, "input1": x})
+    adds = [node for node in found["nodes"] if node["op_type"] == "Add"]
+    assert [add["path"][:2] for add in adds] == [["accumulate", "body"], ["accumulate_1", "body"]]
+    assert "Mul" in [found["nodes"][id]["op_type"] for id in adds[1]["reads"]]
+    assert all(add["shapes"] == [{"shape": [4], "type": "float32"}] for add in adds)
+    assert not total.any()
+
+
+def test_only_small_tensors_are_given_as_values():
+    def attribute(size):
+        model, _ = support.one_node("Constant", value=np.arange(size))
+        return overlay(model)["nodes"][0]["attributes"]["value"]
+
+    assert attribute(16) == list(range(16))
+    assert attribute(17) == {"shape": [17], "type": "int64"}
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes", "attributes", "flops"),
+    [
+        ("MatMul", [(7, 2, 3), (3, 5)], {}, 2 * 7 * 2 * 3 * 5),
+        ("Gemm", [(3, 2), (3, 5)], {"transA": 1}, 2 * 2 * 3 * 5),
+        ("Conv", [(1, 4, 9), (6, 2, 3)], {"group": 2}, 2 * 6 * 7 * 2 * 3),
+        ("ConvTranspose", [(1, 4, 9), (4, 6, 3)], {}, 2 * 4 * 9 * 6 * 3),
+        ("Attention", [(1, 2, 3, 8), (1, 2, 5, 8), (1, 2, 5, 4)], {}, 2 * 2 * 3 * 5 * (8 + 4)),
+        ("RNN", [(7, 2, 3), (1, 5, 3), (1, 5, 5)], {"hidden_size": 5}, 2 * 7 * 2 * (15 + 25)),
+        ("Add", [(4, 1), (5,)], {}, 20),
+        ("ReduceSum", [(4, 5)], {}, 20),
+        ("Transpose", [(4, 5)], {}, 0),
+    ],
+)
+def test_flops(op, shapes, attributes, flops):
+    model, _ = support.one_node(op, *(np.ones(x, np.float32) for x in shapes), **attributes)
+    assert overlay(model)["nodes"][0]["flops"] == flops
+
+
+def test_a_graph_with_an_unknown_operator_is_shown_with_a_warning():
+    model = support.parse("g (float[2] x) => (float[7] y) { a = Neg(x)  y = local.Strange(a) }")
+    with pytest.warns(refgraph.RefgraphWarning, match="Strange"):
+        found = overlay(model)
+    assert [x["type"] for x in found["values"]] == ["float32[2]", "float32[2]", "float32[7]"]
+    assert found["nodes"][1]["reads"] == [0]
+
+
+def test_calls_that_unfold_without_end_are_refused():
+    twice = "<local> f{0} (x) => (y) {{ a = local.f{1}(x)  y = local.f{1}(a) }}"
+    functions = [twice.format(i, i + 1) for i in range(30)] + ["<local> f30 (x) => (y) {y=Neg(x)}"]
+    model = support.parse("g (float x) => (y) { y = local.f0(x) }" + " ".join(functions))
+    with pytest.raises(refgraph.LimitError, match="1,000,000 nodes"):
+        overlay(model)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"input": {}}, TypeError, "input"),
+        ({"compile": {"fuze": False}}, TypeError, "fuze"),
+        ({"inputs": {"x": X}, "compile": {"fuze": False}}, TypeError, "fuze"),
+        ({"inputs": {"x": X}, "compile": {"engine": "reference"}}, refgraph.InputError, "no plan"),
+        ({"inputs": {}}, refgraph.InputError, "'x'.* is missing"),
+        ({"inputs": [X]}, refgraph.InputError, "by name"),
+        ({"static_inputs": {"z": X}}, refgraph.InputError, "'z'"),
+        ({"static_inputs": {"x": X[0]}}, refgraph.InputError, "'x'"),
+    ],
+)
+def test_bad_options(options, error, message):
+    with pytest.raises(error, match=message):
+        overlay(scoped(), **options)
