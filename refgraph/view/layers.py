@@ -199,7 +199,7 @@ def _columns(rows: _Rows) -> list[list[_Item]]:
 
 
 def _vertical(rows: _Rows, row: int) -> list[tuple[_Item, _Item]]:
-    """The vertical links into a row: lanes, then the heaviest others that neither meet nor cross."""
+    """The vertical links into a row: lanes, then the heaviest that neither meet nor cross."""
     above, below = rows[row - 1], rows[row]
     kept, others = list[tuple[int, int]](), list[tuple[int, int]]()
     for upper, lower in _links(rows, row):

@@ -1,8 +1,9 @@
 """Marking nodes with a check's findings, and with what an optimisation did to them."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
 
-from refgraph.check.report import Report
+from refgraph.check.report import Culprit, NodeError, Report
 from refgraph.ir.graphs import Node
 from refgraph.oracle.envelope import THRESHOLD
 from refgraph.view.captions import Mark
@@ -11,36 +12,43 @@ from refgraph.view.overlays import Entry, Overlay
 
 def of_report(overlay: Overlay, report: Report) -> dict[int, Mark]:
     nodes = overlay["nodes"]
-    ids: dict[tuple[tuple[str, ...], tuple[str, ...]], list[int]] = {}
+    known: defaultdict[Hashable, list[int]] = defaultdict(list)
     for node in nodes:
-        ids.setdefault((_around(nodes, node), tuple(node["outputs"])), []).append(node["id"])
-    named = {node["name"]: [node["id"]] for node in reversed(nodes) if node["name"]}
-    marks: dict[int, Mark] = {}
+        for key in _identities(nodes, node):
+            known[key].append(node["id"])
+
+    def find(one: Culprit | NodeError) -> list[int]:
+        keys = (one.inside, one.outputs), (one.inside, one.name), one.name or one.outputs[0]
+        return next((known[key] for key in keys if key in known), [])
+
+    errors: dict[int, float] = {}
     for one in report.errors:
-        for id in ids.get((one.inside, one.outputs)) or named.get(one.name, []):
-            marks[id] = Mark("", error=max(one.ratio, _error(marks, id) or 0))
-    if culprit := report.node:
+        errors |= {id: max(one.ratio, errors.get(id, 0)) for id in find(one)}
+    marks = {id: Mark("", error=error) for id, error in errors.items()}
+    if not (culprit := report.node):
+        return marks
+    alert = "crashes here" if report.verdict == "crash" else "wrong result"
+    scored = report.element.score / THRESHOLD if report.element else None
+    for id in find(culprit):
         for name in culprit.together_with:
-            for id in named.get(name, ()):
-                marks[id] = Mark("accomplice", "part of the fault", (), _error(marks, id))
-        alert = "crashes here" if report.verdict == "crash" else "wrong result"
-        scored = report.element.score / THRESHOLD if report.element else None
-        for id in ids.get((culprit.inside, culprit.outputs)) or named.get(culprit.name, []):
-            marks[id] = Mark("fault", alert, (), _error(marks, id) or scored)
+            for other in known.get((culprit.inside, name)) or known.get(name, []):
+                marks[other] = Mark("accomplice", "part of the fault", error=errors.get(other))
+        marks[id] = Mark("fault", alert, error=errors.get(id) or scored)
     return marks
 
 
-def _error(marks: dict[int, Mark], id: int) -> float | None:
-    return marks[id].error if id in marks else None
-
-
-def _around(nodes: list[Entry], node: Entry) -> tuple[str, ...]:
-    """The calls, branches and loops around a node, as a report names them."""
-    if node["parent"] is None:
-        return ()
-    outer = nodes[node["parent"]]
-    as_node = Node(outer["op_type"], (), tuple(outer["outputs"]), name=outer["name"])
-    return (*_around(nodes, outer), str(as_node))
+def _identities(nodes: list[Entry], node: Entry) -> list[Hashable]:
+    """The ways in which a report may name a node. A graph with chains is checked in its portable
+    form, which renames values and may inline calls, putting their names before the node's."""
+    inside, prefix, outer = tuple[str, ...](), "", node
+    while outer["parent"] is not None:
+        outer = nodes[outer["parent"]]
+        as_node = Node(outer["op_type"], (), tuple(outer["outputs"]), name=outer["name"])
+        inside = (str(as_node), *inside)
+        prefix = f"{outer['name'] or outer['op_type']}/" * outer["call"] + prefix
+    name, outputs = node["name"], tuple(node["outputs"])
+    named = [(inside, name), prefix + name] if name else [prefix + one for one in outputs]
+    return [(inside, outputs), *named]
 
 
 def of_change(before: Overlay, after: Overlay) -> tuple[dict[int, Mark], dict[int, Mark]]:

@@ -8,10 +8,12 @@ import onnx
 import pytest
 
 import refgraph
+from refgraph.check import check
 from refgraph.cli import main
 from refgraph.graph import Graph
 from refgraph.view import as_graph, to_html, to_svg
 from tests import support
+from tests.check import backends
 from tests.view.examples import X, normed, scoped, with_chains
 
 
@@ -78,6 +80,18 @@ def test_bad_input(folder, capsys, arguments, message):
     assert main(["view", *arguments]) == 2
     assert message in capsys.readouterr().err
     assert sorted(file.name for file in folder.iterdir()) == ["net.onnx", "norm.onnx"]
+
+
+def test_a_fault_in_a_graph_with_chains_is_marked_in_the_call_that_has_it():
+    def backend(model, feeds):
+        for node in (node for body in (model.graph, *model.functions) for node in body.node):
+            node.op_type = "Sub" if node.op_type == "Add" else node.op_type
+        return backends.honest(model, feeds)
+
+    report = check(with_chains(), backend=backend, measure=True)
+    (scene,) = as_graph(with_chains(), report=report)._scenes
+    adds = [box for box in scene["boxes"] if box["name"] == "Add"]
+    assert [("fault" in x["classes"], x["measures"]["error"][0]) for x in adds] == [(1, 1), (0, 1)]
 
 
 def test_weights_stay_out_of_the_page(tmp_path):

@@ -74,12 +74,18 @@ class Camera {
       this.screen.addEventListener(name, (event) => pointers.delete(event.pointerId));
     }
     this.screen.addEventListener("click", (event) => travelled <= 4 && onClick(event));
-    this.screen.addEventListener("wheel", (event) => {
-      event.preventDefault();
-      // A pinch on a touchpad arrives as a wheel with Control.
-      const [dx, dy] = [event.deltaX, event.deltaY].map((delta) => delta * (event.deltaMode ? 16 : 1));
-      if (!event.ctrlKey && !event.metaKey) return this.pan(-dx, -dy);
-      this.zoom(Math.exp(-Math.min(Math.max(dy, -30), 30) / 120), ...within(event));
-    }, { passive: false });
+    this.screen.addEventListener(
+      "wheel",
+      (event) => {
+        event.preventDefault();
+        // A pinch on a touchpad arrives as a wheel with Control.
+        const [dx, dy] = [event.deltaX, event.deltaY].map(
+          (delta) => delta * (event.deltaMode ? 16 : 1),
+        );
+        if (!event.ctrlKey && !event.metaKey) return this.pan(-dx, -dy);
+        this.zoom(Math.exp(-Math.min(Math.max(dy, -30), 30) / 120), ...within(event));
+      },
+      { passive: false },
+    );
   }
 }

@@ -51,9 +51,10 @@ function listenToKeys(stage) {
     const { target, key } = event;
     if (event.ctrlKey || event.metaKey || event.altKey || target.tagName === "SELECT") return;
     const isOnGraph = target === byId("stage") || target === document.body;
-    const action = target === byId("search")
-      ? inSearch[key]
-      : anywhere[key.toLowerCase()] ?? (isOnGraph ? onGraph[key] : null);
+    const action =
+      target === byId("search")
+        ? inSearch[key]
+        : (anywhere[key.toLowerCase()] ?? (isOnGraph ? onGraph[key] : null));
     if (!action) return;
     event.preventDefault();
     action(event);

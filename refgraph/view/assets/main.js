@@ -5,21 +5,36 @@ function start({ scenes: given, open, operators, report }) {
   const stage = new Stage(scenes.at(-1), open, () => showDetails(stage, operators));
   const click = (id, action) => byId(id).addEventListener("click", action);
 
-  const showTabs = () => refill("tabs", scenes.length > 1 && scenes.map((scene, at) => html("button", {
-    "aria-pressed": scene === stage.scene,
-    click: () => {
-      stage.change(scene);
-      showKeys(stage);
-      search(stage);
-      showTabs();
-      byId("tabs").children[at].focus();
-    },
-  }, scene.title)));
+  const showTabs = () =>
+    refill(
+      "tabs",
+      scenes.length > 1 &&
+        scenes.map((scene, at) =>
+          html(
+            "button",
+            {
+              "aria-pressed": scene === stage.scene,
+              click: () => {
+                stage.change(scene);
+                showKeys(stage);
+                search(stage);
+                showTabs();
+                byId("tabs").children[at].focus();
+              },
+            },
+            scene.title,
+          ),
+        ),
+    );
 
   const measures = Object.keys(stage.scene.root.measures);
   stage.measure = measures.includes("error") ? "error" : "";
-  refill("measure", ["", ...measures].map((name) =>
-    html("option", { value: name }, name ? `Show ${name}` : "No figures")));
+  refill(
+    "measure",
+    ["", ...measures].map((name) =>
+      html("option", { value: name }, name ? `Show ${name}` : "No figures"),
+    ),
+  );
   Object.assign(byId("measure"), { value: stage.measure, hidden: !measures.length });
   byId("measure").addEventListener("change", ({ target }) => {
     stage.measure = target.value;

@@ -18,11 +18,24 @@ function linksTo(stage, boxes) {
 }
 
 function table(rows) {
-  return html("dl", {}, rows.map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]));
+  return html(
+    "dl",
+    {},
+    rows.map(([name, value]) => [html("dt", {}, name), html("dd", {}, value)]),
+  );
 }
 
 function listed(heading, items) {
-  return items.length > 0 && [html("h3", {}, heading), html("ul", {}, items.map((x) => html("li", {}, x)))];
+  return (
+    items.length > 0 && [
+      html("h3", {}, heading),
+      html(
+        "ul",
+        {},
+        items.map((x) => html("li", {}, x)),
+      ),
+    ]
+  );
 }
 
 function showDetails(stage, operators) {
@@ -30,25 +43,44 @@ function showDetails(stage, operators) {
   const box = stage.selected ?? scene.root;
   const value = (id, isInput) => {
     const { name, type, contents, kind, producer, readers } = scene.values[id];
-    const from = producer ? ["from ", linkTo(stage, producer)] : kind === "weight" ? "a weight" : "a constant";
+    const from = producer
+      ? ["from ", linkTo(stage, producer)]
+      : kind === "weight"
+        ? "a weight"
+        : "a constant";
     const to = readers.length ? ["to ", linksTo(stage, readers)] : "not read";
     return [
       html("div", {}, wrapping(name)),
-      html("div", { class: "dim" }, html("code", {}, type, contents && ` = ${contents}`),
-        " · ", isInput ? from : to),
+      html(
+        "div",
+        { class: "dim" },
+        html("code", {}, type, contents && ` = ${contents}`),
+        " · ",
+        isInput ? from : to,
+      ),
     ];
   };
   const figures = Object.entries(box.measures).map(([name, [, text]]) => [name, text]);
   const kin = scene.kinOf(box);
-  refill("details",
+  refill(
+    "details",
     html("h2", {}, titleOf(box) || "Graph"),
     box.name && box.name !== titleOf(box) && html("p", { class: "dim" }, wrapping(box.name)),
     table([...box.facts, ...figures]),
     specification(operators[box.operator]),
     box.attributes?.length > 0 && [html("h3", {}, "Attributes"), table(box.attributes)],
-    listed("Inputs", (box.reads ?? []).map((id) => value(id, true))),
-    listed("Outputs", (box.makes ?? []).map((id) => value(id, false))),
-    kin.length ? listed("In one kernel with", [linksTo(stage, kin)]) : listed("Replaces", box.fused ?? []));
+    listed(
+      "Inputs",
+      (box.reads ?? []).map((id) => value(id, true)),
+    ),
+    listed(
+      "Outputs",
+      (box.makes ?? []).map((id) => value(id, false)),
+    ),
+    kin.length
+      ? listed("In one kernel with", [linksTo(stage, kin)])
+      : listed("Replaces", box.fused ?? []),
+  );
 }
 
 // The operator's page, from the little of Markdown that such pages use.
@@ -59,13 +91,27 @@ function specification(page) {
     text.split(mark).map((part, at) => (at % 2 ? odd : even)(part));
   const emphasised = (text) =>
     alternating(text, /(?<!\S)\*{1,2}([^*\s][^*]*)\*{1,2}(?!\S)/, String, (x) => html("b", {}, x));
-  const paragraphs = (text) => text.split(/\n\n|\n- /).map((x) => x.trim()).filter(Boolean).map((x) =>
-    x.startsWith("### ") ? html("h3", {}, x.slice(4))
-      : html("p", {}, alternating(x.replace(/^- /, ""), "`", emphasised, (y) => html("code", {}, y))));
-  return html("details", { id: "specification" },
+  const paragraphs = (text) =>
+    text
+      .split(/\n\n|\n- /)
+      .map((x) => x.trim())
+      .filter(Boolean)
+      .map((x) =>
+        x.startsWith("### ")
+          ? html("h3", {}, x.slice(4))
+          : html(
+              "p",
+              {},
+              alternating(x.replace(/^- /, ""), "`", emphasised, (y) => html("code", {}, y)),
+            ),
+      );
+  return html(
+    "details",
+    { id: "specification" },
     html("summary", {}, "Specification"),
     html("p", { class: "dim" }, source),
-    alternating(markdown, /^```\w*$/m, paragraphs, (code) => html("pre", {}, code.trim())));
+    alternating(markdown, /^```\w*$/m, paragraphs, (code) => html("pre", {}, code.trim())),
+  );
 }
 
 function showReport(stage, lines) {
@@ -77,24 +123,56 @@ function showReport(stage, lines) {
     node: faulty && [linkTo(stage, faulty), " ", wrapping(faulty.name)],
     "only with": company.length && linksTo(stage, company),
   };
-  refill("report",
+  refill(
+    "report",
     html("h2", { class: isBad ? "bad" : null }, verdict),
     html("p", {}, subject),
-    table(rest.map(([name, text]) => [name, links[name] || wrapping(text)])));
+    table(rest.map(([name, text]) => [name, links[name] || wrapping(text)])),
+  );
 }
 
 function showKeys(stage) {
   const { segments, legend, boxes } = stage.scene;
-  const keyed = (name, ...text) => html("div", { class: "keyed" },
-    svg("svg", { class: "graph swatch", "aria-hidden": true }, name.startsWith("wire")
-      ? svg("g", { class: name }, svg("path", { class: "line", d: "M1 9H29" }))
-      : svg("g", { class: `box ${name}` },
-        name === "group" && svg("rect", { class: "stack", x: 3, y: 4, width: 28, height: 14, rx: 4 }),
-        svg("rect", { class: "body", x: 1, y: 2, width: 28, height: 14, rx: 4 }))),
-    html("span", {}, text));
+  const keyed = (name, ...text) =>
+    html(
+      "div",
+      { class: "keyed" },
+      svg(
+        "svg",
+        { class: "graph swatch", "aria-hidden": true },
+        name.startsWith("wire")
+          ? svg("g", { class: name }, svg("path", { class: "line", d: "M1 9H29" }))
+          : svg(
+              "g",
+              { class: `box ${name}` },
+              name === "group" &&
+                svg("rect", { class: "stack", x: 3, y: 4, width: 28, height: 14, rx: 4 }),
+              svg("rect", { class: "body", x: 1, y: 2, width: 28, height: 14, rx: 4 }),
+            ),
+      ),
+      html("span", {}, text),
+    );
   const breaks = new Map(boxes.filter((box) => box.ends != null).map((box) => [box.ends, box]));
-  refill("segments", listed("Segments", segments.map(([size, reason], at) => keyed(`node s${at % SHADES}`,
-    html("b", {}, `S${at} `), size, breaks.has(at) && [", then ", linkTo(stage, breaks.get(at))],
-    reason && html("div", { class: "dim" }, `break: ${reason}`)))));
-  refill("legend", listed("Legend", legend.map(([name, text]) => keyed(name, text))));
+  refill(
+    "segments",
+    listed(
+      "Segments",
+      segments.map(([size, reason], at) =>
+        keyed(
+          `node s${at % SHADES}`,
+          html("b", {}, `S${at} `),
+          size,
+          breaks.has(at) && [", then ", linkTo(stage, breaks.get(at))],
+          reason && html("div", { class: "dim" }, `break: ${reason}`),
+        ),
+      ),
+    ),
+  );
+  refill(
+    "legend",
+    listed(
+      "Legend",
+      legend.map(([name, text]) => keyed(name, text)),
+    ),
+  );
 }

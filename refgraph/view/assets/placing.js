@@ -21,9 +21,16 @@ function place(scene, group, open) {
     });
     return lane.links;
   });
-  const width = across(plan.columns.map((column) => column.map((at) => items[at])), links, group);
+  const width = across(
+    plan.columns.map((column) => column.map((at) => items[at])),
+    links,
+    group,
+  );
   const rows = down(items, links);
-  const crossing = [...plan.entries.map((at) => `${at} false`), ...plan.exits.map((at) => `${at} true`)];
+  const crossing = [
+    ...plan.entries.map((at) => `${at} false`),
+    ...plan.exits.map((at) => `${at} true`),
+  ];
   return {
     width,
     height: rows.at(-1)[1],
@@ -36,14 +43,16 @@ function place(scene, group, open) {
 function across(columns, links, group) {
   const offset = (lane, end) => lane.links?.find((link) => link.end === end).offset ?? 0;
   const cells = [];
-  columns.forEach((column, index) => column.forEach((item, at) => {
-    const upper = column[at - 1];
-    item.column = index;
-    if (upper) item.x = upper.x + offset(item, upper) - offset(upper, item);
-    for (let row = item.first; row <= item.last; row++) {
-      cells.push([item, row, (row === item.labelRow ? item.wire.width : item.width) / 2]);
-    }
-  }));
+  columns.forEach((column, index) =>
+    column.forEach((item, at) => {
+      const upper = column[at - 1];
+      item.column = index;
+      if (upper) item.x = upper.x + offset(item, upper) - offset(upper, item);
+      for (let row = item.first; row <= item.last; row++) {
+        cells.push([item, row, (row === item.labelRow ? item.wire.width : item.width) / 2]);
+      }
+    }),
+  );
   const [lefts, rights, pulls] = [0, 1, 2].map(() => columns.map(() => []));
   const edges = [];
   for (const [item, row, half] of cells) {
@@ -73,14 +82,17 @@ function across(columns, links, group) {
 function settled(lefts, rights, pulls) {
   const [order, low, high] = [[...lefts.keys()], [], []];
   const clearOfLeft = (xs, at, x) => lefts[at].reduce((x, [i, gap]) => Math.max(x, xs[i] + gap), x);
-  const clearOfRight = (xs, at, x) => rights[at].reduce((x, [i, gap]) => Math.min(x, xs[i] - gap), x);
+  const clearOfRight = (xs, at, x) =>
+    rights[at].reduce((x, [i, gap]) => Math.min(x, xs[i] - gap), x);
   for (const at of order) low[at] = clearOfLeft(low, at, lefts[at].length ? -Infinity : 0);
-  for (const at of order.toReversed()) high[at] = clearOfRight(high, at, rights[at].length ? Infinity : 0);
+  for (const at of order.toReversed())
+    high[at] = clearOfRight(high, at, rights[at].length ? Infinity : 0);
   const xs = order.map((at) => (low[at] + high[at]) / 2);
   const sweep = [...order, ...order.toReversed()].filter((at) => pulls[at].length);
   for (let round = 0; round < ROUNDS; round++) {
     for (const at of sweep) {
-      const x = pulls[at].reduce((sum, [other, gap]) => sum + xs[other] + gap, 0) / pulls[at].length;
+      const x =
+        pulls[at].reduce((sum, [other, gap]) => sum + xs[other] + gap, 0) / pulls[at].length;
       xs[at] = clearOfRight(xs, at, clearOfLeft(xs, at, x));
     }
   }

@@ -4,11 +4,18 @@ class Scene {
   constructor(data) {
     Object.assign(this, data);
     this.boxes = data.boxes.map((box, index) => ({ ...box, index, depth: 0 }));
-    this.values = data.values.map(([name, type, contents, kind]) => (
-      { name, type, contents, kind, producer: null, readers: [] }));
+    this.values = data.values.map(([name, type, contents, kind]) => ({
+      name,
+      type,
+      contents,
+      kind,
+      producer: null,
+      readers: [],
+    }));
     this.byKey = new Map(this.boxes.map((box) => [box.key, box]));
     for (const box of this.boxes) {
-      for (const child of this.childrenOf(box)) Object.assign(child, { parent: box, depth: box.depth + 1 });
+      for (const child of this.childrenOf(box))
+        Object.assign(child, { parent: box, depth: box.depth + 1 });
       for (const id of box.makes ?? []) this.values[id].producer = box;
       for (const id of new Set(box.reads)) this.values[id].readers.push(box);
     }

@@ -14,13 +14,18 @@ function matches(scene, query) {
     const pattern = word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
     return new RegExp(/^[\d,]+$/.test(word) ? `(?<!\\d)${pattern}(?!\\d)` : pattern);
   });
-  const found = !words.length ? [] : scene.boxes.filter((box) => {
-    const made = () => (box.makes ?? []).map((id) => `${scene.values[id].name} ${scene.values[id].type}`);
-    const held = () => (box.reads ?? []).map((id) => scene.values[id]).filter((value) => !value.producer);
-    box.text ??= searchable(
-      [titleOf(box), box.name, ...made(), ...held().map((value) => value.name)].join(" "));
-    return box.parent && tests.every((test) => test.test(box.text));
-  });
+  const found = !words.length
+    ? []
+    : scene.boxes.filter((box) => {
+        const made = () =>
+          (box.makes ?? []).map((id) => `${scene.values[id].name} ${scene.values[id].type}`);
+        const held = () =>
+          (box.reads ?? []).map((id) => scene.values[id]).filter((value) => !value.producer);
+        box.text ??= searchable(
+          [titleOf(box), box.name, ...made(), ...held().map((value) => value.name)].join(" "),
+        );
+        return box.parent && tests.every((test) => test.test(box.text));
+      });
   const isExact = (box) => [titleOf(box), box.name].some((x) => searchable(x) === words.join(" "));
   return [...found.filter(isExact), ...found.filter((box) => !isExact(box))];
 }
@@ -29,12 +34,28 @@ function search(stage) {
   const query = byId("search").value.trim();
   const found = (stage.found = matches(stage.scene, query));
   stage.highlight();
-  refill("results", query && [
-    html("h3", { role: "status" }, `${found.length.toLocaleString("en")} found`),
-    html("ul", {}, found.slice(0, MOST_RESULTS).map((box) =>
-      html("li", {}, linkTo(stage, box), " ", html("span", { class: "dim" }, wrapping(box.name))))),
-    found.length > MOST_RESULTS && html("p", { class: "dim" }, "Enter steps through the rest."),
-  ]);
+  refill(
+    "results",
+    query && [
+      html("h3", { role: "status" }, `${found.length.toLocaleString("en")} found`),
+      html(
+        "ul",
+        {},
+        found
+          .slice(0, MOST_RESULTS)
+          .map((box) =>
+            html(
+              "li",
+              {},
+              linkTo(stage, box),
+              " ",
+              html("span", { class: "dim" }, wrapping(box.name)),
+            ),
+          ),
+      ),
+      found.length > MOST_RESULTS && html("p", { class: "dim" }, "Enter steps through the rest."),
+    ],
+  );
 }
 
 function nextMatch(stage, step) {

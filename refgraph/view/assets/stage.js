@@ -28,7 +28,8 @@ class Stage {
     this.extent = { x: 0, y: HEADER, width: frame.width, height: frame.height - HEADER };
     this.spots = new Map([...this.drawn.boxes].map(([box, spot]) => [box.key, spot]));
     const [after, { scale }] = [this.spots.get(anchor), this.camera];
-    if (before && after) this.camera.pan((before.x - after.x) * scale, (before.y - after.y) * scale);
+    if (before && after)
+      this.camera.pan((before.x - after.x) * scale, (before.y - after.y) * scale);
     this.highlight();
   }
 
@@ -69,10 +70,15 @@ class Stage {
   // Shows another version of the graph at the same place, as near as it has one.
   change(scene) {
     const heir = scene.boxes.find((box) => box.replaces?.includes(this.selected?.name));
-    const kept = lineage(this.selected).map((box) => scene.byKey.get(box.key)).find((box) => box?.parent);
+    const kept = lineage(this.selected)
+      .map((box) => scene.byKey.get(box.key))
+      .find((box) => box?.parent);
     const { x, y, scale, screen } = this.camera;
-    const fromMiddle = ([, spot]) => Math.hypot(
-      x + spot.x * scale - screen.clientWidth / 2, y + spot.y * scale - screen.clientHeight / 2);
+    const fromMiddle = ([, spot]) =>
+      Math.hypot(
+        x + spot.x * scale - screen.clientWidth / 2,
+        y + spot.y * scale - screen.clientHeight / 2,
+      );
     const shared = [...this.spots].filter(([key]) => scene.byKey.has(key));
     const nearest = shared.sort((a, b) => fromMiddle(a) - fromMiddle(b))[0]?.[0];
     Object.assign(this, { scene, selected: null, found: [] });
@@ -99,14 +105,17 @@ class Stage {
       element.classList.toggle("kin", kin.has(box));
     }
     byId("stage").setAttribute("aria-activedescendant", selected ? `box-${selected.index}` : "");
-    const [around, reads, makes] = [lineage(selected), selected?.reads, selected?.makes].map((x) => new Set(x));
+    const [around, reads, makes] = [lineage(selected), selected?.reads, selected?.makes].map(
+      (x) => new Set(x),
+    );
     for (const { group, lanes, rows, lit } of drawn.contents) {
       // With no target, a wire leaves its group.
       const approaches = (target) => (target ? around.has(target) : !around.has(group));
       const carrying = (ids) => lanes.filter(({ wire }) => wire.values.some((id) => ids.has(id)));
       lit.replaceChildren(
         ...carrying(makes).map((lane) => drawWire(lane, rows)),
-        ...carrying(reads).map((lane) => drawWire(lane, rows, approaches)));
+        ...carrying(reads).map((lane) => drawWire(lane, rows, approaches)),
+      );
     }
   }
 }
