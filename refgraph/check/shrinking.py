@@ -86,13 +86,21 @@ def ordinary_values(case: Case) -> Candidates:
     if special := {name: x for name, x in floats.items() if not np.isfinite(x).all()}:
         finite = {name: np.where(np.isfinite(x), x, _ordinary(x)) for name, x in special.items()}
         yield partial(with_tensors, case, finite)
-    data = {node.inputs[0] for node in case.computing if node.inputs}
+    data = data_operands(case)
     for dtype in dict.fromkeys(x.dtype for name, x in tensors.items() if name in data):
         alike = [name for name, x in tensors.items() if x.dtype == dtype != dtypes.FLOAT32]
-        # Those that are not first operands may be indices.
+        # The others may be indices.
         for names in dict.fromkeys((tuple(alike), tuple(x for x in alike if x in data))):
             for convert in (_as_float32, partial(_ordinary, dtype=dtypes.FLOAT32)) if names else ():
                 yield partial(with_tensors, case, {name: convert(tensors[name]) for name in names})
+
+
+def data_operands(case: Case) -> list[str]:
+    """Each node's first operand, or its second after a condition, where that is given."""
+    tensors, names = tensors_of(case), []
+    for node in case.computing:
+        names += [name for name in node.inputs[node.op == "Where" :][:1] if name in tensors]
+    return names
 
 
 def _ordinary(x: Array, dtype: dtypes.DType | None = None) -> Array:

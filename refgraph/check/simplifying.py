@@ -73,7 +73,9 @@ def smaller_bodies(case: Case) -> Candidates:
     yield from _everywhere(case, _fewer_results)
     for key, function in case.program.functions.items():
         for i in range(len(function.body.outputs)) if len(function.body.outputs) > 1 else ():
-            yield partial(_without_result, case, key, i)
+            yield partial(_without_port, case, key, "outputs", i)
+        for i in range(len(function.body.inputs)):
+            yield partial(_without_port, case, key, "inputs", i)
     yield from _everywhere(case, partial(_bypassed, opset))
     yield from _everywhere(case, partial(_made_constant, opset, types), top=False)
 
@@ -138,22 +140,20 @@ def _dropping(node: Node, position: int) -> Node:
     )
 
 
-def _without_result(case: Case, key: FunctionId, position: int) -> Case:
-    def shortened(region: Region) -> Region:
-        nodes = (map_regions(node, shortened) for node in region.nodes)
-        calls = (
-            replace(node, outputs=_without(node.outputs, position)) if node.callee == key else node
-            for node in nodes
-        )
-        return replace(region, nodes=tuple(calls))
+def _without_port(case: Case, key: FunctionId, side: str, position: int) -> Case:
+    """A function and all its calls without one of their `inputs` or `outputs`."""
 
-    functions = {k: replace(f, body=shortened(f.body)) for k, f in case.program.functions.items()}
-    body = functions[key].body
-    body = replace(body, outputs=_without(body.outputs, position))
-    functions[key] = replace(functions[key], body=body)
-    return _tidy(
-        replace(case.program, main=shortened(case.program.main), functions=functions), case
-    )
+    def shortened(whole: T) -> T:
+        return replace(whole, **{side: _without(getattr(whole, side), position)})  # type: ignore[type-var]
+
+    def with_calls(region: Region) -> Region:
+        nodes = (map_regions(node, with_calls) for node in region.nodes)
+        return replace(region, nodes=tuple(shortened(x) if x.callee == key else x for x in nodes))
+
+    program = case.program
+    functions = {k: replace(f, body=with_calls(f.body)) for k, f in program.functions.items()}
+    functions[key] = replace(functions[key], body=shortened(functions[key].body))
+    return _tidy(replace(program, main=with_calls(program.main), functions=functions), case)
 
 
 def _with_defaults(region: Region) -> Iterator[Region]:

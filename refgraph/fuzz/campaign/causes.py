@@ -6,7 +6,7 @@ import numpy as np
 
 from refgraph.check.case import Case
 from refgraph.check.evidence import RESULT, Evidence
-from refgraph.check.shrinking import tensors_of
+from refgraph.check.shrinking import data_operands, tensors_of
 from refgraph.check.simplifying import reuses_names
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import Node
@@ -53,7 +53,7 @@ def _needs(case: Case) -> Cause:
     if any(node.regions for node in nodes):
         return Cause(text, traits)
     tensors = tensors_of(case)
-    first = next((tensors[name] for node in nodes for name in node.inputs if name in tensors), None)
+    first = next((tensors[name] for name in data_operands(case)), None)
     if first is not None and first.dtype != dtypes.FLOAT32:
         text += f" on {_family(first.dtype)}"
         traits = traits and (f"pair {nodes[0].op} {dtypes.name_of(first.dtype)}",)
