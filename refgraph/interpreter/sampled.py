@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar, cast
 
@@ -55,6 +56,25 @@ class Answering(Shuffled):
         self.departed = False
         """Whether an answer that mattered may have been other than the canonical one."""
 
+    def order(self, block: Block) -> Sequence[Step]:
+        steps = super().order(block)
+        return list(map(self.with_defaults, steps)) if self.seed & 4 else steps
+
+    def with_defaults(self, step: Step) -> Step:
+        """A default such as 1e-5 may be that number, and not the float32 that a file would hold."""
+        written = step.operator.meaning.__kwdefaults__ or {}
+        changed = {
+            key: x
+            for key, x in written.items()
+            if isinstance(x, float)
+            and key not in step.node.attributes
+            and x != step.attributes[key]
+        }
+        if not changed or not self.seed & 4:
+            return step
+        self.departed = True
+        return replace(step, attributes={**step.attributes, **changed})
+
     def round(self, x: Tensor) -> Tensor:
         return x
 
@@ -79,7 +99,7 @@ class Answering(Shuffled):
 
 class Sampled(Answering):
     """`width` scales every allowance, and a wide run also tries the rarer liberties. The seed's low
-    bits pick the habits that a backend keeps for a whole run, so four seeds in a row cover all."""
+    bits pick the habits that a backend keeps for a whole run, so eight seeds in a row cover all."""
 
     def __init__(self, seed: int = 0, width: float = 1, profile: Profile | None = None) -> None:
         super().__init__(seed, profile)

@@ -9,7 +9,7 @@ from refgraph.interpreter import feeds as border
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.profile import Profile
-from refgraph.interpreter.sampled import Sampled
+from refgraph.interpreter.sampled import Answering, Sampled
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import Node, Program
 from refgraph.ir.values import Buffer, Tensor, Value
@@ -86,7 +86,9 @@ def one_node(step: Step, operands: Mapping[str, Value], computed: frozenset[str]
 
     def run(interpreter: Interpreter) -> list[Value]:
         values = {name: seen(name, operands[name], interpreter.policy) for name in step.reads}
-        results = zip(step.node.outputs, interpreter.execute(step, values), strict=False)
+        policy = interpreter.policy
+        read = policy.with_defaults(step) if isinstance(policy, Answering) else step
+        results = zip(step.node.outputs, interpreter.execute(read, values), strict=False)
         return [value for name, value in results if name]
 
     def reach(source: Node | str) -> list[str]:

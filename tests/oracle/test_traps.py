@@ -218,3 +218,39 @@ def test_runs_that_differ_in_shape_leave_it_to_the_nodes():
     report = check(support.parse(text), feeds, backend=wrong)
     assert (report.end_to_end, report.verdict) == ("inconclusive", "violation")
     assert report.node.op_type == "NonZero"
+
+
+def test_the_finite_terms_beside_an_infinity_still_round_and_overflow():
+    text = "g (float[1,1,1] x, float[1,1,1] w, float[1] b) => (y) { y = Conv(x, w, b) }"
+    feeds = {"x": f32([[[64]]]), "w": f32([[[3e38]]]), "b": f32([-np.inf])}
+    verdicts = [verdict(text, feeds, f32([[[y]]])) for y in (-np.inf, np.nan, np.inf, 0)]
+    assert verdicts == ["conforms", "conforms", "violation", "violation"]
+
+    text = "g (float[1,2,1] x, float[1,2,2] w) => (y) { y = Conv<pads=[1,0]>(x, w) }"
+    feeds = {"x": f32([[[-1], [-3]]]), "w": f32([[[np.inf, 0.0188841], [-0.79, 1.3912594]]])}
+    y = feeds["x"].reshape(1, 1, 2) @ feeds["w"][..., 1:]
+    assert verdict(text, feeds, y * f32(1 + 2e-7)) == "conforms"
+    assert verdict(text, feeds, y * f32(1.001)) == "violation"
+
+
+@pytest.mark.parametrize(("given", "decimal"), [("", "conforms"), ("<alpha=0.01>", "violation")])
+def test_only_a_default_may_be_read_as_a_decimal(given, decimal):
+    text = f"g (double[1] x) => (double[1] y) {{ y = LeakyRelu{given}(x) }}"
+    feeds, stored = {"x": np.array([-3.3])}, float(f32(0.01))
+    alphas = (stored, 0.01, (stored + 0.01) / 2)
+    verdicts = [verdict(text, feeds, feeds["x"] * alpha) for alpha in alphas]
+    assert verdicts == ["conforms", decimal, "violation"]
+
+
+def test_a_sample_outside_the_image_may_be_an_infinity_times_zero():
+    text = "g (float[1,2,1,1] x, float[1,4] box, int64[1] i) => (y) { y = RoiAlign(x, box, i) }"
+    x = f32([np.inf, 1]).reshape(1, 2, 1, 1)
+    feeds = {"x": x, "box": f32([[4, 4, 6, 6]]), "i": np.array([0])}
+    results = ([0, 0], [np.nan, 0], [0, np.nan])
+    verdicts = [verdict(text, feeds, f32(y).reshape(x.shape)) for y in results]
+    assert verdicts == ["conforms", "conforms", "violation"]
+
+
+def test_a_string_has_no_agreed_truth():
+    text = "g (string[1] x) => (bool[1] y) { y = Cast<to=9>(x) }"
+    assert verdict(text, {"x": np.array(["0"], object)}, np.array([True])) == "inconclusive"

@@ -87,6 +87,7 @@ def _follow_cast(x: Array, *, to: DType, **attributes: Any) -> Any:
         conversions.OUT_OF_RANGE,
         conversions.NO_SUCH_FLOAT,
         conversions.NOT_A_NUMERAL,
+        conversions.TEXT_AS_TRUTH,
         conversions.SPELLING,
     ),
     infer=_cast_type,
@@ -134,7 +135,7 @@ def cast(
     else:
         real = np.asarray(x, FLOAT64) if is_float(source) else conversions.integers_as_floats(x, to)
     if to == BOOL:
-        return real != 0
+        return choose.undefined(conversions.TEXT_AS_TRUTH, real != 0, where=source == STRING)
     if is_integer(to):
         return conversions.to_integer(real, to, choose)
     if to == FLOAT8_E8M0:

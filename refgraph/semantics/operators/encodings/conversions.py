@@ -26,6 +26,10 @@ NOT_A_NUMERAL = Open(
     " exponent to an integer. Canonically the first is read as NaN and the second is truncated.",
     undefined=True,
 )
+TEXT_AS_TRUTH = Open(
+    "ONNX has no rule for casting a string to bool. Canonically it is read as a number.",
+    undefined=True,
+)
 SPELLING = Open(
     "A float is written canonically with no exponent, in the fewest digits that give it back (for a"
     " type narrower than float16, those of float32). A whole number may end in `.0`, and any may be"
