@@ -15,7 +15,7 @@ INSTALL = REFGRAPH_REQUIRE_KERNELS=1 $(VENV)/bin/python -m pip install \
 
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: test test-models lint demo spec vectors conform always
+.PHONY: test test-models test-sanitized lint demo spec vectors conform always
 
 # One BLAS thread for each worker, or they fight over the cores.
 test: $(VENV)/installed-dev
@@ -23,6 +23,17 @@ test: $(VENV)/installed-dev
 
 test-models: $(VENV)/installed-dev
 	$(VENV)/bin/python -m pytest -m models
+
+# In a copy, so that the kernels in use stay as they are. onnx throws, and so needs its C++ library
+# loaded before the sanitizer looks for it.
+test-sanitized: $(VENV)/installed-dev
+	rm -rf build/sanitized && mkdir -p build/sanitized
+	cp -R pyproject.toml setup.py README.md refgraph tests build/sanitized
+	cd build/sanitized && REFGRAPH_SANITIZE=1 REFGRAPH_REQUIRE_KERNELS=1 \
+		$(abspath $(VENV))/bin/python setup.py --quiet build_ext --inplace --force
+	cd build/sanitized && ASAN_OPTIONS=detect_leaks=0 \
+		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so.6)" \
+		$(abspath $(VENV))/bin/python -m pytest --capture=sys tests/engine
 
 lint: $(VENV)/installed-dev
 	$(VENV)/bin/ruff check .

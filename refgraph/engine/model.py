@@ -1,7 +1,6 @@
 """`compile`, and the model that it gives."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from refgraph.engine.planning.knowledge import Static
@@ -95,10 +94,24 @@ class Model:
         if watch:
             raise InputError(f"only the reference can be traced: {self.engine} fuses its nodes")
         run = PlannedRun(self._fast, policy, observer)
-        return self._fast.target.run(self._main, feeds, run, partial(_marked, self._static))
+        return self._fast.target.run(self._main, feeds, run, self._marked)
+
+    def _marked(self, arguments: list[Value]) -> list[Value]:
+        """Tells the planner which arguments it may rely on."""
+        assert self._fast
+        marked, block = list(arguments), self._main.block
+        constants = self._fast.planner.constants(block)
+        for position, (port, x) in enumerate(zip(self.inputs, arguments, strict=True)):
+            if not isinstance(x, Tensor):
+                continue
+            if position in self._static:
+                marked[position] = Static(x.dtype, x.shape, x.array.copy())  # a plan will keep it
+            elif x.data is block.region.constants.get(port.name):
+                marked[position] = constants[port.name]  # a default that was not fed
+        return marked
 
 
-def _positions(program: Program, names: StaticInputs) -> list[int]:
+def _positions(program: Program, names: StaticInputs) -> set[int]:
     """Of the static inputs among all."""
     if isinstance(names, str) or not isinstance(names, Iterable):
         raise InputError(f"`static_inputs` must be a dict or a list of names, not {names!r}")
@@ -108,16 +121,7 @@ def _positions(program: Program, names: StaticInputs) -> list[int]:
     for name in listed:
         if name not in tensors:
             raise InputError(f"the static input {name!r} is not among the tensors {list(tensors)}")
-    return [tensors[name] for name in listed]
-
-
-def _marked(static: Sequence[int], arguments: list[Value]) -> list[Value]:
-    marked = list(arguments)
-    for position in static:
-        x = arguments[position]
-        assert isinstance(x, Tensor)
-        marked[position] = Static(x.dtype, x.shape, x.array.copy())  # a plan will keep it
-    return marked
+    return {tensors[name] for name in listed}
 
 
 def compile(

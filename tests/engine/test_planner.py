@@ -75,6 +75,13 @@ def test_a_static_input_gets_a_plan_for_each_value(plans):
     assert len(plans) == 3
 
 
+def test_a_default_is_a_constant_unless_it_is_fed():
+    text = RESHAPE.replace("int64[2] s", "int64[2] s = {3, 2}")
+    for fed, segments, shape in [({}, 1, (3, 2)), ({"s": [1, 6]}, 2, (1, 6))]:
+        recording, _ = recorded(text, x=normal(6), **fed)
+        assert (len(recording.segments), recording.outputs[0].shape) == (segments, shape)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
