@@ -9,6 +9,8 @@ from refgraph.view.boxes import Box
 from refgraph.view.overlays import Entry, Overlay
 from refgraph.view.trees import Member
 
+_CHANGES = ("removed", "new", "changed")
+
 
 @dataclass(frozen=True)
 class Mark:
@@ -64,6 +66,7 @@ class Captioner:
             "results" if node["call"] else box.label,
             f"{len(node['fused'])} nodes fused" if node["fused"] else "",
             f"fused into {first['op_type']}" if first and follows else "",
+            mark.kind if mark.kind in _CHANGES else "",
             "not run" if flags["idle"] else "",
         ]
         facts = {
@@ -91,7 +94,7 @@ class Captioner:
         counts = {
             "static": sum(bool(node["static"]) for node in nodes),
             "fused": sum(bool(node["fused"]) for node in nodes),
-            **{kind: marked[kind] for kind in ("removed", "new", "changed")},
+            **{kind: marked[kind] for kind in _CHANGES},
         }
         size = words.counted(len(nodes), "node")
         told = [f"{count:,} {kind}" for kind, count in counts.items() if count]

@@ -25,13 +25,16 @@ _OPTIONS = OptimizationOptions(
 
 
 def fused(program: Program) -> Program:
-    """The very same program, if nothing in it fuses."""
+    """The very same program, if nothing in it fuses or it is invalid."""
     with warnings.catch_warnings(action="ignore", category=RefgraphWarning):
         newer = program
         if program.opsets.get(ONNX_DOMAIN, _OPSET) < _OPSET and not program.functions:
             with suppress(GraphError):
                 newer = upgrade_opset(program, _OPSET)
-        result, report = optimize(newer, _OPTIONS)
+        try:
+            result, report = optimize(newer, _OPTIONS)
+        except GraphError:
+            return program
     if not any(row["pattern"].startswith("apply_") and row.get("instances") for row in report):
         return program
     known = {node.outputs for node in program.walk()}

@@ -22,19 +22,17 @@ SHADES = 6
 _LINES = {"title": (40, 13.8), "note": (48, 10.5), "alert": (56, 11.4)}
 """For each line of a box, the most characters and the font's size, with an allowance for bold."""
 
-_BADGES = {"removed": "− ", "new": "+ ", "changed": "~ "}
-
 LEGEND = {
     "group": "group: click to open",
     "static": "static: known before the run",
-    "fused": "fused: one kernel for several nodes",
+    "fused": "fused: stands for several nodes",
     "break": "break: ends a segment",
     "idle": "not run",
     "fault": "the faulty node",
     "accomplice": "needed for the fault to show",
-    "removed": "− removed",
-    "new": "+ new",
-    "changed": "~ another operator",
+    "removed": "removed by the optimisation",
+    "new": "new",
+    "changed": "changed to another operator",
     "wire data": "tensor",
     "wire static": "static value",
     "wire chain": "chain: the order of effects",
@@ -93,8 +91,7 @@ def opened(scenes: Sequence[Scene], patterns: str | Sequence[str]) -> list[str]:
 
 
 def _face(box: Box, caption: Caption, tagged: bool) -> Entry:
-    badge = "".join(_BADGES.get(name, "") for name in caption.classes)
-    texts = {"title": badge + caption.title, "note": caption.note, "alert": caption.alert}
+    texts = {"title": caption.title, "note": caption.note, "alert": caption.alert}
     lines = [(name, words.clipped(text, _LINES[name][0])) for name, text in texts.items() if text]
     widest = max((words.width(text, _LINES[name][1]) for name, text in lines), default=0)
     is_group, segments = box.kind == "group", caption.segments

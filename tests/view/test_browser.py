@@ -21,16 +21,20 @@ from tests.check import backends
 from tests.check.common import chain, named
 from tests.view.examples import X, flat, normed, scoped, tangled, with_chains
 
+NAMES = ("chromium", "chromium-browser", "google-chrome")
+BROWSER = next(filter(None, map(shutil.which, NAMES)), None)
+MISSING = f"the viewer's browser tests need one of {', '.join(NAMES)} on PATH"
+
+pytestmark = pytest.mark.skipif(
+    not BROWSER and not os.environ.get("REFGRAPH_REQUIRE_BROWSER"), reason=MISSING
+)
+
 
 @pytest.fixture(scope="module")
 def tab():
-    names = ("chromium", "chromium-browser", "google-chrome")
-    found = next(filter(None, map(shutil.which, names)), None)
-    if not found:
-        stop = pytest.fail if os.environ.get("REFGRAPH_REQUIRE_BROWSER") else pytest.skip
-        stop(f"the viewer's browser tests need one of {', '.join(names)} on PATH")
+    assert BROWSER, MISSING
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=found)
+        browser = playwright.chromium.launch(executable_path=BROWSER)
         yield browser.new_page(viewport={"width": 1200, "height": 900})
         browser.close()
 
@@ -193,6 +197,7 @@ def test_before_and_after_keep_the_selection(show):
     page = show(normed(), against=optimised, expand="norm")
     page.get_by_role("button", name="Before").click()
     expect(page.locator("#stage .removed")).to_have_count(7)
+    expect(box(page, "/norm/Sqrt")).to_contain_text("removed")
     box(page, "/norm/Sqrt").click()
     expect(page.locator("#details")).to_contain_text("LayerNormalization /norm/Div")
     page.get_by_role("button", name="After").click()

@@ -143,9 +143,10 @@ def test_flops(op, shapes, attributes, flops):
     assert overlay(model)["nodes"][0]["flops"] == flops
 
 
-def test_a_graph_with_an_unknown_operator_is_shown_with_a_warning():
-    model = support.parse("g (float[2] x) => (float[7] y) { a = Neg(x)  y = local.Strange(a) }")
-    with pytest.warns(refgraph.RefgraphWarning, match="Strange"):
+@pytest.mark.parametrize("op", ["local.Strange", "Strange", "MatMul"])
+def test_an_unknown_operator_or_an_invalid_node_is_shown_with_a_warning(op):
+    model = support.parse(f"g (float[2] x) => (float[7] y) {{ a = Neg(x)  y = {op}(a) }}")
+    with pytest.warns(refgraph.RefgraphWarning, match=op.removeprefix("local.")):
         found = overlay(model)
     assert [x["type"] for x in found["values"]] == ["float32[2]", "float32[2]", "float32[7]"]
     assert found["nodes"][1]["reads"] == [0]

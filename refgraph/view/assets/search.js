@@ -26,7 +26,9 @@ function matches(scene, query) {
         );
         return box.parent && tests.every((test) => test.test(box.text));
       });
-  const isExact = (box) => [titleOf(box), box.name].some((x) => searchable(x) === words.join(" "));
+  const ending = words.join(" ").replace(/^\/?/, "/");
+  const isExact = (box) =>
+    [titleOf(box), box.name].some((x) => `/${searchable(x)}`.endsWith(ending));
   return [...found.filter(isExact), ...found.filter((box) => !isExact(box))];
 }
 

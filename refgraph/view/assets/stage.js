@@ -81,6 +81,11 @@ class Stage {
       );
     const shared = [...this.spots].filter(([key]) => scene.byKey.has(key));
     const nearest = shared.sort((a, b) => fromMiddle(a) - fromMiddle(b))[0]?.[0];
+    // The two versions split a large scope into different runs.
+    const runsOf = ({ boxes }) => boxes.filter((box) => box.key.startsWith(`g:${box.name}#`));
+    const openRuns = runsOf(this.scene).filter((run) => this.open.has(run.key));
+    const scopes = new Set(openRuns.filter((x) => !scene.byKey.has(x.key)).map((x) => x.name));
+    for (const run of runsOf(scene)) if (scopes.has(run.name)) this.open.add(run.key);
     Object.assign(this, { scene, selected: null, found: [] });
     this.draw(nearest);
     if (heir ?? kept) this.reveal(heir ?? kept);
