@@ -12,7 +12,7 @@ from refgraph.interpreter import feeds as border
 from refgraph.ir import Node, Port, Program, Region, Tensor
 from refgraph.semantics import table
 from refgraph.semantics.compose import Ops
-from tests import doctests, support
+from tests import doctests
 
 
 def cases_of(operator, opsets):
@@ -31,18 +31,15 @@ def cases_of(operator, opsets):
             found.append(next(filter(_runs, nodes), None))
         return results
 
-    def run(text, /, **given):
-        program = support.program(text, opsets[0])
-        found.append(Case(program, support.feeds_for(program.main, given)))
-
     recording = Ops(
         apply, lambda name: (table.lookup("", name, opsets[-1]), opsets[-1]), ops.choose
     )
-    names = doctests.namespace(opsets[-1]) | {"op": recording, "run": run}
+    # An example that is a graph leaves out types that runtimes ask for.
+    names = doctests.namespace(opsets[-1]) | {"op": recording, "run": lambda *_, **__: None}
     for example in doctest.DocTestParser().get_examples(operator.meaning.__doc__):
         with contextlib.suppress(RefgraphError), contextlib.redirect_stdout(io.StringIO()):
             exec(example.source, names)
-    return [case for case in found if case and _runs(case)]
+    return list(filter(None, found))
 
 
 def _one_node(name, operands, attributes, results, opset):

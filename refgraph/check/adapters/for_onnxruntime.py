@@ -15,6 +15,7 @@ LEVELS = {
 DECLINED = re.compile(
     r"NOT_IMPLEMENTED|[Uu]nsupported|not (currently |yet )?(supported|implemented)"
     r"|only \*guarantees\*|is not a registered function|No Op registered"
+    r"|[Oo]nly .{0,40}supported|only supports?"
     r"|No corresponding Numpy type|can't be converted to MLDataType"
     r"|does(n't| not) support|not currently registered|Failed to construct locale"
 )

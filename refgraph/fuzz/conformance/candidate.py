@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from refgraph.check.case import Case, Settings
 from refgraph.check.evidence import Fault, Outcome, System
-from refgraph.check.examining import examine
+from refgraph.check.examining import examine, examine_results
 from refgraph.check.report import Report
 from refgraph.check.worker import HUNG
 from refgraph.errors import InputError
@@ -85,8 +85,12 @@ class Candidate:
 
     def attempt(self, name: str, case: Case, outcome: Outcome | None = None) -> Attempt:
         """Judges the case by rule A1, and locates any fault. `outcome` saves running it again."""
-        system = self if outcome is None else _Replaying(self, case, outcome)
-        report, fault = examine(case, system, self.settings, quick=True, shrink=self._shrink)
+        outcome = outcome or self.run(case)
+        if sum(1 for _ in case.program.walk()) == 1 and not self._shrink:
+            report, fault = examine_results(case, outcome, {}, self.settings)  # nothing to cut
+        else:
+            system = _Replaying(self, case, outcome)
+            report, fault = examine(case, system, self.settings, quick=True, shrink=self._shrink)
         return Attempt(name, case, report, fault)
 
 

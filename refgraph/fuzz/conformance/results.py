@@ -131,8 +131,10 @@ class Summary:
 
 
 def _operators_concerned(result: Result) -> Iterable[str]:
-    """That a graph of several operators got no verdict says nothing about any one of them."""
     operators = result.uses.operators
-    if result.status in ("conforms", "failed", "known") or len(operators) == 1:
+    if result.failing:  # a fault that needs its loop is the loop's, whatever is left in the body
+        return operators & {node.op for node in result.failing.program.main.nodes} or operators
+    if result.status == "conforms" or len(operators) == 1:
         return operators
+    # That a graph of several operators got no verdict says nothing about any one of them.
     return operators & {result.id.split("/")[1]}
