@@ -18,7 +18,15 @@ from refgraph.check.shrinking import Candidates
 from refgraph.errors import GraphError
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
-from refgraph.ir.graphs import ONNX_DOMAIN, AttributeRef, FunctionId, Node, Program, Region
+from refgraph.ir.graphs import (
+    ONNX_DOMAIN,
+    OWN_DOMAIN,
+    AttributeRef,
+    FunctionId,
+    Node,
+    Program,
+    Region,
+)
 from refgraph.ir.values import Tensor, Value
 from refgraph.passes import inline_calls
 from refgraph.passes.scopes import map_regions, rename_node, with_distinct_names
@@ -203,7 +211,7 @@ def _tidy(program: Program, old: Case) -> Case:
 def _pruned(region: Region, *, with_inputs: bool = False) -> Region:
     needed, nodes = {port.name for port in region.outputs}, []
     for node in reversed(region.nodes):
-        if not needed.isdisjoint(node.outputs):
+        if not needed.isdisjoint(node.outputs) or node.domain == OWN_DOMAIN:  # an effect
             nodes.append(map_regions(node, _pruned))
             needed.update(nodes[-1].reads)
     return replace(

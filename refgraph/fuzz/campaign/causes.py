@@ -11,6 +11,7 @@ from refgraph.check.simplifying import reuses_names
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Tensor
+from refgraph.onnx.portable import is_portable
 
 
 class Cause(NamedTuple):
@@ -38,7 +39,9 @@ def cause_of(evidence: Evidence) -> Cause:
 
 def _needs(case: Case) -> Cause:
     main = case.program.main
-    # Whatever nodes are left beside these three are only there to show the fault.
+    # Whatever nodes are left beside one of these are only there to show the fault.
+    if not is_portable(case.program):
+        return Cause("buffers or devices", ("feature buffers", "feature devices"))
     if case.program.functions:
         return Cause("a call", ("feature calls",))
     if reuses_names(main):

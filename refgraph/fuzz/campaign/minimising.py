@@ -13,6 +13,7 @@ from refgraph.check.interiors import interiors
 from refgraph.check.reducing import Reducer
 from refgraph.errors import GraphError, RunError
 from refgraph.fuzz.campaign.causes import Cause, cause_of, says_its_cause
+from refgraph.onnx.portable import is_portable
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,10 @@ class Minimiser:
         reducer = Reducer(evidence, self.system, self.settings, hasty=hasty)
         reducer.allow(self.deadline - time.monotonic())
         reducer.follow([partial(_the_wrong_output, evidence.judgement.output)])
-        reducer.cut_nodes()
-        while reducer.follow([simplifying.fewer_features, self._bodies]):
+        while is_portable(evidence.case.program):
             reducer.cut_nodes()
+            if not reducer.follow([simplifying.fewer_features, self._bodies]):
+                break
         stages = simplifying.fewer_outputs, simplifying.plainer_nodes, shrinking.ordinary_values
         reducer.follow(stages)
         return reducer
