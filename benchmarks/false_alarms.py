@@ -23,7 +23,6 @@ from refgraph.check.evidence import Outcome, weigh
 from refgraph.fuzz.campaign.plan import Plan
 from refgraph.ir.values import Chain
 from refgraph.onnx.files import write_bytes
-from refgraph.oracle.results import are_identical, as_value
 from refgraph.oracle.subjects import result_names
 from refgraph.semantics.verify import Typing
 
@@ -41,22 +40,6 @@ def outcome(backend: str, case: Case) -> Outcome:
         return Outcome([*BACKENDS[backend](case, feeds), *(feeds[name] for name in buffers)])
     except Exception as error:
         return Outcome(failure="crash", detail=f"it raised {error!r}")
-
-
-def verdicts(case: Case, backends: Iterable[str]) -> dict[str, str]:
-    """Results that are equal bit for bit are judged once."""
-    judged: list[tuple[list[Any], str]] = []
-    found = {}
-    for backend in backends:
-        got = outcome(backend, case)
-        values = list(map(as_value, got.results or ()))
-        same = (verdict for other, verdict in judged if all(map(are_identical, values, other)))
-        if not values or (verdict := next(same, None)) is None:
-            judgement, evidence = weigh(case, got, case.trial(SETTINGS), SETTINGS)
-            verdict = evidence.verdict if evidence else judgement.verdict
-            judged += [(values, verdict)] if values else []
-        found[backend] = verdict
-    return found
 
 
 def orders_of_effects(typing: Typing) -> int:
@@ -77,7 +60,10 @@ def survey(seed: int, backends: Iterable[str], tally: Counter[str], alarms: list
     case = Case(*fuzz.case(seed))
     orders = orders_of_effects(case.main)
     tally.update({"graphs": 1, "with effects": orders > 0, "several orders": orders > 1})
-    for backend, verdict in verdicts(case, backends).items():
+    trial = case.trial(SETTINGS)
+    for backend in backends:
+        judgement, evidence = weigh(case, outcome(backend, case), trial, SETTINGS)
+        verdict = evidence.verdict if evidence else judgement.verdict
         tally[f"{backend} {verdict}"] += 1
         if verdict in ("violation", "crash"):
             alarms.append(f"{backend}: a {verdict} at seed {seed}")

@@ -11,8 +11,8 @@ from refgraph.interpreter.policies import Canonical, Exact
 from refgraph.interpreter.sampled import Sampled
 from refgraph.ir import dtypes
 from refgraph.oracle.envelope import Spread
-from refgraph.oracle.judging import FIRST_LOOK, WIDTH
 from refgraph.oracle.results import outline, tensors_in
+from refgraph.oracle.runs import FIRST_LOOK, WIDTH
 from refgraph.oracle.subjects import whole_program
 from refgraph.semantics.choices import RANDOM
 

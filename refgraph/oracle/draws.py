@@ -15,7 +15,8 @@ from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Tensor, Value
 from refgraph.oracle.envelope import Element
-from refgraph.oracle.judging import WIDTH, Judgement, Subject
+from refgraph.oracle.judging import Judgement
+from refgraph.oracle.runs import WIDTH, Subject
 
 DRAWS = 32
 """Two sets this large from one distribution lie apart with a chance of 2 / C(64, 32), or 1e-18."""

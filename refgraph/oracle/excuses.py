@@ -80,8 +80,8 @@ class Excuses:
     events: dict[str, Event] = field(default_factory=dict)
     whole: set[str] = field(default_factory=set)
     """The results of which no element can be judged."""
-    places: dict[str, list[Array]] = field(default_factory=dict)
-    """For the others, the elements that cannot."""
+    places: dict[str, dict[tuple[int, ...], Array]] = field(default_factory=dict)
+    """For the others, the elements that cannot, by the result's shape."""
     unordered: dict[str, int] = field(default_factory=dict)
     """The results whose elements may come in any order along an axis."""
     shapeless: set[str] = field(default_factory=set)
@@ -109,7 +109,8 @@ class Excuses:
                 elif direct and question is ANY_ORDER:
                     self.unordered[name] = node.attributes.get("axis", -1)
                 elif direct and question.undefined and node in run.places:
-                    self.places.setdefault(name, []).append(run.places[node])
+                    known, new = self.places.setdefault(name, {}), run.places[node]
+                    known[new.shape] = new | known.get(new.shape, False)
                 else:
                     self.whole.add(name)
 

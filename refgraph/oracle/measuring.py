@@ -14,8 +14,8 @@ from refgraph.interpreter.sampled import Sampled
 from refgraph.ir import dtypes
 from refgraph.ir.values import Tensor, Value
 from refgraph.oracle.envelope import THRESHOLD, Spread
-from refgraph.oracle.judging import Subject
 from refgraph.oracle.results import tensors_in
+from refgraph.oracle.runs import Subject
 
 _RUNS = 10
 """A trial stops as soon as a result is covered, when its spreads are still too rough to quote."""

@@ -13,7 +13,8 @@ from refgraph.interpreter.sampled import Answering, Sampled
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import Node, Program
 from refgraph.ir.values import Buffer, Tensor, Value
-from refgraph.oracle.judging import Judgement, Subject, Trial
+from refgraph.oracle.judging import Judgement, Trial
+from refgraph.oracle.runs import Subject
 from refgraph.semantics.allowances import MOVED
 from refgraph.semantics.link import Step
 from refgraph.semantics.verify import Typing, verify
