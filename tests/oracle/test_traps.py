@@ -254,3 +254,20 @@ def test_a_sample_outside_the_image_may_be_an_infinity_times_zero():
 def test_a_string_has_no_agreed_truth():
     text = "g (string[1] x) => (bool[1] y) { y = Cast<to=9>(x) }"
     assert verdict(text, {"x": np.array(["0"], object)}, np.array([True])) == "inconclusive"
+
+
+@pytest.mark.parametrize("op", ["HardSwish", 'Gelu<approximate="tanh">'])
+def test_a_float64_coefficient_may_be_that_of_onnx_s_expansion(op):
+    text = f"g (double[3] x) => (double[3] y) {{ y = {op}(x) }}"
+    feeds = {"x": np.array([-1.3, 0.4, 2.1])}
+    x, (sixth, square, cubic) = feeds["x"], f32([1 / 6, 2 / np.pi, 0.044715]).astype(float)
+    gate = (1 + np.tanh(np.sqrt(square) * (x + cubic * x**3))) / 2
+    y = x * (x * sixth + 0.5 if op == "HardSwish" else gate)
+    assert verdict(text, feeds, y) == "conforms"
+    assert verdict(text, feeds, y * (1 + 1e-10)) == "violation"
+
+
+def test_the_squares_behind_a_norm_of_integers_may_overflow():
+    text = "g (int32[2] x) => (int32[1] y) { y = ReduceL2(x) }"
+    feeds = [{"x": np.array([3, 4], np.int32) * scale} for scale in (100, 100_000)]
+    assert [verdict(text, x, np.int32([7])) for x in feeds] == ["violation", "inconclusive"]

@@ -4,16 +4,18 @@ A gated activation is its formula even at -inf, where an infinity times zero mak
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import scipy.special
 
 from refgraph.ir import dtypes
-from refgraph.ir.dtypes import Array
+from refgraph.ir.dtypes import FLOAT64, Array, DType
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes
 from refgraph.semantics.allowances import Allowance
+from refgraph.semantics.choices import Choices, Open
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family
 from refgraph.semantics.operators.elementwise.clamping import COMPARING
@@ -24,10 +26,15 @@ from refgraph.semantics.operators.elementwise.common import (
     unary,
 )
 from refgraph.semantics.rules import Rule
+from refgraph.semantics.signature import as_stored
 from refgraph.semantics.typesets import FLOATS, FLOATS_13, FLOATS_22
 
 family = Family("Activations")
 
+COEFFICIENT = Open(
+    "In float64, a coefficient is canonically exact. It may be the nearest float32, as in ONNX's"
+    " expansion."
+)
 APPROXIMATION = Rule('`approximate` is "none" or "tanh".')
 
 # Kernels add a half to a polynomial, or 1 to an exponential, and so lose the lower tail.
@@ -92,14 +99,25 @@ def hard_sigmoid(op: Ops, x: Term, *, alpha: float = 0.2, beta: float = 0.5) -> 
     return op.Clip(alpha * x + beta, 0, 1)
 
 
-@family.composite("HardSwish", (14, 22), "T -> T", types={"T": FLOATS_22}, infer=shapes.same_shape)
+def _coefficient(exact: float, dtype: DType, choose: Choices) -> float:
+    return choose.either(COEFFICIENT, exact, as_stored(exact)) if dtype == FLOAT64 else exact
+
+
+@family.composite(
+    "HardSwish",
+    (14, 22),
+    "T -> T",
+    types={"T": FLOATS_22},
+    open=(COEFFICIENT,),
+    infer=shapes.same_shape,
+)
 def hard_swish(op: Ops, x: Term) -> Any:
     """`x` times its HardSigmoid with `alpha` 1/6 and `beta` 1/2. At -inf that is NaN.
 
     >>> op.HardSwish([-1.5, 1.5, 4.0])
     float32[3] [-0.375, 1.125, 4.0]
     """
-    return x * op.HardSigmoid(x, alpha=1 / 6, beta=0.5)
+    return x * op.HardSigmoid(x, alpha=_coefficient(1 / 6, x.dtype, op.choose), beta=0.5)
 
 
 @family.composite("Swish", (24,), "T -> T", types={"T": FLOATS}, infer=shapes.same_shape)
@@ -133,10 +151,11 @@ def _gelu_shape(*operands: Tensor, approximate: str) -> Shape:
     "T -> T",
     types={"T": FLOATS},
     rules=(APPROXIMATION,),
+    open=(COEFFICIENT,),
     infer=_gelu_shape,
     allowance=_GELU,
 )
-def gelu(x: Array, *, approximate: str = "none") -> Any:
+def gelu(x: Array, *, approximate: str = "none", dtypes: Sequence[DType], choose: Choices) -> Any:
     """`x` times the chance that a standard normal draw is below it: `x (1 + erf(x / √2)) / 2`.
     If `approximate` is "tanh", `tanh(√(2/π) (x + 0.044715 x³))` stands in for the `erf`. These are
     two functions, and neither is allowed for the other. At -inf both are NaN.
@@ -148,7 +167,8 @@ def gelu(x: Array, *, approximate: str = "none") -> Any:
     """
     # Neither form adds 1 to something near -1, which would lose the lower tail.
     if approximate == "tanh":
-        return x * scipy.special.expit(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x))
+        square, cubic = (_coefficient(c, dtypes[0], choose) for c in (2 / math.pi, 0.044715))
+        return x * scipy.special.expit(2 * math.sqrt(square) * x * (1 + cubic * x * x))
     return x * scipy.special.ndtr(x)
 
 

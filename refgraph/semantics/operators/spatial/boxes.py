@@ -33,10 +33,6 @@ CANDIDATES = Rule("`boxes` is [N, B, 4] and `scores` is [N, classes, B].")
 BOX_FORMAT = Rule("`center_point_box` is 0 or 1.")
 OVERLAP_RANGE = Rule("`iou_threshold` is in [0, 1].")
 
-ZERO_WEIGHTS = Open(
-    "Canonically what lies outside, or has the weight zero, takes no part. It may be some element"
-    " times zero, so a result from a channel with an infinity or a NaN may also be NaN."
-)
 MAX_OF_TERMS = Open(
     "In RoiAlign's max mode, a sample's value is canonically the largest of its four weighted"
     " neighbours, as in ONNX's example. It may be their sum, which is the interpolated value."
@@ -168,7 +164,7 @@ def _aligned_error(result: Array, x: Array, rois: Array, images: Array, **attrib
     "T, T, int64 -> T",
     types={"T": typesets.FLOATS_22},
     rules=(*_REGION_RULES, KNOWN_MODES, interpolation.READABLE),
-    open=(MAX_OF_TERMS, ZERO_WEIGHTS),
+    open=(MAX_OF_TERMS, interpolation.ZERO_WEIGHTS),
     infer=_aligned,
     allowance=Allowance(
         "The largest magnitude near the bin, times 4 plus the sizes of the region's coordinates.",
@@ -213,8 +209,8 @@ def roi_align(
             spatial_scale=spatial_scale,
         )
         row[...] = _pool(x[image, None], points, mode, choose)
-    finite = np.isfinite(x).all(axis=(2, 3), keepdims=True)[batch_indices]
-    return choose.either(ZERO_WEIGHTS, y, np.where(finite, y, np.nan))
+    finite = np.take(np.isfinite(x).all(axis=(2, 3), keepdims=True), batch_indices, 0)
+    return choose.either(interpolation.ZERO_WEIGHTS, y, np.where(finite, y, np.nan))
 
 
 @family.composite(

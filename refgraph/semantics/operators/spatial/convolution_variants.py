@@ -107,7 +107,7 @@ def _deformed_error(
     "T, T, T, T, T -> T",
     types={"T": typesets.FLOATS_22},
     rules=(*convolution.FILTER_RULES, convolution.BIAS, OFFSET_GROUPS, PER_TAP),
-    open=(interpolation.NOWHERE,),
+    open=(interpolation.NOWHERE, interpolation.ZERO_WEIGHTS),
     infer=_deformed,
     allowance=Allowance(
         "That of Conv, with each element that is read allowed the error of GridSample.",
@@ -148,6 +148,8 @@ def deform_conv(
     ]
     seen = interpolation.blend(_in_offset_groups(x, offset_group), taps)
     y = convolution.biased(_weighted(seen, x, w, mask, group), b)
+    finite = np.isfinite(x).all(axis=tuple(range(1, x.ndim)), keepdims=True)
+    y = choose.either(interpolation.ZERO_WEIGHTS, y, np.where(finite, y, np.nan))
     lost = ~np.isfinite(offset).all(axis=1, keepdims=True)
     return choose.undefined(interpolation.NOWHERE, y, np.broadcast_to(lost, y.shape))
 

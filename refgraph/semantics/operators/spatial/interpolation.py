@@ -24,6 +24,10 @@ NEAR_NON_FINITE = Open(
     "Canonically an element of weight zero takes no part. But a result that has an infinity or a"
     " NaN among its neighbours may also be NaN."
 )
+ZERO_WEIGHTS = Open(
+    "Canonically what lies outside, or has the weight zero, takes no part. It may be some element"
+    " times zero, so a result whose channels hold an infinity or a NaN may also be NaN."
+)
 NOWHERE = Open("What is read at an infinite or NaN coordinate is undefined.", undefined=True)
 INTEGER_RESULT = Open(
     "Integers are interpolated as real numbers, to float64's precision, and the result saturates."

@@ -20,6 +20,10 @@ EMPTY_MEAN = Open(
     "The mean of no elements is undefined. Canonically it is NaN, or 0 for integers.",
     undefined=True,
 )
+LARGE_SQUARES = Open(
+    "The norm of integers whose squares add up to more than their type holds is undefined.",
+    undefined=True,
+)
 LARGE_TOTAL = Open(
     "The mean of integers whose sum does not fit their type is undefined. Canonically the sum is"
     " exact all the same.",
@@ -222,7 +226,7 @@ def _on_reals(op: Ops, function: Callable[[Term], Term], data: Term) -> Any:
     return op.Cast(function(data.computed_as(FLOAT64)), to=data.dtype)
 
 
-@_composite("ReduceL2", (18,), types={"T": reducing.NUMBERS})
+@_composite("ReduceL2", (18,), types={"T": reducing.NUMBERS}, open=(LARGE_SQUARES,))
 def reduce_l2(
     op: Ops,
     data: Term,
@@ -238,7 +242,14 @@ def reduce_l2(
     float32[1] [5.0]
     """
     attributes = {"keepdims": keepdims, "noop_with_empty_axes": noop_with_empty_axes}
-    return _on_reals(op, lambda x: op.Sqrt(op.ReduceSumSquare(x, axes, **attributes)), data)
+
+    def norm(x: Term) -> Any:
+        total = op.ReduceSumSquare(x, axes, **attributes)
+        if not is_float(data.dtype) and (sums := total.value.data) is not None:
+            op.choose.undefined(LARGE_SQUARES, sums, sums > bounds(data.dtype)[1])
+        return op.Sqrt(total)
+
+    return _on_reals(op, norm, data)
 
 
 @_composite("ReduceLogSum", (18, 28), types={"T": _LOGARITHMIC})
