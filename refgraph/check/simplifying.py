@@ -123,7 +123,9 @@ def _fewer_results(region: Region) -> Iterator[Region]:
     for i, node in enumerate(region.nodes):
         settled = not any(isinstance(x, AttributeRef) for x in node.attributes.values())
         if node.domain == ONNX_DOMAIN and node.regions and settled and len(node.outputs) > 1:
-            for position in range(len(node.outputs)):
+            # Before opset 11, a Loop has to carry something.
+            first = node.op == "Loop" and node.opset < 11 and len(node.inputs) == 3
+            for position in range(first, len(node.outputs)):
                 yield _replacing(region, i, _dropping(node, position))
 
 

@@ -3,15 +3,16 @@
 import threading
 import time
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal, TypeAlias
 
 from refgraph import fuzz
 from refgraph.check import findings
 from refgraph.check.case import Case
-from refgraph.check.evidence import RESULT, Evidence, Fault, Outcome, System, convict, weigh
+from refgraph.check.evidence import RESULT, Evidence, Fault, System, convict, weigh
 from refgraph.check.examining import REPLACEMENT, blaming
 from refgraph.check.locating import named
 from refgraph.check.replacing import Optimizer
@@ -24,6 +25,7 @@ from refgraph.fuzz.campaign.causes import Cause
 from refgraph.fuzz.campaign.minimising import Minimiser
 from refgraph.fuzz.campaign.plan import Plan
 from refgraph.fuzz.campaign.support import Traits
+from refgraph.oracle import Judgement
 
 SLICE = 1
 """After this many seconds a batch hands back what it has, so that progress is seen and saved."""
@@ -127,7 +129,8 @@ class Bench:
         judgement, suspect = weigh(case, outcome, trial, self._settings, hasty=True)
         record.ending = judgement.verdict
         if suspect:
-            self._pursue(record, suspect, outcome, batch.known, end)
+            again = partial(weigh, case, outcome, trial, self._settings)
+            self._pursue(record, suspect, again, batch.known, end)
         if record.ending != "inconclusive":
             record.covered = traits
 
@@ -135,17 +138,17 @@ class Bench:
         self,
         record: Record,
         suspect: Evidence,
-        outcome: Outcome,
+        weigh_fully: Callable[[], tuple[Judgement, Evidence | None]],
         known: Collection[str],
         end: float,
     ) -> None:
-        case, plan, settings = suspect.case, self._plan, self._settings
+        plan, settings = self._plan, self._settings
         record.ending = "inconclusive"
 
         def is_certain() -> bool:
             if suspect.kind != RESULT:
                 return self._recurs(suspect)
-            judgement, evidence = weigh(case, outcome, case.trial(settings), settings)
+            judgement, evidence = weigh_fully()
             record.ending = judgement.verdict
             return evidence is not None
 

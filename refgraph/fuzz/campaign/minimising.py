@@ -1,18 +1,19 @@
 """From a graph that looks wrong to its cause, and for a new cause to a small case that is wrong."""
 
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 from refgraph.check import excerpts, shrinking, simplifying
 from refgraph.check.case import Case, Settings
-from refgraph.check.evidence import Evidence, System, convict
+from refgraph.check.evidence import Evidence, Outcome, System, convict
 from refgraph.check.interiors import interiors
 from refgraph.check.reducing import Reducer
 from refgraph.errors import GraphError, RunError
 from refgraph.fuzz.campaign.causes import Cause, cause_of, says_its_cause
+from refgraph.fuzz.generating.disputes import is_disputed
 from refgraph.onnx.portable import is_portable
 
 
@@ -52,7 +53,8 @@ class Minimiser:
 
     def _isolating(self, evidence: Evidence, *, hasty: bool) -> Reducer:
         """Takes away all that the fault does not need, as far as that decides its cause."""
-        reducer = Reducer(evidence, self.system, self.settings, hasty=hasty)
+        system = _Undisputed(self.system, self.settings)
+        reducer = Reducer(evidence, system, self.settings, hasty=hasty)
         reducer.allow(self.deadline - time.monotonic())
         reducer.follow([partial(_the_wrong_output, evidence.judgement.output)])
         while is_portable(evidence.case.program):
@@ -78,6 +80,22 @@ class Minimiser:
             if flat is not evidence.case:
                 return convict(flat, self.system, self.settings, hasty=True) or evidence
         return evidence
+
+
+@dataclass(frozen=True)
+class _Undisputed:
+    """A system that is offered only what the generator would: a reproducer has to be valid."""
+
+    system: System
+    settings: Settings
+
+    def run(self, case: Case, meanwhile: Iterable[None] = ()) -> Outcome:
+        disputed: list[bool] = []
+        with suppress(RunError):
+            case.run(
+                self.settings, lambda path, *ends: disputed.append(is_disputed(path[-1], *ends))
+            )
+        return Outcome(failure="unsupported") if any(disputed) else self.system.run(case, meanwhile)
 
 
 def _the_wrong_output(name: str | None, case: Case) -> shrinking.Candidates:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, field
@@ -159,11 +159,19 @@ class State:
     def _tiresome(self) -> set[str]:
         """What leads to the faults that are met so often that they crowd out the others."""
         share = min(_SHARES[0], _SHARES[1] / max(len(self.hits), 1))
+        often = max(_REPEATS, share * self.next_graph)
         traits: set[str] = set()
+        by_dtype: dict[str, list[int]] = defaultdict(list)
         for cause in self.hits.keys() & self.findings.keys():
+            needs = self.findings[cause]["needs"]
             cost = next((cost for start, cost in _COSTS.items() if cause.startswith(start)), 1)
-            if self.hits[cause] * cost >= max(_REPEATS, share * self.next_graph):
-                traits.update(self.findings[cause]["needs"])
+            traits.update(needs if self.hits[cause] * cost >= often else ())
+            for pair in support.of_kind("pair", needs):
+                by_dtype[f"dtype {pair.split()[1]}"].append(self.hits[cause])
+        # A backend that is wrong on a dtype as such would give a finding for every operator.
+        for dtype, hits in by_dtype.items():
+            if len(hits) >= _REPEATS and sum(hits) >= max(often, self.covered[dtype] / 3):
+                traits.add(dtype)
         return traits
 
 
