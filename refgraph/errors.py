@@ -26,8 +26,10 @@ class RefgraphError(ValueError):
         return self
 
     def __str__(self) -> str:
-        message = super().__str__()
-        return f"{' > '.join(self._places)}: {message}" if self._places else message
+        places, message = self._places, super().__str__()
+        if len(places) > 8:
+            places = [*places[:2], f"{len(places) - 5} more", *places[-3:]]
+        return printable(f"{' > '.join(places)}: {message}" if places else message, "\n")
 
 
 class GraphError(RefgraphError):
@@ -45,6 +47,11 @@ class RunError(RefgraphError):
 class LimitError(RefgraphError):
     """Going on would exceed a stated limit."""
 
+    def __init__(self, message: str, rule: str | None = None, limit: str | None = None) -> None:
+        if limit:
+            message += f"; raise it with --max-{limit.replace('_', '-')} or Limits({limit}=...)"
+        super().__init__(message, rule)
+
 
 class DeviceError(RefgraphError):
     """The GPU that was asked for cannot be used, or has no memory left."""
@@ -52,3 +59,8 @@ class DeviceError(RefgraphError):
 
 class RefgraphWarning(UserWarning):
     """The graph bends a rule in a way that runtimes accept, and so does refgraph."""
+
+
+def printable(text: str, kept: str = "") -> str:
+    """A name from a model must not steer the terminal."""
+    return "".join(c if c.isprintable() or c in kept else repr(c)[1:-1] for c in text)

@@ -64,7 +64,7 @@ def check(
     if dims and feeds is not None:
         raise InputError("dims are for generated inputs; they cannot go with feeds")
     folder = None if out is None else findings.usable(Path(out))
-    settings = Settings(Profile(profile, precision), limits or Limits())
+    settings = Settings(Profile(profile, precision), limits or Limits.current())
     settings = replace(settings, progress=progress or settings.progress)
 
     def load() -> Case:
@@ -76,29 +76,32 @@ def check(
         border.admit(case.main, given)  # bad feeds are the caller's mistake, not the backend's
         return case
 
-    if outputs is not None:
-        report, fault = _check_outputs(case := load(), outputs, settings)
-        if measure:
-            listed = zip(result_names(case.main), outputs, strict=False)
-            shown = outputs if isinstance(outputs, Mapping) else dict(listed)
-            report = replace(report, errors=measuring.errors_of_values(case, shown, settings))
-        return _recorded(replace(report, subject="the outputs"), fault, folder, None, settings)
-    if against is not None:
-        case, other = load(), as_program(against)
-        other = other if weights is None else bind_weights(other, weights)
-        report, fault = _check_against(case, other, settings, measure)
-        return _recorded(replace(report, subject="the other model"), fault, folder, None, settings)
+    with settings.limits.in_force():
+        if outputs is not None:
+            report, fault = _check_outputs(case := load(), outputs, settings)
+            if measure:
+                listed = zip(result_names(case.main), outputs, strict=False)
+                shown = outputs if isinstance(outputs, Mapping) else dict(listed)
+                report = replace(report, errors=measuring.errors_of_values(case, shown, settings))
+            return _recorded(replace(report, subject="the outputs"), fault, folder, None, settings)
+        if against is not None:
+            case, other = load(), as_program(against)
+            other = other if weights is None else bind_weights(other, weights)
+            report, fault = _check_against(case, other, settings, measure)
+            return _recorded(
+                replace(report, subject="the other model"), fault, folder, None, settings
+            )
 
-    role: Any = "backend" if optimizer is None else "optimizer"
-    what = backend if optimizer is None else optimizer
-    with closing(Tool(what, role, options or {}, timeout, memory)) as tool:
-        system = Backend(tool) if optimizer is None else Optimizer(tool, settings)
-        case = load()
-        report, fault = examine(case, system, settings, quick=quick, shrink=folder is not None)
-        if measure and report.verdict not in ("crash", "unsupported"):
-            report = replace(report, errors=measuring.errors_of_system(case, system, settings))
-    report = replace(report, subject=tool.name, version=tool.version)
-    return _recorded(report, fault, folder, tool.target, settings, timeout)
+        role: Any = "backend" if optimizer is None else "optimizer"
+        what = backend if optimizer is None else optimizer
+        with closing(Tool(what, role, options or {}, timeout, memory)) as tool:
+            system = Backend(tool) if optimizer is None else Optimizer(tool, settings)
+            case = load()
+            report, fault = examine(case, system, settings, quick=quick, shrink=folder is not None)
+            if measure and report.verdict not in ("crash", "unsupported"):
+                report = replace(report, errors=measuring.errors_of_system(case, system, settings))
+        report = replace(report, subject=tool.name, version=tool.version)
+        return _recorded(report, fault, folder, tool.target, settings, timeout)
 
 
 def assert_conforms(model: Source, feeds: Mapping[str, Any] | None = None, **how: Any) -> Report:

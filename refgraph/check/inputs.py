@@ -1,6 +1,7 @@
 """Making up inputs on which a graph has a result."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -8,9 +9,11 @@ import numpy as np
 
 from refgraph.check.case import Case, Settings
 from refgraph.check.uses import Use, find_uses
-from refgraph.errors import InputError, RunError
+from refgraph.errors import GraphError, InputError, RunError
 from refgraph.interpreter.limits import Limits
 from refgraph.ir import dims, dtypes
+from refgraph.ir.dim_text import parse_dim
+from refgraph.ir.dims import Dim
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Port, Program
 from refgraph.ir.values import Buffer, Opt, Seq, Tensor, Value
@@ -59,6 +62,18 @@ def open_dims(program: Program) -> list[str]:
     return sorted({name for shape in found for dim in shape for name in dims.symbols_in(dim)})
 
 
+def formulas(program: Program) -> dict[str, Dim]:
+    """Exporters name a dim `past + 1`. To a run that is just a name, but inputs that are made up
+    should fit it. A name such as `batch-size`, whose parts are no dims, is no formula."""
+    names, found = open_dims(program), {}
+    plain = {name for name in names if name.isidentifier()}
+    for name in (name for name in names if name not in plain):
+        with suppress(GraphError):
+            if plain.issuperset(dims.symbols_in(formula := parse_dim(name))):
+                found[name] = formula
+    return found
+
+
 def _required(program: Program) -> list[Port]:
     return [port for port in program.main.inputs if port.name not in program.main.constants]
 
@@ -70,7 +85,13 @@ def _sized_ports(program: Program, sizes: Mapping[str, int], limits: Limits) -> 
             raise InputError(f"the inputs have no dim {name!r}; they have {known or 'none'}")
         if not isinstance(size, int) or size < 0:
             raise InputError(f"the dim {name!r} cannot have the size {size!r}")
-    sizes = dict.fromkeys(known, DEFAULT_SIZE) | dict(sizes)
+    given, sizes = sizes, dict.fromkeys(known, DEFAULT_SIZE) | dict(sizes)
+    for name, formula in formulas(program).items():
+        if name not in given:
+            found = dims.substitute(formula, sizes)
+            if not isinstance(found, int) or found < 0:
+                raise InputError(f"the dim {name!r} would be {found}; give it a size of its own")
+            sizes[name] = found
     return [replace(p, type=_sized(p.name, p.type, sizes, limits)) for p in _required(program)]
 
 

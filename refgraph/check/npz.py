@@ -1,23 +1,23 @@
 """Named values in `.npz` files.
 
 The format lacks some of our values. A narrow dtype is stored as raw bytes, the items of a sequence
-as `name.0`, `name.1` and so on, and an empty optional not at all; reading undoes this by the type.
+as `name.0`, `name.1` and so on, and an empty optional not at all. `datafiles.py` undoes this.
 """
 
 import io
 import zipfile
 import zlib
-from collections.abc import Mapping
-from itertools import count, takewhile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from tokenize import TokenError
+from typing import IO, Any
 
 import numpy as np
 
 from refgraph.errors import InputError
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
-from refgraph.ir.values import Buffer, Opt, Seq, Tensor, Value
 
 
 def is_lossless(values: Mapping[str, Any]) -> bool:
@@ -42,33 +42,34 @@ def to_bytes(values: Mapping[str, Any]) -> bytes:
     return data.getvalue()
 
 
-def read(path: Path, types: Mapping[str, Value | None]) -> dict[str, Any]:
-    """The file's values by name. Names that `types` lacks are passed on as they are."""
-    arrays = _arrays(path)
-    for name, declared in types.items():
-        inner = declared.element if isinstance(declared, Opt) else declared
-        if isinstance(inner, Seq) and name not in arrays:
-            keys = list(takewhile(arrays.__contains__, (f"{name}.{i}" for i in count())))
-            if keys or inner is declared:
-                arrays[name] = [_retyped(arrays.pop(key), inner.element) for key in keys]
-        elif isinstance(inner, Tensor | Buffer) and name in arrays:
-            arrays[name] = _retyped(arrays[name], inner)
-    return arrays
+def read(path: Path) -> dict[str, Array]:
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        # A Mac's archiver adds folders and notes of its own.
+        names = (name for name in archive.namelist() if not name.startswith("__MACOSX/"))
+        return {name.removesuffix(".npy"): _array(archive.open(name)) for name in names}
 
 
-def _arrays(path: Path) -> dict[str, Any]:
+def read_one(path: Path) -> Array:
+    """From an `.npy` file."""
+    with _reading(path), open(path, "rb") as file:
+        return _array(file)
+
+
+def _array(file: IO[bytes]) -> Array:
+    return np.lib.format.read_array(file, allow_pickle=False)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        with zipfile.ZipFile(path) as archive:
-            return {
-                name.removesuffix(".npy"): np.lib.format.read_array(archive.open(name))
-                for name in archive.namelist()
-            }
+        yield
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
     except zipfile.BadZipFile:
-        problem = "is empty" if not path.stat().st_size else "is not an .npz file, or is cut short"
-        raise InputError(f"{path} {problem}") from None
-    except (ValueError, EOFError, zlib.error, RuntimeError) as error:
+        raise InputError(f"{path} is not an .npz file, or is cut short") from None
+    except MemoryError:
+        raise InputError(f"{path} declares an array that is too large to read") from None
+    except (ValueError, EOFError, zlib.error, RuntimeError, SyntaxError, TokenError) as error:
         pickled = "allow_pickle" in str(error)
         reason = "it holds pickled objects; save strings with dtype=str" if pickled else error
         raise InputError(f"cannot read {path}: {reason}") from None
@@ -76,8 +77,3 @@ def _arrays(path: Path) -> dict[str, Any]:
 
 def _is_native(x: Array) -> bool:
     return x.dtype.type.__module__ == "numpy" and x.dtype != dtypes.STRING
-
-
-def _retyped(x: Array, declared: Tensor | Buffer) -> Array:
-    raw = x.dtype.kind == "V" and x.itemsize == declared.dtype.itemsize
-    return x.view(declared.dtype) if raw and declared.dtype.isbuiltin != 1 else x

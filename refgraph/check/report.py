@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
+from refgraph.errors import printable
 from refgraph.oracle import Element
 
 FORMAT = 1
@@ -103,11 +104,6 @@ class Report:
 
 def _show(value: Any) -> str:
     return f"{value:.9g}" if isinstance(value, float) else repr(value)
-
-
-def printable(text: str) -> str:
-    """A name from a model must not steer the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def _plain(value: Any) -> Any:

@@ -14,7 +14,7 @@ from refgraph.cli.fuzz import fuzz
 from refgraph.cli.optimize import optimize
 from refgraph.cli.run import run
 from refgraph.cli.view import view
-from refgraph.errors import RefgraphError
+from refgraph.errors import RefgraphError, printable
 
 __all__ = ["main"]
 
@@ -52,4 +52,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"refgraph: warning: {message}", file=sys.stderr)
+    print(f"refgraph: warning: {printable(str(message))}", file=sys.stderr)

@@ -7,7 +7,16 @@ from typing import Any
 
 import click
 
-from refgraph.cli.options import COLOURS, FILE, FOLDER, Setup, check_writable, with_setup, with_tool
+from refgraph.cli.options import (
+    COLOURS,
+    FILE,
+    FILE_OR_FOLDER,
+    FOLDER,
+    Setup,
+    check_writable,
+    with_setup,
+    with_tool,
+)
 from refgraph.errors import RefgraphWarning
 
 _FORMS = ("backend", "optimizer", "outputs", "against")
@@ -16,7 +25,7 @@ _FORMS = ("backend", "optimizer", "outputs", "against")
 @click.command()
 @click.argument("model")
 @with_tool(timeout=120)
-@click.option("--outputs", type=FILE, metavar="F.npz", help="Results from anywhere, by name.")
+@click.option("--outputs", type=FILE_OR_FOLDER, metavar="F", help="Results from anywhere.")
 @click.option("--against", metavar="OTHER", help="A model that should mean the same.")
 @click.option("--quick", is_flag=True, help="Look at nodes only if the outputs are wrong.")
 @click.option("--out", type=FOLDER, metavar="DIR", help="Write a reduced reproducer here.")
@@ -32,11 +41,9 @@ def check(model: str, json_file: Path | None, page: Path | None, setup: Setup, *
     from rich.console import Console
     from rich.text import Text
 
-    from refgraph.check import checking, npz
+    from refgraph.check import checking, datafiles
     from refgraph.check.report import EXIT_CODES
-    from refgraph.ir import Buffer, Tensor
     from refgraph.onnx.files import with_original, write_bytes
-    from refgraph.semantics.verify import verify
 
     if sum(how[form] is not None for form in _FORMS) != 1:
         raise click.UsageError(
@@ -47,11 +54,7 @@ def check(model: str, json_file: Path | None, page: Path | None, setup: Setup, *
         loaded = with_original(model)
         feeds = setup.feeds(loaded.program)
         if how["outputs"]:
-            types = verify(loaded.program).types
-            # A sequence is read by its type, so only those that must be there are looked for.
-            names = [port.name for port in loaded.program.main.outputs]
-            tensors = {name: x for name, x in types.items() if isinstance(x, Tensor | Buffer)}
-            how["outputs"] = npz.read(how["outputs"], tensors | {n: types[n] for n in names})
+            how["outputs"] = datafiles.read_results(how["outputs"], loaded.program)
         report = checking.check(
             loaded,
             feeds,

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
+FILE_OR_FOLDER = click.Path(path_type=Path)
 POSITIVE = click.FloatRange(0, min_open=True)
 
 COLOURS = {0: "green", 1: "red", 3: "yellow"}
@@ -36,43 +37,55 @@ def _sizes(context: click.Context, option: click.Parameter, texts: tuple[str, ..
 
 @dataclass(frozen=True)
 class Setup:
-    inputs: Path | None
+    inputs: tuple[Path, ...]
     dim: dict[str, int]
     seed: int
-    max_tensor_bytes: int | None
-    max_steps: int | None
-
-    @property
-    def limits(self) -> Limits:
-        from refgraph.interpreter.limits import Limits
-
-        given = {"tensor_bytes": self.max_tensor_bytes, "steps": self.max_steps}
-        return Limits(**{name: value for name, value in given.items() if value is not None})
+    limits: Limits
 
     def feeds(self, program: Program) -> dict[str, Any]:
-        from refgraph.check import inputs, npz
+        from refgraph.check import datafiles, inputs
 
-        if self.inputs is None:
+        if not self.inputs:
             feeds = inputs.make_inputs(program, self.dim, self.seed, self.limits)
-            if unset := [name for name in inputs.open_dims(program) if name not in self.dim]:
-                note = f"refgraph: using {inputs.DEFAULT_SIZE} for the dims {unset}; see --dim"
-                click.echo(note, err=True)
+            settled = {*self.dim, *inputs.formulas(program)}
+            if unset := [name for name in inputs.open_dims(program) if name not in settled]:
+                _note(f"using {inputs.DEFAULT_SIZE} for the dims {unset}; see --dim")
             return feeds
         if self.dim:
             raise click.UsageError("--dim is for generated inputs; it cannot go with --inputs")
-        return npz.read(self.inputs, {port.name: port.type for port in program.main.inputs})
+        return datafiles.read_inputs(self.inputs, program, _note)
 
+
+def _note(text: str) -> None:
+    click.echo(f"refgraph: {text}", err=True)
+
+
+_LIMITS = {
+    "tensor_bytes": "In one result. Default 2^33.",
+    "steps": "Iterations and calls. Default 10^7.",
+    "nesting": "Of branches and loops. Default 64.",
+    "call_depth": "Default 64.",
+    "dim_length": "Of an expression. Default 2000.",
+}
 
 _OPTIONS = [
     click.option(
-        "--inputs", type=FILE, metavar="F.npz", help="Inputs by name; else they are made."
+        "--inputs",
+        type=FILE_OR_FOLDER,
+        multiple=True,
+        metavar="F",
+        help=".npz, .npy, .safetensors, .json or a test_data_set folder; else inputs are made.",
     ),
     click.option(
         "--dim", multiple=True, callback=_sizes, metavar="NAME=SIZE", help="A dim's size."
     ),
     click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="For made inputs."),
-    click.option("--max-tensor-bytes", type=click.IntRange(0), metavar="N", help="Default 2^33."),
-    click.option("--max-steps", type=click.IntRange(0), metavar="N", help="Iterations and calls."),
+    *(
+        click.option(
+            f"--max-{name.replace('_', '-')}", type=click.IntRange(0), metavar="N", help=text
+        )
+        for name, text in _LIMITS.items()
+    ),
 ]
 
 
@@ -80,9 +93,13 @@ def with_setup(command: Callable[..., int]) -> Callable[..., int]:
     """Adds the options, and hands them to the command as one argument, `setup`."""
 
     @wraps(command)
-    def gathered(**arguments: Any) -> int:
-        setup = Setup(**{name: arguments.pop(name) for name in Setup.__dataclass_fields__})
-        return command(setup=setup, **arguments)
+    def gathered(inputs: tuple[Path, ...], dim: dict[str, int], seed: int, **others: Any) -> int:
+        from refgraph.interpreter.limits import Limits
+
+        given = {name: others.pop(f"max_{name}") for name in _LIMITS}
+        limits = Limits(**{name: limit for name, limit in given.items() if limit is not None})
+        with limits.in_force():
+            return command(setup=Setup(inputs, dim, seed, limits), **others)
 
     decorated: Callable[..., int] = gathered
     for option in reversed(_OPTIONS):

@@ -44,18 +44,16 @@ class Model:
         self,
         program: Program,
         engine: str,
-        limits: Limits | None,
+        limits: Limits,
         static_inputs: StaticInputs = (),
         threads: int | None = None,
         fuse: bool = True,
     ) -> None:
         if not isinstance(engine, str) or engine not in ENGINES:
             raise InputError(f"there is no engine {engine!r}; choose from {', '.join(ENGINES)}")
-        if not isinstance(limits, Limits | None):
-            raise InputError(f"`limits` must be a refgraph.Limits, not {type(limits).__name__}")
         if threads is not None and (type(threads) is not int or threads < 1):
             raise InputError(f"`threads` must be an integer from 1 up, not {threads!r}")
-        self.program, self.engine, self._limits = program, engine, limits or Limits()
+        self.program, self.engine, self._limits = program, engine, limits
         self._static = _positions(program, static_inputs)
         self._given = dict(static_inputs) if isinstance(static_inputs, Mapping) else {}
         target = ENGINES[engine]
@@ -142,6 +140,10 @@ def compile(
     whose values stand in when none is fed. It uses up to `threads` threads, by default one for each
     core, and with `fuse=False` gives each node kernels of its own.
     """
-    program = as_program(source)
-    program = program if weights is None else bind_weights(program, weights)
-    return Model(program, engine, limits, static_inputs, threads, fuse)
+    if not isinstance(limits, Limits | None):
+        raise InputError(f"`limits` must be a refgraph.Limits, not {type(limits).__name__}")
+    limits = limits or Limits.current()
+    with limits.in_force():
+        program = as_program(source)
+        program = program if weights is None else bind_weights(program, weights)
+        return Model(program, engine, limits, static_inputs, threads, fuse)

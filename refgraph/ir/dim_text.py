@@ -5,9 +5,10 @@ import functools
 import operator
 from collections.abc import Callable
 
-from refgraph.errors import GraphError
+from refgraph.errors import GraphError, LimitError
 from refgraph.ir import dims
 from refgraph.ir.dims import UNKNOWN, Atom, Dim
+from refgraph.ir.extent import EXTENT
 
 MAX_DEPTH = 100
 MAX_POWER = 64
@@ -50,9 +51,9 @@ def parse_dim(text: str) -> Dim:
     >>> parse_dim("2*(b + a)//2")
     a + b
     """
+    if len(text) > (most := EXTENT.get().dim_length):
+        raise LimitError(f"the dim {text[:40]!r}... is over {most} long", limit="dim_length")
     try:
-        if len(text) > dims.MAX_TEXT:
-            raise ValueError(f"it is longer than {dims.MAX_TEXT} characters")
         return _evaluate(ast.parse(text.strip(), mode="eval").body, MAX_DEPTH)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         reason = error.msg if isinstance(error, SyntaxError) else str(error) or "it nests too deep"

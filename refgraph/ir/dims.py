@@ -11,9 +11,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-MAX_TERMS = 64
-MAX_TEXT = 2_000
-"""An expression past either size becomes unknown, which is always true and keeps inference fast."""
+from refgraph.ir.extent import EXTENT
+
+TERM_LENGTH = 30
+"""What a term counts for. An expression past the limit on its length becomes unknown, which is
+always true and keeps inference fast."""
 
 MAX_CASES = 3
 """How many atoms one proof may take apart."""
@@ -295,7 +297,7 @@ def _normal(terms: Iterable[tuple[Monomial, int]]) -> Dim:
     kept = sorted(((m, c) for m, c in combined.items() if c), key=lambda t: (-len(t[0]), t[0]))
     if not kept or not kept[0][0]:
         return combined.get((), 0)
-    too_big = len(kept) > MAX_TERMS or len(kept[0][0]) > MAX_TERMS
+    too_big = TERM_LENGTH * max(len(kept), len(kept[0][0])) > EXTENT.get().dim_length
     overflows = any(abs(coefficient) > 2**64 for _, coefficient in kept)
     return UNKNOWN if too_big or overflows else Expr(tuple(kept))
 
@@ -310,7 +312,7 @@ def _atom(function: str, a: Dim, b: Dim) -> Dim:
         text = f"({left}//{right})"
     else:
         text = f"{function}({a}, {b})"
-    if UNKNOWN in (a, b) or len(text) > MAX_TEXT:
+    if UNKNOWN in (a, b) or len(text) > EXTENT.get().dim_length:
         return UNKNOWN
     return Expr((((Atom(text, function, (a, b), _bounds(function, a, b)),), 1),))
 

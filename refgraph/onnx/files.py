@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError, EncodeError
 
 from refgraph.errors import GraphError, InputError, LimitError, RefgraphError
 from refgraph.ir.graphs import Program
+from refgraph.onnx import wire
 from refgraph.onnx.external import LargeModel, is_large
 from refgraph.onnx.reading import from_proto
 from refgraph.onnx.skeleton import read_skeleton
@@ -176,7 +177,7 @@ def read_model(file: Path) -> onnx.ModelProto:
 
 def parse_bytes(data: bytes, name: str) -> onnx.ModelProto:
     try:
-        model = onnx.ModelProto.FromString(data)
+        model = wire.parse_model(data)
     except DecodeError:
         raise GraphError(f"{name} is not a binary ONNX model, or it is cut short") from None
     return _whole(model, name)
@@ -191,12 +192,18 @@ def _whole(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
 
 def parse_text(text: str, name: str = "the text") -> onnx.ModelProto:
     try:
-        return onnx.parser.parse_model(text)
-    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
+        # The public wrapper would go on to decode the result, which may nest too deep for that.
+        parsed, detail, data = onnx.parser.C.parse_model(text)  # type: ignore[attr-defined]
+        if parsed:
+            return wire.parse_model(data)
+    except (DecodeError, ValueError, IndexError, RuntimeError, TypeError) as error:
+        if isinstance(error, RefgraphError):
+            raise
         detail = error.args[0] if error.args else ""
-        detail = detail.decode(errors="replace") if isinstance(detail, bytes) else str(detail)
-        detail = re.sub(r"\s+", " ", detail)[:300]
-        raise GraphError(f"{name} is not valid ONNX text, or it is cut short: {detail}") from None
+    detail = detail.decode(errors="replace") if isinstance(detail, bytes) else str(detail)
+    detail = re.sub(r"\s+", " ", detail)
+    detail = detail if len(detail) < 300 else f"{detail[:150]} ... {detail[-120:]}"
+    raise GraphError(f"{name} is not valid ONNX text, or it is cut short: {detail}")
 
 
 def _decode(data: bytes, file: Path) -> str:

@@ -7,6 +7,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from refgraph.errors import InputError
+from refgraph.onnx.skeleton import read_skeleton
 
 
 def download(name: str) -> Path:
@@ -36,9 +37,10 @@ def _fetch(repo: str, inside: PurePosixPath) -> Path:
 
 def _external_files(file: Path) -> set[str]:
     try:
-        graph = onnx.ModelProto.FromString(file.read_bytes()).graph
+        graph = (read_skeleton(file) or onnx.ModelProto.FromString(file.read_bytes())).graph
     except DecodeError:
         return set()  # text, or damaged; the reader will say
     entries = (entry for tensor in graph.initializer for entry in tensor.external_data)
     locations = {PurePosixPath(entry.value) for entry in entries if entry.key == "location"}
+    locations.discard(PurePosixPath(file.name))
     return {str(path) for path in locations if not path.is_absolute() and ".." not in path.parts}

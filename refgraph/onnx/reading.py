@@ -9,6 +9,7 @@ import onnx
 from onnx import AttributeProto
 
 from refgraph.errors import GraphError, RefgraphError
+from refgraph.ir.extent import check_depth
 from refgraph.ir.graphs import (
     ONNX_DOMAIN,
     OWN_DOMAIN,
@@ -23,7 +24,6 @@ from refgraph.ir.graphs import (
 )
 from refgraph.ir.ordering import is_legal, legal_order
 from refgraph.onnx.tensors import check_names, read_sparse, read_tensor, read_type
-from refgraph.semantics.link import check_depth
 
 HEADER = (
     "ir_version",

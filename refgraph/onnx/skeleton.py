@@ -4,27 +4,18 @@ Each large initializer becomes external data whose place is in the model's own f
 """
 
 import mmap
-from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import onnx
 from google.protobuf.message import DecodeError
+
+from refgraph.onnx.wire import Field, fields
 
 LARGE = 2**16
 """In bytes, of a file and of a tensor."""
 
 # Field numbers in ModelProto, GraphProto and TensorProto.
 _GRAPH, _INITIALIZER, _RAW_DATA, _EXTERNAL = 7, 5, 9, (13, 14)
-_VARINT, _DELIMITED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
-
-
-class _Field(NamedTuple):
-    number: int
-    start: int
-    contents: int | None
-    """Where those of a length-delimited field start."""
-    stop: int
 
 
 def read_skeleton(file: Path) -> onnx.ModelProto | None:
@@ -37,18 +28,18 @@ def read_skeleton(file: Path) -> onnx.ModelProto | None:
             mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as data,
         ):
             return _without_weights(data, file.name)
-    except (OSError, ValueError, IndexError, DecodeError):
+    except (OSError, ValueError, DecodeError):
         return None
 
 
 def _without_weights(data: mmap.mmap, name: str) -> onnx.ModelProto:
     model = onnx.ModelProto()  # parsing a message's fields one after another merges them
-    for field in _fields(data, 0, len(data)):
+    for field in fields(data, 0, len(data)):
         if field.number != _GRAPH or field.contents is None:
             model.MergeFromString(data[field.start : field.stop])
             continue
         done = field.contents
-        for inner in _fields(data, done, field.stop):
+        for inner in fields(data, done, field.stop):
             if inner.number == _INITIALIZER and (raw := _large_data(data, inner)):
                 assert inner.contents and raw.contents
                 model.graph.MergeFromString(data[done : inner.start])
@@ -68,36 +59,10 @@ def _without_weights(data: mmap.mmap, name: str) -> onnx.ModelProto:
     return model
 
 
-def _large_data(data: mmap.mmap, tensor: _Field) -> _Field | None:
+def _large_data(data: mmap.mmap, tensor: Field) -> Field | None:
     if tensor.contents is None or tensor.stop - tensor.contents < LARGE:
         return None
-    fields = _fields(data, tensor.contents, tensor.stop)
-    found = [field for field in fields if field.number in (_RAW_DATA, *_EXTERNAL)]
+    listed = fields(data, tensor.contents, tensor.stop)
+    found = [field for field in listed if field.number in (_RAW_DATA, *_EXTERNAL)]
     is_plain = len(found) == 1 and found[0].number == _RAW_DATA and found[0].contents
     return found[0] if is_plain else None
-
-
-def _fields(data: mmap.mmap, start: int, stop: int) -> Iterator[_Field]:
-    while start < stop:
-        tag, end = _varint(data, start)
-        contents = None
-        if tag & 7 == _DELIMITED:
-            length, contents = _varint(data, end)
-            end = contents + length
-        elif tag & 7 == _VARINT:
-            end = _varint(data, end)[1]
-        else:
-            end += _FIXED_SIZES.get(tag & 7, stop)
-        if end > stop:
-            raise ValueError("a field passes the end of its message")
-        yield _Field(tag >> 3, start, contents, end)
-        start = end
-
-
-def _varint(data: mmap.mmap, at: int) -> tuple[int, int]:
-    value = 0
-    for count in range(10):
-        value |= (data[at + count] & 127) << 7 * count
-        if data[at + count] < 128:
-            return value, at + count + 1
-    raise ValueError("a number has no end")

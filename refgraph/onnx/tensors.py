@@ -1,26 +1,25 @@
 """Tensors and types between protobuf and the IR."""
 
 import math
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import Message
+from google.protobuf.message import DecodeError, Message
 from onnx import numpy_helper
 
-from refgraph.errors import GraphError, LimitError
+from refgraph.errors import GraphError, InputError, LimitError
 from refgraph.ir import dims, dtypes
 from refgraph.ir.dims import UNKNOWN, Dim
 from refgraph.ir.dtypes import Array
+from refgraph.ir.extent import EXTENT
 from refgraph.ir.graphs import OWN_DOMAIN
 from refgraph.ir.values import Buffer, Chain, Opt, Seq, Tensor, Value
 
 BUFFER_DENOTATION = "refgraph.buffer"
 """A buffer is saved as a tensor type with this denotation, and a chain as an opaque type."""
-
-MAX_DENSE_BYTES = 2**33
-"""A sparse tensor is made dense on loading, so a small file could otherwise ask for any size."""
 
 
 def check_names(*names: str | bytes) -> None:
@@ -99,8 +98,9 @@ def embed_external_data(message: Message, folder: Path) -> None:
 def read_sparse(proto: onnx.SparseTensorProto, folder: Path | None) -> Array:
     values, indices = read_tensor(proto.values, folder), read_tensor(proto.indices, folder)
     shape, what = tuple(proto.dims), f"the sparse tensor {proto.values.name!r}"
-    if math.prod(shape) * values.dtype.itemsize > MAX_DENSE_BYTES:
-        raise LimitError(f"{what} needs more than {MAX_DENSE_BYTES:,} bytes when made dense")
+    # A small file could otherwise ask for any size.
+    if math.prod(shape) * values.dtype.itemsize > (most := EXTENT.get().tensor_bytes):
+        raise LimitError(f"{what} is over {most:,} bytes when made dense", limit="tensor_bytes")
     try:
         dense = np.full(shape, "" if values.dtype == dtypes.STRING else 0, values.dtype)
         if len(indices) != len(values) or indices.min(initial=0) < 0:
@@ -128,6 +128,30 @@ def serialize_value(name: str, value: Any, declared: Value | None) -> bytes:
     if isinstance(declared, Seq):
         return numpy_helper.from_list(value, name, onnx.SequenceProto.TENSOR).SerializeToString()
     return write_tensor(np.asarray(value), name).SerializeToString()
+
+
+def parse_value(file: Path, declared: Value | None) -> Any:
+    """The reverse of `serialize_value`. A file does not say which kind of value it holds."""
+    kinds: dict[type, Any] = {Opt: onnx.OptionalProto, Seq: onnx.SequenceProto}
+    try:
+        proto = kinds.get(type(declared), onnx.TensorProto).FromString(file.read_bytes())
+        if isinstance(declared, Opt):
+            inner = (name for name in ("tensor_value", "sequence_value") if proto.HasField(name))
+            proto = next((getattr(proto, name) for name in inner), None)
+        if isinstance(proto, onnx.SequenceProto):
+            return [read_tensor(item, file.parent) for item in proto.tensor_values]
+        return None if proto is None else read_tensor(proto, file.parent)
+    except OSError as error:
+        raise InputError(f"cannot read {file}: {error.strerror}") from None
+    except (DecodeError, GraphError) as error:
+        raise InputError(f"{file} does not hold {declared or 'a tensor'}: {error}") from None
+
+
+def stored_name(file: Path) -> str:
+    """The name in a file that holds a tensor; "" if it has none."""
+    with suppress(OSError, DecodeError):
+        return str(onnx.TensorProto.FromString(file.read_bytes()).name)
+    return ""
 
 
 def read_type(proto: onnx.TypeProto) -> Value | None:

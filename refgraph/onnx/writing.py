@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 import onnx
+from google.protobuf.message import DecodeError, EncodeError
 from onnx import AttributeProto, helper
 
-from refgraph.errors import GraphError
+from refgraph.errors import GraphError, LimitError
 from refgraph.ir.graphs import ONNX_DOMAIN, AttributeRef, Function, Node, Port, Program, Region
 from refgraph.ir.values import Value
 from refgraph.onnx.tensors import write_tensor, write_type
@@ -96,7 +97,11 @@ def _node(node: Node) -> onnx.NodeProto:
         if getattr(node, key):
             setattr(proto, key, getattr(node, key))
     for name, value in node.attributes.items():
-        proto.attribute.append(_attribute(name, value, _declared_kind(node, name)))
+        try:
+            proto.attribute.append(_attribute(name, value, _declared_kind(node, name)))
+        except (DecodeError, EncodeError):
+            most = "about 30 levels of branches and loops, and less than 2 GiB"
+            raise LimitError(f"{node} cannot be written: protobuf holds {most}") from None
     _annotate(proto, node.doc, node.metadata)
     return proto
 

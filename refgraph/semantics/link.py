@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from refgraph.errors import GraphError, LimitError, RefgraphError
+from refgraph.errors import GraphError, RefgraphError
+from refgraph.ir.extent import check_depth
 from refgraph.ir.graphs import AttributeRef, FunctionId, Node, Program, Region
 from refgraph.ir.values import Tensor
 from refgraph.semantics import rules, table
@@ -21,9 +22,6 @@ from refgraph.semantics.operator import Attributes, Operator
 from refgraph.semantics.operators.flow.control import CALL
 from refgraph.semantics.rules import Broken
 from refgraph.semantics.signature import as_stored
-
-MAX_NESTING = 64
-"""How deep regions and calls may nest, in all."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +53,14 @@ class Block:
         return dict(Counter(read + [port.name for port in self.region.outputs]))
 
     @cached_property
-    def depth(self) -> int:
-        inner = (body.depth for step in self.steps for body in step.bodies.values())
-        return 1 + max(inner, default=0)
+    def depths(self) -> tuple[int, int]:
+        """How deep regions, and calls, nest inside it."""
+        regions = calls = 0
+        for step in self.steps:
+            for body in step.bodies.values():
+                regions = max(regions, body.depths[0] + (step.operator is not CALL))
+                calls = max(calls, body.depths[1] + (step.operator is CALL))
+        return regions, calls
 
     @cached_property
     def hides_anywhere(self) -> bool:
@@ -183,24 +186,21 @@ class Linker:
             self._budget.spend(function, len(body.nodes))
             self._calling.append(node.callee)
             try:
-                self._linked[key] = self._inner(body, (), {**function.attributes, **attributes})
+                check_depth(self._depth, len(self._calling))
+                self._linked[key] = self.block(body, (), {**function.attributes, **attributes})
             finally:
                 self._calling.pop()
-        check_depth(self._depth + self._linked[key].depth)
+        regions, calls = self._linked[key].depths
+        check_depth(self._depth + regions, len(self._calling) + 1 + calls)
         return self._linked[key]
 
     def _inner(self, region: Region, scopes: tuple[Set[str], ...], given: Attributes) -> Block:
-        check_depth(self._depth + 1)
+        check_depth(self._depth + 1, len(self._calling))
         self._depth += 1
         try:
             return self.block(region, scopes, given)
         finally:
             self._depth -= 1
-
-
-def check_depth(depth: int) -> None:
-    if depth > MAX_NESTING:
-        raise LimitError(f"regions and calls nest more than {MAX_NESTING} deep")
 
 
 def _identity(value: Any) -> Any:

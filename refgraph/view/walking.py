@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from refgraph.errors import GraphError, LimitError, RefgraphWarning
+from refgraph.ir.extent import check_depth
 from refgraph.ir.graphs import FunctionId, Node, Port, Program, Region
 from refgraph.ir.names import Names
 from refgraph.ir.values import Tensor, Value
 from refgraph.ir.weights import WEIGHT
 from refgraph.passes.facts import Facts
-from refgraph.semantics.link import Block, Step, check_depth
+from refgraph.semantics.link import Block, Step
 from refgraph.semantics.verify import Typing, verify
 
 MAX_NODES = 1_000_000
@@ -129,7 +130,8 @@ class Unfolded:
         node, step = place.node, place.step
         if not (bodies := self._bodies(place)):
             return
-        check_depth(len(place.nodes))
+        regions = sum(bool(one.regions) for one in place.nodes)
+        check_depth(regions, len(place.nodes) - regions)
         # The bodies of two nodes with one name must not fall into one group.
         *above, _ = place.path
         place.path[-1] = self._owners.fresh("/".join(place.path)).split("/")[len(above)]

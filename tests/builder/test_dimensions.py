@@ -52,7 +52,7 @@ def test_the_examples(function):
 @pytest.mark.parametrize(
     "text",
     ["", "a +", "a/2", "1.5", "True", "a.b", "f(a, b)", "print('x')", "a//0", "a**b", "9**9**9",
-     "(9**60)**60", "-" * 500 + "a", "(" * 900 + "a" + ")" * 900, "a+" * 2000 + "a", "a\0",
+     "(9**60)**60", "-" * 500 + "a", "(" * 900 + "a" + ")" * 900, "a+" * 900 + "a", "a\0",
      "(a+b+c+d+e)**64"],
     ids=lambda text: ascii(text[:12]),
 )  # fmt: skip

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from refgraph.check.report import Verdict, printable
+from refgraph.check.report import Verdict
+from refgraph.errors import printable
 from refgraph.fuzz.campaign.state import State
 from refgraph.fuzz.campaign.support import of_kind
 from refgraph.fuzz.generating.options import OPERATORS

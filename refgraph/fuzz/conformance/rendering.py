@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from xml.etree import ElementTree
 
-from refgraph.check.report import printable
+from refgraph.errors import printable
 from refgraph.fuzz.conformance import known
 from refgraph.fuzz.conformance.results import STATUSES, Result, Summary
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from refgraph.errors import GraphError
+from refgraph.ir.extent import EXTENT
 from refgraph.ir.graphs import (
     ONNX_DOMAIN,
     AttributeRef,
@@ -16,7 +17,6 @@ from refgraph.ir.graphs import (
 from refgraph.ir.names import Names
 from refgraph.onnx.builder.renaming import defined_in, map_nodes, rename_region
 from refgraph.onnx.builder.typer import nodes_within
-from refgraph.semantics.link import MAX_NESTING
 
 
 def called(nodes: Iterable[Node], functions: Mapping[FunctionId, Function]) -> list[Function]:
@@ -43,8 +43,8 @@ def inlined(program: Program) -> Program:
     opset = program.opsets.get(ONNX_DOMAIN, 0)
 
     def expand(region: Region, depth: int) -> Region:
-        if depth > MAX_NESTING:
-            raise GraphError(f"calls nest more than {MAX_NESTING} deep, or are recursive", "F2")
+        if depth > (most := EXTENT.get().call_depth):
+            raise GraphError(f"calls nest more than {most} deep, or are recursive", "F2")
         nodes: list[Node] = []
         for node in region.nodes:
             if node.callee in program.functions:

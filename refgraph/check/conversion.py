@@ -1,0 +1,104 @@
+"""Gives values from a file the dtypes that a model declares, and refuses to change them."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from refgraph.errors import InputError
+from refgraph.ir import dtypes
+from refgraph.ir.dtypes import BOOL, FLOAT64, STRING, Array, DType
+from refgraph.ir.values import Buffer, Opt, Seq, Tensor, Value
+
+_NOT_FINITE = ("nan", "inf", "-inf", "infinity", "-infinity")
+"""JSON has no numbers for these, so people write them as strings."""
+
+
+def losslessly(name: str, x: Array, dtype: DType, note: Callable[[str], None]) -> Array:
+    """An array that holds no real numbers is left for the run to accept or to refuse."""
+    x = x if x.dtype.isnative else x.astype(x.dtype.newbyteorder())
+    if x.dtype == dtype or not (_is_real(x.dtype) and _is_real(dtype)):
+        return x
+    wide = _widened(x)
+    with np.errstate(all="ignore"):
+        converted = wide.astype(dtype)
+    back = _widened(converted)
+    if np.abs(wide, dtype=FLOAT64).max(initial=0, where=wide == wide) >= 2**53:
+        wide, back = wide.astype(object), back.astype(object)  # NumPy would compare as floats
+    changed = np.asarray((wide != back) & ((wide == wide) | (back == back)))
+    source, target = dtypes.name_of(x.dtype), dtypes.name_of(dtype)
+    if changed.any():
+        raise InputError(
+            f"the input {name!r} has the wrong dtype: it is {source} for {target}, which cannot"
+            f" hold its element {wide[changed][0]}; convert it yourself if that is meant"
+        )
+    note(f"converted the input {name!r} from {source} to {target}; no element changed")
+    return converted
+
+
+def _is_real(dtype: DType) -> bool:
+    return dtype == BOOL or dtypes.is_integer(dtype) or dtypes.is_float(dtype)
+
+
+def _widened(x: Array) -> Array:
+    if dtypes.is_float(x.dtype):
+        return x.astype(FLOAT64)
+    return x if x.dtype == dtypes.UINT64 else x.astype(np.int64)
+
+
+def from_json(name: str, found: Any, declared: Value | None) -> Any:
+    """Nested lists as a value of the declared type. JSON has no dtypes, so a decimal is rounded to
+    the nearest float of that type."""
+    match declared:
+        case Opt(element):
+            return None if found is None else from_json(name, found, element)
+        case Seq(element) if isinstance(found, list):
+            return [from_json(f"{name}[{i}]", item, element) for i, item in enumerate(found)]
+        case Tensor(dtype, shape) | Buffer(dtype, shape):
+            array = _array(name, found, dtype)
+            # An empty list cannot show the sizes of the axes after its own.
+            rest = () if array.size else (shape or ())[array.ndim :]
+            return (
+                array.reshape(*array.shape, *(n if isinstance(n, int) else 0 for n in rest))
+                if rest
+                else array
+            )
+    return found
+
+
+def _array(name: str, found: Any, dtype: DType) -> Array:
+    try:
+        items = np.array(found, object)
+    except ValueError:
+        items = np.array([[], None], object)
+    flat = items.ravel().tolist()
+    if any(isinstance(item, list) for item in flat):
+        raise InputError(f"the lists in {name!r} have different lengths, or nest too deep")
+    elements = [_element(item, dtype) for item in flat]
+    if None in elements:
+        wrong = flat[elements.index(None)]
+        raise InputError(f"{name!r} is {dtypes.name_of(dtype)}, which cannot hold {wrong!r:.60}")
+    if not dtypes.is_float(dtype):
+        return np.array(elements, dtype).reshape(items.shape)
+    with np.errstate(all="ignore"):
+        return dtypes.round_to(np.array(elements, FLOAT64), dtype).reshape(items.shape)
+
+
+def _element(item: Any, dtype: DType) -> Any:
+    """None if the dtype has no such element."""
+    if dtype == STRING:
+        return item if isinstance(item, str) else None
+    if isinstance(item, str) and item.lower() in _NOT_FINITE:
+        item = float(item)
+    if not isinstance(item, int | float):
+        return None
+    if not _is_real(dtype):
+        return item
+    low, high = dtypes.bounds(dtype)
+    if not dtypes.is_float(dtype):
+        return int(item) if low <= item <= high and item % 1 == 0 else None
+    if isinstance(item, float) and not math.isfinite(item):
+        return item if str(float(dtype.type(item))) == str(item) else None
+    slack = 1 + dtypes.unit_roundoff(dtype) / 2  # the shortest decimal of `high` may exceed it
+    return item if low * slack <= item <= high * slack else None
