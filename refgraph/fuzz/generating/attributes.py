@@ -89,7 +89,13 @@ def varied(source: Source, op: str, name: str, value: Any) -> Any:
         case (int() | float(), *_):
             entries = list(value)
             if len(set(entries)) > 1 and (name == "perm" or source.chance(0.3)):
-                return tuple(sorted(entries) if source.chance(0.3) else source.shuffled(entries))
+                orders = [
+                    sorted(entries),
+                    entries[::-1],
+                    source.shuffled(entries),
+                    entries[1:] + entries[:1],
+                ]
+                return tuple(source.choice([order for order in orders if order != entries]))
             at = source.integer(0, len(entries) - 1)
             other = varied(source, op, "", entries[at])
             changes = [[other], [other], [other], [entries[at], other], []]

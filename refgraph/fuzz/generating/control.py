@@ -24,7 +24,9 @@ def _if(s: Site, grow: Grow) -> None:
     lanes, chain = _some_lanes(scope)
     restore_buffers = scope.save_buffers()
     branches = [Scope(scope.draft, scope), Scope(scope.draft, scope)]
+    x = _state(s) if "reused_names" in scope.style and s.chance(0.5) else None
     for branch in branches:
+        _use_own_constant(branch, x)
         branch.histories = {lane: History(chain[0]) for lane in lanes}
         grow(branch)
         restore_buffers()
@@ -39,6 +41,17 @@ def _if(s: Site, grow: Grow) -> None:
         regions[key] = branch.region(key, [], _ports(branch, [*given, *_last(branch, lanes)]))
     outputs = scope.add("If", condition, results=len(made) + len(chain), **regions)
     _finish(scope, [] if ragged else outputs, lanes, outputs[-1])
+    if x and operands.may_be_node(scope, x.dtype) and s.chance(0.6):
+        namesake = scope.one("Constant", value=operands.draw_values(scope, x.dtype, x.shape))
+        scope.offer(scope.one("Add", x, namesake))
+
+
+def _use_own_constant(branch: Scope, x: Edge | None) -> None:
+    """Constants of one type, which will get one name, are easily taken for one another."""
+    if x:
+        values = operands.draw_values(branch, x.dtype, x.shape)
+        branch.constants.append(branch.draft.edge("w", Tensor.of(values), Tensor.of(values)))
+        branch.offer(branch.one("Add", x, branch.constants[-1]))
 
 
 def _like(branch: Scope, x: Edge, ragged: bool) -> Edge:
@@ -67,9 +80,9 @@ def _loop(s: Site, grow: Grow) -> None:
     starts = [_state(s) for _ in range(s.choice([1, 1, 2, 0][: 3 + (s.opset >= 11)]))]
     lanes, chain = _some_lanes(scope)
     restore_buffers = scope.save_buffers()
-    mode = s.choice(["for", "both", "both", "while", "both"]) if s.opset >= 9 else "for"
+    mode = s.choice(["for", "both", "both", "while", "for", "both"]) if s.opset >= 9 else "for"
     count, enters = s.choice([2, 3, 1, 0, 4, 3]), mode == "for" or s.chance(0.8)
-    stops = mode == "while" or (s.opset >= 9 and s.chance(0.5 if mode == "both" else 0.1))
+    stops = mode == "while" or (s.opset >= 9 and s.chance(0.5 if mode == "both" else 0.3))
     runs = enters and (count or mode == "while")  # if not, scan outputs would be undefined
     grows = bool(starts and starts[0].rank) and scope.draft.allows("Concat") and s.chance(0.12)
 
@@ -92,7 +105,7 @@ def _loop(s: Site, grow: Grow) -> None:
     scanned = scanned[: _MOST_RESULTS if runs else 0]
     if not (nexts or scanned):
         raise Unfit
-    last = operands.constant(body, s.integer(0, 2), dtypes.INT64)
+    last = operands.constant(body, s.choice([1, 0, 2, 0]), dtypes.INT64)
     again = body.one("Less", counter, last) if stops else going
     outputs = _ports(body, [again, *nexts, *_last(body, lanes), *scanned])
     region = body.region("body", [x.port for x in (counter, going, *carried, *link)], outputs)

@@ -29,11 +29,15 @@ def is_disputed(node: Node, operands: Values, results: Values) -> bool:
     return node.op in _DISPUTES and bool(_DISPUTES[node.op](node, operands, results))
 
 
+def _has_no_window(node: Node, operands: Values, results: Values) -> bool:
+    return 0 in results[0].shape[2:]
+
+
 def _window_starts_past_the_input(node: Node, operands: Values, results: Values) -> bool:
     """Before opset 22 the checker counts such a window, and runtimes do not."""
     given, sizes = node.attributes, operands[0].shape[2:]
-    if not given.get("ceil_mode"):
-        return False
+    if not given.get("ceil_mode") or _has_no_window(node, operands, results):
+        return _has_no_window(node, operands, results)
     rank = len(sizes)
     pads = given.get("pads", [0] * 2 * rank)
     strides, dilations = (np.array(given.get(key, 1)) for key in ("strides", "dilations"))
@@ -95,9 +99,10 @@ _DISPUTES: dict[str, Callable[[Node, Values, Values], object]] = {
     **dict.fromkeys(["DequantizeLinear", "QuantizeLinear"], _has_one_scale_in_a_tensor),
     "Shrink": _shrinks_by_a_fraction,
     "Constant": lambda node, _, results: node.opset < 9 and results[0].dtype not in typesets.IEEE,
+    "Conv": _has_no_window,
     "ConvTranspose": _asks_for_less,
     "MeanVarianceNormalization": _cannot_be_expanded,
-    "Pad": lambda _, operands, __: len(operands) > 3 and operands[3].dtype != dtypes.INT64,
+    "Pad": lambda _, operands, __: any(x and x.dtype != dtypes.INT64 for x in operands[3:]),
     "Squeeze": _unsorted_axes,
     "Unsqueeze": _unsorted_axes,
 }

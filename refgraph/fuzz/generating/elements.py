@@ -41,7 +41,7 @@ BOUNDARY_FLAVOURS = ("zeros", "not finite", "not finite", "huge", "huge", "extre
 
 _GAP = 0.1
 _WORDS = np.array(["a", "", "b", "a", "Hello", "b c a", " é ü", "42", "-1.5", "A,b"], object)
-_SCALES = {"small": 0.01, "large": 30.0, "huge": 1000.0}
+_SCALES = {"small": 0.01, "large": 30.0, "huge": 300.0}
 
 
 def draw_array(
@@ -71,6 +71,13 @@ def draw_array(
             values[chosen] = _picked(special, source.units(count))[chosen]
     with np.errstate(all="ignore"):
         return values.astype(dtype).reshape(shape)
+
+
+def nearly(source: Source, x: float) -> float:
+    """A number that a careless comparison takes for `x`."""
+    if x == 0:
+        return source.choice([1e-10, 1e-7, 1e-5, 1e-3, -1e-9, -0.0])
+    return x * (1 + source.choice([9e-6, 9e-5, 9e-4, 5e-4, 0.01, 0.04]) * source.choice([1, -1]))
 
 
 def _picked(table: Array, units: Array) -> Array:
@@ -119,8 +126,8 @@ def _boundaries(dtype: DType, flavour: str, nonzero: bool) -> Array:
     if dtypes.is_integer(dtype):
         least, most = dtypes.bounds(dtype)
         # Just past what a narrower integer, a float32 or a float64 holds, with room left to add.
-        powers = [power for power in (4, 7, 8, 11, 24, 25, 31, 32, 53, 54) if 2**power < most // 4]
-        recent = powers[-2:] if flavour == "huge" else powers[-6:]
+        powers = [power for power in (4, 7, 8, 12, 24, 25, 31, 32, 53, 54) if 2**power < most // 4]
+        recent = [*powers[-2:], *powers[-4:]] if flavour == "huge" else powers[-7:]
         found = [sign * (2**power + odd) for power in recent for odd in (1, 3) for sign in (1, -1)]
         found = {"zeros": [0, 1, -1], "extreme": [most, least, most - 1, least + 1]}.get(
             flavour, found

@@ -35,8 +35,8 @@ def draw_shape(scope: Scope, ranks: Sequence[int] = RANKS, *, empty: bool = Fals
     source, most = scope.source, scope.draft.permits.options.max_size
     rank = source.choice(ranks)
     shape = [source.choice(_SIZES) for _ in range(rank)]
-    if rank and source.chance(0.12):  # where all sizes agree, the wrong axis fits too
-        shape = [min(shape[0], 3)] * rank
+    if rank and source.chance(0.25):  # where all sizes agree, the wrong axis fits too
+        shape = [source.integer(2, 3)] * rank
     if rank and scope.style.wide and source.chance(0.8):
         shape[-1 if source.chance(0.6) else source.integer(0, rank - 1)] = source.choice(
             _WIDE_SIZES
@@ -73,8 +73,12 @@ def draw_values(
 
 def _flavour(scope: Scope) -> str:
     source = scope.source
-    if "boundary_values" in scope.style and source.chance(0.55):
-        return source.choice(elements.BOUNDARY_FLAVOURS)
+    if scope.style.boundary and source.chance(0.7):
+        return (
+            source.choice(elements.BOUNDARY_FLAVOURS)
+            if source.chance(0.25)
+            else scope.style.boundary
+        )
     return source.choice(elements.FLAVOURS) if source.chance(0.3) else scope.style.flavour
 
 

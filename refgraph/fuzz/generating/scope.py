@@ -171,10 +171,7 @@ class Scope:
         draft = self.draft
         outputs = tuple(f"v{next(draft.numbers)}" for _ in range(results))
         node = replace(node, outputs=outputs)
-        try:
-            types, examples = self._evaluate(node)
-        except (Broken, RefgraphError) as error:
-            raise Invalid(f"{node.op}: {error}") from error
+        types, examples = self.evaluate(node)
         made = list(map(Edge, outputs, types, examples, [bool(node.inputs)] * results))
         for edge in made:
             if isinstance(edge.example, Tensor):
@@ -182,6 +179,13 @@ class Scope:
         draft.edges.update(zip(outputs, made, strict=True))
         self.nodes.append(node)
         return made
+
+    def evaluate(self, node: Node) -> tuple[list[Any], list[Value]]:
+        """The types of a node's results, and their values on the example inputs."""
+        try:
+            return self._evaluate(node)
+        except (Broken, RefgraphError) as error:
+            raise Invalid(f"{node.op}: {error}") from error
 
     def _evaluate(self, node: Node) -> tuple[list[Any], list[Value]]:
         draft = self.draft

@@ -1,12 +1,11 @@
 """How a region grows, step by step."""
 
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+from collections.abc import Callable
+from functools import partial
 
-from refgraph.fuzz.generating import attributes, calls, control, effects
-from refgraph.fuzz.generating.motifs import MOTIFS, add_motif
-from refgraph.fuzz.generating.options import versions
-from refgraph.fuzz.generating.permits import CONTROL_FLOW, RANDOM, signature_of
+from refgraph.fuzz.generating import attributes, calls, choosing, control, details, effects
+from refgraph.fuzz.generating.motifs import add_motif
+from refgraph.fuzz.generating.permits import CONTROL_FLOW, signature_of
 from refgraph.fuzz.generating.recipes import RECIPES
 from refgraph.fuzz.generating.scope import Scope, Unfit
 from refgraph.fuzz.generating.site import Site
@@ -15,24 +14,7 @@ from refgraph.ir.graphs import ONNX_DOMAIN
 _MAX_DEPTH = 2
 _TRIES = 3
 
-_HEAVY = {"Loop": 24, "If": 14, "Scan": 14, "SequenceMap": 2, "Slice": 8, "Cast": 8, "Pad": 6}
-_HEAVY |= dict.fromkeys(["Div", "Mod", "Pow", "Gather", "MatMul", "Reshape", "Softmax", "Where"], 5)
-_HEAVY |= dict.fromkeys(["Add", "Sub", "Mul", "Clip", "Concat", "Transpose", "Max", "Min"], 4)
-_HEAVY |= dict.fromkeys(RANDOM, 1)
-_HEAVY |= {"Constant": 2, "StringNormalizer": 1, "TfIdfVectorizer": 2}
-
-
-@cache
-def weight(op: str) -> int:
-    """An operator comes up more often if it has more ways to go wrong."""
-    signature = signature_of(op, versions(op)[-1])
-    knobs = len(signature.attributes) + sum(slot.optional for slot in signature.inputs)
-    recent = versions(op)[0] >= 18  # it can be chosen in few graphs
-    return _HEAVY.get(op, min(2 + knobs // 2, 7) + recent * 2)
-
-
-OPERATORS = tuple(op for op in (*RECIPES, *CONTROL_FLOW) for _ in range(weight(op)))
-_MOTIFS = tuple(name for name, motif in MOTIFS.items() for _ in range(motif.weight))
+_ORDERED = ("Sub", "Div", "Less", "Greater", "Concat", "MatMul")
 
 
 def add_step(scope: Scope, depth: int) -> None:
@@ -40,22 +22,29 @@ def add_step(scope: Scope, depth: int) -> None:
     if scope.nodes:
         kinds.append(partial(_echo, scope))
     if "motifs" in scope.style:
-        kinds += [partial(_add_any_motif, scope)] * 5
+        share = 4 if scope.style.boundary else 10
+        kinds += [lambda: add_motif(scope, choosing.any_motif(scope))] * share
     if "calls" in scope.style and depth < _MAX_DEPTH:
-        kinds += [partial(calls.add_call, scope, partial(_grow, depth=depth + 1))] * (
-            1 + depth + 3 * bool(scope.histories)
-        )
+        share = 1 + depth + 3 * bool(scope.histories)
+        kinds += [partial(calls.add_call, scope, partial(_grow, depth=depth + 1))] * share
     if scope.histories:
         kinds += [partial(effects.add_effects, scope)] * (10 + 10 * depth)
     scope.attempt(lambda: scope.source.choice(kinds)(), _TRIES)
 
 
-def add_operator(scope: Scope, op: str, depth: int = 0) -> None:
+def add_operator(scope: Scope, op: str, depth: int = 0, detail: str = "", tries: int = 1) -> None:
+    """If a detail is named, it tries so often to make that matter."""
+
+    def add(detail: str) -> None:
+        foldable = len(scope.draft.permits.operators) > 1 and scope.source.chance(0.1)
+        RECIPES[op](Site(scope, op, foldable=foldable, detail=detail))
+        if detail:
+            details.require_to_matter(scope, op, detail)
+
     if op in control.RECIPES:
         control.RECIPES[op](Site(scope, op), partial(_grow, depth=depth + 1))
-    else:
-        foldable = len(scope.draft.permits.operators) > 1 and scope.source.chance(0.1)
-        RECIPES[op](Site(scope, op, foldable=foldable))
+    elif not (detail and scope.attempt(partial(add, detail), tries)):
+        add("")
 
 
 def _grow(scope: Scope, depth: int) -> None:
@@ -64,31 +53,17 @@ def _grow(scope: Scope, depth: int) -> None:
 
 
 def _add_any_operator(scope: Scope, depth: int) -> None:
-    barred = (CONTROL_FLOW if depth >= _MAX_DEPTH else ()) + (
-        () if "random" in scope.style else RANDOM
-    )
-    permits = scope.draft.permits
-    # Control flow that was asked for alone gets the operators that it brings for its bodies.
-    alone = permits.options.operators if not depth else permits.operators - set(CONTROL_FLOW)
-    among = alone if len(permits.options.operators) == 1 else permits.operators
-    op = _any(
-        scope, OPERATORS, lambda op: op in among and op not in barred and scope.draft.allows(op)
-    )
-    add_operator(scope, op, depth)
+    asked = scope.draft.permits.options.operators
+    alone = len(asked) == 1  # then what it brings with it is only for its bodies
 
+    def fits(op: str) -> bool:
+        nests = op in CONTROL_FLOW and depth >= (1 if alone else _MAX_DEPTH)
+        return not nests and (op in asked or depth > 0)
 
-def _add_any_motif(scope: Scope) -> None:
-    add_motif(scope, _any(scope, _MOTIFS, lambda name: scope.draft.allows(*MOTIFS[name].needs)))
-
-
-def _any(scope: Scope, names: Sequence[str], fits: Callable[[str], bool]) -> str:
-    """The first try spares looking at them all."""
-    if fits(name := scope.source.choice(names)):
-        return name
-    fitting = {name for name in dict.fromkeys(names) if fits(name)}
-    if not fitting:
-        raise Unfit
-    return scope.source.choice([name for name in names if name in fitting])
+    op = choosing.any_operator(scope, fits)
+    known = details.details_of(op, scope.draft.opset)
+    detail = scope.source.choice(known) if known and scope.source.chance(0.5) else ""
+    add_operator(scope, op, depth, detail, tries=2)
 
 
 def _echo(scope: Scope) -> None:
@@ -105,6 +80,3 @@ def _echo(scope: Scope) -> None:
     inputs = [scope.draft.edges.get(name) for name in node.inputs]
     inputs = inputs if keys or len(inputs) != 2 or node.op not in _ORDERED else inputs[::-1]
     scope.offer(*scope.add(node.op, *inputs, results=len(node.outputs), **changed))
-
-
-_ORDERED = ("Sub", "Div", "Less", "Greater", "Concat", "MatMul")

@@ -17,7 +17,7 @@ _TRIES = 4
 
 
 def add_motif(scope: Scope, name: str) -> None:
-    """Adds a motif, and sometimes a variant beside it that shares some of its operands."""
+    """Adds a motif, and often variants beside it that share some of its operands."""
     motif, source = MOTIFS[name], scope.source
     numbers = [x for x in operands.dtypes_for(scope, motif.needs[0]) if x in _NUMBERS]
     sketch = Sketch(scope, operands.draw_dtype(scope, numbers))
@@ -30,8 +30,8 @@ def add_motif(scope: Scope, name: str) -> None:
         scope.draft.motifs.append(f"{name}:{how}")
 
     # Many a change makes the pattern invalid, which only adding it can tell.
-    changed = source.chance(0.8) and scope.attempt(partial(add, changed=True), _TRIES)
+    changed = source.chance(0.88) and scope.attempt(partial(add, changed=True), _TRIES)
     if not changed and not scope.attempt(partial(add, changed=False)):
         raise Unfit
-    if source.chance(0.25):
-        scope.attempt(partial(add, changed=source.chance(0.6)), 2)
+    for _ in range(source.choice([0, 0, 1, 0, 1, 2])):
+        scope.attempt(partial(add, changed=source.chance(0.8)), 2)

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from refgraph.fuzz.generating.elements import MODERATE, NONZERO, POSITIVE, TIES, Domain
+from refgraph.fuzz.generating.elements import MODERATE, NONZERO, POSITIVE, TIES, Domain, nearly
 from refgraph.fuzz.generating.motifs.sketch import Catalogue, Part, Sketch
+from refgraph.fuzz.generating.operands import Shape
 from refgraph.fuzz.generating.scope import Unfit
 from refgraph.fuzz.generating.style import any_dtype
 from refgraph.ir import dtypes
@@ -17,9 +18,9 @@ _ARITHMETIC = ("Add", "Mul", "Sub", "Div")
 _CASTS = ("float32", "int32", "float16", "bool", "int64", "float64", "float16", "uint8", "int8")
 
 
-def _at_boundaries(m: Sketch, *flavours: str) -> Part:
-    wild = "boundary_values" in m.scope.draft.permits.features and m.chance(0.6)
-    return m.data(flavour=m.choice(flavours) if wild else "")
+def _at_boundaries(m: Sketch, shape: Shape | None, *flavours: str) -> Part:
+    wild = "boundary_values" in m.scope.draft.permits.features and m.chance(0.75)
+    return m.data(shape, flavour=m.choice(flavours) if wild else "")
 
 
 def _magnified(m: Sketch, x: Part) -> Part:
@@ -29,22 +30,26 @@ def _magnified(m: Sketch, x: Part) -> Part:
 
 @MOTIFS.add("Add Mul", 6)
 def _neutral_element(m: Sketch) -> None:
-    x = _at_boundaries(m, "zeros", "zeros", "not finite")
+    shape = m.shape(1, 2, 3)
+    x = _at_boundaries(m, shape, "zeros", "zeros", "not finite")
     op, neutral = m.choice([("Add", 0), ("Mul", 1), ("Sub", 0), ("Div", 1), ("Pow", 1), ("Add", 0)])
-    k = np.full(m.choice([(), (), (1,)]), neutral)
+    number = nearly(m.source, neutral) if dtypes.is_float(m.dtype) and m.chance(0.4) else neutral
+    k = np.full(m.choice([(), (), (), (1,), shape[-1:], (2, *shape)]), number)
     _magnified(m, m.either_way(op, x, k) if op in ("Add", "Mul") else m.line(op, x, k))
 
 
-@MOTIFS.add("Mul Sub", 2)
+@MOTIFS.add("Mul Sub", 3)
 def _absorbing_element(m: Sketch) -> None:
-    x = _at_boundaries(m, "not finite", "not finite", "zeros")
-    op, a, b = m.choice([("Mul", x, 0), ("Mul", 0, x), ("Div", 0, x), ("Sub", 0, x), ("Pow", x, 0)])
+    x = _at_boundaries(m, None, "not finite", "not finite", "zeros")
+    op, a, b = m.choice(
+        [("Mul", x, 0), ("Mul", 0, x), ("Mul", x, 0), ("Div", 0, x), ("Sub", 0, x), ("Pow", x, 0)]
+    )
     m.line(op, a, b)
 
 
 @MOTIFS.add("Sub Equal", 2)
 def _with_itself(m: Sketch) -> None:
-    x = _at_boundaries(m, "not finite", "not finite", "zeros")
+    x = _at_boundaries(m, None, "not finite", "not finite", "zeros")
     m.line(m.choice(["Sub", "Div", "Equal", "Sub", "Add", "Max", "LessOrEqual"]), x, x)
 
 
@@ -116,10 +121,11 @@ def clipped(m: Sketch, x: Part, low: float | None, high: float | None) -> Part:
 @MOTIFS.add("Clip Max", 4)
 def _clamps(m: Sketch) -> None:
     y = m.data()
-    for _ in range(2):
+    pairs = "Relu Clip, Relu Clip, Clip Relu, Clip Clip, Max Min, Min Max, Max Max, Relu Max"
+    for name in m.choice(pairs.split(", ")).split():
         low = m.choice([0, -1, 1, -2, 2])
         high = low + m.choice([1, 2, 6])
-        match m.choice(["Clip", "Relu", "Clip", "Max", "Min"]):
+        match name:
             case "Clip":
                 y = clipped(m, y, m.source.maybe(low, 0.85), m.source.maybe(high, 0.85))
             case "Relu":
@@ -162,7 +168,7 @@ def _leaky(m: Sketch) -> None:
             m.Relu(x) - m.Relu(m.Neg(x)) * slope
 
 
-@MOTIFS.add("Erf", 3)
+@MOTIFS.add("Erf", 4)
 def _gelu(m: Sketch) -> None:
     shape = m.shape(2, 3)
     x = m.data(shape, MODERATE)

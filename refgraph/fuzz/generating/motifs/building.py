@@ -39,7 +39,7 @@ class Builder:
             made.append(added[key])
         if sketch.read_outside is not None:
             inner = made[sketch.read_outside][0]
-            scope.shown.append(self._reader(inner) if source.chance(0.5) else inner)
+            scope.shown.append(self._reader(inner) if source.chance(0.65) else inner)
         # Some rewrites leave alone what makes an output of the graph.
         result = made[-1][0]
         scope.offer(self._reader(result) if source.chance(0.4) else result)
@@ -60,7 +60,8 @@ class Builder:
             return operands.operand(scope, dtype, leaf.shape, leaf.domain, constancy=0)
         if leaf.values is None:
             # Weights that are not finite would leave nothing to compare.
-            flavour = leaf.flavour or scope.source.choice(elements.FLAVOURS[:16])
+            usual = scope.source.choice(elements.FLAVOURS[:16]) if dtypes.is_float(dtype) else ""
+            flavour = leaf.flavour or usual
             values = operands.draw_values(scope, dtype, leaf.shape, leaf.domain, flavour)
         elif dtypes.is_float(dtype) or np.isfinite(leaf.values).all():
             with np.errstate(all="ignore"):

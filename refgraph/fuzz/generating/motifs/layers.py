@@ -19,10 +19,10 @@ def _image(m: Sketch) -> Shape:
 
 
 def _convolved(m: Sketch, x: Part, shape: Shape, op: str = "Conv") -> Part:
-    """It keeps the number of channels, and half of the time the whole shape."""
+    """It keeps the number of channels, and often the whole shape."""
     channels, sizes = shape[1], shape[2:]
     window: dict[str, Any] = draw_window(m.source, sizes, auto=op == "Conv")
-    if m.chance(0.5):
+    if m.chance(0.85 if len(set(shape[1:])) == 1 else 0.3):
         k = m.choice([1, 3])
         window = {"kernel_shape": [k] * len(sizes), "pads": [k // 2] * 2 * len(sizes)}
     group = m.choice([n for n in (1, 1, 2, channels) if channels % n == 0])
@@ -32,7 +32,7 @@ def _convolved(m: Sketch, x: Part, shape: Shape, op: str = "Conv") -> Part:
 
 def _per_channel(m: Sketch, shape: Shape) -> Part:
     sizes = (shape[1], *(1,) * (len(shape) - 2))
-    return m.weight(*m.choice([sizes, sizes, (1, *sizes), ()]))
+    return m.weight(*m.choice([sizes, sizes, (1, *sizes), (), sizes[: m.integer(1, 2)]]))
 
 
 @MOTIFS.add("Conv BatchNormalization", 5)

@@ -78,8 +78,8 @@ def _through_transpose(m: Sketch) -> None:
 
 
 def _target(m: Sketch, shape: Shape) -> list[int]:
-    kept = m.integer(0, len(shape) - 1)
-    target = [*(m.choice([0, n]) for n in shape[:kept]), *regrouped(m.source, shape[kept:])][:5]
+    kept = len(shape) - m.source.early(range(1, len(shape) + 1))
+    target = [*(m.choice([0, 0, n]) for n in shape[:kept]), *regrouped(m.source, shape[kept:])][:5]
     if m.chance(0.5) or len(target) == 5:
         target[-1] = -1
     return target

@@ -35,9 +35,9 @@ def _product_with_bias(m: Sketch) -> None:
         activated(m, y)
 
 
-@MOTIFS.add("MatMul Transpose", 4)
+@MOTIFS.add("MatMul Transpose", 6)
 def _transposed_factor(m: Sketch) -> None:
-    batch, rows, inner, columns = _sizes(m, 2, 2, 3, 4)
+    batch, rows, inner, columns = _sizes(m, 2, 2, 2, 3, 4)
     swap = [*range(len(batch)), len(batch) + 1, len(batch)]
 
     def factor(a: int, b: int, turned: bool) -> Part:

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from refgraph.fuzz.generating import attributes, operands
+from refgraph.fuzz.generating import attributes, elements, operands
 from refgraph.fuzz.generating.motifs.sketch import Leaf, Line, Sketch
 from refgraph.fuzz.generating.permits import signature_of
 from refgraph.fuzz.generating.scope import Unfit
@@ -33,6 +33,7 @@ _KIN = [
 _TWO_SIDED = frozenset(
     ["Sub", "Div", "Pow", "MatMul", "Concat", "Less", "Greater", "Where", "Clip"]
 )
+_BROADCASTING = ("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Where", "Gemm")
 _OTHER_DTYPES = ("int32", "int64", "float16", "float64", "int64", "float32", "uint8")
 
 
@@ -96,27 +97,27 @@ def _constant(m: Sketch) -> None:
     else:
         values = values.astype(np.float64)
         at = m.integer(0, values.size - 1)
-        values[at] = _near(m, float(values[at]))
+        values[at] = _other_number(m, float(values[at]))
     m.entries[place] = replace(leaf, values=values.reshape(leaf.shape))
 
 
-def _near(m: Sketch, x: float) -> float:
-    """A number that a careless comparison takes for `x`, or just another."""
-    if dtypes.is_float(m.dtype) and m.chance(0.5):
-        if x == 0:
-            return m.choice([1e-10, 1e-7, 1e-5, 1e-3, -1e-9, -0.0])
-        return x * (1 + m.choice([9e-6, 9e-5, 9e-4, 0.01, 0.05]) * m.choice([1, -1]))
+def _other_number(m: Sketch, x: float) -> float:
+    if dtypes.is_float(m.dtype) and m.chance(0.6):
+        return elements.nearly(m.source, x)
     return m.choice([y for y in (x + 1, x - 1, -x, 2 * x, 0, 1, 3) if y != x])
 
 
 def _rank(m: Sketch) -> None:
     """An operand that broadcasts along other axes, or adds some."""
-    place, leaf = _pick(m, Leaf, lambda leaf: leaf.role == "constant" or m.chance(0.25))
+    lines = (x for x in m.entries if isinstance(x, Line) and x.op in _BROADCASTING)
+    free = {m.entries[place] for line in lines for place in line.inputs if place is not None}
+    picky = bool(free) and m.chance(0.8)
+    place, leaf = _pick(m, Leaf, lambda x: (x in free and x.role == "constant") if picky else x)
     widest = max((x.shape for x in m.entries if isinstance(x, Leaf)), key=len)
     core = tuple(size for size in leaf.shape if size != 1)
     ones = (1,) * (len(widest) + 1 - len(leaf.shape))
     shapes = [(*ones, *leaf.shape), (*ones, *leaf.shape), (1, *leaf.shape), (*leaf.shape, 1), core]
-    shapes += [(*core, 1), (*core, 1, 1), widest[-1:], widest, (2, *leaf.shape), (1,)]
+    shapes += [(*core, 1), (*core, 1, 1), widest[-1:], widest, (2, *widest), core, (1,)]
     shape = m.choice([one for one in shapes if one != leaf.shape])
     values = leaf.values
     if values is not None and math.prod(shape) == values.size:
@@ -125,7 +126,7 @@ def _rank(m: Sketch) -> None:
         raise Unfit
     elif values is not None:
         values = np.resize(values, shape).astype(np.float64)
-        if m.chance(0.6):  # only its first element is still what the pattern has
+        if m.chance(0.5):  # only its first element is still what the pattern has
             values.flat[1:] += 1 + np.arange(values.size - 1) % 2
     m.entries[place] = replace(leaf, shape=shape, values=values)
 
@@ -189,8 +190,9 @@ def _boundary(m: Sketch) -> None:
 
 _MUTATIONS = (
     *[_attribute] * 8,
-    *[_constant] * 5,
-    *[_rank] * 5,
-    *[_reader, _dtype, _fed, _boundary] * 2,
+    *[_constant] * 8,
+    *[_rank] * 6,
+    *[_reader] * 3,
+    *[_dtype, _fed, _boundary] * 2,
     *[_operator, _order, _stranger],
 )

@@ -25,17 +25,9 @@ def _stepped(s: Site) -> None:
     s.emit(s.tied())
 
 
-def _classifying(s: Site) -> None:
-    if "boundary_values" not in s.scope.draft.permits.features or s.chance(0.3):
-        return _unary(s)
-    values = operands.draw_values(s.scope, s.dtype(), s.shape(), flavour="not finite")
-    s.emit(operands.new_input(s.scope, values))
-    return None
-
-
 def _binary(s: Site) -> None:
     x = s.data()
-    s.emit(*s.source.shuffled([x, s.operand(x.dtype, s.compatible(x.shape))]))
+    s.emit(*s.source.shuffled([x, s.partner(x)]))
 
 
 def _gated(s: Site) -> None:
@@ -58,14 +50,14 @@ def _comparison(s: Site) -> None:
 
 def _quotient(s: Site) -> None:
     x = s.data()
-    y = s.operand(x.dtype, s.compatible(x.shape), NONZERO)
+    y = s.partner(x, NONZERO)
     s.emit(x, y, fmod=1 if dtypes.is_float(x.dtype) and s.opset < 28 else s.integer(0, 1))
 
 
 def _power(s: Site) -> None:
     whole = s.chance(0.5)
     x = s.data(domain=ANY if whole else POSITIVE)
-    dtype = s.choice(s.dtypes(1)) if s.opset >= 12 and s.chance(0.2) else x.dtype
+    dtype = s.choice(s.allowed(1)) if s.opset >= 12 and s.chance(0.2) else x.dtype
     shape = s.compatible(x.shape)
     if dtypes.is_float(x.dtype) and dtypes.is_float(dtype):
         if whole:
@@ -153,9 +145,8 @@ RECIPES: dict[str, Recipe] = {
     **each("Add Sub Mul And Or Xor BitwiseAnd BitwiseOr BitwiseXor", _binary),
     **each("Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh", _unary),
     **each("LeakyRelu Elu Selu Celu Sigmoid Softplus Softsign HardSigmoid HardSwish", _unary),
-    **each("Swish Mish Gelu", _unary),
+    **each("Swish Mish Gelu IsNaN IsInf", _unary),
     **each("Floor Ceil Round Sign ThresholdedRelu Shrink", _stepped),
-    **each("IsNaN IsInf", _classifying),
     **each("SwiGLU GeGLU", _gated),
     **each("Equal Less Greater LessOrEqual GreaterOrEqual", _comparison),
     **each("Div Mod", _quotient),

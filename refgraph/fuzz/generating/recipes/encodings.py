@@ -24,6 +24,8 @@ _BLOCKS = {"gguf:q8_0": 34, "gguf:q4_0": 18}
 def _cast(s: Site) -> None:
     # How a number is spelt is left open, so text is only ever read.
     targets = [x for x in s.result_dtypes() if x != dtypes.STRING] or s.result_dtypes()
+    narrow = {"saturate": typesets.FLOAT8, "round_mode": typesets.E8M0}.get(s.detail, frozenset())
+    targets = [x for x in targets if x in narrow] or targets
     to = s.choice(targets) if s.chance(0.3) else any_dtype(s.source, targets)
     unsigned = dtypes.TABLE[to].kind == "uint" or to == dtypes.FLOAT8_E8M0
     x = s.data(domain=POSITIVE if unsigned and s.chance(0.7) else ANY)
@@ -33,7 +35,7 @@ def _cast(s: Site) -> None:
     if to in typesets.FLOAT8 | typesets.E8M0:
         x = (
             s.operand(x.dtype, x.shape, Domain(100, 1e5))
-            if s.chance(0.3) and dtypes.is_float(x.dtype)
+            if s.wants("saturate", 0.3) and dtypes.is_float(x.dtype)
             else x
         )
     else:
@@ -73,12 +75,12 @@ def _scale(s: Site, dtype: DType, shape: Shape = (), low: float = 0.02) -> Edge:
 
 def _granularity(s: Site, x: Edge) -> tuple[Shape, dict[str, Any]]:
     """The shape of a scale: for the tensor, for each place on an axis, or for each block."""
-    if not x.rank or not s.has("axis") or s.chance(0.4):
+    if not x.rank or not s.has("axis") or not s.wants("axis block_size", 0.6):
         return (), {}
     axis = s.axis(x.rank)
     if x.shape[axis] == 1:
         return (), {}
-    if s.has("block_size") and x.shape[axis] > 2 and s.chance(0.5):
+    if s.has("block_size") and x.shape[axis] > 2 and s.wants("block_size", 0.5):
         block = s.integer(2, min(x.shape[axis] - 1, 4))
         return replaced(x.shape, axis, -(-x.shape[axis] // block)), {
             "axis": axis,
@@ -100,7 +102,7 @@ def _quantize(s: Site) -> None:
 
 
 def _codes(s: Site, position: int, shape: Shape, constancy: float = 0.1) -> Edge:
-    allowed = s.dtypes(position)
+    allowed = s.allowed(position)
     dtype = s.choice(allowed) if s.chance(0.2) else any_dtype(s.source, allowed)
     return s.operand(dtype, shape, _whole_range(dtype), constancy)
 
@@ -108,7 +110,7 @@ def _codes(s: Site, position: int, shape: Shape, constancy: float = 0.1) -> Edge
 def _dequantize(s: Site) -> None:
     x = _codes(s, 0, s.shape())
     shape, layout = _granularity(s, x)
-    dtype = operands.draw_dtype(s.scope, [t for t in s.dtypes(1) if t in s.result_dtypes()])
+    dtype = operands.draw_dtype(s.scope, [t for t in s.allowed(1) if t in s.result_dtypes()])
     zero = _zero_point(s, x.dtype, shape) if s.chance(0.75) else None
     s.emit(x, _scale(s, dtype, shape), zero, **layout, output_dtype=s.maybe(s.result_dtype(), 0.3))
 

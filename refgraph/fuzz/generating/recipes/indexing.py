@@ -74,7 +74,8 @@ def _gather_nd(s: Site) -> None:
 def _reduction(s: Site, x: Edge) -> str:
     known = sum(s.opset >= since for since in (0, 16, 16, 18, 18, 29))
     plain = dtypes.is_float(x.dtype) or dtypes.is_integer(x.dtype)
-    return str(s.choice(attributes.choices("ScatterND", "reduction")[: known if plain else 1]))
+    names = attributes.choices("ScatterND", "reduction")[: known if plain else 1]
+    return str(s.choice(names[1:] if s.detail == "reduction" and names[1:] else names))
 
 
 def _scatter_nd(s: Site) -> None:

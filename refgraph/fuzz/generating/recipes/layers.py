@@ -48,7 +48,7 @@ def _mean_variance_norm(s: Site) -> None:
 
 
 def _batch_norm(s: Site) -> None:
-    training = s.has("training_mode") and s.chance(0.25)
+    training = s.has("training_mode") and s.wants("training_mode momentum", 0.25)
     x = _spread_out(s, MATRICES) if training else s.data(MATRICES, empty=False)
     spatial = int(not s.has("spatial") or s.chance(0.8))
     shape = x.shape[1:2] if spatial else x.shape[1:]
@@ -88,27 +88,33 @@ def _recurrent(s: Site) -> None:
     gates, usual = _GATES[s.op]
     steps, batch, size, hidden = (s.integer(1, 3) for _ in range(4))
     direction = s.choice(["forward", "reverse", "bidirectional"])
-    ways, layout = 1 + (direction == "bidirectional"), int(s.has("layout") and s.chance(0.15))
+    ways, layout = (
+        1 + (direction == "bidirectional"),
+        int(s.has("layout") and s.wants("layout", 0.15)),
+    )
     order = -1 if layout else 1
     x = s.shaped(*(steps, batch)[::order], size, domain=Domain(-2, 2))
     given: list[Edge | None] = [
         s.weight(x, ways, gates * hidden, n, domain=UNIT) for n in (size, hidden)
     ]
     given.append(s.optional(x, ways, 2 * gates * hidden, domain=UNIT))
-    given.append(s.within(dtypes.INT32, [batch], 1, steps) if s.chance(0.35) else None)
+    given.append(
+        s.within(dtypes.INT32, [batch], 1, steps) if s.wants("sequence_lens", 0.35) else None
+    )
     state = (*(ways, batch)[::order], hidden)
     given.append(s.optional(x, *state, domain=UNIT))
     if s.op == "LSTM":
         given += [s.optional(x, *state, domain=UNIT), s.optional(x, ways, 3 * hidden, domain=UNIT)]
-    names = [s.choice(list(_ACTIVATIONS)) for _ in usual * ways] if s.chance(0.3) else []
+    own = "activations activation_alpha activation_beta"
+    names = [s.choice(list(_ACTIVATIONS)) for _ in usual * ways] if s.wants(own, 0.3) else []
     s.emit(
         x,
         *given,
         hidden_size=hidden,
         direction=direction,
         layout=layout,
-        clip=s.maybe(s.choice([0.5, 1.5]), 0.25),
-        input_forget=int(s.chance(0.15)),
+        clip=s.choice([0.5, 1.5]) if s.wants("clip", 0.25) else None,
+        input_forget=int(s.wants("input_forget", 0.15)),
         activations=names or None,
         activation_alpha=[0.3 for name in names if _ACTIVATIONS[name]] or None,
         activation_beta=[0.6 for name in names if _ACTIVATIONS[name] == 2] or None,
@@ -118,7 +124,7 @@ def _recurrent(s: Site) -> None:
 
 def _attention(s: Site) -> None:
     batch, heads, shared = (s.integer(1, 2) for _ in range(3))
-    queries, keys, size, value_size = (s.integer(1, 4) for _ in range(4))
+    queries, keys, size, value_size = (s.choice([2, 3, 4, 1, 3]) for _ in range(4))
     packed, dtype = s.chance(0.4), s.dtype()
 
     def laid_out(count: int, steps: int, width: int) -> Edge:
@@ -127,11 +133,11 @@ def _attention(s: Site) -> None:
 
     q = laid_out(heads * shared, queries, size)
     k, v = laid_out(heads, keys, size), laid_out(heads, keys, value_size)
-    past = s.integer(1, 2) if s.chance(0.3) else 0
+    past = s.integer(1, 2) if s.wants("past_key past_value qk_matmul_output_mode", 0.3) else 0
     pasts = [s.weight(q, batch, heads, past, n) if past else None for n in (size, value_size)]
     shape = (*s.narrowed((batch, heads * shared)), queries, past + keys)
     mask = s.operand(s.choice([dtype, dtypes.BOOL]), shape) if s.chance(0.5) else None
-    counted = not past and s.has("nonpad_kv_seqlen") and s.chance(0.25)
+    counted = not past and s.has("nonpad_kv_seqlen") and s.wants("nonpad_kv_seqlen", 0.25)
     s.emit(
         *(q, k, v, mask, *pasts),
         nonpad_kv_seqlen=s.within(dtypes.INT64, [batch], 1, keys) if counted else None,

@@ -15,6 +15,10 @@ _CROP = "tf_crop_and_resize"
 _TRANSFORMS = ("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel", _CROP)
 
 
+_MODE_FOR = {"antialias": "linear", "nearest_mode": "nearest"}
+_MODE_FOR |= dict.fromkeys(["cubic_coeff_a", "exclude_outside"], "cubic")
+
+
 def _mode(s: Site, x: Edge, *modes: str) -> str:
     """Only floats are interpolated: ONNX does not say how an integer result is rounded."""
     return s.choice(["nearest", *modes]) if dtypes.is_float(x.dtype) else "nearest"
@@ -22,8 +26,8 @@ def _mode(s: Site, x: Edge, *modes: str) -> str:
 
 def _upsample(s: Site) -> None:
     x = image(s, (4,))
-    scales = [1, 1, *(s.choice([2, 1, 3, 1.5]) for _ in range(2))]
-    s.emit(x, scales=scales, mode=_mode(s, x, "linear"))
+    scales = [1, 1, *(s.choice([2, 1.5, 3, 1.25, 1]) for _ in range(2))]
+    s.emit(x, scales=scales, mode=_mode(s, x, "linear", "linear"))
 
 
 def _resize(s: Site) -> None:
@@ -31,9 +35,11 @@ def _resize(s: Site) -> None:
         return _upsample(s)
     x = image(s, (4, 4, 4, 3))
     mode = _mode(s, x, "nearest", "linear", "linear", "cubic")
+    mode = _MODE_FOR.get(s.detail, mode) if dtypes.is_float(x.dtype) else mode
     transform = s.choice(_TRANSFORMS + ("half_pixel_symmetric",) * (s.opset >= 19))
+    transform = _CROP if s.detail in ("roi", "extrapolation_value") else transform
     spatial = list(range(2, x.rank))
-    listed = s.has("axes") and s.chance(0.35)
+    listed = s.has("axes") and s.wants("axes keep_aspect_ratio_policy", 0.35)
     axes = s.source.shuffled(spatial) if listed else list(range(x.rank))
     given: dict[str, Any] = {}
     may_omit = s.opset >= 13 or "zero_dims" in s.scope.draft.permits.features
@@ -42,8 +48,9 @@ def _resize(s: Site) -> None:
     if transform == _CROP:
         ends = ((0.0, [0.25, -0.25, 0.0]), (1.0, [0.75, 1.25, 1.0]))
         given["roi"] = [s.choice(b) if axis in spatial else a for a, b in ends for axis in axes]
-    if may_omit and (transform == _CROP or s.chance(0.5)):
-        given["sizes"] = [s.integer(1, 9) if axis in spatial else x.shape[axis] for axis in axes]
+    if may_omit and (transform == _CROP or s.wants("keep_aspect_ratio_policy", 0.5)):
+        most = 2 if transform == "pytorch_half_pixel" else 9  # it differs only for a size of 1
+        given["sizes"] = [s.integer(1, most) if axis in spatial else x.shape[axis] for axis in axes]
         policy = s.choice(["stretch", "not_larger", "not_smaller"])
         given["keep_aspect_ratio_policy"] = policy if listed else None
     else:
@@ -58,8 +65,8 @@ def _resize(s: Site) -> None:
         mode=mode,
         coordinate_transformation_mode=transform,
         axes=[s.signed(axis, x.rank) for axis in axes] if listed else None,
-        antialias=int(mode != "nearest" and s.chance(0.3)),
-        exclude_outside=int(mode == "cubic" and s.chance(0.5)),
+        antialias=int(mode != "nearest" and s.wants("antialias", 0.3)),
+        exclude_outside=int(mode == "cubic" and s.wants("exclude_outside", 0.5)),
     )
     return None
 
@@ -86,10 +93,11 @@ def _regions(s: Site, x: Edge, step: float) -> list[list[float]]:
 
 def _roi_align(s: Site) -> None:
     x = image(s, (4,))
-    regions = _regions(s, x, 0.75)
+    scale = s.choice([1.0, 0.5, 2.0])
+    regions = _regions(s, x, 0.7 / scale)
     batches = s.within(dtypes.INT64, [len(regions)], 0, x.shape[0] - 1)
     sizes = {name: s.integer(1, 3) for name in ("output_height", "output_width")}
-    s.emit(x, rois=regions, batch_indices=batches, **sizes)
+    s.emit(x, rois=regions, batch_indices=batches, spatial_scale=scale, **sizes)
 
 
 def _max_roi_pool(s: Site) -> None:

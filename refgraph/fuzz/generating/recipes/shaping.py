@@ -74,7 +74,7 @@ def regrouped(source: Source, shape: Shape) -> list[int]:
 
 
 def _reshape(s: Site) -> None:
-    x = s.data()
+    x = s.hollow()
     kept = s.integer(0, x.rank) if s.chance(0.4) else 0
     target = [*x.shape[:kept], *regrouped(s.source, x.shape[kept:])][:6]
     target = target if math.prod(target) == x.array.size else [x.array.size]

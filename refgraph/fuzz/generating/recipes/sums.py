@@ -12,8 +12,10 @@ _DOMAINS = {"ReduceLogSum": POSITIVE, "ReduceProd": Domain(-2, 2), "CumProd": Do
 
 
 def _reduce(s: Site) -> None:
-    x = s.data(RANKS, _DOMAINS.get(s.op, ANY))
-    axes = s.axes(x.rank) if x.rank and s.chance(0.7) else None
+    x = s.hollow(RANKS, _DOMAINS.get(s.op, ANY))
+    axes = (
+        s.axes(x.rank) if x.rank and s.detail != "noop_with_empty_axes" and s.chance(0.7) else None
+    )
     may_list_none = s.has("noop_with_empty_axes") and "zero_dims" in s.scope.draft.permits.features
     s.emit(x, axes=[] if axes is None and may_list_none and s.chance(0.4) else axes)
 

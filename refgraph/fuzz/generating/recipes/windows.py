@@ -31,9 +31,13 @@ def image(s: Site, ranks: tuple[int, ...] = _RANKS, domain: Domain = ANY) -> Edg
     return x if max(x.shape[2:]) > 2 else s.shaped(*shape, domain=domain)
 
 
-def draw_window(source: Source, sizes: Shape, *, dilates: bool = True, auto: bool = True) -> Window:
-    """The attributes of a window that fits into these sizes without its pads."""
-    dilated, strided = dilates and source.chance(0.35), source.chance(0.55)
+def draw_window(
+    source: Source, sizes: Shape, *, dilates: bool = True, auto: bool = True, sure: str = ""
+) -> Window:
+    """The attributes of a window that fits into these sizes without its pads. It is `sure`
+    to have what that detail needs."""
+    dilated = dilates and (sure == "dilations" or source.chance(0.35))
+    strided = sure in ("strides", "ceil_mode", "output_padding") or source.chance(0.55)
     kernel = [min(source.choice([2, 3, 1, 2, 3, 4]), size) for size in sizes]
     room = [(size - 1) // max(k - 1, 1) for size, k in zip(sizes, kernel, strict=True)]
     window: Window = {
@@ -41,7 +45,7 @@ def draw_window(source: Source, sizes: Shape, *, dilates: bool = True, auto: boo
         "dilations": [source.integer(1, min(max(n, 1), 3)) for n in room] if dilated else None,
         "strides": [source.choice([2, 1, 2, 3]) for _ in sizes] if strided else None,
     }
-    if auto and source.chance(0.25):
+    if auto and (sure == "auto_pad" or source.chance(0.25)):
         window["auto_pad"] = source.choice(["SAME_UPPER", "SAME_LOWER", "SAME_LOWER", "VALID"])
     elif source.chance(0.65):
         window["pads"] = [source.integer(0, k - 1) for k in kernel * 2]
@@ -61,7 +65,10 @@ def filters(s: Site, x: Edge, *, auto: bool = True) -> tuple[Shape, Window]:
     """The shape of a convolution's weights, and its attributes."""
     channels = x.shape[1]
     group = s.choice([n for n in (1, 1, 2, channels) if channels % n == 0])
-    window: Window = {**draw_window(s.source, x.shape[2:], auto=auto), "group": group}
+    window: Window = {
+        **draw_window(s.source, x.shape[2:], auto=auto, sure=s.detail),
+        "group": group,
+    }
     return (group * s.integer(1, 3), channels // group, *window["kernel_shape"]), window
 
 
@@ -78,9 +85,9 @@ def _conv_transpose(s: Site) -> None:
     strides = window["strides"] or [1] * len(kernel)
     if window.get("auto_pad", "").startswith("SAME"):  # which must not need negative pads
         window["strides"] = list(map(min, strides, kernel))
-    elif s.chance(0.4):
+    elif s.detail != "output_shape" and s.wants("output_padding", 0.4):
         window["output_padding"] = [s.integer(0, stride - 1) for stride in strides]
-    elif "auto_pad" not in window and s.chance(0.3):
+    elif "auto_pad" not in window and s.wants("output_shape", 0.3):
         spans = zip(x.shape[2:], strides, kernel, window["dilations"] or [1] * 3, strict=False)
         full = [(n - 1) * stride + (k - 1) * d + 1 for n, stride, k, d in spans]
         window |= {"pads": None, "output_shape": [max(n - s.integer(0, 2), 1) for n in full]}
@@ -112,16 +119,19 @@ def _col2im(s: Site) -> None:
     batch, channels, *sizes = image_shape(s, (4, 4, 5))
     window = draw_window(s.source, tuple(sizes), auto=False)
     shape = (batch, channels * math.prod(window["kernel_shape"]))
-    dtype = operands.draw_dtype(s.scope, [x for x in s.dtypes() if x != dtypes.STRING])
+    dtype = operands.draw_dtype(s.scope, [x for x in s.allowed() if x != dtypes.STRING])
     columns = s.operand(dtype, (*shape, math.prod(_positions(tuple(sizes), window))), constancy=0)
     s.emit(columns, image_shape=sizes, block_shape=window["kernel_shape"], **window)
 
 
 def _pool(s: Site) -> None:
     x = image(s, domain=TIES if s.op == "MaxPool" and s.chance(0.15) else ANY)
-    window = draw_window(s.source, x.shape[2:], dilates=s.has("dilations"))
+    auto = s.detail not in ("ceil_mode", "pads")
+    window = draw_window(
+        s.source, x.shape[2:], dilates=s.has("dilations"), auto=auto, sure=s.detail
+    )
     results = s.integer(1, 2) if s.op == "MaxPool" and s.opset >= 8 else 1
-    rounds_up = int("auto_pad" not in window and s.chance(0.45))
+    rounds_up = int("auto_pad" not in window and s.wants("ceil_mode", 0.45))
     s.emit(x, **window, ceil_mode=rounds_up, results=results)
 
 
@@ -136,7 +146,14 @@ def _max_unpool(s: Site) -> None:
     places = s.source.units(math.prod(shape)).argsort(kind="stable")[: x.array.size]
     indices = operands.parameter(s.scope, places.reshape(x.shape))
     pads = [pad] * len(kernel) + [0] * len(kernel) if pad else None
-    s.emit(x, indices, output_shape=s.maybe(shape), kernel_shape=kernel, strides=strides, pads=pads)
+    s.emit(
+        x,
+        indices,
+        output_shape=s.maybe([*shape[:-1], shape[-1] + s.integer(0, 1)]),
+        kernel_shape=kernel,
+        strides=strides,
+        pads=pads,
+    )
 
 
 RECIPES: dict[str, Recipe] = {
