@@ -6,10 +6,11 @@ from typing import Any
 from refgraph.engine.planning.knowledge import Static
 from refgraph.engine.planning.running import Engine, Observer, PlannedRun, Target
 from refgraph.errors import InputError
-from refgraph.interpreter.evaluate import Interpreter, Watcher
+from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical
 from refgraph.interpreter.running import run_main
+from refgraph.interpreter.traced import Traced
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Port, Program
 from refgraph.ir.values import Tensor, Value, type_of
@@ -81,15 +82,17 @@ class Model:
         self,
         feeds: Mapping[str, Any],
         seed: int,
-        watch: Watcher | None = None,
+        trace: Callable[[str], None] | None = None,
         observer: Observer | None = None,
     ) -> list[Any]:
         if self._given and isinstance(feeds, Mapping):
             feeds = {**self._given, **feeds}
         policy = Canonical(seed, print)
         if not self._fast:
-            return run_main(self._main, feeds, Interpreter(policy, self._limits, watch))
-        if watch:
+            limits = self._limits
+            reference = Traced(seed, limits, trace) if trace else Interpreter(policy, limits)
+            return run_main(self._main, feeds, reference)
+        if trace:
             raise InputError(f"only the reference can be traced: {self.engine} fuses its nodes")
         run = PlannedRun(self._fast, policy, observer)
         return self._fast.target.run(self._main, feeds, run, self._marked)

@@ -24,15 +24,20 @@ def _region(title: str, region: Region) -> Iterator[str]:
         yield from (f"  {line}" for line in _node(node))
 
 
-def _node(node: Node) -> Iterator[str]:
+def show_use(node: Node) -> str:
+    """The operator with its inputs and attributes, regions aside."""
     arguments = [name or "_" for name in node.inputs] + [
         f"{key}={_attribute(value)}"
         for key, value in node.attributes.items()
         if not isinstance(value, Region)
     ]
-    results = ", ".join(name or "_" for name in node.outputs)
     op = f"{node.domain}.{node.op}" if node.domain else node.op
-    yield f"{results or '()'} = {op}({', '.join(arguments)})"
+    return f"{op}({', '.join(arguments)})"
+
+
+def _node(node: Node) -> Iterator[str]:
+    results = ", ".join(name or "_" for name in node.outputs)
+    yield f"{results or '()'} = {show_use(node)}"
     for key, region in node.regions.items():
         yield from (f"  {line}" for line in _region(key, region))
 

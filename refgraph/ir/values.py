@@ -50,7 +50,7 @@ class Tensor:
 
     def __repr__(self) -> str:
         contents = self.symbolic if self.data is None else self.data
-        return str(self) if contents is None else f"{self} {_elements(contents)}"
+        return str(self) if contents is None else f"{self} {show_elements(contents)}"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -191,10 +191,12 @@ def _describe(dtype: DType, shape: Shape) -> str:
     return dtypes.name_of(dtype) + show_shape(shape)
 
 
-def _elements(array: Array, most: int = 64) -> str:
+def show_elements(array: Array, most: int = 64) -> str:
     """Nested lists, with floats to six digits."""
     if array.size > most:
-        return f"[{_elements(array.flat[:6])[1:-1]}, ...]"
+        return f"[{show_elements(array.flat[:6])[1:-1]}, ...]"
+    if not array.size and max(array.shape) > most:
+        return "[]"
     if dtypes.is_float(array.dtype):
         short = [float(f"{x:.6g}") for x in array.astype(np.float64).flat]
         array = np.reshape(short, array.shape)

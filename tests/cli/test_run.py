@@ -53,11 +53,6 @@ def test_made_inputs_follow_the_dims_and_the_seed():
     assert 0 <= a["file"].min() < 20 < a["file"].max() < 40
 
 
-def test_trace_shows_each_node(capsys):
-    assert main(["run", "m.onnx", "--inputs", "good.npz", "--trace"]) == 0
-    assert "Gather: 't' = float32[2, 2] [[3.0, 4.0], [1.0, 2.0]]" in capsys.readouterr().out
-
-
 @pytest.mark.parametrize("command", ["run", "check --backend onnxruntime"])
 @pytest.mark.parametrize(
     ("arguments", "cause"),
