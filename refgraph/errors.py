@@ -63,4 +63,6 @@ class RefgraphWarning(UserWarning):
 
 def printable(text: str, kept: str = "") -> str:
     """A name from a model must not steer the terminal."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() or c in kept else repr(c)[1:-1] for c in text)

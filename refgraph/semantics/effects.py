@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Buffer, Chain, Value
@@ -33,39 +33,60 @@ def accesses_of(step: Step, types: Mapping[str, Value | None], inner: list[Acces
     return dict(sorted(touched))  # a write sorts after a read, and so wins
 
 
+class _Effect(NamedTuple):
+    node: Node
+    line: int
+    position: int
+
+
+Clock: TypeAlias = Mapping[int, int]
+"""A set of effects. They are laid out in lines, in which each waits for the one before, so it is
+enough to say how many of each line have happened."""
+
+
 @dataclass
 class Timeline:
-    """The effects of one region so far. A set of effects is an integer with one bit for each."""
+    """The effects of one region so far."""
 
     accesses: Accesses = field(default_factory=dict)
-    _effects: list[Node] = field(default_factory=list)
-    _before: dict[str, int] = field(default_factory=dict)
+    _lengths: list[int] = field(default_factory=list)
+    _before: dict[str, Clock] = field(default_factory=dict)
     """For each chain, the effects that have happened when it is ready."""
-    _uses: dict[str, int] = field(default_factory=dict)
-    _writes: dict[str, int] = field(default_factory=dict)
+    _writes: dict[str, list[_Effect]] = field(default_factory=dict)
+    _reads: dict[str, list[_Effect]] = field(default_factory=dict)
+    """For each buffer, the last write and the reads since. All that came earlier is before them."""
 
     def add(self, step: Step, types: Mapping[str, Value | None], accesses: Accesses) -> None:
         taken = [name for name in step.reads if isinstance(types[name], Chain)]
         given = [name for name in step.node.outputs if name and isinstance(types[name], Chain)]
-        done = 0
+        done: dict[int, int] = {}
         for chain in taken:
-            done |= self._before.get(chain, 0)
+            for line, count in self._before.get(chain, {}).items():
+                done[line] = max(count, done.get(line, 0))
         if accesses:
             found = f"it touches {next(iter(accesses))!r} with no chain in or none out"
             rules.THREADED_CHAINS.require(not step.bodies or (taken and given), found)
-            done |= self._record(step.node, accesses, done)
+            this = self._record(step.node, accesses, done)
+            done[this.line] = this.position + 1
         self._before.update(dict.fromkeys(given, done))
 
-    def _record(self, node: Node, accesses: Accesses, done: int) -> int:
-        this = 1 << len(self._effects)
-        self._effects.append(node)
+    def _record(self, node: Node, accesses: Accesses, done: Clock) -> _Effect:
         for buffer, writes in accesses.items():
-            unordered = (self._uses if writes else self._writes).get(buffer, 0) & ~done
-            if unordered:
-                other = self._effects[unordered.bit_length() - 1]
-                rules.ORDERED_EFFECTS.fail(f"it and {other} touch {buffer!r} in no fixed order")
-            self._uses[buffer] = self._uses.get(buffer, 0) | this
+            rivals = self._writes.get(buffer, []) + (self._reads.get(buffer, []) if writes else [])
+            for other in reversed(rivals):
+                if done.get(other.line, 0) <= other.position:
+                    found = f"it and {other.node} touch {buffer!r} in no fixed order"
+                    rules.ORDERED_EFFECTS.fail(found)
+        finished = (line for line, count in done.items() if count == self._lengths[line])
+        line = next(finished, len(self._lengths))
+        if line == len(self._lengths):
+            self._lengths.append(0)
+        this = _Effect(node, line, self._lengths[line])
+        self._lengths[line] += 1
+        for buffer, writes in accesses.items():
             if writes:
-                self._writes[buffer] = self._writes.get(buffer, 0) | this
+                self._writes[buffer], self._reads[buffer] = [this], []
+            else:
+                self._reads.setdefault(buffer, []).append(this)
             self.accesses[buffer] = writes or self.accesses.get(buffer, False)
         return this

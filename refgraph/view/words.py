@@ -5,6 +5,7 @@ import unicodedata
 from functools import lru_cache
 from typing import Any
 
+from refgraph.errors import printable
 from refgraph.view.overlays import Entry
 
 _NARROW, _WIDE = frozenset(" .,:;/|!'()[]-·fijlrtI"), frozenset("mwMW@%…")
@@ -66,9 +67,7 @@ def clipped(text: str, most: int) -> str:
     """One line, of characters that XML allows, with the middle left out if it is too long."""
     if len(text) > most:
         text = f"{text[: most // 2]}…{text[1 - (most + 1) // 2 :]}"
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    return printable(text)
 
 
 @lru_cache(maxsize=4096)
