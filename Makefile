@@ -28,7 +28,7 @@ test-models: $(VENV)/installed-dev
 # loaded before the sanitizer looks for it.
 test-sanitized: $(VENV)/installed-dev
 	rm -rf build/sanitized && mkdir -p build/sanitized
-	cp -R pyproject.toml setup.py README.md refgraph tests build/sanitized
+	cp -R pyproject.toml setup.py README.md LICENSE refgraph tests build/sanitized
 	cd build/sanitized && REFGRAPH_SANITIZE=1 REFGRAPH_REQUIRE_KERNELS=1 \
 		$(abspath $(VENV))/bin/python setup.py --quiet build_ext --inplace --force
 	cd build/sanitized && ASAN_OPTIONS=detect_leaks=0 \
