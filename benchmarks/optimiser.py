@@ -5,6 +5,7 @@ python benchmarks/optimiser.py [TOOL ...]
 Each tool goes from a ModelProto to a ModelProto, except onnxruntime, which can only write a file.
 """
 
+import multiprocessing
 import os
 import sys
 import tempfile
@@ -32,6 +33,7 @@ ADAPTERS = {
     "onnxslim": "for_onnxslim",
     "onnxsim": "for_onnxsim",
 }
+PATIENCE = 30
 Tool = Callable[[onnx.ModelProto], onnx.ModelProto]
 
 LAYER = """s{i} = Shape(v{i})  n{i} = Gather(s{i}, first)  t{i} = Concat<axis = 0>(n{i}, rest)
@@ -65,6 +67,19 @@ def measure(tool: Tool, model: onnx.ModelProto) -> tuple[int, float]:
     return len(result.graph.node), time.process_time() - start
 
 
+def within_patience(tool: Tool, model: onnx.ModelProto) -> str:
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe()
+    child = context.Process(target=lambda: theirs.send(measure(tool, model)))
+    child.start()
+    child.join(PATIENCE)
+    child.kill()
+    if not ours.poll():
+        return f"no result within {PATIENCE} s"
+    nodes, seconds = ours.recv()
+    return f"{nodes:>6,} nodes {seconds:>7.2f} s"
+
+
 def layered(count: int) -> onnx.ModelProto:
     body = "\n".join(LAYER.format(i=i, j=i + 1) for i in range(count))
     return onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["" : 21]>
@@ -81,8 +96,7 @@ def main(names: list[str]) -> None:
         model = onnx.load(hub.download(path))
         print(f"{title}: {len(model.graph.node):,} nodes")
         for name, tool in tools.items():
-            nodes, seconds = measure(tool, model)
-            print(f"  {name:<12}{nodes:>6,} nodes {seconds:>7.2f} s", flush=True)
+            print(f"  {name:<12}{within_patience(tool, model)}", flush=True)
     small, large = (measure(tool_named("refgraph"), layered(count))[1] for count in (200, 2000))
     print(f"2,000 nodes: {small:.2f} s; 20,000: {large:.2f} s, or {large / small:.1f} times that")
 
