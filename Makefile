@@ -15,7 +15,7 @@ INSTALL = REFGRAPH_REQUIRE_KERNELS=1 $(VENV)/bin/python -m pip install \
 
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: test test-models test-sanitized lint demo spec vectors conform always
+.PHONY: test test-cuda-long gpu test-models test-sanitized lint demo spec vectors conform always
 
 # One BLAS thread for each worker, or they fight over the cores.
 test: $(VENV)/installed-dev
@@ -34,6 +34,13 @@ test-sanitized: $(VENV)/installed-dev
 	cd build/sanitized && ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so.6)" \
 		$(abspath $(VENV))/bin/python -m pytest --capture=sys tests/engine
+
+test-cuda-long: $(VENV)/installed-dev
+	$(VENV)/bin/python -m pytest tests/cuda -m cuda_long
+
+# It installs nothing, so that it needs no network. docs/cuda.md says what $(PYTHON) has to have.
+gpu:
+	@$(PYTHON) -m tests.cuda.on_a_gpu
 
 lint: $(VENV)/installed-dev
 	$(VENV)/bin/ruff check .

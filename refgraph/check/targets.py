@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import Any, Literal
 
 from refgraph.check.adapters import BUILT_IN, TELEMETRY_OFF, Adapter, standard_interface
-from refgraph.errors import InputError
+from refgraph.errors import DeviceError, InputError
 
 Role = Literal["backend", "optimizer"]
 
@@ -35,6 +35,8 @@ class Target:
             found: Any = _import(self.module)
             for part in filter(None, self.attribute.split(".")):
                 found = getattr(found, part)
+        except DeviceError:
+            raise
         except (Exception, SystemExit) as error:
             if self.adapter and isinstance(error, ImportError):
                 advice = f"pip install {self.adapter.distribution}"

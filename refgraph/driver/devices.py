@@ -1,9 +1,10 @@
-"""Devices. Each is only a label: all memory is the host's, so any number of them exist."""
+"""Devices. An accelerator is a GPU if CuPy finds one of its number, and is otherwise simulated."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from refgraph.driver import gpus
 from refgraph.errors import InputError
 
 
@@ -27,14 +28,17 @@ class Device:
     @property
     def api(self) -> str:
         """What runs its work. A simulated accelerator's is the host's too."""
-        return "cpu"
+        return "cuda" if is_gpu(self) else "cpu"
 
     @property
     def is_compatible(self) -> bool:
         return True
 
     def synchronize(self) -> None:
-        """Returns at once: a run has finished when `execute` returns."""
+        """Waits for copies between Buffers. A run has already finished when `execute` returns."""
+        if is_gpu(self):
+            with gpus.using(self.id) as stream:
+                stream.synchronize()
 
     def __repr__(self) -> str:
         return f"Device(type={self.label},id={self.id})"
@@ -46,19 +50,24 @@ class CPU(Device):
 
 
 class Accelerator(Device):
-    """A simulated GPU. The id -1 stands for the first."""
+    """A GPU, real or simulated. The id -1 stands for the first."""
 
     def __init__(self, id: int = -1) -> None:
         super().__init__("gpu", 0 if id == -1 else id)
 
 
+def is_gpu(device: Device) -> bool:
+    """Whether it is an accelerator that exists."""
+    return not device.is_host and device.id < gpus.count()
+
+
 def accelerator_count() -> int:
-    """Simulated devices do not count, so a program that picks the best device picks the CPU."""
-    return 0
+    """Simulated devices do not count, so without a GPU a program that picks one picks the CPU."""
+    return gpus.count()
 
 
 def accelerator_api() -> str:
-    return CPU().api
+    return Accelerator().api
 
 
 @dataclass(frozen=True)
@@ -82,8 +91,8 @@ class DeviceSpec:
 
 
 def scan_available_devices() -> list[DeviceSpec]:
-    """Only the CPU, as for `accelerator_count`."""
-    return [DeviceSpec.cpu()]
+    """The GPUs, or the CPU if there is none."""
+    return list(map(DeviceSpec.accelerator, range(accelerator_count()))) or [DeviceSpec.cpu()]
 
 
 def load_devices(device_specs: Iterable[DeviceSpec]) -> list[Device]:

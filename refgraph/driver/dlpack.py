@@ -14,9 +14,6 @@ from refgraph.errors import InputError
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 
-HOST = (1, 0)
-"""DLPack's name for the first CPU."""
-
 _UNSIGNED = 1
 _CODES = {
     dtypes.BFLOAT16: 4,

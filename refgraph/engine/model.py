@@ -1,7 +1,7 @@
 """`compile`, and the model that it gives."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from refgraph.engine.planning.knowledge import Static
 from refgraph.engine.planning.running import Engine, Observer, PlannedRun, Target
@@ -21,7 +21,15 @@ from refgraph.semantics.verify import verify
 StaticInputs = Mapping[str, Any] | Iterable[str]
 
 
-def _cpu(limits: Limits, threads: int | None) -> Target:
+class GpuOptions(NamedTuple):
+    tf32: bool = False
+    home: int | None = None
+    """The GPU for what the graph puts on no other; by default, CuPy's current one."""
+    as_declared: bool = False
+    """Each output goes to the device that the graph names, and not to where the inputs are."""
+
+
+def _cpu(limits: Limits, threads: int | None, _: GpuOptions) -> Target:
     try:
         # Only now, so that the reference needs nothing compiled.
         from refgraph.engine.cpu.target import CpuTarget
@@ -34,7 +42,17 @@ def _cpu(limits: Limits, threads: int | None) -> Target:
     return CpuTarget(limits, threads)
 
 
-ENGINES: dict[str, Callable[[Limits, int | None], Target] | None] = {"reference": None, "cpu": _cpu}
+def _cuda(limits: Limits, _: int | None, gpu: GpuOptions) -> Target:
+    from refgraph.engine.cuda.target import CudaTarget
+
+    return CudaTarget(limits, *gpu)
+
+
+ENGINES: dict[str, Callable[[Limits, int | None, GpuOptions], Target] | None] = {
+    "reference": None,
+    "cpu": _cpu,
+    "cuda": _cuda,
+}
 """How to get what runs an engine's segments. The reference has no plan: it runs the meanings."""
 
 
@@ -49,16 +67,19 @@ class Model:
         static_inputs: StaticInputs = (),
         threads: int | None = None,
         fuse: bool = True,
+        gpu: GpuOptions = GpuOptions(),  # noqa: B008
     ) -> None:
         if not isinstance(engine, str) or engine not in ENGINES:
             raise InputError(f"there is no engine {engine!r}; choose from {', '.join(ENGINES)}")
         if threads is not None and (type(threads) is not int or threads < 1):
             raise InputError(f"`threads` must be an integer from 1 up, not {threads!r}")
+        if not isinstance(gpu.tf32, bool):
+            raise InputError(f"`tf32` must be True or False, not {gpu.tf32!r}")
         self.program, self.engine, self._limits = program, engine, limits
         self._static = _positions(program, static_inputs)
         self._given = dict(static_inputs) if isinstance(static_inputs, Mapping) else {}
         target = ENGINES[engine]
-        self._fast = target and Engine(target(self._limits, threads), self._limits, fuse)
+        self._fast = target and Engine(target(self._limits, threads, gpu), self._limits, fuse)
         self._main = verify(program)
 
     @property
@@ -107,7 +128,7 @@ class Model:
                 continue
             if position in self._static:
                 marked[position] = Static(x.dtype, x.shape, x.array.copy())  # a plan will keep it
-            elif x.data is block.region.constants.get(port.name):
+            elif type(x) is Tensor and x.data is block.region.constants.get(port.name):
                 marked[position] = constants[port.name]  # a default that was not fed
         return marked
 
@@ -134,6 +155,7 @@ def compile(
     static_inputs: StaticInputs = (),
     threads: int | None = None,
     fuse: bool = True,
+    tf32: bool = False,
 ) -> Model:
     """Verifies a `Graph`, a loaded program, an `onnx.ModelProto` or a file, and gives its model.
 
@@ -141,12 +163,27 @@ def compile(
 
     A fast engine makes a plan for each value of the `static_inputs`. They are names, or a dict
     whose values stand in when none is fed. It uses up to `threads` threads, by default one for each
-    core, and with `fuse=False` gives each node kernels of its own.
+    core, and with `fuse=False` gives each node kernels of its own. `tf32` lets the engine "cuda"
+    multiply float32 matrices with 10 bits of each element's fraction.
     """
+    return model_of(source, engine, weights, limits, static_inputs, threads, fuse, GpuOptions(tf32))
+
+
+def model_of(
+    source: Source,
+    engine: str,
+    weights: Mapping[str, Array] | None,
+    limits: Limits | None,
+    static_inputs: StaticInputs,
+    threads: int | None,
+    fuse: bool,
+    gpu: GpuOptions,
+) -> Model:
+    """`compile`, with the options that only a session sets."""
     if not isinstance(limits, Limits | None):
         raise InputError(f"`limits` must be a refgraph.Limits, not {type(limits).__name__}")
     limits = limits or Limits.current()
     with limits.in_force():
         program = as_program(source)
         program = program if weights is None else bind_weights(program, weights)
-        return Model(program, engine, limits, static_inputs, threads, fuse)
+        return Model(program, engine, limits, static_inputs, threads, fuse, gpu)

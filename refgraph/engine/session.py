@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from refgraph.driver import CPU, Buffer, Device
-from refgraph.driver.buffer import array_of
+from refgraph.driver import CPU, Accelerator, Buffer, Device, gpus
+from refgraph.driver.buffer import array_of, memory_of, placed
+from refgraph.driver.devices import is_gpu
 from refgraph.dtype import DType
-from refgraph.engine.model import compile
+from refgraph.engine.cuda.aliasing import check_buffers
+from refgraph.engine.model import GpuOptions, model_of
 from refgraph.errors import InputError, RefgraphError
 from refgraph.graph import DeviceRef, Graph, KernelLibrary, Module
 from refgraph.graph._hidden import STATE, SYMBOL
@@ -58,19 +60,22 @@ class Model:
                 symbol = port.metadata[SYMBOL]
                 raise InputError(f"{name!r} needs its parent's dim {symbol!r}; load the parent")
         weights = {
-            key: _contiguous(registry[key], f"the weight {key!r}")
+            key: array_of(_contiguous(registry[key], f"the weight {key!r}"))
             for key in weights_of(program)
             if key in registry
         }
-        self._model = compile(
-            program,
-            session.engine,
-            weights=weights,
-            limits=session.limits,
-            threads=session.num_threads or None,
+        home = next((device.id for device in self.devices if is_gpu(device)), None)
+        gpu, threads = GpuOptions(session.tf32, home, as_declared=True), session.num_threads or None
+        self._model = model_of(
+            program, session.engine, weights, session.limits, (), threads, True, gpu
         )
+        self._on_gpu = session.engine == "cuda"
         self._inputs = [x for x in main.inputs if not is_hidden(x) and x.name not in main.constants]
-        self._state = {port.name: _filled(port) for port in main.inputs if STATE in port.metadata}
+        self._state = {
+            port.name: placed(_filled(port), _gpu_for(port, home) if self._on_gpu else CPU())
+            for port in main.inputs
+            if STATE in port.metadata
+        }
         self._lock = threading.Lock() if self._state else nullcontext()
         self.input_devices = [device_of(port).to_device() for port in self._inputs]
         self.output_devices = [device_of(port).to_device() for port in main.outputs]
@@ -83,9 +88,23 @@ class Model:
             raise InputError(f"{self.name!r} takes {len(self._inputs)} input(s), not {len(args)}")
         given = zip(self._inputs, self.input_devices, args, strict=True)
         feeds = {port.name: _feed(port, device, arg) for port, device, arg in given}
+        run = self._model.run if self._on_gpu else self._run_on_host
         with self._lock:
-            outputs = self._model.run(feeds | self._state)
+            outputs = run(feeds | self._state)
         return list(map(Buffer._around, outputs, self.output_devices))
+
+    def _run_on_host(self, feeds: dict[str, Any]) -> list[Any]:
+        """What lies on a GPU is copied out, and a buffer is copied back."""
+        away = {name: x for name, x in feeds.items() if not isinstance(x, np.ndarray)}
+        if not away:
+            return self._model.run(feeds)
+        check_buffers(self._model._main, away)
+        copies = {name: array_of(x) for name, x in away.items()}
+        outputs = self._model.run(feeds | copies)
+        for name, writes in self._model._main.accesses.items():
+            if writes and name in away:
+                Buffer.from_dlpack(away[name])[...] = copies[name]
+        return outputs
 
     def __call__(self, *args: Any, **kwargs: Any) -> list[Buffer]:
         """Like `execute`, but inputs may also be given by name: `input0`, `input1` and so on."""
@@ -100,7 +119,10 @@ class Model:
 
 
 class InferenceSession:
-    """Loads graphs onto one of refgraph's engines. Accelerators are simulated.
+    """Loads graphs onto one of refgraph's engines.
+
+    If none is named, it is "cuda" when there is an accelerator among `devices`, and otherwise
+    "reference". Only "cuda" needs a GPU: the others simulate any devices.
 
     `tile_based_fusion` is accepted for MAX's sake, and changes nothing.
     """
@@ -111,12 +133,18 @@ class InferenceSession:
         num_threads: int | None = None,
         *,
         custom_extensions: Extensions = None,
-        engine: str = "reference",
+        engine: str | None = None,
         limits: Limits | None = None,
+        tf32: bool = False,
     ) -> None:
         listed = (DeviceRef.from_device(device).to_device() for device in devices)
         self.devices = list(dict.fromkeys((*listed, CPU())))
-        self.num_threads, self.engine, self.limits = num_threads, engine, limits
+        accelerators = [device.id for device in self.devices if not device.is_host]
+        if engine is None:
+            engine = "cuda" if accelerators else "reference"
+        if engine == "cuda":
+            gpus.required(max(accelerators, default=0))
+        self.num_threads, self.engine, self.limits, self.tf32 = num_threads, engine, limits, tf32
         self._library = KernelLibrary(custom_extensions or ())
 
     def load(
@@ -198,7 +226,12 @@ def _filled(port: Port) -> Array:
     return np.full(state.type.shape.static_dims, state.fill, state.type.dtype.to_numpy())
 
 
-def _feed(port: Port, device: Device, given: Any) -> Array:
+def _gpu_for(port: Port, home: int | None) -> Device:
+    device = device_of(port).to_device()
+    return device if is_gpu(device) else Accelerator(home or 0)
+
+
+def _feed(port: Port, device: Device, given: Any) -> Any:
     what, type = f"the input {port.name!r}", _tensor_type(port)
     if isinstance(given, Buffer) and given.device != device:
         raise InputError(f"{what} is on {given.device}, but the graph wants it on {device}")
@@ -210,9 +243,9 @@ def _feed(port: Port, device: Device, given: Any) -> Array:
     return _contiguous(given, what)
 
 
-def _contiguous(given: Any, what: str) -> Array:
+def _contiguous(given: Any, what: str) -> Any:
     try:
-        array = array_of(given)
+        array = memory_of(given)
     except RefgraphError as error:
         raise error.at(what) from None
     if not array.flags.c_contiguous:

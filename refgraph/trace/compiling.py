@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from refgraph.driver import Buffer, DLPackArray
-from refgraph.driver.buffer import array_of
+from refgraph.driver.buffer import memory_of
 from refgraph.engine import InferenceSession, Model
 from refgraph.errors import InputError
 from refgraph.graph import SymbolicDim, TensorType
@@ -132,7 +132,7 @@ class CompiledCallable:
             raise InputError(f"the graph takes {len(types)} input(s), not {len(inputs)}")
         sizes: dict[str, int] = {}
         for position, (type, given) in enumerate(zip(types, inputs, strict=True)):
-            shape = array_of(given).shape if isinstance(given, DLPackArray) else ()
+            shape = memory_of(given).shape if isinstance(given, DLPackArray) else ()
             if len(shape) != type.rank:
                 raise InputError(f"input {position} is {type}, but has the shape {list(shape)}")
             for dim, size in zip(type.shape, shape, strict=True):

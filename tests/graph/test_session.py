@@ -74,7 +74,7 @@ def test_devices_and_metadata():
         place[...] = place[...] + 1
         return place[...]
 
-    session = InferenceSession([Accelerator(1)])
+    session = InferenceSession([Accelerator(1)], engine="reference")
     assert session.devices == [Accelerator(1), CPU()]
     model = session.init(session.compile(build(forward, buffer("n", 2, device=GPU1))))
     place = Buffer.zeros([1, 2], DType.float32, Accelerator(1))

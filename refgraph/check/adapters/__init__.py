@@ -48,6 +48,9 @@ BUILT_IN: dict[str, dict[str, Adapter]] = {
         "onnx-reference": Adapter("for_onnx_reference", "onnx"),
         "max": Adapter("for_max", "max", native=True),
         "refgraph-cpu": Adapter("for_refgraph_cpu", "refgraph", native=True),
+        "refgraph-cuda": Adapter(
+            "for_refgraph_cuda", "refgraph", {"precision": ("f32", "tf32")}, native=True
+        ),
     },
     "optimizer": {
         "onnxscript": Adapter("for_onnxscript", "onnxscript"),

@@ -103,7 +103,7 @@ class Linker(ABC):
 
     def link(self, segment: Segment, arguments: Sequence[Value]) -> Linked:
         """Of the arguments, only the contents of the fixed ones are used."""
-        inputs = [self._weight(x) if isinstance(x, Fixed) else self._new(x) for x in arguments]
+        inputs = list(map(self.argument, arguments))
         bases = [x.storage for x in inputs if isinstance(x, Place) and not x.is_constant]
         for base, storage in enumerate(bases, WORKSPACE + 1):
             storage.base = base
@@ -126,6 +126,9 @@ class Linker(ABC):
             for storage in used:
                 storage.base = WORKSPACE
         return Linked(self._launches, inputs, outputs, size)
+
+    def argument(self, x: Value) -> Location:
+        return self._weight(x) if isinstance(x, Fixed) else self._new(x)
 
     def launch(self, make: Callable[[], Any], *touched: Place) -> None:
         self._launches.append(Launch(make, touched, self._group, self._frame.path))

@@ -1,0 +1,284 @@
+"""Translates a group's elementwise and row operations into lines of scalar C++."""
+
+import math
+import re
+from collections.abc import Callable, Iterable
+from functools import reduce
+from typing import Literal, NamedTuple
+
+from refgraph.engine.cuda.kernels import TYPES, lane, literal, rounded
+from refgraph.engine.planning.places import Place
+from refgraph.engine.planning.plan import Group, Kind, Op, Sizes, sizes_of
+from refgraph.ir import dtypes
+from refgraph.ir.dtypes import BOOL, FLOAT32, DType
+from refgraph.ir.values import Tensor, Value
+
+_IN_LIBRARY = (
+    *("Sqrt", "Exp", "Expm1", "Log", "Log1p", "Erf", "Floor", "Ceil", "Sin", "Cos", "Tan"),
+    *("Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh"),
+)
+_ON_ALL = {
+    "Equal": "{0} == {1}",
+    "Less": "{0} < {1}",
+    "LessOrEqual": "{0} <= {1}",
+    "Greater": "{0} > {1}",
+    "GreaterOrEqual": "{0} >= {1}",
+    "Where": "{0} ? {1} : {2}",
+}
+ON_FLOATS = {
+    **_ON_ALL,
+    **{name: name.lower() + "({0})" for name in _IN_LIBRARY},
+    "Add": "{0} + {1}",
+    "Sub": "{0} - {1}",
+    "Mul": "{0} * {1}",
+    "Div": "{0} / {1}",
+    "Neg": "-{0}",
+    "Abs": "fabs({0})",
+    "Max": "larger({0}, {1})",
+    "Min": "smaller({0}, {1})",
+    "Round": "rint({0})",
+    "Sign": "{0} > 0 ? 1 : {0} < 0 ? -1 : fabs({0})",
+    "Relu": "{0} <= 0 ? 0 : {0}",
+    "Sigmoid": "sigmoid({0})",
+    "Softplus": "({0} > 0 ? {0} : 0) + log1p(exp(-fabs({0})))",
+    "IsNaN": "{0} != {0}",
+}
+ON_INTEGERS = {
+    **_ON_ALL,
+    "Add": "(Wide){0} + (Wide){1}",
+    "Sub": "(Wide){0} - (Wide){1}",
+    "Mul": "(Wide){0} * (Wide){1}",
+    "Div": "{1} == 0 ? 0 : {1} < 0 && {1} == -1 ? -(Wide){0} : (Wide)({0} / {1})",
+    "Neg": "-(Wide){0}",
+    "Abs": "{0} < 0 ? -(Wide){0} : (Wide){0}",
+    "Max": "{0} > {1} ? {0} : {1}",
+    "Min": "{0} < {1} ? {0} : {1}",
+    "Sign": "({0} > 0) - ({0} < 0)",
+    "Relu": "{0} > 0 ? {0} : 0",
+    "And": "{0} && {1}",
+    "Or": "{0} || {1}",
+    "Xor": "{0} != {1}",
+    "Not": "!{0}",
+    "BitwiseAnd": "{0} & {1}",
+    "BitwiseOr": "{0} | {1}",
+    "BitwiseXor": "{0} ^ {1}",
+    "BitwiseNot": "~{0}",
+}
+"""And on truths."""
+
+COMBINED_BY = {
+    "ReduceSum": "Add",
+    "ReduceMean": "Add",
+    "ReduceProd": "Mul",
+    "ReduceMax": "Max",
+    "ReduceMin": "Min",
+}
+
+_CAN_OVERFLOW = ("Add", "Sub", "Mul", "Div", "Exp", "Expm1", "Sinh", "Cosh", "Pow", "Retype")
+
+
+class Line(NamedTuple):
+    role: Literal["load", "compute", "reduce", "store"]
+    name: str
+    dtype: DType
+    text: str
+    """The expression that is computed, reduced or stored."""
+    by_row: bool
+    """It has one element for each row."""
+    place: Place | None = None
+    inner: bool = False
+    """What is stored belongs to a composite's inner step."""
+    combine: str = ""
+    """A reduction's expression in `a` and `b`."""
+    start: str = ""
+
+
+class Formula:
+    """What a kernel does for one element."""
+
+    def __init__(self) -> None:
+        self.lines: list[Line] = []
+
+    def load(self, place: Place, by_row: bool = False) -> str:
+        return self._add(Line("load", "", place.dtype, "", by_row, place))
+
+    def compute(self, dtype: DType, text: str, by_row: bool = False) -> str:
+        return self._add(Line("compute", "", dtype, text, by_row))
+
+    def reduce(self, dtype: DType, text: str, combine: str, start: str) -> str:
+        return self._add(Line("reduce", "", dtype, text, True, combine=combine, start=start))
+
+    def store(self, text: str, place: Place, by_row: bool = False, inner: bool = False) -> None:
+        self._add(Line("store", "", place.dtype, text, by_row, place, inner))
+
+    def needed_by(self, wanted: Iterable[Line]) -> list[Line]:
+        """The lines behind these that have an element for each column, in order."""
+        names = {name for line in wanted for name in _reads(line)}
+        needed = []
+        for line in reversed(self.lines):
+            if line.name in names and not line.by_row:
+                names.update(_reads(line))
+                needed.append(line)
+        return needed[::-1]
+
+    def _add(self, line: Line) -> str:
+        self.lines.append(line._replace(name=f"v{len(self.lines)}"))
+        return self.lines[-1].name
+
+
+def _reads(line: Line) -> list[str]:
+    return re.findall(r"\bv\d+\b", line.text)
+
+
+def translate(
+    group: Group, place: Callable[[Tensor], Place], stores: dict[Value, Place]
+) -> Formula:
+    """The places in the formula have their values' shapes."""
+    writer = _Writer(group, place)
+    for op in group.ops:
+        writer.values[op.result] = value = writer.operation(op)
+        if op.result in stores:
+            by_row = writer.is_by_row(sizes_of(op.result))
+            writer.formula.store(value, stores[op.result], by_row, op.inner)
+    return writer.formula
+
+
+class _Writer:
+    def __init__(self, group: Group, place: Callable[[Tensor], Place]) -> None:
+        self._size, self._place = math.prod(group.shape), place
+        self._width = math.prod(group.shape[axis] for axis in group.columns or ())
+        self.formula = Formula()
+        self.values: dict[Value, str] = {}
+        self._loaded: dict[tuple[Value, Sizes], str] = {}
+
+    def is_by_row(self, shape: Sizes) -> bool:
+        return math.prod(shape) < self._size
+
+    def operation(self, op: Op) -> str:
+        dtype, shape = op.result.dtype, sizes_of(op.result)
+        if op.kind is Kind.VIEW:
+            text = self.values[op.tensor(0)]
+        elif op.kind is Kind.MAP:
+            tensors = map(op.optional, range(len(op.operands)))
+            operands = [self._operand(x, shape) if x else "" for x in tensors]
+            text = _SPECIAL.get(op.name, _plain)(op, *operands)
+            if op.inner and op.name in _CAN_OVERFLOW and dtypes.is_float(dtype):
+                text = _checked(op, text, operands)
+        else:
+            x = self._operand(op.tensor(0), sizes_of(op.tensor(0)))
+            text = self._softmax(op, x) if op.kind is Kind.SOFTMAX else self._reduction(op, x)
+        value = self.formula.compute(dtype, text, self.is_by_row(shape))
+        if op.inner or lane(dtype) == dtype:
+            return value
+        return self.formula.compute(dtype, rounded(value, dtype), self.is_by_row(shape))
+
+    def _operand(self, x: Tensor, shape: Sizes) -> str:
+        if x in self.values:
+            return self.values[x]
+        if x.data is not None and x.data.size == 1:  # an expansion's literal is not yet rounded
+            return literal(x.data.item(), x.dtype)
+        if (x, shape) not in self._loaded:
+            place = self._place(x)
+            if place.is_constant and place.size == 1:
+                return literal(place.array().item(), x.dtype)
+            place = (place.transposed(()) if place.size == 1 else place).broadcast(shape)
+            self._loaded[x, shape] = self.formula.load(place, self.is_by_row(shape))
+        return self._loaded[x, shape]
+
+    def _combined(self, dtype: DType, x: str, combine: str, start: float) -> str:
+        if self._width == 1:
+            return x
+        return self.formula.reduce(dtype, x, combine, literal(start, dtype))
+
+    def _reduction(self, op: Op, x: str) -> str:
+        dtype, name = op.result.dtype, COMBINED_BY[op.name]
+        combine, is_float = _table(dtype)[name].format("a", "b"), dtypes.is_float(dtype)
+        if is_float and name == "Add":
+            combine = f"checked(spilled, {combine}, a, b)"
+        low, high = (-math.inf, math.inf) if is_float else dtypes.bounds(dtype)
+        start = {"Add": -0.0, "Mul": 1, "Max": low, "Min": high}[name]
+        total = self._combined(dtype, x, combine, start)
+        return f"{total} / {literal(self._width, dtype)}" if op.name == "ReduceMean" else total
+
+    def _softmax(self, op: Op, x: str) -> str:
+        """A NaN in the row reaches the sum, whatever the top is."""
+        dtype, compute, by_row = op.result.dtype, self.formula.compute, self._width > 1
+        shifted = compute(dtype, f"{x} - {self._combined(dtype, x, 'fmax(a, b)', -math.inf)}")
+        power = compute(dtype, f"exp({shifted})")
+        total = self._combined(dtype, power, "a + b", 0)
+        if op.name == "Softmax":
+            return f"{power} * {compute(dtype, f'1 / {total}', by_row)}"
+        text = f"{shifted} - {compute(dtype, f'log({total})', by_row)}"
+        return f"checked(spilled, {text}, {x})" if op.inner else text
+
+
+def _table(dtype: DType) -> dict[str, str]:
+    return ON_FLOATS if dtypes.is_float(dtype) else ON_INTEGERS
+
+
+def _checked(op: Op, text: str, operands: list[str]) -> str:
+    """Only a node's result may overflow. A division by zero is no overflow."""
+    floats = [x for i, x in enumerate(operands) if dtypes.is_float(op.tensor(i).dtype)]
+    if op.name == "Div":
+        floats[1] = f"{floats[1]} == 0 ? INFINITE : {floats[1]}"
+    result = f"({TYPES[lane(op.result.dtype)]})({text})"
+    return f"checked(spilled, {', '.join([result, *floats])})" if floats else text
+
+
+def _plain(op: Op, *operands: str) -> str:
+    return _table(op.tensor(len(operands) - 1).dtype)[op.name].format(*operands)
+
+
+def _extreme(op: Op, *operands: str) -> str:
+    return reduce(lambda a, b: f"({_table(op.result.dtype)[op.name].format(a, b)})", operands)
+
+
+def _clip(op: Op, x: str, low: str = "", high: str = "") -> str:
+    dtype = op.result.dtype
+    for name, given, default in zip(("Max", "Min"), (low, high), dtypes.bounds(dtype), strict=True):
+        x = f"({_table(dtype)[name].format(x, given or literal(default, dtype))})"
+    return x
+
+
+def _cast(op: Op, x: str) -> str:
+    """C++ does the rest, when the result is assigned."""
+    source, to = op.tensor(0).dtype, op.result.dtype
+    if to == BOOL:
+        return f"{x} != 0"
+    if dtypes.is_integer(to) and dtypes.is_float(source):
+        least, most = dtypes.bounds(to)
+        low, high = literal(least, source), literal(most + 1, source)
+        return f"trunc({x}) >= {low} && trunc({x}) < {high} ? ({TYPES[to]}){x} : 0"
+    if lane(to) != to:
+        return rounded(x if lane(source) == FLOAT32 else f"off_ties({x})", to)
+    return x
+
+
+def _power(op: Op, x: str, exponent: str) -> str:
+    known = op.tensor(1).data
+    if known is not None and known.size == 1 and known.item() in (2, 3):
+        return " * ".join([x] * int(known.item()))
+    return f"pow({x}, ({TYPES[lane(op.result.dtype)]}){exponent})"
+
+
+def _elu(op: Op, x: str) -> str:
+    return f"{x} < 0 ? {literal(op.attributes['alpha'], op.result.dtype)} * expm1({x}) : {x}"
+
+
+def _is_infinite(op: Op, x: str) -> str:
+    signs = {"detect_positive": "", "detect_negative": "-"}
+    tests = [f"{x} == {sign}INFINITE" for name, sign in signs.items() if op.attributes[name]]
+    return " || ".join(tests) or "false"
+
+
+_SPECIAL: dict[str, Callable[..., str]] = {
+    "Cast": _cast,
+    "Clip": _clip,
+    "Elu": _elu,
+    "Gelu": lambda op, x: f"{'tanh_' if op.attributes['approximate'] == 'tanh' else ''}gelu({x})",
+    "IsInf": _is_infinite,
+    "Max": _extreme,
+    "Min": _extreme,
+    "Pow": _power,
+    "Retype": lambda op, x: x,
+}

@@ -1,0 +1,84 @@
+"""Which operations have a kernel. The rest run by their expansion, or on the host."""
+
+import math
+from functools import partial
+
+from refgraph.engine.cuda import formulas
+from refgraph.engine.cuda.kernels import TYPES, lane
+from refgraph.engine.cuda.products import MOST_ELEMENTS
+from refgraph.engine.planning.kinds import (
+    MOVES,
+    by_operator,
+    is_known,
+    is_small_window,
+    kind_among,
+    tensors_of,
+)
+from refgraph.engine.planning.plan import Kind, Op, sizes_of
+from refgraph.ir import dtypes
+from refgraph.ir.dtypes import BFLOAT16, INT64, UINT64
+from refgraph.ir.values import Buffer
+
+MOST_OPERANDS = 4
+
+
+def _in_registers(op: Op) -> bool:
+    return len(op.operands) <= MOST_OPERANDS and all(x.dtype in TYPES for x in tensors_of(op))
+
+
+def _floats(op: Op) -> bool:
+    return _in_registers(op) and dtypes.is_float(op.tensor(0).dtype)
+
+
+def _cast(op: Op) -> bool:
+    rounds_twice = op.tensor(0).dtype in (INT64, UINT64) and op.result.dtype == BFLOAT16
+    return _in_registers(op) and not rounds_twice
+
+
+def _power(op: Op) -> bool:
+    """The exponent has to be exact in the base's register."""
+    if not _floats(op):
+        return False
+    register, exponent = lane(op.result.dtype), op.tensor(1)
+    if dtypes.is_float(exponent.dtype) and exponent.dtype.itemsize <= register.itemsize:
+        return True
+    known = [] if exponent.data is None else exponent.data.ravel()[:2].tolist()
+    return len(known) == 1 and known[0] == float(register.type(known[0]))
+
+
+def _reduction(op: Op) -> bool:
+    takes = _floats(op) if op.name == "ReduceMean" else _in_registers(op)
+    return takes and is_known(op.optional(1))
+
+
+def _product(op: Op) -> bool:
+    return _floats(op) and all(math.prod(sizes_of(x)) <= MOST_ELEMENTS for x in tensors_of(op))
+
+
+def _buffer(op: Op) -> bool:
+    dtype = next(x.dtype for x in (*op.operands, *op.results) if isinstance(x, Buffer))
+    return dtype != dtypes.STRING and is_known(op.optional(4))
+
+
+KERNELS = by_operator(
+    {
+        **dict.fromkeys((*formulas.ON_FLOATS, "Elu", "Gelu", "IsInf"), (Kind.MAP, _floats)),
+        **dict.fromkeys((*formulas.ON_INTEGERS, "Clip", "Retype"), (Kind.MAP, _in_registers)),
+        "Cast": (Kind.MAP, _cast),
+        "Pow": (Kind.MAP, _power),
+        **dict.fromkeys(formulas.COMBINED_BY, (Kind.REDUCE, _reduction)),
+        **dict.fromkeys(("Softmax", "LogSoftmax"), (Kind.SOFTMAX, _floats)),
+        "MatMul": (Kind.PRODUCT, _product),
+        **dict.fromkeys(
+            ("Conv", "ConvTranspose", "MaxPool", "AveragePool"),
+            (Kind.WINDOW, lambda op: _product(op) and is_small_window(op)),
+        ),
+        **MOVES,
+        "Transfer": (Kind.MOVE, lambda _: True),
+        **dict.fromkeys(
+            ("BufferCreate", "BufferLoad", "BufferStore", "BufferStoreSlice"), (Kind.MOVE, _buffer)
+        ),
+    }
+)
+
+kind_of = partial(kind_among, KERNELS)

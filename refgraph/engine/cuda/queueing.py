@@ -1,0 +1,65 @@
+"""A linker that knows on which GPU each storage lies, and each piece of work runs."""
+
+from abc import ABC
+from collections.abc import Hashable, MutableMapping
+from typing import Any, NamedTuple
+
+from refgraph.engine.cuda.kernels import Kernel
+from refgraph.engine.planning.linking import Held, Linker
+from refgraph.engine.planning.places import Place, Storage, dense
+from refgraph.engine.planning.plan import Group
+from refgraph.interpreter.limits import Limits
+from refgraph.ir.values import Tensor
+
+
+class Queued(NamedTuple):
+    gpu: int
+    work: Any
+    """One of the kinds that `executable.py` carries out."""
+
+
+class Transfer(NamedTuple):
+    """A copy between dense places, from the GPU `origin`."""
+
+    origin: int
+    source: Place
+    target: Place
+
+
+class Queue(Linker, ABC):
+    """Work runs where its first run-time operand lies. A constant is on each GPU that reads it."""
+
+    def __init__(self, shared: MutableMapping[Hashable, Storage], limits: Limits, home: int):
+        super().__init__(shared, limits)
+        self.gpus: dict[Storage | Held, int] = {}
+        self.current = self.home = home
+
+    def add(self, work: Any, *touched: Place) -> None:
+        for x in touched:
+            if not x.is_constant:
+                self.gpus.setdefault(x.storage, self.current)
+        queued = Queued(self.current, work)
+        self.launch(lambda: queued, *touched)
+
+    def kernel(self, kernel: Kernel) -> None:
+        self.add(kernel, *kernel.places)
+
+    def place(self, x: Tensor) -> Place:
+        return self.moved(super().place(x), self.current)
+
+    def moved(self, x: Place, gpu: int) -> Place:
+        origin = gpu if x.is_constant else self.gpus.setdefault(x.storage, gpu)
+        if origin == gpu or not x.size:
+            return x
+        outer, source, target = self.current, self.densely(x), dense(x.dtype, x.shape)
+        self.current = gpu
+        self.add(Transfer(origin, source, target), source, target)
+        self.current = outer
+        return target
+
+    def _instruction(self, group: Group) -> None:
+        found = (self._locate(x) for op in group.ops for x in op.operands if x is not None)
+        keys = (x.storage if isinstance(x, Place) else x for x in found)
+        known = (self.gpus[x] for x in keys if isinstance(x, Storage | Held) and x in self.gpus)
+        self.current = next(known, self.home)
+        super()._instruction(group)
