@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from refgraph.check import check
+from refgraph.onnx import from_proto
 from refgraph.oracle import judge
 from tests import support
 
@@ -271,3 +272,11 @@ def test_the_squares_behind_a_norm_of_integers_may_overflow():
     text = "g (int32[2] x) => (int32[1] y) { y = ReduceL2(x) }"
     feeds = [{"x": np.array([3, 4], np.int32) * scale} for scale in (100, 100_000)]
     assert [verdict(text, x, np.int32([7])) for x in feeds] == ["violation", "inconclusive"]
+
+
+@pytest.mark.parametrize("op", ["ReduceL2", "ReduceLogSum", "ReduceLogSumExp"])
+def test_a_root_or_a_logarithm_of_integers_may_be_rounded_to_nearest(op):
+    x = {"ReduceL2": [2, 2], "ReduceLogSum": [5, 9], "ReduceLogSumExp": [2, 2]}[op]
+    model, feeds = support.one_node(op, x, opset=18)
+    verdicts = [judge(from_proto(model), feeds, [np.array([y])]).verdict for y in (1, 2, 3, 4)]
+    assert verdicts == ["violation", "conforms", "conforms", "violation"]

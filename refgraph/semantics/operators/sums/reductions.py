@@ -33,6 +33,9 @@ FRACTIONAL_MEAN = Open(
     "A mean of integers that is not whole is canonically truncated toward zero. The integer on its"
     " other side is allowed too."
 )
+FRACTIONAL = Open(
+    "For integers, a root or a logarithm is canonically truncated. It may be rounded to nearest."
+)
 NO_INTEGER = Open(
     "On integers, a result outside the type's range is undefined, as over no elements. Canonically"
     " it is 0.",
@@ -223,10 +226,12 @@ def _on_reals(op: Ops, function: Callable[[Term], Term], data: Term) -> Any:
     """Applies a function whose values need not be whole. For integers, they are truncated."""
     if is_float(data.dtype):
         return function(data)
-    return op.Cast(function(data.computed_as(FLOAT64)), to=data.dtype)
+    real = function(data.computed_as(FLOAT64))
+    nearest = op.choose.either(FRACTIONAL, False, True)
+    return op.Cast(op.Round(real) if nearest else real, to=data.dtype)
 
 
-@_composite("ReduceL2", (18,), types={"T": reducing.NUMBERS}, open=(LARGE_SQUARES,))
+@_composite("ReduceL2", (18,), types={"T": reducing.NUMBERS}, open=(LARGE_SQUARES, FRACTIONAL))
 def reduce_l2(
     op: Ops,
     data: Term,
@@ -252,7 +257,7 @@ def reduce_l2(
     return _on_reals(op, norm, data)
 
 
-@_composite("ReduceLogSum", (18, 28), types={"T": _LOGARITHMIC})
+@_composite("ReduceLogSum", (18, 28), types={"T": _LOGARITHMIC}, open=(FRACTIONAL,))
 def reduce_log_sum(
     op: Ops,
     data: Term,
@@ -275,7 +280,7 @@ def reduce_log_sum(
     "ReduceLogSumExp",
     (18, 28),
     types={"T": _LOGARITHMIC},
-    open=(NO_INTEGER,),
+    open=(FRACTIONAL, NO_INTEGER),
     allowance=Allowance(
         "|result| + 4 + K / 8 for K terms: a relative error in the sum is an absolute one here.",
         lambda result, data, *_, **__: np.abs(result) + 4 + reducing.count(result, data) / 8,
@@ -301,7 +306,8 @@ def reduce_log_sum_exp(
     real = np.logaddexp.reduce(data.astype(np.float64, copy=False), **over)
     if data.dtype.kind == "f":
         return real
-    whole = np.trunc(choose.rounded(real, FLOAT64, units=4))
+    real = choose.rounded(real, FLOAT64, units=4)
+    whole = choose.either(FRACTIONAL, np.trunc(real), np.rint(real))
     low, high = bounds(data.dtype)
     outside = (whole < low) | (whole >= float(high + 1))
     return choose.undefined(NO_INTEGER, np.where(outside, 0, whole).astype(data.dtype), outside)
