@@ -3,6 +3,7 @@
 import importlib.metadata
 from contextlib import closing
 
+import numpy as np
 import pytest
 
 from refgraph.check.adapters import BUILT_IN
@@ -13,6 +14,7 @@ from refgraph.check.tools import Backend, Tool
 from refgraph.interpreter.profile import Profile
 from refgraph.onnx.files import with_original
 from tests.faults.cases import UNSPECIFIED, VERSIONS, WRONG
+from tests.faults.cases import Case as Written
 
 TOOLS = {
     "onnx.inliner": ("optimizer", "onnx-inliner"),
@@ -83,3 +85,11 @@ def test_no_alarm_where_onnx_fixes_no_answer(tool):
     for case in UNSPECIFIED:
         found = report(case)
         assert found.verdict not in ("violation", "crash"), (case.name, found)
+
+
+def test_an_input_that_is_handed_straight_to_an_output_is_fed(tool):
+    _, report = tool
+    text = """<ir_version: 8, opset_import: ["" : 18]>
+        g (float[1] a, float[1] b) => (float[1] y, float[1] z) { y = Neg(a)  z = Dropout(b) }"""
+    feeds = {"b": np.float32([2]), "a": np.float32([1])}
+    assert report(Written("", text, feeds, {})).verdict == "conforms"

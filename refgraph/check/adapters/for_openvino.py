@@ -2,6 +2,7 @@
 
 import re
 import sys
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ import openvino  # noqa: E402
 
 DECLINED = re.compile(
     r"[Uu]nsupported|([Nn]ot|n't) (currently |yet )?(support|implement)"
-    r"|[Oo]nly .* supported|supports only|must be (a )?[Cc]onst"
+    r"|[Oo]nly .* supported|supports only|Unknown activation|must be (a )?[Cc]onst"
 )
 
 
@@ -27,16 +28,16 @@ def run(
         raise NotImplementedError("only tensors can be outputs")
     if any(one.name in feeds for one in model.graph.initializer):
         raise NotImplementedError("an input with a default is taken for a constant")
-    core = openvino.Core()
+    feeds = {one.name: feeds[one.name] for one in model.graph.input if one.name in feeds}
     try:
-        converted = core.read_model(model.SerializeToString())
+        converted = _core().read_model(model.SerializeToString())
     except Exception as error:
         raise NotImplementedError(_last_lines(error)) from None
     try:
         # Left alone, it computes in bfloat16 wherever the processor can.
         config = {"INFERENCE_PRECISION_HINT": precision}
-        compiled = core.compile_model(converted, device, config)
-        results = compiled({port: _feed(port, feeds) for port in compiled.inputs})
+        compiled = _core().compile_model(converted, device, config)
+        results = compiled(_in_order(compiled.inputs, feeds))
     except Exception as error:
         if DECLINED.search(str(error)):
             raise NotImplementedError(_last_lines(error)) from None
@@ -45,13 +46,23 @@ def run(
     return [_retyped(x, port.element_type) for port, x in pairs]
 
 
+@cache
+def _core() -> Any:
+    """A new one would load its plug-ins again."""
+    return openvino.Core()
+
+
 def _is_plain(x: Any) -> bool:
     return isinstance(x, np.ndarray) and x.dtype.kind != "O" and x.dtype.type.__module__ == "numpy"
 
 
-def _feed(port: Any, feeds: dict[str, Any]) -> Any:
-    """An input goes by the names of all its copies."""
-    return next(feeds[name] for name in port.names if name in feeds)
+def _in_order(ports: Any, feeds: dict[str, Any]) -> list[Any]:
+    """An input that is handed straight on loses its name to the output, but keeps its place."""
+    if len(ports) == len(feeds):
+        return list(feeds.values())
+    if any(port.names.isdisjoint(feeds) for port in ports):
+        raise NotImplementedError("an input is dropped and another renamed, so none can be fed")
+    return [next(feeds[name] for name in port.names if name in feeds) for port in ports]
 
 
 def _retyped(x: Any, element_type: Any) -> Any:
