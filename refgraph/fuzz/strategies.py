@@ -57,7 +57,7 @@ def dims(*, symbolic: bool = True) -> st.SearchStrategy[ir_dims.Dim]:
         return sizes
     symbols = st.sampled_from("nmk").map(ir_dims.symbol)
     expressions = st.builds(lambda a, b, c: a * b + c, symbols, sizes | symbols, sizes | symbols)
-    return st.one_of(sizes, symbols, expressions, st.just(ir_dims.UNKNOWN))
+    return st.one_of(sizes, symbols, expressions, symbols.map(lambda _: ir_dims.UNKNOWN))
 
 
 def types(

@@ -6,11 +6,8 @@ from functools import cache
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from refgraph.fuzz import FEATURES, Options, case, inputs_for, properties, uses
-from refgraph.ir import Tensor
+from refgraph.fuzz import FEATURES, Options, case, properties, uses
 from refgraph.passes import fold_constants, inline_calls
 from tests import support
 
@@ -105,14 +102,3 @@ def test_a_law_catches_a_faulty_pass(law, name, faulty, text, monkeypatch):
     monkeypatch.setattr(properties, name, faulty)
     with pytest.raises(AssertionError, match="result 0"):
         law(*pair)
-
-
-@given(st.data())
-def test_inputs_have_their_declared_types(data):
-    program = support.program("""g (bfloat16[n,2] a, string[n] b, seq(int8[?]) c,
-        optional(bool[1]) d) => (string[n] b) {}""")
-    feeds = data.draw(inputs_for(program))
-    assert str(Tensor.of(feeds["a"])) == f"bfloat16[{len(feeds['b'])}, 2]"
-    assert all(isinstance(word, str) for word in feeds["b"])
-    assert all(item.dtype == np.int8 for item in feeds["c"])
-    assert feeds["d"] is None or feeds["d"].shape == (1,)

@@ -29,7 +29,7 @@ def add_buffer(scope: Scope) -> None:
         buffer = operands.declare(scope, declared, example, values.copy(), Note(shape))
     else:
         initial = _on(scope, lane, _value(scope, dtype, shape))
-        chain, buffer = scope.add("BufferCreate", wait(scope, [lane]), initial)
+        chain, buffer = scope.add("BufferCreate", wait(scope, [lane]), initial, results=2)
         scope.histories[lane] = History(chain)
     draft.lanes[buffer] = lane
 
@@ -55,7 +55,7 @@ def wait(scope: Scope, lanes: list[str], *, to_write: bool = True) -> Edge:
 
 def load(scope: Scope, buffer: Edge) -> Edge:
     lane = scope.draft.lanes[buffer]
-    chain, value = scope.add("BufferLoad", wait(scope, [lane], to_write=False), buffer)
+    chain, value = scope.add("BufferLoad", wait(scope, [lane], to_write=False), buffer, results=2)
     written, read = scope.histories[lane]
     scope.histories[lane] = History(written, (*read, chain))
     value = _on(scope, _DEVICES[0], value) if lane in _DEVICES[1:] else value

@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import chain, count
 
 from refgraph.ir.graphs import Node, Port, Program, Region
+from refgraph.passes.scopes import rename_region
 
 
 def reuse_names(program: Program) -> Program:
@@ -15,6 +16,19 @@ def reuse_names(program: Program) -> Program:
         for identity, function in program.functions.items()
     }
     return replace(program, main=_renamed(program.main, {}, (), ()), functions=functions)
+
+
+def separate_names(program: Program) -> Program:
+    """A function is made of nodes that stood in its caller, and so starts with their names."""
+    functions = {
+        identity: replace(function, body=_prefixed(function.body, f"f{number}_"))
+        for number, (identity, function) in enumerate(program.functions.items())
+    }
+    return replace(program, functions=functions)
+
+
+def _prefixed(region: Region, prefix: str) -> Region:
+    return rename_region(region, {name: prefix + name for name in region.names})
 
 
 def _renamed(

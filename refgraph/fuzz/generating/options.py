@@ -72,6 +72,8 @@ class Options:
         self._keep("operators", self.operators, OPERATORS)
         self._keep("dtypes", self.dtypes, DTYPES)
         self._keep("opsets", self.opsets, OPSETS)
+        if not all(isinstance(x, tuple | list) and len(x) == 2 for x in self.excluded):
+            raise OptionError('excluded must hold pairs, such as ("Add", "int8") or ("Pad", 11)')
         object.__setattr__(self, "excluded", frozenset(map(tuple, self.excluded)))
 
     def _keep(self, name: str, given: Any, known: frozenset[Any]) -> None:

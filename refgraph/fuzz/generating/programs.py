@@ -6,7 +6,7 @@ from typing import Any
 
 from refgraph.fuzz.generating import effects, leads, steps
 from refgraph.fuzz.generating.motifs import add_motif
-from refgraph.fuzz.generating.naming import reuse_names
+from refgraph.fuzz.generating.naming import reuse_names, separate_names
 from refgraph.fuzz.generating.options import OptionError, Options
 from refgraph.fuzz.generating.permits import RANDOM, Permits, permits_for
 from refgraph.fuzz.generating.scope import Draft, Scope
@@ -75,5 +75,7 @@ def _finished(scope: Scope) -> Case | None:
     )
     if "reused_names" in draft.style and (draft.functions or any(x.regions for x in main.nodes)):
         program = reuse_names(program)
+    elif draft.functions:
+        program = separate_names(program)
     named = zip(program.main.inputs, inputs, strict=True)
     return program, {port.name: one.feed for port, one in named if one.fed}

@@ -1,6 +1,6 @@
 """What a program uses, in the terms of `Options`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from refgraph.fuzz.generating.options import version_at
@@ -34,12 +34,14 @@ def uses(program: Program, main: Typing | None = None) -> Uses:
     pairs: set[tuple[str, str | int]] = set()
     features = set(_at_the_border(program))
     names: set[str] = set()
-    for typing in _typings(main or verify(program)):
+    main = main or verify(program)
+    fed = {main.types[port.name] for port in program.main.inputs}
+    for typing in _typings(main):
         for step in typing.block.steps:
             node = step.node
             operands = [typing.types[name] if name else None for name in node.inputs]
             results = [typing.types[name] if name else None for name in node.outputs]
-            features.update(_of_step(step, operands, results))
+            features.update(_of_step(step, operands, results, fed))
             if node.domain == ONNX_DOMAIN and step.operator is not CALL:
                 data = data_dtypes(step.operator.signature, operands, results)
                 names.update(data)
@@ -97,7 +99,9 @@ def _at_the_border(program: Program) -> Iterator[str]:
         yield "reused_names"
 
 
-def _of_step(step: Step, operands: Operands, results: Sequence[Value | None]) -> Iterator[str]:
+def _of_step(
+    step: Step, operands: Operands, results: Operands, fed: set[Value | None]
+) -> Iterator[str]:
     operator = step.operator
     if operator is CALL:
         yield "calls"
@@ -111,8 +115,8 @@ def _of_step(step: Step, operands: Operands, results: Sequence[Value | None]) ->
         yield "random"
     if any(isinstance(x, Tensor) and 0 in (x.shape or ()) for x in results):
         yield "zero_dims"
-    for position, x in enumerate(operands if operator is not CALL else ()):
-        steers = not is_data(operator.signature, operator.signature.input(position))
-        whole = isinstance(x, Tensor) and dtypes.is_integer(x.dtype)
-        if steers and whole and x.data is None and x.symbolic is None:  # type: ignore[union-attr]
+    for position, x in enumerate(operands):
+        slot = operator.signature.input(position)
+        steers = slot.kind == "" and not is_data(operator.signature, slot)
+        if steers and isinstance(x, Tensor) and dtypes.is_integer(x.dtype) and x in fed:
             yield "fed_parameters"
