@@ -207,4 +207,6 @@ def _uses(case: Case) -> Uses:
         floats = [x.astype(np.float64) for x in arrays if dtypes.is_float(x.dtype)]
     if not all(np.isfinite(x).all() for x in floats):
         features.add("non_finite")
+    if any((abs(x.astype(np.float64)) > 2**24).any() for x in arrays if dtypes.is_integer(x.dtype)):
+        features.add("large_integers")
     return replace(found, features=frozenset(features))
