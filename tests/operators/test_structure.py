@@ -6,7 +6,6 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-import refgraph
 from refgraph import LimitError
 from refgraph.interpreter import eager
 from refgraph.interpreter.eager import eager_under
@@ -268,10 +267,3 @@ def test_sizes_are_followed_through_a_chain(chain):
     assert result.shape == CHAINS[chain]
     (found,) = support.run(text, x=np.ones((5, 3), np.float32))
     assert found.shape == tuple(dims.substitute(dim, {"N": 5, "M": 3}) for dim in result.shape)
-
-
-@pytest.mark.parametrize(("pads", "undefined"), [([2, 2], False), ([3, 0], True), ([2, -1], True)])
-def test_a_backend_may_refuse_to_mirror_more_than_an_axis_has(pads, undefined):
-    model, feeds = support.one_node("Pad", [1, 2, 3], pads, mode="reflect")
-    results = refgraph.compile(model).run(feeds)
-    assert judge(from_proto(model), feeds, results).undefined == undefined

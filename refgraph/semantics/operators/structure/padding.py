@@ -30,11 +30,6 @@ CROP_FIRST = Open(
     "An axis may be cropped at one end and padded with copies at the other. Canonically it is"
     " cropped first; the copies may instead be taken from the whole axis."
 )
-WIDE_MIRROR = Open(
-    "A mirrored pad that is as wide as its axis, or wider, is undefined. Canonically the mirroring"
-    " repeats.",
-    undefined=True,
-)
 
 
 def _reflected(positions: Array, size: int) -> Array:
@@ -121,7 +116,7 @@ _PAD_RULES = (
     "T, int64, T, I -> T",
     types={"T": typesets.REARRANGED, "I": typesets.INDEX},
     rules=_PAD_RULES,
-    open=(CROP_FIRST, WIDE_MIRROR),
+    open=(CROP_FIRST,),
     infer=_padded,
     allowance=MOVED,
 )
@@ -139,12 +134,12 @@ def pad(
 
     `mode` says what is added: `constant_value` (by default zero, false or the empty string), the
     `edge` element, the axis mirrored about that element (`reflect`), or the axis's other end
-    (`wrap`). Wrapping repeats as often as needed.
+    (`wrap`). Mirroring and wrapping repeat as often as needed.
 
     >>> op.Pad([1, 2, 3], [2, -1], 9)
     int64[4] [9, 9, 1, 2]
-    >>> op.Pad([1, 2, 3], [2, 1], mode="reflect")
-    int64[6] [3, 2, 1, 2, 3, 2]
+    >>> op.Pad([1, 2, 3], [3, 1], mode="reflect")
+    int64[7] [2, 3, 2, 1, 2, 3, 2]
     """
     widths = [(0, 0)] * data.ndim
     for i, axis in enumerate(range(data.ndim) if axes is None else axes.tolist()):
@@ -152,10 +147,6 @@ def pad(
     if mode == "constant":
         filler = dtypes.zero(data.dtype) if constant_value is None else constant_value
         return _framed(data, widths, filler)
-    too_wide = mode == "reflect" and any(
-        max(ends) >= max(size + min(*ends, 0), 1)
-        for size, ends in zip(data.shape, widths, strict=True)
-    )
     # Axes that shrink go first, so that nothing on the way is larger than the input or the result.
     for axis, (before, after) in sorted(enumerate(widths), key=lambda entry: sum(entry[1])):
         extend = partial(_extended, data, axis, before, after, mode)
@@ -163,7 +154,7 @@ def pad(
             data = choose.either(CROP_FIRST, extend(crop=True), extend(crop=False))
         elif before or after:
             data = extend(crop=False)
-    return choose.undefined(WIDE_MIRROR, data, too_wide)
+    return data
 
 
 @family.composite(
