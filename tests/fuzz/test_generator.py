@@ -3,6 +3,7 @@
 import pickle
 from collections import Counter
 from functools import cache
+from itertools import takewhile
 
 import numpy as np
 import onnx
@@ -61,6 +62,18 @@ def test_every_detail_comes_up():
     wanted = {(op, name) for op in OPERATORS for n in versions(op) for name in details_of(op, n)}
     assert len(wanted) > 300
     assert not wanted - seen
+
+
+def test_every_other_attribute_comes_up_where_its_operator_is_asked_for():
+    seen = {(node.op, name) for node in standard_nodes() for name in node.attributes}
+    for op in sorted(OPERATORS):
+        for opset in versions(op):
+            signature, options = signature_of(op, opset), Options(1, (), {op}, opsets={opset})
+            wanted = {(op, name) for name in signature.attributes if signature.has(name, opset)}
+            for seed in takewhile(lambda _, wanted=wanted: wanted - seen, range(200)):
+                nodes = case(seed, options)[0].walk()
+                seen.update((node.op, name) for node in nodes for name in node.attributes)
+            assert not wanted - seen
 
 
 def test_every_feature_comes_up():

@@ -61,7 +61,8 @@ def _finished(scope: Scope) -> Case | None:
     scope.shown += [x for x in scope.offered if x.name in made and source.chance(share)]
     outputs = [x for x in scope.results() if x.computed or x in scope.offered]
     outputs = outputs or [x for x in scope.results() if isinstance(x.example, Tensor)]
-    if not outputs:
+    bodies = [node for function in draft.functions.values() for node in function.body.nodes]
+    if not outputs or all(node.domain for node in (*scope.nodes, *bodies)):
         return None
     read = {name for node in scope.nodes for name in node.reads}
     inputs = [one for one in draft.inputs if one.port.name in read]

@@ -22,12 +22,13 @@ _LITERALS = {
 
 
 def _constant(s: Site) -> None:
-    dtype = s.result_dtype()
-    if s.opset >= 12 and dtype in _LITERALS and s.chance(0.6):
+    dtype, spelt = s.result_dtype(), [x for x in _LITERALS if x in s.result_dtypes()]
+    if s.opset >= 12 and spelt and s.chance(0.6):
+        dtype = s.source.early(spelt)
         values = operands.draw_values(s.scope, dtype, s.shape((0, 1)))
         literal: dict[str, Any] = {_LITERALS[dtype] + "s" * values.ndim: values.tolist()}
         s.emit(**literal)
-    elif s.opset >= 11 and dtype == dtypes.FLOAT32 and s.chance(0.1):
+    elif s.opset >= 11 and dtype == dtypes.FLOAT32 and s.chance(0.2):
         s.emit(sparse_value=np.maximum(operands.draw_values(s.scope, dtype, s.shape((1, 2))), 0))
     else:
         s.emit(value=operands.draw_values(s.scope, dtype, s.shape(empty=True)))

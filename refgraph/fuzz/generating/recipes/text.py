@@ -21,12 +21,15 @@ def _split(s: Site) -> None:
 
 
 def _normalizer(s: Site) -> None:
-    x = s.shaped(*s.choice([(), (1,)]), s.integer(1, 5))
+    row = s.chance(0.5) and "symbolic_dims" not in s.scope.style  # the checker wants to see the 1
+    x = s.shaped(*[1] * row, s.integer(1, 5))
     s.emit(x, stopwords=s.maybe(s.source.sample(["a", "hello", "b"], 2)))
 
 
 def _tf_idf(s: Site) -> None:
-    x = s.shaped(*s.shape((0, 1)), s.integer(3, 8), domain=Domain(0, 2))
+    words = dtypes.STRING in s.allowed() and s.wants("pool_strings", 0.3)
+    shape = (*s.shape((0, 1)), s.integer(3, 8))
+    x = s.operand(dtypes.STRING if words else s.dtype(), shape, Domain(0, 2), 0)
     tokens: list[Any] = ["a", "b", "Hello"] if x.dtype == dtypes.STRING else [0, 1, 2]
     pairs = s.source.sample([(a, b) for a in tokens for b in tokens], 3)
     pool = [*s.source.sample(tokens, 2), *(token for pair in pairs for token in pair)]
