@@ -1,20 +1,14 @@
 """`refgraph explain`: a piece of the specification, with the code that it describes."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Iterator
-from pathlib import Path
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
 
 import click
 
 from refgraph._shipped import SPEC
 
-if TYPE_CHECKING:
-    from refgraph.semantics.operator import Operator
-
-_RULE = re.compile(r"^\*\*([A-Z]\d+)\.\*\* .*?(?=^\*\*[A-Z]\d+\.|^#|\Z)", re.MULTILINE | re.DOTALL)
+_RULE = re.compile(r"^\*\*([A-Z]\d+)\.\*\* .*?(?=^\*\*[A-Z]\d+\.|^##|\Z)", re.MULTILINE | re.DOTALL)
+_CODE = re.compile(r"^> `([\w.]+)`", re.MULTILINE)
 _DOCSTRING = re.compile(r'^    r?""".*?"""\n', re.MULTILINE | re.DOTALL)
 
 
@@ -32,9 +26,11 @@ def explain(name: str, opset: int | None) -> int:
     from rich.markdown import Markdown
 
     if re.fullmatch(r"[A-Za-z]\d+", name):
-        text = _rule(name.upper())
+        text = "\n\n".join(_rule(name.upper()))
     else:
         text = "\n\n".join(_operator(*_find(name), opset))
+        if (asked := re.search(r"\.c(\d+)$", name.lower())) and f".C{asked[1]}.**" not in text:
+            raise click.UsageError(f"there is no constraint {name}")
     if (console := Console()).is_terminal:
         console.print(Markdown(text, code_theme="ansi_dark", hyperlinks=False))
     else:
@@ -43,17 +39,23 @@ def explain(name: str, opset: int | None) -> int:
     return 0
 
 
-def _rule(label: str) -> str:
+def _rule(label: str) -> Iterator[str]:
+    from pkgutil import resolve_name
+
     rules = {
-        match[1]: f"{match[0].strip()}\n\nFrom `{chapter}`."
-        for chapter in sorted(SPEC.glob("*.md"))
+        match[1]: (match[0].strip(), chapter)
+        for chapter in sorted({*SPEC.glob("*.md")} - {SPEC / "README.md"})
         for match in _RULE.finditer(chapter.read_text(encoding="utf-8"))
     }
     if label not in rules:
         alike = sorted((other for other in rules if other[0] == label[0]), key=lambda x: int(x[1:]))
         hint = f"; those of its chapter are {alike[0]} to {alike[-1]}" if alike else ""
         raise click.UsageError(f"there is no rule {label}{hint}")
-    return rules[label]
+    text, chapter = rules[label]
+    yield text
+    if named := _CODE.search(text):
+        yield _source(resolve_name(f"refgraph.{named[1]}"))
+    yield f"From `{chapter}`."
 
 
 def _find(given: str) -> tuple[str, str]:
@@ -97,13 +99,14 @@ def _operator(domain: str, name: str, opset: int | None) -> Iterator[str]:
         if operator in shown or operator is definitions[0]:
             yield part.strip()
         if operator in shown:
-            yield _source(operator)
+            yield _source(operator.meaning)
     yield f"From `{page}`."
 
 
-def _source(operator: Operator) -> str:
+def _source(function: Callable[..., object]) -> str:
     import inspect
+    from textwrap import dedent
 
-    lines, start = inspect.getsourcelines(operator.meaning)
-    code = _DOCSTRING.sub("", "".join(lines), count=1).rstrip()  # the page has just shown it
-    return f"```python\n# {Path(inspect.getfile(operator.meaning))}:{start}\n{code}\n```"
+    lines, start = inspect.getsourcelines(function)
+    code = _DOCSTRING.sub("", dedent("".join(lines)), count=1)  # the text has just said it
+    return f"```python\n# {inspect.getfile(function)}:{start}\n{code.rstrip()}\n```"

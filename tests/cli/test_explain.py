@@ -53,6 +53,12 @@ def test_a_rule_ends_at_the_next(explain):
     assert "A path of" in explain("E1") and "**E2.**" not in explain("E1")
 
 
+def test_a_rule_comes_with_its_whole_example_and_its_code(explain):
+    text = explain("L4")
+    assert "leave graph doubling" in text and "def loop(" in text
+    assert text.count("```") % 2 == 0
+
+
 def test_a_terminal_gets_no_markup(explain, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     assert "Relu" in explain("Relu") and "```" not in explain("Relu")
@@ -66,6 +72,7 @@ def test_a_terminal_gets_no_markup(explain, monkeypatch):
         (["qqqq"], "README.md"),
         ([""], "no operator"),
         (["E99"], "E1 to E"),
+        (["Gather.C9"], "no constraint Gather.C9"),
         (["Gelu", "--opset", "9"], "from opset 20 on"),
     ],
 )

@@ -41,7 +41,7 @@ def test_no_elements_and_no_axes(kind, empty, alone):
     assert_same(apply(name, -2.0, opset=11), float(alone))
 
 
-def test_integers_are_exact_at_full_width():
+def test_integer_reductions_are_exact_at_full_width():
     assert_same(apply("ReduceSum", [2**53, 1]), [2**53 + 1])
     assert_same(apply("ReduceProd", [2**31 + 1, 2**31 - 1]), [2**62 - 1])
     assert_same(apply("ReduceMean", [2**63 - 1, 2**63 - 3]), [2**63 - 2])

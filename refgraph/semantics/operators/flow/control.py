@@ -1,4 +1,4 @@
-"""If, Loop and calls. See `spec/graphs.md` and `spec/calls.md`."""
+"""If, Loop and calls. See `spec/control.md` and `spec/calls.md`."""
 
 from collections.abc import Sequence
 from contextlib import suppress
