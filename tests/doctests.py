@@ -34,11 +34,15 @@ def namespace(opset):
     }
 
 
-def check(text, name, opset=21):
+def check(text, name, opset=21, names=None):
     """Fails unless every example gives what it shows. Gives the examples."""
-    text = text.replace("\n```\n", "\n\n")  # a closing fence is no part of the output
-    test = doctest.DocTestParser().get_doctest(text, namespace(opset), name, name, 0)
+    test = doctest.DocTestParser().get_doctest(text, {}, name, name, 0)
+    test.globs = names or namespace(opset)
     report = []
     runner = doctest.DocTestRunner(optionflags=doctest.NORMALIZE_WHITESPACE)
-    assert not runner.run(test, out=report.append).failed, "".join(report)
+    assert not runner.run(test, out=report.append, clear_globs=False).failed, "".join(report)
     return test.examples
+
+
+if __name__ == "__main__":  # for `python -i -m tests.doctests`
+    globals().update(namespace(21))

@@ -27,13 +27,6 @@ def scaled(x, **parameters):
     return ops.custom("scale", CPU, [x], [x.type], parameters)[0]
 
 
-def test_the_manuals_examples_run(kernels, monkeypatch):
-    monkeypatch.chdir(kernels.parent)
-    names = {}
-    for block in BLOCKS:
-        exec(block, {} if block is KERNELS else names)
-
-
 def test_custom_ops_in_a_subgraph(kernels):
     def step(total, x):
         (smooth,) = ops.custom("softsign", CPU, [scaled(x, factor=3)], [x.type])
