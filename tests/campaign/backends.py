@@ -1,17 +1,29 @@
-"""Backends and optimisers for campaigns. Most import nothing, and so start fast."""
+"""Backends and optimisers for campaigns on a few operators. They start fast."""
 
 import os
 import time
 
+import numpy as np
+from onnx import numpy_helper
 
-def _has(model, *ops):
-    return any(node.op_type in ops for node in model.graph.node)
+KERNELS = {
+    **{name: getattr(np, name.lower()) for name in ("Abs", "Add", "Ceil", "Cos", "Floor", "Sin")},
+    "Identity": np.copy,
+    "Neg": np.negative,
+}
+
+
+def _has(model, op):
+    return any(node.op_type == op for node in model.graph.node)
 
 
 def right(model, feeds):
-    from refgraph import compile
-
-    return compile(model).run(feeds)
+    values = {x.name: numpy_helper.to_array(x) for x in model.graph.initializer} | feeds
+    for node in model.graph.node:
+        if node.op_type not in KERNELS:
+            raise NotImplementedError(node.op_type)
+        values[node.output[0]] = KERNELS[node.op_type](*(values[name] for name in node.input))
+    return [values[port.name] for port in model.graph.output]
 
 
 def swaps(model):
