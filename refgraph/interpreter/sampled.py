@@ -99,7 +99,7 @@ class Answering(Shuffled):
 
 class Sampled(Answering):
     """`width` scales every allowance, and a wide run also tries the rarer liberties. The seed's low
-    bits pick the habits that a backend keeps for a whole run, so eight seeds in a row cover all."""
+    bits pick the habits that a backend keeps for a whole run, so 16 seeds in a row cover all."""
 
     def __init__(self, seed: int = 0, width: float = 1, profile: Profile | None = None) -> None:
         super().__init__(seed, profile)
@@ -153,6 +153,9 @@ class Sampled(Answering):
             largest = allowance.exact_on_integers(result, *operands, **attributes)
             radius = np.where(largest <= self._profile.exact_up_to(dtype, allowance), 0, radius)
         noisy = self._displaced(result, radius, working)
+        if self._wide and self.seed & 8:
+            # Cancelling often leaves exactly zero. Noise never does, and Log tells them apart.
+            noisy = np.where(np.abs(result) < radius * self._width, result * 0, noisy)
         if allowance.within:
             least, greatest = allowance.within(result, *operands, **attributes)
             noisy = np.where(noisy < least, least, np.where(noisy > greatest, greatest, noisy))

@@ -280,3 +280,10 @@ def test_a_root_or_a_logarithm_of_integers_may_be_rounded_to_nearest(op):
     model, feeds = support.one_node(op, x, opset=18)
     verdicts = [judge(from_proto(model), feeds, [np.array([y])]).verdict for y in (1, 2, 3, 4)]
     assert verdicts == ["violation", "conforms", "conforms", "violation"]
+
+
+@pytest.mark.parametrize(("large", "allowed"), [(3e38, "inconclusive"), (300, "violation")])
+def test_terms_that_are_lost_beside_large_ones_may_leave_exactly_zero(large, allowed):
+    text = "g (float[4] x) => (float[1] y) { t = ReduceSum(x)  y = Log(t) }"
+    feeds = {"x": f32([2, -large, large, 2])}
+    assert verdict(text, feeds, f32([-np.inf])) == allowed
