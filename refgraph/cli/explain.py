@@ -109,4 +109,4 @@ def _source(function: Callable[..., object]) -> str:
 
     lines, start = inspect.getsourcelines(function)
     code = _DOCSTRING.sub("", dedent("".join(lines)), count=1)  # the text has just said it
-    return f"```python\n# {inspect.getfile(function)}:{start}\n{code.rstrip()}\n```"
+    return f"```python\n# {inspect.getfile(inspect.unwrap(function))}:{start}\n{code.rstrip()}\n```"

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from refgraph.cli.options import FILE, Setup, check_writable, with_setup
+from refgraph.errors import printable
 
 
 @click.command()
@@ -36,6 +37,4 @@ def run(model: str, engine: str, out: Path | None, trace: bool, setup: Setup) ->
 
 
 def _show(line: str) -> None:
-    from refgraph.check.report import printable
-
     click.echo(printable(line))

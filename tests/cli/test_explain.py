@@ -4,6 +4,7 @@ import pytest
 
 from refgraph.cli import main
 from refgraph.semantics.table import TABLE
+from tests.documents.pages import STATED
 
 
 @pytest.fixture
@@ -54,9 +55,10 @@ def test_a_rule_ends_at_the_next(explain):
 
 
 def test_a_rule_comes_with_its_whole_example_and_its_code(explain):
-    text = explain("L4")
-    assert "leave graph doubling" in text and "def loop(" in text
-    assert text.count("```") % 2 == 0
+    assert "leave graph doubling" in explain("L4") and "def loop(" in explain("L4")
+    for label in STATED:
+        text = explain(label)
+        assert text.startswith(f"**{label}.** ") and text.count("```") % 2 == 0
 
 
 def test_a_terminal_gets_no_markup(explain, monkeypatch):

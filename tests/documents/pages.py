@@ -1,4 +1,4 @@
-"""The pages of the specification and the manual, and the fenced blocks in them."""
+"""The pages of the specification and the manual, with their fenced blocks and their rules."""
 
 import re
 import textwrap
@@ -10,6 +10,7 @@ CHAPTERS = sorted(ROOT.glob("spec/*.md"))
 PAGES = [ROOT / "README.md", *CHAPTERS, *sorted(ROOT.glob("docs/**/*.md"))]
 
 FENCE = re.compile(r"^ *```(.*?)\n(.*?)^ *```$", re.M | re.S)
+_RULE = re.compile(r"^\*\*([A-Z]\d+)\.\*\* (.*?)(?:\n(>.*?))?(?:\n\n|\n?\Z)", re.M | re.S)
 _FILE = re.compile(r"# (At the end of )?(\S+\.\w+)\n")
 
 
@@ -43,3 +44,8 @@ def blocks(text, page=""):
     for match in FENCE.finditer(text):
         line = text.count("\n", 0, match.start()) + 1
         yield Block(match[1], textwrap.dedent(match[2]), f"{page}:{line}")
+
+
+RULES = [rule for chapter in CHAPTERS for rule in _RULE.findall(FENCE.sub("", read(chapter)))]
+STATED = {label: (" ".join(text.split()), links) for label, text, links in RULES}
+"""For each label, the text of the rule and the line that names its code and its tests."""

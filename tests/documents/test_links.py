@@ -12,13 +12,10 @@ from refgraph.fuzz import properties
 from refgraph.semantics import rules
 from refgraph.semantics.operators import FAMILIES
 from spec import generate_operators
-from tests.documents.pages import CHAPTERS, FENCE, PAGES, ROOT, name, read
+from tests.documents.pages import CHAPTERS, FENCE, PAGES, ROOT, RULES, STATED, name, read
 
-RULE = re.compile(r"^\*\*([A-Z]\d+)\.\*\* (.*?)(?:\n(>.*?))?(?:\n\n|\n?\Z)", re.M | re.S)
 LINKS = re.compile(r"> `([\w.]+)`, tested by (`[\w.]+`(?: and `[\w.]+`)*)")
 
-FOUND = [rule for chapter in CHAPTERS for rule in RULE.findall(FENCE.sub("", read(chapter)))]
-STATED = {label: (" ".join(text.split()), links) for label, text, links in FOUND}
 CHECKED = {rule.label: key for key, rule in vars(rules).items() if isinstance(rule, rules.Rule)}
 """The rules that errors cite, with their names in the code."""
 LAWS = {
@@ -71,7 +68,7 @@ def test_a_missing_dead_or_wrong_link_fails(links, tests):
 
 
 def test_each_label_is_used_once_and_none_is_skipped():
-    counts = Counter(label[0] for label, _, _ in FOUND)
+    counts = Counter(label[0] for label, _, _ in RULES)
     assert {*STATED} == {f"{letter}{i + 1}" for letter, n in counts.items() for i in range(n)}
 
 
