@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from refgraph.cli.options import FILE, Setup, check_writable, with_setup
+from refgraph.errors import printable
 
 if TYPE_CHECKING:
-    from refgraph.ir import Program
+    from refgraph.ir import Node, Program
 
 _REFUSED = 1
 
@@ -58,7 +60,7 @@ def optimize(
     from rich.console import Console
 
     from refgraph import passes
-    from refgraph.onnx.files import load, save, write_bytes
+    from refgraph.onnx.files import TEXT_SUFFIX, load, save, write_bytes
 
     options = passes.OptimizationOptions(constant_folding=True, recursive=True, **choices)
     check_writable(out, json_file)
@@ -77,7 +79,7 @@ def optimize(
     if refused:
         click.echo(f"refgraph: {out} is not written; --verifies can name the rewrite", err=True)
     else:
-        save(program, out)
+        save(_without_origins(program) if out.suffix.lower() == TEXT_SUFFIX else program, out)
     if json_file:
         summary = {"verdict": verdict, "nodes_before": _count(original).total()}
         summary |= {"nodes_after": _count(program).total(), "report": report}
@@ -106,6 +108,18 @@ def _check(original: Program, optimised: Program, setup: Setup) -> tuple[str, st
     return report.verdict, "; ".join(text for _, text in lines)
 
 
+def _without_origins(program: Program) -> Program:
+    """ONNX's text syntax has no place for the note of what a fused node replaced."""
+    from refgraph.passes import FUSED
+    from refgraph.passes.scopes import map_nodes
+
+    def bare(node: Node) -> Node:
+        return replace(node, metadata={k: text for k, text in node.metadata.items() if k != FUSED})
+
+    functions = {k: replace(f, body=map_nodes(f.body, bare)) for k, f in program.functions.items()}
+    return replace(program, main=map_nodes(program.main, bare), functions=functions)
+
+
 def _count(program: Program) -> Counter[str]:
     return Counter(f"{node.domain}.{node.op}".lstrip(".") for node in program.walk())
 
@@ -115,7 +129,7 @@ def _show(original: Program, optimised: Program, report: list[dict[str, Any]]) -
     click.echo(f"{'nodes':<10}{before.total():,} -> {after.total():,}")
     for op in sorted(before | after, key=lambda op: (after[op] - before[op], op)):
         if before[op] != after[op]:
-            click.echo(f"  {op:<38}{before[op]:>7,} -> {after[op]:,}")
+            click.echo(f"  {printable(op):<38}{before[op]:>7,} -> {after[op]:,}")
     applied: Counter[str] = Counter()
     for entry in report:
         if not entry["pattern"].startswith(("match_", "check_")) and entry.get("instances"):

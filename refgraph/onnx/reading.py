@@ -63,10 +63,6 @@ def read_function(proto: onnx.FunctionProto, opsets: Mapping[str, int]) -> Funct
     return _Reader({**opsets, **_opsets(proto.opset_import)}, None, True).function(proto)
 
 
-def read_port(proto: onnx.ValueInfoProto) -> Port:
-    return _port(proto)
-
-
 @dataclass(frozen=True)
 class _Reader:
     opsets: Mapping[str, int]
@@ -87,11 +83,11 @@ class _Reader:
         inputs = (one for one in graph.input if self.defaults or one.name not in constants)
         return Region(
             _prose(graph.name),
-            tuple(map(_port, inputs)),
+            tuple(map(read_port, inputs)),
             self.nodes(graph.node),
-            tuple(map(_port, graph.output)),
+            tuple(map(read_port, graph.output)),
             constants,
-            tuple(map(_port, graph.value_info)),
+            tuple(map(read_port, graph.value_info)),
             _prose(graph.doc_string),
             _metadata(graph),
         )
@@ -103,7 +99,7 @@ class _Reader:
             tuple(map(Port, proto.input)),
             self.nodes(proto.node),
             tuple(map(Port, proto.output)),
-            hints=tuple(map(_port, proto.value_info)),
+            hints=tuple(map(read_port, proto.value_info)),
             doc=_prose(proto.doc_string),
             metadata=_metadata(proto),
         )
@@ -172,7 +168,7 @@ class _Reader:
         raise GraphError(f"the attribute {proto.name!r} is of kind {kind}, which no operator takes")
 
 
-def _port(proto: onnx.ValueInfoProto) -> Port:
+def read_port(proto: onnx.ValueInfoProto) -> Port:
     try:
         check_names(proto.name)
         return Port(proto.name, read_type(proto.type), _prose(proto.doc_string), _metadata(proto))

@@ -1,6 +1,6 @@
 """Rewrites of a program that keep its meaning. See `spec/folding.md` and `docs/optimising.md`."""
 
-from refgraph.passes.effects import KEEP, is_kept
+from refgraph.passes.effects import KEEP
 from refgraph.passes.folding import fold_constants
 from refgraph.passes.inlining import inline_calls
 from refgraph.passes.optimising import optimize
@@ -21,7 +21,6 @@ __all__ = [
     "Rewriter",
     "fold_constants",
     "inline_calls",
-    "is_kept",
     "optimize",
     "pattern",
     "require",

@@ -6,12 +6,14 @@ import time
 from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
+from refgraph.errors import printable
 from refgraph.ir.graphs import OWN_DOMAIN, Program
 from refgraph.passes import auditing, matching
 from refgraph.passes.auditing import Save
 from refgraph.passes.matching import Matcher
 from refgraph.passes.patterns import select_patterns
 from refgraph.passes.rewriting import Declined, Pattern, Rewrite
+from refgraph.semantics.rules import Broken
 
 if TYPE_CHECKING:
     from refgraph.passes.options import OptimizationOptions
@@ -55,7 +57,7 @@ class Journal:
 
     def say(self, level: int, text: str) -> None:
         if self.options.verbose >= level:
-            print(f"[optimize] {text}")
+            print(f"[optimize] {printable(text)}")
 
     def find_rewrite(self, site: Matcher) -> Rewrite | None:
         """What the first pattern that applies at this node makes of it."""
@@ -82,7 +84,7 @@ class Journal:
         for match in site.matches(pattern.form):
             try:
                 return pattern.attempt(site, match)
-            except Declined as reason:
+            except (Declined, Broken) as reason:  # a match may hold nodes that have to fail
                 if self.options.verbose >= 3 and "" not in matching.roots(pattern.form):
                     self.say(3, f"{pattern.name} leaves {site.root}: {reason}")
         return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral
 
 from refgraph.errors import InputError
 from refgraph.passes.ordering import OrderAlgorithm, algorithm_named
@@ -40,6 +41,11 @@ class OptimizationOptions:
     order: OrderAlgorithm | str | None = None
 
     def __post_init__(self) -> None:
+        for name in ("constant_size", "max_iter", "stop_after", "verbose"):
+            if not isinstance(value := getattr(self, name), Integral):
+                raise InputError(f"{name} is a whole number, not {value!r}")
+        if not isinstance(self.processor, str):
+            raise InputError(f"processor is text such as 'CPU,CUDA', not {self.processor!r}")
         select_patterns(self.patterns)
         algorithm_named(self.order)
         if unknown := self.processors - {"CPU", "CUDA"}:

@@ -1,4 +1,4 @@
-"""Renaming values, across nested regions."""
+"""Changing nodes and renaming values, across nested regions."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -16,6 +16,12 @@ def map_regions(node: Node, change: Callable[[Region], Region]) -> Node:
     return replace(node, attributes={**node.attributes, **changed})
 
 
+def map_nodes(region: Region, change: Callable[[Node], Node]) -> Region:
+    """Applies `change` to every node, those of inner regions too."""
+    nodes = (map_regions(node, lambda inner: map_nodes(inner, change)) for node in region.nodes)
+    return replace(region, nodes=tuple(map(change, nodes)))
+
+
 def rename_node(node: Node, names: Mapping[str, str]) -> Node:
     """`names` must not be in use inside the node's regions, apart from what those capture."""
     if not any(name in names for name in (*node.reads, *node.outputs)):
@@ -26,7 +32,7 @@ def rename_node(node: Node, names: Mapping[str, str]) -> Node:
 
 def rename_region(region: Region, names: Mapping[str, str]) -> Region:
     nodes = tuple(rename_node(node, names) for node in region.nodes)
-    return _with_names(region, nodes, names)
+    return with_names(region, nodes, names)
 
 
 def with_distinct_names(root: Region) -> Region:
@@ -48,12 +54,14 @@ def with_distinct_names(root: Region) -> Region:
             same = ports == (node.inputs, node.outputs)
             nodes.append(node if same else replace(node, inputs=ports[0], outputs=ports[1]))
             visible.update(zip(node.outputs, ports[1], strict=True))
-        return _with_names(region, tuple(nodes), visible)
+        return with_names(region, tuple(nodes), visible)
 
     return visit(root, {}) if any(node.regions for node in root.nodes) else root
 
 
-def _with_names(region: Region, nodes: tuple[Node, ...], names: Mapping[str, str]) -> Region:
+def with_names(region: Region, nodes: tuple[Node, ...], names: Mapping[str, str]) -> Region:
+    """The region with these nodes, and with its ports, constants and hints renamed."""
+
     def ports(old: tuple[Port, ...]) -> tuple[Port, ...]:
         return tuple(replace(port, name=names.get(port.name, port.name)) for port in old)
 

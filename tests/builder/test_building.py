@@ -339,3 +339,27 @@ def test_other_debugging_aids(monkeypatch, capsys):
     message = g.get_debug_msg(limit=1)
     for part in ("c: float32[2, 3] = Abs(", "... and 1 more", "{'abs': 1}", "somebody", "f(x)"):
         assert part in message
+
+
+def test_a_single_pass_leaves_the_rest_of_an_unfinished_graph():
+    g = start()
+    three = g.op.Add(np.float32(1), np.float32(2))
+    positive = g.op.Relu("x")
+    g.op.Identity(positive)
+    assert g.constant_folding() == 1 and g.initializers_dict[three] == 3
+    assert g.remove_identity_nodes() == (1, 0) and ops(g) == ["Relu"]
+    g.make_tensor_output(g.op.MatMul(g.op.Mul(positive, three), np.ones((3, 400), np.float32)))
+    assert g.remove_unused() == 0 and g.move_initializers_to_constant() == 2
+    assert g.remove_unused() == 0 and g.remove_identity_nodes() == (0, 0)
+    check(g, 3 * np.maximum(X, 0) @ np.ones((3, 400), np.float32))
+
+
+def test_variables_that_steer_the_patterns(monkeypatch, tmp_path, capsys):
+    monkeypatch.setenv("DROPPATTERN", "CastPattern,NotNot")
+    monkeypatch.setenv("DUMPPATTERNS", str(tmp_path))
+    monkeypatch.setenv("LOG_PATTERN_OPTIMIZE", "10")
+    g = start()
+    g.make_tensor_output(g.op.Cast(g.op.Transpose("x", perm=[0, 1]), to=FLOAT))
+    assert ops(g.to_onnx().graph) == ["Cast"]
+    assert (tmp_path / "0001_Identity.txt").exists()
+    assert "rewrite 1: Identity" in capsys.readouterr().out

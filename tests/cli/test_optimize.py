@@ -2,13 +2,14 @@
 
 import json
 
+import onnx
 import pytest
 
 import refgraph
 from refgraph import passes
 from refgraph.cli import main
 from tests.passes.support import ops
-from tests.support import program
+from tests.support import parse, program
 
 TEXT = """g (float[n,3] x) => (float[n,1] y) <float one = {1}> { a = Mul(x, one)  b = Neg(a)
   y = ReduceSum<axes = [1]>(b) }"""
@@ -46,3 +47,25 @@ def test_bad_usage(model, capsys, more, message):
     assert main(["optimize", str(model), str(model.with_name("out.onnx")), *more]) == 2
     assert message in capsys.readouterr().err
     assert not model.with_name("out.onnx").exists()
+
+
+def test_a_fused_model_can_be_written_as_text(tmp_path):
+    text = """g (float[n,3] x, float[3,2] w, float[2] b) => (float[n,2] y) {
+      p = MatMul(x, w)  y = Add(p, b) }"""
+    path = tmp_path / "model.ONNXTXT"
+    refgraph.save(program(text), path)
+    assert main(["optimize", str(path), str(path)]) == 0
+    assert ops(refgraph.load(path)) == ["Gemm"]
+
+
+def test_an_operator_s_name_stays_text(tmp_path, capsys):
+    model = parse("g (float[2] x) => (float[2] y) { unused = Neg(x)  y = Relu(x) }")
+    body = onnx.helper.make_node("Neg", ["a"], ["b"])
+    function = onnx.helper.make_function("d", "f\a", ["a"], ["b"], [body], model.opset_import)
+    model.functions.append(function)
+    model.opset_import.add(domain="d", version=1)
+    model.graph.node[0].domain, model.graph.node[0].op_type = "d", "f\a"
+    onnx.save(model, path := str(tmp_path / "model.onnx"))
+    assert main(["optimize", path, path]) == 0
+    said = capsys.readouterr().out
+    assert "d.f" in said and "\a" not in said

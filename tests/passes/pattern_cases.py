@@ -161,7 +161,8 @@ FAMILIES = [
       float[«2,1,1,3|n,3|3|1!1,1,1,1,3»] mask) => (y) <float c = {«2|5.6!0.5|-2»}> {
       p = MatMul(q, k)  s = Div(p, c)  b = «Add(s, mask)|Add(mask, s)!Mul(s, mask)»
       w = Softmax«|<axis = 3>!<axis = 2>»(b)  y = MatMul(w, v) }""", (23, 24)),
-    Family("Attention", """g (float[1,2,2,4] q, float[1,2,4,3] k, float[1,2,3,4] v) => (y)
+    Family("Attention", """g (float[1,«2!h|0»,2,4] q, float[1,«2!h|0»,4,3] k,
+      float[1,«2!h|0»,3,4] v) => (y)
       <float c = {«0.7|0.1»}> { a = Mul(q, c)  b = «Mul(k, c)|Neg(k)»  s = MatMul(a, b)
       w = «Softmax!LogSoftmax»(s)  y = MatMul(w, v) }""", (23,)),
     Family("AttentionHeads", f"""g (float[2,n,4] q, float[2,2,4] k) => (y) <{_HEADS}> {{

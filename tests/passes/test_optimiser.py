@@ -329,3 +329,16 @@ def test_time_grows_in_proportion():
         return time.process_time() - start
 
     assert min(seconds(500) for _ in range(2)) < 20 * seconds(50)
+
+
+def test_a_match_in_a_branch_that_has_to_fail_is_left():
+    old = program("""g (float[2] x, float[3] z, int64[?] s, bool c) => (y) {
+      y = If(c) <then_branch = a () => (r) { w = Expand(x, s)  r = Add(w, z) },
+                 else_branch = b () => (q) { q = Neg(x) }> }""")
+    assert ops(optimised(old)) == ops(old)
+
+
+@pytest.mark.parametrize("given", [{"max_iter": "3"}, {"stop_after": None}, {"processor": ["CPU"]}])
+def test_an_option_of_the_wrong_type_is_named(given):
+    with pytest.raises(refgraph.InputError, match=next(iter(given))):
+        OptimizationOptions(**given)

@@ -15,8 +15,9 @@ from refgraph.ir.graphs import (
     Region,
 )
 from refgraph.ir.names import Names
-from refgraph.onnx.builder.renaming import defined_in, map_nodes, rename_region
+from refgraph.onnx.builder.renaming import defined_in, rename_region
 from refgraph.onnx.builder.typer import nodes_within
+from refgraph.passes.scopes import map_nodes
 
 
 def called(nodes: Iterable[Node], functions: Mapping[FunctionId, Function]) -> list[Function]:

@@ -14,12 +14,13 @@ from refgraph.ir.graphs import AttributeRef, Function, FunctionId, Node, Port, P
 from refgraph.ir.names import Names
 from refgraph.onnx.builder.calls import called, connect
 from refgraph.onnx.builder.conversions import as_names
-from refgraph.onnx.builder.renaming import defined_in, map_nodes, redirect_calls, rename_region
+from refgraph.onnx.builder.renaming import defined_in, redirect_calls, rename_region
 from refgraph.onnx.builder.results import merged
 from refgraph.onnx.builder.rewriting import Rewriting
 from refgraph.onnx.builder.state import function_key
 from refgraph.onnx.reading import read_function
 from refgraph.onnx.writing import write_function
+from refgraph.passes.scopes import map_nodes
 from refgraph.semantics import table
 
 
@@ -69,10 +70,7 @@ def _digest(function: Function) -> bytes:
 class Functions(Rewriting):
     def has_local_function(self, name: str, domain: str = "") -> bool:
         """Without a domain it also looks in `local_domain`, as the other queries do."""
-        return (domain, name) in self.functions or (
-            domain or self.local_domain,
-            name,
-        ) in self.functions
+        return any((one, name) in self.functions for one in (domain, domain or self.local_domain))
 
     def get_local_function(self, name: str, domain: str = "") -> onnx.FunctionProto:
         if not self.has_local_function(name, domain):
@@ -310,17 +308,14 @@ class Functions(Rewriting):
         """Redirects calls, by (domain, name), in the listed functions and in a copy of `proto`."""
         callees = {FunctionId(*old): FunctionId(*new) for old, new in replacements.items()}
 
+        def adopted(node: Node) -> Node:
+            if node.callee not in callees.values():
+                return node
+            return replace(node, opset=self.opsets.get(node.domain, node.opset))
+
         def redirected(old: onnx.FunctionProto) -> onnx.FunctionProto:
             function = read_function(old, self.opsets)
-            body = redirect_calls(function.body, callees)
-            body = map_nodes(
-                body,
-                lambda x: (
-                    replace(x, opset=self.opsets.get(x.domain, x.opset))
-                    if x.callee in callees.values()
-                    else x
-                ),
-            )
+            body = map_nodes(redirect_calls(function.body, callees), adopted)
             return write_function(replace(function, body=body), self.opsets)
 
         changed = {key: redirected(self.get_local_function(key[1], key[0])) for key in list_keys}

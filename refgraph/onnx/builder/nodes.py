@@ -15,12 +15,13 @@ from refgraph.ir.graphs import ONNX_DOMAIN, Node
 from refgraph.ir.values import Tensor, Value
 from refgraph.onnx.builder.constants import Constants
 from refgraph.onnx.builder.conversions import as_array, as_attribute, as_names
-from refgraph.onnx.builder.renaming import inner_names, map_nodes, rename_node
+from refgraph.onnx.builder.renaming import inner_names, rename_node
 from refgraph.onnx.builder.results import describe, merged
 from refgraph.onnx.builder.typer import EMPTY, UNTYPED, Typer, nodes_within
 from refgraph.onnx.reading import read_function, read_node, read_port
 from refgraph.onnx.writing import write_node
-from refgraph.passes import KEEP, is_kept
+from refgraph.passes.effects import KEEP, is_kept
+from refgraph.passes.scopes import map_nodes
 
 _BROADCASTING = {
     *("Add", "Sub", "Mul", "Div", "Mod", "Pow", "Max", "Min", "Mean", "Sum", "Where"),

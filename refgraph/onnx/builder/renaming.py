@@ -1,9 +1,10 @@
-"""Copies of nodes and regions under other names."""
+"""Copies of nodes and regions under other names. Unlike in the passes, a name may hide another."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
-from refgraph.ir.graphs import FunctionId, Node, Port, Region
+from refgraph.ir.graphs import FunctionId, Node, Region
+from refgraph.passes.scopes import map_nodes, with_names
 
 
 def rename_node(
@@ -26,17 +27,8 @@ def rename_node(
 def rename_region(
     region: Region, names: Mapping[str, str], local: Callable[[str], str] = lambda name: name
 ) -> Region:
-    def ports(old: tuple[Port, ...]) -> tuple[Port, ...]:
-        return tuple(replace(port, name=names.get(port.name, port.name)) for port in old)
-
-    return replace(
-        region,
-        inputs=ports(region.inputs),
-        nodes=tuple(rename_node(node, names, local) for node in region.nodes),
-        outputs=ports(region.outputs),
-        constants={names.get(name, name): array for name, array in region.constants.items()},
-        hints=ports(region.hints),
-    )
+    nodes = tuple(rename_node(node, names, local) for node in region.nodes)
+    return with_names(region, nodes, names)
 
 
 def defined_in(region: Region) -> list[str]:
@@ -50,16 +42,6 @@ def inner_names(node: Node) -> Iterator[str]:
         yield from region.names
         for inner in region.nodes:
             yield from inner_names(inner)
-
-
-def map_nodes(region: Region, change: Callable[[Node], Node]) -> Region:
-    """Applies `change` to every node, those of inner regions too."""
-
-    def visit(node: Node) -> Node:
-        regions = {key: map_nodes(inner, change) for key, inner in node.regions.items()}
-        return change(replace(node, attributes={**node.attributes, **regions}))
-
-    return replace(region, nodes=tuple(map(visit, region.nodes)))
 
 
 def redirect_calls(region: Region, callees: Mapping[FunctionId, FunctionId]) -> Region:

@@ -1,5 +1,6 @@
 """The builder as a program, and the passes that change it."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -8,6 +9,7 @@ import onnx
 
 from refgraph.errors import GraphError, RefgraphError
 from refgraph.ir.graphs import Node, Port, Program
+from refgraph.ir.names import Names
 from refgraph.ir.ordering import legal_order
 from refgraph.onnx.builder.calls import inlined
 from refgraph.onnx.builder.conversions import as_array
@@ -19,14 +21,14 @@ from refgraph.onnx.builder.typer import UNTYPED, Typer, is_typed
 from refgraph.onnx.files import save
 from refgraph.onnx.reading import read_function, read_node, read_port
 from refgraph.onnx.writing import write_function, write_node
-from refgraph.passes import OptimizationOptions, inline_calls, optimize
+from refgraph.passes import KEEP, OptimizationOptions, inline_calls, optimize, select_patterns
 
 Report: TypeAlias = list[dict[str, Any]]
 
 
 def _only(**passes: bool) -> OptimizationOptions:
     off = dict.fromkeys(["remove_unused", "remove_identity", "constant_fusing"], False)
-    return OptimizationOptions(patterns=None, **off | passes)  # type: ignore[arg-type]
+    return OptimizationOptions(patterns=None, constant_size=sys.maxsize, **off | passes)  # type: ignore[arg-type]
 
 
 class Rewriting(Ports):
@@ -93,8 +95,19 @@ class Rewriting(Ports):
         # To the passes, a name from the graph around this one is one more input.
         outer = [port_of(name, self._value(name)) for name in main.captures]
         closed = replace(program, main=replace(main, inputs=(*main.inputs, *outer)))
-        done, report = optimize(closed, options, save=save)
+        done, report = optimize(closed, self._switched(options), save=save)
         return replace(done, main=replace(done.main, inputs=main.inputs)), report
+
+    def _switched(self, options: OptimizationOptions) -> OptimizationOptions:
+        """The options, as the environment variables for patterns change them."""
+        if self._is_on("DROPPATTERN"):
+            dropped = select_patterns(self._switches["DROPPATTERN"])
+            kept = [one for one in select_patterns(options.patterns) if one not in dropped]
+            options = replace(options, patterns=kept)
+        if self._is_on("DUMPPATTERNS") and not options.dump_applied_patterns:
+            folder = ",".join(self._switches["DUMPPATTERNS"])
+            options = replace(options, dump_applied_patterns=folder)
+        return replace(options, verbose=3) if self._is_on("LOG_PATTERN_OPTIMIZE") else options
 
     def _apply(self, options: OptimizationOptions) -> Report:
         program, report = self._optimized(self._program(), options)
@@ -103,8 +116,25 @@ class Rewriting(Ports):
         return report
 
     def _removed_by(self, **passes: bool) -> int:
-        before = len(self.nodes)
-        self._apply(_only(**passes))
+        """Applies passes, keeping what has no reader yet, since the graph may be unfinished."""
+        program, before = self._program(), len(self.nodes)
+        main = program.main
+        read = {name for node in main.nodes for name in node.reads}
+        read |= {port.name for port in main.outputs}
+        loose = [name for node in main.nodes for name in node.outputs if name and name not in read]
+        names = Names.beside(main)
+        holders = [
+            Node("Identity", (x,), (names.fresh(x),), opset=self.main_opset, metadata={KEEP: "1"})
+            for x in loose
+        ]
+        if not main.nodes:
+            return 0
+        held = {node.outputs[0] for node in holders}
+        outputs = (*main.outputs, *map(Port, sorted(held)))
+        whole = replace(main, nodes=(*main.nodes, *holders), outputs=outputs)
+        done, _ = self._optimized(replace(program, main=whole), _only(**passes))
+        nodes = tuple(node for node in done.main.nodes if held.isdisjoint(node.outputs))
+        self._load(replace(done, main=replace(done.main, nodes=nodes)))
         return before - len(self.nodes)
 
     def optimize(self) -> Report:
@@ -116,7 +146,9 @@ class Rewriting(Ports):
 
     def remove_unused(self) -> int:
         """Gives the number of nodes removed."""
-        return self._removed_by(remove_unused=True)
+        before = len(self.nodes)
+        self._apply(_only(remove_unused=True))
+        return before - len(self.nodes)
 
     def remove_identity_nodes(self) -> tuple[int, int]:
         """Gives the numbers of nodes removed and added."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import onnx
 
-from refgraph.errors import GraphError, InputError
+from refgraph.errors import GraphError, InputError, printable
 from refgraph.ir.dims import Dim
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import ONNX_DOMAIN, Function, FunctionId, Program
@@ -32,6 +32,9 @@ _SWITCHES = (
     "ONNXFUNC",
     "ONNXDYNDIM",
     "ONNX_BUILDER_PROGRESS",
+    "DROPPATTERN",
+    "DUMPPATTERNS",
+    "LOG_PATTERN_OPTIMIZE",
 )
 
 
@@ -181,7 +184,7 @@ class State:
 
     def _log(self, wanted: object, message: str) -> None:
         if wanted:
-            print(f"[GraphBuilder] {message}")
+            print(f"[GraphBuilder] {printable(message)}")
 
     def add_stat(self, kind: str, name: str) -> None:
         """Increments the counter `statistics_[kind][name]`."""

@@ -9,17 +9,9 @@ import numpy as np
 from refgraph.errors import GraphError, RefgraphError
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import DType
-from refgraph.ir.graphs import (
-    ONNX_DOMAIN,
-    OWN_DOMAIN,
-    AttributeRef,
-    Function,
-    FunctionId,
-    Node,
-    Program,
-    Region,
-)
+from refgraph.ir.graphs import ONNX_DOMAIN, OWN_DOMAIN, Function, FunctionId, Node, Program, Region
 from refgraph.ir.values import Tensor, Value, join_shapes, same_type
+from refgraph.passes.folding import is_generic
 from refgraph.semantics import table, typesets
 from refgraph.semantics.choices import RANDOM
 from refgraph.semantics.effects import Timeline
@@ -75,8 +67,7 @@ class Typer:
         return self._foreign[key]
 
     def can_link(self, node: Node) -> bool:
-        values = (value for one in nodes_within(node) for value in one.attributes.values())
-        return not self.is_foreign(node) and not any(isinstance(x, AttributeRef) for x in values)
+        return not self.is_foreign(node) and not is_generic(node)
 
     def link(self, node: Node) -> Step:
         return self._linker.step(node, (set(node.reads),), {})

@@ -32,6 +32,7 @@ def attention(
     require(g.opset >= _FIRST_OPSET and q.dtype == FLOAT32, "there is no such kernel")
     require(q.rank == keys.rank == v.rank == 4 and weights["axis"] in (-1, 3), "these are no heads")
     require(q.shape[:2] == keys.shape[:2] == v.shape[:2], "batches or heads may broadcast")
+    require(dims.at_least(q.shape[1], 1), "Attention fails if there are no heads")
     factor = (factor_of(scaled, c) if scaled else 1) * (factor_of(also, d) if also else 1)
     require(0 < factor <= 1, "the scale may overflow an operand")
     k = g.op.Transpose(keys, perm=[0, 1, 3, 2])
