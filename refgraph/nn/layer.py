@@ -122,12 +122,12 @@ class Module(_holdings.GraphLayer):
     ) -> "Model | _WaitingModel":
         """Traces the module and loads it, by default with its `state_dict`.
 
-        If a deferred layer waits for open dims, the first run binds them, or `initialize` does.
+        If a deferred layer waits for dims or for its weights' values, the result has `initialize`.
         """
-        registry = self.state_dict() if weights is None else weights
+        registry = as_registry(self.state_dict() if weights is None else weights)
         job = Job(self, name, tuple(custom_extensions), allow_subgraphs)
         staged = StagedGraph(job, (input_types, {}))
-        if staged.open_dims:
+        if staged._waits(registry):
             return _WaitingModel(staged, registry, session=session)
         return (session or InferenceSession()).load(staged.graph, weights_registry=registry)
 

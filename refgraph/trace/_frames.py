@@ -44,7 +44,8 @@ class Trace:
     shared: dict[Any, Any] = field(default_factory=dict)
     """The subgraphs so far, by callable or name, and signature."""
     reader: Reader | None = None
-    deferred_layers: int = 0
+    deferred_layers: list[str] = field(default_factory=list)
+    """Their names, in the order in which they were begun."""
 
 
 @dataclass(frozen=True)

@@ -53,10 +53,13 @@ class CompiledCallable:
     ) -> None:
         self._staged, self._session = staged, session or InferenceSession()
         self._weights, self._given = dict(as_registry(weights)), weights is not None
+        self._given_names = frozenset(self._weights)
+        self._settled = False
+        """Whether it has been initialised or run."""
         self._weight_types: dict[str, TensorType] | None = None
         self._variants: dict[tuple[Any, ...], tuple[StagedGraph, Model]] = {}
         self._lock = threading.Lock()
-        if not staged.open_dims:
+        if not staged._waits(self._weights if self._given else staged._values):
             self._variant({})
 
     @property
@@ -81,21 +84,33 @@ class CompiledCallable:
     ) -> Mapping[str, Any]:
         """Binds the open dims before the first run, and gives `weights`.
 
-        A weight that was not given gets `initializer(name, type)`. Without an initializer it gets
-        the value that its module made, or else zeros.
+        A weight that neither the caller nor the model gave gets `initializer(name, type)`. Without
+        an initializer it gets the value that its module made, or else zeros.
         """
-        if self._staged.open_dims and self._weight_types is None:
-            staged = self._staged.bind(**sizes)
-            for name, type in staged.weight_types.items():
-                if name in self._weights:
-                    continue
-                if initializer and name not in self._staged._values:
-                    self._weights[name] = initializer(name, type)
-                else:
-                    zeros = Buffer.zeros(type.shape.static_dims, type.dtype).to_numpy()
-                    self._weights[name] = staged._values.get(name, zeros)
+        if not self._settled:
+            self._fill(initializer, sizes)
+        elif initializer:
+            raise InputError("the weights are settled already, by a run or by `initialize`")
         self._variant(sizes)
+        self._settled = True
         return self.weights
+
+    def _fill(
+        self, initializer: Callable[[str, TensorType], Any] | None, sizes: dict[str, int]
+    ) -> None:
+        staged = self._staged.bind(**sizes) if self._staged.open_dims else self._staged
+        if staged.open_dims:
+            raise InputError(f"`initialize` also needs the sizes of the dims {staged.open_dims}")
+        for name, type in staged.weight_types.items():
+            if name in self._given_names:
+                continue
+            if initializer and (name in staged._deferred_weights or name not in staged._values):
+                self._weights[name] = initializer(name, type)
+                self._variants.clear()
+            elif name in staged._values:
+                self._weights[name] = staged._values[name]
+            else:
+                self._weights[name] = Buffer.zeros(type.shape.static_dims, type.dtype).to_numpy()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         outputs, staged = self._run(self._inputs(args, kwargs))
@@ -107,6 +122,7 @@ class CompiledCallable:
 
     def _run(self, inputs: Any) -> tuple[list[Buffer], StagedGraph]:
         staged, model = self._variant(self._sizes(inputs) if self._staged.open_dims else {})
+        self._settled = True
         return model.execute(*inputs), staged
 
     def _inputs(self, args: Any, kwargs: Any) -> list[Any]:

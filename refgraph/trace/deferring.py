@@ -44,8 +44,8 @@ def deferred(
     trace, values = outer.trace, [value_of(parent) for parent in listed]
     if trace.has_open_dims and not all(Shape.is_static(value.shape) for value in values):
         raise OpenDims
-    trace.deferred_layers += 1
     layer = _layer_name(name, outer)
+    trace.deferred_layers.append(layer)
     taken = dict(trace.root.graph._subgraphs)
     found = Fingerprint("", ())
     reader_of(trace).read(factory, found)

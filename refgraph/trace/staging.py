@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from numbers import Integral
 from types import MethodType
 from typing import Any
 
@@ -74,6 +75,7 @@ class StagedGraph:
         self._graph: Graph | None = None
         self._results: Any = None
         self._values: dict[str, Array] = {}
+        self._deferred_weights: set[str] = set()
         with suppress(OpenDims):
             self._trace()
 
@@ -102,6 +104,13 @@ class StagedGraph:
             k: one for k, one in graph.subgraphs.items() if one._builder.id in called
         }
         self._graph = graph
+        layers = tuple(f"{layer}." for layer in trace.deferred_layers)
+        if layers:
+            self._deferred_weights = {name for name in self.weight_types if name.startswith(layers)}
+
+    def _waits(self, given: Container[str]) -> bool:
+        """Whether a deferred layer still lacks sizes, or a value for one of its weights."""
+        return bool(self.open_dims) or any(name not in given for name in self._deferred_weights)
 
     @property
     def _symbols(self) -> list[str]:
@@ -117,8 +126,9 @@ class StagedGraph:
         for name, size in sizes.items():
             if name not in self._symbols:
                 raise InputError(f"no input has the dim {name!r}; they have {self._symbols}")
-            if not isinstance(size, int) or size < 0:
+            if not isinstance(size, Integral) or size < 0:
                 raise InputError(f"the size of {name!r} is an int from 0 up, not {size!r}")
+        sizes = {name: int(size) for name, size in sizes.items()}
         types = [
             type(x)(x.dtype, [Dim(dim).substitute(sizes) for dim in x.shape], x.device)
             for x in self._types

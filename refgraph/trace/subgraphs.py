@@ -121,14 +121,14 @@ def _body_for(
 
     held = {one for one in found.weights if one.startswith(frame.prefix)}
     enter = _bodies.relative_to(frame.prefix, held.__contains__)
-    deferred_before = trace.deferred_layers
+    layers_before = len(trace.deferred_layers)
     body = _bodies.trace_body(name or title_of(fn), run, values, enter)
     body = _merged(body, family, strict, frame.prefix)
     # A trace that overwrote something, such as a layer counter, may have computed with it. Then the
     # next callable is traced as well.
     doubtful = reader.overlook_changes(found) and not known
     family.pinned.append(found)
-    if trace.deferred_layers == deferred_before:  # each call of a deferred layer has new weights
+    if len(trace.deferred_layers) == layers_before:  # a deferred layer has new weights each time
         family.known[key] = body, _identity(fn) if doubtful else None
     return body, values
 

@@ -238,3 +238,41 @@ def test_200_models_leave_nothing_alive():
     gc.collect()
     assert len(watched) > 2000
     assert [ref() for ref in watched if ref() is not None] == []
+
+
+def sevens(name, type):
+    return np.full(type.shape.static_dims, 7, np.float32)
+
+
+@pytest.mark.parametrize("sizes", [{}, {"features": np.int64(3)}])
+def test_an_initializer_fills_the_deferred_weights_whether_or_not_dims_are_open(sizes):
+    class Model(nn.Module):
+        def __init__(self):
+            self.scale = Tensor([2.0])
+
+        def forward(self, x):
+            return autoencoder(x * self.scale)
+
+    run = compile(Model())(floats(2, "features" if sizes else 3))
+    weights = run.initialize(sevens, **sizes)
+    assert [name for name, x in weights.items() if (x != 7).any()] == ["scale"]
+    np.testing.assert_allclose(run(X).to_numpy(), autoencoded(2 * X, weights))
+    with pytest.raises(InputError, match="settled already"):
+        run.initialize(sevens, **sizes)
+
+
+def test_a_deferred_weight_without_a_value_waits_for_one():
+    class Model(graph_nn.Module):
+        def __call__(self, x):
+            return deferred(x, lambda p: p[0] * Weight("w", p[1].dtype, p[1].shape, p[1].device))
+
+    model = Model().compile(TensorType(DType.float32, [2, 3], CPU()))
+    with pytest.raises(InputError, match=r"'deferred_0\.w'.* is missing"):
+        model(X)
+    assert list(model.initialize(sevens)) == ["deferred_0.w"]
+    np.testing.assert_array_equal(model(X)[0].to_numpy(), 7 * X)
+
+
+def test_initialize_names_the_dims_that_it_lacks():
+    with pytest.raises(InputError, match=r"sizes of the dims \['batch'\]"):
+        compile(autoencoder)(OPEN).initialize(features=3)
