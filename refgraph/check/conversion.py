@@ -11,40 +11,77 @@ from refgraph.ir import dtypes
 from refgraph.ir.dtypes import BOOL, FLOAT64, STRING, Array, DType
 from refgraph.ir.values import Buffer, Opt, Seq, Tensor, Value
 
+_EXACT = 2**53
+"""From here on, float64 skips some integers."""
 _NOT_FINITE = ("nan", "inf", "-inf", "infinity", "-infinity")
 """JSON has no numbers for these, so people write them as strings."""
 
 
 def losslessly(name: str, x: Array, dtype: DType, note: Callable[[str], None]) -> Array:
-    """An array that holds no real numbers is left for the run to accept or to refuse."""
+    """What is of another kind, as text is for numbers, is left for the run to accept or refuse."""
     x = x if x.dtype.isnative else x.astype(x.dtype.newbyteorder())
-    if x.dtype == dtype or not (_is_real(x.dtype) and _is_real(dtype)):
+    if x.dtype == dtype:
         return x
-    wide = _widened(x)
-    with np.errstate(all="ignore"):
-        converted = wide.astype(dtype)
-    back = _widened(converted)
-    if np.abs(wide, dtype=FLOAT64).max(initial=0, where=wide == wide) >= 2**53:
-        wide, back = wide.astype(object), back.astype(object)  # NumPy would compare as floats
-    changed = np.asarray((wide != back) & ((wide == wide) | (back == back)))
-    source, target = dtypes.name_of(x.dtype), dtypes.name_of(dtype)
-    if changed.any():
-        raise InputError(
-            f"the input {name!r} has the wrong dtype: it is {source} for {target}, which cannot"
-            f" hold its element {wide[changed][0]}; convert it yourself if that is meant"
-        )
+    if x.dtype.kind == "S" and dtype == STRING:
+        converted, source = _decoded(name, x), "bytes"
+    elif _is_number(x.dtype) and _is_number(dtype):
+        source = dtypes.name_of(x.dtype)
+        with np.errstate(all="ignore"):
+            converted = (x if x.dtype.kind == dtype.kind == "c" else _widened(x.real)).astype(dtype)
+        changed = _differs(x.real, converted.real)
+        if "c" in (x.dtype.kind, dtype.kind):
+            changed |= _differs(_imaginary(x), _imaginary(converted))
+        if changed.any():
+            raise InputError(
+                f"the input {name!r} has the wrong dtype: it is {source} for"
+                f" {dtypes.name_of(dtype)}, which cannot hold its element {x[changed][0]};"
+                " convert it yourself if that is meant"
+            )
+    else:
+        return x
+    target = dtypes.name_of(dtype)
     note(f"converted the input {name!r} from {source} to {target}; no element changed")
     return converted
+
+
+def _decoded(name: str, x: Array) -> Array:
+    try:
+        return np.array([item.decode() for item in x.flat], STRING).reshape(x.shape)
+    except UnicodeDecodeError as error:
+        raise InputError(f"the input {name!r} holds {error.object!r:.60}, not UTF-8") from None
 
 
 def _is_real(dtype: DType) -> bool:
     return dtype == BOOL or dtypes.is_integer(dtype) or dtypes.is_float(dtype)
 
 
+def _is_number(dtype: DType) -> bool:
+    return _is_real(dtype) or dtype in (dtypes.COMPLEX64, dtypes.COMPLEX128)
+
+
+def _imaginary(x: Array) -> Array:
+    return x.imag if x.dtype.kind == "c" else np.zeros(x.shape)
+
+
 def _widened(x: Array) -> Array:
     if dtypes.is_float(x.dtype):
         return x.astype(FLOAT64)
     return x if x.dtype == dtypes.UINT64 else x.astype(np.int64)
+
+
+def _differs(a: Array, b: Array) -> Array:
+    """Where two real arrays hold other numbers. A NaN is the same as a NaN."""
+    a, b = _widened(a), _widened(b)
+    if np.abs(a, dtype=FLOAT64).max(initial=0, where=a == a) >= _EXACT:
+        a, b = a.astype(object), b.astype(object)  # NumPy would compare as floats
+    return np.asarray((a != b) & ((a == a) | (b == b)))
+
+
+def parse_decimal(text: str) -> float:
+    """For `json.loads`, whose own would make 1e400 an infinity."""
+    if math.isinf(number := float(text)):
+        raise InputError(f"no dtype can hold the number {text:.60}")
+    return number
 
 
 def from_json(name: str, found: Any, declared: Value | None) -> Any:
@@ -97,7 +134,8 @@ def _element(item: Any, dtype: DType) -> Any:
         return item
     low, high = dtypes.bounds(dtype)
     if not dtypes.is_float(dtype):
-        return int(item) if low <= item <= high and item % 1 == 0 else None
+        whole = isinstance(item, int) or (item.is_integer() and abs(item) < _EXACT)
+        return int(item) if whole and low <= item <= high else None
     if isinstance(item, float) and not math.isfinite(item):
         return item if str(float(dtype.type(item))) == str(item) else None
     slack = 1 + dtypes.unit_roundoff(dtype) / 2  # the shortest decimal of `high` may exceed it

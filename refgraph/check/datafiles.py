@@ -67,11 +67,13 @@ def _read_all(paths: Sequence[Path], wanted: _Wanted) -> dict[str, Any]:
             if name in values:
                 raise InputError(f"{path} holds {name!r}, and so does an earlier file")
             values[name] = x
+    # A file that holds only arrays can show an empty sequence only by leaving it out.
+    only_arrays = any(not x.is_dir() and x.suffix.lower() not in (".json", ".pb") for x in paths)
     for name, declared in wanted.types.items():
         inner = declared.element if isinstance(declared, Opt) else declared
         if isinstance(inner, Seq) and name not in values:
             keys = list(takewhile(values.__contains__, (f"{name}.{i}" for i in count())))
-            if keys or inner is declared:
+            if keys or (only_arrays and inner is declared):
                 values[name] = [_retyped(values.pop(key), inner.element) for key in keys]
         elif isinstance(inner, Tensor | Buffer) and name in values:
             values[name] = _retyped(values[name], inner)
@@ -135,7 +137,11 @@ def _once_each(pairs: list[tuple[str, Any]], source: Path) -> dict[str, Any]:
 
 def _json(path: Path, wanted: _Wanted) -> dict[str, Any]:
     try:
-        found = json.loads(path.read_bytes(), object_pairs_hook=lambda x: _once_each(x, path))
+        found = json.loads(
+            path.read_bytes(),
+            object_pairs_hook=lambda pairs: _once_each(pairs, path),
+            parse_float=conversion.parse_decimal,
+        )
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except InputError:

@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 
 from refgraph.errors import InputError
 from refgraph.onnx.skeleton import read_skeleton
+from refgraph.onnx.tensors import external_tensors
 
 
 def download(name: str) -> Path:
@@ -37,10 +38,10 @@ def _fetch(repo: str, inside: PurePosixPath) -> Path:
 
 def _external_files(file: Path) -> set[str]:
     try:
-        graph = (read_skeleton(file) or onnx.ModelProto.FromString(file.read_bytes())).graph
+        model = read_skeleton(file) or onnx.ModelProto.FromString(file.read_bytes())
     except DecodeError:
         return set()  # text, or damaged; the reader will say
-    entries = (entry for tensor in graph.initializer for entry in tensor.external_data)
+    entries = (entry for tensor in external_tensors(model) for entry in tensor.external_data)
     locations = {PurePosixPath(entry.value) for entry in entries if entry.key == "location"}
     locations.discard(PurePosixPath(file.name))
     return {str(path) for path in locations if not path.is_absolute() and ".." not in path.parts}

@@ -1,6 +1,7 @@
 """Tensors and types between protobuf and the IR."""
 
 import math
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -81,18 +82,23 @@ def _external_bytes(proto: onnx.TensorProto, folder: Path | None) -> bytes:
         raise GraphError(f"{what} cannot be read from {folder / location}: {reason}") from None
 
 
-def embed_external_data(message: Message, folder: Path) -> None:
-    """Loads the data of every tensor in a model, at any depth, into its protobuf."""
+def external_tensors(message: Message) -> Iterator[onnx.TensorProto]:
+    """Every tensor in a model, at any depth, whose data is in a file."""
     if isinstance(message, onnx.TensorProto):
         if message.data_location == onnx.TensorProto.EXTERNAL:
-            message.raw_data = _external_bytes(message, folder)
-            message.ClearField("data_location")
-            message.ClearField("external_data")
+            yield message
         return
     for field, value in message.ListFields():
         if field.message_type:
             for inner in [value] if isinstance(value, Message) else value:
-                embed_external_data(inner, folder)
+                yield from external_tensors(inner)
+
+
+def embed_external_data(model: onnx.ModelProto, folder: Path) -> None:
+    for tensor in external_tensors(model):
+        tensor.raw_data = _external_bytes(tensor, folder)
+        tensor.ClearField("data_location")
+        tensor.ClearField("external_data")
 
 
 def read_sparse(proto: onnx.SparseTensorProto, folder: Path | None) -> Array:

@@ -91,6 +91,11 @@ def test_a_lossless_dtype_is_converted_with_a_note(capsys):
         (np.int64([2**62, -(2**63)]), np.float32, True),
         (np.int64([0, 1]), np.bool_, True),
         (np.float32([-8, 7]), ml_dtypes.int4, True),
+        (np.complex128([1 + 0.5j, np.nan]), np.complex64, True),
+        (np.complex64([2]), np.int8, True),
+        (np.int8([2]), np.complex64, True),
+        (np.complex128([1 + 0.1j]), np.complex64, False),
+        (np.complex64(1j), np.float32, False),
         (np.float64(0.1), np.float32, False),
         (np.float64([1e300]), np.float32, False),
         (np.int64([2**53 + 1]), np.float64, False),
@@ -116,6 +121,8 @@ def test_what_is_lossless(x, dtype, fits):
         ("a.json", '{"x": [[1, 2], [3]], "i": [0, 1]}', "different lengths"),
         ("a.json", '{"x": [[1, 2]], "i": [0.5]}', "int64, which cannot hold 0.5"),
         ("a.json", '{"x": [[1, 1e39]], "i": [0]}', "float32, which cannot hold 1e+39"),
+        ("a.json", '{"x": [[1, 1e400]], "i": [0]}', "can hold the number 1e400"),
+        ("a.json", '{"x": [[1, 2]], "i": [9007199254740993.0]}', "int64, which cannot hold"),
         ("a.json", '{"x": [[1, "2"]], "i": [0]}', "cannot hold '2'"),
         ("a.json", '{"x": [[1, null]], "i": [0]}', "cannot hold None"),
         ("a.json", '{"i": [0], "i": [1]}', "'i' 2 times"),
@@ -162,3 +169,21 @@ def test_made_inputs_fit_a_dim_that_is_named_by_a_formula(capsys):
     assert main(["run", "m.onnx", "--dim", "past=5"]) == 0
     out, err = capsys.readouterr()
     assert "y = float32[6]" in out and "c = float32[2]" in out and "['batch-size']" in err
+
+
+def test_strings_may_be_stored_as_bytes(capsys):
+    model("g (string[2] s) => (s) {}")
+    np.savez("good.npz", s=np.array([b"a", "é".encode()]))
+    np.savez("bad.npz", s=np.array([b"a", b"\xff"]))
+    code, out, err = run(capsys, "good.npz")
+    assert code == 0 and "é" in out and "from bytes to string" in err
+    assert "not UTF-8" in run(capsys, "bad.npz")[2]
+
+
+def test_a_sequence_is_empty_by_omission_only_where_nothing_else_can_say_so(folder, capsys):
+    model("g (seq(float[?]) q, float x) => (q, x) {}")
+    np.savez("in.npz", x=np.float32(1))
+    (folder / "in.json").write_text('{"x": 1}')
+    assert run(capsys, "in.npz")[0] == 0
+    code, _, err = run(capsys, "in.json")
+    assert code == 2 and "'q'" in err

@@ -213,3 +213,25 @@ def test_regions_cannot_nest_without_end():
 def test_a_failed_save_names_the_file(tmp_path):
     with pytest.raises(InputError, match=r"cannot write .*m\.onnx"):
         refgraph.save(support.program(TEXT), tmp_path / "missing" / "m.onnx")
+
+
+def test_the_hub_is_asked_for_external_data_at_any_depth(tmp_path, monkeypatch):
+    model = support.parse("""g (bool c) => (y) { y = If(c) <
+      then_branch = a () => (p) <float[1] w = {1}> { p = Neg(w) },
+      else_branch = b () => (q) { q = Constant<value = float[1] {2}>() }> }""")
+    then, otherwise = (one.g for one in model.graph.node[0].attribute)
+    served = {}
+    for tensor, name in [(then.initializer[0], "a.bin"), (otherwise.node[0].attribute[0].t, "b")]:
+        served[f"in/{name}"] = numpy_helper.to_array(tensor).tobytes()
+        tensor.ClearField("float_data")
+        tensor.data_location = TensorProto.EXTERNAL
+        tensor.external_data.add(key="location", value=name)
+    served["in/m.onnx"] = model.SerializeToString()
+
+    def fetch(repo, inside):
+        (tmp_path / inside.name).write_bytes(served[str(inside)])
+        return tmp_path / inside.name
+
+    monkeypatch.setattr("refgraph.onnx.hub._fetch", fetch)
+    compiled = refgraph.compile("hf:owner/repo/in/m.onnx")
+    assert [compiled.run({"c": np.array(c)})[0].item() for c in (True, False)] == [-1, 2]
