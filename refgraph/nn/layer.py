@@ -11,7 +11,7 @@ from refgraph.errors import InputError
 from refgraph.graph import Graph, Shape, Type, Weight
 from refgraph.graph.kernels import PathLike
 from refgraph.graph.weights import as_registry
-from refgraph.trace import CompiledCallable, _bodies, _holdings, _trees
+from refgraph.trace import CompiledCallable, _bodies, _holdings, _states, _trees
 from refgraph.trace._frames import FRAME, current_frame, setting
 from refgraph.trace.staging import Job, StagedGraph
 from refgraph.trace.tensor import as_tensors
@@ -73,9 +73,9 @@ class Module(_holdings.GraphLayer):
 
         With `strict`, a name that is missing or unknown is an error. Alignment changes nothing.
         """
-        matched = _holdings.match_state(self._weights(), as_registry(state_dict), strict)
-        arrays = [(path, x, _holdings.checked(path, x, given)) for path, x, given in matched]
-        _holdings.check_ties(arrays)
+        matched = _states.match_state(self._weights(), as_registry(state_dict), strict)
+        arrays = [(path, x, _states.checked(path, x, given)) for path, x, given in matched]
+        _states.check_ties(arrays)
         self._name_weights()
         for _, weight, array in arrays:
             weight._contents = array

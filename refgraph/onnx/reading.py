@@ -23,7 +23,8 @@ from refgraph.ir.graphs import (
     Region,
 )
 from refgraph.ir.ordering import is_legal, legal_order
-from refgraph.onnx.tensors import check_names, read_sparse, read_tensor, read_type
+from refgraph.onnx.tensors import check_names, read_sparse, read_tensor
+from refgraph.onnx.value_types import read_type
 
 HEADER = (
     "ir_version",

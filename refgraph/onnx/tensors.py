@@ -1,4 +1,4 @@
-"""Tensors and types between protobuf and the IR."""
+"""Tensors between protobuf and the IR."""
 
 import math
 from collections.abc import Iterator
@@ -12,15 +12,10 @@ from google.protobuf.message import DecodeError, Message
 from onnx import numpy_helper
 
 from refgraph.errors import GraphError, InputError, LimitError
-from refgraph.ir import dims, dtypes
-from refgraph.ir.dims import UNKNOWN, Dim
+from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.extent import EXTENT
-from refgraph.ir.graphs import OWN_DOMAIN
-from refgraph.ir.values import Buffer, Chain, Opt, Seq, Tensor, Value
-
-BUFFER_DENOTATION = "refgraph.buffer"
-"""A buffer is saved as a tensor type with this denotation, and a chain as an opaque type."""
+from refgraph.ir.values import Opt, Seq, Tensor, Value
 
 
 def check_names(*names: str | bytes) -> None:
@@ -158,54 +153,3 @@ def stored_name(file: Path) -> str:
     with suppress(OSError, DecodeError):
         return str(onnx.TensorProto.FromString(file.read_bytes()).name)
     return ""
-
-
-def read_type(proto: onnx.TypeProto) -> Value | None:
-    """None if the file does not say, or gives no dtype."""
-    match kind := proto.WhichOneof("value"):
-        case None:
-            return None
-        case "tensor_type":
-            tensor = proto.tensor_type
-            if not tensor.elem_type:
-                return None
-            shape = tuple(map(_read_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
-            make = Buffer if proto.denotation == BUFFER_DENOTATION else Tensor
-            return make(dtypes.from_code(tensor.elem_type), shape)
-        case "sequence_type":
-            element = read_type(proto.sequence_type.elem_type)
-            if element is None or isinstance(element, Tensor):
-                return element and Seq(element)
-        case "optional_type":
-            element = read_type(proto.optional_type.elem_type)
-            if element is None or isinstance(element, Tensor | Seq):
-                return element and Opt(element)
-        case "opaque_type" if proto.opaque_type.domain == OWN_DOMAIN:
-            return Chain()
-    raise GraphError(f"this {kind} is not a tensor, a sequence of tensors or an optional")
-
-
-def _read_dim(proto: onnx.TensorShapeProto.Dimension) -> Dim:
-    if proto.HasField("dim_value"):
-        return proto.dim_value if proto.dim_value >= 0 else UNKNOWN
-    check_names(proto.dim_param)
-    return UNKNOWN if proto.dim_param in ("", "?", "-1") else dims.symbol(proto.dim_param)
-
-
-def write_type(value: Value) -> onnx.TypeProto:
-    match value:
-        case Tensor(dtype, shape) | Buffer(dtype, shape):
-            sizes = None if shape is None else list(map(_write_dim, shape))
-            proto = onnx.helper.make_tensor_type_proto(dtypes.TABLE[dtype].code, sizes)
-            if isinstance(value, Buffer):
-                proto.denotation = BUFFER_DENOTATION
-            return proto
-        case Seq(element):
-            return onnx.helper.make_sequence_type_proto(write_type(element))
-        case Opt(element):
-            return onnx.helper.make_optional_type_proto(write_type(element))
-    return onnx.TypeProto(opaque_type=onnx.TypeProto.Opaque(domain=OWN_DOMAIN, name="chain"))
-
-
-def _write_dim(dim: Dim) -> int | str | None:
-    return None if dim == UNKNOWN else dim if isinstance(dim, int) else str(dim)

@@ -11,7 +11,8 @@ from onnx import AttributeProto, helper
 from refgraph.errors import GraphError, LimitError
 from refgraph.ir.graphs import ONNX_DOMAIN, AttributeRef, Function, Node, Port, Program, Region
 from refgraph.ir.values import Value
-from refgraph.onnx.tensors import write_tensor, write_type
+from refgraph.onnx.tensors import write_tensor
+from refgraph.onnx.value_types import write_type
 from refgraph.semantics import table
 
 _CODES = {

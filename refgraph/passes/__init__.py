@@ -1,5 +1,6 @@
 """Rewrites of a program that keep its meaning. See `spec/folding.md` and `docs/optimising.md`."""
 
+from refgraph.passes.edges import Edge, require
 from refgraph.passes.effects import KEEP
 from refgraph.passes.folding import fold_constants
 from refgraph.passes.inlining import inline_calls
@@ -7,7 +8,7 @@ from refgraph.passes.optimising import optimize
 from refgraph.passes.options import OptimizationOptions
 from refgraph.passes.ordering import OrderAlgorithm
 from refgraph.passes.patterns import select_patterns
-from refgraph.passes.rewriting import Edge, Pattern, Rewriter, pattern, require
+from refgraph.passes.rewriting import Pattern, Rewriter, pattern
 from refgraph.passes.sweeping import FUSED
 from refgraph.passes.upgrading import upgrade_opset
 

@@ -10,9 +10,10 @@ from refgraph.errors import printable
 from refgraph.ir.graphs import OWN_DOMAIN, Program
 from refgraph.passes import auditing, matching
 from refgraph.passes.auditing import Save
+from refgraph.passes.edges import Declined
 from refgraph.passes.matching import Matcher
 from refgraph.passes.patterns import select_patterns
-from refgraph.passes.rewriting import Declined, Pattern, Rewrite
+from refgraph.passes.rewriting import Pattern, Rewrite
 from refgraph.semantics.rules import Broken
 
 if TYPE_CHECKING:

@@ -2,27 +2,21 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from itertools import takewhile
 from types import CodeType, FunctionType, MethodType
-from typing import Any, TypeAlias, TypeVar
-
-import numpy as np
+from typing import Any, TypeAlias
 
 from refgraph.driver.buffer import array_of
-from refgraph.errors import GraphError, InputError, RefgraphError
+from refgraph.errors import GraphError
 from refgraph.graph import Weight
 from refgraph.graph._hidden import External
-from refgraph.graph.shape import forms_of
-from refgraph.graph.type import ir_type
-from refgraph.ir import values
 from refgraph.ir.dtypes import Array
 from refgraph.trace._frames import Frame, Trace
 from refgraph.trace._trees import Layer
 from refgraph.trace.tensor import Tensor
 
 Held: TypeAlias = Tensor | Weight
-H = TypeVar("H", Tensor, Weight)
 
 _WEIGHTS = (Tensor, Weight)
 _CONTAINERS = (list, tuple, dict)
@@ -159,51 +153,3 @@ def position(holdings: Iterable[list[tuple[str, Held]]], trace: Trace) -> str:
         places += [votes.most_common(1)[0][0]] if votes else [name for _, name in named]
     columns = zip(*(place.split(".")[:-1] for place in places), strict=False)
     return "".join(f"{parts[0]}." for parts in takewhile(lambda x: len(set(x)) == 1, columns))
-
-
-def match_state(
-    held: Iterable[tuple[str, H]], state: Mapping[str, Any], strict: bool
-) -> list[tuple[str, H, Any]]:
-    """For each path, what the state has under it, or under another path to the same weight."""
-    paths = dict(held)
-    given = {id(one): state[path] for path, one in paths.items() if path in state}
-    faults = {
-        "lacks": [path for path, one in paths.items() if id(one) not in given],
-        "has the unknown": [name for name in state if name not in paths],
-    }
-    if strict and any(faults.values()):
-        found = (f"{fault} {_some(names)}" for fault, names in faults.items() if names)
-        raise InputError(f"the state {', and '.join(found)}")
-    return [
-        (path, one, state.get(path, given[id(one)]))
-        for path, one in paths.items()
-        if id(one) in given
-    ]
-
-
-def checked(name: str, weight: Held, given: Any, auto_cast: bool = False) -> Array:
-    """What is given for a weight, as an array of the weight's type."""
-    try:
-        array = array_of(given)
-    except RefgraphError as error:
-        raise error.at(f"the weight {name!r}") from None
-    dtype = weight.dtype.to_numpy()
-    if auto_cast and {array.dtype.name, dtype.name} == {"float32", "bfloat16"}:
-        array = array.astype(dtype)
-    if array.dtype != dtype or values.shapes_differ(array.shape, forms_of(weight.shape)):
-        found = values.type_of(values.Tensor.of(array))
-        raise InputError(f"the weight {name!r} is {ir_type(weight.type)}, but is given {found}")
-    return np.asarray(array, order="C")
-
-
-def check_ties(arrays: Iterable[tuple[str, Held, Array]]) -> None:
-    first: dict[int, tuple[str, Array]] = {}
-    for path, weight, array in arrays:
-        other, known = first.setdefault(id(weight), (path, array))
-        if known is not array and known.tobytes() != array.tobytes():
-            raise InputError(f"{other!r} and {path!r} are one weight, but are given two values")
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
-    return ", ".join(map(repr, names[:5])) + more

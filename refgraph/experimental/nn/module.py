@@ -10,7 +10,7 @@ from refgraph.engine import InferenceSession
 from refgraph.graph import DeviceRef
 from refgraph.graph.kernels import PathLike
 from refgraph.graph.weights import as_registry
-from refgraph.trace import CompiledCallable, StagedGraph, Tensor, _holdings, stage
+from refgraph.trace import CompiledCallable, StagedGraph, Tensor, _holdings, _states, stage
 from refgraph.trace._defaults import defaults
 from refgraph.trace._frames import current_frame
 from refgraph.trace._trees import Layer
@@ -78,8 +78,8 @@ class Module(Layer):
             tuple[Tensor, int], Tensor
         ] = {}  # what was tied stays so, if it gets one value
         tensors = {}
-        for path, old, given in _holdings.match_state(self.parameters, as_registry(state), strict):
-            buffer = Buffer._around(_holdings.checked(path, old, given, auto_cast), old.device)
+        for path, old, given in _states.match_state(self.parameters, as_registry(state), strict):
+            buffer = Buffer._around(_states.checked(path, old, given, auto_cast), old.device)
             tensors[path] = loaded.setdefault((old, id(given)), Tensor.from_dlpack(buffer))
         _replace(self, tensors)
 
@@ -108,9 +108,9 @@ class Module(Layer):
         """Stages and loads `forward`, with `weights` or else with the parameters' own values."""
         if weights is not None:
             weights = as_registry(weights)
-            matched = _holdings.match_state(self.parameters, weights, strict=False)
-            arrays = [(path, x, _holdings.checked(path, x, y, auto_cast)) for path, x, y in matched]
-            _holdings.check_ties(arrays)
+            matched = _states.match_state(self.parameters, weights, strict=False)
+            arrays = [(path, x, _states.checked(path, x, y, auto_cast)) for path, x, y in matched]
+            _states.check_ties(arrays)
             weights = {**weights, **{path: array for path, _, array in arrays}}
         staged = self.trace(
             *input_types,

@@ -1,6 +1,5 @@
-"""Inputs, outputs and initializers, and shapes as results."""
+"""Inputs, outputs and initializers."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,9 +10,8 @@ import onnx
 from refgraph.errors import GraphError, RefgraphError
 from refgraph.ir import dims, dtypes
 from refgraph.ir.dim_text import dim_text
-from refgraph.ir.dims import UNKNOWN, Atom, Dim
 from refgraph.ir.graphs import Port
-from refgraph.ir.values import Seq, Tensor, Value, shapes_differ
+from refgraph.ir.values import Seq, Tensor, Value
 from refgraph.onnx.builder.conversions import as_array, as_dtype, as_names
 from refgraph.onnx.builder.nodes import Nodes
 from refgraph.onnx.builder.results import describe, merged, spelled
@@ -242,65 +240,3 @@ class Ports(Nodes):
         if shape_as_input:
             self.make_tensor_input(name, dtypes.INT64, (1,), is_dimension=True)
         return name
-
-    def make_shape_from_results(self, shape: Sequence[Any], name: str = "") -> str:
-        """An int64 vector of numbers, results that hold one integer, dimensions and expressions.
-
-        `name` names the node that joins them.
-        """
-        if not isinstance(shape, tuple | list):
-            raise GraphError(f"a shape is a tuple of dimensions, not {shape!r}")
-        sizes = tuple(
-            dims.symbol(x) if isinstance(x, str) and self.has_name(x) else self._dim(x)
-            for x in shape
-        )
-        if all(isinstance(size, int) for size in sizes):
-            return self.make_initializer("", np.array(sizes, np.int64))
-        if sizes not in self._cache_shape:
-            with self._atomic():
-                parts = list(map(self._size, sizes))
-                self._cache_shape[sizes] = self.make_node("Concat", parts, axis=0, name=name)
-        return self._cache_shape[sizes]
-
-    def _size(self, dim: Dim) -> str:
-        """A result of shape [1] that holds the dim."""
-        if isinstance(dim, int):
-            return self.make_initializer("", np.array([dim], np.int64))
-        if dim not in self._cache_shape:
-            self._cache_shape[dim] = self._computed_size(dim)
-        return self._cache_shape[dim]
-
-    def _computed_size(self, dim: dims.Expr) -> str:
-        def node(op: str, *inputs: str, **attributes: Any) -> str:
-            return str(self.make_node(op, inputs, **attributes))
-
-        name = dims.symbol_name(dim)
-        source = self._stated_sources.get(dim) or self._sources.get(dim)
-        if name and self.has_name(name) and (not source or name in self._dimension_names):
-            if shapes_differ((1,), (getattr(self._types[name], "size", UNKNOWN),)):
-                raise GraphError(f"{name!r} is {describe(self._types[name])}, not one integer")
-            if not self.has_type(name) or self.get_type(name) != onnx.TensorProto.INT64:
-                name = node("Cast", name, to=dtypes.INT64)
-            return name if self._shape(name) == (1,) else node("Reshape", name, self._size(1))
-        if source:
-            return node("Gather", node("Shape", source[0]), self._size(source[1]))
-        if name or dim == UNKNOWN:
-            raise GraphError(f"no result has or holds the dimension {name!r}")
-
-        def factor(atom: Atom) -> str:
-            if not atom.function:
-                return self._size(dims.symbol(atom.text))
-            a, b = map(self._size, atom.arguments)
-            if atom.function == "//":  # Div rounds toward zero
-                exact = all(dims.at_least(part, 0) for part in atom.arguments)
-                return node("Div", a if exact else node("Sub", a, node("Mod", a, b)), b)
-            if atom.function == "broadcast":
-                return node("Where", node("Equal", a, self._size(1)), b, a)
-            return node(atom.function.title(), a, b)
-
-        terms = []
-        for monomial, coefficient in dim.terms:
-            scale = [self._size(coefficient)] if coefficient != 1 or not monomial else []
-            factors = [*map(factor, monomial), *scale]
-            terms.append(functools.reduce(functools.partial(node, "Mul"), factors))
-        return functools.reduce(functools.partial(node, "Add"), terms)

@@ -13,9 +13,10 @@ from refgraph.ir.names import Names
 from refgraph.ir.ordering import legal_order
 from refgraph.onnx.builder.calls import inlined
 from refgraph.onnx.builder.conversions import as_array
-from refgraph.onnx.builder.ports import Ports, port_of
+from refgraph.onnx.builder.ports import port_of
 from refgraph.onnx.builder.renaming import rename_region
 from refgraph.onnx.builder.results import merged, spelled
+from refgraph.onnx.builder.sizes import Sizes
 from refgraph.onnx.builder.state import function_key
 from refgraph.onnx.builder.typer import UNTYPED, Typer, is_typed
 from refgraph.onnx.files import save
@@ -31,7 +32,7 @@ def _only(**passes: bool) -> OptimizationOptions:
     return OptimizationOptions(patterns=None, constant_size=sys.maxsize, **off | passes)  # type: ignore[arg-type]
 
 
-class Rewriting(Ports):
+class Rewriting(Sizes):
     def _program(self) -> Program:
         """The graph as it stands, read from the public attributes."""
         functions = [read_function(proto, self.opsets) for proto in self.functions.values()]

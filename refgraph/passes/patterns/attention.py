@@ -4,8 +4,9 @@ import numpy as np
 
 from refgraph.ir import dims
 from refgraph.ir.dtypes import FLOAT32
+from refgraph.passes.edges import Edge, require, stretches
 from refgraph.passes.patterns.matrices import as_alpha, factor_of
-from refgraph.passes.rewriting import Edge, Rewriter, pattern, require, stretches
+from refgraph.passes.rewriting import Rewriter, pattern
 
 _SCORES = """(
     (scaled := Mul(MatMul(q, keys), c) | Div(MatMul(q, keys), c))

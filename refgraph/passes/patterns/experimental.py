@@ -4,8 +4,9 @@ a rounding that the graph asks for."""
 import numpy as np
 
 from refgraph.ir import dtypes
+from refgraph.passes.edges import Edge, require, stretches
 from refgraph.passes.patterns.matrices import SCALED_PRODUCT, factor_of, rounded_safely
-from refgraph.passes.rewriting import Edge, Rewriter, pattern, require, stretches
+from refgraph.passes.rewriting import Rewriter, pattern
 
 
 @pattern("Add(x, c) | Sub(x, c)", strict=False)

@@ -4,8 +4,9 @@ import numpy as np
 
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import FLOAT32, FLOAT64, Array, DType
+from refgraph.passes.edges import Edge, require, stretches
 from refgraph.passes.patterns.no_ops import permutation
-from refgraph.passes.rewriting import Edge, Rewriter, pattern, require, stretches
+from refgraph.passes.rewriting import Rewriter, pattern
 from refgraph.semantics import typesets
 
 

@@ -4,7 +4,8 @@ import numpy as np
 
 from refgraph.ir import dims, dtypes
 from refgraph.ir.dtypes import DType
-from refgraph.passes.rewriting import Edge, Rewriter, pattern, require, stretches
+from refgraph.passes.edges import Edge, require, stretches
+from refgraph.passes.rewriting import Rewriter, pattern
 from refgraph.semantics import typesets
 from refgraph.semantics.operators.structure.slicing import FAR
 

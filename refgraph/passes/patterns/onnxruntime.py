@@ -4,10 +4,11 @@ from typing import Any
 
 from refgraph.ir.dtypes import FLOAT16, FLOAT32
 from refgraph.ir.graphs import MICROSOFT_DOMAIN
+from refgraph.passes.edges import Edge, require
 from refgraph.passes.patterns.layers import ERF_GELU, TANH_GELU
 from refgraph.passes.patterns.matrices import as_alpha, factor_of
 from refgraph.passes.patterns.no_ops import permutation
-from refgraph.passes.rewriting import Edge, Rewriter, pattern, require
+from refgraph.passes.rewriting import Rewriter, pattern
 
 _PRODUCT = "MatMul({0}, {1}) | com.microsoft.FusedMatMul({0}, {1}, transBatchA=0, transBatchB=0)"
 
