@@ -1,6 +1,5 @@
 """`refgraph check`."""
 
-import json
 import warnings
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 import click
 
 from refgraph.cli.options import (
-    COLOURS,
     FILE,
     FILE_OR_FOLDER,
     FOLDER,
@@ -17,6 +15,7 @@ from refgraph.cli.options import (
     with_setup,
     with_tool,
 )
+from refgraph.cli.reporting import show_lines, write_json
 from refgraph.errors import RefgraphWarning
 
 _FORMS = ("backend", "optimizer", "outputs", "against")
@@ -43,7 +42,7 @@ def check(model: str, json_file: Path | None, page: Path | None, setup: Setup, *
 
     from refgraph.check import checking, datafiles
     from refgraph.check.report import EXIT_CODES
-    from refgraph.onnx.files import with_original, write_bytes
+    from refgraph.onnx.files import with_original
 
     if sum(how[form] is not None for form in _FORMS) != 1:
         raise click.UsageError(
@@ -64,11 +63,9 @@ def check(model: str, json_file: Path | None, page: Path | None, setup: Setup, *
             **how,
         )
     if json_file:
-        write_bytes(json_file, json.dumps(report.to_json(), indent=2).encode() + b"\n")
+        write_json(json_file, report.to_json())
     code = EXIT_CODES[report.verdict]
-    for position, (label, text) in enumerate(report.lines()):
-        style = {"fg": COLOURS[code], "bold": True} if position == 0 else {"dim": True}
-        click.echo(click.style(f"{label:<13}", **style) + text)
+    show_lines(report.lines(), code)
     if page:
         from refgraph.check import case, excerpts
         from refgraph.view import to_html

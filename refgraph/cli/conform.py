@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -10,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from refgraph.cli.options import COLOURS, FILE, FOLDER, check_writable, with_tool
+from refgraph.cli.options import FILE, FOLDER, check_writable, with_tool
+from refgraph.cli.reporting import COLOURS, write_json
 
 if TYPE_CHECKING:
     from refgraph.fuzz.conformance.results import Summary
@@ -101,7 +101,7 @@ def write_reports(summary: Summary, given: Mapping[str, Any]) -> None:
     from refgraph.onnx.files import write_bytes
 
     if given["json"]:
-        write_bytes(given["json"], json.dumps(summary.to_json(), indent=2).encode() + b"\n")
+        write_json(given["json"], summary.to_json())
     if given["junit"]:
         write_bytes(given["junit"], rendering.junit(summary, given["strict_entries"]))
     if given["draft"]:

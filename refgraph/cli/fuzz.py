@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import re
 import secrets
@@ -18,7 +17,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from refgraph.cli.options import COLOURS, FILE, FOLDER, POSITIVE, check_writable, with_tool
+from refgraph.cli.options import FILE, FOLDER, POSITIVE, check_writable, with_tool
+from refgraph.cli.reporting import show_lines, write_json
 
 if TYPE_CHECKING:
     from refgraph.fuzz.campaign.plan import Plan
@@ -167,12 +167,9 @@ def _progress(state: State) -> Iterator[Callable[[State], None]]:
 def _report(state: State, json_file: Path | None) -> int:
     from refgraph.check.report import EXIT_CODES
     from refgraph.fuzz.campaign import summary
-    from refgraph.onnx.files import write_bytes
 
     if json_file:
-        write_bytes(json_file, json.dumps(summary.to_json(state), indent=2).encode() + b"\n")
+        write_json(json_file, summary.to_json(state))
     code = EXIT_CODES[summary.verdict(state)]
-    for position, (label, text) in enumerate(summary.lines(state)):
-        style = {"fg": COLOURS[code], "bold": True} if position == 0 else {"dim": True}
-        click.echo(click.style(f"{label:<13}", **style) + text)
+    show_lines(summary.lines(state), code)
     return code

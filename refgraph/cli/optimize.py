@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from refgraph.cli.options import FILE, Setup, check_writable, with_setup
+from refgraph.cli.reporting import write_json
 from refgraph.errors import printable
 
 if TYPE_CHECKING:
@@ -55,12 +56,10 @@ def optimize(
 
     Exits with 1, and leaves OUT as it was, if the result fails its check.
     """
-    import json
-
     from rich.console import Console
 
     from refgraph import passes
-    from refgraph.onnx.files import TEXT_SUFFIX, load, save, write_bytes
+    from refgraph.onnx.files import TEXT_SUFFIX, load, save
 
     options = passes.OptimizationOptions(constant_folding=True, recursive=True, **choices)
     check_writable(out, json_file)
@@ -83,7 +82,7 @@ def optimize(
     if json_file:
         summary = {"verdict": verdict, "nodes_before": _count(original).total()}
         summary |= {"nodes_after": _count(program).total(), "report": report}
-        write_bytes(json_file, json.dumps(summary, indent=2).encode() + b"\n")
+        write_json(json_file, summary)
     return _REFUSED if refused else 0
 
 

@@ -19,9 +19,6 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
 FILE_OR_FOLDER = click.Path(path_type=Path)
 POSITIVE = click.FloatRange(0, min_open=True)
 
-COLOURS = {0: "green", 1: "red", 3: "yellow"}
-"""Of a verdict, by its exit code."""
-
 
 def pairs(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
     for text in texts:

@@ -5,14 +5,14 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 import onnx
-from google.protobuf.message import EncodeError, Message
+from google.protobuf.message import EncodeError
 from onnx.model_container import ModelContainer, make_large_tensor_proto
 
 from refgraph.errors import InputError, LimitError
@@ -21,7 +21,7 @@ from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Node, Program, Region
 from refgraph.ir.names import Names
 from refgraph.onnx.reading import from_proto
-from refgraph.onnx.tensors import read_tensor, write_tensor
+from refgraph.onnx.tensors import external_tensors, read_tensor, tensors_in, write_tensor
 from refgraph.onnx.writing import to_proto
 
 MAX_EMBEDDED_BYTES = 2_000_000_000
@@ -58,7 +58,7 @@ class LargeModel(ModelContainer):
             return stand_ins.make((name, array)) if outside else array
 
         model.model_proto = to_proto(_map_arrays(program, detach))
-        for tensor in _tensors(model.model_proto):
+        for tensor in tensors_in(model.model_proto):
             if len(tensor.string_data) == 1 and tensor.string_data[0] in stand_ins.held:
                 name, array = stand_ins.held[tensor.string_data[0]]
                 location, code = locations.fresh(f"#{name}"), dtypes.TABLE[array.dtype].code
@@ -104,14 +104,14 @@ class LargeModel(ModelContainer):
         if not load_large_initializers:
             return
         locations = Names()
-        for tensor in filter(_is_external, _tensors(self.model_proto)):
+        for tensor in external_tensors(self.model_proto):
             location = locations.fresh(f"#{tensor.name}")
             self.large_initializers[location] = read_tensor(tensor, Path(file_path).parent)
             _refer(tensor, location=location)
 
     def _outside(self, proto: onnx.ModelProto) -> list[tuple[onnx.TensorProto, Array]]:
         found = []
-        for tensor in filter(_is_external, _tensors(proto)):
+        for tensor in external_tensors(proto):
             location = _entries(tensor).get("location", "")
             if location not in self.large_initializers:
                 raise InputError(f"the tensor {tensor.name!r} was not loaded from {location!r}")
@@ -189,10 +189,6 @@ def _copy(model: onnx.ModelProto) -> onnx.ModelProto:
     return copy
 
 
-def _is_external(tensor: onnx.TensorProto) -> bool:
-    return tensor.data_location == onnx.TensorProto.EXTERNAL
-
-
 def _entries(tensor: onnx.TensorProto) -> dict[str, str]:
     return {entry.key: entry.value for entry in tensor.external_data}
 
@@ -201,17 +197,6 @@ def _refer(tensor: onnx.TensorProto, **entries: str | int) -> None:
     tensor.ClearField("external_data")
     for key, value in entries.items():
         tensor.external_data.add(key=key, value=str(value))
-
-
-def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
-    """Every tensor in a model, at any depth."""
-    if isinstance(message, onnx.TensorProto):
-        yield message
-    elif not isinstance(message, onnx.ValueInfoProto):
-        for field, value in message.ListFields():
-            if field.message_type:
-                for inner in [value] if isinstance(value, Message) else value:
-                    yield from _tensors(inner)
 
 
 def _map_arrays(program: Program, change: Callable[[str, Array], Array]) -> Program:

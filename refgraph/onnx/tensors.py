@@ -77,16 +77,19 @@ def _external_bytes(proto: onnx.TensorProto, folder: Path | None) -> bytes:
         raise GraphError(f"{what} cannot be read from {folder / location}: {reason}") from None
 
 
-def external_tensors(message: Message) -> Iterator[onnx.TensorProto]:
-    """Every tensor in a model, at any depth, whose data is in a file."""
+def tensors_in(message: Message) -> Iterator[onnx.TensorProto]:
+    """Every tensor in a model, at any depth."""
     if isinstance(message, onnx.TensorProto):
-        if message.data_location == onnx.TensorProto.EXTERNAL:
-            yield message
-        return
-    for field, value in message.ListFields():
-        if field.message_type:
-            for inner in [value] if isinstance(value, Message) else value:
-                yield from external_tensors(inner)
+        yield message
+    elif not isinstance(message, onnx.ValueInfoProto):
+        for field, value in message.ListFields():
+            if field.message_type:
+                for inner in [value] if isinstance(value, Message) else value:
+                    yield from tensors_in(inner)
+
+
+def external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    return (one for one in tensors_in(model) if one.data_location == onnx.TensorProto.EXTERNAL)
 
 
 def embed_external_data(model: onnx.ModelProto, folder: Path) -> None:

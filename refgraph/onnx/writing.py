@@ -42,45 +42,33 @@ def to_proto(program: Program) -> onnx.ModelProto:
         model.ir_version = max(needed, _FUNCTIONS_IR_VERSION)
     model.ir_version = max(model.ir_version, 4)  # from 4 on, a constant need not be an input
     _write_region(program.main, model.graph)
-    model.functions.extend(_function(function, opsets) for function in program.functions.values())
+    model.functions.extend(write_function(one, opsets) for one in program.functions.values())
     _annotate(model, "", program.metadata)
     return model
 
 
-def write_node(node: Node) -> onnx.NodeProto:
-    return _node(node)
-
-
-def write_function(function: Function, opsets: Mapping[str, int]) -> onnx.FunctionProto:
-    return _function(function, opsets)
-
-
-def write_port(port: Port) -> onnx.ValueInfoProto:
-    return _port(port)
-
-
 def _write_region(region: Region, graph: onnx.GraphProto) -> None:
     graph.name = region.name or "graph"
-    graph.input.extend(map(_port, region.inputs))
-    graph.output.extend(map(_port, region.outputs))
-    graph.value_info.extend(_port(hint) for hint in region.hints if hint.name in region.names)
+    graph.input.extend(map(write_port, region.inputs))
+    graph.output.extend(map(write_port, region.outputs))
+    graph.value_info.extend(write_port(hint) for hint in region.hints if hint.name in region.names)
     graph.initializer.extend(write_tensor(data, name) for name, data in region.constants.items())
-    graph.node.extend(map(_node, region.nodes))
+    graph.node.extend(map(write_node, region.nodes))
     _annotate(graph, region.doc, region.metadata)
 
 
-def _function(function: Function, opsets: Mapping[str, int]) -> onnx.FunctionProto:
+def write_function(function: Function, opsets: Mapping[str, int]) -> onnx.FunctionProto:
     body = function.body
     proto = onnx.FunctionProto(name=function.id.name, domain=function.id.domain)
     if function.id.overload:
         proto.overload = function.id.overload
     proto.input.extend(port.name for port in body.inputs)
     proto.output.extend(port.name for port in body.outputs)
-    proto.value_info.extend(_port(hint) for hint in body.hints if hint.name in body.names)
+    proto.value_info.extend(write_port(hint) for hint in body.hints if hint.name in body.names)
     # ONNX gives a function no initializers.
     for name, data in body.constants.items():
-        proto.node.append(_node(Node("Constant", (), (name,), {"value": data})))
-    proto.node.extend(map(_node, body.nodes))
+        proto.node.append(write_node(Node("Constant", (), (name,), {"value": data})))
+    proto.node.extend(map(write_node, body.nodes))
     for name, default in function.attributes.items():
         if default is None:
             proto.attribute.append(name)
@@ -92,7 +80,7 @@ def _function(function: Function, opsets: Mapping[str, int]) -> onnx.FunctionPro
     return proto
 
 
-def _node(node: Node) -> onnx.NodeProto:
+def write_node(node: Node) -> onnx.NodeProto:
     proto = onnx.NodeProto(op_type=node.op, input=node.inputs, output=node.outputs)
     for key in ("name", "domain", "overload"):
         if getattr(node, key):
@@ -153,7 +141,7 @@ def _sparse(dense: np.ndarray[Any, Any]) -> onnx.SparseTensorProto:
     return helper.make_sparse_tensor(write_tensor(flat[places]), write_tensor(places), dense.shape)
 
 
-def _port(port: Port) -> onnx.ValueInfoProto:
+def write_port(port: Port) -> onnx.ValueInfoProto:
     proto = onnx.ValueInfoProto(name=port.name, type=write_type(port.type) if port.type else None)
     _annotate(proto, port.doc, port.metadata)
     return proto

@@ -1,0 +1,25 @@
+"""How the commands hand over a report."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+
+COLOURS = {0: "green", 1: "red", 3: "yellow"}
+"""Of a verdict, by its exit code."""
+
+
+def show_lines(lines: Iterable[tuple[str, str]], code: int) -> None:
+    """Prints labels and their texts. The first label is the verdict."""
+    for position, (label, text) in enumerate(lines):
+        if position == 0:
+            click.echo(click.style(f"{label:<13}", fg=COLOURS[code], bold=True) + text)
+        else:
+            click.echo(click.style(f"{label:<13}", dim=True) + text)
+
+
+def write_json(path: Path, report: object) -> None:
+    from refgraph.onnx.files import write_bytes
+
+    write_bytes(path, json.dumps(report, indent=2).encode() + b"\n")
