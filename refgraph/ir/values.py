@@ -192,12 +192,13 @@ def _describe(dtype: DType, shape: Shape) -> str:
 
 
 def show_elements(array: Array, most: int = 64) -> str:
-    """Nested lists, with floats to six digits."""
+    """Nested lists, with floats to six digits, or to the units where zeros would stand for more."""
     if array.size > most:
         return f"[{show_elements(array.flat[:6])[1:-1]}, ...]"
     if not array.size and max(array.shape) > most:
         return "[]"
     if dtypes.is_float(array.dtype):
-        short = [float(f"{x:.6g}") for x in array.astype(np.float64).flat]
+        wide = array.astype(np.float64).flat
+        short = [float(f"{x:.0f}" if 1e6 <= abs(x) < 1e16 else f"{x:.6g}") for x in wide]
         array = np.reshape(short, array.shape)
     return repr(array.tolist())
