@@ -9,6 +9,8 @@ from setuptools import Extension, setup
 from setuptools.command.build_py import build_py
 
 KERNELS = Path("refgraph/_kernels")
+C_FILES = {"executor": ["threads"], "paths": ["avx512", "avx2", "portable"]}
+"""Those in `micro/` that a module is linked with."""
 
 # Arithmetic is IEEE's, as written, and only a path that is chosen at run time uses more than the
 # architecture's baseline. Leaving errno alone changes no result, and lets square roots be
@@ -37,7 +39,7 @@ extensions = cythonize(
     [
         Extension(
             f"refgraph._kernels.{source.stem}",
-            [source.as_posix()],
+            [source.as_posix(), *(f"{KERNELS}/micro/{c}.c" for c in C_FILES.get(source.stem, ()))],
             include_dirs=[KERNELS.as_posix()],
             depends=sorted(path.as_posix() for path in KERNELS.glob("micro/*.h")),
             extra_compile_args=FLAGS + SANITIZE,

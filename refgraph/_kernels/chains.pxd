@@ -31,6 +31,7 @@ cdef class Program:
     cdef const Path* path
     cdef Step* steps
     cdef int count, result
+    cdef bint abreast
     cdef Size register_size, scratch
 
     cdef int run(self, char** bases, Patch patch, float** value, char* scratch) noexcept nogil

@@ -5,19 +5,22 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t
 
 from refgraph._kernels.executor cimport DONE, GIVE_UP, aligned, axes_of, find, offset_of, parts
-from refgraph._kernels.paths cimport InstructionPath, Source, grid, overflowed
+from refgraph._kernels.paths cimport Grid, InstructionPath, Source, grid, overflowed
 
 cdef enum:
     MOST_REGISTERS = 256
     PATCH_ELEMENTS = 1536
+    ABREAST_ELEMENTS = 65536  # up to which a patch is made wider, so that it is read in long runs
     TASK_STEPS = 65536  # elements times steps: a few microseconds
 
 cdef enum:
     LOAD, STORE, SPREAD, MAP, ROWS
 
+# What a step does about an overflow so far: leaves it for a later step, forgets it, or gives up.
 cdef enum:
     IGNORE, FORGIVE, REFUSE
 
+# The first two are held in float lanes, and the rest in int64 lanes.
 cdef enum:
     FLOAT32, BOOL, INT8, UINT8, INT32, INT64
 
@@ -30,6 +33,8 @@ cdef Size[6] WIDTHS = [4, 1, 1, 1, 4, 8]
 
 
 cdef class Program:
+    """A register holds a patch row after row; or with `abreast`, column after column."""
+
     def __dealloc__(self):
         PyMem_Free(self.steps)
 
@@ -37,9 +42,10 @@ cdef class Program:
         """Register 0 starts as `value[0]`, which in the end is the result's register."""
         cdef void* registers[MOST_REGISTERS]
         cdef Source sources[3]
-        cdef const Step* step
+        cdef Step* step
         cdef Patch part
-        cdef char* out
+        cdef void* out
+        cdef void* x
         cdef int position, i
         registers[0] = value[0]
         for position in range(self.count):
@@ -55,13 +61,17 @@ cdef class Program:
                         sources[i].at, sources[i].step = registers[step.sources[i]], 1
                 step.map.run(part.rows * part.columns, out, sources)
             elif step.action == LOAD:
-                out = _transfer(self.path, bases, &step.matrix, part, out, False)
-            elif step.action == STORE:
-                _transfer(self.path, bases, &step.matrix, part, <char*>registers[step.sources[0]], True)
-            elif step.action == SPREAD:
-                _spread(self.path, patch, out, registers[step.sources[0]], step.matrix.dtype > BOOL)
+                out = _transfer(self, bases, &step.matrix, part, <char*>out, False)
             else:
-                step.row_function.run(patch.rows, patch.columns, <float*>out, <float*>registers[step.sources[0]])
+                x = registers[step.sources[0]]
+                if step.action == STORE:
+                    _transfer(self, bases, &step.matrix, part, <char*>x, True)
+                elif step.action == SPREAD:
+                    _spread(self, patch, out, x, step.matrix.dtype > BOOL)
+                elif self.abreast:
+                    step.row_function.abreast(patch.rows, patch.columns, <float*>out, <float*>x)
+                else:
+                    step.row_function.run(patch.rows, patch.columns, <float*>out, <float*>x)
             if step.action != STORE:
                 registers[step.target] = out
             if step.on_overflow != IGNORE and overflowed() and step.on_overflow == REFUSE:
@@ -92,7 +102,8 @@ cdef Program assemble(Kernel owner, const Path* path, listing, Size elements):
         if name in names.maps:
             step.action, step.map = MAP, &path.maps[<int>names.maps[name]]
         elif name in names.row_functions:
-            step.action, step.row_function = ROWS, &path.row_functions[<int>names.row_functions[name]]
+            step.action = ROWS
+            step.row_function = &path.row_functions[<int>names.row_functions[name]]
         else:
             step.action = ACTIONS[name]
         for i in range(3):
@@ -108,27 +119,35 @@ cdef Program assemble(Kernel owner, const Path* path, listing, Size elements):
 
 
 cdef class Chain(Kernel):
-    """A program over a whole matrix. With `whole_rows`, a patch never cuts one."""
+    """A program over a whole matrix. `patches` is "any" if one may cut a row. Otherwise it is
+    "rows", or "abreast" to give each lane of a vector its own row."""
 
     cdef Program program
     cdef Size rows, columns, patch_rows, patch_columns, patches, patches_each
 
-    def __init__(self, InstructionPath path, listing, Size rows, Size columns, bint whole_rows):
+    def __init__(self, InstructionPath path, listing, Size rows, Size columns, str patches):
+        cdef Size height = max(PATCH_ELEMENTS // columns, 1), elements
+        if patches == "abreast":
+            height = max(height, min(ABREAST_ELEMENTS // columns, 4 * MOST_LANES))
+            height = parts(height, MOST_LANES) * MOST_LANES
         self.rows, self.columns = rows, columns
-        self.patch_columns = columns if whole_rows else min(columns, PATCH_ELEMENTS)
-        self.patch_rows = min(rows, max(PATCH_ELEMENTS // columns, 1))
-        cdef Size elements = self.patch_rows * self.patch_columns
+        self.patch_rows = min(rows, height)
+        self.patch_columns = min(columns, PATCH_ELEMENTS) if patches == "any" else columns
+        elements = self.patch_rows * self.patch_columns
         self.program = assemble(self, path.c, listing, elements)
+        self.program.abreast = patches == "abreast"
         self.patches = parts(rows, self.patch_rows) * parts(columns, self.patch_columns)
         self.patches_each = parts(TASK_STEPS, elements * self.program.count)
         self.tasks, self.scratch = parts(self.patches, self.patches_each), self.program.scratch
 
     cdef int task(self, char** bases, Size index, char* scratch) noexcept nogil:
         cdef Size across = parts(self.columns, self.patch_columns), number
+        cdef Size first = index * self.patches_each
         cdef Patch patch
         cdef float* value = NULL
-        for number in range(index * self.patches_each, min((index + 1) * self.patches_each, self.patches)):
-            patch.row, patch.column = number // across * self.patch_rows, number % across * self.patch_columns
+        for number in range(first, min(first + self.patches_each, self.patches)):
+            patch.row = number // across * self.patch_rows
+            patch.column = number % across * self.patch_columns
             patch.rows = min(self.patch_rows, self.rows - patch.row)
             patch.columns = min(self.patch_columns, self.columns - patch.column)
             if self.program.run(bases, patch, &value, scratch) != DONE:
@@ -136,39 +155,65 @@ cdef class Chain(Kernel):
         return DONE
 
 
+# Some lines of a register, which are `pitch` lanes apart, and their strides in memory.
+cdef struct Lines:
+    Size count, length, pitch, stride, step
+
+
 cdef char* _transfer(
-    const Path* path, char** bases, const Matrix* matrix, Patch patch, char* register, bint storing
+    Program program, char** bases, const Matrix* matrix, Patch patch, char* register, bint storing
 ) noexcept nogil:
     """Loads or stores a patch, and gives where it is: one that is dense in memory stays there."""
-    cdef Size width = WIDTHS[matrix.dtype], lane = 8 if matrix.dtype > BOOL else 4
+    cdef int dtype = matrix.dtype
+    cdef Size lane = 8 if dtype > BOOL else 4
+    # Only the rows along the last of their axes are evenly spaced.
     cdef Size length = matrix.rows.sizes[matrix.rows.count - 1]
     cdef Size stride = matrix.rows.strides[matrix.rows.count - 1]
-    cdef Size row = patch.row, end = patch.row + patch.rows, rows, columns = patch.columns
+    cdef Size row = patch.row, end = patch.row + patch.rows, rows, offset
+    cdef Lines lines
     cdef char* memory
     cdef char* held
     while row < end:
         rows = end - row if matrix.rows.count == 1 else min(end - row, length - row % length)
-        memory = find(bases, matrix.start) + (offset_of(&matrix.rows, row) + patch.column * matrix.column) * width
-        held = register + (row - patch.row) * columns * lane
-        if not storing and rows == patch.rows and (matrix.dtype == FLOAT32 or matrix.dtype == INT64):
-            if (columns == 1 or matrix.column == 1) and (rows == 1 or stride == columns):
-                return memory
-        if matrix.dtype == FLOAT32 and storing:
-            path.copy(rows, columns, grid(memory, stride, matrix.column), grid(held, columns, 1))
-        elif matrix.dtype == FLOAT32:
-            path.copy(rows, columns, grid(held, columns, 1), grid(memory, stride, matrix.column))
-        elif matrix.dtype == BOOL:
-            _convert(<uint8_t*>memory, stride, matrix.column, <float*>held, rows, columns, storing)
-        elif matrix.dtype == INT8:
-            _convert(<int8_t*>memory, stride, matrix.column, <int64_t*>held, rows, columns, storing)
-        elif matrix.dtype == UINT8:
-            _convert(<uint8_t*>memory, stride, matrix.column, <int64_t*>held, rows, columns, storing)
-        elif matrix.dtype == INT32:
-            _convert(<int32_t*>memory, stride, matrix.column, <int64_t*>held, rows, columns, storing)
+        offset = offset_of(&matrix.rows, row) + patch.column * matrix.column
+        memory = find(bases, matrix.start) + offset * WIDTHS[dtype]
+        if program.abreast:
+            lines = Lines(patch.columns, rows, patch.rows, matrix.column, stride)
+            held = register + (row - patch.row) * lane
         else:
-            _convert(<int64_t*>memory, stride, matrix.column, <int64_t*>held, rows, columns, storing)
+            lines = Lines(rows, patch.columns, patch.columns, stride, matrix.column)
+            held = register + (row - patch.row) * patch.columns * lane
+        if not storing and rows == patch.rows and WIDTHS[dtype] == lane and _is_dense(lines):
+            return memory
+        if dtype == FLOAT32:
+            _copy(program.path, memory, held, lines, storing)
+        elif dtype == BOOL:
+            _convert(<uint8_t*>memory, <float*>held, lines, storing)
+        elif dtype == INT8:
+            _convert(<int8_t*>memory, <int64_t*>held, lines, storing)
+        elif dtype == UINT8:
+            _convert(<uint8_t*>memory, <int64_t*>held, lines, storing)
+        elif dtype == INT32:
+            _convert(<int32_t*>memory, <int64_t*>held, lines, storing)
+        else:
+            _convert(<int64_t*>memory, <int64_t*>held, lines, storing)
         row += rows
     return register
+
+
+cdef inline bint _is_dense(Lines lines) noexcept nogil:
+    cdef bint adjoining = lines.count == 1 or lines.stride == lines.length
+    return adjoining and (lines.length == 1 or lines.step == 1)
+
+
+cdef inline void _copy(
+    const Path* path, void* memory, void* held, Lines lines, bint storing
+) noexcept nogil:
+    cdef Grid outside = grid(memory, lines.stride, lines.step), inside = grid(held, lines.pitch, 1)
+    if storing:
+        path.copy(lines.count, lines.length, outside, inside)
+    else:
+        path.copy(lines.count, lines.length, inside, outside)
 
 
 ctypedef fused Stored:
@@ -182,27 +227,28 @@ ctypedef fused Lane:
     int64_t
 
 
-cdef inline void _convert(
-    Stored* memory, Size stride, Size step, Lane* held, Size rows, Size columns, bint storing
-) noexcept nogil:
-    cdef Size row, i
-    for row in range(rows):
+cdef inline void _convert(Stored* memory, Lane* held, Lines lines, bint storing) noexcept nogil:
+    cdef Size step = lines.step, i
+    for _ in range(lines.count):
         if storing:
-            for i in range(columns):
+            for i in range(lines.length):
                 memory[i * step] = <Stored>held[i]
         elif Lane is float:  # NumPy takes any byte but 0 for true
-            for i in range(columns):
+            for i in range(lines.length):
                 held[i] = memory[i * step] != 0
         else:
-            for i in range(columns):
+            for i in range(lines.length):
                 held[i] = memory[i * step]
-        memory += stride
-        held += columns
+        memory += lines.stride
+        held += lines.pitch
 
 
-cdef void _spread(const Path* path, Patch patch, void* out, void* x, bint integers) noexcept nogil:
+cdef void _spread(Program program, Patch patch, void* out, void* x, bint integers) noexcept nogil:
     """Repeats each row's one element along it."""
+    cdef Lines lines = Lines(patch.rows, patch.columns, patch.columns, 1, 0)
+    if program.abreast:
+        lines = Lines(patch.columns, patch.rows, patch.rows, 0, 1)
     if integers:
-        _convert(<int64_t*>x, 1, 0, <int64_t*>out, patch.rows, patch.columns, False)
+        _convert(<int64_t*>x, <int64_t*>out, lines, False)
     else:
-        path.copy(patch.rows, patch.columns, grid(out, patch.columns, 1), grid(x, 1, 0))
+        _copy(program.path, x, out, lines, False)

@@ -1,4 +1,3 @@
-# distutils: sources = refgraph/_kernels/micro/threads.c
 """Runs a list of kernels, with no Python between them and without the GIL."""
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
@@ -59,8 +58,7 @@ cdef struct Run:
     PyObject* kernel
     char** bases
     char* scratch
-    Size scratch_each
-    bint long
+    bint polling  # whether this kernel's tasks look for signals
     double next_poll
     PyObject* raised
 
@@ -68,8 +66,9 @@ cdef struct Run:
 def execute(tuple kernels, Size start, Size stop, arrays, scratch, int threads, list seconds=None):
     """Runs `kernels[start:stop]`, and gives False if one gave up.
 
-    `arrays` are the bases from 1 on. `scratch` has an equal share for each thread. `seconds` gets
-    each kernel's time. A signal's handler runs within about 50 ms, and may end the run.
+    `arrays` are the bases from 1 on. `scratch` has room for as many of a kernel's tasks as can run
+    at once. `seconds` gets each kernel's time. A signal's handler runs between two tasks, within
+    about 50 ms, and may end the run.
     """
     cdef Run run
     cdef list raised = []
@@ -77,8 +76,7 @@ def execute(tuple kernels, Size start, Size stop, arrays, scratch, int threads, 
     cdef int status = DONE
     cdef bint timed = seconds is not None
     cdef double began
-    run.scratch, run.scratch_each = _start(scratch), len(scratch) // threads
-    run.next_poll, run.raised = 0, <PyObject*>raised
+    run.scratch, run.next_poll, run.raised = _start(scratch), 0, <PyObject*>raised
     run.bases = <char**>PyMem_Malloc((count + 1) * sizeof(char*))
     if run.bases == NULL:
         raise MemoryError
@@ -89,7 +87,8 @@ def execute(tuple kernels, Size start, Size stop, arrays, scratch, int threads, 
         with nogil:
             for position in range(start, stop):
                 run.kernel = _item(<PyObject*>kernels, position)
-                run.long = (<Kernel>run.kernel).tasks > 1 or position % 64 == 63
+                # Reading the clock would be a good part of a tiny kernel's time.
+                run.polling = (<Kernel>run.kernel).tasks > 1 or position % 16 == 15
                 began = seconds_now() if timed else 0
                 status = share(_task, &run, (<Kernel>run.kernel).tasks, threads)
                 if timed:
@@ -112,14 +111,15 @@ cdef extern from "Python.h":
 cdef int _task(void* context, Py_ssize_t index, int thread) noexcept nogil:
     cdef Run* run = <Run*>context
     cdef double now
-    if thread == 0 and run.long:
+    if thread == 0 and run.polling:
         now = seconds_now()
         if now > run.next_poll:
             if run.next_poll and _is_interrupted(run):
                 return INTERRUPTED
             run.next_poll = now + POLL_SECONDS
     overflowed()  # whatever came before is not this task's
-    return (<Kernel>run.kernel).task(run.bases, index, run.scratch + thread * run.scratch_each)
+    cdef char* scratch = run.scratch + thread * (<Kernel>run.kernel).scratch
+    return (<Kernel>run.kernel).task(run.bases, index, scratch)
 
 
 cdef bint _is_interrupted(Run* run) noexcept with gil:

@@ -1,5 +1,6 @@
 """Kernels that only move elements, of any dtype up to eight bytes."""
 
+cimport cython
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
 from libc.string cimport memcpy
 
@@ -30,7 +31,8 @@ cdef class Copy(Kernel):
         self.source_row, self.source_column = source.strides[-2:]
         self.target_row, self.target_column = target.strides[-2:]
         # Square blocks suit a transposition.
-        self.block_columns = min(self.columns, TASK_ELEMENTS // min(self.rows, 128 if self.source_row == 1 else 1))
+        cdef Size least_rows = min(self.rows, 128) if self.source_row == 1 else 1
+        self.block_columns = min(self.columns, TASK_ELEMENTS // least_rows)
         self.block_rows = min(self.rows, TASK_ELEMENTS // self.block_columns)
         self.blocks = source.size // (self.rows * self.columns)
         self.blocks *= parts(self.rows, self.block_rows) * parts(self.columns, self.block_columns)
@@ -38,19 +40,24 @@ cdef class Copy(Kernel):
         self.tasks = parts(self.blocks, self.each)
 
     cdef int task(self, char** bases, Size index, char* scratch) noexcept nogil:
-        cdef Size across = parts(self.columns, self.block_columns), down = parts(self.rows, self.block_rows)
+        cdef Size across = parts(self.columns, self.block_columns)
+        cdef Size down = parts(self.rows, self.block_rows)
         cdef Size number, batch, row, column, rows, columns
         cdef char* source
         cdef char* target
         for number in range(index * self.each, min((index + 1) * self.each, self.blocks)):
             batch = number // (across * down)
-            row, column = number // across % down * self.block_rows, number % across * self.block_columns
-            rows, columns = min(self.block_rows, self.rows - row), min(self.block_columns, self.columns - column)
+            row = number // across % down * self.block_rows
+            column = number % across * self.block_columns
+            rows = min(self.block_rows, self.rows - row)
+            columns = min(self.block_columns, self.columns - column)
             source = find(bases, self.source) + self.width * (
-                offset_of(&self.source_batch, batch) + row * self.source_row + column * self.source_column
+                offset_of(&self.source_batch, batch)
+                + row * self.source_row + column * self.source_column
             )
             target = find(bases, self.target) + self.width * (
-                offset_of(&self.target_batch, batch) + row * self.target_row + column * self.target_column
+                offset_of(&self.target_batch, batch)
+                + row * self.target_row + column * self.target_column
             )
             if self.width == 4:
                 self.path.copy(
@@ -72,7 +79,9 @@ ctypedef fused Element:
     uint64_t
 
 
-cdef inline void _block(Copy copy, Element* target, Element* source, Size rows, Size columns) noexcept nogil:
+cdef inline void _block(
+    Copy copy, Element* target, Element* source, Size rows, Size columns
+) noexcept nogil:
     cdef Size to_step = copy.target_column, from_step = copy.source_column, i
     for _ in range(rows):
         if to_step == 1 and from_step == 1:
@@ -85,7 +94,7 @@ cdef inline void _block(Copy copy, Element* target, Element* source, Size rows, 
 
 
 cdef class Indexed(Kernel):
-    """Gathers pieces of `data` into the dense `listed`, or with `scatter` writes them back in order.
+    """Gathers pieces of `data` into the dense `listed`; `scatter` writes them back, in order.
 
     Piece `i` starts at element `i` of `starts`, a view of `data`, moved along the axes of `picked`
     by one tuple of the dense `indices`. Those are used again from the first when they run out.
@@ -93,38 +102,59 @@ cdef class Indexed(Kernel):
 
     cdef Address data, listed, indices
     cdef Axes starts, picked
-    cdef Size width, piece, pieces, tuples, each
+    cdef Size width, piece, pieces, index_count, each  # the first two in bytes
     cdef bint narrow, scatter
 
     def __init__(self, starts, picked, indices, listed, bint scatter=False):
-        self.data, self.listed, self.indices = self.address(starts), self.address(listed), self.address(indices)
-        self.starts, self.picked = axes_of(starts.shape, starts.strides), axes_of(picked.shape, picked.strides)
-        self.width, self.narrow, self.scatter = listed.dtype.itemsize, indices.dtype.itemsize == 4, scatter
-        self.pieces, self.tuples = starts.size, indices.size // self.picked.count
+        self.data, self.listed = self.address(starts), self.address(listed)
+        self.indices, self.narrow = self.address(indices), indices.dtype.itemsize == 4
+        self.starts = axes_of(starts.shape, starts.strides)
+        self.picked = axes_of(picked.shape, picked.strides)
+        self.width, self.scatter = listed.dtype.itemsize, scatter
+        self.pieces, self.index_count = starts.size, indices.size
         self.piece = listed.size // self.pieces * self.width
         self.each = self.pieces if scatter else parts(4 * TASK_ELEMENTS, self.piece + 32)
         self.tasks = parts(self.pieces, self.each)
 
     cdef int task(self, char** bases, Size index, char* scratch) noexcept nogil:
+        cdef Size length = self.starts.sizes[self.starts.count - 1], count
+        cdef Size number = index * self.each, stop = min(number + self.each, self.pieces)
+        while number < stop:
+            count = min(stop - number, length - number % length)
+            if self.move(bases, number, count) != DONE:
+                return GIVE_UP
+            number += count
+        return DONE
+
+    @cython.final
+    cdef int move(self, char** bases, Size first, Size count) noexcept nogil:
+        """Pieces whose starts lie along one axis, so that finding them takes no division."""
+        cdef Size width = self.width, piece = self.piece, axes = self.picked.count, axis
+        cdef Size start = offset_of(&self.starts, first), offset
+        cdef Size stride = self.starts.strides[self.starts.count - 1]
+        cdef Size at = first * axes % self.index_count
         cdef char* indices = find(bases, self.indices)
-        cdef Size number, offset, at
+        cdef char* data = find(bases, self.data)
+        cdef char* listed = find(bases, self.listed) + first * piece
         cdef int64_t position
-        cdef int axis
-        cdef char* inside
-        cdef char* outside
-        for number in range(index * self.each, min((index + 1) * self.each, self.pieces)):
-            offset = offset_of(&self.starts, number)
-            for axis in range(self.picked.count):
-                at = number % self.tuples * self.picked.count + axis
+        for _ in range(count):
+            offset = start
+            for axis in range(axes):
                 position = (<int32_t*>indices)[at] if self.narrow else (<int64_t*>indices)[at]
                 if position < 0:
                     position += self.picked.sizes[axis]
                 if position < 0 or position >= self.picked.sizes[axis]:
                     return GIVE_UP
                 offset += position * self.picked.strides[axis]
-            inside, outside = find(bases, self.data) + offset * self.width, find(bases, self.listed) + number * self.piece
+                at += 1
+            if at == self.index_count:
+                at = 0
             if self.scatter:
-                memcpy(inside, outside, self.piece)
+                memcpy(data + offset * width, listed, piece)
+            elif piece == 4:  # with a constant size it is no call
+                memcpy(listed, data + offset * width, 4)
             else:
-                memcpy(outside, inside, self.piece)
+                memcpy(listed, data + offset * width, piece)
+            start += stride
+            listed += piece
         return DONE

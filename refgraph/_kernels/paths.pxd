@@ -16,6 +16,7 @@ cdef extern from "micro/path.h" nogil:
     ctypedef struct RowFunction:
         const char* name
         void (*run)(Size rows, Size columns, float* out, const float* x) noexcept nogil
+        void (*abreast)(Size rows, Size columns, float* out, const float* x) noexcept nogil
 
     ctypedef struct Tile:
         const float** stretches "from"

@@ -1,4 +1,3 @@
-# distutils: sources = refgraph/_kernels/micro/avx512.c refgraph/_kernels/micro/avx2.c refgraph/_kernels/micro/portable.c
 """The instruction paths that this processor has."""
 
 cdef extern from "micro/path.h":

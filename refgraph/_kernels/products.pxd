@@ -17,8 +17,12 @@ cdef class Tiled(Kernel):
     cdef Size table_size, sums_size, patch_rows
 
     cdef void prepare(self, listing, Size threads) except *
-    cdef void point(self, char** bases, Size batch, Size row, Size rows, const float** table) noexcept nogil
-    cdef void compute(self, char** bases, Size batch, Patch patch, const float** table, float* sums) noexcept nogil
+    cdef void point(
+        self, char** bases, Size batch, Size row, Size rows, const float** table
+    ) noexcept nogil
+    cdef void compute(
+        self, char** bases, Size batch, Patch patch, const float** table, float* sums
+    ) noexcept nogil
     cdef Patch in_result(self, Size batch, Patch patch) noexcept nogil
 
 

@@ -31,7 +31,7 @@ def panel_width(InstructionPath path, Size columns):
 
 
 cdef class Pack(Kernel):
-    """From [batch..., taps..., depth, columns] to panels. With `finite`, it refuses infinity and NaN."""
+    """From [batch..., taps..., depth, columns] to panels. `finite` refuses infinity and NaN."""
 
     cdef const Path* path
     cdef Address source, target
@@ -58,7 +58,8 @@ cdef class Pack(Kernel):
         for number in range(index * self.each, min((index + 1) * self.each, self.total)):
             first = number % self.panels * self.width
             columns = min(self.width, self.columns - first)
-            source = <float*>find(bases, self.source) + offset_of(&self.batch, number // self.panels) + first * self.column
+            source = <float*>find(bases, self.source) + first * self.column
+            source += offset_of(&self.batch, number // self.panels)
             for tap in range(self.tap_count):
                 out = <float*>find(bases, self.target) + (number * self.tap_count + tap) * size
                 if columns < self.width:
@@ -89,7 +90,8 @@ cdef void multiply(
         size = tile.taps * tile.depth
         for number in range(parts(rows, height)):
             tile.stretches = table + (number * right.taps + tap) * MOST_ROWS
-            tile.out, tile.rows = out + number * height * out_stride, min(height, rows - number * height)
+            tile.out = out + number * height * out_stride
+            tile.rows = min(height, rows - number * height)
             if tile.weights == panel:
                 tile.initial, tile.initial_stride = bias, 0
             else:
@@ -112,12 +114,14 @@ cdef class Tiled(Kernel):
     the epilogue on each while it is still in cache."""
 
     cdef void prepare(self, listing, Size threads) except *:
-        cdef Size entries = max(self.right.taps, 1) * MOST_ROWS
-        cdef Size products = self.batches * self.rows * self.right.columns * self.right.depth * entries // MOST_ROWS
+        """Cuts the rows into `chunks` and the panels into `splits`, for about `wanted` tasks."""
+        cdef Size taps = max(self.right.taps, 1), entries = taps * MOST_ROWS  # of a tile's table
+        cdef Size products = self.batches * self.rows * self.right.columns * self.right.depth * taps
         cdef Size wanted = min(max(products // TASK_PRODUCTS, 1), 8 * threads if threads > 1 else 1)
+        cdef Size most_tiles = max(TABLE_ENTRIES // entries, 1)
         self.tile_rows = self.path.tile_rows(self.right.width)
         self.panels = parts(self.right.columns, self.right.width)
-        self.chunks = parts(self.rows, min(CHUNK_ROWS, max(TABLE_ENTRIES // entries, 1) * self.tile_rows))
+        self.chunks = parts(self.rows, min(CHUNK_ROWS, most_tiles * self.tile_rows))
         if self.batches * self.chunks * self.panels < min(wanted, 2 * threads):
             self.chunks = parts(min(wanted, 2 * threads), self.batches * self.panels)
         if self.chunks > 1 and self.chunks * self.panels * self.batches < 8 * threads:
@@ -133,10 +137,14 @@ cdef class Tiled(Kernel):
         self.sums_size = aligned(self.chunk * self.right.width * sizeof(float))
         self.scratch = self.table_size + self.sums_size + self.program.scratch
 
-    cdef void point(self, char** bases, Size batch, Size row, Size rows, const float** table) noexcept nogil:
+    cdef void point(
+        self, char** bases, Size batch, Size row, Size rows, const float** table
+    ) noexcept nogil:
         """Fills the table for these rows."""
 
-    cdef void compute(self, char** bases, Size batch, Patch patch, const float** table, float* sums) noexcept nogil:
+    cdef void compute(
+        self, char** bases, Size batch, Patch patch, const float** table, float* sums
+    ) noexcept nogil:
         """Makes a dense patch, which lies within one panel."""
 
     cdef Patch in_result(self, Size batch, Patch patch) noexcept nogil:
@@ -147,8 +155,9 @@ cdef class Tiled(Kernel):
         cdef const float** table = <const float**>scratch
         cdef float* sums = <float*>(scratch + self.table_size)
         cdef float* value
-        cdef Size batch = index // (self.splits * self.chunks), first = index % self.splits * self.panels_each
-        cdef Size panel, done
+        cdef char* registers = scratch + self.table_size + self.sums_size
+        cdef Size batch = index // (self.splits * self.chunks)
+        cdef Size first = index % self.splits * self.panels_each, panel, done
         cdef Patch patch, part
         patch.row = index // self.splits % self.chunks * self.chunk
         patch.rows = min(self.chunk, self.rows - patch.row)
@@ -161,8 +170,9 @@ cdef class Tiled(Kernel):
                 return GIVE_UP
             part, done = self.in_result(batch, patch), 0
             while done < patch.rows:
-                part.rows, value = min(self.patch_rows, patch.rows - done), sums + done * patch.columns
-                if self.program.run(bases, part, &value, scratch + self.table_size + self.sums_size) != DONE:
+                part.rows = min(self.patch_rows, patch.rows - done)
+                value = sums + done * patch.columns
+                if self.program.run(bases, part, &value, registers) != DONE:
                     return GIVE_UP
                 part.row += part.rows
                 done += part.rows
@@ -176,7 +186,9 @@ cdef Panels _panels(Kernel owner, packed, Size columns) except *:
     return panels
 
 
-cdef void _point_at(const float* start, const Axes* axes, Size row, Size rows, Size height, const float** table) noexcept nogil:
+cdef void _point_at(
+    const float* start, const Axes* axes, Size row, Size rows, Size height, const float** table
+) noexcept nogil:
     cdef Size i
     for i in range(rows):
         table[i // height * MOST_ROWS + i % height] = start + offset_of(axes, row + i)
@@ -190,7 +202,8 @@ cdef class Product(Tiled):
     cdef Axes left_rows, right_batch
 
     def __init__(self, InstructionPath path, left, packed, Size columns, listing, Size threads):
-        self.path, self.left, self.right = path.c, self.address(left), _panels(self, packed, columns)
+        self.path, self.left = path.c, self.address(left)
+        self.right = _panels(self, packed, columns)
         self.left_rows = axes_of(left.shape[:-1], left.strides[:-1])
         self.right_batch = axes_of(packed.shape[:-4], packed.strides[:-4])
         self.batches = 1
@@ -199,12 +212,18 @@ cdef class Product(Tiled):
         self.rows = left.size // self.right.depth // self.batches
         self.prepare(listing, threads)
 
-    cdef void point(self, char** bases, Size batch, Size row, Size rows, const float** table) noexcept nogil:
-        _point_at(<float*>find(bases, self.left), &self.left_rows, batch * self.rows + row, rows, self.tile_rows, table)
+    cdef void point(
+        self, char** bases, Size batch, Size row, Size rows, const float** table
+    ) noexcept nogil:
+        cdef const float* left = <float*>find(bases, self.left)
+        _point_at(left, &self.left_rows, batch * self.rows + row, rows, self.tile_rows, table)
 
-    cdef void compute(self, char** bases, Size batch, Patch patch, const float** table, float* sums) noexcept nogil:
+    cdef void compute(
+        self, char** bases, Size batch, Patch patch, const float** table, float* sums
+    ) noexcept nogil:
         cdef const float* panel = self.matrix(bases, batch) + patch.column * self.right.depth
-        multiply(self.path, table, patch.rows, &self.right, panel, NULL, sums, patch.columns, patch.columns)
+        cdef Size columns = patch.columns
+        multiply(self.path, table, patch.rows, &self.right, panel, NULL, sums, columns, columns)
 
     cdef const float* matrix(self, char** bases, Size batch) noexcept nogil:
         return <float*>find(bases, self.right.start) + offset_of(&self.right_batch, batch)
@@ -219,7 +238,9 @@ cdef class Attention(Product):
     cdef Address out
     cdef Size out_row
 
-    def __init__(self, InstructionPath path, left, packed, Size columns, listing, values=None, out=None):
+    def __init__(
+        self, InstructionPath path, left, packed, Size columns, listing, values=None, out=None
+    ):
         super().__init__(path, left, packed, columns, listing, 1)
         self.chunk = min(self.rows, 24 if columns > 64 else 48)
         self.chunks = parts(self.rows, self.chunk)
@@ -239,11 +260,13 @@ cdef class Attention(Product):
         cdef float* scores = <float*>(scratch + self.table_size)
         cdef Size batch = index // self.chunks, row = index % self.chunks * self.chunk
         cdef Size rows = min(self.chunk, self.rows - row)
+        cdef char* registers = scratch + self.table_size + self.sums_size
+        cdef const float* keys = self.matrix(bases, batch)
         cdef Axes dense
         self.point(bases, batch, row, rows, table)
-        _all_panels(self.path, table, rows, &self.right, self.matrix(bases, batch), scores, self.right.columns)
+        _all_panels(self.path, table, rows, &self.right, keys, scores, self.right.columns)
         cdef Patch patch = self.in_result(batch, Patch(row, rows, 0, self.right.columns))
-        if overflowed() or self.program.run(bases, patch, &scores, scratch + self.table_size + self.sums_size) != DONE:
+        if overflowed() or self.program.run(bases, patch, &scores, registers) != DONE:
             return GIVE_UP
         if not self.values.columns:
             return DONE

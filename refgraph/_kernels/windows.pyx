@@ -32,6 +32,10 @@ cdef struct Tap:
     Size offset
 
 
+cdef inline bint _is_within(Size position, Size size) noexcept nogil:
+    return <size_t>position < <size_t>size  # a negative one wraps around
+
+
 cdef class Window(Tiled):
     """`x` is [batch, channels, sizes...]. At position `p`, a tap lies on `p * steps + shift`.
 
@@ -88,7 +92,9 @@ cdef class Window(Tiled):
         PyMem_Free(self.taps)
         PyMem_Free(self.padding)
 
-    cdef void point(self, char** bases, Size group, Size row, Size rows, const float** table) noexcept nogil:
+    cdef void point(
+        self, char** bases, Size group, Size row, Size rows, const float** table
+    ) noexcept nogil:
         cdef const float* x = <float*>find(bases, self.x) + group * self.right.depth
         cdef const Tap* taps = self.taps
         cdef Size count = self.right.taps, in_tile = 0, offset, tap
@@ -103,7 +109,8 @@ cdef class Window(Tiled):
             for axis in range(RANK):
                 at[axis] = position[axis] * self.steps[axis]
                 offset += at[axis] * self.strides[axis]
-                inside &= (at[axis] + self.least[axis] >= 0) & (at[axis] + self.most[axis] < self.sizes[axis])
+                inside &= at[axis] + self.least[axis] >= 0
+                inside &= at[axis] + self.most[axis] < self.sizes[axis]
             if inside:
                 for tap in range(count):
                     table[tap * MOST_ROWS + in_tile] = x + (offset + taps[tap].offset)
@@ -111,8 +118,10 @@ cdef class Window(Tiled):
                 for tap in range(count):
                     inside = True
                     for axis in range(RANK):
-                        inside &= <size_t>(at[axis] + taps[tap].shift[axis]) < <size_t>self.sizes[axis]
-                    table[tap * MOST_ROWS + in_tile] = x + (offset + taps[tap].offset) if inside else self.padding
+                        inside &= _is_within(at[axis] + taps[tap].shift[axis], self.sizes[axis])
+                    table[tap * MOST_ROWS + in_tile] = (
+                        x + (offset + taps[tap].offset) if inside else self.padding
+                    )
             in_tile += 1
             if in_tile == self.tile_rows:
                 table, in_tile = table + count * MOST_ROWS, 0
@@ -124,21 +133,25 @@ cdef class Window(Tiled):
             else:
                 row += 1
 
-    cdef void compute(self, char** bases, Size group, Patch patch, const float** table, float* sums) noexcept nogil:
+    cdef void compute(
+        self, char** bases, Size group, Patch patch, const float** table, float* sums
+    ) noexcept nogil:
         cdef Size first = group * self.panels * self.right.width + patch.column, number
-        cdef const float* panel = <float*>find(bases, self.right.start) + first * self.right.taps * self.right.depth
+        cdef Size columns = patch.columns, depth = self.right.taps * self.right.depth
+        cdef const float* panel = <float*>find(bases, self.right.start) + first * depth
         cdef const float* bias = NULL
         if self.biased:
             bias = <float*>find(bases, self.bias) + group * self.right.columns + patch.column
         if self.mode == DENSE:
-            multiply(self.path, table, patch.rows, &self.right, panel, bias, sums, patch.columns, patch.columns)
+            multiply(self.path, table, patch.rows, &self.right, panel, bias, sums, columns, columns)
             return
         cdef Tile tile
-        tile.taps, tile.skip, tile.weights, tile.width = self.right.taps, patch.column, panel, self.right.width
-        tile.initial, tile.out_stride, tile.columns = bias, patch.columns, patch.columns
+        tile.taps, tile.skip = self.right.taps, patch.column
+        tile.weights, tile.width = panel, self.right.width
+        tile.initial, tile.out_stride, tile.columns = bias, columns, columns
         for number in range(parts(patch.rows, self.tile_rows)):
             tile.stretches = table + number * tile.taps * MOST_ROWS
-            tile.out = sums + number * self.tile_rows * patch.columns
+            tile.out = sums + number * self.tile_rows * columns
             tile.rows = min(self.tile_rows, patch.rows - number * self.tile_rows)
             if self.mode == WEIGHTED:
                 self.path.weighted(&tile)

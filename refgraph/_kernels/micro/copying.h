@@ -31,15 +31,17 @@ static void one_by_one(Size rows, Size columns, Grid to, Grid from) {
             *moved(to, row, column).at = *moved(from, row, column).at;
 }
 
-/* In strips of 16 columns, which fill whole cache lines on one side and keep few open on the other. */
+/* In strips of 16 columns, which fill cache lines on one side and keep few open on the other. */
 static void transpose(Size rows, Size columns, Grid to, Grid from) {
     Size most_rows = rows & -4, most_columns = columns & -4;
     for (Size strip = 0; strip < most_columns; strip += 16)
         for (Size row = 0; row < most_rows; row += 4)
             for (Size column = strip; column < strip + 16 && column < most_columns; column += 4)
-                transpose_four(moved(to, row, column).at, to.row, moved(from, row, column).at, from.column);
+                transpose_four(moved(to, row, column).at, to.row,
+                               moved(from, row, column).at, from.column);
     one_by_one(rows - most_rows, columns, moved(to, most_rows, 0), moved(from, most_rows, 0));
-    one_by_one(most_rows, columns - most_columns, moved(to, 0, most_columns), moved(from, 0, most_columns));
+    one_by_one(most_rows, columns - most_columns, moved(to, 0, most_columns),
+               moved(from, 0, most_columns));
 }
 
 static void copy(Size rows, Size columns, Grid to, Grid from) {

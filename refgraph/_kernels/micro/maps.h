@@ -3,12 +3,20 @@
 
 INLINE Vector truth(Bits x) { return (Vector)(x & (Bits)all(1)); }
 
+INLINE Vector gelu(Vector x) {
+    return x * multiply_add(vector_erf(x * 0.707106769f), all(0.5f), all(0.5f));
+}
+
+INLINE Vector tanh_gelu(Vector x) {
+    return x * vector_sigmoid(1.59576917f * x * multiply_add(0.044715f * x, x, all(1)));
+}
+
+/* Each table calls X with a name and an expression in the operands a, b and c. */
 #define ON_VECTORS(X)                                                                      \
     X(Abs, magnitude(a)) X(Neg, -a) X(Sqrt, vector_sqrt(a)) X(Relu, at_least(a, 0) + 0)    \
     X(Exp, vector_exp(a)) X(Tanh, vector_tanh(a)) X(Erf, vector_erf(a))                    \
-    X(Sigmoid, vector_sigmoid(a))                                                          \
-    X(Gelu, a * multiply_add(vector_erf(a * 0.707106769f), all(0.5f), all(0.5f)))          \
-    X(TanhGelu, a * vector_sigmoid(1.59576917f * a * multiply_add(0.044715f * a, a, all(1)))) \
+    X(Sigmoid, vector_sigmoid(a)) X(Elu, vector_elu(a, b))                                 \
+    X(Gelu, gelu(a)) X(TanhGelu, tanh_gelu(a))                                             \
     X(Add, a + b) X(Sub, a - b) X(Mul, a * b) X(Div, a / b)                                \
     X(Max, larger(a, b)) X(Min, smaller(a, b))                                             \
     X(Sign, where(a > 0, all(1), where(a < 0, all(-1), magnitude(a))))                     \
@@ -23,7 +31,7 @@ INLINE Vector truth(Bits x) { return (Vector)(x & (Bits)all(1)); }
     X(Sin, sinf(a)) X(Cos, cosf(a)) X(Tan, tanf(a))                                        \
     X(Asin, asinf(a)) X(Acos, acosf(a)) X(Atan, atanf(a)) X(Sinh, sinhf(a))                \
     X(Cosh, coshf(a)) X(Asinh, asinhf(a)) X(Acosh, acoshf(a)) X(Atanh, atanhf(a))          \
-    X(Softplus, (a > 0 ? a : 0) + log1pf(expf(-fabsf(a)))) X(Elu, a < 0 ? b * expm1f(a) : a)
+    X(Softplus, (a > 0 ? a : 0) + log1pf(expf(-fabsf(a))))
 
 /* Each with the lanes of its result and of its first operand. Unsigned arithmetic wraps around. */
 #define ON_INTEGERS(X)                                                                     \
@@ -40,10 +48,10 @@ INLINE Vector truth(Bits x) { return (Vector)(x & (Bits)all(1)); }
     X(int32, int64_t, int64_t, (int32_t)a) X(int64, int64_t, int64_t, a)
 
 /* The compiler drops the loads of operands that an expression does not use. */
-#define UNUSED __attribute__((unused))
-
 #define VECTOR_MAP(name, expression)                                                       \
-    INLINE Vector apply_##name(Vector a, UNUSED Vector b, UNUSED Vector c) { return expression; } \
+    INLINE Vector apply_##name(Vector a, UNUSED Vector b, UNUSED Vector c) {               \
+        return expression;                                                                 \
+    }                                                                                      \
     static void map_##name(Size count, void *result, const Source *in) {                   \
         const float *a = in[0].at, *b = in[1].at, *c = in[2].at;                           \
         Size da = in[0].step * LANES, db = in[1].step * LANES, dc = in[2].step * LANES;    \
@@ -51,8 +59,8 @@ INLINE Vector truth(Bits x) { return (Vector)(x & (Bits)all(1)); }
         for (; count >= LANES; count -= LANES, out += LANES, a += da, b += db, c += dc)    \
             store(out, apply_##name(load(a), load(b), load(c)));                           \
         if (count)                                                                         \
-            store_some(out, count,                                                         \
-                       apply_##name(load_some(a, count), load_some(b, count), load_some(c, count))); \
+            store_some(out, count, apply_##name(load_some(a, count), load_some(b, count),  \
+                                                load_some(c, count)));                     \
     }
 
 #define SCALAR_MAP(name, Out, First, Others, expression)                                   \

@@ -24,6 +24,8 @@ typedef struct {
 typedef struct {
     const char *name;
     void (*run)(Size rows, Size columns, float *out, const float *in);
+    /* The same, for matrices that lie column after column. */
+    void (*abreast)(Size rows, Size columns, float *out, const float *in);
 } RowFunction;
 
 /* A few rows of a result. Each gets a term from each of `taps` stretches of memory. */

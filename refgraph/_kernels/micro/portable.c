@@ -8,7 +8,8 @@
 #include <arm_neon.h>
 #define VECTORS 4
 #define ROWS(vectors) ((vectors) == 4 ? 6 : 8)
-#define MULTIPLY_ADD(a, b, c) (Vector) vfmaq_f32((float32x4_t)(c), (float32x4_t)(a), (float32x4_t)(b))
+#define MULTIPLY_ADD(a, b, c) \
+    (Vector) vfmaq_f32((float32x4_t)(c), (float32x4_t)(a), (float32x4_t)(b))
 #else
 #define VECTORS 2
 #define ROWS(vectors) 6

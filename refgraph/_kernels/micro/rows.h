@@ -49,37 +49,88 @@ INLINE float powers(const float *x, Size count, float top, float *out) {
     return add_lanes(sum);
 }
 
-#define REDUCTION(name, expression)                                            \
-    static void rows_##name(Size rows, Size count, float *out, const float *x) { \
-        for (Size row = 0; row < rows; row++, x += count) out[row] = expression; \
-    }
-
-REDUCTION(ReduceSum, total(x, count))
-REDUCTION(ReduceMean, total(x, count) / count)
-REDUCTION(ReduceMax, extreme(x, count, 1))
-REDUCTION(ReduceMin, extreme(x, count, -1))
-
 /* Each pass takes several rows, so that the processor need not wait for the last pass's result. */
 INLINE void softmax(Size rows, Size count, float *out, const float *x, int logarithm) {
     for (; rows > 0; rows -= MOST_ROWS, x += MOST_ROWS * count, out += MOST_ROWS * count) {
         float tops[MOST_ROWS], sums[MOST_ROWS];
         Size height = rows < MOST_ROWS ? rows : MOST_ROWS;
         for (Size r = 0; r < height; r++) tops[r] = greatest(x + r * count, count);
-        for (Size r = 0; r < height; r++) sums[r] = powers(x + r * count, count, tops[r], out + r * count);
+        for (Size r = 0; r < height; r++)
+            sums[r] = powers(x + r * count, count, tops[r], out + r * count);
         for (Size r = 0; r < height; r++) {
             float by = logarithm ? logf(sums[r]) : 1 / sums[r];
-            for (Size i = r * count, left = count; left > 0; i += LANES, left -= LANES)
-                store_up_to(out + i, left,
-                            logarithm ? load_up_to(x + i, left) - tops[r] - by : load_up_to(out + i, left) * by);
+            for (Size i = r * count, left = count; left > 0; i += LANES, left -= LANES) {
+                Vector y = load_up_to((logarithm ? x : out) + i, left);
+                store_up_to(out + i, left, logarithm ? y - tops[r] - by : y * by);
+            }
         }
     }
 }
 
-static void rows_Softmax(Size rows, Size count, float *out, const float *x) { softmax(rows, count, out, x, 0); }
-static void rows_LogSoftmax(Size rows, Size count, float *out, const float *x) { softmax(rows, count, out, x, 1); }
+/* Rows abreast: each of the first `left` lanes has a row, whose elements are `pitch` apart. */
 
+static Vector totals(const float *x, Size count, Size pitch, Size left) {
+    Size half = count / 2;
+    if (count > 256)
+        return totals(x, half, pitch, left) + totals(x + half * pitch, count - half, pitch, left);
+    Vector even = all(-0.0f), odd = even;
+    for (; count >= 2; count -= 2, x += 2 * pitch) {
+        even += load_up_to(x, left);
+        odd += load_up_to(x + pitch, left);
+    }
+    return count ? even + odd + load_up_to(x, left) : even + odd;
+}
+
+INLINE Vector extremes(const float *x, Size count, Size pitch, Size left, float sign) {
+    Vector even = sign * load_up_to(x, left), odd = even;
+    for (Size i = count % 2; i < count; i += 2) {
+        even = larger(even, sign * load_up_to(x + i * pitch, left));
+        odd = larger(odd, sign * load_up_to(x + (i + 1) * pitch, left));
+    }
+    return sign * larger(even, odd);
+}
+
+INLINE void softmax_abreast(Size rows, Size count, float *out, const float *x, int logarithm) {
+    for (Size left = rows; left > 0; left -= LANES, x += LANES, out += LANES) {
+        Vector top = extremes(x, count, rows, left, 1);
+        for (Size i = 0; i < count * rows; i += rows)
+            store_up_to(out + i, left, bounded_exp(load_up_to(x + i, left) - top));
+        Vector by = totals(out, count, rows, left);
+        if (logarithm) EACH_LANE(i) by[i] = logf(by[i]);
+        else by = 1 / by;
+        for (Size i = 0; i < count * rows; i += rows) {
+            Vector y = load_up_to((logarithm ? x : out) + i, left);
+            store_up_to(out + i, left, logarithm ? y - top - by : y * by);
+        }
+    }
+}
+
+#define REDUCTION(name, of_one, of_several)                                         \
+    static void rows_##name(Size rows, Size count, float *out, const float *x) {    \
+        for (Size row = 0; row < rows; row++, x += count) out[row] = of_one;        \
+    }                                                                               \
+    static void abreast_##name(Size rows, Size count, float *out, const float *x) { \
+        for (Size left = rows; left > 0; left -= LANES, x += LANES, out += LANES)   \
+            store_up_to(out, left, of_several);                                     \
+    }
+
+#define SOFTMAX(name, logarithm)                                                    \
+    static void rows_##name(Size rows, Size count, float *out, const float *x) {    \
+        softmax(rows, count, out, x, logarithm);                                    \
+    }                                                                               \
+    static void abreast_##name(Size rows, Size count, float *out, const float *x) { \
+        softmax_abreast(rows, count, out, x, logarithm);                            \
+    }
+
+REDUCTION(ReduceSum, total(x, count), totals(x, count, rows, left))
+REDUCTION(ReduceMean, total(x, count) / count, totals(x, count, rows, left) / (float)count)
+REDUCTION(ReduceMax, extreme(x, count, 1), extremes(x, count, rows, left, 1))
+REDUCTION(ReduceMin, extreme(x, count, -1), extremes(x, count, rows, left, -1))
+SOFTMAX(Softmax, 0)
+SOFTMAX(LogSoftmax, 1)
+
+#define BOTH(name) {#name, rows_##name, abreast_##name}
 static const RowFunction ROW_FUNCTIONS[] = {
-    {"ReduceSum", rows_ReduceSum}, {"ReduceMean", rows_ReduceMean}, {"ReduceMax", rows_ReduceMax},
-    {"ReduceMin", rows_ReduceMin}, {"Softmax", rows_Softmax},       {"LogSoftmax", rows_LogSoftmax},
-    {0},
+    BOTH(ReduceSum), BOTH(ReduceMean), BOTH(ReduceMax), BOTH(ReduceMin),
+    BOTH(Softmax),   BOTH(LogSoftmax), {0},
 };

@@ -75,7 +75,7 @@ static void await_job_after(unsigned seen) {
 static void *serve(void *number) {
     for (int thread = (int)(intptr_t)number;;) {
         unsigned seen = pool.job;
-        /* Entering comes before looking, and the caller closes before it looks, so one sees the other. */
+        /* It enters and then looks; the caller closes and then looks. So one sees the other. */
         pool.inside++;
         if (pool.open && thread < pool.threads) work(thread);
         pool.inside--;
@@ -91,7 +91,9 @@ static void start_afresh(void) {
     pthread_cond_init(&pool.wake, NULL);
 }
 
-__attribute__((constructor)) static void watch_forks(void) { pthread_atfork(NULL, NULL, start_afresh); }
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, start_afresh);
+}
 
 static void hire(int workers) {
     sigset_t all, before; /* signals are for Python's threads */
@@ -108,7 +110,8 @@ int share(Task task, void *context, ptrdiff_t count, int threads) {
     int failure = 0;
     if (threads > count) threads = (int)count;
     if (threads < 2 || atomic_exchange(&pool.busy, 1)) {
-        for (ptrdiff_t index = 0; index < count && !failure; index++) failure = task(context, index, 0);
+        for (ptrdiff_t index = 0; index < count && !failure; index++)
+            failure = task(context, index, 0);
         return failure;
     }
     if (pool.workers < threads - 1) hire(threads - 1);

@@ -2,7 +2,7 @@
 
 #define UNROLLED _Pragma("GCC unroll 8")
 
-static Size tile_rows(Size width) { return ROWS(width / LANES); }
+static Size tile_rows(UNUSED Size width) { return ROWS(width / LANES); }
 
 /* With constant counts, every sum lives in a register. Its terms are added in one fixed order. */
 INLINE void multiply(const Tile *tile, const int rows, const int vectors) {
@@ -18,13 +18,15 @@ INLINE void multiply(const Tile *tile, const int rows, const int vectors) {
     for (Size tap = 0; tap < tile->taps; tap++) {
         const float *from[MOST_ROWS];
         UNROLLED for (int r = 0; r < rows; r++) from[r] = tile->from[tap * MOST_ROWS + r];
-        for (Size k = tile->skip, end = k + tile->depth; k < end; k++, weights += width, ahead += LANES) {
+        const Size end = tile->skip + tile->depth;
+        for (Size k = tile->skip; k < end; k++, weights += width, ahead += LANES) {
             __builtin_prefetch(ahead, 0, 2);
             Vector w[VECTORS];
             UNROLLED for (int v = 0; v < vectors; v++) w[v] = load(weights + v * LANES);
             UNROLLED for (int r = 0; r < rows; r++) {
                 Vector x = all(from[r][k]);
-                UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = multiply_add(x, w[v], sums[r][v]);
+                UNROLLED for (int v = 0; v < vectors; v++)
+                    sums[r][v] = multiply_add(x, w[v], sums[r][v]);
             }
         }
     }
@@ -34,10 +36,11 @@ INLINE void multiply(const Tile *tile, const int rows, const int vectors) {
         store_up_to(out + r * stride + v * LANES, v == vectors - 1 ? last : LANES, sums[r][v]);
 }
 
+/* A copy of the loop for each number of rows and vectors. Those that this path lacks are empty. */
 #define EACH_SIZE(X) EACH_HEIGHT(X, 1) EACH_HEIGHT(X, 2) EACH_HEIGHT(X, 3) EACH_HEIGHT(X, 4)
 #define EACH_HEIGHT(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v) X(7, v) X(8, v)
-#define SIZED(r, v)                                     \
-    static void multiply_##r##_##v(const Tile *tile) {  \
+#define SIZED(r, v)                                             \
+    static void multiply_##r##_##v(const Tile *tile) {          \
         if (v <= VECTORS && r <= ROWS(v)) multiply(tile, r, v); \
     }
 #define NAMED(r, v) multiply_##r##_##v,
@@ -49,20 +52,42 @@ static void product(const Tile *tile) {
     sized[(tile->columns - 1) / LANES * MOST_ROWS + tile->rows - 1](tile);
 }
 
-/* Each column of the result comes from the same column of every tap. */
-#define BY_COLUMN(name, start, next)                                                           \
-    static void name(const Tile *tile) {                                                       \
-        for (Size r = 0; r < tile->rows; r++)                                                  \
-            for (Size c = 0, left = tile->columns; left > 0; c += LANES, left -= LANES) {      \
-                Vector y = tile->initial ? load_up_to(tile->initial + c, left) : all(start);   \
-                for (Size tap = 0; tap < tile->taps; tap++) {                                  \
-                    Vector x = load_up_to(tile->from[tap * MOST_ROWS + r] + tile->skip + c, left); \
-                    y = next;                                                                  \
-                }                                                                              \
-                store_up_to(tile->out + r * tile->out_stride + c, left, y);                    \
-            }                                                                                  \
-    }
+typedef enum { WEIGHTED, SUMMED, LARGEST } Combining;
 
-BY_COLUMN(weighted_taps, 0, multiply_add(x, load(tile->weights + tap * tile->width + c), y))
-BY_COLUMN(summed_taps, 0, y + x)
-BY_COLUMN(largest_tap, -INFINITY, larger(y, x))
+/* Each column of the result comes from the same column of every tap. Several rows go together, so
+   that none waits for its own last term, and a weight is loaded once for all. */
+INLINE void combine(const Tile *tile, const Combining how, Size row, const int rows, Size column,
+                    const Size lanes) {
+    const float *const *from = tile->from + row;
+    const Size skip = tile->skip + column;
+    Vector y[MOST_ROWS], start = all(how == LARGEST ? -INFINITY : 0);
+    if (tile->initial) start = load_up_to(tile->initial + column, lanes);
+    UNROLLED for (int r = 0; r < rows; r++) y[r] = start;
+    for (Size tap = 0; tap < tile->taps; tap++, from += MOST_ROWS) {
+        Vector w = how == WEIGHTED ? load(tile->weights + tap * tile->width + column) : all(0);
+        UNROLLED for (int r = 0; r < rows; r++) {
+            Vector x = load_up_to(from[r] + skip, lanes);
+            if (how == WEIGHTED) y[r] = multiply_add(x, w, y[r]);
+            else y[r] = how == SUMMED ? y[r] + x : larger(y[r], x);
+        }
+    }
+    UNROLLED for (int r = 0; r < rows; r++)
+        store_up_to(tile->out + (row + r) * tile->out_stride + column, lanes, y[r]);
+}
+
+INLINE void combine_rows(const Tile *tile, const Combining how, Size row, const int rows) {
+    Size column = 0, left = tile->columns;
+    for (; left >= LANES; column += LANES, left -= LANES)
+        combine(tile, how, row, rows, column, LANES);
+    if (left > 0) combine(tile, how, row, rows, column, left);
+}
+
+INLINE void combine_all(const Tile *tile, const Combining how) {
+    Size row = tile->rows >= 6 ? 6 : 0;
+    if (row) combine_rows(tile, how, 0, 6);
+    for (; row < tile->rows; row++) combine_rows(tile, how, row, 1);
+}
+
+static void weighted_taps(const Tile *tile) { combine_all(tile, WEIGHTED); }
+static void summed_taps(const Tile *tile) { combine_all(tile, SUMMED); }
+static void largest_tap(const Tile *tile) { combine_all(tile, LARGEST); }

@@ -3,6 +3,7 @@
 #include <stdint.h>
 
 #define INLINE static inline __attribute__((always_inline))
+#define UNUSED __attribute__((unused))
 #define EACH_LANE(i) for (int i = 0; i < LANES; i++)
 
 typedef float Vector __attribute__((vector_size(4 * LANES)));
@@ -98,7 +99,10 @@ INLINE float greatest_lane(Vector x) {
 }
 
 INLINE Vector magnitude(Vector x) { return (Vector)((Bits)x & INT32_MAX); }
-INLINE Vector with_sign_of(Vector size, Vector x) { return (Vector)((Bits)size | ((Bits)x & INT32_MIN)); }
+
+INLINE Vector with_sign_of(Vector size, Vector x) {
+    return (Vector)((Bits)size | ((Bits)x & INT32_MIN));
+}
 
 /* As the reference has them: a NaN wins, and -0 is less than +0. */
 INLINE Vector larger(Vector a, Vector b) {

@@ -23,6 +23,9 @@ from refgraph.interpreter.limits import Limits
 from refgraph.ir.dtypes import FLOAT32, Array
 from refgraph.ir.values import Tensor, Value
 
+FEW = 8
+"""Fewer elements than this are a poor use of a vector."""
+
 
 class CpuLinker(Linker):
     def __init__(
@@ -45,10 +48,7 @@ class CpuLinker(Linker):
         elif group.columns is None:
             self._elementwise(group)
         else:
-            listing = self._in_rows(group, self._listing(group, group.ops))
-            width = _width(group)
-            make = partial(Chain, self._path, listing, math.prod(group.shape) // width, width, True)
-            self.launch(make, *listing.places)
+            self._reducing(group)
 
     def copy(self, source: Place, target: Place) -> None:
         if target.size:
@@ -62,15 +62,30 @@ class CpuLinker(Linker):
 
     def _elementwise(self, group: Group) -> None:
         """Any rows and columns will do, so it follows an operand's layout, in long rows."""
-        made = {op.result for op in group.ops}
-        read = (x for op in group.ops for x in op.operands if isinstance(x, Tensor))
-        whole = (self.place(x) for x in read if x.shape == group.shape and x not in made)
-        order = next((x.order for x in whole if 0 not in x.strides), range(len(group.shape)))
+        leader = self._leader(group)
+        order = leader.order if leader else range(len(group.shape))
         listing = self._listing(group, group.ops, order).arranged(lambda x, _: x.transposed(order))
         width = min((x.runs() or [(1, 1)])[-1][0] for x in listing.places)
         listing = listing.arranged(lambda x, _: self._matrix(x, width))
-        make = partial(Chain, self._path, listing, math.prod(group.shape) // width, width, False)
+        rows = math.prod(group.shape) // width
+        self.launch(partial(Chain, self._path, listing, rows, width, "any"), *listing.places)
+
+    def _reducing(self, group: Group) -> None:
+        """A vector lies along a row, unless the rows are short or lie side by side in memory."""
+        width, leader = _width(group), self._leader(group)
+        rows = math.prod(group.shape) // width
+        order = leader and _interleaved(group, leader)
+        abreast = order or (1 < width < FEW and rows >= 4 * FEW)
+        listing = self._in_rows(group, self._listing(group, group.ops, order))
+        make = partial(Chain, self._path, listing, rows, width, "abreast" if abreast else "rows")
         self.launch(make, *listing.places)
+
+    def _leader(self, group: Group) -> Place | None:
+        """The first operand that has an element of its own for each row and column."""
+        made = {op.result for op in group.ops}
+        read = (x for op in group.ops for x in op.operands if isinstance(x, Tensor))
+        whole = (self.place(x) for x in read if x.shape == group.shape and x not in made)
+        return next((x for x in whole if 0 not in x.strides), None)
 
     def _product(self, group: Group) -> None:
         first, *rest = group.ops
@@ -125,16 +140,16 @@ class CpuLinker(Linker):
         first: Tensor | None = None,
         consumer: Op | None = None,
     ) -> Listing:
-        """It also defines the outputs: in `order`, or else with their columns last."""
+        """It also defines the outputs: those of the group's shape in `order`, if there is one, and
+        other full ones with their columns last."""
         size = math.prod(group.shape)
         stores: dict[Value, Place] = {}
         for x in group.outputs:
             assert isinstance(x, Tensor)
             if not consumer or x is not consumer.result:
                 full = math.prod(sizes_of(x)) == size and _width(group) > 1
-                stores[x] = self.define(
-                    x, order or (_columns_last(group, x.rank) if full else None)
-                )
+                usual = _columns_last(group, x.rank) if full else None
+                stores[x] = self.define(x, order if order and x.shape == group.shape else usual)
         result = consumer.tensor(0) if consumer else None
         return listings.translate(self._path, ops, size, self.place, stores, first, result)
 
@@ -196,6 +211,18 @@ def _paired(source: Place, target: Place) -> tuple[Place, Place]:
     axes[:-1] = sorted(axes[:-1], key=lambda axis: axis[1] == 1)
     shape, reads, writes = zip(*axes, strict=True)
     return source.with_axes(shape, reads), target.with_axes(shape, writes)
+
+
+def _interleaved(group: Group, x: Place) -> Sizes | None:
+    """If neighbouring rows of `x` are neighbours in memory, an order of axes that keeps them so."""
+    rank, count = len(x.shape), len(group.columns or ())
+    order = _columns_last(group, rank)
+    rows, columns = order[: rank - count], order[rank - count :]
+    along, across = x.transposed(columns).runs(), x.transposed(rows).runs()
+    if len(along) != 1 or not across or across[-1][1] != 1 or across[-1][0] < FEW:
+        return None
+    outer = [axis for axis in rows if abs(x.strides[axis]) > abs(along[0][1])]
+    return (*outer, *columns, *(axis for axis in rows if axis not in outer))
 
 
 def _width(group: Group) -> int:

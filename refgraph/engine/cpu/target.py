@@ -59,8 +59,8 @@ class _Executable:
         self._threads, self._workspaces = threads, workspaces
         works = [launch.work for launch in linked.launches]
         self._kernels = tuple(None if isinstance(work, HostOp) else work() for work in works)
-        scratch = max((kernel.scratch for kernel in self._kernels if kernel), default=0)
-        self._size = linked.workspace + threads * scratch
+        scratches = (x.scratch * min(x.tasks, threads) for x in self._kernels if x)
+        self._size = linked.workspace + max(scratches, default=0)
         self._stages: list[range | HostOp] = []
         for _, stretch in groupby(enumerate(works), lambda pair: isinstance(pair[1], HostOp)):
             positions, members = zip(*stretch, strict=True)

@@ -15,6 +15,9 @@ from refgraph.ir.values import Tensor, Value
 MOST_OPS = 48
 """In one group."""
 
+LONGEST_ROW = 2**18
+"""A longer row fits no cache and takes one thread, so what is around its reduction runs apart."""
+
 _ANCHORS = (Kind.PRODUCT, Kind.WINDOW, Kind.ATTENTION)
 _OPENERS = (Kind.MAP, Kind.REDUCE, Kind.SOFTMAX, Kind.PRODUCT, Kind.WINDOW)
 _LAST = (-1,)
@@ -26,47 +29,44 @@ def fuse(
     """The instructions, in an order in which they can run. Unless `across`, no group has the
     operations of two nodes. Unless `epilogues`, a product or a window is a group by itself."""
     openers = _OPENERS if epilogues else [kind for kind in _OPENERS if kind not in _ANCHORS]
-    done: list[Group | Call] = []
-    unfinished: dict[Group, None] = {}
+    # A group stands where its last operation did, so that it keeps no operand alive for longer.
+    instructions: dict[Group | Call, None] = {}
+    unfinished: set[Group] = set()
     maker: dict[Value | None, Group] = {}
-
-    def close(group: Group) -> None:
-        del unfinished[group]
-        done.append(group)
-
     for op in ops:
-        read = dict.fromkeys(maker[x] for x in op.operands if maker.get(x) in unfinished)
+        read: dict[Group, list[Value | None]] = {}
+        for x in op.operands:
+            if maker.get(x) in unfinished:
+                read.setdefault(maker[x], []).append(x)
+        unfinished.difference_update(read)
         if isinstance(op, Call):
-            for group in read:
-                close(group)
-            done.append(op)
+            instructions[op] = None
             continue
+        alone = _has_long_rows(op)
         fitting = [
             group
-            for group in read
+            for group, inside in read.items()
             if len(group.ops) < MOST_OPS
             and (across or group.ops[0].path == op.path)
-            and _fits(group, op, [x for x in op.operands if maker.get(x) is group])
+            and not alone
+            and _fits(group, op, inside)
         ]
-        home = max(fitting, key=_preference, default=None)
-        for group in read:
-            if home and group is not home and group in fitting and _can_merge(home, group):
-                del unfinished[group]
+        home = max(fitting, key=_preference) if fitting else _start(op)
+        for group in fitting:
+            if group is not home and _can_merge(home, group):
+                del instructions[group]
                 home.ops += group.ops
                 maker.update((one.result, home) for one in group.ops)
-            elif group is not home:
-                close(group)
-        if home:
+        if fitting:
             _add(home, op)
-        else:
-            home = _start(op)
-            unfinished[home] = None
+            del instructions[home]
+        instructions[home] = None
         maker.update(dict.fromkeys(op.results, home))
-        if op.kind is Kind.PRODUCT if len(home.ops) > 1 else op.kind not in openers:
-            close(home)
-    done += unfinished
-    _find_outputs(done, maker, outputs)
-    return done
+        # A product that joins a group is the second one of attention, and ends it.
+        if op.kind is not Kind.PRODUCT if fitting else (op.kind in openers and not alone):
+            unfinished.add(home)
+    _find_outputs(instructions, maker, outputs)
+    return list(instructions)
 
 
 def reduced_axes(op: Op) -> Sizes:
@@ -79,6 +79,11 @@ def reduced_axes(op: Op) -> Sizes:
         if not listed and not op.attributes["noop_with_empty_axes"]:
             listed = list(range(rank))
     return tuple(sorted({axis % rank - rank for axis in listed}))
+
+
+def _has_long_rows(op: Op) -> bool:
+    axes = reduced_axes(op) if op.kind in (Kind.REDUCE, Kind.SOFTMAX) else ()
+    return math.prod(sizes_of(op.tensor(0))[axis] for axis in axes) > LONGEST_ROW
 
 
 def _start(op: Op) -> Group:
@@ -152,7 +157,7 @@ def _can_merge(home: Group, other: Group) -> bool:
 
 
 def _find_outputs(
-    instructions: list[Group | Call], maker: dict[Value | None, Group], outputs: Iterable[Value]
+    instructions: Iterable[Group | Call], maker: dict[Value | None, Group], outputs: Iterable[Value]
 ) -> None:
     escaping: dict[Value | None, None] = dict.fromkeys(outputs)
     for one in instructions:

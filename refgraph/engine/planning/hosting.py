@@ -22,13 +22,15 @@ def run_on_host(
 ) -> None:
     """`read` and `write` reach the engine's memory. `held` has the run's other values."""
     op = work.op
+    is_structural = op.operator.form is Form.STRUCTURAL
+    # A sequence or a buffer keeps what it is given, and the workspace is used again.
+    keeps = is_structural or any(isinstance(x, Held) for x in work.results)
 
     def operand(location: Location | None) -> Value | None:
         if not isinstance(location, Place):
             return held[location] if isinstance(location, Held) else location
-        # A sequence or a buffer keeps what it is given, and the workspace is used again.
-        kept = op.operator.form is Form.STRUCTURAL and not location.is_constant
-        return Tensor.of(read(location).copy() if kept else read(location))
+        array = read(location)
+        return Tensor.of(array.copy() if keeps and not location.is_constant else array)
 
     path = interpreter.policy.path  # a random draw depends on it
     depth = len(path)
@@ -40,7 +42,7 @@ def run_on_host(
     finally:
         del path[depth:]
     for location, result in zip(work.results, results, strict=False):
-        result = map_tensors(result, rounded)
+        result = result if is_structural else map_tensors(result, rounded)
         if isinstance(location, Held):
             held[location] = result
         elif isinstance(location, Place):

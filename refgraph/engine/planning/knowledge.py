@@ -40,9 +40,9 @@ def constant(x: Tensor) -> Tensor:
     return (Static if is_static else Fixed)(x.dtype, x.shape, x.data)
 
 
-def varying(value: Value) -> Value:
-    """The same value, but one for which no plan is made specially."""
-    return Tensor(value.dtype, value.shape, value.data) if isinstance(value, Static) else value
+def varying(value: Value, known: type[Tensor] = Static) -> Value:
+    """The same value, but not marked as `known`, so that nothing is made specially for it."""
+    return Tensor(value.dtype, value.shape, value.data) if isinstance(value, known) else value
 
 
 def stand_in(value: Value) -> Value:

@@ -108,12 +108,16 @@ class Linker(ABC):
         for base, storage in enumerate(bases, WORKSPACE + 1):
             storage.base = base
         outputs = self._segment(segment, inputs, ())
-        self._group, given = None, set(inputs)
+        self._group, given = None, dict(zip(inputs, arguments, strict=True))
         for position, x in enumerate(outputs):
-            if isinstance(x, Place) and x.is_constant:
-                outputs[position] = Fixed(x.dtype, x.shape, x.array())
-            elif isinstance(x, Place) and x not in given:
-                whole = x.is_dense and x.size * x.dtype.itemsize == x.storage.size
+            if not isinstance(x, Place):
+                continue
+            length = x.size * x.dtype.itemsize
+            if x.is_constant and length <= x.storage.size:
+                # A weight that is passed on stays the same object, by which executables are found.
+                outputs[position] = given.get(x) or Fixed(x.dtype, x.shape, x.array())
+            elif x not in given:
+                whole = x.is_dense and length == x.storage.size
                 outputs[position] = x = x if whole and not x.storage.base else self.copied(x)
                 bases.append(x.storage)
                 x.storage.base = WORKSPACE + len(bases)

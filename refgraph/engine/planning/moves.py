@@ -71,9 +71,15 @@ def _indexed(linker: Linker, op: Op, data: Place, batch: int, axes: int, listed:
 
 
 def _gather(linker: Linker, op: Op) -> None:
-    data = linker.densely(linker.place(op.tensor(0)))
-    axis = op.attributes["axis"] % len(data.shape)
-    _indexed(linker, op, data, axis, 1, linker.define(op.result))
+    data = linker.place(op.tensor(0))
+    axis, order = op.attributes["axis"] % len(data.shape), data.order
+    is_permuted = not data.is_dense and data.transposed(order).is_dense
+    if is_permuted and op.tensor(1).rank == 1 and not data.is_constant:
+        # The result keeps the layout, as between two convolutions.
+        out = linker.define(op.result, order).transposed(order)
+        _indexed(linker, op, data.transposed(order), order.index(axis), 1, out)
+    else:
+        _indexed(linker, op, linker.densely(data), axis, 1, linker.define(op.result))
 
 
 def _gather_nd(linker: Linker, op: Op) -> None:

@@ -12,8 +12,8 @@ from refgraph.engine.planning.plan import Kind, Op, Path, Segment
 from refgraph.engine.planning.planner import Planner
 from refgraph.engine.planning.tracing import Scope
 from refgraph.errors import DeviceError, RefgraphError
-from refgraph.interpreter import evaluate
 from refgraph.interpreter.evaluate import Interpreter
+from refgraph.interpreter.evaluate import Scope as Captured
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical
 from refgraph.ir.values import Buffer, Value
@@ -101,11 +101,16 @@ class PlannedRun(Interpreter):
         self._engine, self._observer = engine, observer
         self._functions: set[Block] = set()
 
-    def evaluate(self, block: Block, arguments: Operands, captured: evaluate.Scope) -> list[Value]:
+    def evaluate(self, block: Block, arguments: Operands, captured: Captured) -> list[Value]:
+        if not (arguments and self.policy.path) or block in self._functions:
+            return self._run_block(block, arguments, captured)
+        # A loop may carry what it computes from constants alone. That must not get a plan, or be
+        # kept as a weight, for each of its values.
+        results = self._run_block(block, [x and varying(x) for x in arguments], captured)
+        return [x if x in arguments else varying(x, Fixed) for x in results]
+
+    def _run_block(self, block: Block, arguments: Operands, captured: Captured) -> list[Value]:
         planner = self._engine.planner
-        if self.policy.path and block not in self._functions:
-            # Or a counter that a loop carries would get a plan for each of its values.
-            arguments = [x and varying(x) for x in arguments]
         scope = {**captured, **planner.bind(block, arguments)}
         position, last_reads = 0, planner.last_reads(block)
         while True:

@@ -17,6 +17,7 @@ from refgraph.engine.planning.plan import (
     Segment,
     sizes_of,
 )
+from refgraph.engine.planning.shortcuts import SHORTCUTS
 from refgraph.errors import LimitError, RefgraphError
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import WIDEST, Limits
@@ -183,11 +184,12 @@ class Tracer:
         op = Op(operator, tuple(operands), attributes, tuple(results), self._path)
         op.kind = self._context.kind_of(op)
         constant = pure and all(_is_known(x) or isinstance(x, Fixed) for x in present)
-        if constant and (op.kind is Kind.VIEW or _is_worth_keeping(present, results)):
+        if constant and _is_worth_keeping(present, results):
             op.kind = Kind.VIEW if op.kind is Kind.VIEW else Kind.ONCE
             op.results = tuple(Fixed(x.dtype, x.shape) for x in results if isinstance(x, Tensor))
-        if op.kind is Kind.REFERENCE and pure and operator.form is Form.COMPOSITE:
-            expanded = self._expand(operator, operands, attributes)
+        is_composite = pure and operator.form is Form.COMPOSITE
+        if op.kind is Kind.REFERENCE and (is_composite or operator in SHORTCUTS):
+            expanded = self._expand(op)
             if expanded is not None:
                 return expanded
         self.ops.append(op)
@@ -215,13 +217,13 @@ class Tracer:
             self._context.limits.check_size(x)
         return [Tensor(x.dtype, x.shape) if isinstance(x, Tensor) else stand_in(x) for x in types]
 
-    def _expand(
-        self, operator: Operator, operands: Operands, attributes: Attributes
-    ) -> list[Value] | None:
+    def _expand(self, op: Op) -> list[Value] | None:
         before, size, outermost = len(self.ops), self.size, not self._last_step
         self._last_step = self._last_step or before + MOST_STEPS
         try:
-            return self._steps.expand(operator, operands, attributes)
+            if op.operator in SHORTCUTS:
+                return [term.value for term in SHORTCUTS[op.operator](self._steps, op)]
+            return self._steps.expand(op.operator, op.operands, op.attributes)
         except (NotKnown, _NoKernel, Break):
             del self.ops[before:]
             self.size = size
