@@ -287,3 +287,9 @@ def test_terms_that_are_lost_beside_large_ones_may_leave_exactly_zero(large, all
     text = "g (float[4] x) => (float[1] y) { t = ReduceSum(x)  y = Log(t) }"
     feeds = {"x": f32([2, -large, large, 2])}
     assert verdict(text, feeds, f32([-np.inf])) == allowed
+
+
+@pytest.mark.parametrize(("b", "allowed"), [(3e38, "conforms"), (1e38, "violation")])
+def test_gemm_may_scale_an_operand_first(b, allowed):
+    text = "g (float[1,1] a, float[1,1] b) => (float[1,1] y) { y = Gemm<alpha=1.5>(a, b) }"
+    assert verdict(text, {"a": f32([[0]]), "b": f32([[b]])}, f32([[np.nan]])) == allowed

@@ -33,6 +33,9 @@ NO_DETERMINANT = Open(
     "The determinant of a matrix with an infinity or a NaN is undefined. Canonically it is NaN.",
     undefined=True,
 )
+EARLY_FACTOR = Open(
+    "`alpha` canonically scales the product. It may scale `a` or `b`, which can then overflow."
+)
 UNUSED_ADDEND = Open(
     "Before version 29, a `beta` of 0 may multiply `c`, so that an infinity or a NaN there gives"
     " NaN. Canonically `c` is ignored."
@@ -89,6 +92,13 @@ def transposed(op: Ops, x: Term) -> Any:
     return op.Transpose(x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
 
 
+def _overflows(x: Term, factor: float) -> bool:
+    if abs(factor) <= 1 or x.value.data is None or not dtypes.is_float(x.dtype):
+        return False
+    sizes = np.abs(x.value.data.astype(np.float64))
+    return bool(np.any(np.isfinite(sizes) & (sizes * abs(factor) > dtypes.bounds(x.dtype)[1])))
+
+
 def _scaled(x: Term, factor: float) -> Term:
     return x if factor == 1 else x * (factor if dtypes.is_float(x.dtype) else int(factor))
 
@@ -99,6 +109,7 @@ def _scaled(x: Term, factor: float) -> Term:
     "T, T, T -> T",
     types={"T": _NUMBERS},
     rules=(GEMM_RANKS, INNER_SIZES, shapes.STRETCHES),
+    open=(EARLY_FACTOR,),
     infer=_gemm_shape,
 )
 def gemm(
@@ -122,6 +133,9 @@ def gemm(
     >>> op.Gemm([[1.0, 2.0]], [[1.0, 10.0], [2.0, 20.0]], [0.5], alpha=2.0, transB=1)
     float32[1, 2] [[42.5, 84.5]]
     """
+    if _overflows(a, alpha) or _overflows(b, alpha):
+        placings = (a, b, alpha), (a * alpha, b, 1.0), (a, b * alpha, 1.0)
+        a, b, alpha = placings[op.choose.either(EARLY_FACTOR, 0, 1, 2)]
     left = transposed(op, a) if transA and a.rank > 1 else a
     terms = [(left @ (transposed(op, b) if transB else b), alpha)]
     if c is not None and beta != 0:
