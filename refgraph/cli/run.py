@@ -10,7 +10,9 @@ from refgraph.errors import printable
 
 @click.command()
 @click.argument("model")
-@click.option("--engine", default="reference", metavar="E", help="reference (the default) or cpu.")
+@click.option(
+    "--engine", default="reference", metavar="E", help="reference (the default), cpu or cuda."
+)
 @click.option("--out", type=FILE, metavar="F.npz", help="Write the outputs here, by name.")
 @click.option("--trace", is_flag=True, help="Show every value, call, chain and buffer.")
 @with_setup

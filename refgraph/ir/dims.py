@@ -176,6 +176,8 @@ def equal(a: Dim, b: Dim) -> bool:
 def differ(a: Dim, b: Dim) -> bool:
     if a == b or (isinstance(a, int) and isinstance(b, int)):
         return a != b
+    if isinstance(a, int) and a >= 0 and symbol_name(b):
+        return False  # which each run asks of its inputs
     terms = _polynomial(a - b)
     constant, factor = terms.pop((), 0), math.gcd(*terms.values())
     # An even number is never odd, and likewise for any other factor.

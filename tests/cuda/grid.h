@@ -31,8 +31,22 @@ template <class To, class From> static To same_bits(From x) {
 }
 static float __uint_as_float(unsigned x) { return same_bits<float>(x); }
 static unsigned __float_as_uint(float x) { return same_bits<unsigned>(x); }
-static float from_half(unsigned short bits) { return same_bits<_Float16>(bits); }
-static unsigned short to_half(float x) { return same_bits<unsigned short>((_Float16)x); }
+
+// By arithmetic, since older compilers have no 16-bit float.
+static float from_half(unsigned short bits) {
+    const int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    float size = __builtin_ldexpf(fraction + (exponent ? 1024 : 0), (exponent ? exponent : 1) - 25);
+    if (exponent == 31) size = fraction ? __builtin_nanf("") : __builtin_inff();
+    return bits >> 15 ? -size : size;
+}
+
+static unsigned short to_half(float x) {
+    const unsigned sign = __float_as_uint(x) >> 31 << 15;
+    const float size = __builtin_fabsf(x);
+    if (!(size < 65520)) return sign | (x == x ? 0x7c00 : 0x7fff);
+    const int exponent = size < 0x1p-14f ? -14 : __builtin_ilogbf(size);
+    return sign | ((exponent + 14) << 10) + (int)__builtin_rintf(__builtin_ldexpf(size, 10 - exponent));
+}
 
 namespace library {
 #define UNARY(name)                                                \

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 FAULTS = {1: "an access was not aligned", 2: "some threads of a block did not reach a barrier"}
+COMPILER = os.environ.get("CXX", "c++")
 _START = 'extern "C" __global__'
 
 
@@ -47,7 +48,7 @@ class Grid:
         flags += ["-ffp-contract=off", "-fno-strict-aliasing", "-xc++"]
         with tempfile.TemporaryDirectory() as folder:
             file = f"{folder}/kernels.so"
-            command = [os.environ.get("CXX", "c++"), *flags, "-", "-o", file]
+            command = [COMPILER, *flags, "-", "-o", file]
             done = subprocess.run(command, input="\n".join(parts), text=True, capture_output=True)
             assert not done.returncode, done.stderr
             # It keeps the interpreter's lock, since the grid's state is global.

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import shutil
 import sys
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -16,7 +17,7 @@ from refgraph.engine.cuda import gpu, libraries
 from refgraph.engine.recording import record
 from refgraph.oracle import judge
 from refgraph.oracle.subjects import result_names
-from tests.cuda.grid import Grid
+from tests.cuda.grid import COMPILER, Grid
 from tests.cuda.standin import Machine
 from tests.cuda.standin_blas import Cublas
 from tests.support import assert_same, one_node, parse
@@ -43,6 +44,8 @@ def assert_compiles(grid, architectures=(80, 90)):
 
 @contextmanager
 def standing_in(grid=GRID, count=2):
+    if sys.platform != "linux" or not shutil.which(COMPILER):
+        pytest.skip("running the kernels on the host needs Linux and a C++ compiler")
     machine = Machine(grid, count)
     blas = Cublas(machine)
     with pytest.MonkeyPatch.context() as patch:

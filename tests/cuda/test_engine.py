@@ -16,6 +16,7 @@ from refgraph.driver import CPU, Accelerator, Buffer, gpus
 from refgraph.dtype import DType
 from refgraph.engine import InferenceSession
 from refgraph.graph import BufferType, DeviceRef, Graph, TensorType, ops
+from refgraph.view import overlay
 from tests.cuda.support import ON_A_GPU, Case, check, graph, kinds_in, node, normal, standing_in
 from tests.support import assert_same, parse
 
@@ -120,8 +121,9 @@ def test_an_operator_without_a_kernel_runs_on_the_host_and_the_plan_says_so(devi
     cases = [graph(body, constant=steering, on_kernels=False, x=X, **steering)]
     cases += [graph("r = Relu(x) n = NonZero(r) y = Neg(n)", on_kernels=False, x=X)]
     cases += [node("Exp", X[:0], on_kernels=False), node("Cast", X, to=8, on_kernels=False)]
-    hosted, broken, *_ = check(device, cases)
-    assert kinds_in(hosted) == ["elementwise", "reference", "elementwise"]
+    broken = check(device, cases)[1]
+    shown = overlay(cases[0].model, cases[0].feeds, compile={"engine": "cuda"})["nodes"]
+    assert [one["kernel"] for one in shown] == ["elementwise", "view", "reference", "elementwise"]
     assert [one.reason for one in broken.segments] == ["the NonZero input", None]
 
 
@@ -221,6 +223,14 @@ def test_each_gpu_runs_its_own_part_and_a_missing_one_is_stood_in_for(count):
                 assert_same(found.to_numpy(), expected)
         assert [x.__dlpack_device__() for x in outputs] == [(2, 0), (2, count - 1), (1, 0)]
         assert machine.calls["peer copy"] == 4 * (count - 1)
+
+
+def test_a_gpu_does_not_reuse_memory_that_another_has_yet_to_copy(machine):
+    def forward(x):
+        return ops.transfer_to(-x, GPU1), ops.softmax(x) @ x.T
+
+    model = InferenceSession([Accelerator()]).load(Graph("g", forward, [tensor(GPU0)]))
+    assert_same(model.execute(X)[0].to_numpy(), -X)
 
 
 def test_a_session_runs_a_model_without_devices_on_its_own_gpu(machine):

@@ -1,6 +1,7 @@
 """Each kernel is held to the reference, and is seen to have run."""
 
 import itertools
+import re
 
 import ml_dtypes
 import numpy as np
@@ -9,7 +10,18 @@ import pytest
 import refgraph
 from refgraph.engine.cuda import formulas, kernels, windows
 from refgraph.ir import dtypes
-from tests.cuda.support import check, graph, kinds_in, node, normal, rehearse
+from tests.cuda.grid import Grid
+from tests.cuda.support import (
+    check,
+    graph,
+    kinds_in,
+    needs_nvrtc,
+    node,
+    normal,
+    nvrtc,
+    rehearse,
+    standing_in,
+)
 
 pytestmark = pytest.mark.usefixtures("compiled_afterwards")
 
@@ -260,3 +272,18 @@ def test_64_bit_indices(device, monkeypatch):
         node("Conv", x, x[..., :3], pads=(2, 2)),
     ]
     check(device, cases)
+
+
+def test_a_chain_and_a_norm_read_memory_once_in_packs():
+    """In what NVRTC makes of them. A row kernel leaves it to the compiler to reuse its loads."""
+    needs_nvrtc()
+    cases = [graph("a = Gelu(x) y = Add(a, b)", x=(4, 64), b=(64,))]
+    cases += [graph("a = Add(x, b) y = LayerNormalization(a, b)", x=(4, 128), b=(128,))]
+    with standing_in(Grid()) as machine:
+        check(machine, cases)
+    for source in machine.grid.sources.values():
+        ptx = nvrtc(machine.grid.prelude + source, 999).decode()
+        accesses = re.findall(r"(ld|st)\.(?:global|local)(?:\.nc)?\.(v4)?", ptx)
+        operands = source.count("__restrict__ in")
+        assert sorted(set(accesses) - {("st", "")}) == [("ld", "v4"), ("st", "v4")]
+        assert accesses.count(("ld", "v4")) == operands and ".f64" not in ptx

@@ -199,7 +199,8 @@ class _Run:
         return time.perf_counter() - start
 
     def finish(self) -> None:
-        if any([devices.numbered(gpu).download(at, 4).any() for gpu, at in self._starts.items()]):  # noqa: C419
+        """Waits for the GPUs, and reads their flags."""
+        if any(devices.numbered(gpu).download(at, 4).any() for gpu, at in self._starts.items()):
             raise GaveUp
 
     def _carry_out(self, gpu: int, work: Any, stream: Any) -> None:

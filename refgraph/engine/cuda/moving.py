@@ -26,7 +26,7 @@ def _transposing(source: Place, target: Place) -> Kernel:
     shared memory, so that both are reached in order."""
     *_, rows, columns = source.shape
     tiles = (source.size // (rows * columns), -(-rows // _TILE), -(-columns // _TILE))
-    matrix, down, along = kernels.coordinates("blockIdx.x", tiles)
+    matrix, down, along = kernels.coordinates("(Index)blockIdx.x", tiles)
 
     def sweep(row: str, column: str, x: Place, statement: str) -> list[str]:
         batch, plane = kernels.split(x, -2)
