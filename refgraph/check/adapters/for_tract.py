@@ -1,5 +1,6 @@
 """tract."""
 
+import os
 import re
 import tempfile
 from pathlib import Path
@@ -9,9 +10,14 @@ import numpy as np
 import onnx
 import tract
 
+# Where backtraces are on, each error takes far longer to describe than a model to run.
+os.environ["RUST_BACKTRACE"] = "0"
+
 DECLINED = re.compile(
     r"[Uu]nimplemented|[Uu]nsupported|([Nn]ot|n't) (currently |yet )?(support|implement)"
     r"|[Oo]nly support|must be (a )?const|[Ee]xpect.* const|Unknown DatumType"
+    r"|not const|to be (a constant|determined)|only if \w+ is a const|shape input is variable"
+    r"|can not be typed|Neither sizes nor scales|is not a number"
 )
 
 

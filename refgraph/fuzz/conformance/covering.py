@@ -19,7 +19,7 @@ def describes(cover: Mapping[str, Any], result: Result) -> bool:
     low, high = cover.get("opsets", (0, uses.opset))
     listed = {"beside": uses.operators, "dtypes": uses.dtypes, "features": uses.features}
     return (
-        any(fnmatchcase(result.id, pattern) for pattern in cover.get("cases", "*"))
+        any(fnmatchcase(result.id, pattern) for pattern in cover.get("cases", ["*"]))
         and any(_has(node, cover.get("attributes", {})) for node in named)
         and all(not found.isdisjoint(cover[key]) for key, found in listed.items() if key in cover)
         and low <= uses.opset <= high
