@@ -46,7 +46,7 @@ def check_links(label, links, tests):
         assert LAWS.get(test) == label or tests[test] == 1, f"{tests[test]} tests are named {test}"
 
 
-@pytest.mark.parametrize("label", [label for label in STATED if label[0] not in "AB"])
+@pytest.mark.parametrize("label", STATED)
 def test_a_rule_names_its_code_and_its_tests(label, tests):
     check_links(label, STATED[label][1], tests)
 
@@ -78,17 +78,14 @@ def test_an_error_quotes_its_rule_as_the_chapter_states_it():
 
 
 def test_each_law_is_cited_by_its_rule():
-    assert [law for law, label in LAWS.items() if law not in STATED[label][1]] == [
-        "fuzz.properties.an_engine_conforms"
-    ]
+    assert [law for law, label in LAWS.items() if law not in STATED[label][1]] == []
 
 
 def test_each_chapter_leads_to_the_next():
     listed = re.findall(r"^\| \d+ \| \[.*?\]\((.*?)\)", read(ROOT / "spec/README.md"), re.M)
     assert {"README.md", *listed} == {chapter.name for chapter in CHAPTERS}
     for chapter, following in pairwise(["README.md", *listed]):
-        if chapter not in ("accuracy.md", "conformance.md"):
-            assert f"]({following})" in read(ROOT / "spec" / chapter).split("\n\n")[-1], chapter
+        assert f"]({following})" in read(ROOT / "spec" / chapter).split("\n\n")[-1], chapter
 
 
 def anchors(page):
