@@ -146,7 +146,8 @@ class Spread:
     def add(self, values: Array, width: float, shift: Array | float = 0) -> None:
         offset = self._offset(values) - shift
         finite = np.isfinite(offset)
-        offset[~finite] = np.nan
+        # At a pole, as of Log, the runs skip most of the values on the way to the infinity.
+        offset[~finite & self._finite] = np.nan
         new = finite & (offset != self._low) & (offset != self._high)
         self._varied |= new & (self._low < self._high)
         self._low, self._high = np.fmin(self._low, offset), np.fmax(self._high, offset)
@@ -170,7 +171,7 @@ class Spread:
         return np.where(np.isnan(scores), np.inf, scores)
 
     def limits(self, at: int) -> tuple[Any, Any] | None:
-        """The least and the greatest finite value allowed, if any is."""
+        """The least and the greatest number allowed, if any is."""
         low, high = (float(end[at]) for end in self._range())
         if np.isnan(low):
             return None

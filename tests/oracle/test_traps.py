@@ -289,6 +289,12 @@ def test_terms_that_are_lost_beside_large_ones_may_leave_exactly_zero(large, all
     assert verdict(text, feeds, f32([-np.inf])) == allowed
 
 
+@pytest.mark.parametrize(("got", "allowed"), [(np.log(2), "conforms"), (85, "violation")])
+def test_a_term_that_the_exact_run_loses_may_be_kept(got, allowed):
+    text = "g (float[3] x) => (float[1] y) { y = ReduceLogSum(x) }"
+    assert verdict(text, {"x": f32([1e38, 2, -1e38])}, f32([got])) == allowed
+
+
 @pytest.mark.parametrize(("b", "allowed"), [(3e38, "conforms"), (1e38, "violation")])
 def test_gemm_may_scale_an_operand_first(b, allowed):
     text = "g (float[1,1] a, float[1,1] b) => (float[1,1] y) { y = Gemm<alpha=1.5>(a, b) }"
