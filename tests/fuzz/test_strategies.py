@@ -16,7 +16,7 @@ from refgraph.ir import Tensor, dims
 from refgraph.onnx import from_proto, to_portable, to_proto
 from tests import support
 
-SHRINKING = settings(max_examples=300, phases=[Phase.generate, Phase.shrink])
+SHRINKING = settings(max_examples=2000, phases=[Phase.generate, Phase.shrink])
 
 
 def test_drawn_graphs_are_valid_and_varied_and_run_on_drawn_inputs():
