@@ -44,13 +44,24 @@ def _program(source: Source, permits: Permits) -> Case | None:
         scope.attempt(partial(add_motif, scope, lead.motif), 2)
     elif lead:
         scope.attempt(partial(steps.add_operator, scope, lead.needs[0], 0, lead.detail, 8), 4)
-    for taken in range(lead is not None, permits.options.max_steps):
-        if taken and not source.chance(0.82 if style.boundary else 0.72):
-            break
-        source.apart(partial(steps.add_step, scope, 0))
+    _grow(scope, permits.options.max_steps - (lead is not None), must=lead is None)
     for buffer in scope.draft.lanes:  # or nothing would show what was stored
         scope.attempt(partial(effects.load, scope, buffer))
     return _finished(scope)
+
+
+def _grow(scope: Scope, most: int, *, must: bool) -> None:
+    source, odds = scope.source, 0.82 if scope.style.boundary else 0.72
+
+    def step(is_last: bool) -> bool:
+        steps.add_step(scope, 0)
+        # Drawn together with the step, so that shrinking can drop the first one too.
+        return not is_last and source.chance(odds)
+
+    more = most and (must or source.chance(odds))
+    while more:
+        most -= 1
+        more = source.apart(partial(step, most == 0))
 
 
 def _finished(scope: Scope) -> Case | None:

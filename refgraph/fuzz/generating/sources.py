@@ -40,9 +40,9 @@ class Source(ABC):
         """The option whose turn it is, if this source is one of a series."""
         return None
 
-    def apart(self, draws: Callable[[], object]) -> None:
+    def apart(self, draws: Callable[[], T]) -> T:
         """Makes draws that belong together, and so may be dropped together."""
-        draws()
+        return draws()
 
     def chance(self, probability: float) -> bool:
         return self.integer(0, 99) >= 100 - 100 * probability
@@ -101,11 +101,11 @@ class Drawn(Source):
         drawn = self._draw(st.binary(min_size=2 * count, max_size=2 * count))
         return np.asarray(np.frombuffer(drawn, ">u2") / 2**16)
 
-    def apart(self, draws: Callable[[], object]) -> None:
-        self._draw(_together(draws))
+    def apart(self, draws: Callable[[], T]) -> T:
+        return self._draw(_together(draws))
 
 
 @st.composite
-def _together(draw: st.DrawFn, draws: Callable[[], object]) -> None:
+def _together(draw: st.DrawFn, draws: Callable[[], T]) -> T:
     draw(st.none())
-    draws()
+    return draws()
