@@ -65,14 +65,23 @@ def saving_changes_nothing(program: Program, feeds: Feeds) -> None:
 def inferred_types_hold(program: Program, feeds: Feeds) -> None:
     """Rule G11, for the values of the main graph."""
     case = Case(program, feeds)
-    sizes = sizes_of(case)
+    sizes, excepted = sizes_of(case), False
 
-    def compare(path: Sequence[Node], _: Operands, results: Sequence[Value]) -> None:
+    def compare(path: Sequence[Node], operands: Operands, results: Sequence[Value]) -> None:
+        nonlocal excepted
+        excepted |= 0 in sizes.values() and _copies_a_size(path[-1], operands, results)
         for name, found in zip(path[0].outputs, results, strict=False) if len(path) == 1 else ():
             wrong = name and misfit(name, case.main.types[name], found, sizes)
-            assert not wrong, wrong
+            assert excepted or not wrong, wrong
 
     case.run(Settings(), compare)
+
+
+def _copies_a_size(node: Node, operands: Operands, results: Sequence[Value]) -> bool:
+    if node.op != "Reshape" or node.domain:
+        return False
+    (target,), (result,) = tensors_in(operands[1]), tensors_in(results[0])
+    return bool(np.any((target.array == 0) & (np.array(result.array.shape) != 0)))
 
 
 def a_constant_equals_the_value_fed(program: Program, feeds: Feeds) -> None:

@@ -22,7 +22,7 @@ SHRINKING = settings(max_examples=2000, phases=[Phase.generate, Phase.shrink])
 def test_drawn_graphs_are_valid_and_varied_and_run_on_drawn_inputs():
     features, operators = Counter(), set()
 
-    @settings(max_examples=150)
+    @settings(max_examples=300)
     @given(fuzz.graphs(), st.data())
     def survey(program, data):
         onnx.checker.check_model(to_portable(program), full_check=True)
@@ -35,6 +35,14 @@ def test_drawn_graphs_are_valid_and_varied_and_run_on_drawn_inputs():
     assert len(operators) > 80
     assert min(features[x] for x in ("calls", "control_flow", "symbolic_dims", "defaults")) >= 5
     assert not features["random"]
+
+
+def test_a_symbol_that_turns_out_to_copy_a_size_is_excepted():
+    text = "g (float[1, k, m] x, float[k, m] like) => (y) { s = Shape(like)  y = Reshape(x, s) }"
+    program = support.program(text)
+    feeds = {"x": np.zeros((1, 0, 0), np.float32), "like": np.zeros((0, 0), np.float32)}
+    assert refgraph.compile(program).run(feeds)[0].shape == (1, 0)
+    properties.inferred_types_hold(program, feeds)
 
 
 def test_a_failure_shrinks_to_a_small_graph():
