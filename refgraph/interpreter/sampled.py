@@ -28,6 +28,9 @@ _LEAST_NOISE = 0.3
 """A narrow run's noise has a size from this to this plus a half. That has the RMS of uniform noise
 in [-1, 1] but is never near zero, so that one run already shows a node's allowance."""
 
+_LOST = 2.0**-52
+"""A term that is this much smaller than a float64 sum leaves no trace in it."""
+
 
 class Shuffled(Canonical):
     """Canonical in all but the order of the nodes, which is a random legal one."""
@@ -208,7 +211,8 @@ class Sampled(Answering):
         most = dtypes.bounds(dtype)[1]
         if x.size and not -most < noisy.min() <= noisy.max() < most:
             # An error neither makes nor mends an infinity, but a narrow type may overflow.
-            noisy = np.where(np.isfinite(radius) & (np.abs(x) <= most), noisy.clip(-most, most), x)
+            noisy = np.where(np.abs(x) <= most, noisy.clip(-most, most), noisy)
+            noisy = np.where(np.isfinite(radius) & np.isfinite(x), noisy, x)
             if not self._keeps_excess:
                 noisy = np.where(np.abs(x) > most, dtypes.round_to(x, dtype).astype(float), noisy)
         # Adding no noise to -0.0 would still change it.
@@ -224,7 +228,9 @@ class Sampled(Answering):
         """A sum whose terms are too large for `dtype` may overflow on the way, in some order."""
         outcomes = self._random.choice([np.inf, -np.inf, np.nan], total.shape)
         outcomes = np.where(np.isfinite(total), outcomes, total + outcomes)
-        cancels = (terms > dtypes.bounds(dtype)[1]) & (terms > np.abs(_finite(total)))
+        most = dtypes.bounds(dtype)[1]
+        # Beside a far larger term, float64 cannot show whether some other has the opposite sign.
+        cancels = (terms > most) & ((terms > np.abs(_finite(total))) | (terms * _LOST > most))
         return total if self._keeps_excess else np.where(cancels, outcomes, total)
 
     def _flushed(self, x: Array, dtype: DType) -> Array:

@@ -295,6 +295,28 @@ def test_a_term_that_the_exact_run_loses_may_be_kept(got, allowed):
     assert verdict(text, {"x": f32([1e38, 2, -1e38])}, f32([got])) == allowed
 
 
+@pytest.mark.parametrize(("b", "allowed"), [(3e38, "conforms"), (1, "violation")])
+def test_products_may_overflow_both_ways(b, allowed):
+    text = "g (float[1,2] a, float[2,1] b) => (float[1,1] y) { y = MatMul(a, b) }"
+    feeds = {"a": f32([[3e38, 2]]), "b": f32([[b], [-b]])}
+    assert verdict(text, feeds, f32([[np.nan]])) == allowed
+
+
+@pytest.mark.parametrize(("got", "allowed"), [(f32(0.1), "conforms"), (0.1001, "violation")])
+def test_a_16_bit_value_may_be_held_in_float32(got, allowed):
+    text = "g (double[1] x) => (double[1] y) { h = Cast<to=10>(x)  y = Cast<to=11>(h) }"
+    assert verdict(text, {"x": np.float64([0.1])}, np.float64([got])) == allowed
+
+
+@pytest.mark.parametrize(
+    ("got", "allowed"), [(f32(6e4 / 2**-9 / 7), "conforms"), (4e6, "violation")]
+)
+def test_excess_precision_has_errors_beyond_the_range_too(got, allowed):
+    text = "g (float16[1] a, float16[1] b) => (double[1] y) { q = Div(a, b)  y = Cast<to=11>(q) }"
+    feeds = {"a": np.float16([6e4]), "b": np.float16([7 * 2**-9])}
+    assert verdict(text, feeds, np.float64([got])) == allowed
+
+
 @pytest.mark.parametrize(("b", "allowed"), [(3e38, "conforms"), (1e38, "violation")])
 def test_gemm_may_scale_an_operand_first(b, allowed):
     text = "g (float[1,1] a, float[1,1] b) => (float[1,1] y) { y = Gemm<alpha=1.5>(a, b) }"

@@ -40,7 +40,7 @@ SAME_WIDTH = Rule("The two types have the same number of bits.")
 
 SKIPPED_ROUNDING = Open(
     "A cast to a float type of 16 or 32 bits canonically rounds. A backend that keeps excess"
-    " precision may hand on the value unrounded.",
+    " precision may hand on the value unrounded, or rounded only to float32.",
     strict=True,
 )
 NOT_A_BOOL = Open(
@@ -142,7 +142,8 @@ def cast(
         return conversions.to_power_of_two(real, saturate, round_mode, choose)
     result = conversions.to_float(real, to, saturate, choose)
     if to in typesets.FLOATS and (result.astype(FLOAT64, copy=False) != real).any():
-        return choose.either(SKIPPED_ROUNDING, result.astype(FLOAT64), real)
+        single = real.astype(np.float32).astype(FLOAT64)
+        return choose.either(SKIPPED_ROUNDING, result.astype(FLOAT64), real, single)
     return result
 
 
