@@ -62,6 +62,8 @@ def _plain(result: Any) -> Any:
         return None
     array = np.asarray(result)
     if array.dtype == object and not all(isinstance(item, str | bytes) for item in array.flat):
+        if array is result:
+            raise TypeError("an output is an array of objects that are not all strings")
         raise TypeError(f"an output is {type(result).__name__}, not an array or a list of arrays")
     return array
 

@@ -62,6 +62,16 @@ def test_an_onnx_backend_module_is_a_backend():
     assert check(chain(), backend=onnxruntime.backend).verdict == "unsupported"  # by its opsets
 
 
+def test_onnxruntime_s_float8_and_sparse_results_are_plain_tensors():
+    model = support.parse("g (float[2] x) => (float8e4m3fn[2] y) { y = Cast<to = 17>(x) }")
+    assert_conforms(model, backend="onnxruntime")
+    model = support.parse("g () => (float[2, 2] y) { y = Constant() }")
+    values, places = map(onnx.numpy_helper.from_array, (np.float32([3]), np.int64([2])))
+    sparse = onnx.helper.make_sparse_tensor(values, places, [2, 2])
+    model.graph.node[0].attribute.append(onnx.helper.make_attribute("sparse_value", sparse))
+    assert_conforms(model, backend="onnxruntime")
+
+
 def test_onnxruntime_s_level_and_provider_can_be_chosen():
     text = """g (int64[2] x, int64[2] z) => (int64[2] y) <int64 one = {1}> {
         r = Div(one, x)  y = Mul(r, z) }"""

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+import numpy as np
 import onnx
 import onnxruntime
 
@@ -36,8 +37,22 @@ def run(
     try:
         session = onnxruntime.InferenceSession(model.SerializeToString(), options, [provider])
         session.disable_fallback()
-        return list(session.run(None, feeds))
+        return list(map(_as_declared, session.run(None, feeds), model.graph.output))
     except Exception as error:
         if DECLINED.search(str(error)):
             raise NotImplementedError(str(error)) from None
         raise
+
+
+def _as_declared(result: Any, output: onnx.ValueInfoProto) -> Any:
+    """Its Python binding gives a float8 as bytes, and a sparse constant as it is stored."""
+    if hasattr(result, "get_coo_data"):
+        dense = np.zeros(result.dense_shape(), result.values().dtype)
+        places = result.get_coo_data().indices()
+        places = np.ravel_multi_index(places.T, dense.shape) if places.ndim == 2 else places
+        dense.flat[places] = result.values()
+        return dense
+    declared = output.type.tensor_type.elem_type
+    if "FLOAT8" in onnx.TensorProto.DataType.Name(declared) and result.dtype == np.uint8:
+        return result.view(onnx.helper.tensor_dtype_to_np_dtype(declared))
+    return result
