@@ -90,12 +90,14 @@ class Answering(Shuffled):
         if question not in self._habits:
             random = np.random.default_rng([self.seed, zlib.crc32(question.text.encode())])
             self._habits[question] = int(random.integers(len(options) + 1)), random
-        # Most backends always answer alike; one more habit answers anew for each element.
+        # Most backends always answer alike; one more habit draws each answer anew, by element.
         habit, random = self._habits[question]
         self.departed |= habit > 0
         arrays = [x for x in options if isinstance(x, np.ndarray)]
-        if habit < len(options) or len(arrays) < len(options) or len({x.shape for x in arrays}) > 1:
-            return options[habit % len(options)]
+        if habit < len(options):
+            return options[habit]
+        if len(arrays) < len(options) or len({x.shape for x in arrays}) > 1:
+            return options[random.integers(len(options))]
         picks = random.integers(len(arrays), size=(1, *arrays[0].shape))
         return cast(T, np.take_along_axis(np.stack(arrays), picks, 0)[0, ...])
 
@@ -140,17 +142,17 @@ class Sampled(Answering):
             return result if working == dtype else self._blurred(result, working)
         magnitude = allowance.magnitude(result, *operands, **attributes)
         finite, accumulator = operands, self._profile.accumulating(dtype)
-        is_sum = allowance.accumulates and allowance.exact_on_integers
-        if is_sum and not np.max(magnitude) <= dtypes.bounds(accumulator)[1]:
+        if allowance.accumulates and not np.max(magnitude) <= dtypes.bounds(accumulator)[1]:
             # Beside an infinity or a NaN, the other terms can still round and overflow.
             finite = [x if x is None or x.dtype.kind != "f" else _finite(x) for x in operands]
-            magnitude = allowance.magnitude(_finite(result), *finite, **attributes)
+            others = allowance.magnitude(_finite(result), *finite, **attributes)
+            magnitude = np.where(np.isfinite(magnitude), magnitude, others)
         radius = self._radius(result, magnitude, dtype, allowance)
         if allowance.accumulates:
             terms = partial(allowance.exact_on_integers or allowance.magnitude, result, *finite)
             if self._profile.precision == "tf32" and dtype == dtypes.FLOAT32:
                 radius = radius + terms(**attributes) * TF32_UNIT
-            if finite is not operands:
+            if allowance.exact_on_integers and finite is not operands:
                 result = self._overflowed(result, terms(**attributes), accumulator)
         if allowance.exact_on_integers and _all_whole(operands) and not self._is_scaled(allowance):
             largest = allowance.exact_on_integers(result, *operands, **attributes)

@@ -86,12 +86,15 @@ class Excuses:
     """The results whose elements may come in any order along an axis."""
     shapeless: set[str] = field(default_factory=set)
     """Those that may have any shape of no elements."""
+    met_a_question: bool = False
+    """Whether some run depended on an open question, of any kind."""
 
     @property
     def undefined(self) -> bool:
         return any(event.question.undefined for event in self.events.values())
 
     def take(self, run: Marking) -> None:
+        self.met_a_question |= bool(run.policy.events)
         for event in run.policy.events:
             node, question = event.path[0], event.question
             pinned = question.strict and self.profile.strict

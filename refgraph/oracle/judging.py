@@ -22,6 +22,7 @@ SECOND_LOOK = (24, 256)
 """The fewest and the most wide runs. A cheaper computation gets more, up to about `_EFFORT`."""
 _HASTY_LOOK = 8
 _EFFORT = 20_000_000  # in elements made
+_COMPOUNDING = 4  # a value may take several answers at once, which few runs give
 _COSTLY = 20_000_000  # a run of a second or more
 
 _VAGUE = "rounding alone can change it entirely"
@@ -104,7 +105,9 @@ class _Comparison:
         self._record(self._runs.sample(0).values or canonical, 1)
         self._record(canonical, 1)
         fewest, most = SECOND_LOOK
-        runs = min(max(_EFFORT // self._runs.work, fewest), most)
+        compounds = self._subject.end_to_end and self._excuses.met_a_question
+        effort = _EFFORT * (_COMPOUNDING if compounds else 1)
+        runs = min(max(effort // self._runs.work, fewest), most)
         for seed in range(1, 1 + FIRST_LOOK + (_HASTY_LOOK if hasty else runs)):
             if seed == 1 + FIRST_LOOK and self._runs.work > _COSTLY and (doubt := self._hopeless()):
                 return doubt

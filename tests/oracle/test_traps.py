@@ -317,6 +317,36 @@ def test_excess_precision_has_errors_beyond_the_range_too(got, allowed):
     assert verdict(text, feeds, np.float64([got])) == allowed
 
 
+@pytest.mark.parametrize(("error", "allowed"), [(4e-7, "conforms"), (1e-3, "violation")])
+def test_a_nan_nearby_does_not_take_away_an_allowance(error, allowed):
+    text = """g (float[1,1,4,4] x) => (y) <float[1,4] box = {0.2, 0.2, 0.9, 0.9}, int64[1] i = {0}> {
+        y = RoiAlign<coordinate_transformation_mode = "output_half_pixel">(x, box, i)
+    }"""
+    x = np.ones((1, 1, 4, 4), np.float32)
+    x[0, 0, 2, 2] = np.nan
+    assert verdict(text, {"x": x}, f32([[[[1 + error]]]])) == allowed
+
+
+@pytest.mark.parametrize(
+    ("got", "allowed"), [(-0.09375, "conforms"), (0, "conforms"), (0.05, "violation")]
+)
+def test_a_cubic_point_beyond_the_border_has_two_readings(got, allowed):
+    text = """g (float[1,1,3] x, float[1,1,1] at) => (y) {
+        y = GridSample<mode = "cubic", padding_mode = "border", align_corners = 1>(x, at)
+    }"""
+    assert (
+        verdict(text, {"x": f32([[[0, 1, 1]]]), "at": f32([[[-1.5]]])}, f32([[[got]]])) == allowed
+    )
+
+
+def test_a_question_may_get_another_answer_on_each_axis():
+    text = """g (float[3,3] x) => (y) <float[2] s = {1.25, 1.5}> {
+        y = Resize<mode = "linear", coordinate_transformation_mode = "asymmetric">(x, "", s)
+    }"""
+    rows, columns = f32([[0], [10], [20]]), f32([0, 1, 2])
+    assert verdict(text, {"x": rows + columns}, rows + f32([0, 2 / 3, 4 / 3, 2])) == "conforms"
+
+
 @pytest.mark.parametrize(("b", "allowed"), [(3e38, "conforms"), (1e38, "violation")])
 def test_gemm_may_scale_an_operand_first(b, allowed):
     text = "g (float[1,1] a, float[1,1] b) => (float[1,1] y) { y = Gemm<alpha=1.5>(a, b) }"

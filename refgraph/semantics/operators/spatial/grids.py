@@ -27,6 +27,10 @@ LONE_POINT = Open(
     "With `align_corners`, the one point of an axis of size 1 is canonically at -1. It may be at 0"
     " or at 1."
 )
+BEYOND_THE_BORDER = Open(
+    "With `border` padding, a cubic point outside [-1, 1] canonically blends copies of the border"
+    " with what is inside. It may be moved onto the border element first."
+)
 
 _FILTERS = {"linear": interpolation.LINEAR, "cubic": interpolation.cubic(-0.75)}
 _MODES_16 = {"bilinear": "linear", "bicubic": "cubic", "nearest": "nearest"}
@@ -110,7 +114,7 @@ def _error(
     rules=(KNOWN_MODES, interpolation.BLENDABLE, windows.LAYOUT, GRID, interpolation.READABLE),
     open=(
         *(interpolation.NEAR_TIE, interpolation.NEAR_NON_FINITE),
-        *(interpolation.INTEGER_RESULT, interpolation.NOWHERE),
+        *(interpolation.INTEGER_RESULT, interpolation.NOWHERE, BEYOND_THE_BORDER),
     ),
     infer=_sampled,
     allowance=Allowance(
@@ -144,6 +148,11 @@ def grid_sample(
     sizes, padding = x.shape[2:], (padding_mode, align_corners)
     exact = _coordinates(x, grid, align_corners)
     coordinates = [_padded(at, size, *padding) for at, size in zip(exact, sizes, strict=True)]
+    if mode == "cubic" and padding_mode == "border":
+        for axis, along in enumerate(_components(grid)):
+            at = coordinates[axis]
+            moved = np.where(np.abs(along) > 1, np.clip(at, 0, sizes[axis] - 1), at)
+            coordinates[axis] = choose.either(BEYOND_THE_BORDER, at, moved)
     if mode == "nearest":
         dtype = FLOAT64 if dtypes[1] == FLOAT64 else FLOAT32
         y = _nearest(x, grid, coordinates, dtype, padding_mode == "zeros", choose)
