@@ -319,8 +319,8 @@ def test_excess_precision_has_errors_beyond_the_range_too(got, allowed):
 
 @pytest.mark.parametrize(("error", "allowed"), [(4e-7, "conforms"), (1e-3, "violation")])
 def test_a_nan_nearby_does_not_take_away_an_allowance(error, allowed):
-    text = """g (float[1,1,4,4] x) => (y) <float[1,4] box = {0.2, 0.2, 0.9, 0.9}, int64[1] i = {0}> {
-        y = RoiAlign<coordinate_transformation_mode = "output_half_pixel">(x, box, i)
+    text = """g (float[1,1,4,4] x) => (y) <float[1,4] r = {0.2, 0.2, 0.9, 0.9}, int64[1] i = {0}> {
+        y = RoiAlign<coordinate_transformation_mode = "output_half_pixel">(x, r, i)
     }"""
     x = np.ones((1, 1, 4, 4), np.float32)
     x[0, 0, 2, 2] = np.nan
