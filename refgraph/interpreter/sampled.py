@@ -112,6 +112,8 @@ class Sampled(Answering):
         self._wide = width > 1
         self._keeps_excess = bool(seed & 1)
         self._flushes = bool(seed & 2)
+        self.overflowed = False
+        """Whether some sum was made to overflow on the way."""
         self._scaled: set[Node] = set()
         self._pinned: set[str] = set()  # the results of casts whose rounding has to show
 
@@ -233,7 +235,10 @@ class Sampled(Answering):
         most = dtypes.bounds(dtype)[1]
         # Beside a far larger term, float64 cannot show whether some other has the opposite sign.
         cancels = (terms > most) & ((terms > np.abs(_finite(total))) | (terms * _LOST > most))
-        return total if self._keeps_excess else np.where(cancels, outcomes, total)
+        if self._keeps_excess or not cancels.any():
+            return total
+        self.overflowed = True
+        return np.where(cancels, outcomes, total)
 
     def _flushed(self, x: Array, dtype: DType) -> Array:
         # The subnormals of an 8-bit float are ordinary numbers of the type that it is computed in.

@@ -53,6 +53,7 @@ class Envelope:
         self._centre = centre.array.reshape(-1)
         self._settled = self._matches(self._centre)
         self._spread: Spread | None = None
+        self._gave_up = False
         self._drop_settled()
         if dtypes.is_float(got.dtype) or dtypes.is_integer(got.dtype):
             row = got.shape[-1] if whole and got.ndim and dtypes.is_float(got.dtype) else 1
@@ -72,6 +73,13 @@ class Envelope:
     def excuse(self, places: Array) -> None:
         """Settles the elements for which any value is allowed."""
         self._settled |= places.reshape(-1)[self._places]
+
+    def excuse_new_nans(self, sample: Tensor) -> None:
+        """Gives up on the elements that are NaN in this run but not in the exact one."""
+        values = sample.array.reshape(-1)[self._places]
+        lost = (values != values) & (self._centre == self._centre) & ~self._settled
+        self._gave_up |= bool(lost.any())
+        self._settled |= lost
 
     def holds(self) -> bool:
         """Whether every element is allowed, going by the runs so far."""
@@ -93,7 +101,8 @@ class Envelope:
 
     def is_vague(self) -> bool:
         """Whether so much is allowed that most elements could be anything of their size."""
-        return bool(self._whole and self._spread and self._spread.is_vague(self._got))
+        wide = self._whole and self._spread and self._spread.is_vague(self._got)
+        return bool(wide or self._gave_up)
 
     def is_sharp(self) -> bool:
         """Whether it is so far from vague that more runs would not make it so."""

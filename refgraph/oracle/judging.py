@@ -14,7 +14,7 @@ from refgraph.interpreter.profile import Profile
 from refgraph.ir.values import Value
 from refgraph.oracle.envelope import Element, Envelope, are_close
 from refgraph.oracle.results import are_identical, as_value, outline, tensors_in
-from refgraph.oracle.runs import FIRST_LOOK, Runs, Subject
+from refgraph.oracle.runs import FIRST_LOOK, Runs, Sample, Subject
 
 Verdict: TypeAlias = Literal["conforms", "violation", "inconclusive"]
 
@@ -102,8 +102,8 @@ class _Comparison:
     def _weigh(self, canonical: Sequence[Value], hasty: bool) -> Judgement:
         if self._runs.all_excused or self._is_canonical(canonical):
             return self._doubt() or Judgement("conforms")
-        self._record(self._runs.sample(0).values or canonical, 1)
-        self._record(canonical, 1)
+        self._record(Sample(self._runs.sample(0).values or canonical))
+        self._record(Sample(canonical))
         fewest, most = SECOND_LOOK
         compounds = self._subject.end_to_end and self._excuses.met_a_question
         effort = _EFFORT * (_COMPOUNDING if compounds else 1)
@@ -119,7 +119,7 @@ class _Comparison:
             sample = self._runs.sample(seed)
             # In a graph, answers compound in more ways than any number of runs could show.
             apart = sample.departed and not self._subject.end_to_end and runs == most
-            self._record(sample.values, sample.width, self._runs.centre(seed) if apart else ())
+            self._record(sample, self._runs.centre(seed) if apart else ())
         faults = [self._fault(name) for name in self._outside()]
         if certain := [fault for fault in faults if fault.verdict == "violation"]:
             return max(certain, key=lambda fault: fault.element.score if fault.element else np.inf)
@@ -142,8 +142,9 @@ class _Comparison:
     def _are_sharp(self) -> bool:
         return all(x.is_sharp() for envelopes in self._envelopes.values() for x in envelopes)
 
-    def _record(self, values: Sequence[Value], width: float, centres: Sequence[Value] = ()) -> None:
-        for position, (name, found) in enumerate(zip(self._subject.names, values, strict=False)):
+    def _record(self, sample: Sample, centres: Sequence[Value] = ()) -> None:
+        named = zip(self._subject.names, sample.values, strict=False)
+        for position, (name, found) in enumerate(named):
             got, value = self._got[name], self._excuses.comparable(name, found)
             self._outlines[name][shape := outline(value)] += 1
             if name in self._excuses.whole or shape != outline(got):
@@ -152,7 +153,10 @@ class _Comparison:
                 centre = self._excuses.comparable(name, centres[position]) if centres else None
                 own = tensors_in(centre) if centre and outline(centre) == shape else []
                 for envelope, x, y in zip_longest(self._envelopes[name], tensors_in(value), own):
-                    envelope.add(x, width, y)
+                    envelope.add(x, sample.width, y)
+                    # The signs of several such infinities combine in more ways than runs can show.
+                    if sample.overflowed and self._subject.end_to_end:
+                        envelope.excuse_new_nans(x)
             else:
                 how = {"whole": self._subject.end_to_end, "signed_zeros": self._runs.profile.strict}
                 pairs = zip(tensors_in(got), tensors_in(value), strict=True)

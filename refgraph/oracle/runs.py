@@ -46,6 +46,8 @@ class Sample(NamedTuple):
     width: float = 1
     departed: bool = False
     """Some open question may have got another answer than in the exact run."""
+    overflowed: bool = False
+    """Some sum overflowed on the way."""
 
 
 class Runs:
@@ -98,7 +100,7 @@ class Runs:
             return Sample(self._run(Exact()))
         width = 1 if seed <= FIRST_LOOK else WIDTH
         policy = Sampled(seed, width, self.profile)
-        return Sample(self._run(policy), width, policy.departed)
+        return Sample(self._run(policy), width, policy.departed, policy.overflowed)
 
     def _run(self, policy: Canonical) -> Sequence[Value]:
         interpreter = Marking(policy, self._limits)

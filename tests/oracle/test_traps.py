@@ -339,6 +339,15 @@ def test_a_cubic_point_beyond_the_border_has_two_readings(got, allowed):
     )
 
 
+@pytest.mark.parametrize(("term", "allowed"), [(3e38, "inconclusive"), (1e38, "violation")])
+def test_many_sums_may_overflow_each_its_own_way(term, allowed):
+    text = """g (float[20,3] x, float[3] ones, float[20] w) => (float y) {
+        sums = MatMul(x, ones)  gates = Sigmoid(sums)  y = MatMul(gates, w)
+    }"""
+    x, w = np.tile(f32([term, -term, term]), (20, 1)), np.ones(20, np.float32)
+    assert verdict(text, {"x": x, "ones": w[:3], "w": w}, f32(7)) == allowed
+
+
 def test_a_question_may_get_another_answer_on_each_axis():
     text = """g (float[3,3] x) => (y) <float[2] s = {1.25, 1.5}> {
         y = Resize<mode = "linear", coordinate_transformation_mode = "asymmetric">(x, "", s)
