@@ -1,5 +1,6 @@
 """The worker's side: load the function under test, then answer requests until the pipe closes."""
 
+import mmap
 import os
 import pickle
 import sys
@@ -22,12 +23,13 @@ def answer(
     model: Path | bytes,
     feeds: Mapping[str, Any] | None,
     buffers: list[str],
+    reads_files: bool = False,
 ) -> tuple[str | None, Any]:
     """A failure and its description, or None and the result. An optimiser gets no feeds.
 
     `buffers` names the feeds that the function changes in place; they follow its outputs.
     """
-    proto = _load(model)
+    proto = model if reads_files and _is_one_file(model) else _load(model)
     try:
         if feeds is None:
             new = function(proto)
@@ -45,13 +47,20 @@ def answer(
 
 
 def _load(model: Path | bytes) -> onnx.ModelProto:
-    data = model if isinstance(model, bytes) else model.read_bytes()
-    # A tensor that is stored elsewhere has this key. Without one, a slow import can be skipped.
-    if isinstance(model, bytes) or (model.suffix == ".onnx" and b"location" not in data):
-        return onnx.ModelProto.FromString(data)
+    if isinstance(model, bytes):
+        return onnx.ModelProto.FromString(model)
+    if _is_one_file(model):  # then a slow import can be skipped
+        return onnx.ModelProto.FromString(model.read_bytes())
     from refgraph.onnx.files import model_with_data
 
     return model_with_data(model)
+
+
+def _is_one_file(model: Path | bytes) -> bool:
+    if isinstance(model, bytes) or model.suffix != ".onnx":
+        return False
+    with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return data.find(b"location") < 0  # a tensor that is stored elsewhere has this key
 
 
 def _plain(result: Any) -> Any:

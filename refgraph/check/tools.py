@@ -59,7 +59,8 @@ class Tool:
 
     def call(self, case: Case, meanwhile: Iterable[None] = ()) -> tuple[Any, Any]:
         """A failure and its description, or None and the result."""
-        native = bool(self.target and self.target.adapter and self.target.adapter.native)
+        adapter = self.target and self.target.adapter
+        native = bool(adapter and adapter.native)
         try:
             program = case.program if native else case.in_standard_operators().program
         except GraphError as error:
@@ -74,8 +75,9 @@ class Tool:
         if self._function:
             return serving.answer(self._function, model, copy.deepcopy(feeds), buffers)
         assert self._worker
+        request = model, feeds, buffers, bool(adapter and adapter.reads_files)
         try:
-            return self._worker.call((model, feeds, buffers), meanwhile)  # type: ignore[no-any-return]
+            return self._worker.call(request, meanwhile)  # type: ignore[no-any-return]
         except Died as died:
             return "crash", str(died)
 

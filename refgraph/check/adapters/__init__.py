@@ -25,6 +25,8 @@ class Adapter:
     """The values that each option takes; None for any."""
     native: bool = False
     """It gets a graph with its chains and buffers, and not the portable export."""
+    reads_files: bool = False
+    """It gets a path in place of a model that is one file, which spares two copies of the weights."""
 
     def check_options(self, name: str, given: Mapping[str, str]) -> None:
         for key, value in given.items():
@@ -40,6 +42,7 @@ BUILT_IN: dict[str, dict[str, Adapter]] = {
             "for_onnxruntime",
             "onnxruntime",
             {"level": ("disable", "basic", "extended", "all"), "provider": None},
+            reads_files=True,
         ),
         "openvino": Adapter(
             "for_openvino", "openvino", {"device": None, "precision": ("f32", "f16", "bf16")}

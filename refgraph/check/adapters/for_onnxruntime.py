@@ -1,6 +1,7 @@
 """onnxruntime."""
 
 import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ DECLINED = re.compile(
 
 
 def run(
-    model: onnx.ModelProto,
+    model: onnx.ModelProto | Path,
     feeds: dict[str, Any],
     level: str = "all",
     provider: str = "CPUExecutionProvider",
@@ -34,17 +35,19 @@ def run(
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = LEVELS[level]
     options.log_severity_level = 4
+    source = str(model) if isinstance(model, Path) else model.SerializeToString()
     try:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, [provider])
+        session = onnxruntime.InferenceSession(source, options, [provider])
         session.disable_fallback()
-        return list(map(_as_declared, session.run(None, feeds), model.graph.output))
+        types = [output.type for output in session.get_outputs()]
+        return list(map(_as_declared, session.run(None, feeds), types))
     except Exception as error:
         if DECLINED.search(str(error)):
             raise NotImplementedError(str(error)) from None
         raise
 
 
-def _as_declared(result: Any, output: onnx.ValueInfoProto) -> Any:
+def _as_declared(result: Any, declared: str) -> Any:
     """Its Python binding gives a float8 as bytes, and a sparse constant as it is stored."""
     if hasattr(result, "get_coo_data"):
         dense = np.zeros(result.dense_shape(), result.values().dtype)
@@ -52,7 +55,7 @@ def _as_declared(result: Any, output: onnx.ValueInfoProto) -> Any:
         places = np.ravel_multi_index(places.T, dense.shape) if places.ndim == 2 else places
         dense.flat[places] = result.values()
         return dense
-    declared = output.type.tensor_type.elem_type
-    if "FLOAT8" in onnx.TensorProto.DataType.Name(declared) and result.dtype == np.uint8:
-        return result.view(onnx.helper.tensor_dtype_to_np_dtype(declared))
+    if declared.startswith("tensor(float8") and result.dtype == np.uint8:
+        code = onnx.TensorProto.DataType.Value(declared[len("tensor(") : -1].upper())
+        return result.view(onnx.helper.tensor_dtype_to_np_dtype(code))
     return result
