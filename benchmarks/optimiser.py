@@ -3,6 +3,7 @@
 python benchmarks/optimiser.py [TOOL ...]
 
 Each tool goes from a ModelProto to a ModelProto, except onnxruntime, which can only write a file.
+A time is the best of three new processes, unless one takes more than a few seconds.
 """
 
 import multiprocessing
@@ -33,7 +34,7 @@ ADAPTERS = {
     "onnxslim": "for_onnxslim",
     "onnxsim": "for_onnxsim",
 }
-PATIENCE = 30
+PATIENCE, BRIEF = 60, 5
 Tool = Callable[[onnx.ModelProto], onnx.ModelProto]
 
 LAYER = """s{i} = Shape(v{i})  n{i} = Gather(s{i}, first)  t{i} = Concat<axis = 0>(n{i}, rest)
@@ -67,16 +68,21 @@ def measure(tool: Tool, model: onnx.ModelProto) -> tuple[int, float]:
     return len(result.graph.node), time.process_time() - start
 
 
-def within_patience(tool: Tool, model: onnx.ModelProto) -> str:
+def in_new_process(tool: Tool, model: onnx.ModelProto) -> tuple[int, float] | None:
     context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe()
     child = context.Process(target=lambda: theirs.send(measure(tool, model)))
     child.start()
     child.join(PATIENCE)
     child.kill()
-    if not ours.poll():
+    return ours.recv() if ours.poll() else None
+
+
+def best(tool: Tool, model: onnx.ModelProto) -> str:
+    if not (first := in_new_process(tool, model)):
         return f"no result within {PATIENCE} s"
-    nodes, seconds = ours.recv()
+    more = [in_new_process(tool, model) or first for _ in range(2 * (first[1] < BRIEF))]
+    nodes, seconds = min([first, *more])
     return f"{nodes:>6,} nodes {seconds:>7.2f} s"
 
 
@@ -96,7 +102,7 @@ def main(names: list[str]) -> None:
         model = onnx.load(hub.download(path))
         print(f"{title}: {len(model.graph.node):,} nodes")
         for name, tool in tools.items():
-            print(f"  {name:<12}{within_patience(tool, model)}", flush=True)
+            print(f"  {name:<12}{best(tool, model)}", flush=True)
     small, large = (measure(tool_named("refgraph"), layered(count))[1] for count in (200, 2000))
     print(f"2,000 nodes: {small:.2f} s; 20,000: {large:.2f} s, or {large / small:.1f} times that")
 

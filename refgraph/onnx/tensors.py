@@ -123,6 +123,25 @@ def write_tensor(array: Array, name: str = "") -> onnx.TensorProto:
         raise GraphError(f"the string {error.object!r:.80} cannot be saved as UTF-8") from None
 
 
+def add_initializer(graph: onnx.GraphProto, array: Array, name: str) -> None:
+    """In place where it can, since protobuf copies a message that is added twice over."""
+    if array.dtype.kind in "biuf" and array.dtype.isbuiltin == 1 and np.little_endian:
+        code = dtypes.TABLE[array.dtype].code
+        graph.initializer.add(dims=array.shape, data_type=code, name=name).raw_data = _bytes(array)
+    else:
+        graph.initializer.append(write_tensor(array, name))
+
+
+def _bytes(array: Array) -> bytes:
+    """A weight that was read from a model is still a view of its bytes."""
+    base: object = array
+    while isinstance(base, np.ndarray):
+        base = base.base
+    if isinstance(base, bytes) and len(base) == array.nbytes and array.flags.c_contiguous:
+        return base
+    return array.tobytes()
+
+
 def serialize_value(name: str, value: Any, declared: Value | None) -> bytes:
     """An input or an output as ONNX's `test_data_set` folders hold it."""
     if isinstance(declared, Opt):

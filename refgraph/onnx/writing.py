@@ -11,7 +11,7 @@ from onnx import AttributeProto, helper
 from refgraph.errors import GraphError, LimitError
 from refgraph.ir.graphs import ONNX_DOMAIN, AttributeRef, Function, Node, Port, Program, Region
 from refgraph.ir.values import Value
-from refgraph.onnx.tensors import write_tensor
+from refgraph.onnx.tensors import add_initializer, write_tensor
 from refgraph.onnx.value_types import write_type
 from refgraph.semantics import table
 
@@ -52,7 +52,8 @@ def _write_region(region: Region, graph: onnx.GraphProto) -> None:
     graph.input.extend(map(write_port, region.inputs))
     graph.output.extend(map(write_port, region.outputs))
     graph.value_info.extend(write_port(hint) for hint in region.hints if hint.name in region.names)
-    graph.initializer.extend(write_tensor(data, name) for name, data in region.constants.items())
+    for name, data in region.constants.items():
+        add_initializer(graph, data, name)
     graph.node.extend(map(write_node, region.nodes))
     _annotate(graph, region.doc, region.metadata)
 
