@@ -9,6 +9,7 @@ import onnx
 from onnx import AttributeProto
 
 from refgraph.errors import GraphError, RefgraphError
+from refgraph.ir.collection import uncollected
 from refgraph.ir.extent import check_depth
 from refgraph.ir.graphs import (
     ONNX_DOMAIN,
@@ -36,6 +37,7 @@ HEADER = (
 )
 
 
+@uncollected()
 def from_proto(model: onnx.ModelProto, folder: Path | None = None) -> Program:
     """`folder` is where external data is looked for."""
     if not model.HasField("graph"):

@@ -9,6 +9,7 @@ import numpy as np
 
 from refgraph.errors import GraphError, RefgraphError, RefgraphWarning
 from refgraph.ir import dtypes
+from refgraph.ir.collection import uncollected
 from refgraph.ir.dims import UNKNOWN
 from refgraph.ir.graphs import Port, Program, Region
 from refgraph.ir.values import (
@@ -59,6 +60,7 @@ class Typing:
         return {name: writes for name, writes in self.timeline.accesses.items() if name in outer}
 
 
+@uncollected()
 def verify(program: Program) -> Typing:
     """Raises a GraphError that names the node and the rule, unless the program is valid."""
     main = link(program)
