@@ -26,7 +26,7 @@ class Adapter:
     native: bool = False
     """It gets a graph with its chains and buffers, and not the portable export."""
     reads_files: bool = False
-    """It gets a path in place of a model that is one file, which spares two copies of the weights."""
+    """A model that is one file is given as a path, which spares two copies of its weights."""
 
     def check_options(self, name: str, given: Mapping[str, str]) -> None:
         for key, value in given.items():

@@ -74,7 +74,7 @@ class CpuLinker(Linker):
         """A vector lies along a row, unless the rows are short or lie side by side in memory."""
         width, leader = _width(group), self._leader(group)
         rows = math.prod(group.shape) // width
-        order = leader and _interleaved(group, leader)
+        order = _interleaved(group, leader) if leader else None
         abreast = order or (1 < width < FEW and rows >= 4 * FEW)
         listing = self._in_rows(group, self._listing(group, group.ops, order))
         make = partial(Chain, self._path, listing, rows, width, "abreast" if abreast else "rows")
