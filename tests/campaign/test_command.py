@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -83,13 +84,16 @@ def test_several_processes_run_the_same_campaign(plain, tmp_path):
 def test_it_keeps_its_findings_and_resumes_after_ctrl_c_and_after_a_kill(plain, tmp_path):
     out = tmp_path / "out"
     arguments = [sys.executable, "-m", "refgraph.cli", *command("two_faults", out)]
+    # A shell's background job ignores Ctrl-C, and its children would inherit that.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    how = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "preexec_fn": heed}
 
     def findings():
         return set(out.glob("[!.]*/report.json"))
 
     for number, code in ((signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)):
         before = findings()
-        with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        with subprocess.Popen(arguments, **how) as process:
             wait_for(lambda before=before: findings() > before)
             process.send_signal(number)
             assert b"Traceback" not in process.communicate()[1]
