@@ -193,8 +193,10 @@ class Spread:
         sizes = np.abs(self._origin.astype(np.float64))
         wide = THRESHOLD * self._rms() >= np.maximum(sizes, np.median(sizes))
         # Any spread is large beside terms that cancel exactly, yet to give that zero is telling.
-        cancelled = (sizes == 0) & (self._offset(values) == 0)
-        return bool(np.mean(self._varied & wide & ~cancelled) > 0.5)
+        # So is to overflow where the exact run does.
+        offset = self._offset(values)
+        telling = np.where(self._finite, (sizes == 0) & (offset == 0), ~np.isfinite(offset))
+        return bool(np.mean(self._varied & wide & ~telling) > 0.5)
 
     def is_sharp(self) -> bool:
         return _are_slight(np.fmax(-self._low, self._high), self._origin)

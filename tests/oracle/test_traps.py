@@ -308,6 +308,13 @@ def test_a_16_bit_value_may_be_held_in_float32(got, allowed):
     assert verdict(text, {"x": np.float64([0.1])}, np.float64([got])) == allowed
 
 
+@pytest.mark.parametrize(("got", "allowed"), [(-np.inf, "conforms"), (np.inf, "violation")])
+def test_to_overflow_as_the_exact_run_does_is_telling(got, allowed):
+    text = """g (float[3] x) => (float[3] y) {
+        h = Cast<to=10>(x)  back = Cast<to=1>(h)  y = Sub(x, back) }"""
+    assert verdict(text, {"x": f32([2048.5, 1, 1e6])}, f32([0.5, 0, got])) == allowed
+
+
 @pytest.mark.parametrize(
     ("got", "allowed"), [(f32(6e4 / 2**-9 / 7), "conforms"), (4e6, "violation")]
 )
