@@ -88,6 +88,10 @@ class Envelope:
             self._drop_settled()
         return bool(self._settled.all())
 
+    def unsettled(self) -> int:
+        """How many elements the runs so far do not allow."""
+        return 0 if self.holds() else int(np.count_nonzero(~self._settled))
+
     def worst(self) -> Element:
         """The element that is furthest outside what is allowed. There has to be one."""
         scores = self._spread.scores(self._got) if self._spread else np.inf

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import zip_longest
+from itertools import count, islice, zip_longest
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -108,22 +108,44 @@ class _Comparison:
         compounds = self._subject.end_to_end and self._excuses.met_a_question
         effort = _EFFORT * (_COMPOUNDING if compounds else 1)
         runs = min(max(effort // self._runs.work, fewest), most)
-        for seed in range(1, 1 + FIRST_LOOK + (_HASTY_LOOK if hasty else runs)):
-            if seed == 1 + FIRST_LOOK and self._runs.work > _COSTLY and (doubt := self._hopeless()):
-                return doubt
-            # One node's own allowance is the rule itself, so no vagueness needs measuring.
-            obliged = seed <= FIRST_LOOK and self._subject.end_to_end
-            obliged = obliged and (seed == 1 or not self._are_sharp())
-            if not obliged and not self._outside():
-                break
-            sample = self._runs.sample(seed)
-            # In a graph, answers compound in more ways than any number of runs could show.
-            apart = sample.departed and not self._subject.end_to_end and runs == most
-            self._record(sample, self._runs.centre(seed) if apart else ())
+        # In a graph, answers compound in more ways than any number of runs could show.
+        apart = not self._subject.end_to_end and runs == most
+        self._first_look(apart)
+        if self._runs.work > _COSTLY and (doubt := self._hopeless()):
+            return doubt
+        self._second_look(_HASTY_LOOK if hasty else runs, apart, repeats=not hasty)
         faults = [self._fault(name) for name in self._outside()]
         if certain := [fault for fault in faults if fault.verdict == "violation"]:
             return max(certain, key=lambda fault: fault.element.score if fault.element else np.inf)
         return faults[0] if faults else self._doubt() or Judgement("conforms")
+
+    def _first_look(self, apart: bool) -> None:
+        for seed in range(1, 1 + FIRST_LOOK):
+            # One node's own allowance is the rule itself, so no vagueness needs measuring.
+            obliged = self._subject.end_to_end and (seed == 1 or not self._are_sharp())
+            if not obliged and not self._outside():
+                return
+            self._add_run(seed, apart)
+
+    def _second_look(self, runs: int, apart: bool, *, repeats: bool) -> None:
+        """Of very many elements at a threshold, chance leaves a few on one side in every run. So a
+        look that settles most of what it was given is taken again."""
+        seeds = count(1 + FIRST_LOOK)
+        while self._outside():
+            before = self._unsettled()
+            for seed in islice(seeds, runs):
+                self._add_run(seed, apart)
+                if not self._outside():
+                    return
+            if not repeats or 2 * self._unsettled() >= before:
+                return
+
+    def _add_run(self, seed: int, apart: bool) -> None:
+        sample = self._runs.sample(seed)
+        self._record(sample, self._runs.centre(seed) if apart and sample.departed else ())
+
+    def _unsettled(self) -> int:
+        return sum(x.unsettled() for name in self._outside() for x in self._envelopes.get(name, ()))
 
     def _is_canonical(self, canonical: Sequence[Value]) -> bool:
         """Whether the results are the canonical ones, bit for bit, and far from vague."""

@@ -367,3 +367,14 @@ def test_a_question_may_get_another_answer_on_each_axis():
 def test_gemm_may_scale_an_operand_first(b, allowed):
     text = "g (float[1,1] a, float[1,1] b) => (float[1,1] y) { y = Gemm<alpha=1.5>(a, b) }"
     assert verdict(text, {"a": f32([[0]]), "b": f32([[b]])}, f32([[np.nan]])) == allowed
+
+
+def test_each_of_very_many_ties_may_go_either_way():
+    """In a fixed number of runs, a few of so many would always fall on the same side."""
+    text = """g (float[N] a, float[N] b) => (bool[N] y) <float zero = {0}> {
+        gap = Sub(a, b)  y = Greater(gap, zero) }"""
+    a = normal(500_000) + f32(9)
+    b, above = a.copy(), np.ones(a.shape, bool)
+    assert verdict(text, {"a": a, "b": b}, above) == "conforms"
+    b[7] += 1e-3
+    assert verdict(text, {"a": a, "b": b}, above) == "violation"
