@@ -148,6 +148,8 @@ class Sampled(Answering):
             # Beside an infinity or a NaN, the other terms can still round and overflow.
             finite = [x if x is None or x.dtype.kind != "f" else _finite(x) for x in operands]
             others = allowance.magnitude(_finite(result), *finite, **attributes)
+            # Theirs is infinite only if it overflows float64, and that is no reason for no error.
+            others = np.minimum(others, dtypes.bounds(dtypes.FLOAT64)[1])
             magnitude = np.where(np.isfinite(magnitude), magnitude, others)
         radius = self._radius(result, magnitude, dtype, allowance)
         if allowance.accumulates:

@@ -378,3 +378,12 @@ def test_each_of_very_many_ties_may_go_either_way():
     assert verdict(text, {"a": a, "b": b}, above) == "conforms"
     b[7] += 1e-3
     assert verdict(text, {"a": a, "b": b}, above) == "violation"
+
+
+@pytest.mark.parametrize("op", ["ReduceMean", "ReduceSum"])
+@pytest.mark.parametrize(("large", "allowed"), [(1.7e308, "conforms"), (1e9, "violation")])
+def test_a_sum_has_errors_although_its_magnitudes_overflow_float64(op, large, allowed):
+    text = f"g (double[5] x) => (double[1] y) {{ y = {op}(x) }}"
+    x = np.float64([-2, large, 2, -large, 5])
+    forgets_the_first = 7 / (5 if op == "ReduceMean" else 1)
+    assert verdict(text, {"x": x}, np.float64([forgets_the_first])) == allowed
