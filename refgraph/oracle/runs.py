@@ -12,9 +12,8 @@ from refgraph.interpreter.policies import Canonical, Exact, rounded
 from refgraph.interpreter.profile import Profile
 from refgraph.interpreter.sampled import Answering, Sampled
 from refgraph.ir.graphs import Node
-from refgraph.ir.values import Value, map_tensors
+from refgraph.ir.values import Tensor, Value, map_tensors
 from refgraph.oracle.excuses import Excuses, Marking
-from refgraph.oracle.results import tensors_in
 
 FIRST_LOOK = 3
 """Sampled runs beside the exact and the canonical run, unless the first leaves no doubt."""
@@ -66,7 +65,8 @@ class Runs:
     @cached_property
     def canonical(self) -> Sequence[Value] | RunError:
         def count(_: Any, __: Any, results: Sequence[Value]) -> None:
-            sizes = (x.array.size for value in results for x in tensors_in(value))
+            # A sequence's items were counted when they were made.
+            sizes = (x.array.size for x in results if isinstance(x, Tensor))
             self.work += _NODE_COST + sum(sizes)
 
         policy = Exact() if self.subject.rounds_once else Canonical()
