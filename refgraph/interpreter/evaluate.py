@@ -1,5 +1,6 @@
 """The reference interpreter. What it computes is what a graph means. See `spec/evaluation.md`."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -10,9 +11,10 @@ from refgraph.errors import LimitError, RefgraphError, RunError
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical
 from refgraph.interpreter.primitives import compute
+from refgraph.interpreter.work import Work
 from refgraph.ir.graphs import Node, Region
-from refgraph.ir.values import Tensor, Value, map_tensors
-from refgraph.semantics import table
+from refgraph.ir.values import Tensor, Value, map_tensors, span
+from refgraph.semantics import shapes, table
 from refgraph.semantics.choices import SHADOWING
 from refgraph.semantics.compose import Ops
 from refgraph.semantics.link import Block, Step
@@ -25,6 +27,8 @@ Scope: TypeAlias = Mapping[str, Value | None]
 Watcher: TypeAlias = Callable[[Sequence[Node], Operands, Sequence[Value]], None]
 """Hears of each finished node: the path to it, its operands and its results."""
 
+_VAST = 2**16
+
 
 class Interpreter:
     """One run of a verified program."""
@@ -35,8 +39,10 @@ class Interpreter:
         self.policy, self.limits = policy, limits or Limits()
         self._watch = watch
         self.entered = 0
+        self.work = Work() if self.limits.work < math.inf else None
 
     def run(self, block: Block, arguments: Operands) -> list[Value]:
+        self.limits.check_steps(self.entered, block.calls)
         with np.errstate(all="ignore"):  # infinities and NaNs are results like any other
             return self.evaluate(block, arguments, {})
 
@@ -58,6 +64,8 @@ class Interpreter:
         """One node: its operator's meaning, rounded once."""
         operands = [values[name] if name else None for name in step.node.inputs]
         bodies = {key: _Body(self, block, values) for key, block in step.bodies.items()}
+        if self.work:
+            self.work.start(step, self.policy.path)
         self.policy.path.append(step.node)
         try:
             results = self.apply(step.operator, operands, {**step.attributes, **bodies})
@@ -79,29 +87,67 @@ class Interpreter:
         """An operator's meaning, not rounded. The steps of a composite come here too."""
         try:
             if operator.form is Form.STRUCTURAL:
+                self._afford(operator, operands, attributes, [])
                 choose = {"choose": self.policy} if "choose" in operator.signature.context else {}
                 answer = operator.meaning(*operands, **attributes, **choose)
-                return answer if isinstance(answer, list) else [answer]
+                results = answer if isinstance(answer, list) else [answer]
+                for result in results if "body" in attributes else ():
+                    self.limits.check_text(result)
+                return results
             types = operator.result_types(operands, attributes) if operator.infer else []
             for result in types:
                 self.limits.check_size(result)
+            if types and (empty := _without_elements(operands, types)):
+                return empty
+            self._afford(operator, operands, attributes, types)
             if operator.form is Form.PRIMITIVE:
-                return compute(operator, operands, attributes, types, self.policy)
+                results = compute(operator, operands, attributes, types, self.policy)
+                for result in results:
+                    self.limits.check_text(result)
+                return results
             ops = Ops(self.apply, table.newest, self.policy)
             return ops.expand(operator, operands, attributes)
         except Broken as broken:
             operator.claim(broken)
             raise
 
+    def _afford(
+        self, operator: Operator, operands: Operands, attributes: Attributes, types: list[Value]
+    ) -> None:
+        """Holds against the limits what the types of the results do not show."""
+        iterations = operator.iterations(*operands, **attributes) if operator.iterations else 0
+        if iterations:
+            self.limits.check_steps(self.entered, iterations)
+            self.entered += iterations
+        if operator.result_bytes:
+            self.limits.check_bytes(operator.result_bytes(*operands, **attributes))
+        if self.work:
+            self.work.add(operator, operands, types, iterations)
+            self.limits.check_work(self.work.spent)
+
     def enter(self, block: Block, arguments: Operands, outer: Scope) -> list[Value]:
         """Runs a branch, one iteration of a loop, or a function."""
         self.entered += 1
-        self.limits.check_steps(self.entered)
+        self.limits.check_steps(self.entered, block.calls)
         if block.hides:
             self.policy.note(SHADOWING)
         return self.evaluate(
             block, arguments, {name: outer[name] for name in block.region.captures}
         )
+
+
+def _without_elements(operands: Operands, types: list[Value]) -> list[Value] | None:
+    """The results, if their types say all: they are empty. A meaning might walk along a vast axis
+    to find that out. On small operands it runs all the same, and meets its open questions."""
+    results: list[Value] = []
+    for x in types:
+        if not isinstance(x, Tensor) or 0 not in (x.shape or ()):
+            return None
+        if (sizes := shapes.all_known(x.shape)) is None:
+            return None
+        results.append(Tensor.of(np.empty(sizes, x.dtype)))
+    tensors = (x for x in (*operands, *results) if isinstance(x, Tensor))
+    return results if any(x.size == 0 and span(x.shape) > _VAST for x in tensors) else None
 
 
 @dataclass(frozen=True)

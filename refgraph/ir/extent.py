@@ -4,6 +4,7 @@ These limits matter wherever a program is read, verified or rewritten, and so th
 context and are no argument. `Limits.in_force` sets them.
 """
 
+import math
 import sys
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -24,6 +25,7 @@ class Extent(NamedTuple):
     nesting: int = 64
     call_depth: int = 64
     dim_length: int = 2000
+    work: float = math.inf
 
 
 EXTENT = ContextVar("extent", default=Extent())  # noqa: B039  # it cannot change

@@ -4,6 +4,7 @@ A type is a value whose contents are not known. The verifier passes types along 
 the interpreter passes contents, and both use these classes, so one rule can serve both.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar, cast
@@ -181,6 +182,21 @@ def shapes_differ(a: Shape, b: Shape) -> bool:
     if a is None or b is None:
         return False
     return len(a) != len(b) or any(map(dims.differ, a, b))
+
+
+def span(shape: Shape) -> int:
+    """The number of elements if each empty or unknown axis had one."""
+    return math.prod(dim for dim in shape or () if isinstance(dim, int) and dim)
+
+
+def stored_bytes(array: Array, most: float = math.inf) -> int:
+    """With the UTF-8 text of each string. Counting stops once it is past `most`."""
+    total = array.nbytes
+    for text in array.flat if array.dtype == dtypes.STRING else ():
+        if total > most:
+            break
+        total += len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
+    return total
 
 
 def show_shape(shape: Shape) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 
 from refgraph.ir import dims, dtypes
 from refgraph.ir.dtypes import Array
-from refgraph.ir.values import Tensor, Value
+from refgraph.ir.values import Tensor, Value, span
 from refgraph.semantics import shapes, table
 from refgraph.semantics.choices import Choices
 from refgraph.semantics.compose import NotKnown, Ops
@@ -70,7 +70,7 @@ def _follow(
 
 def _small(x: Tensor) -> bool:
     sizes = shapes.all_known(x.shape)
-    return sizes is not None and not dims.less(shapes.MAX_FOLLOWED, x.size)
+    return sizes is not None and span(x.shape) <= shapes.MAX_FOLLOWED
 
 
 def _holding(x: Tensor, answer: Any, symbolic: bool) -> Tensor:

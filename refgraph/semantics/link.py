@@ -68,6 +68,11 @@ class Block:
         return self.hides or any(inner)
 
     @cached_property
+    def calls(self) -> int:
+        """How many calls each run of it makes, apart from those in branches and loops."""
+        return sum(1 + step.bodies["body"].calls for step in self.steps if step.operator is CALL)
+
+    @cached_property
     def size(self) -> int:
         """How many nodes it has at any depth, counting a function's once for each call."""
         inner = (body.size for step in self.steps for body in step.bodies.values())

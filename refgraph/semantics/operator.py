@@ -52,6 +52,11 @@ class Operator:
     """The opset that withdrew the operator."""
     numbered: list[Rule] = field(default_factory=list)
     """The rules of all definitions under this name, in the order that numbers them."""
+    iterations: Callable[..., int] | None = None
+    """How often the meaning goes round a loop of its own, which counts against the limit on steps.
+    It takes what the type rule takes, and so does `result_bytes`."""
+    result_bytes: Callable[..., int] | None = None
+    """The least size of a result whose type does not tell it, before that is allocated."""
 
     @property
     def meaning(self) -> Callable[..., Any]:
@@ -90,6 +95,8 @@ class Options(TypedDict, total=False):
     rules: tuple[Rule, ...]
     open: tuple[Open, ...]
     removed: int
+    iterations: Callable[..., int]
+    result_bytes: Callable[..., int]
 
 
 class Family:
@@ -173,6 +180,8 @@ class Family:
                     meaning if follow is True else follow or None,
                     options.get("removed"),
                     numbered,
+                    options.get("iterations"),
+                    options.get("result_bytes"),
                 )
             )
             return meaning

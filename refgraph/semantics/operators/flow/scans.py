@@ -1,13 +1,13 @@
 """Scan: a region run on each slice of some tensors."""
 
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
 from refgraph.ir.dims import UNKNOWN, Dim
 from refgraph.ir.dtypes import Array
-from refgraph.ir.values import Tensor, Value, shapes_differ, type_of
+from refgraph.ir.values import Tensor, Value, shapes_differ, span, type_of
 from refgraph.semantics import rules, shapes
 from refgraph.semantics.choices import Choices, Open
 from refgraph.semantics.operator import Family
@@ -207,6 +207,12 @@ def _scan_8_types(
     return [*map(type_of, inputs[: len(state)]), *stacked]
 
 
+def _empty_slices(_: Tensor | None = None, *inputs: Tensor, **__: Any) -> int:
+    """Rows and slices that take no memory are walked even if the body never runs."""
+    last = inputs[-1].array
+    return 0 if last.size else span(last.shape[:2])
+
+
 @family.structural(
     "Scan",
     (8,),
@@ -214,6 +220,7 @@ def _scan_8_types(
     rules=(*_RULES, SAME_BATCH, LENGTHS),
     open=(PADDING, regions.EMPTY_SCAN),
     infer=_scan_8_types,
+    iterations=_empty_slices,
 )
 def scan_8(
     lengths: Tensor | None = None,

@@ -4,6 +4,7 @@ Most meanings here are their own type rules: where the verifier knows a sequence
 are types. A sequence shares its tensors with the one that it was made from.
 """
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 from itertools import accumulate
@@ -12,7 +13,7 @@ from typing import Any
 from refgraph.ir import dims, dtypes
 from refgraph.ir.dims import UNKNOWN, Dim
 from refgraph.ir.dtypes import DType
-from refgraph.ir.values import Seq, Shape, Tensor, Value, join_shapes, type_of
+from refgraph.ir.values import Seq, Shape, Tensor, Value, join_shapes, span, type_of
 from refgraph.semantics import rules, shapes, typesets
 from refgraph.semantics.compose import Ops, literal
 from refgraph.semantics.operator import Family
@@ -30,6 +31,11 @@ SAME_SHAPES = Rule("The items have the same shape, apart from an existing axis t
 PARTS = Rule("`split` is a positive scalar, or a vector of sizes that add up to that of the axis.")
 SAME_LENGTH = Rule("All sequences among the inputs have the same length.")
 TENSORS_OUT = Rule("The body gives only tensors.")
+
+_ITEM_BYTES = 8
+"""What an item adds to a sequence, even if it is empty."""
+_MOST_TYPED = 4096
+"""The most parts of a known tensor that the verifier keeps apart."""
 
 _TYPES = {"T": typesets.CLASSIC, "I": typesets.INDEX}
 
@@ -167,13 +173,13 @@ def concat_from_sequence(op: Ops, sequence: Seq, *, axis: int, new_axis: int = 0
     return op.Concat(*items, axis=axis)
 
 
-def _part_sizes(x: Tensor, size: Dim, split: Tensor | None) -> tuple[list[Dim] | None, Dim]:
-    """The size of each part, if their number is known, and a size that covers them all."""
+def _part_sizes(size: Dim, split: Tensor | None, most: float) -> tuple[list[Dim] | None, Dim]:
+    """The size of each part, if they are known to be at most `most`, and a size that covers them all."""
     if split is not None and split.rank != 0:
         if split.rank is None:
             return None, UNKNOWN
         PARTS.require(split.rank == 1, f"it is {split}")
-        sizes = shapes.listed(split)
+        sizes = None if span(split.shape) > most else shapes.listed(split)
         if sizes is not None:
             found = f"it is {sizes} for the size {size}"
             PARTS.require(not any(dims.less(one, 0) for one in sizes), found)
@@ -181,31 +187,14 @@ def _part_sizes(x: Tensor, size: Dim, split: Tensor | None) -> tuple[list[Dim] |
         return sizes, UNKNOWN
     step = 1 if split is None else shapes.single(split)
     PARTS.require(not dims.less(step, 1), f"it is {step}")
-    worth_listing = x.data is not None or dims.at_least(step * shapes.MAX_FOLLOWED, size)
-    if isinstance(size, int) and isinstance(step, int) and worth_listing:
+    if isinstance(size, int) and isinstance(step, int) and size <= step * most:
         return [min(step, size - start) for start in range(0, size, step)], step
     return None, step if step == 1 or size % step == 0 else UNKNOWN
 
 
-@family.structural(
-    "SplitToSequence",
-    (11, 24),
-    "T, I -> seq(T)",
-    types={"T": typesets.growing(typesets.CLASSIC, {24: typesets.BFLOAT16}), "I": typesets.INDEX},
-    rules=(shapes.AXIS, PARTS),
-)
-def split_to_sequence(
-    x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: int = 1
-) -> Seq:
-    """`x` cut along `axis`. A vector `split` gives the size of each part; a scalar gives that of
-    all but the last, which takes what is left. Without `split` each part has size 1, and loses the
-    axis unless `keepdims` is set.
-
-    >>> op.SplitToSequence([1, 2, 3, 4, 5], 3)
-    [int64[3] [1, 2, 3], int64[2] [4, 5]]
-    """
+def _parts(x: Tensor, split: Tensor | None, axis: int, keepdims: int, most: float) -> Seq:
     if x.shape is None:
-        _part_sizes(x, UNKNOWN, split)
+        _part_sizes(UNKNOWN, split, most)
         return Seq(type_of(x))
     whole, axis = x.shape, shapes.check_axis(axis, len(x.shape))
     keeps_axis = keepdims or split is not None
@@ -217,10 +206,46 @@ def split_to_sequence(
         data = x.data[(*[slice(None)] * axis, slice(end - size, end))]
         return Tensor(x.dtype, shape, data if keeps_axis else data.squeeze(axis))
 
-    sizes, usual = _part_sizes(x, whole[axis], split)
+    sizes, usual = _part_sizes(whole[axis], split, most)
     if not sizes:
         return Seq(part(usual), None if sizes is None else ())
     return _sequence(x.dtype, list(map(part, sizes, accumulate(sizes))))
+
+
+def _part_types(x: Tensor, split: Tensor | None = None, *, axis: int, keepdims: int) -> Seq:
+    listed = x.data is not None or (split is not None and split.rank == 1)
+    return _parts(x, split, axis, keepdims, _MOST_TYPED if listed else shapes.MAX_FOLLOWED)
+
+
+def _part_count(x: Tensor, split: Tensor | None = None, *, axis: int, **_: Any) -> int:
+    if split is not None and split.rank != 0:
+        return split.array.size
+    size = x.array.shape[shapes.check_axis(axis, x.array.ndim)]
+    step = 1 if split is None else int(split.array)
+    return -(-size // step) if step > 0 else 0
+
+
+@family.structural(
+    "SplitToSequence",
+    (11, 24),
+    "T, I -> seq(T)",
+    types={"T": typesets.growing(typesets.CLASSIC, {24: typesets.BFLOAT16}), "I": typesets.INDEX},
+    rules=(shapes.AXIS, PARTS),
+    infer=_part_types,
+    iterations=_part_count,
+    result_bytes=lambda *operands, **attributes: _ITEM_BYTES * _part_count(*operands, **attributes),
+)
+def split_to_sequence(
+    x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: int = 1
+) -> Seq:
+    """`x` cut along `axis`. A vector `split` gives the size of each part; a scalar gives that of
+    all but the last, which takes what is left. Without `split` each part has size 1, and loses the
+    axis unless `keepdims` is set.
+
+    >>> op.SplitToSequence([1, 2, 3, 4, 5], 3)
+    [int64[3] [1, 2, 3], int64[2] [4, 5]]
+    """
+    return _parts(x, split, axis, keepdims, math.inf)
 
 
 def _length(inputs: Sequence[Value | None]) -> int | None:

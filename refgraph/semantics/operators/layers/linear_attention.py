@@ -90,6 +90,7 @@ def _joined(op: Ops, parts: Sequence[Term], shape: Sequence[int], axis: int) -> 
     added={"v_num_heads": 29, "output2": 29},
     rules=(SHAPES, PACKED, SHARED_HEADS, VALUE_HEADS, UPDATE_RULE),
     infer=_types,
+    iterations=lambda query, *_, **__: query.array.shape[1],
 )
 def linear_attention(
     op: Ops,

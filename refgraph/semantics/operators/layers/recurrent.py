@@ -190,6 +190,10 @@ def _parts(op: Ops, x: Term, count: int) -> Any:
     return op.Split(x, [x.shape[-1] // count] * count, axis=-1, results=count)
 
 
+def _time_steps(x: Tensor, *_: Tensor | None, layout: int, **__: Any) -> int:
+    return int(x.array.shape[layout])
+
+
 _LSTM_GATES = 4
 _define = partial(
     family.composite,
@@ -198,6 +202,7 @@ _define = partial(
     added={"layout": 14},
     rules=(DIRECTION, SHAPES, LENGTHS, ACTIVATIONS, CLIP),
     open=(NO_STEPS, LOST_NAN),
+    iterations=_time_steps,
 )
 
 

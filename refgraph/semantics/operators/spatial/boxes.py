@@ -373,7 +373,7 @@ def non_max_suppression(
         a, b = a - b / 2, a + b / 2
     low, high = np.minimum(a, b), np.maximum(a, b)
     rows = []
-    for image, kind in np.ndindex(scores.shape[:2]):
+    for image, kind in np.ndindex(scores.shape[:2]) if scores.size else ():
         ranked = _ranked(scores[image, kind], score_threshold, choose)
         survivors = _survivors(low[image], high[image], ranked, threshold, choose)
         rows += [(image, kind, box) for box in itertools.islice(survivors, most)]

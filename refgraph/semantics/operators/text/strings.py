@@ -1,5 +1,6 @@
 """Operators on text."""
 
+import math
 import re
 import string
 from collections import Counter
@@ -11,7 +12,7 @@ import numpy as np
 from refgraph.ir import dims, dtypes
 from refgraph.ir.dims import UNKNOWN
 from refgraph.ir.dtypes import Array
-from refgraph.ir.values import Shape, Tensor
+from refgraph.ir.values import Shape, Tensor, span, stored_bytes
 from refgraph.semantics import allowances, shapes, typesets
 from refgraph.semantics.allowances import EXACT
 from refgraph.semantics.choices import Choices, Open
@@ -56,12 +57,19 @@ def _decide(choose: Choices, question: Open, *answers: Any) -> Any:
     return answers[choose.either(question, *range(len(answers)))]
 
 
+def _joined_bytes(a: Tensor, b: Tensor) -> int:
+    count = math.prod(np.broadcast_shapes(a.array.shape, b.array.shape))
+    texts = ((stored_bytes(x) - x.nbytes) * count // max(x.size, 1) for x in (a.array, b.array))
+    return count * dtypes.STRING.itemsize + sum(texts)
+
+
 @family.primitive(
     "StringConcat",
     (20,),
     "string, string -> string",
     rules=(shapes.BROADCAST,),
     infer=shapes.broadcast,
+    result_bytes=_joined_bytes,
     allowance=EXACT,
 )
 def string_concat(a: Array, b: Array) -> Array:
@@ -77,12 +85,26 @@ def _split_shapes(x: Tensor, **_: Any) -> list[Shape]:
     return [None if x.shape is None else (*x.shape, UNKNOWN), x.shape]
 
 
+def _padded_bytes(x: Tensor, *, delimiter: str | None, maxsplit: int | None) -> int:
+    """Each string gets as many places as the one with the most parts."""
+
+    def parts(text: str) -> int:
+        if delimiter:
+            return text.count(delimiter) + 1
+        return sum(1 for _ in re.finditer(f"[^{string.whitespace}]+", text))
+
+    width = max(map(parts, x.array.flat), default=0)
+    width = width if maxsplit is None or maxsplit < 0 else min(width, maxsplit + 1)
+    return x.array.size * width * dtypes.STRING.itemsize
+
+
 @family.primitive(
     "StringSplit",
     (20,),
     "string -> string, int64",
     open=(WHITESPACE, NOTHING_TO_SPLIT),
     infer=_split_shapes,
+    result_bytes=_padded_bytes,
     allowance=EXACT,
 )
 def string_split(
@@ -252,6 +274,7 @@ def _vectorized(
     types={"T": typesets.STRING | typesets.INDEX},
     rules=(TOKENS, MODE, GRAM_LENGTHS, ONE_POOL, POOL_PARTS, PER_GRAM),
     infer=_vectorized,
+    iterations=lambda x, **_: span(x.shape[:-1]),
     allowance=allowances.relative(1),
 )
 def tf_idf_vectorizer(

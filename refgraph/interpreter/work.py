@@ -1,0 +1,64 @@
+"""What a run spends beyond one pass over its program. `Limits.work` bounds it.
+
+The unit is one element that is read or made. It is counted and not timed, so that the same run
+gives up at the same place on every machine.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from refgraph.ir import dtypes
+from refgraph.ir.graphs import Node
+from refgraph.ir.values import Opt, Seq, Tensor, Value, span
+from refgraph.semantics.allowances import MOVED
+from refgraph.semantics.link import Step
+from refgraph.semantics.operator import Operands, Operator
+
+OPERATOR = 5_000
+"""Applying an operator takes about as long as this many elements do."""
+
+_ITERATION = 10 * OPERATOR
+_STRING = 50
+_FREE_CALLS = 128
+"""A model's layers may all be calls of one function."""
+
+
+class Work:
+    def __init__(self) -> None:
+        self.spent = 0
+        self._runs: Counter[Step] = Counter()
+        self._repeats = False
+
+    def start(self, step: Step, around: Sequence[Node]) -> None:
+        """A node's first run is free. Outside loops, so are those for its first few calls."""
+        self._runs[step] += 1
+        runs = self._runs[step]
+        self._repeats = runs > _FREE_CALLS or (runs > 1 and any(map(_loops, around)))
+
+    def add(
+        self, operator: Operator, operands: Operands, results: Sequence[Value], iterations: int
+    ) -> None:
+        """Accounts for an operator that is about to be applied, as a node or as a step of one."""
+        self.spent += iterations * _ITERATION
+        moves = operator.allowance is MOVED
+        if self._repeats:
+            touched = [x for x in operands if not (moves and isinstance(x, Tensor))]
+            self.spent += OPERATOR + _elements([*touched, *results])
+        elif not moves:
+            # No memory bounds the axes of an empty operand, yet an operator may walk along them.
+            self.spent += _elements(x for x in operands if isinstance(x, Tensor) and x.size == 0)
+
+
+def _loops(node: Node) -> bool:
+    return bool(node.regions) and node.op != "If"
+
+
+def _elements(values: Iterable[Value | None]) -> int:
+    total = 0
+    for value in values:
+        match value:
+            case Tensor(dtype, shape):
+                total += span(shape) * (_STRING if dtype == dtypes.STRING else 1)
+            case Seq(_, items) | Opt(Seq(_, items)):
+                total += len(items or ())
+    return total
