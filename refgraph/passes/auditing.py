@@ -10,7 +10,7 @@ import numpy as np
 
 from refgraph.errors import GraphError, InputError, RefgraphError
 from refgraph.interpreter.evaluate import Interpreter
-from refgraph.interpreter.limits import Limits
+from refgraph.interpreter.limits import UNASKED_WORK, Limits
 from refgraph.interpreter.policies import Canonical
 from refgraph.interpreter.running import run_main
 from refgraph.ir import dims, dtypes
@@ -26,7 +26,7 @@ from refgraph.semantics.verify import verify
 
 Save: TypeAlias = Callable[[Program, Path], None]
 
-_LIMITS = Limits(tensor_bytes=2**28, steps=10_000)
+_LIMITS = Limits(tensor_bytes=2**28, steps=10_000, work=UNASKED_WORK)
 _SIZES = [(2,), (3, 2, 4), (1,), (0, 2)]
 """For each trial, the sizes that the symbols take in turn."""
 

@@ -43,6 +43,8 @@ class Draft:
         self.outputs = {port.name for port in region.outputs}
         self.readers = Counter(name for node in region.nodes for name in node.reads)
         """How often each value is read, by the nodes placed and by those still to come."""
+        self.unread: list[str] = []
+        """The constants that have lost their last reader, until somebody takes note."""
         self._by_key: dict[Hashable, Node] = {}
         self._by_contents: dict[Hashable, str] = {}
 
@@ -74,6 +76,8 @@ class Draft:
         while pending:
             name = pending.pop()
             self.readers[name] -= 1
+            if name in self.constants and not self.is_read(name):
+                self.unread.append(name)
             node = self.makers.get(name)
             if node and not any(map(self.is_read, node.outputs)):
                 if self.scope.effects.must_stay(node):

@@ -18,7 +18,7 @@ from refgraph.ir.dims import UNKNOWN, Dim
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Node, Program, Region
 from refgraph.ir.values import Opt, Seq, Shape, Tensor, Value, type_of
-from refgraph.passes.folding import FOLDING_LIMITS, Folder, is_generic
+from refgraph.passes.folding import Folder, FoldingBudget, is_generic
 from refgraph.semantics.infer import infer
 from refgraph.semantics.link import Block, Linker, Step
 from refgraph.semantics.operators.structure.shaping import reshape
@@ -31,13 +31,13 @@ _NO_BLOCK = Block(Region("", (), (), ()), ())
 class Facts:
     """For one main graph or function, in which no two regions define the same name."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, budget: FoldingBudget | None = None) -> None:
         self.types: dict[str, Value | None] = {}
         """None or missing where nothing is known, as for a function's parameters."""
         self.failing: set[Node] = set()
         """Nodes that break a rule, as one may in a branch that no run takes."""
         self._linker, self._verifier = Linker(program), _Cautious()
-        self.folder = Folder(self._linker, Verifier(), FOLDING_LIMITS, None)
+        self.folder = Folder(self._linker, Verifier(), budget or FoldingBudget(program), None)
         self._steps: dict[Node, Step | None] = {}
         self._typed_for: dict[Node, list[Value | None]] = {}
         self._symbols = count()

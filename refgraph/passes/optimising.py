@@ -13,6 +13,7 @@ from refgraph.passes.auditing import Save
 from refgraph.passes.drafts import Scope
 from refgraph.passes.effects import Effects
 from refgraph.passes.facts import Facts
+from refgraph.passes.folding import FoldingBudget
 from refgraph.passes.inlining import inline_calls
 from refgraph.passes.journal import Journal
 from refgraph.passes.options import OptimizationOptions
@@ -44,14 +45,16 @@ def optimize(
     verifiable = _is_verifiable(program)
     if verifiable:
         verify(program)
-    journal = Journal(program, options, save)
+    journal, budget = Journal(program, options, save), FoldingBudget(program)
     with warnings.catch_warnings(action="ignore", category=RefgraphWarning):  # given once, above
-        result = _optimized(program, journal)
+        result = _optimized(program, journal, budget)
         exposed = _exposed_failure(result) if verifiable else None
     if exposed:
         message = f"the graph is left as it is, since some runs of it have to fail: {exposed}"
         warnings.warn(message, RefgraphWarning, stacklevel=2)
         result = program
+    else:
+        budget.warn()
     report = [] if exposed else journal.report
     total = {key: sum(entry[key] for entry in report) for key in ("added", "removed")}
     total |= {"n_nodes": sum(1 for _ in result.walk()), "time_in": time.perf_counter() - start}
@@ -89,7 +92,7 @@ def _needs_inlining(program: Program) -> bool:
     return hides or any(isinstance(x, Region) for one in given for x in one.values())
 
 
-def _optimized(program: Program, journal: Journal) -> Program:
+def _optimized(program: Program, journal: Journal, budget: FoldingBudget) -> Program:
     options = journal.options
     if _needs_inlining(program):
         program = inline_calls(program)
@@ -97,7 +100,7 @@ def _optimized(program: Program, journal: Journal) -> Program:
     if options.recursive:
         roots |= {key: function.body for key, function in program.functions.items()}
     roots = {key: with_distinct_names(root) for key, root in roots.items()}
-    scopes = {key: _scope(program, root, options) for key, root in roots.items()}
+    scopes = {key: _scope(program, root, options, budget) for key, root in roots.items()}
     for port in program.main.inputs:
         scopes[None].facts.note(port.name, port.type and fed_type(port.type))
 
@@ -125,11 +128,13 @@ def _optimized(program: Program, journal: Journal) -> Program:
     return _assembled(program, roots, journal)
 
 
-def _scope(program: Program, root: Region, options: OptimizationOptions) -> Scope:
+def _scope(
+    program: Program, root: Region, options: OptimizationOptions, budget: FoldingBudget
+) -> Scope:
     # A function may be written against another opset than the program.
     standard = (node.opset for node in root.walk() if node.domain == ONNX_DOMAIN and node.opset)
     opset = next(standard, table.standard_opset(program) or table.NEWEST_OPSET[ONNX_DOMAIN])
-    facts, names = Facts(program), Names.beside(root)
+    facts, names = Facts(program, budget), Names.beside(root)
     return Scope(program, facts, Effects(program), names, opset, options.processors)
 
 

@@ -10,9 +10,10 @@ from dataclasses import replace
 
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import ONNX_DOMAIN, Node, Region
-from refgraph.ir.values import Chain, Tensor
+from refgraph.ir.values import Chain, Tensor, stored_bytes
 from refgraph.passes.drafts import Bits, Draft, Scope
 from refgraph.passes.facts import is_known
+from refgraph.passes.folding import bytes_of
 from refgraph.passes.journal import Journal
 from refgraph.passes.matching import Matcher
 from refgraph.passes.rewriting import Rewrite
@@ -38,7 +39,7 @@ def sweep(region: Region, scope: Scope, journal: Journal) -> Region:
 class _Sweep:
     def __init__(self, region: Region, scope: Scope, journal: Journal) -> None:
         self.scope, self.facts, self.journal = scope, scope.facts, journal
-        self.options = journal.options
+        self.options, self.budget = journal.options, scope.facts.folder.budget
         self.draft = Draft(region, scope)
         self.aliases: dict[str, str] = {}
         self.by_bits: dict[Bits, str] = {}
@@ -56,6 +57,8 @@ class _Sweep:
                 self.facts.learn(node)  # so that a pattern can see the constants of later nodes
         while self.pending:
             self._visit(*self.pending.pop())
+            while self.draft.unread and self.options.remove_unused:
+                self.budget.room += stored_bytes(self.draft.constants[self.draft.unread.pop()])
         nodes, constants = tuple(self.draft.nodes), self.draft.constants
         if nodes == region.nodes and constants.keys() == region.constants.keys():
             return region
@@ -109,6 +112,8 @@ class _Sweep:
         first = self._first_with_bits(name, data) if new or self.options.constant_fusing else name
         if first != name and name not in self.draft.outputs:
             del self.draft.constants[name]
+            if self.draft.is_read(first):  # or else that has given its room back, and stays now
+                self.budget.room += stored_bytes(data)
             self._alias(name, first)
             self.journal.count("constant_fusing")
 
@@ -156,11 +161,9 @@ class _Sweep:
             return False
         operands = {name: x for name in step.reads if is_known(x := types.get(name)) and x}
         if len(operands) == len(set(step.reads)):
-            results = self.facts.folder.evaluate(node, operands)
-            if (
-                results is None
-                or _bytes(results.values()) > _bytes(operands.values()) + _MOST_GROWTH
-            ):
+            most = bytes_of(operands.values()) + _MOST_GROWTH
+            results = self.facts.folder.evaluate(node, operands, most)
+            if results is None:
                 self.scope.unfoldable.add(node.outputs)
                 return False
             for name, value in results.items():
@@ -170,6 +173,10 @@ class _Sweep:
         arrays = {name: data for name in wanted if (data := self.facts.data(name)) is not None}
         if len(arrays) < len(wanted) or not wanted:
             return False
+        size = sum(map(stored_bytes, arrays.values()))
+        if not self.budget.has_room(size):
+            return False
+        self.budget.room -= size
         self._store(node, arrays, "constant_folding")
         return True
 
@@ -209,6 +216,7 @@ class _Sweep:
         if rewrite is None:
             return False
         for name, data in rewrite.built.constants.items():
+            self.budget.room -= stored_bytes(data)
             self._add_constant(name, data, new=True)
         title = f"apply_{rewrite.pattern.name}Pattern"
         self._replace(node, self._in_place_of(node, rewrite), title, generation + 1)
@@ -247,7 +255,3 @@ def _origins(nodes: Iterable[Node]) -> list[str]:
         except (KeyError, ValueError, TypeError):
             names.append(node.name or node.outputs[0])
     return list(dict.fromkeys(names))[:_MOST_REMEMBERED]
-
-
-def _bytes(values: Iterable[object]) -> int:
-    return sum(x.array.nbytes for x in values if isinstance(x, Tensor))

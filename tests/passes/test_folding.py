@@ -90,6 +90,7 @@ STAYS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:some constants are not folded")
 @pytest.mark.parametrize("case", STAYS)
 def test_what_is_never_folded(case, capsys):
     text, op = STAYS[case]

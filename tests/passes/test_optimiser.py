@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import refgraph
 from refgraph.fuzz import graphs, inputs_for
+from refgraph.interpreter.limits import reporting_steps
 from refgraph.ir import Node, Port, Program, Region, Tensor
 from refgraph.passes import (
     FUSED,
@@ -183,10 +184,12 @@ def test_attention_still_gives_nan_for_a_row_that_sees_nothing():
            <body = b (i, c, a) => (c, d) { d = Neg(a) }> }""",
     ],
 )
+@pytest.mark.filterwarnings("ignore:some constants are not folded")
 def test_what_is_too_costly_is_left_at_once(text):
-    start = time.process_time()
-    assert ops(optimised(program(text))) == ops(program(text))
-    assert time.process_time() - start < 2
+    taken = []
+    with reporting_steps(taken.append):
+        assert ops(optimised(program(text))) == ops(program(text))
+    assert len(taken) < 2_000
 
 
 def test_a_failure_that_folding_would_expose_leaves_the_graph_valid():
