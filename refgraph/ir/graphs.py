@@ -1,9 +1,9 @@
 """Nodes, regions, functions and programs. Edges are names, and each name is defined once."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Value
@@ -13,6 +13,37 @@ MICROSOFT_DOMAIN = "com.microsoft"
 OWN_DOMAIN = "refgraph"
 OWN_VERSION = 1
 """The opset of the `refgraph` domain, which is also the version of our file format."""
+
+
+FieldPath: TypeAlias = tuple[str | int, ...]
+"""A kind of message, then in turn a field and the name or position of an item in it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Extras:
+    """The fields of a file that we do not interpret. `onnx/extras.py` reads and writes them."""
+
+    parts: Mapping[FieldPath, bytes] = field(default_factory=dict)
+    names: Mapping[str, str] = field(default_factory=dict)
+    """Each string in them that may name a value, with that value's present name."""
+    ports: tuple[tuple[str, ...], ...] = ()
+    """A node's inputs and outputs as they were read, by which its new names are known."""
+
+    def renamed(self, new: Mapping[str, str]) -> "Extras":
+        """For a region whose values get these new names."""
+        if not self.parts:
+            return self
+
+        def moved(path: FieldPath) -> FieldPath:
+            if len(path) > 2 and path[1] in ("initializer", "sparse_initializer"):
+                return (*path[:2], new.get(str(path[2]), path[2]), *path[3:])
+            return path
+
+        parts = {moved(path): data for path, data in self.parts.items()}
+        return replace(self, parts=parts, names={k: new.get(x, x) for k, x in self.names.items()})
+
+
+NO_EXTRAS = Extras()
 
 
 @dataclass(frozen=True)
@@ -41,6 +72,7 @@ class Node:
     doc: str = ""
     metadata: Mapping[str, str] = field(default_factory=dict)
     """Where the node came from, and whatever else its maker noted. It has no meaning."""
+    extras: Extras = NO_EXTRAS
 
     @property
     def callee(self) -> "FunctionId":
@@ -74,6 +106,7 @@ class Port:
     type: Value | None = None
     doc: str = ""
     metadata: Mapping[str, str] = field(default_factory=dict)
+    extras: Extras = NO_EXTRAS
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +123,7 @@ class Region:
     """Types that a file claims for inner values. They are kept for saving and never trusted."""
     doc: str = ""
     metadata: Mapping[str, str] = field(default_factory=dict)
+    extras: Extras = NO_EXTRAS
 
     @cached_property
     def names(self) -> frozenset[str]:
@@ -139,6 +173,7 @@ class Program:
     metadata: Mapping[str, str] = field(default_factory=dict)
     operators: Mapping[tuple[str, str], Any] = field(default_factory=dict)
     """The definitions of its custom operators, by domain and name. A file never holds them."""
+    extras: Extras = NO_EXTRAS
 
     def __str__(self) -> str:
         from refgraph.ir.printing import to_text  # it prints these classes, so it imports them

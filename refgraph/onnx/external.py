@@ -20,6 +20,7 @@ from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Node, Program, Region
 from refgraph.ir.names import Names
+from refgraph.onnx.extras import INTERPRETED
 from refgraph.onnx.reading import from_proto
 from refgraph.onnx.tensors import external_tensors, read_tensor, tensors_in, write_tensor
 from refgraph.onnx.writing import to_proto
@@ -62,14 +63,14 @@ class LargeModel(ModelContainer):
             if len(tensor.string_data) == 1 and tensor.string_data[0] in stand_ins.held:
                 name, array = stand_ins.held[tensor.string_data[0]]
                 location, code = locations.fresh(f"#{name}"), dtypes.TABLE[array.dtype].code
-                tensor.CopyFrom(make_large_tensor_proto(location, tensor.name, code, array.shape))
+                _refill(tensor, make_large_tensor_proto(location, tensor.name, code, array.shape))
                 model.large_initializers[location] = array
         return model
 
     def to_program(self) -> Program:
         proto, stand_ins = _copy(self.model_proto), _StandIns()
         for tensor, array in self._outside(proto):
-            tensor.CopyFrom(write_tensor(stand_ins.make(array), tensor.name))
+            _refill(tensor, write_tensor(stand_ins.make(array), tensor.name))
 
         def attach(_: str, array: Array) -> Any:
             one_string = array.dtype == dtypes.STRING and not array.ndim
@@ -129,6 +130,13 @@ class _StandIns:
         token = uuid.uuid4().hex
         self.held[token.encode()] = value
         return np.array(token, object)
+
+
+def _refill(tensor: onnx.TensorProto, contents: onnx.TensorProto) -> None:
+    """Its documentation and the like stay."""
+    for name in INTERPRETED[onnx.TensorProto].split():
+        tensor.ClearField(name)
+    tensor.MergeFrom(contents)
 
 
 def _append(file: BinaryIO, tensor: onnx.TensorProto, array: Array) -> None:

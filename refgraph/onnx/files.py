@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import onnx
 import onnx.parser
+from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError, EncodeError
 
 from refgraph.errors import GraphError, InputError, LimitError, RefgraphError
@@ -23,6 +24,9 @@ from refgraph.onnx.writing import to_proto
 
 HUB_PREFIX = "hf:"
 TEXT_SUFFIX = ".onnxtxt"
+_BINARY_START = b"\x08"
+"""The tag of `ir_version`. No text starts with it, so a binary model may have any name."""
+_TEXT_ERRORS = (text_format.Error, json_format.Error, RecursionError)
 
 
 @runtime_checkable
@@ -33,6 +37,12 @@ class Buildable(Protocol):
 
 
 Source: TypeAlias = Program | Buildable | onnx.ModelProto | str | os.PathLike[str]
+
+
+def format_of(path: str | os.PathLike[str]) -> str:
+    """By the suffixes that onnx registers: protobuf, onnxtxt, textproto or json."""
+    suffix = _as_path(path).suffix.lower()
+    return onnx.serialization.registry.get_format_from_file_extension(suffix) or "protobuf"
 
 
 def as_program(source: Source) -> Program:
@@ -78,26 +88,26 @@ def model_with_data(original: Path | bytes) -> onnx.ModelProto:
 
 
 def load(path: str | os.PathLike[str]) -> Program:
-    """Reads a `.onnx` or `.onnxtxt` file, or `hf:owner/repo/path` from the Hugging Face hub."""
+    """Reads an ONNX file, or `hf:owner/repo/path` from the Hugging Face hub."""
     return _read_program(locate(path), str(path))
 
 
 def _read_program(file: Path, name: str) -> Program:
-    skeleton = None if file.suffix.lower() == TEXT_SUFFIX else read_skeleton(file)
+    skeleton = read_skeleton(file) if format_of(file) == "protobuf" else None
     model = read_model(file) if skeleton is None else _whole(skeleton, str(file))
     try:
-        return from_proto(model, file.parent)
+        return from_proto(model, file.parent, file)
     except RefgraphError as error:
         raise error.at(name) from None
 
 
 def save(source: Source, path: str | os.PathLike[str]) -> None:
-    """Writes an ONNX file, as text if the name ends in `.onnxtxt`.
+    """Writes an ONNX file, in the format that its suffix stands for.
 
     The tensors of a model over 2 GB go to `<path>.data`.
     """
     program = as_program(source)
-    as_text = _as_path(path).suffix.lower() == TEXT_SUFFIX
+    as_text = format_of(path) != "protobuf"
     if is_large(program):
         if as_text:
             raise LimitError(f"cannot write {path}: a model over 2 GB has no text form; use .onnx")
@@ -122,6 +132,14 @@ def text_of(model: onnx.ModelProto) -> str | None:
 
 
 def _faithful_text(model: onnx.ModelProto, path: str | os.PathLike[str]) -> bytes:
+    if (form := format_of(path)) != "onnxtxt":
+        serializer = onnx.serialization.registry.get(form)
+        with contextlib.suppress(*_TEXT_ERRORS):
+            data: bytes = serializer.serialize_proto(model)
+            again = serializer.deserialize_proto(data, onnx.ModelProto())
+            if again.SerializeToString() == model.SerializeToString():
+                return data
+        raise InputError(f"cannot write {path}: {form} cannot hold all of this model; use .onnx")
     if text := text_of(model):
         return text.encode()
     raise InputError(
@@ -170,9 +188,16 @@ def read_model(file: Path) -> onnx.ModelProto:
         raise GraphError(f"{file} is empty")
     if data.startswith(b"version https://git-lfs"):
         raise GraphError(f"{file} is a Git LFS pointer; fetch the model with `git lfs pull`")
-    if file.suffix.lower() == TEXT_SUFFIX:
+    form = format_of(file)
+    if form == "protobuf" or data.startswith(_BINARY_START):
+        return parse_bytes(data, str(file))
+    if form == "onnxtxt":
         return parse_text(_decode(data, file), str(file))
-    return parse_bytes(data, str(file))
+    text, serializer = _decode(data, file), onnx.serialization.registry.get(form)
+    try:
+        return _whole(serializer.deserialize_proto(text, onnx.ModelProto()), str(file))
+    except _TEXT_ERRORS as error:
+        raise GraphError(f"{file} is not an ONNX model as {form}: {error!s:.200}") from None
 
 
 def parse_bytes(data: bytes, name: str) -> onnx.ModelProto:

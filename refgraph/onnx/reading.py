@@ -24,6 +24,7 @@ from refgraph.ir.graphs import (
     Region,
 )
 from refgraph.ir.ordering import is_legal, legal_order
+from refgraph.onnx.extras import read_extras
 from refgraph.onnx.tensors import check_names, read_sparse, read_tensor
 from refgraph.onnx.value_types import read_type
 
@@ -38,8 +39,11 @@ HEADER = (
 
 
 @uncollected()
-def from_proto(model: onnx.ModelProto, folder: Path | None = None) -> Program:
-    """`folder` is where external data is looked for."""
+def from_proto(
+    model: onnx.ModelProto, folder: Path | None = None, file: Path | None = None
+) -> Program:
+    """`folder` is where external data is looked for. `file` is the model's own, which may hold the
+    main graph's initializers wherever a link to it leads."""
     if not model.HasField("graph"):
         raise GraphError("the model has no graph")
     opsets = _opsets(model.opset_import)
@@ -48,14 +52,15 @@ def from_proto(model: onnx.ModelProto, folder: Path | None = None) -> Program:
             f"the model has format version {opsets[OWN_DOMAIN]} and this refgraph reads up to"
             f" {OWN_VERSION}; upgrade refgraph"
         )
-    reader = _Reader(opsets, folder, defaults=model.ir_version >= 4)
+    reader = _Reader(opsets, folder, defaults=model.ir_version >= 4, file=file)
     functions: dict[FunctionId, Function] = {}
     for proto in model.functions:
         function = _Reader(opsets | _opsets(proto.opset_import), folder, True).function(proto)
         if functions.setdefault(function.id, function) is not function:
             raise GraphError(f"the function {proto.name!r} is defined twice")
     header = {key: _prose(getattr(model, key)) for key in HEADER if model.HasField(key)}
-    return Program(reader.region(model.graph), functions, opsets, header, _metadata(model))
+    main, extras = reader.region(model.graph), read_extras(model, folder)
+    return Program(main, functions, opsets, header, _metadata(model), extras=extras)
 
 
 def read_node(proto: onnx.NodeProto, opsets: Mapping[str, int]) -> Node:
@@ -73,9 +78,10 @@ class _Reader:
     defaults: bool
     """Before IR version 4 every initializer had to be listed as an input, and was still fixed."""
     depth: int = 0
+    file: Path | None = None
 
     def region(self, graph: onnx.GraphProto) -> Region:
-        named = [(one.name, read_tensor(one, self.folder)) for one in graph.initializer]
+        named = [(one.name, read_tensor(one, self.folder, self.file)) for one in graph.initializer]
         named += [
             (one.values.name, read_sparse(one, self.folder)) for one in graph.sparse_initializer
         ]
@@ -93,6 +99,7 @@ class _Reader:
             tuple(map(read_port, graph.value_info)),
             _prose(graph.doc_string),
             _metadata(graph),
+            read_extras(graph, self.folder),
         )
 
     def function(self, proto: onnx.FunctionProto) -> Function:
@@ -105,6 +112,7 @@ class _Reader:
             hints=tuple(map(read_port, proto.value_info)),
             doc=_prose(proto.doc_string),
             metadata=_metadata(proto),
+            extras=read_extras(proto, self.folder),
         )
         check_names(*proto.attribute)
         defaults = self.attributes(proto.attribute_proto)
@@ -129,9 +137,8 @@ class _Reader:
         except RefgraphError as error:
             raise error.at(str(Node(_prose(op), inputs, outputs, name=name))) from None
         opset, doc = self.opsets.get(domain, 0), _prose(proto.doc_string)
-        return Node(
-            op, inputs, outputs, attributes, domain, opset, name, overload, doc, _metadata(proto)
-        )
+        notes = doc, _metadata(proto), read_extras(proto, self.folder)
+        return Node(op, inputs, outputs, attributes, domain, opset, name, overload, *notes)
 
     def attributes(self, protos: Iterable[AttributeProto]) -> dict[str, Any]:
         attributes = {}
@@ -174,7 +181,8 @@ class _Reader:
 def read_port(proto: onnx.ValueInfoProto) -> Port:
     try:
         check_names(proto.name)
-        return Port(proto.name, read_type(proto.type), _prose(proto.doc_string), _metadata(proto))
+        notes = _prose(proto.doc_string), _metadata(proto), read_extras(proto)
+        return Port(proto.name, read_type(proto.type), *notes)
     except RefgraphError as error:
         raise error.at(f"the type of {proto.name!r}") from None
 

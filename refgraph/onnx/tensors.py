@@ -1,6 +1,7 @@
 """Tensors between protobuf and the IR."""
 
 import math
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -25,14 +26,16 @@ def check_names(*names: str | bytes) -> None:
             raise GraphError(f"the name {name!r} is not UTF-8 text")
 
 
-def read_tensor(proto: onnx.TensorProto, folder: Path | None = None) -> Array:
-    """`folder` is where external data is looked for."""
+def read_tensor(
+    proto: onnx.TensorProto, folder: Path | None = None, own: Path | None = None
+) -> Array:
+    """`folder` is where external data is looked for, and `own` the file that `proto` is from."""
     dtype = dtypes.from_code(proto.data_type)
     if min(proto.dims, default=0) < 0:
         raise GraphError(f"{_describe(proto)} has a negative size")
     stored = proto
     if proto.data_location == onnx.TensorProto.EXTERNAL:
-        data = _external_bytes(proto, folder)
+        data = _external_bytes(proto, folder, own)
         plain = dtype != dtypes.STRING and dtypes.TABLE[dtype].bits >= 8 and np.little_endian
         if plain and data and len(data) == math.prod(proto.dims) * dtype.itemsize:
             return np.frombuffer(data, dtype).reshape(proto.dims)  # without a second copy
@@ -53,28 +56,44 @@ def _describe(proto: onnx.TensorProto) -> str:
     return f"the tensor {proto.name!r} ({declared})"
 
 
-def _external_bytes(proto: onnx.TensorProto, folder: Path | None) -> bytes:
+def _external_bytes(proto: onnx.TensorProto, folder: Path | None, own: Path | None = None) -> bytes:
     what = _describe(proto)
     entries = {entry.key: entry.value for entry in proto.external_data}
     check_names(*entries.values())
     location = Path(entries.get("location", ""))
     if folder is None:
         raise GraphError(f"{what} is stored in {str(location)!r}; load the model by its path")
-    # Judged by its name and not by where links lead: a model hub's cache is made of links.
     if location.is_absolute() or ".." in location.parts:
         raise GraphError(f"{what} is stored in {str(location)!r}, outside the model's folder")
     try:
+        target = Path(os.path.realpath(folder / location))
+        if folder / location != own and not _may_read(target, Path(os.path.realpath(folder))):
+            raise ValueError("a link leads outside the model's folder; put the file itself there")
         offset = int(entries.get("offset", 0))
-        left = (folder / location).stat().st_size - offset
+        left = target.stat().st_size - offset
+        if not target.is_file():
+            raise ValueError("it is not a regular file")
         length = int(entries.get("length", left))
         if not 0 <= length <= left:
             raise ValueError("the file is too short")
-        with open(folder / location, "rb") as file:
+        with open(target, "rb") as file:
             file.seek(offset)
             return file.read(length)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise GraphError(f"{what} cannot be read from {folder / location}: {reason}") from None
+
+
+def _may_read(target: Path, folder: Path) -> bool:
+    """Both have their links resolved. In a hub's cache, each file below `models--*/snapshots` is a
+    link into `models--*/blobs`, which may link on into the `blobs` that all models share."""
+    stores = [
+        store
+        for above in folder.parents
+        if above.name == "snapshots" and above.parent.name.startswith("models--")
+        for store in (above.parent / "blobs", above.parent.parent / "blobs" / target.name[:2])
+    ]
+    return target.is_relative_to(folder) or target.parent in stores
 
 
 def tensors_in(message: Message) -> Iterator[onnx.TensorProto]:
@@ -88,11 +107,11 @@ def tensors_in(message: Message) -> Iterator[onnx.TensorProto]:
                     yield from tensors_in(inner)
 
 
-def external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+def external_tensors(model: Message) -> Iterator[onnx.TensorProto]:
     return (one for one in tensors_in(model) if one.data_location == onnx.TensorProto.EXTERNAL)
 
 
-def embed_external_data(model: onnx.ModelProto, folder: Path) -> None:
+def embed_external_data(model: Message, folder: Path) -> None:
     for tensor in external_tensors(model):
         tensor.raw_data = _external_bytes(tensor, folder)
         tensor.ClearField("data_location")

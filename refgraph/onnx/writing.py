@@ -9,8 +9,18 @@ from google.protobuf.message import DecodeError, EncodeError
 from onnx import AttributeProto, helper
 
 from refgraph.errors import GraphError, LimitError
-from refgraph.ir.graphs import ONNX_DOMAIN, AttributeRef, Function, Node, Port, Program, Region
+from refgraph.ir.graphs import (
+    ONNX_DOMAIN,
+    AttributeRef,
+    Extras,
+    Function,
+    Node,
+    Port,
+    Program,
+    Region,
+)
 from refgraph.ir.values import Value
+from refgraph.onnx.extras import write_extras
 from refgraph.onnx.tensors import add_initializer, write_tensor
 from refgraph.onnx.value_types import write_type
 from refgraph.semantics import table
@@ -43,7 +53,7 @@ def to_proto(program: Program) -> onnx.ModelProto:
     model.ir_version = max(model.ir_version, 4)  # from 4 on, a constant need not be an input
     _write_region(program.main, model.graph)
     model.functions.extend(write_function(one, opsets) for one in program.functions.values())
-    _annotate(model, "", program.metadata)
+    _annotate(model, "", program.metadata, program.extras)
     return model
 
 
@@ -52,10 +62,16 @@ def _write_region(region: Region, graph: onnx.GraphProto) -> None:
     graph.input.extend(map(write_port, region.inputs))
     graph.output.extend(map(write_port, region.outputs))
     graph.value_info.extend(write_port(hint) for hint in region.hints if hint.name in region.names)
+    # A sparse initializer is saved dense, unless it has fields that only the sparse form can hold.
+    sparse = {path[2] for path in region.extras.parts if path[1:2] == ("sparse_initializer",)}
     for name, data in region.constants.items():
-        add_initializer(graph, data, name)
+        if name in sparse and data.ndim:
+            graph.sparse_initializer.append(_sparse(data))
+            graph.sparse_initializer[-1].values.name = name
+        else:
+            add_initializer(graph, data, name)
     graph.node.extend(map(write_node, region.nodes))
-    _annotate(graph, region.doc, region.metadata)
+    _annotate(graph, region.doc, region.metadata, region.extras)
 
 
 def write_function(function: Function, opsets: Mapping[str, int]) -> onnx.FunctionProto:
@@ -77,7 +93,7 @@ def write_function(function: Function, opsets: Mapping[str, int]) -> onnx.Functi
             proto.attribute_proto.append(_attribute(name, default, "ints"))
     standard = {ONNX_DOMAIN: opsets[ONNX_DOMAIN]} if ONNX_DOMAIN in opsets else {}
     proto.opset_import.extend(_imports(standard | _opsets(body, {})))
-    _annotate(proto, body.doc, body.metadata)
+    _annotate(proto, body.doc, body.metadata, body.extras)
     return proto
 
 
@@ -92,7 +108,7 @@ def write_node(node: Node) -> onnx.NodeProto:
         except (DecodeError, EncodeError):
             most = "about 30 levels of branches and loops, and less than 2 GiB"
             raise LimitError(f"{node} cannot be written: protobuf holds {most}") from None
-    _annotate(proto, node.doc, node.metadata)
+    _annotate(proto, node.doc, node.metadata, node.extras)
     return proto
 
 
@@ -144,7 +160,7 @@ def _sparse(dense: np.ndarray[Any, Any]) -> onnx.SparseTensorProto:
 
 def write_port(port: Port) -> onnx.ValueInfoProto:
     proto = onnx.ValueInfoProto(name=port.name, type=write_type(port.type) if port.type else None)
-    _annotate(proto, port.doc, port.metadata)
+    _annotate(proto, port.doc, port.metadata, port.extras)
     return proto
 
 
@@ -164,7 +180,8 @@ def _imports(opsets: Mapping[str, int]) -> list[onnx.OperatorSetIdProto]:
     return [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
 
 
-def _annotate(proto: Any, doc: str, metadata: Mapping[str, str]) -> None:
+def _annotate(proto: Any, doc: str, metadata: Mapping[str, str], extras: Extras) -> None:
+    write_extras(proto, extras)
     if doc:
         proto.doc_string = doc
     for key, value in metadata.items():

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import warnings
 
 import numpy as np
 import onnx
@@ -12,6 +13,7 @@ import refgraph
 from refgraph import GraphError, InputError, LimitError
 from refgraph.ir import Tensor, dtypes
 from refgraph.onnx import from_proto, to_proto
+from refgraph.onnx.files import model_with_data
 from refgraph.onnx.tensors import read_tensor, write_tensor
 from refgraph.passes import inline_calls
 from tests import support
@@ -159,8 +161,8 @@ def external_model(folder, location, offset=4):
 
 
 def test_external_data_beside_the_model_or_behind_a_link(tmp_path):
-    (blob := tmp_path / "blob").write_bytes(np.array([9, 1, 2], np.float32).tobytes())
     file = external_model(tmp_path / "model", "w.bin")
+    (blob := file.with_name("blob")).write_bytes(np.array([9, 1, 2], np.float32).tobytes())
     with pytest.raises(GraphError, match=r"w\.bin: No such file"):
         refgraph.load(file)
     file.with_name("w.bin").symlink_to(blob)
@@ -176,6 +178,61 @@ def test_external_data_outside_the_folder_is_refused(tmp_path):
     for location in ("../blob", blob):
         with pytest.raises(GraphError, match="outside the model's folder"):
             refgraph.load(external_model(tmp_path / "model", location))
+
+
+@pytest.mark.parametrize("location", ["w.bin", "linked/blob"])
+@pytest.mark.parametrize("read", [refgraph.load, model_with_data])
+def test_a_link_that_leaves_the_folder_is_refused(tmp_path, location, read):
+    (blob := tmp_path / "blob").write_bytes(bytes(12))
+    file = external_model(tmp_path / "model", location)
+    file.with_name("w.bin").symlink_to(blob)
+    file.with_name("linked").symlink_to(tmp_path)
+    with pytest.raises(GraphError, match="a link leads outside the model's folder"):
+        read(file)
+
+
+@pytest.mark.parametrize(
+    ("store", "allowed"),
+    [("models--a--b/blobs", True), ("blobs/c0", True), ("models--a--other/blobs", False)],
+)
+def test_a_hub_cache_may_link_to_its_own_blobs(tmp_path, store, allowed):
+    (tmp_path / store).mkdir(parents=True)
+    (blob := tmp_path / store / "c0de").write_bytes(np.array([9, 1, 2], np.float32).tobytes())
+    (snapshot := tmp_path / "models--a--b/snapshots/revision").mkdir(parents=True)
+    file = external_model(snapshot / "onnx", "w.bin")
+    file.with_name("w.bin").symlink_to(blob)
+    if allowed:
+        assert result_of(file) == RESULT
+    else:
+        with pytest.raises(GraphError, match="a link leads outside"):
+            refgraph.load(file)
+
+
+def test_a_large_model_may_itself_be_a_link(tmp_path):
+    model = support.parse("g () => (float[20000] y) { y = Neg(w) }")
+    model.graph.initializer.append(numpy_helper.from_array(np.ones(20000, np.float32), "w"))
+    onnx.save(model, tmp_path / "real.onnx")
+    (tmp_path / "other").mkdir()
+    (link := tmp_path / "other/m.onnx").symlink_to(tmp_path / "real.onnx")
+    assert refgraph.load(link).main.constants["w"].sum() == 20000
+
+
+@pytest.mark.parametrize(
+    "suffix", [".onnxtext", ".ONNXTEXT", ".pbtxt", ".TextProto", ".json", ".pb"]
+)
+def test_each_suffix_that_onnx_registers_has_its_format(tmp_path, suffix):
+    model, file = onnx.parser.parse_model(TEXT), tmp_path / f"m{suffix}"
+    form = onnx.serialization.registry.get_format_from_file_extension(suffix.lower())
+    onnx.save(model, file, format=form)
+    assert result_of(file) == RESULT
+    refgraph.save(file, file)
+    with warnings.catch_warnings(action="ignore"):  # onnx calls its text syntax experimental
+        assert result_of(onnx.load(file, format=form)) == RESULT
+    file.write_bytes(model.SerializeToString())
+    assert result_of(file) == RESULT
+    file.write_text("[1, 2]")
+    with pytest.raises(GraphError, match=r"is not .*ONNX"):
+        refgraph.load(file)
 
 
 def test_a_newer_format_is_refused_by_name():

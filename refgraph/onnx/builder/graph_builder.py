@@ -103,8 +103,12 @@ class GraphBuilder(Functions):
             list(map(write_port, main.outputs)),
         )
         self.value_info = list(map(write_port, main.hints))
-        described = replace(EMPTY, name=main.name, doc=main.doc, metadata=main.metadata)
-        self._origin = Program(described, header=program.header, metadata=program.metadata)
+        described = replace(
+            EMPTY, name=main.name, doc=main.doc, metadata=main.metadata, extras=main.extras
+        )
+        self._origin = Program(
+            described, header=program.header, metadata=program.metadata, extras=program.extras
+        )
         self._load(program)
 
     @property

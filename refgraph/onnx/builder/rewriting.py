@@ -55,7 +55,9 @@ class Rewriting(Sizes):
         )
         header = {**self._origin.header, "ir_version": self.ir_version}
         by_id = {function.id: function for function in functions}
-        return Program(main, by_id, dict(self.opsets), header, self._origin.metadata)
+        return replace(
+            self._origin, main=main, functions=by_id, opsets=dict(self.opsets), header=header
+        )
 
     def _completed(self, port: Port) -> Port:
         """With what has been learnt of its type since it was declared."""
