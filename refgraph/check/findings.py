@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import shutil
 import tempfile
@@ -11,7 +12,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from refgraph.check import npz
+from refgraph.check import folders, npz
 from refgraph.check.adapters import TELEMETRY_OFF
 from refgraph.check.case import Case, Settings
 from refgraph.check.evidence import Evidence
@@ -21,6 +22,7 @@ from refgraph.errors import InputError, RunError
 from refgraph.interpreter import feeds as border
 from refgraph.ir.graphs import Program
 from refgraph.ir.values import Tensor, Value
+from refgraph.onnx.extras import strip
 from refgraph.onnx.files import model_with_data
 from refgraph.onnx.tensors import serialize_value
 from refgraph.onnx.writing import to_proto
@@ -63,7 +65,7 @@ def draft(
 ) -> Draft:
     """`more` has further fields for the report."""
     files = _data(evidence.case, settings)
-    document = _document(evidence, report, target, timeout) | dict(more or {})
+    document = _document(evidence, report, target, timeout, more or {})
     files["report.json"] = (json.dumps(document, indent=2, default=str) + "\n").encode()
     files["repro.py"] = _script(target).encode()
     digest = hashlib.sha256(b"".join(files.values())).hexdigest()[:8]
@@ -101,6 +103,7 @@ def _data(case: Case, settings: Settings) -> dict[str, bytes]:
     expected = {port.name: border.release(value) for port, value in outputs}
 
     model = model_with_data(case.original) if case.original else to_proto(_ranked(case, values))
+    strip(model)
     files = {"model.onnx": model.SerializeToString()}
     for i, port in enumerate(ports):
         data = serialize_value(port.name, inputs[port.name], port.type)
@@ -125,7 +128,11 @@ def _ranked(case: Case, values: list[Value]) -> Program:
 
 
 def _document(
-    evidence: Evidence, report: Report, target: Target | None, timeout: float | None
+    evidence: Evidence,
+    report: Report,
+    target: Target | None,
+    timeout: float | None,
+    more: Mapping[str, Any],
 ) -> dict[str, Any]:
     """This report speaks of the model in the folder, which is smaller than the one checked."""
     case, judgement = evidence.case, evidence.judgement
@@ -133,10 +140,26 @@ def _document(
         report, reason=judgement.reason, output=judgement.output, element=judgement.element
     )
     inputs = [port.name for port in case.program.main.inputs if port.name in case.feeds]
-    document = own.to_json() | {"inputs": inputs, "timeout": timeout, "target": None}
+    document: dict[str, Any] = own.to_json()
+    document |= {"inputs": inputs, "timeout": timeout, "target": None}
+    document |= more
+    paths = {"": target.module, **target.options} if target else {}
+    paths = {key: x for key, x in paths.items() if isinstance(x, str) and os.path.isabs(x)}
+    known = [Path(x).parent for x in (*paths.values(), case.original) if isinstance(x, str | Path)]
+    names = {x for node in case.program.walk() for x in (node.name, *node.inputs, *node.outputs)}
+    for key in document.keys() & {"subject", "reason", "cause"}:
+        document[key] = folders.without_folders(document[key], names, known)
     if target:
-        fields = ("role", "module", "attribute", "options")
-        document["target"] = {name: getattr(target, name) for name in fields}
+        bare = {key: Path(path).name for key, path in paths.items()}
+        document["target"] = {
+            "role": target.role,
+            "module": bare.get("", target.module),
+            "attribute": target.attribute,
+            "options": {key: bare.get(key, x) for key, x in target.options.items()},
+            "trails": {key: folders.trail(path) for key, path in paths.items()},
+        }
+        if "" in bare:
+            document["subject"] = f"{bare['']}:{target.attribute}".rstrip(":")
     return document
 
 

@@ -61,7 +61,7 @@ class Reducer:
             made = {name for node in kept for name in node.outputs}
             if not 0 < len(kept) < len(nodes) or not made.issuperset(self._focus):
                 return False
-            if not self._try(lambda: excerpts.exposing(only(kept), self._focus)):
+            if not self.attempt(lambda: excerpts.exposing(only(kept), self._focus)):
                 return False
             nodes = kept
             return True
@@ -83,7 +83,7 @@ class Reducer:
         """Takes each stage's candidates for as long as one still fails. Says whether any did."""
         before = self.latest
         for candidates in stages:
-            while not self.out_of_time and any(map(self._try, candidates(self.latest.case))):
+            while not self.out_of_time and any(map(self.attempt, candidates(self.latest.case))):
                 pass
         return self.latest is not before
 
@@ -101,7 +101,7 @@ class Reducer:
     def _focus(self) -> Sequence[str]:
         return list(filter(None, self.culprit.outputs)) if self.culprit else ()
 
-    def _try(self, make: Callable[[], Case]) -> bool:
+    def attempt(self, make: Callable[[], Case]) -> bool:
         """Moves on to the case if it still fails in the same way."""
         self.out_of_time = time.monotonic() > self._deadline
         if self.out_of_time:

@@ -11,6 +11,7 @@ import json
 import os
 import runpy
 import sys
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,18 @@ TELEMETRY_OFF: dict[str, str] = {}
 ADAPTER = ""
 
 
+def located(name: Any, trail: list[int] | None) -> Any:
+    """The report names a file without its folders, and has only a byte of each one's checksum. That
+    leads to the file on the machine that made the report. Elsewhere it is in the current folder."""
+    if trail is None:
+        return name
+    folders = [Path.cwd().anchor]
+    for byte in trail:
+        inside = [(one, x) for one in folders for x in next(os.walk(one), ("", [], []))[1]]
+        folders = [os.path.join(*x) for x in inside if zlib.crc32(os.fsencode(x[1])) % 256 == byte]
+    return next(filter(os.path.exists, (os.path.join(one, name) for one in folders)), name)
+
+
 def load_function(target: dict[str, Any]) -> Any:
     os.environ.update(TELEMETRY_OFF)
     if len(sys.argv) > 1:
@@ -31,9 +44,12 @@ def load_function(target: dict[str, Any]) -> Any:
         exec(ADAPTER, namespace := {"__name__": "adapter"})
         return namespace["run"]
     elif target.get("module"):
-        module, attribute = target["module"], target["attribute"]
+        module, attribute = located(target["module"], target["trails"].get("")), target["attribute"]
     else:
-        print(f"Name the function to run.\n\n{__doc__}", file=sys.stderr)
+        module = ""
+    if not module or (module.endswith(".py") and not os.path.isfile(module)):
+        missing = f"There is no {module} here. " if module else ""
+        print(f"{missing}Name the function to run.\n\n{__doc__}", file=sys.stderr)
         sys.exit(2)
     first, *rest = attribute.split(".")
     if module.endswith(".py"):
@@ -99,7 +115,8 @@ def fits(old: tuple[list[Any], list[str]], new: tuple[list[Any], list[str]]) -> 
 def main() -> bool:
     report = json.loads((HERE / "report.json").read_text())
     target = report["target"] or {}
-    function, options = load_function(target), target.get("options", {})
+    function, given = load_function(target), target.get("options", {})
+    options = {key: located(value, target["trails"].get(key)) for key, value in given.items()}
     model = onnx.load(HERE / "model.onnx")
     types = {one.name: one.type for one in model.graph.input}
     feeds = {name: read(f"input_{i}.pb", types[name]) for i, name in enumerate(report["inputs"])}
