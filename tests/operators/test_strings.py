@@ -146,6 +146,22 @@ def test_what_re_cannot_do_is_refused(pattern):
         apply("RegexFullMatch", ["a"], pattern=pattern)
 
 
+def test_nested_repeats_do_not_backtrack():
+    assert_same(
+        apply("RegexFullMatch", ["a" * 200, "a" * 200 + "!"], pattern="(a+)+"), [True, False]
+    )
+    with pytest.raises(refgraph.LimitError, match="too large"):
+        apply("RegexFullMatch", ["a"], pattern="((a{1000}){1000}){1000}")
+
+
+@pytest.mark.parametrize("repeat", ["*", "+", "?", "{0}", "{2}", "{2,}", "{0,2}", "{1,3}"])
+def test_repeats_count_as_they_do_in_re2(repeat):
+    texts = ["".join(t) for n in range(7) for t in itertools.product("ab", repeat=n)]
+    for pattern in (f"a{repeat}b", f"(ab|b?){repeat}a", f"(a{repeat}b){repeat}"):
+        model, feeds = one_node("RegexFullMatch", texts, pattern=pattern, opset=21)
+        assert_same(refgraph.compile(model).run(feeds)[0], onnxruntime_run(model, feeds)[0])
+
+
 POOL = {"ngram_counts": (0, 2, 6), "pool_int64s": (0, 2, 0, 1, 2, 2, 0, 1, 2, 1, 1, 1)}
 
 

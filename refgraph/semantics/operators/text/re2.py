@@ -1,7 +1,8 @@
-"""Regular expressions in RE2's syntax, rewritten for Python's `re`.
+"""Regular expressions in RE2's syntax, read into an automaton.
 
-The two look alike and differ in many details, so each piece is read and written out again; none is
-passed through. What RE2 refuses, such as a backreference or a lookahead, is refused here too.
+Python's `re` tests the single characters. Its syntax differs from RE2's in many details, so each
+piece is read and written out again; none is passed through. What RE2 refuses, such as a
+backreference or a lookahead, is refused here too.
 """
 
 import re
@@ -12,6 +13,7 @@ from itertools import groupby
 from typing import TypeAlias
 
 from refgraph.errors import LimitError
+from refgraph.semantics.operators.text.automata import Automaton, Choice, Piece, Repeat
 from refgraph.semantics.rules import Rule
 
 SYNTAX = Rule("`pattern` is a regular expression in RE2's syntax.")
@@ -41,16 +43,17 @@ _POSIX_CLASSES = {
 }
 _CONTROLS = {"a": "\a", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}
 _ANCHORS = {"A": r"\A", "z": r"\Z", "b": r"(?a:\b)", "B": r"(?!(?a:\b))"}
+_SIGNS: dict[str, tuple[int, int | None]] = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _REPEAT = r"([*+?]|\{(0|[1-9][0-9]{0,8})(?:,(0|[1-9][0-9]{0,8})?)?\})\??"
 
 
 @lru_cache(maxsize=64)
-def compile_pattern(pattern: str) -> re.Pattern[str]:
+def compile_pattern(pattern: str) -> Automaton:
     try:
         reader = _Reader(pattern)
-        text = reader.alternatives(set())
+        whole = reader.alternatives(set())
         reader.expect(not reader.take(r"\)"), "a ) closes nothing")
-        return re.compile(text)
+        return Automaton(whole)
     except RecursionError:
         raise LimitError("the groups of the pattern nest too deeply") from None
 
@@ -69,9 +72,10 @@ class _Reader:
         if not holds:
             SYNTAX.fail(f"{otherwise}, at position {self._at} of {self._pattern!r}")
 
-    def alternatives(self, flags: set[str]) -> str:
+    def alternatives(self, flags: set[str]) -> Choice:
         """Reads up to the end of a group. Flags that are set on the way last until there."""
-        pieces: list[str] = []
+        pieces: list[Piece] = []
+        options = [pieces]
         repeatable = False
         while not self.take(r"(?=\))|\Z"):
             if repeat := self.take(_REPEAT):
@@ -80,25 +84,28 @@ class _Reader:
                 in_order = counts == sorted(counts) and max(counts, default=0) <= MAX_REPEAT
                 self.expect(in_order, f"the counts are out of order or above {MAX_REPEAT}")
                 # Whether a repeat is greedy does not matter to a full match.
-                pieces[-1], repeatable = f"(?:{pieces[-1]}){repeat[1]}", False
+                least, most = _SIGNS.get(repeat[1]) or (counts[0], counts[-1])
+                pieces[-1] = Repeat(pieces[-1], least, None if repeat[1].endswith(",}") else most)
+                repeatable = False
             elif self.take(r"\|"):
-                pieces, repeatable = [*pieces, "|"], False
+                pieces, repeatable = [], False
+                options.append(pieces)
             elif quoted := self.take(r"\\Q(.*?)(?:\\E|\Z)"):
                 pieces += [_class([(ord(c), ord(c))], flags) for c in quoted[1]]
-                repeatable = bool(pieces) and pieces[-1] != "|"
+                repeatable = bool(pieces)
             elif change := self.take(r"\(\?([imsU]*)(?:-([imsU]+))?\)"):
                 flags = _changed(flags, change)
-                repeatable = bool(pieces) and pieces[-1] != "|"
+                repeatable = bool(pieces)
             else:
                 pieces.append(self._atom(flags))
                 repeatable = True
-        return "".join(pieces)
+        return Choice(options)
 
-    def _atom(self, flags: set[str]) -> str:
+    def _atom(self, flags: set[str]) -> Piece:
         if group := self.take(r"\((?:\?([imsU]*)(?:-([imsU]+))?:|\?P?<\w+>|(?!\?))"):
             inner = self.alternatives(_changed(flags, group))
             self.expect(self.take(r"\)"), "a ( is not closed")
-            return f"(?:{inner})"
+            return inner
         self.expect(not self.take(r"\("), "RE2 has no such group")
         if self.take(r"\."):
             return "(?s:.)" if "s" in flags else "."
@@ -175,7 +182,7 @@ def _class(ranges: Ranges, flags: set[str], negated: bool = False) -> str:
 
 
 def _one_of(members: list[str], negated: bool) -> str:
-    """One character that is in a member. Looking ahead keeps overlaps from being tried twice."""
+    """One character that is in a member."""
     return f"(?{'!' if negated else '='}{'|'.join(members)})(?s:.)"
 
 

@@ -218,14 +218,13 @@ def regex_full_match(x: Array, *, pattern: str | None = None) -> Array:
 
     refgraph falls short of RE2 in these ways. It refuses `\C` and Unicode scripts such as
     `\p{Greek}`; general categories such as `\p{Lu}` are those of Python's Unicode version. Ignoring
-    case, `İ` and `ı` match `i`. It accepts patterns that RE2 finds too large. And it backtracks, so
-    nested repeats such as `(a+)+` can take exponential time.
+    case, `İ` and `ı` match `i`. And it accepts some patterns that RE2 finds too large.
 
     >>> op.RegexFullMatch(["a1", "a1!"], pattern=r"[[:alpha:]]\d+")
     bool[2] [True, False]
     """
     compiled = re2.compile_pattern(pattern or "")
-    return _each(lambda text: compiled.fullmatch(text) is not None, x, dtype=bool)
+    return _each(compiled.matches, x, dtype=bool)
 
 
 def _grams(pool: Ints | Strings, starts: Ints) -> list[tuple[Any, ...]]:
