@@ -138,7 +138,7 @@ def _brief(value: Value | None) -> str:
             return "omitted"
         case Tensor():
             return f"{value} {_clipped(show_elements(value.array, _MOST_ELEMENTS))}"
-        case Seq(items=tuple(items)):
+        case Seq(items=items) if items is not None:
             more = [f"... ({len(items)} items)"] if len(items) > _MOST_ITEMS else []
             return f"[{', '.join([*map(_brief, items[:_MOST_ITEMS]), *more])}]"
         case Opt(element, True):

@@ -5,9 +5,10 @@ the interpreter passes contents, and both use these classes, so one rule can ser
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias, TypeVar, cast
+from itertools import islice
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -60,13 +61,42 @@ class Seq:
 
     element: Tensor
     """A type that covers every item."""
-    items: tuple[Tensor, ...] | None = None
+    items: Sequence[Tensor] | None = None
+    """They never change. If there are none, this is `()`."""
 
     def __str__(self) -> str:
         return f"seq({self.element})"
 
     def __repr__(self) -> str:
         return str(self) if self.items is None else repr(list(self.items))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Prefix(Sequence[Tensor]):
+    """The first items of a list that only grows, and that longer sequences share."""
+
+    shared: list[Tensor]
+    length: int
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return islice(self.shared, self.length)
+
+    def __getitem__(self, at: Any) -> Any:
+        return tuple(self)[at] if isinstance(at, slice) else self.shared[range(self.length)[at]]
+
+
+def appended(items: Sequence[Tensor], item: Tensor) -> Sequence[Tensor]:
+    """A loop that appends must not copy all the earlier items each time."""
+    length = len(items)
+    if isinstance(items, _Prefix):
+        if len(items.shared) == length:
+            items.shared.append(item)
+        if items.shared[length] is item:  # or else another sequence has taken that place
+            return _Prefix(items.shared, length + 1)
+    return _Prefix([*items, item], length + 1)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -11,7 +11,7 @@ from refgraph.check import check
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import reporting_steps
 from refgraph.interpreter.policies import Canonical
-from refgraph.ir.values import Tensor
+from refgraph.ir.values import Tensor, _Prefix
 from refgraph.passes import inline_calls, optimize
 from refgraph.semantics.verify import verify
 from tests import support
@@ -195,3 +195,21 @@ def test_the_text_that_a_loop_stacks_counts():
         y = Loop(n, "") <body = b (i, c) => (c, t) { t = Identity(s) }> }""")
     with pytest.raises(LimitError, match="--max-tensor-bytes"):
         refgraph.compile(program, limits=Limits(500)).run({"s": np.array("a" * 100, object)})
+
+
+def test_a_check_reads_each_item_of_a_growing_sequence_a_few_times(monkeypatch):
+    program = support.program("""g (float[4] x) => (y) <int64 n = {300}> {
+        e = SequenceEmpty()
+        q = Loop(n, "", e) <body = b (i, c, v) => (c, w) { w = SequenceInsert(v, x) }>
+        y = ConcatFromSequence<axis = 0>(q) }""")
+    lengths, items = [], _Prefix.__iter__
+    monkeypatch.setattr(_Prefix, "__iter__", lambda self: lengths.append(len(self)) or items(self))
+    assert check(program, against=program).verdict == "conforms"
+    assert 300 <= sum(lengths) < 30 * 300
+
+
+def test_sequences_that_grow_from_one_stay_apart():
+    text = """g (float a, float b, float c) => (p, q, r, s, last) <int64 end = {-1}> {
+        e = SequenceEmpty()  p = SequenceInsert(e, a)  q = SequenceInsert(p, b)
+        r = SequenceInsert(p, c)  s = SequenceErase(q)  last = SequenceAt(p, end) }"""
+    assert support.run(text, a=1, b=2, c=3) == [[1], [1, 2], [1, 3], [1], 1]

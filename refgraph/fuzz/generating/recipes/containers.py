@@ -11,7 +11,7 @@ from refgraph.ir.values import Opt, Seq, Tensor
 
 def items_of(sequence: Edge) -> tuple[Tensor, ...]:
     assert isinstance(sequence.example, Seq) and sequence.example.items is not None
-    return sequence.example.items
+    return tuple(sequence.example.items)
 
 
 def _item(s: Site) -> Edge:

@@ -13,7 +13,7 @@ from typing import Any
 from refgraph.ir import dims, dtypes
 from refgraph.ir.dims import UNKNOWN, Dim
 from refgraph.ir.dtypes import DType
-from refgraph.ir.values import Seq, Shape, Tensor, Value, join_shapes, span, type_of
+from refgraph.ir.values import Seq, Shape, Tensor, Value, appended, join_shapes, span, type_of
 from refgraph.semantics import rules, shapes, typesets
 from refgraph.semantics.compose import Ops, literal
 from refgraph.semantics.operator import Family
@@ -113,7 +113,7 @@ def sequence_insert(sequence: Seq, tensor: Tensor, position: Tensor | None = Non
     shape = tensor.shape if items == () else join_shapes(sequence.element.shape, tensor.shape)
     element = Tensor(tensor.dtype, shape)
     if position is None:
-        return Seq(element, None if items is None else (*items, tensor))
+        return Seq(element, None if items is None else appended(items, tensor))
     place = _place(sequence, shapes.single(position), GAP)
     if items is None or place is None:
         return Seq(element, None if items is None else (element,) * (len(items) + 1))
@@ -133,7 +133,7 @@ def sequence_erase(sequence: Seq, position: Tensor | None = None) -> Seq:
     element, items = sequence.element, sequence.items
     if items is None or place is None:
         return Seq(element, (element,) * (len(items) - 1) if items else None)
-    return Seq(element, items[:place] + items[place + 1 :])
+    return Seq(element, (*items[:place], *items[place + 1 :]))
 
 
 def _joined(sequence: Seq, *, axis: int, new_axis: int) -> Shape:
@@ -174,7 +174,7 @@ def concat_from_sequence(op: Ops, sequence: Seq, *, axis: int, new_axis: int = 0
 
 
 def _part_sizes(size: Dim, split: Tensor | None, most: float) -> tuple[list[Dim] | None, Dim]:
-    """The size of each part, if they are known to be at most `most`, and a size that covers them all."""
+    """The size of each part, if there are at most `most`, and a size that covers them all."""
     if split is not None and split.rank != 0:
         if split.rank is None:
             return None, UNKNOWN
