@@ -67,6 +67,7 @@ class _Inliner:
             outputs=tuple(replace(p, name=renamed.get(p.name, p.name)) for p in region.outputs),
             constants={renamed.get(name, name): data for name, data in region.constants.items()},
             hints=() if local else region.hints,
+            extras=region.extras.renamed(renamed),
         )
 
     def step(self, step: Step, typing: Typing, frame: _Frame) -> Iterator[Node]:

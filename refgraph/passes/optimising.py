@@ -18,6 +18,7 @@ from refgraph.passes.inlining import inline_calls
 from refgraph.passes.journal import Journal
 from refgraph.passes.options import OptimizationOptions
 from refgraph.passes.ordering import algorithm_named, reordered
+from refgraph.passes.pinning import pinned, unpinned
 from refgraph.passes.scopes import with_distinct_names
 from refgraph.passes.sweeping import sweep
 from refgraph.passes.tidying import finished
@@ -47,7 +48,7 @@ def optimize(
         verify(program)
     journal, budget = Journal(program, options, save), FoldingBudget(program)
     with warnings.catch_warnings(action="ignore", category=RefgraphWarning):  # given once, above
-        result = _optimized(program, journal, budget)
+        result = unpinned(_optimized(pinned(program), journal, budget), program)
         exposed = _exposed_failure(result) if verifiable else None
     if exposed:
         message = f"the graph is left as it is, since some runs of it have to fail: {exposed}"

@@ -72,6 +72,7 @@ def with_names(region: Region, nodes: tuple[Node, ...], names: Mapping[str, str]
         outputs=ports(region.outputs),
         constants={names.get(name, name): data for name, data in region.constants.items()},
         hints=ports(region.hints),
+        extras=region.extras.renamed(names),
     )
 
 

@@ -11,6 +11,8 @@ from refgraph.onnx import from_proto, to_proto
 from refgraph.onnx.builder import GraphBuilder
 from refgraph.onnx.external import LargeModel
 from refgraph.onnx.extras import INTERPRETED, strip
+from refgraph.passes import OptimizationOptions, optimize
+from tests import support
 
 TEXT = """<ir_version: 11, opset_import: ["" : 21, "local" : 1]>
 g (float[2] x, bool c, seq(float[2]) s, optional(float[2]) o) => (float[2] y) {
@@ -81,3 +83,57 @@ def test_stripping_leaves_none_and_the_same_meaning():
     assert marks(model) == 0
     feeds = {"x": np.float32([0, 0]), "c": np.array(False), "s": [], "o": None}
     assert refgraph.compile(model, engine="reference").run(feeds)[0].tolist() == [-4, -11]
+
+
+def annotate(graph, tensor, scale):
+    note = graph.quantization_annotation.add(tensor_name=tensor)
+    note.quant_parameter_tensor_names.add(key="SCALE_TENSOR", value=scale)
+
+
+@pytest.fixture(params=["optimize", "builder"])
+def optimized(request):
+    options = OptimizationOptions(constant_folding=True, recursive=True)
+    if request.param == "builder":
+        return lambda model: GraphBuilder(model, optimization_options=options).to_onnx()
+    return lambda model: to_proto(optimize(from_proto(model), options).program)
+
+
+def test_what_an_annotation_or_a_training_graph_names_stays(optimized):
+    model = support.parse("""g (float[2] x) => (float[2] y)
+        <float scale = {2}, float[2] w = {1, 2}, float[2] unused = {0, 1}> {
+        copy = Identity(x)  t = Identity(copy)  n = Neg(w)  y = Add(t, n) }""")
+    annotate(model.graph, "t", "scale")
+    model.training_info.add().update_binding.add(key="w", value="new_w")
+    new = optimized(model)
+    assert new.training_info == model.training_info
+    assert new.graph.quantization_annotation == model.graph.quantization_annotation
+    assert [one.name for one in new.graph.initializer] == ["scale", "w"]
+    assert [(*one.input, *one.output) for one in new.graph.node] == [
+        ("x", "t"),
+        ("w", "n"),
+        ("t", "n", "y"),
+    ]
+    assert new.graph.input == model.graph.input
+    assert not any(one.metadata_props for one in new.graph.node)
+
+
+def test_an_annotation_in_a_branch_follows_its_renamed_values(optimized):
+    branch = "b () => (float[2] r) <float s = {2}> { t = Identity(x)  r = Neg(t) }"
+    model = support.parse(f"""g (float[2] x, bool c) => (float[2] y) {{
+        y = If(c) <then_branch = {branch}, else_branch = {branch}> }}""")
+    for attribute in model.graph.node[0].attribute:
+        annotate(attribute.g, "t", "s")
+    branches = [attribute.g for attribute in optimized(model).graph.node[0].attribute]
+    assert len(branches) == 2
+    for graph in branches:
+        (note,) = graph.quantization_annotation
+        assert note.tensor_name == graph.node[0].output[0]
+        assert note.quant_parameter_tensor_names[0].value == graph.initializer[0].name
+
+
+def test_a_sharding_follows_the_input_that_it_names(optimized):
+    model = support.parse("g (float[2] x) => (float[2] y) { t = Identity(x)  y = Relu(t) }")
+    placed = model.graph.node[1].device_configurations.add(configuration_id="two")
+    placed.sharding_spec.add(tensor_name="t")
+    (node,) = optimized(model).graph.node
+    assert node.device_configurations[0].sharding_spec[0].tensor_name == node.input[0] == "x"
