@@ -22,7 +22,7 @@ from refgraph.interpreter.policies import Canonical
 from refgraph.ir.graphs import Program, Region
 from refgraph.ir.values import Buffer, Tensor, Value
 from refgraph.semantics.verify import verify
-from refgraph.view.walking import Edge, Place, Unfolded, typing_of
+from refgraph.view.walking import Edge, Place, Unfolded, refuse_too_large, typing_of
 
 _UNSEEN = Tensor(np.dtype(bool), None)
 """Stands for any operand that only a run gives."""
@@ -91,6 +91,7 @@ def _without_bodies_time(fates: Fates) -> None:
 
 def foreseen(program: Program, static_inputs: Mapping[str, Any]) -> Fates:
     """By the engine's rules for what is static, but with no shape known."""
+    refuse_too_large(program)
     graph = Unfolded(program, typing_of(program))
     known: dict[Edge | None, Value | None] = {None: None}
     known |= {
@@ -99,13 +100,13 @@ def foreseen(program: Program, static_inputs: Mapping[str, Any]) -> Fates:
         if edge.kind == "constant" and isinstance(edge.type, Tensor)
     }
     known |= _admitted(graph, static_inputs)
-    host, fates = Interpreter(Canonical(), Limits(MOST_STATIC * WIDEST)), Fates(graph)
+    host, fates = Interpreter(Canonical(), Limits(MOST_STATIC * WIDEST).unasked()), Fates(graph)
     for place in graph.places:
         if not (step := place.step):
             continue
         operands = [known.get(edge, _UNSEEN) for edge in place.operands]
         where, results = placement(step, operands), []
-        if where == "host" and all(isinstance(x, Static | None) for x in operands):
+        if where == "host" and all(map(_is_small, operands)):
             with suppress(RefgraphError), np.errstate(all="ignore"):
                 results = host.execute(step, dict(zip(step.node.inputs, operands, strict=True)))
         results = [_as_planned(x, is_constant=not operands) for x in results]
@@ -120,6 +121,11 @@ def foreseen(program: Program, static_inputs: Mapping[str, Any]) -> Fates:
             ],
         }
     return fates
+
+
+def _is_small(x: Value | None) -> bool:
+    """An empty tensor may still have a billion rows."""
+    return x is None or (isinstance(x, Static) and max(x.array.shape, default=0) <= MOST_STATIC)
 
 
 def _as_planned(x: Value, *, is_constant: bool) -> Value:

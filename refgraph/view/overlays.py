@@ -13,10 +13,15 @@ from refgraph.ir.values import Buffer, Chain, Tensor, Value
 from refgraph.ir.weights import bind_weights
 from refgraph.onnx.files import Source, as_program
 from refgraph.view import costs, fates, fusing
-from refgraph.view.walking import Edge, Place
+from refgraph.view.structure import structural
+from refgraph.view.walking import Edge, Place, refuse_too_large
 
 MOST_SHOWN = 16
-"""A tensor with more elements is shown as its type, so that no weights get into a view."""
+"""A tensor with more elements is shown as its type, even if it is no weight."""
+_LONGEST_TEXT = 200
+"""A longer attribute may be a compiled model, with its weights."""
+_SHORT_LISTS = ("scales", "activation_alpha", "activation_beta", "activations")
+"""The lists of floats or strings that are settings. Others hold coefficients or a vocabulary."""
 
 Entry: TypeAlias = dict[str, Any]
 """A node, a segment or a value. `docs/viewing.md` lists the fields."""
@@ -45,6 +50,7 @@ def overlay(
     `fuse=False` the nodes are those that were exported.
     """
     program = as_program(model)
+    refuse_too_large(program)
     options = {"fuse": fuse, "static_inputs": static_inputs or {}, **(compile or {})}
     if inputs is None:
         # They are checked as for a run, and may give the weights.
@@ -60,10 +66,11 @@ def described(found: fates.Fates, exported: Program) -> Overlay:
     """`exported` has the nodes that any fused ones replaced."""
     graph = found.graph
     operators = {node.name or "".join(node.outputs[:1]): node.op for node in exported.walk()}
-    values = [_value(edge, found.types.get(edge, edge.type)) for edge in graph.edges]
+    shown = structural(graph)
+    values = [_value(edge, found.types.get(edge, edge.type), edge in shown) for edge in graph.edges]
     nodes = []
     for place in graph.places:
-        node = _node(place, found) | found.nodes.get(place, {})
+        node = _node(place, found, shown) | found.nodes.get(place, {})
         replaced = fusing.replaced_by(place.node)
         node["fused"] = node["fused"] or [f"{operators.get(x, '')} {x}".lstrip() for x in replaced]
         node["parameters"] = sum(values[id]["parameters"] for id in {*node["operands"]} - {None})
@@ -73,7 +80,7 @@ def described(found: fates.Fates, exported: Program) -> Overlay:
     return Overlay(name=name, nodes=nodes, segments=found.segments, values=values, outputs=outputs)
 
 
-def _node(place: Place, found: fates.Fates) -> Entry:
+def _node(place: Place, found: fates.Fates, shown: set[Edge]) -> Entry:
     node, step = place.node, place.step
     operands, results = (
         [found.types.get(edge, edge.type) if edge else None for edge in edges]
@@ -100,7 +107,7 @@ def _node(place: Place, found: fates.Fates) -> Entry:
         "operands": [edge and edge.id for edge in place.operands],
         "results": [edge and edge.id for edge in place.results],
         "returned": [edge.id for edge in place.returned],
-        "attributes": {key: _plain(value) for key, value in node.attributes.items()},
+        "attributes": {key: _attribute(place, key, shown) for key in node.attributes},
         "shapes": [_shape(x) if isinstance(x, Tensor) else None for x in results] if seen else None,
         "flops": None if flops == dims.UNKNOWN else _dim(flops),
         **dict.fromkeys(("placement", "static", "segment", "break", "reason", "kernel", "seconds")),
@@ -108,12 +115,12 @@ def _node(place: Place, found: fates.Fates) -> Entry:
     }
 
 
-def _value(edge: Edge, type: Value | None) -> Entry:
+def _value(edge: Edge, type: Value | None, shown: bool) -> Entry:
     held = edge.kind in ("constant", "weight") or (edge.place and edge.place.node.op == "Constant")
     size = type.size if isinstance(type, Tensor) else 0
     # Indices, axes and single numbers are settings, not what training learned.
     learned = held and isinstance(type, Tensor) and type.dtype != dtypes.INT64
-    known = edge.type if isinstance(edge.type, Tensor) and edge.kind != "weight" else None
+    known = edge.type if isinstance(edge.type, Tensor) and shown else None
     small = known and isinstance(known.size, int) and known.size <= MOST_SHOWN
     return {
         "name": edge.name,
@@ -134,6 +141,31 @@ def _shape(x: Tensor | Buffer) -> Entry:
 
 def _dim(size: dims.Dim) -> int | str:
     return size if isinstance(size, int) else str(size)
+
+
+def _attribute(place: Place, key: str, shown: set[Edge]) -> Any:
+    """One that may hold weights is given as its type."""
+    node, value = place.node, place.node.attributes[key]
+    if isinstance(value, str | bytes) and len(value) > _LONGEST_TEXT:
+        return _shape(Tensor(dtypes.STRING, ()))
+    if not isinstance(value, np.ndarray | np.generic | tuple | list | int | float | str):
+        return _plain(value)
+    if node.op == "Constant":
+        is_setting = shown.issuperset(place.results)
+    elif isinstance(value, tuple | list):
+        whole = all(isinstance(item, int) for item in value)
+        is_setting = len(value) <= MOST_SHOWN and (whole or key in _SHORT_LISTS)
+    else:
+        is_setting = node.op == "ConstantOfShape" or not isinstance(value, np.ndarray)
+    if is_setting:
+        return _plain(value)
+    if isinstance(value, np.ndarray):
+        return _shape(Tensor.of(value))
+    first, shape = (
+        (value[0], (len(value),)) if isinstance(value, tuple | list) and value else (value, ())
+    )
+    kinds = {float: dtypes.FLOAT32, str: dtypes.STRING}
+    return _shape(Tensor(kinds.get(type(first), dtypes.INT64), shape))
 
 
 def _plain(value: Any) -> Any:

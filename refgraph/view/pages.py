@@ -4,10 +4,12 @@ import html
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from refgraph._shipped import SPEC
+from refgraph.check.folders import without_folders
 from refgraph.check.report import Report
 from refgraph.errors import InputError
 from refgraph.onnx.files import Source, as_program, write_bytes
@@ -30,7 +32,7 @@ class View:
     """With two, the second is the first after an optimisation."""
     _open: Sequence[str]
     _operators: Mapping[str, tuple[str, str]]
-    _report: Report | None
+    _report: Sequence[tuple[str, str]] | None
 
     def html(self) -> str:
         """A whole page, which needs nothing else."""
@@ -38,7 +40,7 @@ class View:
             "scenes": self._scenes,
             "open": self._open,
             "operators": self._operators,
-            "report": self._report and self._report.lines(),
+            "report": self._report,
         }
         parts = {
             "title": html.escape(words.clipped(self.title, 200)),
@@ -99,9 +101,10 @@ def as_graph(
         scene(name, one, tree(one, max_members, constants), marked)
         for name, one, marked in zip(overlays, map(adopted, overlays.values()), found, strict=True)
     ]
-    named = str(model) if isinstance(model, str | os.PathLike) else program.main.name
+    named = title or (str(model) if isinstance(model, str | os.PathLike) else program.main.name)
+    named = os.path.basename(named) if os.path.exists(named) else without_folders(named)
     operators = {key: page for one in overlays.values() for key, page in _operators(one).items()}
-    return View(title or named, scenes, opened(scenes, expand), operators, report)
+    return View(named, scenes, opened(scenes, expand), operators, report and _lines(report, first))
 
 
 def to_html(model: Source, path: str | os.PathLike[str], **options: Any) -> None:
@@ -112,6 +115,15 @@ def to_html(model: Source, path: str | os.PathLike[str], **options: Any) -> None
 def to_svg(model: Source, path: str | os.PathLike[str], **options: Any) -> None:
     """Writes the view as a picture, with the groups in `expand` open. It needs no browser."""
     write_bytes(path, as_graph(model, **options).svg().encode())
+
+
+def _lines(report: Report, overlay: Overlay) -> list[tuple[str, str]]:
+    """The report without the folders of the backend, the reproducer and any error message."""
+    names = {one["name"] for one in (*overlay["nodes"], *overlay["values"])}
+    folder = report.reproducer and Path(report.reproducer.name)
+    reason = without_folders(report.reason, names)
+    subject = os.path.basename(report.subject)
+    return replace(report, subject=subject, reason=reason, reproducer=folder).lines()
 
 
 def _operators(overlay: Overlay) -> dict[str, tuple[str, str]]:

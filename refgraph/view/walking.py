@@ -10,6 +10,7 @@ from refgraph.errors import GraphError, LimitError, RefgraphWarning
 from refgraph.ir.extent import check_depth
 from refgraph.ir.graphs import FunctionId, Node, Port, Program, Region
 from refgraph.ir.names import Names
+from refgraph.ir.unfolding import unfolded_size
 from refgraph.ir.values import Tensor, Value
 from refgraph.ir.weights import WEIGHT
 from refgraph.passes.facts import Facts
@@ -18,6 +19,9 @@ from refgraph.semantics.verify import Typing, verify
 
 MAX_NODES = 1_000_000
 """Calls within calls can unfold to exponentially many."""
+MAX_GROWTH, FEW_NODES = 200, 20_000
+"""Past a few nodes, a view is at most this many times as large as its file's graph. So a small
+file never takes long."""
 
 SCOPE = "refgraph.scope"
 """The metadata key under which `Graph.profile_scope` labels a node."""
@@ -65,6 +69,21 @@ class Place:
 Scope: TypeAlias = MutableMapping[str, Edge | None]
 
 
+def refuse_too_large(program: Program) -> None:
+    """Before any other work is done on it."""
+    _afford(unfolded_size(program), _most_nodes(program))
+
+
+def _most_nodes(program: Program) -> int:
+    return min(MAX_NODES, max(FEW_NODES, MAX_GROWTH * sum(1 for _ in program.walk())))
+
+
+def _afford(count: int, most: int) -> None:
+    if count > most:
+        most = MAX_NODES if count > MAX_NODES else most
+        raise LimitError(f"with each call opened, the graph has more than {most:,} nodes")
+
+
 def typing_of(program: Program) -> Typing | None:
     """A graph that is invalid, or has operators that we lack, is still worth looking at."""
     try:
@@ -83,7 +102,8 @@ class Unfolded:
         self._calling: list[FunctionId] = []
         self._owners = Names()
         main, block = program.main, typing.block if typing else None
-        self._afford(block.size if block else 0)
+        self._most = _most_nodes(program)
+        _afford(block.size if block else 0, self._most)
         types = typing.types if typing else _best_guess(program)
         given = [port for port in main.inputs if port.name not in main.constants]
         self.inputs = [self._edge(port.name, _kind_of(port), port.type) for port in given]
@@ -107,7 +127,7 @@ class Unfolded:
             elif not scope.get(name):
                 scope[name] = self._edge(name, "weight", Tensor.of(data))
         for position, node in enumerate(region.nodes):
-            self._afford(len(self.places))
+            _afford(len(self.places), self._most)
             place = Place(
                 len(self.places),
                 (*parent.nodes, node) if parent else (node,),
@@ -160,10 +180,6 @@ class Unfolded:
     def _edge(self, name: str, kind: Kind, type: Value | None, place: Place | None = None) -> Edge:
         self.edges.append(Edge(len(self.edges), name, kind, type, place))
         return self.edges[-1]
-
-    def _afford(self, count: int) -> None:
-        if count > MAX_NODES:
-            raise LimitError(f"with each call opened, the graph has more than {MAX_NODES:,} nodes")
 
 
 def parts_of(node: Node) -> list[str]:

@@ -51,15 +51,13 @@ def shape(value: Entry) -> str:
 
 
 def attribute(value: Any) -> str:
-    """A model may hold a vocabulary or a table of thresholds in an attribute."""
     if isinstance(value, dict):
         return f"{value['type']}{value['shape']}"
     if isinstance(value, float):
         return f"{value:.7g}"
     if isinstance(value, list):
-        more = f", … {len(value):,} in all" * (len(value) > 32)
-        items = (json.dumps(x) if isinstance(x, str) else attribute(x) for x in value[:32])
-        return clipped(f"[{', '.join(items)}{more}]", 2000)
+        items = (json.dumps(x) if isinstance(x, str) else attribute(x) for x in value)
+        return clipped(f"[{', '.join(items)}]", 2000)
     return clipped(str(value), 2000)
 
 

@@ -1,6 +1,7 @@
 """What is written, by the command and by the functions, as far as it shows without a browser."""
 
 import html
+import re
 from xml.etree import ElementTree
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 import refgraph
 from refgraph.check import check
+from refgraph.check.report import Report
 from refgraph.cli import main
 from refgraph.graph import Graph
 from refgraph.view import as_graph, to_html, to_svg
@@ -129,3 +131,30 @@ def test_a_graph_displays_itself_once_it_is_finished():
 def test_an_unknown_option_raises(tmp_path):
     with pytest.raises(TypeError, match="max_member"):
         to_html(scoped(), tmp_path / "a.html", max_member=3)
+
+
+WEIGHTS = """g (float[2] x, bool c) => (float[2] y) <float[2] w = {7101, 7102}, int64[2] i = {7103, 7104}> {
+    a = Constant<value = float[2] {7105, 7106}>()  b = Constant<value_floats = [7107.0, 7108.0]>()
+    one = Constant<value_float = 7109.0>()  copy = Identity(i)  f = Cast<to = 1>(copy)
+    d = local.f<k = float[2] {7110, 7111}>()
+    e = If(c) <then_branch = t () => (p) <float[2] v = {7112, 7113}> { p = Neg(v) },
+               else_branch = u () => (q) { q = Identity(w) }>
+    y = Sum(x, a, b, one, f, d, e) }
+    <local> f <k> () => (r) { r = Constant<value: tensor = @k>() }"""
+
+
+@pytest.mark.parametrize("how", [[], ["--plain"], ["--run"], ["--against", "private/m.onnx"]])
+def test_a_view_has_no_weight_and_no_folder(folder, how):
+    (folder / "private").mkdir()
+    onnx.save(support.parse(WEIGHTS), file := folder / "private/m.onnx")
+    for out in ("m.html", "m.svg"):
+        assert main(["view", str(file), "--out", out, "--constants", *how]) == 0
+        assert not re.findall(r"\b71[01]\d\b|private", (folder / out).read_text())
+
+
+def test_a_report_is_shown_without_folders(folder):
+    report = Report(
+        "crash", f"cannot open {folder}/a.so", f"{folder}/b.py:run", reproducer=folder / "c"
+    )
+    page = as_graph(folder / "net.onnx", report=report)._repr_html_()
+    assert "b.py:run: cannot open a.so" in page and folder.name not in page

@@ -160,6 +160,27 @@ def test_calls_that_unfold_without_end_are_refused():
         overlay(model)
 
 
+@pytest.mark.parametrize("last", ["Neg", "local.unknown"])
+def test_a_small_file_is_not_unfolded_to_a_large_graph(last):
+    twice = "<local> f{0} (x) => (y) {{ a = local.f{1}(x)  y = local.f{1}(a) }}"
+    functions = [twice.format(i, i + 1) for i in range(17)] + [
+        f"<local> f17 (x) => (y) {{y={last}(x)}}"
+    ]
+    model = support.parse("g (float x) => (y) { y = local.f0(x) }" + " ".join(functions))
+    with pytest.raises(refgraph.LimitError, match="20,000 nodes"):
+        overlay(model)
+
+
+def test_shapes_and_axes_are_shown_with_the_integers_that_they_come_from():
+    model = support.parse("""g (float[n,6] x) => (y) <int64[1] first = {0}, int64[2] rest = {2, 3}> {
+        s = Shape(x)  n = Gather(s, first)  to = Concat<axis = 0>(n, rest)  r = Reshape(x, to)
+        axes = Constant<value_ints = [1]>()  y = ReduceSum(r, axes) }""")
+    found = overlay(model, fuse=False)
+    shown = {value["name"] for value in found["values"] if value["contents"]}
+    assert shown == {"first", "rest", "s", "n", "to", "axes"}
+    assert found["nodes"][4]["attributes"] == {"value_ints": [1]}
+
+
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from refgraph.errors import GraphError
+from refgraph.errors import GraphError, LimitError
 from refgraph.ir.extent import EXTENT
 from refgraph.ir.graphs import (
     ONNX_DOMAIN,
@@ -15,8 +15,10 @@ from refgraph.ir.graphs import (
     Region,
 )
 from refgraph.ir.names import Names
+from refgraph.ir.unfolding import unfolded_size
 from refgraph.onnx.builder.renaming import defined_in, rename_region
 from refgraph.onnx.builder.typer import nodes_within
+from refgraph.passes.inlining import MAX_ADDED_NODES
 from refgraph.passes.scopes import map_nodes
 
 
@@ -40,6 +42,8 @@ def inlined(program: Program) -> Program:
     """The program with each call replaced by its function's body. Unlike `inline_calls`, it
     takes foreign operators and inputs of no type, and does not order effects.
     """
+    if (added := unfolded_size(program) - sum(1 for _ in program.walk())) > MAX_ADDED_NODES:
+        raise LimitError(f"inlining would add {added:,} nodes; the limit is {MAX_ADDED_NODES:,}")
     names = Names.beside(program.main)
     opset = program.opsets.get(ONNX_DOMAIN, 0)
 
