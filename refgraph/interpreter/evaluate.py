@@ -129,6 +129,9 @@ class Interpreter:
         """Runs a branch, one iteration of a loop, or a function."""
         self.entered += 1
         self.limits.check_steps(self.entered, block.calls)
+        if self.work:
+            self.work.enter(block, self.policy.path)
+            self.limits.check_work(self.work.spent)
         if block.hides:
             self.policy.note(SHADOWING)
         return self.evaluate(

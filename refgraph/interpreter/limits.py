@@ -115,7 +115,7 @@ class Limits:
     def check_work(self, spent: int) -> None:
         if spent > self.work:
             raise LimitError(
-                "the run was given up, since it repeats too much work; to let it go on, set"
+                "the run was given up, since it takes too much work; to let it go on, set"
                 " --max-steps or Limits(steps=...) to another number than the default"
             )
 

@@ -11,7 +11,7 @@ from refgraph.ir import dtypes
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Opt, Seq, Tensor, Value, span
 from refgraph.semantics.allowances import MOVED
-from refgraph.semantics.link import Step
+from refgraph.semantics.link import Block, Step
 from refgraph.semantics.operator import Operands, Operator
 
 OPERATOR = 5_000
@@ -26,14 +26,19 @@ _FREE_CALLS = 128
 class Work:
     def __init__(self) -> None:
         self.spent = 0
-        self._runs: Counter[Step] = Counter()
+        self._runs: Counter[Step | Block] = Counter()
         self._repeats = False
 
-    def start(self, step: Step, around: Sequence[Node]) -> None:
+    def start(self, step: Step | Block, around: Sequence[Node]) -> None:
         """A node's first run is free. Outside loops, so are those for its first few calls."""
         self._runs[step] += 1
         runs = self._runs[step]
         self._repeats = runs > _FREE_CALLS or (runs > 1 and any(map(_loops, around)))
+
+    def enter(self, block: Block, around: Sequence[Node]) -> None:
+        """Even a body of no nodes takes time."""
+        self.start(block, around)
+        self.spent += OPERATOR * self._repeats
 
     def add(
         self, operator: Operator, operands: Operands, results: Sequence[Value], iterations: int
@@ -44,9 +49,15 @@ class Work:
         if self._repeats:
             touched = [x for x in operands if not (moves and isinstance(x, Tensor))]
             self.spent += OPERATOR + _elements([*touched, *results])
-        elif not moves:
-            # No memory bounds the axes of an empty operand, yet an operator may walk along them.
+            return
+        # Bytes are a poor bound on the time that strings take, and none for an empty operand.
+        self.spent += _elements(x for x in results if _is_text(x))
+        if not moves:
             self.spent += _elements(x for x in operands if isinstance(x, Tensor) and x.size == 0)
+
+
+def _is_text(x: Value) -> bool:
+    return isinstance(x, Tensor) and x.dtype == dtypes.STRING
 
 
 def _loops(node: Node) -> bool:

@@ -86,6 +86,18 @@ def test_the_limit_on_work_ends_calls_that_are_within_the_steps():
     assert steps_until_refused(lambda: model.run({"x": empty(1)}), "given up") < 1000
 
 
+@pytest.mark.parametrize(
+    "node",
+    ['y = Loop("", t, a) <body = b (i, c, v) => (c, v) {}>', "y = Expand(a, many)"],
+    ids=["a body of no nodes", "many strings"],
+)
+def test_what_takes_time_and_few_bytes_is_work(node):
+    constants = 'bool t = {1}, string a = {""}, int64[1] many = {1000000}'
+    program = support.program(f"g () => (y) <{constants}> {{ {node} }}")
+    model = refgraph.compile(program, limits=Limits(work=10**6))
+    assert steps_until_refused(lambda: model.run({}), "given up") < 300
+
+
 def test_one_pass_over_a_program_of_layers_is_no_work():
     interpreter = Interpreter(Canonical(), Limits(work=0))
     interpreter.run(verify(doubling_calls(6)).block, [Tensor.of(empty(1))])
