@@ -3,11 +3,12 @@
 import tracemalloc
 
 import numpy as np
+import pytest
 from onnx import numpy_helper
 
 import refgraph
 from refgraph.engine.cpu.target import CpuTarget
-from refgraph.engine.planning import fusion, hosting
+from refgraph.engine.planning import fusion, hosting, planner
 from tests.engine.support import judged, kernels_of, normal
 from tests.support import parse
 
@@ -61,6 +62,26 @@ def test_a_growing_sequence_is_not_rounded_again(monkeypatch):
         s = Loop(n, "", e) <body = b (i, c, v) => (c, u) { u = SequenceInsert(v, x) }>
     }""")
     assert len(model.run({"n": np.int64(30), "x": normal(2)})[0]) == 30 > len(roundings)
+
+
+def test_planning_does_not_look_at_values_that_only_stay_alive(monkeypatch):
+    looks = [calls_of(monkeypatch, planner, name) for name in ("signature", "stand_in")]
+    steps = (f"s{i} = Sin(v{i}) z{i} = NonZero(s{i}) v{i + 1} = Neg(s{i})" for i in range(100))
+    outputs = ", ".join(f"z{i}" for i in range(100))
+    model = compiled(f"g (float[2] v0) => ({outputs}) {{ {' '.join(steps)} }}")
+    for _ in range(2):
+        assert [z.tolist() for z in model.run({"v0": np.float32([0, 1])})] == [[[1]]] * 100
+    assert all(100 <= len(calls) < 500 for calls in looks)
+
+
+def test_a_plan_that_reaches_further_is_keyed_by_all_that_it_reads():
+    text = "g (float[n] x, int64[k] s, float[m] w) => (y, z) { y = Reshape(x, s)  z = Neg(w) }"
+    model = refgraph.compile(parse(text), "cpu", static_inputs=["s"])
+    with pytest.raises(refgraph.RefgraphError):  # this plan stops at the Reshape
+        model.run({"x": normal(4), "s": np.int64([3]), "w": normal(1)})
+    for size in (2, 3, 2):
+        _, z = model.run({"x": normal(4), "s": np.int64([4]), "w": normal(size)})
+        np.testing.assert_array_equal(z, -normal(size))
 
 
 def test_a_weight_that_is_expanded_is_not_kept_for_each_shape():

@@ -13,6 +13,12 @@ class Recent(Generic[T]):
         self._capacity = capacity
         self._entries: dict[Hashable, T] = {}
 
+    def find(self, key: Hashable) -> T | None:
+        entry = self._entries.pop(key, None)
+        if entry is not None:
+            self._entries[key] = entry
+        return entry
+
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
         entries = self._entries
         entry = entries.pop(key, None)

@@ -129,6 +129,8 @@ class Segment:
     """How many operations it has, counting a function's once for each call."""
     entered: int
     """How many calls and branches it enters, which count toward a run's limit."""
+    spent: tuple[str, ...]
+    """The names that a run can drop once the node that breaks the graph has run."""
 
 
 def sizes_of(x: Tensor) -> Sizes:

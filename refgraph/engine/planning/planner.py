@@ -1,6 +1,6 @@
 """Makes plans on demand, and keeps the recent ones. A model owns one planner."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 
 from refgraph.engine.planning import knowledge
@@ -30,13 +30,20 @@ class Planner:
     def segment(self, block: Block, start: int, scope: Scope) -> Segment:
         """The plan of the nodes from `start` on. `scope` has the values that they may read."""
         facts = self._facts(block)
-        if start not in facts.plans:
-            live = [name for name in scope if facts.last_read.get(name, -1) >= start]
-            kept = min(max(NODES_KEPT // (block.size or 1), LEAST_PLANS), MOST_PLANS)
-            facts.plans[start] = (live, Recent(kept))
-        live, plans = facts.plans[start]
-        key = tuple([signature(scope[name]) for name in live])
-        return plans.get(key, lambda: self._plan(block, start, {n: scope[n] for n in live}))
+        reach, names, plans = facts.plans.get(start) or (-1, [], Recent(1))
+
+        def key() -> Hashable:
+            return tuple([signature(scope.get(name)) for name in names])
+
+        if segment := plans.find(key()):
+            return segment
+        segment = self._plan(block, start, scope)
+        if segment.stop > reach:  # it read further than the keys so far cover
+            read = (name for at in range(start, segment.stop + 1) for name in _reads(block, at))
+            names = [name for name in dict.fromkeys(read) if name in scope]
+            plans = Recent(min(max(NODES_KEPT // (block.size or 1), LEAST_PLANS), MOST_PLANS))
+            facts.plans[start] = segment.stop, names, plans
+        return plans.get(key(), lambda: segment)
 
     def function(self, block: Block, arguments: Operands) -> Segment:
         return self.segment(block, 0, self.bind(block, arguments))
@@ -58,16 +65,23 @@ class Planner:
     def _facts(self, block: Block) -> "_Facts":
         return self._blocks.get(block) or self._blocks.setdefault(block, _Facts(block))
 
-    def _plan(self, block: Block, start: int, given: Scope) -> Segment:
-        scope = {name: value and stand_in(value) for name, value in given.items()}
-        arguments = {name: x for name, x in scope.items() if not isinstance(x, Static | Chain)}
+    def _plan(self, block: Block, start: int, outer: Scope) -> Segment:
+        """It looks only at the values that its nodes read, however many others are alive."""
+        scope: Scope = {}
+        given: Scope = {}
         tracer, stop, reason = Tracer(self), start, None
         try:
-            while stop < len(block.steps):
+            while True:
+                for name in _reads(block, stop):
+                    if name not in scope and name in outer:
+                        scope[name] = given[name] = (value := outer[name]) and stand_in(value)
+                if stop == len(block.steps):
+                    break
                 tracer.node(block.steps[stop], block, scope)
                 stop += 1
         except Break as broken:
             reason = broken.reason
+        arguments = {name: x for name, x in given.items() if not isinstance(x, Static | Chain)}
         last_read = self.last_reads(block)
         names = [name for name in scope if name not in given and last_read.get(name, -1) >= stop]
         names = names if reason else [port.name for port in block.region.outputs]
@@ -76,6 +90,7 @@ class Planner:
             *outputs.values(),
             *(x for op in tracer.ops for x in op.operands),
         }
+        touched = (*given, *outputs, *block.steps[stop].node.outputs) if reason else ()
         return Segment(
             start,
             stop,
@@ -87,7 +102,15 @@ class Planner:
             tracer.nodes,
             tracer.size,
             tracer.entered,
+            tuple(name for name in touched if last_read.get(name, -1) <= stop),
         )
+
+
+def _reads(block: Block, position: int) -> Sequence[str]:
+    """What the node there reads. After the last node come the block's outputs."""
+    if position < len(block.steps):
+        return block.steps[position].reads
+    return [port.name for port in block.region.outputs]
 
 
 class _Facts:
@@ -95,8 +118,9 @@ class _Facts:
 
     def __init__(self, block: Block) -> None:
         self._block = block
-        self.plans: dict[int, tuple[list[str], Recent[Segment]]] = {}
-        """By starting position: the names that are alive there, and plans by their signatures."""
+        self.plans: dict[int, tuple[int, list[str], Recent[Segment]]] = {}
+        """By starting position: the furthest that a plan from there has reached, the names that
+        are read up to that point, and the plans by those names' signatures."""
 
     @cached_property
     def constants(self) -> dict[str, Tensor]:

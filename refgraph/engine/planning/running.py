@@ -112,7 +112,7 @@ class PlannedRun(Interpreter):
     def _run_block(self, block: Block, arguments: Operands, captured: Captured) -> list[Value]:
         planner = self._engine.planner
         scope = {**captured, **planner.bind(block, arguments)}
-        position, last_reads = 0, planner.last_reads(block)
+        position = 0
         while True:
             segment = planner.segment(block, position, scope)
             self._run_segment(block, segment, scope)
@@ -121,7 +121,8 @@ class PlannedRun(Interpreter):
                 return [value for value in outputs if value is not None]
             self._run_node(block, block.steps[segment.stop], scope, segment.reason)
             position = segment.stop + 1
-            scope = {name: x for name, x in scope.items() if last_reads.get(name, -1) >= position}
+            for name in segment.spent:
+                scope.pop(name, None)
 
     def _run_segment(self, block: Block, segment: Segment, scope: Scope) -> None:
         arguments = [x for name in segment.inputs if (x := scope[name]) is not None]
@@ -146,6 +147,11 @@ class PlannedRun(Interpreter):
                 self._run_node(block, step, scope, None)
             constants = self._engine.planner.constants(block)
             scope.update((name, constants[name]) for name in segment.outputs if name not in scope)
+            last_reads = self._engine.planner.last_reads(block)
+            for step in block.steps[segment.start : segment.stop]:
+                for name in step.node.outputs:
+                    if last_reads.get(name, -1) < segment.stop:
+                        scope.pop(name, None)
 
     def _checkpoint(self, arguments: Sequence[Value]) -> Callable[[], None]:
         """Gives a function that takes back all that a segment can have changed."""
