@@ -11,6 +11,7 @@ from refgraph.graph import BufferType, Shape, ShapeLike, TensorType, ops
 from refgraph.graph._builder import ACTIVE, current
 from refgraph.graph.dtype_promotion import convert
 from refgraph.trace._defaults import defaults
+from refgraph.trace._frames import current_frame
 from refgraph.trace.tensor import Tensor, runs_at_once
 
 __all__ = ["gaussian", "normal", "set_seed", "uniform"]
@@ -71,6 +72,8 @@ def _type(shape: ShapeLike, dtype: DType | None, device: Device | None) -> Tenso
 
 
 def _tensor(drawn: Any, type: TensorType) -> Tensor:
+    if frame := current_frame():
+        frame.trace.draws += 1
     return Tensor(convert(np.asarray(drawn), type.dtype), device=type.device)
 
 

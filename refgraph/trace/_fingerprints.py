@@ -2,14 +2,14 @@
 
 A fingerprint describes everything that a callable can reach: its code, closure, defaults and the
 globals that it mentions, and the attributes and classes of the objects among those. A weight counts
-by its type and its name under the prefix. Library code counts by identity.
+by its type and its name under the prefix. A library that is known to be pure counts by identity.
+Whatever else cannot be read makes the fingerprint untrusted.
 """
 
 import functools
 import hashlib
 import logging
 import sys
-import sysconfig
 import types
 from collections import deque
 from collections.abc import Collection, Hashable
@@ -21,11 +21,14 @@ import numpy as np
 
 from refgraph.driver import Buffer, Device
 from refgraph.driver.buffer import array_of
+from refgraph.dtype import DType
 from refgraph.graph import DeviceRef, Dim, Graph, Value, Weight
 from refgraph.graph._hidden import External
 from refgraph.graph.shape import forms_of
 from refgraph.trace._frames import Trace
-from refgraph.trace._holdings import closure_of, name_of, names_in
+from refgraph.trace._holdings import closure_of, name_of
+from refgraph.trace._purity import ESCAPES, IMPURE, REFLECTION, mentions, standing
+from refgraph.trace._trees import Slot, branches, split, is_slot
 from refgraph.trace.tensor import Tensor
 
 Parts: TypeAlias = list[tuple[Any, Any]]
@@ -39,28 +42,33 @@ _WAYS: dict[str, tuple[type, ...]] = {
     "text": (float, complex, np.generic, np.dtype, Dim, Device, DeviceRef),
     "contents": (np.ndarray, Buffer),
     "identity": (
-        *(types.CodeType, types.ModuleType, types.MemberDescriptorType),
-        *(Enum, Value, Graph, np.ufunc, type(np.sum), logging.Logger),
+        *(types.CodeType, types.MemberDescriptorType, type(vars(Slot)["position"])),
+        *(types.WrapperDescriptorType, types.MethodDescriptorType, DType, Value, Graph),
+        logging.Logger,
     ),
-    "class": (type,),
+    "numpy": (np.ufunc, type(np.sum)),
+    "library": (type, types.ModuleType),
 }
 """How objects count that are not described by their parts."""
 _CONTAINERS = (list, tuple, dict, set, frozenset, deque)
 _FIELDS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
-    types.BuiltinFunctionType: ("__name__", "__self__"),
     functools.partial: ("func", "args", "keywords"),
     functools.cached_property: ("func",),
-    property: ("fget",),
+    property: ("fget", "fset", "fdel"),
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
     slice: ("start", "stop", "step"),
 }
-# A class's members that play no part in calling an instance that exists already.
-_UNUSED = frozenset(("__init__", "__post_init__", "__repr__", "__eq__", "_abc_impl"))
+_CONSTRUCTORS = frozenset(("__init__", "__new__", "__post_init__"))
+_CONSTRUCTING = frozenset(("__class__", "__init__", "__new__", "replace"))
+"""With these, code can make an instance of a class that it does not name."""
+_CALLED_BY_LIBRARIES = frozenset(("forward", "keys", "write", "flush", "close"))
+_BOOKKEEPING = frozenset(("__dict__", "__weakref__", "_abc_impl"))
+_METHODS = (types.FunctionType, staticmethod, classmethod, property)
+_WEIGHT_FIELDS = frozenset(("_source", *vars(Weight("", DType.bool, [], DeviceRef.CPU()))))
 _IMMUTABLE = 1 << 8
 """CPython's flag for a type whose attributes are fixed. No class written in Python has it."""
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
 @dataclass
@@ -74,8 +82,18 @@ class Fingerprint:
     lifted: list[Tensor] = field(default_factory=list)
     reached: list[Any] = field(default_factory=list)
     """Every object that it met. Holding them keeps their ids from being used again."""
-    opened: list[tuple[Any, Parts]] = field(default_factory=list)
-    """Each object that has parts, with those."""
+    names: set[str] = field(default_factory=set)
+    """The attributes that the code mentions."""
+    waiting: list[tuple[Hashable, str, Any]] = field(default_factory=list)
+    """Methods, and the members of modules, by owner and name. They count once they are mentioned,
+    so that a layer is not held to what only its `__init__` or its `save` does."""
+
+
+@dataclass(eq=False)
+class _Behaviour:
+    """A class as its instances use it, which leaves out making more of them."""
+
+    kind: type
 
 
 class Reader:
@@ -83,11 +101,11 @@ class Reader:
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
-        self._changed: dict[int, tuple[Any, Parts, Parts]] = {}
-        self._names_in = functools.cache(lambda code: tuple(dict.fromkeys(names_in(code))))
         self._way_of = functools.cache(_way_of)
         self._slots_of = functools.cache(_slots_of)
-        self._is_library = functools.cache(_is_library)
+        self._standing = functools.cache(standing)
+        self._behaviour = functools.cache(self._behaviour_of)
+        self._hooks = functools.cache(self._hooks_of)
 
     def read(self, root: Any, found: Fingerprint) -> tuple[Hashable, ...]:
         """The description of `root`, breadth first. What else is learnt goes into `found`."""
@@ -103,44 +121,31 @@ class Reader:
             return numbers[id(item)]
 
         description = [refer(root)]
-        for item in queue:
+        for position, item in enumerate(queue, 1):
             token = self._token(item, found)
-            parts = self._seen(item) if token is None and len(queue) < MAX_OBJECTS else None
-            if parts is not None:
-                found.opened.append((item, parts))
-                token = tuple([(key, refer(part)) for key, part in parts])
-            elif token is None:
-                token, found.trusted = id(item), False
+            if token is None:
+                parts = self._parts(item, position, found) if len(queue) < MAX_OBJECTS else None
+                if parts is None:
+                    token, found.trusted = id(item), False
+                else:
+                    token = tuple([(key, refer(part)) for key, part in parts])
             description.append(token)
+            if position == len(queue):
+                description += [(owner, name, refer(x)) for owner, name, x in _mentioned(found)]
+        if found.names & ESCAPES or (
+            id(np) in numbers and found.names & (IMPURE["numpy"] | REFLECTION)
+        ):
+            found.trusted = False
         found.reached += queue
         return tuple(description)
-
-    def overlook_changes(self, found: Fingerprint) -> bool:
-        """Called after a trace. What tracing itself did does not make the callable another one.
-
-        Says whether the trace overwrote something, and did not just add to a log or a cache.
-        """
-        overwrote = False
-        for item, before in found.opened:
-            now = self._parts(item)
-            if now is not None and not _same(now, before):
-                self._changed[id(item)] = item, now, before
-                kept = {id(part) for _, part in now}
-                overwrote |= len(now) <= len(before) or any(id(x) not in kept for _, x in before)
-        return overwrote
-
-    def _seen(self, item: Any) -> Parts | None:
-        parts = self._parts(item)
-        if parts is not None and id(item) in self._changed:
-            _, left, before = self._changed[id(item)]
-            return before if _same(parts, left) else parts
-        return parts
 
     def _token(self, item: Any, found: Fingerprint) -> Hashable:
         """The description of an object without parts; otherwise None."""
         kind: Any = type(item)
         match self._way_of(kind):
             case "weight":
+                if not _WEIGHT_FIELDS.issuperset(vars(item)) or kind not in (Tensor, Weight):
+                    found.trusted = False
                 return self._weight(item, found)
             case "text":
                 return kind, repr(item)
@@ -148,9 +153,32 @@ class Reader:
                 return _digest(item)
             case "identity":
                 return id(item)
-            case "class":
-                return id(item) if self._is_library(item.__module__) else None
+            case "numpy":
+                own = vars(np).get(item.__name__) is item
+                return id(item) if own and item.__name__ not in IMPURE["numpy"] else None
+            case "library":
+                if item is type:
+                    found.names.add("__class__")
+                elif item.__name__ in REFLECTION:
+                    found.names.add(item.__name__)
+                return id(item) if self._standing_of(item) == "pure" else None
         return None
+
+    def _standing_of(self, item: type | types.ModuleType) -> str:
+        if isinstance(item, type):
+            found = self._standing(item.__module__, item.__name__)
+            return "unknown" if found == "readable" and item.__flags__ & _IMMUTABLE else found
+        return self._standing(item.__name__)
+
+    def _behaviour_of(self, kind: type) -> Any:
+        if self._standing_of(kind) == "readable":
+            return _Behaviour(kind)
+        return f"the class {id(kind)}" if self._standing_of(kind) == "pure" else kind
+
+    def _hooks_of(self, kind: type) -> frozenset[str]:
+        """The methods that a library may call, whose code is not read."""
+        libraries = (base for base in kind.__mro__ if self._standing_of(base) != "readable")
+        return _CALLED_BY_LIBRARIES.union(*map(vars, libraries))
 
     def _weight(self, item: Tensor | Weight, found: Fingerprint) -> Hashable:
         source, type = item._source if isinstance(item, Tensor) else item, _type_key(item)
@@ -165,35 +193,98 @@ class Reader:
             return "argument", [one is item for one in found.lifted].index(True), type
         return _digest(source) if isinstance(source, Buffer) else id(source)
 
-    def _parts(self, item: Any) -> Parts | None:
+    def _parts(self, item: Any, number: int, found: Fingerprint) -> Parts | None:
         """What the object holds now, or None if some of that is out of sight."""
         kind: Any = type(item)
         if kind is types.FunctionType:
-            return self._function(item)
+            return self._function(item, found)
+        if kind is types.BuiltinFunctionType:
+            return self._builtin(item, found)
+        if kind is _Behaviour:
+            return self._class(item.kind, number, found)
         if kind in _FIELDS:
+            if kind is classmethod:
+                found.names.add("__class__")
             return [(name, getattr(item, name)) for name in _FIELDS[kind]]
-        if isinstance(item, type):
-            own = [pair for pair in vars(item).items() if _matters(*pair)]
-            return [*own, *enumerate(item.__bases__), ("__name__", item.__qualname__)]
-        slots = self._slots_of(kind)
+        if isinstance(item, type | types.ModuleType):
+            return self._namespace(item, number, found)
+        slots = () if isinstance(item, Enum) else self._slots_of(kind)
         if slots is None:
             return None
-        parts: Parts = [("__class__", kind), *getattr(item, "__dict__", {}).items()]
+        parts: Parts = [("__class__", self._behaviour(kind))]
+        parts += getattr(item, "__dict__", {}).items()
         parts += [(name, getattr(item, name)) for name in slots if hasattr(item, name)]
         if isinstance(item, _CONTAINERS):
             parts += enumerate((*item, *item.values()) if isinstance(item, dict) else item)
         return parts
 
-    def _function(self, fn: types.FunctionType) -> Parts:
-        parts: Parts = [("__code__", fn.__code__), *closure_of(fn).items()]
+    def _namespace(self, item: Any, number: int, found: Fingerprint) -> Parts | None:
+        """A module, or a class that the code can call."""
+        if self._standing_of(item) != "readable":
+            return None
+        if isinstance(item, types.ModuleType):
+            found.waiting += [(number, name, member) for name, member in vars(item).items()]
+            return [("id", id(item)), ("__getattr__", vars(item).get("__getattr__"))]
+        own = [vars(base) for base in item.__mro__ if self._standing_of(base) == "readable"]
+        made = [pair for members in own for pair in members.items() if pair[0] in _CONSTRUCTORS]
+        return [("__class__", self._behaviour(item)), *made]
+
+    def _class(self, kind: type, number: int, found: Fingerprint) -> Parts:
+        parts: Parts = [("__name__", kind.__qualname__)]
+        parts += enumerate(map(self._behaviour, (type(kind), *kind.__bases__)))
+        hooks = self._hooks(kind)
+        for name, member in vars(kind).items():
+            if name in _BOOKKEEPING:
+                continue
+            if name.startswith("__") and name.endswith("__"):
+                used = name not in _CONSTRUCTORS and (callable(member) or type(member) in _METHODS)
+            elif type(member) in _METHODS:
+                used = name in hooks
+            else:
+                used = True
+            if used:
+                parts.append((name, member))
+            else:
+                found.waiting.append((number, name, member))
+        return parts
+
+    def _builtin(self, fn: types.BuiltinFunctionType, found: Fingerprint) -> Parts | None:
+        owner = fn.__self__
+        if owner is None or isinstance(owner, types.ModuleType):
+            if self._standing(fn.__module__, fn.__name__) != "pure":
+                return None
+            found.names |= REFLECTION & {fn.__name__}
+            owner = fn.__module__
+        return [("__name__", fn.__name__), ("__self__", owner)]
+
+    def _function(self, fn: types.FunctionType, found: Fingerprint) -> Parts | None:
+        code, closure = fn.__code__, closure_of(fn)
+        where = self._standing(fn.__globals__.get("__name__"), fn.__name__)
+        if where == "unknown":
+            return None
+        found.reached.append(code)
+        if isinstance(closure.get("__class__"), type):  # for `super()`
+            closure["__class__"] = self._behaviour(closure["__class__"])
+        parts: Parts = [("__code__", id(code)), *closure.items()]
         parts += [*enumerate(fn.__defaults__ or ()), *(fn.__kwdefaults__ or {}).items()]
-        if self._is_library(fn.__globals__.get("__name__")):
-            return parts
-        names = self._names_in(fn.__code__)
-        parts += [(name, fn.__globals__[name]) for name in names if name in fn.__globals__]
-        for _, module in list(parts):
-            if isinstance(module, types.ModuleType) and not self._is_library(module.__name__):
-                parts += [(name, vars(module)[name]) for name in names if name in vars(module)]
+        if where == "pure":
+            if fn.__name__ == "replace":
+                found.names.add("__class__")
+            return parts + [pair for pair in vars(fn).items() if pair[0] != "__wrapped__"]
+        if code.co_qualname.startswith("__create_fn__."):  # `dataclass` wrote it
+            return parts if fn.__name__ == "__init__" else parts[:1]
+        named = mentions(code)
+        found.names |= named.attributes
+        for name in named.globals:
+            if name in fn.__globals__:
+                parts.append((name, fn.__globals__[name]))
+            elif name in fn.__builtins__:
+                parts.append((name, fn.__builtins__[name]))
+        for name in named.imports:
+            if name in sys.modules and self._standing(name) == "pure":
+                parts += [(one, sys.modules[one]) for one in (name, name.partition(".")[0])]
+            else:
+                found.trusted = False
         return parts + list(vars(fn).items())
 
 
@@ -202,11 +293,24 @@ def reader_of(trace: Trace) -> Reader:
     return trace.reader
 
 
-def _same(a: Parts, b: Parts) -> bool:
-    return len(a) == len(b) and all(
-        key == other and (x is y or (type(x) is type(y) is str and x == y))
-        for (key, x), (other, y) in zip(a, b, strict=True)
-    )
+def is_reusable(results: Any) -> bool:
+    """Whether another call can be handed the same results: they hold nothing that can change."""
+    children = branches(results)
+    if children is None:
+        return type(results) in _BY_VALUE or isinstance(results, (Slot, DType, *_WAYS["text"]))
+    is_copied = isinstance(results, tuple) or bool(split(results, is_slot)[1])
+    return is_copied and all(is_reusable(child) for _, child in children)
+
+
+def _mentioned(found: Fingerprint) -> list[tuple[Hashable, str, Any]]:
+    """Takes those of the waiting members that the code read so far can use."""
+    names, waiting = found.names, found.waiting
+    if names & _CONSTRUCTING:
+        names |= _CONSTRUCTORS
+    if names & REFLECTION:
+        names.update(name for _, name, _ in waiting if not name.startswith("__"))
+    found.waiting = [member for member in waiting if member[1] not in names]
+    return [member for member in waiting if member[1] in names]
 
 
 def _type_key(weight: Tensor | Weight) -> Hashable:
@@ -220,11 +324,6 @@ def _digest(data: Any) -> Hashable:
         return None
     contents = hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     return array.dtype, array.shape, str(data.device), contents.digest()
-
-
-def _matters(name: str, member: Any) -> bool:
-    special = name.startswith("__") and name.endswith("__")
-    return name not in _UNUSED and (not special or isinstance(member, types.FunctionType))
 
 
 def _way_of(kind: type) -> str | None:
@@ -242,10 +341,3 @@ def _slots_of(kind: type) -> tuple[str, ...] | None:
             return None
         slots += [name for name in own if isinstance(own[name], types.MemberDescriptorType)]
     return tuple(slots)
-
-
-def _is_library(module: str | None) -> bool:
-    if module == "__main__" or module not in sys.modules:
-        return False
-    file = getattr(sys.modules[module], "__file__", None)
-    return module.partition(".")[0] == "refgraph" or not file or file.startswith(_LIBRARIES)

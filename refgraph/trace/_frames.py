@@ -46,6 +46,13 @@ class Trace:
     reader: Reader | None = None
     deferred_layers: list[str] = field(default_factory=list)
     """Their names, in the order in which they were begun."""
+    draws: int = 0
+    """How many random tensors were made at once, from the process's generator."""
+
+    @property
+    def made(self) -> tuple[int, int, int]:
+        """Counts what would be made anew if a function were traced again."""
+        return len(self.deferred_layers), len(self.names), self.draws
 
 
 @dataclass(frozen=True)

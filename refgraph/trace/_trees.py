@@ -68,6 +68,14 @@ def map_leaves(change: Callable[[Any], Any], tree: Any, is_leaf: Callable[[Any],
     return rebuilt
 
 
+def copies(tree: Any, original: Any) -> Iterator[Any]:
+    """The containers that `fill` made for `tree`, which are not those of the original."""
+    if tree is not original and (children := branches(original)) is not None:
+        yield tree
+        for (_, child), (_, old) in zip(branches(tree) or (), children, strict=True):
+            yield from copies(child, old)
+
+
 def ends(tree: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
     """Everything in the tree that is no container, with the keys that lead to it."""
     children = branches(tree)

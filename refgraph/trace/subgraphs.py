@@ -11,8 +11,8 @@ from refgraph.graph import Weight
 from refgraph.trace import _bodies, _holdings, _trees
 from refgraph.trace._bodies import Body, is_traced, value_of
 from refgraph.trace._defaults import defaults
-from refgraph.trace._fingerprints import Fingerprint, reader_of
-from refgraph.trace._frames import FRAME, Frame, current_frame, setting
+from refgraph.trace._fingerprints import Fingerprint, is_reusable, reader_of
+from refgraph.trace._frames import FRAME, Frame, Misuse, current_frame, setting
 from refgraph.trace._trees import Layer
 from refgraph.trace.tensor import Tensor
 
@@ -52,11 +52,18 @@ def as_subgraph(fn: Any = ..., *, name: str | None = None, prefix: str | None = 
         layers = [x for x in (*args, *kwargs.values()) if isinstance(x, Layer)]
         frame, unnamed = _enter([*_holdings.holders(fn), *layers], prefix, outer)
         leave = _bodies.placed_at(frame.prefix, outer.prefix)
-        if outer.trace.allow_subgraphs:
-            body, arguments = _body_for(fn, name, (args, kwargs), frame, unnamed)
-            return body.call(arguments, leave)
-        with setting(FRAME, frame), _bodies.renaming(leave):
-            return fn(*args, **kwargs)
+        try:
+            if outer.trace.allow_subgraphs:
+                body, arguments = _body_for(fn, name, (args, kwargs), frame, unnamed)
+                return body.call(arguments, leave)
+            with setting(FRAME, frame), _bodies.renaming(leave):
+                return fn(*args, **kwargs)
+        except RecursionError:
+            raise GraphError(
+                f"the subgraph {name or title_of(fn)!r} recurses without end, or too deeply to"
+                " trace. Both branches of a `cond` are traced, so only a Python value can end a"
+                " recursion; use `while_loop` to repeat until a tensor says stop"
+            ) from None
 
     return call
 
@@ -89,8 +96,8 @@ class _Family:
     """The calls that have one callable or name, and one signature."""
 
     bodies: list[Body] = field(default_factory=list)
-    known: dict[Hashable, tuple[Body, Hashable]] = field(default_factory=dict)
-    """By fingerprint: the body, and the one callable that it vouches for, or None for all."""
+    known: dict[Hashable, Body] = field(default_factory=dict)
+    """By the fingerprints of the calls whose traces changed nothing."""
     pinned: list[Fingerprint] = field(default_factory=list)
     """These keep alive every object whose id is in a key."""
 
@@ -102,35 +109,54 @@ def _body_for(
     trace, reader = frame.trace, reader_of(frame.trace)
     skeleton, leaves = _trees.split(arguments, is_traced)
     values = [value_of(leaf) for leaf in leaves]
-    found = Fingerprint(frame.prefix, unnamed)
-    signature = reader.read(skeleton, found), *map(type, leaves), *(x.type for x in values)
-    # Where an argument cannot be read, another body may be that argument's doing.
-    strict = name if found.trusted else None
+    given = Fingerprint(frame.prefix, unnamed, names={"getattr"})  # any method may tell them apart
+    signature = reader.read(skeleton, given), *map(type, leaves), *(x.type for x in values)
     family = trace.shared.setdefault((name or _identity(fn), signature), _Family())
-    key = reader.read(fn, found), defaults()
+
+    def fingerprint() -> tuple[Hashable, Fingerprint]:
+        found = Fingerprint(frame.prefix, unnamed)
+        description = reader.read((skeleton, fn), found)
+        # A weight counts by its name under the prefix, but code can ask for the whole name.
+        asks = "name" in found.names and any(isinstance(x, Weight) for x in found.reached)
+        return (description, defaults(), asks and frame.prefix), found
+
+    key, found = fingerprint()
     values += [value_of(tensor) for tensor in found.lifted]
-    known, only_for = family.known.get(key, (None, None))
-    if known and found.trusted and only_for in (None, _identity(fn)):
+    if found.trusted and (known := family.known.get(key)):
         return known, values
 
     def run(inputs: list[Any]) -> Any:
-        args, kwargs = _trees.fill(skeleton, _bodies.like(leaves, inputs))
+        args, kwargs = filled = _trees.fill(skeleton, _bodies.like(leaves, inputs))
         bound = {**frame.bound, **dict(zip(found.lifted, inputs[len(leaves) :], strict=True))}
+        copies = [(x, list(_trees.branches(x) or ())) for x in _trees.copies(filled, skeleton)]
         with setting(FRAME, replace(frame, bound=bound)):
-            return fn(*args, **kwargs)
+            results = fn(*args, **kwargs)
+        for container, children in copies:
+            _check_unchanged(container, children, name or title_of(fn))
+        return results
 
     held = {one for one in found.weights if one.startswith(frame.prefix)}
     enter = _bodies.relative_to(frame.prefix, held.__contains__)
-    layers_before = len(trace.deferred_layers)
+    made = trace.made
     body = _bodies.trace_body(name or title_of(fn), run, values, enter)
-    body = _merged(body, family, strict, frame.prefix)
-    # A trace that overwrote something, such as a layer counter, may have computed with it. Then the
-    # next callable is traced as well.
-    doubtful = reader.overlook_changes(found) and not known
-    family.pinned.append(found)
-    if len(trace.deferred_layers) == layers_before:  # a deferred layer has new weights each time
-        family.known[key] = body, _identity(fn) if doubtful else None
+    # Where an argument cannot be read, another body may be that argument's doing.
+    body = _merged(body, family, name if given.trusted else None, frame.prefix)
+    family.pinned += given, found
+    # A call that is not traced has no side effects, so only a trace without any can stand for one.
+    if found.trusted and trace.made == made and is_reusable(body.results):
+        after, left = fingerprint()
+        if after == key and list(map(id, left.lifted)) == list(map(id, found.lifted)):
+            family.known[key] = body
     return body, values
+
+
+def _check_unchanged(container: Any, children: list[tuple[Any, Any]], title: str) -> None:
+    now = _trees.branches(container) or ()
+    if [(key, id(x)) for key, x in now] != [(key, id(x)) for key, x in children]:
+        raise Misuse(
+            f"the subgraph {title!r} changes a {type(container).__name__} of tensors that it is"
+            " given, and its caller would not see that; change a copy, and return it"
+        )
 
 
 def _identity(fn: Any) -> Hashable:

@@ -1,6 +1,8 @@
 """`as_subgraph`: what shares a body, what it costs, and that results never depend on it."""
 
+import enum
 import functools
+import math
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +17,7 @@ from refgraph.dtype import DType
 from refgraph.experimental import functional as F
 from refgraph.experimental import nn
 from refgraph.graph import Graph, TensorType
-from refgraph.trace import BufferLayout, Tensor, TensorLayout, as_subgraph, compile, stage
+from refgraph.trace import BufferLayout, Tensor, TensorLayout, _bodies, as_subgraph, compile, stage
 
 X = np.float32([1, -2, 3, 0.5])
 FACTOR = 1.0
@@ -41,14 +43,25 @@ def bodies(fn, *specs):
     return sorted(staged.graph.subgraphs)
 
 
+@pytest.fixture
+def traces(monkeypatch):
+    """The shape of the first argument in each trace. A body that kept this log would be impure."""
+    shapes, trace_body = [], _bodies.trace_body
+
+    def noting(name, fn, examples, rename):
+        shapes.append(examples[0].shape)
+        return trace_body(name, fn, examples, rename)
+
+    monkeypatch.setattr(_bodies, "trace_body", noting)
+    return shapes
+
+
 class Block(nn.Module):
-    def __init__(self, traces=None, **attributes):
-        self.linear, self.scale, self.traces = nn.Linear(4, 4), 0.5, traces
+    def __init__(self, **attributes):
+        self.linear, self.scale = nn.Linear(4, 4), 0.5
         vars(self).update(attributes)
 
     def forward(self, x):
-        if self.traces is not None:
-            self.traces.append("traced")
         return F.tanh(self.linear(x)) * self.scale
 
 
@@ -62,12 +75,9 @@ class Stack(nn.Module):
         return x
 
 
-def test_a_function_is_traced_once_however_often_it_is_called():
-    traces = []
-
+def test_a_function_is_traced_once_however_often_it_is_called(traces):
     @as_subgraph
     def double(x):
-        traces.append(x.shape)
         return x * 2
 
     def program(x):
@@ -108,9 +118,8 @@ def test_a_callable_that_changed_between_calls_is_traced_again():
 
 
 @pytest.mark.parametrize("named", [True, False])
-def test_62_layers_cost_one_trace(named):
-    traces = []
-    model = Stack(Block(traces) for _ in range(62))
+def test_62_layers_cost_one_trace(named, traces):
+    model = Stack(Block() for _ in range(62))
     fn = model if named else lambda x: model(x)
     staged = stage(fn)(floats(4))
     assert len(traces) == 1
@@ -118,7 +127,7 @@ def test_62_layers_cost_one_trace(named):
     assert bodies(fn) == ["layer"]
 
 
-def test_a_counter_that_is_not_computed_with_costs_one_more_trace():
+def test_a_counter_that_is_not_computed_with_counts_every_call():
     class Counted(Block):
         count = 0
 
@@ -127,7 +136,36 @@ def test_a_counter_that_is_not_computed_with_costs_one_more_trace():
             return self.linear(x)
 
     Stack(Counted() for _ in range(10)).trace(floats(4))
-    assert Counted.count == 2
+    assert Counted.count == 10
+
+
+def test_a_layer_is_not_held_to_methods_that_it_does_not_call(traces):
+    @dataclass(frozen=True)
+    class Config:
+        width: int
+
+    class Act(enum.Enum):
+        TANH = "tanh"
+
+    class Seeded(Block):
+        def __init__(self):
+            super().__init__(config=Config(4), act=Act.TANH)
+            self.reset()
+
+        def reset(self):
+            self.w = Tensor(np.random.default_rng(0).random(4, np.float32))
+
+        def forward(self, x):
+            x = super().forward(x) * self.w * math.sqrt(self.config.width)
+            return F.tanh(x) if self.act is Act.TANH else x
+
+    class Ramp(Seeded):
+        def forward(self, x):
+            return x * self.w + np.sqrt(np.arange(len(x.shape), dtype=np.float32))
+
+    for kind in (Seeded, Ramp):
+        Stack(kind() for _ in range(5)).trace(floats(4))
+    assert len(traces) == 2
 
 
 WRAPPERS = {
@@ -139,9 +177,8 @@ WRAPPERS = {
 
 
 @pytest.mark.parametrize("wrapper", WRAPPERS)
-def test_a_layer_is_found_however_it_is_wrapped(wrapper):
-    traces = []
-    model = Stack([Block(traces) for _ in range(4)], WRAPPERS[wrapper])
+def test_a_layer_is_found_however_it_is_wrapped(wrapper, traces):
+    model = Stack([Block() for _ in range(4)], WRAPPERS[wrapper])
     model.trace(floats(4))
     assert len(traces) == 1
     assert bodies(model) == ["layer"]
