@@ -181,6 +181,15 @@ class Buffer:
         return f"Buffer({self.dtype}, {self.shape}, {self._device})"
 
 
+class Unloaded(Buffer):
+    """The zeros that stand for a weight without a value, in a module's `state_dict`."""
+
+
+def is_unloaded(given: Any) -> bool:
+    """Whether it is such zeros, and nobody has filled them in."""
+    return isinstance(given, Unloaded) and given.num_elements > 0 and not array_of(given).any()
+
+
 def memory_of(source: Any) -> Any:
     """The memory of a Buffer or of any other DLPack array, not copied: NumPy's array or CuPy's."""
     if isinstance(source, Buffer):

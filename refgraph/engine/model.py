@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from refgraph.engine.planning.knowledge import Static
 from refgraph.engine.planning.running import Engine, Observer, PlannedRun, Target
+from refgraph.engine.snapshots import with_snapshots
 from refgraph.errors import InputError
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
@@ -159,7 +160,8 @@ def compile(
 ) -> Model:
     """Verifies a `Graph`, a loaded program, an `onnx.ModelProto` or a file, and gives its model.
 
-    `weights` gives the graph's weights by name. Without it they are fed like other inputs.
+    `weights` gives the graph's weights by name. Without it they are fed like other inputs. The
+    model keeps the values that they have at this call.
 
     A fast engine makes a plan for each value of the `static_inputs`. They are names, or a dict
     whose values stand in when none is fed. It uses up to `threads` threads, by default one for each
@@ -186,4 +188,4 @@ def model_of(
     with limits.in_force():
         program = as_program(source)
         program = program if weights is None else bind_weights(program, weights)
-        return Model(program, engine, limits, static_inputs, threads, fuse, gpu)
+        return Model(with_snapshots(program), engine, limits, static_inputs, threads, fuse, gpu)

@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 
 from refgraph.driver import CPU, Accelerator, Buffer, Device, gpus
-from refgraph.driver.buffer import array_of, memory_of, placed
+from refgraph.driver.buffer import array_of, is_unloaded, memory_of, placed
 from refgraph.driver.devices import is_gpu
 from refgraph.dtype import DType
 from refgraph.engine.cuda.aliasing import check_buffers
 from refgraph.engine.model import GpuOptions, model_of
+from refgraph.engine.snapshots import with_snapshots
 from refgraph.errors import InputError, RefgraphError
 from refgraph.graph import DeviceRef, Graph, KernelLibrary, Module
 from refgraph.graph._hidden import STATE, SYMBOL
 from refgraph.graph._saved import device_of, is_hidden, state_of
 from refgraph.graph.dtype_promotion import convert
 from refgraph.graph.kernels import PathLike
-from refgraph.graph.weights import as_registry
+from refgraph.graph.weights import WeightData, as_registry
 from refgraph.interpreter.limits import Limits
 from refgraph.ir import values
 from refgraph.ir.dtypes import Array
@@ -51,7 +52,7 @@ class Model:
     """A loaded graph. Make one with `InferenceSession.load`."""
 
     def __init__(
-        self, name: str, program: Program, registry: Mapping[str, Any], session: "InferenceSession"
+        self, name: str, program: Program, weights: Mapping[str, Array], session: "InferenceSession"
     ) -> None:
         self.name, self.devices = name, session.devices
         main = program.main
@@ -59,11 +60,6 @@ class Model:
             if SYMBOL in port.metadata:
                 symbol = port.metadata[SYMBOL]
                 raise InputError(f"{name!r} needs its parent's dim {symbol!r}; load the parent")
-        weights = {
-            key: array_of(_contiguous(registry[key], f"the weight {key!r}"))
-            for key in weights_of(program)
-            if key in registry
-        }
         home = next((device.id for device in self.devices if is_gpu(device)), None)
         gpu, threads = GpuOptions(session.tf32, home, as_declared=True), session.num_threads or None
         self._model = model_of(
@@ -193,8 +189,9 @@ class InferenceSession:
     def init_all(
         self, compiled: CompiledModel, *, weights_registry: Any = None
     ) -> dict[str, Model]:
-        registry = as_registry(weights_registry)
-        return {name: Model(name, one, registry, self) for name, one in compiled.programs.items()}
+        names = [name for one in compiled.programs.values() for name in weights_of(one)]
+        weights = weights_from(as_registry(weights_registry), names)
+        return {name: Model(name, one, weights, self) for name, one in compiled.programs.items()}
 
     def _programs(self, model: Source | Module, extensions: Extensions) -> dict[str, Program]:
         operators = {**self._library.operators, **KernelLibrary(extensions or ()).operators}
@@ -205,6 +202,28 @@ class InferenceSession:
             name = source.name if isinstance(source, Graph) else program.main.name
             programs[name] = replace(program, operators=operators | dict(program.operators))
         return programs
+
+
+def weights_from(registry: Mapping[str, Any], names: Iterable[str]) -> dict[str, Array]:
+    """Snapshots of those of the named weights that the registry has."""
+    arrays = {}
+    for name in dict.fromkeys(names):
+        if name not in registry:
+            continue
+        given = registry[name]
+        if is_unloaded(given):
+            raise never_loaded(name)
+        # DLPack would hide that its memory is a read-only file.
+        given = given.data if isinstance(given, WeightData) else given
+        arrays[name] = array_of(_contiguous(given, f"the weight {name!r}"))
+    return dict(with_snapshots(arrays))
+
+
+def never_loaded(name: str) -> InputError:
+    return InputError(
+        f"the weight {name!r} has no value; call `load_state_dict`. To run with zeros, pass"
+        " `state_dict(auto_initialize=True)` as the weights"
+    )
 
 
 def _tensor_type(port: Port) -> values.Tensor | values.Buffer:

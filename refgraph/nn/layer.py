@@ -6,7 +6,9 @@ from typing import Any
 
 from refgraph import graph
 from refgraph.driver import Buffer
+from refgraph.driver.buffer import Unloaded, is_unloaded
 from refgraph.engine import InferenceSession, Model
+from refgraph.engine.session import never_loaded
 from refgraph.errors import InputError
 from refgraph.graph import Graph, Shape, Type, Weight
 from refgraph.graph.kernels import PathLike
@@ -54,16 +56,17 @@ class Module(_holdings.GraphLayer):
         """The weights by path."""
         return dict(self._weights())
 
-    def state_dict(self, auto_initialize: bool = True) -> dict[str, Any]:
-        """The values by path. A weight that has none gets zeros, or is an error."""
-        state = {}
+    def state_dict(self, auto_initialize: bool | None = None) -> dict[str, Any]:
+        """The values by path. A weight that has none gets zeros to fill in, which no model accepts
+        as they are. With `auto_initialize=True` they are plain zeros, and with False an error."""
+        state, kind = {}, Buffer if auto_initialize else Unloaded
         for path, weight in self._name_weights():
             if weight._contents is not None:
                 state[path] = Buffer.from_numpy(weight._contents)
-            elif auto_initialize and Shape.is_static(weight.shape):
-                state[path] = Buffer.zeros(weight.shape.static_dims, weight.dtype)
+            elif auto_initialize is not False and Shape.is_static(weight.shape):
+                state[path] = kind.zeros(weight.shape.static_dims, weight.dtype)
             else:
-                raise InputError(f"the weight {path!r} has no value; call `load_state_dict`")
+                raise never_loaded(path)
         return state
 
     def load_state_dict(
@@ -74,6 +77,7 @@ class Module(_holdings.GraphLayer):
         With `strict`, a name that is missing or unknown is an error. Alignment changes nothing.
         """
         matched = _states.match_state(self._weights(), as_registry(state_dict), strict)
+        matched = [one for one in matched if not is_unloaded(one[2])]
         arrays = [(path, x, _states.checked(path, x, given)) for path, x, given in matched]
         _states.check_ties(arrays)
         self._name_weights()
@@ -120,15 +124,21 @@ class Module(_holdings.GraphLayer):
         custom_extensions: Iterable[PathLike] = (),
         allow_subgraphs: bool = True,
     ) -> "Model | _WaitingModel":
-        """Traces the module and loads it, by default with its `state_dict`.
+        """Traces the module and loads it, by default with the values that it has loaded.
 
         If a deferred layer waits for dims or for its weights' values, the result has `initialize`.
         """
-        registry = as_registry(self.state_dict() if weights is None else weights)
+        held = self._name_weights() if weights is None else []
+        loaded = {path: one._contents for path, one in held if one._contents is not None}
+        registry = as_registry(loaded if weights is None else weights)
         job = Job(self, name, tuple(custom_extensions), allow_subgraphs)
         staged = StagedGraph(job, (input_types, {}))
         if staged._waits(registry):
             return _WaitingModel(staged, registry, session=session)
+        needed = staged.weight_types
+        for path, _ in held:
+            if path in needed and path not in loaded:
+                raise never_loaded(path)
         return (session or InferenceSession()).load(staged.graph, weights_registry=registry)
 
     def __repr__(self) -> str:

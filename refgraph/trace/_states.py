@@ -5,7 +5,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from refgraph.driver.buffer import array_of
+from refgraph.driver.buffer import array_of, is_unloaded
+from refgraph.engine.session import never_loaded
 from refgraph.errors import InputError, RefgraphError
 from refgraph.graph import Weight
 from refgraph.graph.shape import forms_of
@@ -29,7 +30,7 @@ def match_state(
         "has the unknown": [name for name in state if name not in paths],
     }
     if strict and any(faults.values()):
-        found = (f"{fault} {_some(names)}" for fault, names in faults.items() if names)
+        found = (f"{fault} {some(names)}" for fault, names in faults.items() if names)
         raise InputError(f"the state {', and '.join(found)}")
     return [
         (path, one, state.get(path, given[id(one)]))
@@ -40,6 +41,8 @@ def match_state(
 
 def checked(name: str, weight: Held, given: Any, auto_cast: bool = False) -> Array:
     """What is given for a weight, as an array of the weight's type."""
+    if is_unloaded(given):
+        raise never_loaded(name)
     try:
         array = array_of(given)
     except RefgraphError as error:
@@ -61,6 +64,6 @@ def check_ties(arrays: Iterable[tuple[str, Held, Array]]) -> None:
             raise InputError(f"{other!r} and {path!r} are one weight, but are given two values")
 
 
-def _some(names: list[str]) -> str:
+def some(names: list[str]) -> str:
     more = f" and {len(names) - 5} more" if len(names) > 5 else ""
     return ", ".join(map(repr, names[:5])) + more

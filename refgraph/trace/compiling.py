@@ -10,11 +10,12 @@ import numpy as np
 from refgraph.driver import Buffer, DLPackArray
 from refgraph.driver.buffer import memory_of
 from refgraph.engine import InferenceSession, Model
+from refgraph.engine.session import weights_from
 from refgraph.errors import InputError
 from refgraph.graph import SymbolicDim, TensorType
 from refgraph.graph.kernels import PathLike
 from refgraph.graph.weights import as_registry
-from refgraph.trace import _trees
+from refgraph.trace import _holdings, _states, _trees
 from refgraph.trace._trees import Slot
 from refgraph.trace.layout import TensorLayout
 from refgraph.trace.staging import StagedGraph, stage
@@ -64,7 +65,7 @@ class CompiledCallable:
 
     @property
     def weights(self) -> Mapping[str, Any]:
-        """The registry. Deferred layers add theirs when their dims are first bound."""
+        """The registry, read-only once loaded. Deferred layers add theirs when their dims are first bound."""
         return MappingProxyType(self._weights)
 
     @property
@@ -85,7 +86,7 @@ class CompiledCallable:
         """Binds the open dims before the first run, and gives `weights`.
 
         A weight that neither the caller nor the model gave gets `initializer(name, type)`. Without
-        an initializer it gets the value that its module made, or else zeros.
+        an initializer it gets the value that its module made; if there is none, that is an error.
         """
         if not self._settled:
             self._fill(initializer, sizes)
@@ -101,16 +102,28 @@ class CompiledCallable:
         staged = self._staged.bind(**sizes) if self._staged.open_dims else self._staged
         if staged.open_dims:
             raise InputError(f"`initialize` also needs the sizes of the dims {staged.open_dims}")
-        for name, type in staged.weight_types.items():
-            if name in self._given_names:
-                continue
+        types = staged.weight_types
+        missing = [name for name in types if name not in self._given_names]
+        held = {path for path, _ in _holdings.weights_below(staged._job.model)}
+        unknown = sorted(self._given_names - types.keys() - held)
+        if missing and unknown:  # a spare name does no harm, unless it was meant for one of these
+            raise InputError(
+                f"a value is given for {_states.some(unknown)}, which the model does not have, and"
+                f" none for {_states.some(missing)}; correct the name, or leave it out"
+            )
+        made = {}
+        for name in missing:
             if initializer and (name in staged._deferred_weights or name not in staged._values):
-                self._weights[name] = initializer(name, type)
+                made[name] = initializer(name, types[name])
                 self._variants.clear()
-            elif name in staged._values:
-                self._weights[name] = staged._values[name]
-            else:
-                self._weights[name] = Buffer.zeros(type.shape.static_dims, type.dtype).to_numpy()
+            elif name not in staged._values:
+                raise InputError(
+                    f"the weight {name!r} has no value; give it one, or give `initialize` an"
+                    " initializer"
+                )
+            elif name not in self._weights:
+                made[name] = staged._values[name]
+        self._weights.update(made)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         outputs, staged = self._run(self._inputs(args, kwargs))
@@ -177,6 +190,8 @@ class CompiledCallable:
                 f" deferred layer makes it {types.get(name)}"
             )
         weights = self._weights if self._given else staged._values | self._weights
+        # The graphs for later sizes get these very values.
+        weights = weights | weights_from(weights, types)
         model = self._session.load(staged.graph, weights_registry=weights)
         self._weights.update(weights)
         self._weight_types = types

@@ -94,11 +94,11 @@ def test_an_unknown_engine():
         InferenceSession(engine="tpu").load(build(lambda: 1))
 
 
-def test_a_registry_is_not_copied():
+def test_a_model_keeps_the_values_that_it_was_loaded_with():
     array = X.copy()
     model = load(build(lambda: W), weights_registry={W.name: Foreign(array), "extra": None})
     array[0] = 9
-    assert model.execute()[0].to_numpy()[0] == 9
+    assert model.execute()[0].to_numpy()[0] == X[0] != 9
 
 
 @pytest.mark.parametrize(

@@ -91,6 +91,26 @@ def test_a_state_that_does_not_fit_changes_nothing(make, state, message):
     close(model.state_dict()["0.weight"], weight)
 
 
+def test_a_weight_that_was_never_loaded_does_not_run():
+    model, other = linears(1), linears(1)
+    model.load_state_dict({"0.weight": np.eye(4, dtype=np.float32), "0.bais": X[0]}, strict=False)
+    state, session = model.state_dict(), InferenceSession()
+    other.load_state_dict(state)
+    for run in (
+        lambda: model.compile(SPEC),
+        lambda: other.compile(SPEC),
+        lambda: model.compile(SPEC, weights=state),
+        lambda: compile(model, weights=state)(SPEC),
+        lambda: session.load(model.trace(SPEC), weights_registry=state),
+        lambda: tensor_nn.Sequential(tensor_nn.Linear(4, 4)).load_state_dict(state),
+    ):
+        with pytest.raises(InputError, match=r"'0\.bias' has no value"):
+            run()
+    close(model.compile(SPEC, weights=model.state_dict(auto_initialize=True))(X)[0], X)
+    state["0.bias"][...] = 1
+    close(model.compile(SPEC, weights=state)(X)[0], X + 1)
+
+
 def test_a_tied_weight_is_loaded_under_either_path():
     model = linears(2)
     model[1].set_shared_weight("weight", model[0].weight)

@@ -269,8 +269,29 @@ def test_a_deferred_weight_without_a_value_waits_for_one():
     model = Model().compile(TensorType(DType.float32, [2, 3], CPU()))
     with pytest.raises(InputError, match=r"'deferred_0\.w'.* is missing"):
         model(X)
+    with pytest.raises(InputError, match=r"'deferred_0\.w' has no value"):
+        model.initialize()
     assert list(model.initialize(sevens)) == ["deferred_0.w"]
     np.testing.assert_array_equal(model(X)[0].to_numpy(), 7 * X)
+
+
+@pytest.mark.parametrize("initializer", [None, sevens])
+def test_a_misspelt_name_is_not_replaced_by_an_initial_value(initializer):
+    run = compile(autoencoder, weights={"decoder.linear.bias": X[0]})(OPEN)
+    with pytest.raises(InputError, match=r"'decoder\.linear\.bias'.*'decoder\.linear_0\.bias'"):
+        run.initialize(initializer, batch=1, features=3)
+
+
+def test_the_graph_for_new_sizes_has_the_weights_of_the_first():
+    made = compile(autoencoder)(OPEN).initialize(batch=1, features=3)
+    given = {name: np.array(x) for name, x in made.items()}
+    run = compile(autoencoder, weights=given)(OPEN)
+    first = run(X[:1]).to_numpy()
+    for x in given.values():
+        x += 1
+    np.testing.assert_allclose(run(X).to_numpy()[:1], first, rtol=1e-6)
+    with pytest.raises(ValueError, match="read-only"):
+        run.weights["decoder.linear_0.bias"][0] = 1
 
 
 def test_initialize_names_the_dims_that_it_lacks():
