@@ -56,7 +56,7 @@ def _visit(item: Any, done: dict[int, Any], regions: int) -> Any:
         parts = enumerate(item)
     else:
         parts = [(name, getattr(item, name)) for name in _HOLDERS.get(type(item), ())]
-    changed = {}
+    changed: dict[Any, Any] = {}
     for key, old in parts:
         if not isinstance(old, int | float | str):
             new = _visit(old, done, regions)

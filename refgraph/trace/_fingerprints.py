@@ -6,6 +6,7 @@ by its type and its name under the prefix. A library that is known to be pure co
 Whatever else cannot be read makes the fingerprint untrusted.
 """
 
+import builtins
 import functools
 import hashlib
 import logging
@@ -28,7 +29,7 @@ from refgraph.graph.shape import forms_of
 from refgraph.trace._frames import Trace
 from refgraph.trace._holdings import closure_of, name_of
 from refgraph.trace._purity import ESCAPES, IMPURE, REFLECTION, mentions, standing
-from refgraph.trace._trees import Slot, branches, split, is_slot
+from refgraph.trace._trees import Slot, branches, is_slot, split
 from refgraph.trace.tensor import Tensor
 
 Parts: TypeAlias = list[tuple[Any, Any]]
@@ -150,7 +151,7 @@ class Reader:
             case "text":
                 return kind, repr(item)
             case "contents":
-                return _digest(item)
+                return digest(item)
             case "identity":
                 return id(item)
             case "numpy":
@@ -191,7 +192,7 @@ class Reader:
             if not any(item is one for one in found.lifted):
                 found.lifted.append(item)
             return "argument", [one is item for one in found.lifted].index(True), type
-        return _digest(source) if isinstance(source, Buffer) else id(source)
+        return digest(source) if isinstance(source, Buffer) else id(source)
 
     def _parts(self, item: Any, number: int, found: Fingerprint) -> Parts | None:
         """What the object holds now, or None if some of that is out of sight."""
@@ -278,8 +279,8 @@ class Reader:
         for name in named.globals:
             if name in fn.__globals__:
                 parts.append((name, fn.__globals__[name]))
-            elif name in fn.__builtins__:
-                parts.append((name, fn.__builtins__[name]))
+            elif name in vars(builtins):
+                parts.append((name, vars(builtins)[name]))
         for name in named.imports:
             if name in sys.modules and self._standing(name) == "pure":
                 parts += [(one, sys.modules[one]) for one in (name, name.partition(".")[0])]
@@ -318,7 +319,7 @@ def _type_key(weight: Tensor | Weight) -> Hashable:
     return type.dtype, forms_of(type.shape), type.device
 
 
-def _digest(data: Any) -> Hashable:
+def digest(data: Any) -> Hashable:
     array = array_of(data)
     if array.dtype.hasobject:
         return None

@@ -1,7 +1,7 @@
 """`compile`: from a function on tensors to one that runs its graph."""
 
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from types import MappingProxyType
 from typing import Any
 
@@ -16,9 +16,10 @@ from refgraph.graph import SymbolicDim, TensorType
 from refgraph.graph.kernels import PathLike
 from refgraph.graph.weights import as_registry
 from refgraph.trace import _holdings, _states, _trees
+from refgraph.trace._fingerprints import digest
 from refgraph.trace._trees import Slot
 from refgraph.trace.layout import TensorLayout
-from refgraph.trace.staging import StagedGraph, stage
+from refgraph.trace.staging import Job, StagedGraph, stage
 from refgraph.trace.tensor import Tensor
 
 __all__ = ["CompiledCallable", "compile"]
@@ -59,13 +60,14 @@ class CompiledCallable:
         """Whether it has been initialised or run."""
         self._weight_types: dict[str, TensorType] | None = None
         self._variants: dict[tuple[Any, ...], tuple[StagedGraph, Model]] = {}
+        self._constants: list[Hashable] | None = None
         self._lock = threading.Lock()
         if not staged._waits(self._weights if self._given else staged._values):
             self._variant({})
 
     @property
     def weights(self) -> Mapping[str, Any]:
-        """The registry, read-only once loaded. Deferred layers add theirs when their dims are first bound."""
+        """The registry, read-only once loaded. Deferred layers add theirs when dims are bound."""
         return MappingProxyType(self._weights)
 
     @property
@@ -189,13 +191,26 @@ class CompiledCallable:
                 f"the weight {name!r} was initialised as {before.get(name)}, but with {sizes} a"
                 f" deferred layer makes it {types.get(name)}"
             )
+        constants = _constants_of(self._staged._job) if self._staged.open_dims else []
+        if self._constants not in (None, constants):
+            raise InputError(
+                f"a tensor that the function uses has changed, so the graph for {sizes} would not"
+                " match the earlier ones; compile the function again"
+            )
         weights = self._weights if self._given else staged._values | self._weights
         # The graphs for later sizes get these very values.
         weights = weights | weights_from(weights, types)
         model = self._session.load(staged.graph, weights_registry=weights)
         self._weights.update(weights)
-        self._weight_types = types
+        self._weight_types, self._constants = types, constants
         return model
+
+
+def _constants_of(job: Job) -> list[Hashable]:
+    """Digests of the tensors that a plain function refers to, which each trace reads anew."""
+    holders = [] if job.model is not None else _holdings.holders(job.fn)
+    held = (one for _, one in _holdings.weights_below(holders))
+    return [digest(one._source) for one in held if isinstance(one, Tensor) and one.real]
 
 
 def _argument(path: tuple[Any, ...]) -> str:

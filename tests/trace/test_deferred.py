@@ -294,6 +294,17 @@ def test_the_graph_for_new_sizes_has_the_weights_of_the_first():
         run.weights["decoder.linear_0.bias"][0] = 1
 
 
+def test_a_graph_for_new_sizes_is_refused_once_an_unnamed_tensor_has_changed():
+    layer = nn.Linear(3, 3)
+    run = compile(lambda x: autoencoder(layer(x)))(floats("batch", 3))
+    first = run(X).to_numpy()
+    run(X[:1])
+    layer.bias.to_numpy()[...] += 1
+    np.testing.assert_array_equal(run(X).to_numpy(), first)
+    with pytest.raises(InputError, match="has changed"):
+        run(np.resize(X, (5, 3)))
+
+
 def test_initialize_names_the_dims_that_it_lacks():
     with pytest.raises(InputError, match=r"sizes of the dims \['batch'\]"):
         compile(autoencoder)(OPEN).initialize(features=3)
