@@ -29,7 +29,7 @@ class RefgraphError(ValueError):
         places, message = self._places, super().__str__()
         if len(places) > 8:
             places = [*places[:2], f"{len(places) - 5} more", *places[-3:]]
-        return printable(f"{' > '.join(places)}: {message}" if places else message, "\n")
+        return printable(f"{' > '.join(places)}: {message}" if places else message)
 
 
 class GraphError(RefgraphError):
@@ -61,8 +61,8 @@ class RefgraphWarning(UserWarning):
     """The graph bends a rule in a way that runtimes accept, and so does refgraph."""
 
 
-def printable(text: str, kept: str = "") -> str:
-    """A name from a model must not steer the terminal."""
+def printable(text: str) -> str:
+    """A name from a model must neither steer the terminal nor start a line."""
     if text.isprintable():
         return text
-    return "".join(c if c.isprintable() or c in kept else repr(c)[1:-1] for c in text)
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -1,9 +1,11 @@
 """Inputs and results in the files that people have. See `docs/running.md`."""
 
 import json
+import os
 import re
+import zipfile
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,13 +14,16 @@ import numpy as np
 
 from refgraph.check import conversion, npz
 from refgraph.errors import InputError
-from refgraph.graph.weights import read_safetensors
+from refgraph.graph.weights import check_known_dtype, read_safetensors
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import Program
 from refgraph.ir.values import Buffer, Opt, Seq, Tensor, Value
-from refgraph.onnx.tensors import parse_value, stored_name
+from refgraph.onnx.value_files import data_locations, read_value, stored_name
 from refgraph.oracle.subjects import result_names
 from refgraph.semantics.verify import verify
+
+_ONE_VALUE = (".pb", ".npy")
+_TABLES = (".csv", ".tsv", ".txt", ".xls", ".xlsx")
 
 
 class _Wanted(NamedTuple):
@@ -59,14 +64,31 @@ def read_results(path: Path, program: Program) -> dict[str, Any]:
     return _read_all([path], _Wanted("output", types, order))
 
 
+def files_behind(path: Path) -> Iterator[Path]:
+    """The data that `path` stands for, inputs and results alike."""
+    folders = [path, *_data_sets(path)] if os.path.isdir(path) else []
+    for file in [file for folder in folders for file in _value_files(folder)] or [path]:
+        yield file
+        if file.suffix.lower() == ".pb" and file.is_file():
+            yield from (file.parent / one for one in data_locations(file) if "\0" not in one)
+
+
 def _read_all(paths: Sequence[Path], wanted: _Wanted) -> dict[str, Any]:
     """Names that `wanted` lacks are passed on as they are."""
+    try:
+        files = [file for path in paths for file in _files(path, wanted)]
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+    names = _names([file for file in files if file.suffix.lower() in _ONE_VALUE], wanted)
     values: dict[str, Any] = {}
-    for path in paths:
-        for name, x in _read(path, wanted).items():
+    origins: dict[str, Path] = {}
+    for file in files:
+        for name, x in _read(file, names.get(file, ""), wanted).items():
             if name in values:
-                raise InputError(f"{path} holds {name!r}, and so does an earlier file")
-            values[name] = x
+                raise InputError(
+                    f"{file} holds {name!r}, and so does an earlier file, {origins[name]}"
+                )
+            values[name], origins[name] = x, file
     # A file that holds only arrays can show an empty sequence only by leaving it out.
     only_arrays = any(not x.is_dir() and x.suffix.lower() not in (".json", ".pb") for x in paths)
     for name, declared in wanted.types.items():
@@ -80,52 +102,97 @@ def _read_all(paths: Sequence[Path], wanted: _Wanted) -> dict[str, Any]:
     return values
 
 
-def _read(path: Path, wanted: _Wanted) -> dict[str, Any]:
-    if path.is_dir():
-        return _folder(path, wanted)
+def _read(path: Path, name: str, wanted: _Wanted) -> dict[str, Any]:
+    """`name` is for a format that holds one value."""
     if path.is_file() and not path.stat().st_size:
         raise InputError(f"{path} is empty")
-    match path.suffix.lower():
+    match suffix := path.suffix.lower():
         case ".npy":
-            return {_name_for(path, wanted): npz.read_one(path)}
+            return {name: npz.read_one(path)}
         case ".pb":
-            name = _name_for(path, wanted)
-            return {name: parse_value(path, wanted.types[name])}
+            return {name: read_value(path, wanted.types[name])}
         case ".safetensors":
-            return read_safetensors(path)
+            return {key: check_known_dtype(key, x) for key, x in read_safetensors(path).items()}
         case ".json":
             return _json(path, wanted)
-    return npz.read(path)
+    if suffix in _TABLES:
+        raise InputError(
+            f"{path} is a table, such as CSV, which gives no dtype or shape; load it with"
+            " np.loadtxt or pandas, and save it with np.save"
+        )
+    if suffix != ".npz" and path.is_file() and not zipfile.is_zipfile(path):
+        raise InputError(
+            f"{path} is not in a format that refgraph reads: .npz, .npy, .safetensors, .json or .pb"
+        )
+    return npz.read(path, wanted.types)
 
 
-def _name_for(file: Path, wanted: _Wanted) -> str:
-    """Of the one value in a file: the name inside it, or its own, or its number's."""
-    for name in (stored_name(file) if file.suffix.lower() == ".pb" else "", file.stem):
-        if name and name in wanted.types:
-            return name
-    numbered = re.fullmatch(rf"{wanted.role}_(\d+)", file.stem)
-    if numbered and int(numbered[1]) < len(wanted.order):
-        return wanted.order[int(numbered[1])]
-    if len(wanted.order) == 1 and not numbered:
-        return wanted.order[0]
-    raise InputError(f"{file} is for none of the {wanted.role}s {wanted.order}; name it after one")
+def _names(files: Sequence[Path], wanted: _Wanted) -> dict[Path, str]:
+    """Of each file's one value: the name inside it, or the file's own, or its number's."""
+    if wanted.role == "output" and len(files) == len(wanted.order) == 1:
+        # Whatever the file is called, it cannot be an inner value: the output has to be there.
+        wanted = wanted._replace(types={name: wanted.types[name] for name in wanted.order})
+    stored = {file: stored_name(file) for file in files if file.suffix.lower() == ".pb"}
+    names = {file: name for file, name in stored.items() if name and name in wanted.types}
+    own = {file: _own_name(file, wanted) for file in files if file not in names}
+    numbers = {file: n for file in own if (n := _number(file, wanted.role)) is not None}
+    counted = {file: wanted.order[n] for file, n in numbers.items() if n < len(wanted.order)}
+    # A model may call its own inputs `input_1` and `input_2`. Then either all of the numbered
+    # files are named after them, or all of them count.
+    if not all(own[file] for file in numbers):
+        own |= {file: counted.get(file) for file in numbers}
+    elif len(counted) == len(wanted.order):
+        for file, name in counted.items():
+            if file in stored and name != own[file]:
+                raise InputError(
+                    f"{file} may be for {own[file]!r}, by its name, or for {name!r}, by its number;"
+                    " store the name in the tensor"
+                )
+    for file, found in own.items():
+        if not found and (len(wanted.order) != 1 or file in numbers):
+            raise InputError(
+                f"{file} is for none of the {wanted.role}s {wanted.order}; name it after one"
+            )
+        names[file] = found or wanted.order[0]
+    return names
 
 
-def _folder(folder: Path, wanted: _Wanted) -> dict[str, Any]:
-    sets = sorted(folder.glob("test_data_set_*"))
+def _own_name(file: Path, wanted: _Wanted) -> str | None:
+    if file.stem in wanted.types:
+        return file.stem
+    alike = [name for name in wanted.types if name.casefold() == file.stem.casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _number(file: Path, role: str) -> int | None:
+    numbered = re.fullmatch(rf"{role}_(\d+)", file.stem, re.IGNORECASE)
+    return int(numbered[1]) if numbered else None
+
+
+def _files(path: Path, wanted: _Wanted) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    sets = _data_sets(path)
     if len(sets) > 1:
-        raise InputError(f"{folder} has {len(sets)} sets of data; name one, such as {sets[0]}")
+        raise InputError(f"{path} has {len(sets)} sets of data; name one, such as {sets[0]}")
     other = "output" if wanted.role == "input" else "input"
     files = [
         file
-        for file in sorted((sets[0] if sets else folder).glob("[!.]*"))
-        if file.suffix.lower() in (".pb", ".npy")
-        and (file.stem in wanted.types or not re.fullmatch(rf"{other}_\d+", file.stem))
+        for file in _value_files(sets[0] if sets else path)
+        if file.stem in wanted.order or _number(file, other) is None
     ]
     if not files and wanted.order:
-        raise InputError(f"{folder} has no {wanted.role}_0.pb, and no .npy files")
-    pairs = [pair for file in files for pair in _read(file, wanted).items()]
-    return _once_each(pairs, folder)
+        raise InputError(f"{path} has no {wanted.role}_0.pb, and no .npy files")
+    return files
+
+
+def _data_sets(folder: Path) -> list[Path]:
+    named = (one for one in folder.glob("*") if one.name.lower().startswith("test_data_set_"))
+    return sorted(filter(Path.is_dir, named))
+
+
+def _value_files(folder: Path) -> list[Path]:
+    return sorted(file for file in folder.glob("[!.]*") if file.suffix.lower() in _ONE_VALUE)
 
 
 def _once_each(pairs: list[tuple[str, Any]], source: Path) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from refgraph.check.case import Case, Settings
 from refgraph.check.uses import Use, find_uses
-from refgraph.errors import GraphError, InputError, RunError
+from refgraph.errors import GraphError, InputError, LimitError, RunError
 from refgraph.interpreter.limits import Limits
 from refgraph.ir import dims, dtypes
 from refgraph.ir.dim_text import parse_dim
@@ -48,7 +48,7 @@ def make_inputs(
         return feeds
 
     integers = [port.name for port in ports if _is_integer(port.type)]
-    uses = find_uses(main, draw({}, (0, 1)), integers, limits) if integers else {}
+    uses = find_uses(main, draw({}, (0, 1)), integers, limits.unasked()) if integers else {}
     if any(use.other for use in uses.values()):
         for attempt in _ATTEMPTS:
             if _has_result(program, feeds := draw(uses, attempt), limits):
@@ -58,7 +58,7 @@ def make_inputs(
 
 def open_dims(program: Program) -> list[str]:
     """The symbols in the shapes of the inputs that have to be fed."""
-    found = [x.shape or () for port in _required(program) if (x := _innermost(port.type))]
+    found = [x.shape or () for port in required_inputs(program) if (x := _innermost(port.type))]
     return sorted({name for shape in found for dim in shape for name in dims.symbols_in(dim)})
 
 
@@ -74,7 +74,7 @@ def formulas(program: Program) -> dict[str, Dim]:
     return found
 
 
-def _required(program: Program) -> list[Port]:
+def required_inputs(program: Program) -> list[Port]:
     return [port for port in program.main.inputs if port.name not in program.main.constants]
 
 
@@ -92,7 +92,9 @@ def _sized_ports(program: Program, sizes: Mapping[str, int], limits: Limits) -> 
             if not isinstance(found, int) or found < 0:
                 raise InputError(f"the dim {name!r} would be {found}; give it a size of its own")
             sizes[name] = found
-    return [replace(p, type=_sized(p.name, p.type, sizes, limits)) for p in _required(program)]
+    return [
+        replace(p, type=_sized(p.name, p.type, sizes, limits)) for p in required_inputs(program)
+    ]
 
 
 def _sized(name: str, declared: Any, sizes: Mapping[str, int], limits: Limits) -> Any:
@@ -125,9 +127,11 @@ def _settings(program: Program, ports: list[Port]) -> set[str]:
 
 def _has_result(program: Program, feeds: Mapping[str, Any], limits: Limits) -> bool:
     try:
-        Case(program, feeds).run(Settings(limits=limits))
+        Case(program, feeds).run(Settings(limits=limits.unasked()))
     except RunError:
         return False
+    except LimitError:
+        pass  # the run that was asked for has its own limits
     return True
 
 

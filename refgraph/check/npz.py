@@ -7,7 +7,7 @@ as `name.0`, `name.1` and so on, and an empty optional not at all. `datafiles.py
 import io
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
@@ -25,28 +25,56 @@ def is_lossless(values: Mapping[str, Any]) -> bool:
     return all(isinstance(x, np.ndarray) and _is_native(x) for x in values.values())
 
 
-def to_bytes(values: Mapping[str, Any]) -> bytes:
+def flattened(values: Mapping[str, Any]) -> dict[str, Array]:
     arrays: dict[str, Array] = {}
     for name, value in values.items():
         if isinstance(value, list):
+            if taken := [f"{name}.{i}" for i in range(len(value) + 1) if f"{name}.{i}" in values]:
+                raise InputError(f"{taken[0]!r} would read as an item of {name!r}; use .json")
             arrays.update((f"{name}.{i}", item) for i, item in enumerate(value))
         elif value is not None:
             arrays[name] = value
+    return arrays
+
+
+def to_bytes(values: Mapping[str, Any]) -> bytes:
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:  # np.savez would refuse a value named "file"
-        for name, x in arrays.items():
-            if not _is_native(x):
-                x = x.astype(str) if x.dtype == dtypes.STRING else x.view(f"V{x.itemsize}")
+        for name, x in flattened(values).items():
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, x, allow_pickle=False)
+                _write(member, x)
     return data.getvalue()
 
 
-def read(path: Path) -> dict[str, Array]:
+def one_to_bytes(x: Array) -> bytes:
+    """As an `.npy` file."""
+    _write(data := io.BytesIO(), x)
+    return data.getvalue()
+
+
+def _write(file: IO[bytes], x: Array) -> None:
+    if not _is_native(x):
+        x = x.astype(str) if x.dtype == dtypes.STRING else x.view(f"V{x.itemsize}")
+    np.lib.format.write_array(file, x, allow_pickle=False)
+
+
+def read(path: Path, wanted: Container[str] = ()) -> dict[str, Array]:
+    """A name may have slashes. `wanted` tells such a name from a file in a zipped folder."""
     with _reading(path), zipfile.ZipFile(path) as archive:
         # A Mac's archiver adds folders and notes of its own.
-        names = (name for name in archive.namelist() if not name.startswith("__MACOSX/"))
-        return {name.removesuffix(".npy"): _array(archive.open(name)) for name in names}
+        members = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
+        arrays = {}
+        for member in members:
+            name = member.removesuffix(".npy")
+            if name not in wanted and (name == member or name.rpartition("/")[2] in wanted):
+                raise ValueError(
+                    f"it is a zipped folder or other archive, with {member!r} in it; unpack it,"
+                    " and give the folder"
+                )
+            if name in arrays:
+                raise ValueError(f"it holds {name!r} twice")
+            arrays[name] = _array(archive.open(member))
+        return arrays
 
 
 def read_one(path: Path) -> Array:

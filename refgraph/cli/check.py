@@ -1,29 +1,39 @@
 """`refgraph check`."""
 
+from __future__ import annotations
+
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from refgraph.cli.destinations import check_destinations, data_files, model_files, tool_files
 from refgraph.cli.options import (
     FILE,
     FILE_OR_FOLDER,
     FOLDER,
+    MADE_INPUTS,
+    Command,
     Setup,
-    check_writable,
+    refuse_unused,
     with_setup,
     with_tool,
 )
-from refgraph.cli.reporting import show_lines, write_json
-from refgraph.errors import RefgraphWarning
+from refgraph.cli.reporting import show, show_lines, write_json
+from refgraph.errors import RefgraphWarning, printable
 
-_FORMS = ("backend", "optimizer", "outputs", "against")
+if TYPE_CHECKING:
+    from refgraph.check.report import Report
+    from refgraph.ir import Program
+
+_WORST_FIRST = (1, 3, 0)
+"""Of exit codes: a fault outranks no verdict."""
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("model")
-@with_tool(timeout=120)
+@with_tool(timeout=120, several=True)
 @click.option("--outputs", type=FILE_OR_FOLDER, metavar="F", help="Results from anywhere.")
 @click.option("--against", metavar="OTHER", help="A model that should mean the same.")
 @click.option("--quick", is_flag=True, help="Look at nodes only if the outputs are wrong.")
@@ -31,46 +41,93 @@ _FORMS = ("backend", "optimizer", "outputs", "against")
 @click.option("--json", "json_file", type=FILE, metavar="F", help="Write the report here.")
 @click.option("--html", "page", type=FILE, metavar="F", help="Draw the report on the graph.")
 @with_setup
-def check(model: str, json_file: Path | None, page: Path | None, setup: Setup, **how: Any) -> int:
+def check(
+    model: str,
+    backend: tuple[str, ...],
+    json_file: Path | None,
+    page: Path | None,
+    setup: Setup,
+    **how: Any,
+) -> int:
     """Hold a backend, an optimiser or a result to what MODEL means.
 
     Exits with 0 for conforms, 1 for violation or crash, 2 for bad input, and 3 for inconclusive or
-    unsupported.
+    unsupported. With several backends, it is the worst of theirs.
     """
     from rich.console import Console
     from rich.text import Text
 
-    from refgraph.check import checking, datafiles
+    from refgraph.check import checking, datafiles, inputs, targets
     from refgraph.check.report import EXIT_CODES
     from refgraph.onnx.files import with_original
 
-    if sum(how[form] is not None for form in _FORMS) != 1:
-        raise click.UsageError(
-            "give exactly one of --backend, --optimizer, --outputs and --against"
-        )
-    check_writable(json_file, page)
-    with Console(stderr=True).status("loading") as status:
+    _check_form(backend, how, setup, page)
+    for name in backend:  # a misspelt last one should not wait for the others' checks
+        targets.find(name, "backend", how["options"])
+    check_destinations(
+        {"--json": json_file, "--html": page},
+        model_files(model),
+        model_files(how["against"], "the other model"),
+        data_files("--inputs", *setup.inputs),
+        data_files("--outputs", how["outputs"]),
+        tool_files(how["optimizer"], "optimizer", how["options"]),
+        *(tool_files(name, "backend", how["options"]) for name in backend),
+        folders={"--out": how["out"]},
+    )
+    console = Console(stderr=True)
+    with console.status("loading"):
         loaded = with_original(model)
+        if how["outputs"] and not setup.inputs and inputs.required_inputs(loaded.program):
+            raise click.UsageError("--outputs needs --inputs: the inputs that gave those results")
         feeds = setup.feeds(loaded.program)
         if how["outputs"]:
             how["outputs"] = datafiles.read_results(how["outputs"], loaded.program)
-        report = checking.check(
-            loaded,
-            feeds,
-            limits=setup.limits,
-            measure=page is not None and not how["quick"],
-            progress=lambda text: status.update(Text(text)),
-            **how,
-        )
-    if json_file:
-        write_json(json_file, report.to_json())
-    code = EXIT_CODES[report.verdict]
-    show_lines(report.lines(), code)
-    if page:
-        from refgraph.check import case, excerpts
-        from refgraph.view import to_html
+    codes: list[int] = []
+    for one in backend or [None]:
+        with console.status("starting") as status:
+            report = checking.check(
+                loaded,
+                feeds,
+                backend=one,
+                limits=setup.limits,
+                measure=page is not None and not how["quick"],
+                progress=lambda text: status.update(Text(printable(text))),
+                **how,
+            )
+        if codes:
+            show("")
+        codes.append(EXIT_CODES[report.verdict])
+        try:
+            show_lines(report.lines(), codes[-1])
+        finally:  # the files do not depend on stdout
+            if json_file:
+                write_json(json_file, report.to_json())
+            if page:
+                _draw(page, report, loaded.program, feeds, model)
+    return min(codes, key=_WORST_FIRST.index)
 
-        with warnings.catch_warnings(action="ignore", category=RefgraphWarning):  # given above
-            sized = excerpts.sized(case.Case(loaded.program, feeds))
-            to_html(sized.program, page, report=report, title=model)
-    return code
+
+def _check_form(
+    backends: tuple[str, ...], how: dict[str, Any], setup: Setup, page: Path | None
+) -> None:
+    others = [form for form in ("optimizer", "outputs", "against") if how[form] is not None]
+    if bool(backends) + len(others) != 1:
+        raise click.UsageError(
+            "give exactly one of --backend, --optimizer, --outputs and --against"
+        )
+    if len(backends) > 1:
+        refuse_unused("--json --html", "holds one report; give one --backend with it")
+    if others in (["outputs"], ["against"]):
+        flags = "--option --timeout --memory" + ("" if page else " --quick")
+        refuse_unused(flags, f"is for a backend or an optimiser; it cannot go with --{others[0]}")
+    if setup.inputs:
+        refuse_unused("--seed", MADE_INPUTS)
+
+
+def _draw(page: Path, report: Report, program: Program, feeds: dict[str, Any], title: str) -> None:
+    from refgraph.check import case, excerpts
+    from refgraph.view import to_html
+
+    with warnings.catch_warnings(action="ignore", category=RefgraphWarning):  # the check gave them
+        sized = excerpts.sized(case.Case(program, feeds))
+        to_html(sized.program, page, report=report, title=title)

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from refgraph.cli.options import FILE, FOLDER, check_writable, with_tool
+from refgraph.cli.destinations import check_destinations, tool_files
+from refgraph.cli.options import FILE, FOLDER, Command, with_tool
 from refgraph.cli.reporting import COLOURS, write_json
+from refgraph.errors import printable
 
 if TYPE_CHECKING:
     from refgraph.fuzz.conformance.results import Summary
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 _REPORTS = ("json", "junit", "draft")
 
 
-@click.command()
+@click.command(cls=Command)
 @with_tool(timeout=20)
 @click.option(
     "--known-failures", type=FILE, metavar="F.toml", help="In place of a built-in tool's own file."
@@ -57,9 +59,11 @@ def conform(**given: Any) -> int:
         summary = sitting.summary()
     *details, verdict = rendering.lines(summary)
     code = summary.exit_code(given["strict_entries"])
-    click.echo("\n".join(details))
-    click.secho(verdict, fg=COLOURS[code], bold=True)
-    write_reports(summary, given)
+    try:
+        click.echo("\n".join(details))
+        click.secho(printable(verdict), fg=COLOURS[code], bold=True)
+    finally:  # the files do not depend on stdout
+        write_reports(summary, given)
     return code
 
 
@@ -78,15 +82,21 @@ def _leaving_no_cache() -> Iterator[None]:
 
 def setup_from(given: Mapping[str, Any]) -> Setup:
     from refgraph.fuzz.conformance.candidate import Sample
-    from refgraph.fuzz.conformance.suite import Setup
+    from refgraph.fuzz.conformance.suite import Setup, shipped_file
     from refgraph.interpreter.profile import Profile
 
     if (given["backend"] is None) == (given["optimizer"] is None):
         raise click.UsageError("give exactly one of --backend and --optimizer")
-    check_writable(*(given[report] for report in _REPORTS))
+    role: Any = "optimizer" if given["backend"] is None else "backend"
+    known = given["known_failures"] or shipped_file(given[role])
+    check_destinations(
+        {f"--{report}": given[report] for report in _REPORTS},
+        [("the known-failures file", known)] if known else [],
+        tool_files(given[role], role, given["options"]),
+        folders={"--out": given["out"]},
+    )
     if given["draft"] and given["draft"].exists():
         raise click.UsageError(f"{given['draft']} exists, and a draft would replace its entries")
-    role: Any = "optimizer" if given["backend"] is None else "backend"
     return Setup(
         given[role],
         role,

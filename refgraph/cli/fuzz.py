@@ -17,8 +17,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from refgraph.cli.options import FILE, FOLDER, POSITIVE, check_writable, with_tool
-from refgraph.cli.reporting import show_lines, write_json
+from refgraph.cli.destinations import check_destinations, tool_files
+from refgraph.cli.options import FILE, FOLDER, POSITIVE, Command, refuse_unused, with_tool
+from refgraph.cli.reporting import note, show_lines, write_json
 
 if TYPE_CHECKING:
     from refgraph.fuzz.campaign.plan import Plan
@@ -30,7 +31,7 @@ _LOGGING = 10
 """Seconds between lines of progress, where there is no terminal to redraw one."""
 
 
-@click.command()
+@click.command(cls=Command)
 @with_tool(timeout=10)
 @click.option("--seconds", type=POSITIVE, metavar="N", help="How long to go on. Default 60.")
 @click.option("--graphs", type=click.IntRange(1), metavar="N", help="Stop at this many in all.")
@@ -63,22 +64,33 @@ def fuzz(
     after Ctrl-C.
     """
     from refgraph.fuzz.campaign import pools, running
+    from refgraph.fuzz.campaign.state import FILE as STATE
     from refgraph.fuzz.campaign.state import State, claiming
 
-    if jobs and scheduler:
-        raise click.UsageError("--jobs is for this machine; it cannot go with --scheduler")
+    if scheduler:
+        refuse_unused("--jobs", "is for this machine; it cannot go with --scheduler")
     if math.isnan(seconds or 0) or math.isnan(how["timeout"]):
         raise click.UsageError("--seconds and --timeout must be numbers")
-    check_writable(None if out and json_file and json_file.parent == out else json_file)
     plan = _plan(**how)
     folder = out or _new_folder(plan)
+    check_destinations(
+        {"--json": json_file, "the campaign": folder / STATE},
+        tool_files(how[plan.role], plan.role, how["options"]),
+        (
+            ("a file of a finding", file)
+            for one in folder.glob("*/report.json")
+            for file in one.parent.rglob("*")
+        ),
+        folders={"--out": folder},
+        made_first=folder,
+    )
     with claiming(folder):
         state = _resumed(State.read(folder), plan, how["seed"]) or State(folder, plan)
         begun = "resuming at graph" if state.next_graph else "starting at graph"
-        note = f"refgraph: {begun} {state.next_graph:,} with seed {state.plan.seed}, in {folder}"
+        start = f"{begun} {state.next_graph:,} with seed {state.plan.seed}, in {folder}"
         try:
             with _interruptible(), closing(pools.choose(jobs, scheduler)) as pool:
-                click.echo(note, err=True)
+                note(start)
                 with _progress(state) as progress:
                     seconds = seconds or (math.inf if graphs else SECONDS)
                     running.run(state, pool, seconds, graphs or math.inf, progress)

@@ -9,17 +9,20 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from refgraph.cli.options import FILE, Setup, check_writable, with_setup
-from refgraph.cli.reporting import write_json
+from refgraph.cli import destinations
+from refgraph.cli.options import FILE, MADE_INPUTS, Command, Setup, refuse_unused, with_setup
+from refgraph.cli.reporting import note, show, write_json
 from refgraph.errors import printable
 
 if TYPE_CHECKING:
     from refgraph.ir import Node, Program
 
 _REFUSED = 1
+_DUMPED = "[0-9][0-9][0-9][0-9]*_*"
+"""The names of the files that `--dump` writes."""
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("model")
 @click.argument("out", type=FILE)
 @click.option(
@@ -59,10 +62,14 @@ def optimize(
     from rich.console import Console
 
     from refgraph import passes
-    from refgraph.onnx.files import TEXT_SUFFIX, load, save
+    from refgraph.onnx.files import format_of, load, save
 
     options = passes.OptimizationOptions(constant_folding=True, recursive=True, **choices)
-    check_writable(out, json_file)
+    if no_check:
+        refuse_unused("--inputs --dim --seed", "is for the check; it cannot go with --no-check")
+    if setup.inputs:
+        refuse_unused("--seed", MADE_INPUTS)
+    _check_destinations(model, out, json_file, options.dump_applied_patterns, setup)
     with Console(stderr=True).status("optimising") as status:
         original = program = load(model)
         if inline:
@@ -72,18 +79,45 @@ def optimize(
         program, report = passes.optimize(program, options, save=save)
         status.update("checking")
         verdict, detail = ("unchecked", "") if no_check else _check(original, program, setup)
-    _show(original, program, report)
-    click.echo(f"{'check':<10}{verdict}" + (f": {detail}" if detail else ""))
     refused = verdict in ("violation", "crash")
-    if refused:
-        click.echo(f"refgraph: {out} is not written; --verifies can name the rewrite", err=True)
-    else:
-        save(_without_origins(program) if out.suffix.lower() == TEXT_SUFFIX else program, out)
-    if json_file:
-        summary = {"verdict": verdict, "nodes_before": _count(original).total()}
-        summary |= {"nodes_after": _count(program).total(), "report": report}
-        write_json(json_file, summary)
+    try:
+        _show(original, program, report)
+        show(f"{'check':<10}{verdict}" + (f": {detail}" if detail else ""))
+    finally:  # the files do not depend on stdout
+        if refused:
+            note(f"{out} is not written; --verifies can name the rewrite")
+        else:
+            save(_without_origins(program) if format_of(out) == "onnxtxt" else program, out)
+        if json_file:
+            summary = {"verdict": verdict, "nodes_before": _count(original).total()}
+            summary |= {"nodes_after": _count(program).total(), "report": report}
+            write_json(json_file, summary)
     return _REFUSED if refused else 0
+
+
+def _check_destinations(
+    model: str, out: Path, json_file: Path | None, dump: str | None, setup: Setup
+) -> None:
+    """OUT may be the model. Its data file may then be the model's too, as both are replaced."""
+    from refgraph.onnx.files import locate
+
+    file, folder = locate(model), Path(dump) if dump else None
+    data = ("the data file of a large OUT", Path(f"{out}.data"))
+    others = [("--json", json_file)] if json_file else []
+    written = [("OUT", out), data, *others]
+    if folder:
+        for label, path in written:
+            if path.match(_DUMPED) and destinations.is_same(path.parent, folder):
+                raise click.UsageError(f"{label} and --dump may both write {path}")
+        others += [("--dump", path) for path in folder.glob(_DUMPED)]
+    destinations.check_destinations(dict(written), folders={"--dump": folder})
+    # Saving a large model through a link replaces the link, and the old model stays.
+    in_place = destinations.is_same(file.parent, out.parent) and file.name == out.name
+    inputs = destinations.data_files("--inputs", *setup.inputs)
+    destinations.refuse_overwriting([*written, *others], inputs)
+    destinations.refuse_overwriting([data, *others], [("the model", file)])
+    replacing = [("OUT", out), *others, *([] if in_place else [data])]
+    destinations.refuse_overwriting(replacing, destinations.external_data(model))
 
 
 def _check(original: Program, optimised: Program, setup: Setup) -> tuple[str, str]:
@@ -91,6 +125,7 @@ def _check(original: Program, optimised: Program, setup: Setup) -> tuple[str, st
     from refgraph.errors import GraphError, InputError, LimitError
     from refgraph.semantics.rules import KNOWN_OPERATOR
 
+    setup = replace(setup, limits=setup.limits.unasked())
     try:
         report = check(original, setup.feeds(original), against=optimised, limits=setup.limits)
     except LimitError as error:
@@ -104,7 +139,9 @@ def _check(original: Program, optimised: Program, setup: Setup) -> tuple[str, st
             raise
         return "unchecked", f"{error}; see --inputs"
     lines = [] if report.verdict == "conforms" else report.lines()[1:]
-    return report.verdict, "; ".join(text for _, text in lines)
+    verdict = "unchecked" if report.verdict == "unsupported" else report.verdict
+    reasons = [report.reason] if verdict == "unchecked" else []
+    return verdict, "; ".join([*reasons, *(text for _, text in lines)])
 
 
 def _without_origins(program: Program) -> Program:

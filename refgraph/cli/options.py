@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce, wraps
@@ -9,6 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
+
+from refgraph.cli.reporting import note
 
 if TYPE_CHECKING:
     from refgraph.interpreter.limits import Limits
@@ -20,15 +24,45 @@ FILE_OR_FOLDER = click.Path(path_type=Path)
 POSITIVE = click.FloatRange(0, min_open=True)
 
 
-def pairs(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+class Command(click.Command):
+    """Refuses a second value for an option that takes one. Click would keep only the last."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        *_, given = self.make_parser(ctx).parse_args(list(args))
+        for option, times in Counter(given).items():
+            single = isinstance(option, click.Option) and not (option.multiple or option.is_flag)
+            if single and times > 1 and not ctx.resilient_parsing:
+                ctx.fail(f"{option.opts[0]} is given {times} times, and takes one value")
+        return super().parse_args(ctx, args)
+
+
+def refuse_unused(flags: str, reason: str) -> None:
+    """Refuses any of `flags` that was typed, since it has no effect in this form of the command."""
+    context = click.get_current_context()
+    for option in context.command.params:
+        typed = context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
+        if typed and option.opts[0] in flags.split():
+            raise click.UsageError(f"{option.opts[0]} {reason}")
+
+
+def _pairs(texts: tuple[str, ...], split: Callable[[str, str], tuple[str, ...]]) -> dict[str, str]:
+    found: dict[str, str] = {}
     for text in texts:
-        if not all(text.rpartition("=")):
+        name, _, value = split(text, "=")
+        if not name or not value:
             raise click.BadParameter(f"{text!r} is not of the form NAME=VALUE")
-    return dict(text.rpartition("=")[::2] for text in texts)
+        if name in found:
+            raise click.BadParameter(f"{name!r} is given twice, as {found[name]} and as {value}")
+        found[name] = value
+    return found
+
+
+def _settings(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    return _pairs(texts, str.partition)
 
 
 def _sizes(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
-    given = pairs(context, option, texts)
+    given = _pairs(texts, str.rpartition)  # a dim's name is any text
     return {name: click.IntRange(0)(size, option, context) for name, size in given.items()}
 
 
@@ -46,16 +80,12 @@ class Setup:
             feeds = inputs.make_inputs(program, self.dim, self.seed, self.limits)
             settled = {*self.dim, *inputs.formulas(program)}
             if unset := [name for name in inputs.open_dims(program) if name not in settled]:
-                _note(f"using {inputs.DEFAULT_SIZE} for the dims {unset}; see --dim")
+                note(f"using {inputs.DEFAULT_SIZE} for the dims {unset}; see --dim")
             return feeds
-        if self.dim:
-            raise click.UsageError("--dim is for generated inputs; it cannot go with --inputs")
-        return datafiles.read_inputs(self.inputs, program, _note)
+        return datafiles.read_inputs(self.inputs, program, note)
 
 
-def _note(text: str) -> None:
-    click.echo(f"refgraph: {text}", err=True)
-
+MADE_INPUTS = "is for generated inputs; it cannot go with --inputs"
 
 _LIMITS = {
     "tensor_bytes": "In one result. Default 2^33.",
@@ -93,6 +123,8 @@ def with_setup(command: Callable[..., int]) -> Callable[..., int]:
     def gathered(inputs: tuple[Path, ...], dim: dict[str, int], seed: int, **others: Any) -> int:
         from refgraph.interpreter.limits import Limits
 
+        if inputs:
+            refuse_unused("--dim", MADE_INPUTS)
         given = {name: others.pop(f"max_{name}") for name in _LIMITS}
         limits = Limits(**{name: limit for name, limit in given.items() if limit is not None})
         with limits.in_force():
@@ -104,11 +136,17 @@ def with_setup(command: Callable[..., int]) -> Callable[..., int]:
     return decorated
 
 
-def with_tool(timeout: float) -> Callable[[Callable[..., int]], Callable[..., int]]:
+def with_tool(
+    timeout: float, several: bool = False
+) -> Callable[[Callable[..., int]], Callable[..., int]]:
     """Adds the options that name a backend or an optimiser, and say how it is run and judged."""
     options = [
         click.option(
-            "--backend", metavar="B", help="A built-in name, file.py:function or module:function."
+            "--backend",
+            multiple=several,
+            metavar="B",
+            help="A built-in name, file.py:function or module:function."
+            + (" It may be repeated." if several else ""),
         ),
         click.option(
             "--optimizer", metavar="O", help="Likewise; its model is run on the reference."
@@ -117,7 +155,7 @@ def with_tool(timeout: float) -> Callable[[Callable[..., int]], Callable[..., in
             "--option",
             "options",
             multiple=True,
-            callback=pairs,
+            callback=_settings,
             metavar="NAME=VALUE",
             help="For B or O.",
         ),
@@ -144,10 +182,3 @@ def with_tool(timeout: float) -> Callable[[Callable[..., int]], Callable[..., in
         ),
     ]
     return lambda command: reduce(lambda inner, option: option(inner), options[::-1], command)
-
-
-def check_writable(*paths: Path | None) -> None:
-    """Refuses a bad destination before the work is done, not after."""
-    for path in filter(None, paths):
-        if not path.parent.is_dir():
-            raise click.UsageError(f"cannot write {path}: there is no folder {path.parent}")

@@ -6,17 +6,27 @@ from pathlib import Path
 
 import click
 
+from refgraph.errors import printable
+
 COLOURS = {0: "green", 1: "red", 3: "yellow"}
 """Of a verdict, by its exit code."""
+
+
+def show(line: str) -> None:
+    click.echo(printable(line))
+
+
+def note(text: str) -> None:
+    click.echo(f"refgraph: {printable(text)}", err=True)
 
 
 def show_lines(lines: Iterable[tuple[str, str]], code: int) -> None:
     """Prints labels and their texts. The first label is the verdict."""
     for position, (label, text) in enumerate(lines):
         if position == 0:
-            click.echo(click.style(f"{label:<13}", fg=COLOURS[code], bold=True) + text)
+            click.echo(click.style(f"{label:<13}", fg=COLOURS[code], bold=True) + printable(text))
         else:
-            click.echo(click.style(f"{label:<13}", dim=True) + text)
+            click.echo(click.style(f"{label:<13}", dim=True) + printable(text))
 
 
 def write_json(path: Path, report: object) -> None:

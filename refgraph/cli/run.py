@@ -4,39 +4,45 @@ from pathlib import Path
 
 import click
 
-from refgraph.cli.options import FILE, Setup, check_writable, with_setup
-from refgraph.errors import printable
+from refgraph.cli.destinations import check_destinations, data_files, model_files
+from refgraph.cli.options import FILE, Command, Setup, with_setup
+from refgraph.cli.progress import noting_a_long_run
+from refgraph.cli.reporting import show
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("model")
 @click.option(
     "--engine", default="reference", metavar="E", help="reference (the default), cpu or cuda."
 )
-@click.option("--out", type=FILE, metavar="F.npz", help="Write the outputs here, by name.")
+@click.option(
+    "--out",
+    type=FILE,
+    metavar="F",
+    help="Write the outputs: .npz, .npy, .json, .safetensors or .pb.",
+)
 @click.option("--trace", is_flag=True, help="Show every value, call, chain and buffer.")
 @with_setup
 def run(model: str, engine: str, out: Path | None, trace: bool, setup: Setup) -> int:
     """Run MODEL: a .onnx or .onnxtxt file, or hf:owner/repo/path/file.onnx."""
     import refgraph
-    from refgraph.check import npz
+    from refgraph.check import output_files
     from refgraph.ir import Buffer
-    from refgraph.onnx.files import write_bytes
     from refgraph.oracle.results import as_value
 
-    check_writable(out)
+    check_destinations({"--out": out}, model_files(model), data_files("--inputs", *setup.inputs))
     compiled = refgraph.compile(model, engine, limits=setup.limits)
-    feeds = setup.feeds(compiled.program)
-    outputs = compiled._run(feeds, setup.seed, _show if trace else None)
-    results = {port.name: value for port, value in zip(compiled.outputs, outputs, strict=True)}
-    buffers = [port.name for port in compiled.inputs if isinstance(port.type, Buffer)]
-    results |= {name: feeds[name] for name in buffers}
+    buffers = [port for port in compiled.inputs if isinstance(port.type, Buffer)]
+    types = {port.name: port.type for port in (*compiled.outputs, *buffers)}
     if out:
-        write_bytes(out, npz.to_bytes(results))
+        output_files.check_format(out, types)
+    with noting_a_long_run(setup.limits.steps, animated=not trace):
+        feeds = setup.feeds(compiled.program)  # making them up may take runs too
+        outputs = compiled._run(feeds, setup.seed, show if trace else None)
+    results = {port.name: value for port, value in zip(compiled.outputs, outputs, strict=True)}
+    results |= {port.name: feeds[port.name] for port in buffers}
+    if out:
+        output_files.write_results(out, results, types)
     for name, value in results.items():
-        _show(f"{name} = {as_value(value)!r}")
+        show(f"{name} = {as_value(value)!r}")
     return 0
-
-
-def _show(line: str) -> None:
-    click.echo(printable(line))

@@ -5,12 +5,14 @@ from typing import Any
 
 import click
 
-from refgraph.cli.options import FILE, Setup, check_writable, with_setup
+from refgraph.cli.destinations import check_destinations, data_files, model_files
+from refgraph.cli.options import FILE, MADE_INPUTS, Command, Setup, refuse_unused, with_setup
+from refgraph.cli.reporting import show
 
 _SUFFIXES = (".html", ".htm", ".svg")
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("model")
 @click.option("--out", type=FILE, metavar="F", help="A .html page or a .svg picture.")
 @click.option("--run", is_flag=True, help="Show one call of the engine; implied by inputs.")
@@ -45,10 +47,20 @@ def view(
     out = out or Path(f"{Path(model).stem}.html")
     if out.suffix.lower() not in _SUFFIXES:
         raise click.UsageError(f"cannot write {out}: the name has to end in .html or .svg")
-    check_writable(out)
+    run = run or bool(static or setup.inputs or setup.dim)
+    if not run:
+        refuse_unused("--seed", "is for the inputs of a call; add --run")
+    if setup.inputs:
+        refuse_unused("--seed", MADE_INPUTS)
+    check_destinations(
+        {"--out": out},
+        model_files(model),
+        model_files(options["against"], "the other model"),
+        data_files("--inputs", *setup.inputs),
+    )
     with Console(stderr=True).status("drawing"):
         program = load(model)
-        if run or static or setup.inputs or setup.dim:
+        if run:
             feeds = setup.feeds(program)
             if missing := [name for name in static if name not in feeds]:
                 raise click.UsageError(f"no input {missing[0]!r} is fed; there are {list(feeds)}")
@@ -56,5 +68,5 @@ def view(
             options |= {"inputs": feeds, "compile": {"limits": setup.limits}}
         write = to_svg if out.suffix.lower() == ".svg" else to_html
         write(program, out, fuse=not plain, title=model, **options)
-    click.echo(f"wrote {out}")
+    show(f"wrote {out}")
     return 0

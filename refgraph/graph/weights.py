@@ -1,11 +1,13 @@
 """Weights from safetensors files."""
 
+import json
+import mmap
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeAlias
 
+import ml_dtypes
 import numpy as np
 
 from refgraph.driver import Buffer, Device, DLPackArray
@@ -20,39 +22,72 @@ from refgraph.ir.dtypes import Array
 
 __all__ = ["SafetensorWeights", "WeightData", "Weights", "load_weights", "read_safetensors"]
 
-_DTYPES = {
-    "BOOL": DType.bool,
-    **{f"I{bits}": DType[f"int{bits}"] for bits in (8, 16, 32, 64)},
-    **{f"U{bits}": DType[f"uint{bits}"] for bits in (8, 16, 32, 64)},
-    **{f"F{bits}": DType[f"float{bits}"] for bits in (16, 32, 64)},
-    "BF16": DType.bfloat16,
-    "F8_E4M3": DType.float8_e4m3fn,
-    "F8_E5M2": DType.float8_e5m2,
-    "F8_E8M0": DType.float8_e8m0fnu,
+SAFETENSORS_DTYPES: dict[str, dtypes.DType] = {
+    "BOOL": dtypes.BOOL,
+    **{f"I{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
+    **{f"F{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
+    "C64": dtypes.COMPLEX64,
+    "BF16": np.dtype(ml_dtypes.bfloat16),
+    "F8_E4M3": np.dtype(ml_dtypes.float8_e4m3fn),
+    "F8_E4M3FNUZ": np.dtype(ml_dtypes.float8_e4m3fnuz),
+    "F8_E5M2": np.dtype(ml_dtypes.float8_e5m2),
+    "F8_E5M2FNUZ": np.dtype(ml_dtypes.float8_e5m2fnuz),
+    "F8_E8M0": np.dtype(ml_dtypes.float8_e8m0fnu),
 }
+
+_LONGEST_HEADER = 100_000_000
+"""In bytes. It is the format's own limit."""
 
 
 def read_safetensors(paths: PathLike | Iterable[PathLike]) -> dict[str, Array]:
-    """Every tensor of one file or several, by name."""
-    try:
-        import safetensors
-    except ImportError:
-        raise InputError("reading safetensors needs `pip install 'refgraph[hub]'`") from None
+    """Every tensor of one file or several, by name. The arrays are read-only maps.
+
+    A tensor of an unknown dtype is given as its bytes, in a field that is named after that dtype.
+    """
     arrays: dict[str, Array] = {}
     for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
         try:
-            tensors = safetensors.deserialize(Path(path).read_bytes())  # type: ignore[no-untyped-call]
+            tensors = _mapped(path)
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from None
-        except safetensors.SafetensorError as error:
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
             raise InputError(f"{path} is not a whole safetensors file: {error}") from None
-        for name, tensor in tensors:
+        for name, array in tensors.items():
             if name in arrays:
                 raise InputError(f"{path} holds {name!r}, and so does an earlier file")
-            if tensor["dtype"] not in _DTYPES:
-                raise InputError(f"{name!r} in {path} has the unknown dtype {tensor['dtype']}")
-            flat = np.frombuffer(tensor["data"], _DTYPES[tensor["dtype"]].to_numpy())
-            arrays[name] = flat.reshape(tensor["shape"])
+            arrays[name] = array
+    return arrays
+
+
+def check_known_dtype(name: str, array: Array) -> Array:
+    if array.dtype.names:
+        raise InputError(f"the tensor {name!r} has the unknown dtype {array.dtype.names[0]}")
+    return array
+
+
+def _mapped(path: PathLike) -> dict[str, Array]:
+    """The safetensors package would copy each tensor, and refuse a file for one unknown dtype."""
+    with open(path, "rb") as file:
+        contents = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+    length = int.from_bytes(contents[:8].tobytes(), "little")
+    if length > min(len(contents) - 8, _LONGEST_HEADER):
+        raise ValueError("its header is cut short, or too long")
+    header, data = dict(json.loads(contents[8 : 8 + length].tobytes())), contents[8 + length :]
+    header.pop("__metadata__", None)
+    arrays, end = {}, 0
+    for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
+        start, stop = entry["data_offsets"]
+        if not end == start <= stop <= len(data) or min(entry["shape"], default=0) < 0:
+            raise ValueError(f"the data of {name!r} is not where the header says")
+        raw, end = data[start:stop], stop
+        if (dtype := SAFETENSORS_DTYPES.get(entry["dtype"])) is None:
+            arrays[name] = raw.view([(entry["dtype"], np.uint8)])
+        else:
+            # The format does not promise alignment, and kernels count on it.
+            arrays[name] = np.require(raw.view(dtype).reshape(entry["shape"]), requirements="A")
+    if end != len(data):
+        raise ValueError("it has bytes that belong to no tensor")
     return arrays
 
 
@@ -128,7 +163,7 @@ class SafetensorWeights:
     def _array(self) -> Array:
         if not self.exists():
             raise KeyError(f"the checkpoint has no tensor {self.name!r}")
-        return self._arrays[self.name]
+        return check_known_dtype(self.name, self._arrays[self.name])
 
     def allocate(
         self,
@@ -169,7 +204,7 @@ def as_registry(source: Any) -> Mapping[str, Any]:
     if source is None or isinstance(source, Mapping):
         return {} if source is None else source
     if isinstance(source, SafetensorWeights):
-        return {name: node._array() for name, node in source.items()}
+        return {name: source._arrays[name] for name, _ in source.items()}
     if isinstance(source, str | os.PathLike | list | tuple):
         return read_safetensors(source)
     raise TypeError(f"a registry is a dict or a safetensors file, not a {type(source).__name__}")

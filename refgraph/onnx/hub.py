@@ -1,25 +1,39 @@
 """Models from the Hugging Face hub."""
 
 import os
+import re
 from pathlib import Path, PurePosixPath
-
-import onnx
-from google.protobuf.message import DecodeError
+from urllib.parse import unquote
 
 from refgraph.errors import InputError
-from refgraph.onnx.skeleton import read_skeleton
-from refgraph.onnx.tensors import external_tensors
+from refgraph.onnx.locations import external_locations
+
+_NAME = re.compile(r"([^/@]+/[^/@]+(?:@(?:refs/(?:pr|convert)/)?[^/]+)?)/(.+)")
+"""A revision is spelt as in the hub's own paths: any other slash in it is `%2F`."""
+
+_REASONS = {
+    "GatedRepoError": "the repository is gated; ask for access on its page, and set HF_TOKEN",
+    "RepositoryNotFoundError": "the repository was not found; a private one needs HF_TOKEN",
+    "RevisionNotFoundError": "the revision was not found",
+    "RemoteEntryNotFoundError": "the file was not found in the repository",
+    "OfflineModeIsEnabled": "it is not in the cache, and HF_HUB_OFFLINE keeps the client offline",
+}
+"""By the name of the client's error, since its releases differ in which ones they have."""
 
 
 def download(name: str) -> Path:
-    """Fetches `owner/repo/path/file.onnx`, and its external data, into the hub's local cache."""
-    parts = name.split("/", 2)
-    if len(parts) < 3 or not all(parts):
-        raise InputError(f"hf:{name} is not of the form hf:owner/repo/path/file.onnx")
-    repo, inside = "/".join(parts[:2]), PurePosixPath(parts[2])
+    """Fetches `owner/repo[@revision]/path/file.onnx`, and its external data, into the hub's local
+    cache."""
+    if not (parts := _NAME.fullmatch(name)):
+        raise InputError(
+            f"hf:{name} is not of the form hf:owner/repo/path/file.onnx"
+            " or hf:owner/repo@revision/path/file.onnx"
+        )
+    repo, inside = parts[1], PurePosixPath(parts[2])
     file = _fetch(repo, inside)
-    for location in _external_files(file):
-        _fetch(repo, inside.parent / location)
+    for location in sorted(map(PurePosixPath, external_locations(file))):
+        if not location.is_absolute() and ".." not in location.parts:
+            _fetch(repo, inside.parent / location)
     return file
 
 
@@ -29,19 +43,20 @@ def _fetch(repo: str, inside: PurePosixPath) -> Path:
         from huggingface_hub import hf_hub_download
     except ImportError:
         raise InputError("hf: models need a package: pip install huggingface_hub") from None
+    name, _, revision = repo.partition("@")
     try:
-        return Path(hf_hub_download(repo, str(inside)))
+        return Path(hf_hub_download(name, str(inside), revision=unquote(revision) or None))
     except Exception as error:  # the client raises its own, its HTTP library's and the system's
-        reason = str(error).strip().split("\n")[0] or type(error).__name__
-        raise InputError(f"cannot download {inside} from {repo}: {reason}") from None
+        raise InputError(f"cannot download {inside} from {repo}: {_reason(error)}") from None
 
 
-def _external_files(file: Path) -> set[str]:
-    try:
-        model = read_skeleton(file) or onnx.ModelProto.FromString(file.read_bytes())
-    except DecodeError:
-        return set()  # text, or damaged; the reader will say
-    entries = (entry for tensor in external_tensors(model) for entry in tensor.external_data)
-    locations = {PurePosixPath(entry.value) for entry in entries if entry.key == "location"}
-    locations.discard(PurePosixPath(file.name))
-    return {str(path) for path in locations if not path.is_absolute() and ".." not in path.parts}
+def _reason(error: BaseException) -> str:
+    """The client says "check your connection" for many reasons; the real one is its cause."""
+    chain = [error, error.__cause__] if error.__cause__ else [error]
+    for one in chain:
+        if reason := _REASONS.get(type(one).__name__):
+            return reason
+    texts = [" ".join(str(one).split()) or type(one).__name__ for one in chain]
+    if type(error).__name__ == "LocalEntryNotFoundError":
+        return f"it is not in the cache, and the hub is offline or out of reach: {texts[-1]}"
+    return texts[0]

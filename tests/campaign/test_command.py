@@ -26,15 +26,11 @@ def named(function):
 
 
 def command(function, out, *more, graphs=GRAPHS, role="--backend"):
-    where = ["--out", str(out), "--json", f"{out}.json"]
-    where += ["--seed", "1", "--graphs", str(graphs), *FEW]
-    return [
-        "fuzz",
-        role,
-        named(function),
-        *where,
-        *(more if "--scheduler" in more else ("--jobs", "1", *more)),
-    ]
+    usual = {"--out": str(out), "--json": f"{out}.json", "--seed": "1", "--graphs": str(graphs)}
+    usual |= dict(zip(FEW[::2], FEW[1::2], strict=True))
+    usual |= {} if "--scheduler" in more else {"--jobs": "1"}
+    kept = (f"{flag}={value}" for flag, value in usual.items() if flag not in more)
+    return ["fuzz", role, named(function), *kept, *more]
 
 
 def campaign(function, out, *more, **how):

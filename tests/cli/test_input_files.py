@@ -1,6 +1,7 @@
 """Every form of an input file gives what a clean one does, or a message that names the cause."""
 
 import json
+import shutil
 
 import ml_dtypes
 import numpy as np
@@ -135,7 +136,8 @@ def test_what_is_lossless(x, dtype, fits):
         ("z.npy", "1", "none of the inputs"),
         ("input_0.pb", "not a tensor", "does not hold float32[n, 2]"),
         ("a.safetensors", "junk", "not a whole safetensors file"),
-        ("a.csv", "1,2", "not an .npz"),
+        ("a.csv", "1,2", "is a table, such as CSV"),
+        ("a.bin", "1,2", "not in a format that refgraph reads"),
     ],
     ids=lambda value: value[:30],
 )
@@ -187,3 +189,78 @@ def test_a_sequence_is_empty_by_omission_only_where_nothing_else_can_say_so(fold
     assert run(capsys, "in.npz")[0] == 0
     code, _, err = run(capsys, "in.json")
     assert code == 2 and "'q'" in err
+
+
+def test_numbered_files_for_inputs_that_have_such_names(folder, capsys):
+    model("g (float[n, 2] input_1, int64[n] input_2) => (y) { y = Gather(input_1, input_2) }")
+    data_set(folder / "counted", input_0=(X, ""), input_1=(I, ""), output_0=(X[I], ""))
+    data_set(folder / "named", input_1=(X, ""), input_2=(I, ""))
+    for form in (["counted"], ["named"], ["counted/input_1.pb", "counted/input_0.pb"]):
+        assert run(capsys, *form) == (0, RESULT, ""), form
+    assert main(["check", "m.onnx", "--inputs", "counted", "--outputs", "counted"]) == 0
+    model("g (float[n, 2] input_1, int64[n] input_0) => (y) { y = Gather(input_1, input_0) }")
+    assert "by its name, or for 'input_1', by its number" in run(capsys, "counted")[2]
+
+
+def test_capitals_in_file_names(folder, capsys):
+    data_set(folder / "a/TEST_DATA_SET_0", INPUT_0=(X, ""), I=(I, ""), OUTPUT_0=(X, ""))
+    for file in list(folder.glob("a/*/*.pb")):
+        file.rename(file.with_suffix(".PB"))
+    assert run(capsys, "a") == (0, RESULT, "")
+
+
+def test_a_zipped_folder_is_named_as_one(folder, capsys):
+    data_set(folder / "set", input_0=(X, ""), input_1=(I, ""))
+    (folder / "arrays").mkdir()
+    np.save("arrays/x.npy", X)
+    for inside in (("set", "."), (".", "set"), (".", "arrays")):
+        assert "zipped folder" in run(capsys, shutil.make_archive("a", "zip", *inside))[2]
+    np.savez("b.npz", **{"arrays/x": X})
+    assert "zipped folder" in run(capsys, "b.npz")[2]
+
+
+V, KINDS = X[0], onnx.OptionalProto
+STORED = {
+    "tensor": numpy_helper.from_array(V, "v"),
+    "typed tensor": onnx.helper.make_tensor("", onnx.TensorProto.FLOAT, [2], V),
+    "empty tensor": numpy_helper.from_array(V[:0]),
+    "no items": numpy_helper.from_list([], "v"),
+    "one item": numpy_helper.from_list([V], "v"),
+    "two items": numpy_helper.from_list([V, V], "v"),
+    "nothing": numpy_helper.from_optional(None, "v"),
+    "some items": numpy_helper.from_optional([V, V], "v", KINDS.SEQUENCE),
+    "zero items": numpy_helper.from_optional([], "v", KINDS.SEQUENCE),
+}
+TENSORS = {"tensor": [1, 2], "typed tensor": [1, 2], "empty tensor": []}
+SEQUENCES = {"one item": [[1, 2]], "two items": [[1, 2], [1, 2]]}
+
+
+@pytest.mark.parametrize(
+    ("declared", "readings"),
+    [
+        ("float[?]", TENSORS),
+        ("seq(float[?])", SEQUENCES | {"no items": []}),
+        ("optional(float[?])", TENSORS | {"one item": [1, 2], "no items": None, "nothing": None}),
+        (
+            "optional(seq(float[?]))",
+            SEQUENCES | {"nothing": None, "some items": [[1, 2], [1, 2]], "zero items": []},
+        ),
+    ],
+)
+def test_a_pb_file_is_never_read_as_another_kind(folder, capsys, declared, readings):
+    model(f"g ({declared} v) => (v) {{}}")
+    for kind, proto in STORED.items():
+        (folder / "input_0.pb").write_bytes(proto.SerializeToString())
+        code = main(["run", "m.onnx", "--inputs", "input_0.pb", "--out", "v.json"])
+        if kind in readings:
+            assert code == 0, kind
+            assert json.loads((folder / "v.json").read_text()) == {"v": readings[kind]}, kind
+        else:
+            assert code == 2 and "does not hold" in capsys.readouterr().err, kind
+
+
+def test_a_sequence_goes_to_the_input_that_it_names(folder, capsys):
+    model("g (seq(float[?]) a, seq(float[?]) b) => (y) { y = SequenceLength(a) }")
+    for number, proto in enumerate(map(numpy_helper.from_list, ([V], [V, V]), "ba")):
+        (folder / f"input_{number}.pb").write_bytes(proto.SerializeToString())
+    assert run(capsys, ".")[1].endswith(" 2\n")

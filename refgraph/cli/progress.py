@@ -1,0 +1,50 @@
+"""What a long run says while it goes on."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from refgraph.cli.reporting import note
+
+PATIENCE = 3.0
+"""Seconds for which a run stays silent."""
+
+
+@contextmanager
+def noting_a_long_run(steps: int, animated: bool) -> Iterator[None]:
+    """After a while, one note on stderr. A terminal then keeps counting, if `animated`."""
+    from refgraph.interpreter.limits import reporting_steps
+
+    done, taken = threading.Event(), 0
+
+    def count(so_far: int) -> None:
+        nonlocal taken
+        taken = so_far
+
+    def status() -> str:
+        return f"{taken:,} of at most {steps:,} loop iterations and calls"
+
+    def watch() -> None:
+        if done.wait(PATIENCE):
+            return
+        note(f"still running after {PATIENCE:g} s, at {status()}; --max-steps sets that bound")
+        if animated:
+            _show_until(done, status)
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        with reporting_steps(count):
+            yield
+    finally:
+        done.set()
+        watcher.join()
+
+
+def _show_until(done: threading.Event, status: Callable[[], str]) -> None:
+    from rich.console import Console
+    from rich.live import Live
+
+    if (console := Console(stderr=True)).is_terminal:
+        with Live(get_renderable=status, console=console, transient=True, redirect_stdout=False):
+            done.wait()
