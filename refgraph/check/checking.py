@@ -71,6 +71,8 @@ def check(
         program, original = with_original(model)
         if weights is not None:
             program, original = bind_weights(program, weights), None
+        if outputs is not None and feeds is None:
+            _refuse_made_up_inputs(program)
         given = make_inputs(program, dims or {}, seed, settings.limits) if feeds is None else feeds
         case = Case(program, given, original)
         border.admit(case.main, given)  # bad feeds are the caller's mistake, not the backend's
@@ -111,6 +113,15 @@ def assert_conforms(model: Source, feeds: Mapping[str, Any] | None = None, **how
     if report.verdict != "conforms":
         raise AssertionError(f"\n{report}")
     return report
+
+
+def _refuse_made_up_inputs(program: Program) -> None:
+    main = program.main
+    if needed := [port.name for port in main.inputs if port.name not in main.constants]:
+        raise InputError(
+            f"outputs can only be judged on the inputs that gave them; give {needed}"
+            " with --inputs, or as feeds"
+        )
 
 
 def _check_outputs(

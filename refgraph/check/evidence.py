@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 
 from refgraph.check import excerpts
 from refgraph.check.case import Case, Settings
+from refgraph.check.report import Culprit
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Value
 from refgraph.oracle.draws import compare_draws
@@ -32,6 +33,8 @@ class Outcome:
     detail: str = ""
     redraw: Callable[[int], Sequence[Value]] | None = None
     """The results for another seed, if the system's random draws are ours to make."""
+    on_cpu: tuple[Culprit, ...] = ()
+    """The nodes that the device under test left to the CPU. They say nothing about the device."""
 
 
 class System(Protocol):

@@ -90,7 +90,7 @@ def _end_to_end(
     case: Case, outcome: Outcome, trial: Trial, settings: Settings
 ) -> tuple[Report, Fault | None]:
     report = Report("unsupported", outcome.detail, profile=settings.profile.name)
-    report = replace(report, precision=settings.profile.precision)
+    report = replace(report, precision=settings.profile.precision, on_cpu=outcome.on_cpu)
     if outcome.failure == "unsupported":
         return report, None
     settings.progress("judging the outputs")

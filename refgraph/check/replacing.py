@@ -20,7 +20,7 @@ class Optimizer:
         self._tool, self._settings = tool, settings
 
     def run(self, case: Case, meanwhile: Iterable[None] = ()) -> Outcome:
-        failure, answer = self._tool.call(case, meanwhile)
+        failure, answer, _ = self._tool.call(case, meanwhile)
         if failure:
             return Outcome(failure=failure, detail=answer)
         try:

@@ -10,6 +10,8 @@ from refgraph.oracle import Element
 
 FORMAT = 1
 
+_SHOWN = 8
+
 Verdict: TypeAlias = Literal["conforms", "violation", "crash", "inconclusive", "unsupported"]
 
 EXIT_CODES: dict[Verdict, int] = {
@@ -31,6 +33,10 @@ class Culprit:
     """The calls, branches and loops around it, outermost first."""
     together_with: tuple[str, ...] = ()
     """The other nodes without which the fault does not show."""
+
+    def __str__(self) -> str:
+        label = repr(self.name) if self.name else f"making {', '.join(map(repr, self.outputs))}"
+        return f"{self.op_type} {label}"
 
 
 @dataclass(frozen=True)
@@ -62,8 +68,16 @@ class Report:
     rule: str | None = None
     reproducer: Path | None = None
     reproducer_nodes: int | None = None
+    reproducer_holds: str | None = None
+    """Which of the real weights and inputs the reproducer holds, in words."""
     errors: tuple[NodeError, ...] = ()
     """With `measure`, for each node that could be judged."""
+    on_cpu: tuple[Culprit, ...] = ()
+    """The nodes that the provider under test left to the CPU."""
+
+    @property
+    def operators_on_cpu(self) -> set[str]:
+        return {node.op_type for node in self.on_cpu}
 
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT, **_plain(asdict(self))}
@@ -75,8 +89,7 @@ class Report:
             (self.verdict, f"{subject}: {self.reason}" if self.reason else subject)
         ]
         if node := self.node:
-            label = repr(node.name) if node.name else f"making {', '.join(map(repr, node.outputs))}"
-            lines.append(("node", f"{node.op_type} {label}"))
+            lines.append(("node", str(node)))
             lines += [("inside", place) for place in node.inside]
             lines += [("only with", ", ".join(node.together_with))] if node.together_with else []
         if self.output is not None:
@@ -94,8 +107,13 @@ class Report:
             lines.append(("end to end", str(self.end_to_end)))
         if self.nodes_total and self.verdict not in ("violation", "crash"):
             lines.append(("nodes", f"{self.nodes_judged} of {self.nodes_total} judged, none wrong"))
+        if self.on_cpu:
+            more = f" and {len(self.on_cpu) - _SHOWN} more" if len(self.on_cpu) > _SHOWN else ""
+            lines.append(("on the CPU", ", ".join(map(str, self.on_cpu[:_SHOWN])) + more))
         if self.reproducer:
             lines.append(("reproducer", f"{self.reproducer} ({self.reproducer_nodes} node(s))"))
+        if self.reproducer_holds:
+            lines.append(("it holds", self.reproducer_holds))
         return [(label, printable(text)) for label, text in lines]
 
     def __str__(self) -> str:

@@ -4,18 +4,25 @@ import mmap
 import os
 import pickle
 import sys
-import threading
-import time
 import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import onnx
 
+from refgraph.check.guard import kill_family
 from refgraph.check.targets import Target
 from refgraph.errors import RefgraphError
+
+
+class Answer(NamedTuple):
+    failure: Literal["crash", "unsupported"] | None
+    value: Any
+    """The result, or the failure's description."""
+    on_cpu: tuple[tuple[str, str, tuple[str, ...]], ...] = ()
+    """The name, operator and outputs of each node that the device under test left to the CPU."""
 
 
 def answer(
@@ -24,8 +31,8 @@ def answer(
     feeds: Mapping[str, Any] | None,
     buffers: list[str],
     reads_files: bool = False,
-) -> tuple[str | None, Any]:
-    """A failure and its description, or None and the result. An optimiser gets no feeds.
+) -> Answer:
+    """An optimiser gets no feeds.
 
     `buffers` names the feeds that the function changes in place; they follow its outputs.
     """
@@ -34,16 +41,19 @@ def answer(
         if feeds is None:
             new = function(proto)
             if not isinstance(new, onnx.ModelProto):
-                return "crash", f"it returned {type(new).__name__}, not a model"
-            return None, new.SerializeToString()
+                return Answer("crash", f"it returned {type(new).__name__}, not a model")
+            return Answer(None, new.SerializeToString())
         results = function(proto, dict(feeds))
         if not isinstance(results, list | tuple):
-            return "crash", f"it returned {type(results).__name__}, not a list of outputs"
-        return None, _plain([*results, *(feeds[name] for name in buffers)])
+            return Answer("crash", f"it returned {type(results).__name__}, not a list of outputs")
+        outputs = _plain([*results, *(feeds[name] for name in buffers)])
+        return Answer(None, outputs, getattr(results, "on_cpu", ()))
     except NotImplementedError as error:
-        return "unsupported", _brief(error) or "it raised NotImplementedError"
+        return Answer("unsupported", _brief(error) or "it raised NotImplementedError")
     except Exception as error:
-        return "crash", f"it raised {type(error).__name__}: {_brief(error)} ({_place(error)})"
+        return Answer(
+            "crash", f"it raised {type(error).__name__}: {_brief(error)} ({_place(error)})"
+        )
 
 
 def _load(model: Path | bytes) -> onnx.ModelProto:
@@ -86,19 +96,12 @@ def _place(error: Exception) -> str:
     return f"in {frame.f_code.co_name}, {Path(frame.f_code.co_filename).name} line {line}"
 
 
-def _leave_with(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(1)
-    os._exit(1)
-
-
 def main() -> None:
     # The pipes move to private descriptors: a backend may print, or read its standard input.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     sys.path.append(os.getcwd())
-    threading.Thread(target=_leave_with, args=(os.getppid(),), daemon=True).start()
 
     def reply(message: Any) -> None:
         pickle.dump(message, replies, pickle.HIGHEST_PROTOCOL)
@@ -108,12 +111,10 @@ def main() -> None:
     try:
         function = target.load()
     except RefgraphError as error:
-        return reply(str(error))
-    reply(None)
+        return reply((str(error), None))
+    reply((None, target.stated_version()))
     while requests.peek(1):
         reply(answer(function, *pickle.load(requests)))
+    if os.name == "posix":
+        kill_family(os.getpid())  # the guard could not find its children once it has left
     return None
-
-
-if __name__ == "__main__":
-    main()

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from refgraph.check import excerpts
 from refgraph.check.case import Case, Settings
-from refgraph.check.evidence import System
+from refgraph.check.evidence import Outcome, System
 from refgraph.check.worker import HUNG
 from refgraph.errors import RunError
 from refgraph.ir.graphs import Node
@@ -27,21 +27,24 @@ def show(
 ) -> Iterator[tuple[Group, dict[str, Value]]]:
     """Each group in turn, with the system's values of what it reads and of what it hands on.
 
-    They come from one run of the system. Those that it would not give are missing.
+    They come from one run of the system. Those that it would not give are missing, and so are
+    those of a group that the device under test left to the CPU.
     """
     waiting = list(_batches(case, groups, settings))[::-1]
     retries = RETRIES
     while waiting:
         batch = waiting.pop()
         settings.progress(f"running it to see {sum(map(len, batch))} nodes")
-        shown, hung = _shown(case, batch, system)
+        shown, outcome = _shown(case, batch, system)
+        hung = outcome.detail.startswith(HUNG)
         if shown is None and len(batch) > 1 and retries and not hung:
             retries -= 1
             waiting += [batch[len(batch) // 2 :], batch[: len(batch) // 2]]
             continue
         values = {**(shown or {}), **case.given}
+        on_cpu = {node.outputs for node in outcome.on_cpu}
         for group in batch:
-            yield group, values
+            yield group, case.given if all(node.outputs in on_cpu for node in group) else values
 
 
 def as_declared(result: object, declared: Value | None) -> Value | None:
@@ -94,8 +97,10 @@ def _batches(case: Case, groups: Sequence[Group], settings: Settings) -> Iterato
         yield batch
 
 
-def _shown(case: Case, batch: list[Group], system: System) -> tuple[dict[str, Value] | None, bool]:
-    """None if the system gave no results; and whether that is because it hung."""
+def _shown(
+    case: Case, batch: list[Group], system: System
+) -> tuple[dict[str, Value] | None, Outcome]:
+    """The values are None if the system gave no results."""
     borders = ((*excerpts.crossing(group), *excerpts.leaving(case, group)) for group in batch)
     exposed = excerpts.exposing(
         case, (n for names in borders for n in names if n not in case.given)
@@ -103,7 +108,7 @@ def _shown(case: Case, batch: list[Group], system: System) -> tuple[dict[str, Va
     # With hundreds of outputs of unknown shape, a compiler can take minutes and gigabytes.
     outcome, ports = system.run(excerpts.sized(exposed)), exposed.program.main.outputs
     if outcome.results is None or len(outcome.results) != len(ports):
-        return None, outcome.detail.startswith(HUNG)
+        return None, outcome
     pairs = zip(ports, outcome.results, strict=True)
     values = {port.name: as_declared(x, case.main.types[port.name]) for port, x in pairs}
-    return {name: x for name, x in values.items() if x is not None}, False
+    return {name: x for name, x in values.items() if x is not None}, outcome

@@ -42,7 +42,25 @@ class Target:
                 advice = f"pip install {self.adapter.distribution}"
                 raise InputError(f"{self.name} is not installed ({error}); run: {advice}") from None
             raise InputError(f"cannot load {self.name}: {type(error).__name__}: {error}") from None
+        self._check_setup()
         return as_function(found, self.name, self.role, self.options)
+
+    def stated_version(self) -> str | None:
+        """After `load`."""
+        return getattr(sys.modules[self.module], "VERSION", None) if self.adapter else None
+
+    def _check_setup(self) -> None:
+        """A setup that cannot work is the caller's mistake, and must not be blamed on a model."""
+        if not self.adapter or not self.options:
+            return
+        check_setup = getattr(sys.modules[self.module], "check_setup", None)
+        try:
+            if check_setup:
+                check_setup(**self.options)
+        except Exception as error:
+            given = ", ".join(f"{key}={value}" for key, value in self.options.items())
+            cause = " ".join(str(error).split())
+            raise InputError(f"{self.name} cannot run with {given}: {cause}") from None
 
 
 def as_function(

@@ -10,8 +10,11 @@ from typing import Any
 from refgraph.check import serving, targets
 from refgraph.check.case import Case
 from refgraph.check.evidence import Outcome
+from refgraph.check.recovery import Recovery
+from refgraph.check.report import Culprit
+from refgraph.check.serving import Answer
 from refgraph.check.targets import Role
-from refgraph.check.worker import Died, Worker
+from refgraph.check.worker import Worker
 from refgraph.errors import GraphError, InputError
 from refgraph.onnx.writing import to_proto
 from refgraph.oracle.subjects import result_names
@@ -34,6 +37,7 @@ class Tool:
         if isinstance(what, str):
             self.target: targets.Target | None = targets.find(what, role, options)
             self._worker = Worker(self.target, seconds, memory)
+            self._recovery = Recovery(self._worker)
             self._worker.start()
         else:
             self._function = targets.as_function(what, self.name, role, options)
@@ -41,6 +45,8 @@ class Tool:
 
     @property
     def version(self) -> str | None:
+        if self._worker and self._worker.version:
+            return self._worker.version
         adapter = self.target and self.target.adapter
         try:
             return importlib.metadata.version(adapter.distribution) if adapter else None
@@ -57,16 +63,15 @@ class Tool:
         finally:
             self._worker.seconds = usual
 
-    def call(self, case: Case, meanwhile: Iterable[None] = ()) -> tuple[Any, Any]:
-        """A failure and its description, or None and the result."""
+    def call(self, case: Case, meanwhile: Iterable[None] = ()) -> Answer:
         adapter = self.target and self.target.adapter
         native = bool(adapter and adapter.native)
         try:
             program = case.program if native else case.in_standard_operators().program
         except GraphError as error:
-            return "unsupported", str(error)
+            return Answer("unsupported", str(error))
         if sum(x.nbytes for x in program.main.constants.values()) >= PROTOBUF_BYTES:
-            return "unsupported", "a model of 2 GiB or more does not fit in one protobuf"
+            return Answer("unsupported", "a model of 2 GiB or more does not fit in one protobuf")
         own = case.original if program is case.program else None
         model: Path | bytes = own or to_proto(program).SerializeToString()
         fed = (port.name for port in program.main.inputs if port.name in case.feeds)
@@ -74,15 +79,18 @@ class Tool:
         buffers = result_names(case.main)[len(program.main.outputs) :] if native else []
         if self._function:
             return serving.answer(self._function, model, copy.deepcopy(feeds), buffers)
-        assert self._worker
         request = model, feeds, buffers, bool(adapter and adapter.reads_files)
-        try:
-            return self._worker.call(request, meanwhile)  # type: ignore[no-any-return]
-        except Died as died:
-            return "crash", str(died)
+        operators = frozenset(node.op for node in program.walk())
+        return self._recovery.call(request, operators, meanwhile)
+
+    def renew(self) -> None:
+        """The next case goes to a process that has raised no exception."""
+        if self._worker:
+            self._recovery.renew()
 
     def close(self) -> None:
         """A user's code gets a new process each time, since its file may have changed."""
+        self.renew()
         if self._worker and self.target and self.target.adapter:
             self._worker.retire()
         elif self._worker:
@@ -94,5 +102,7 @@ class Backend:
         self._tool = tool
 
     def run(self, case: Case, meanwhile: Iterable[None] = ()) -> Outcome:
-        failure, answer = self._tool.call(case, meanwhile)
-        return Outcome(failure=failure, detail=answer) if failure else Outcome(answer)
+        failure, value, on_cpu = self._tool.call(case, meanwhile)
+        if failure:
+            return Outcome(failure=failure, detail=value)
+        return Outcome(value, on_cpu=tuple(Culprit(*node) for node in on_cpu))

@@ -14,12 +14,21 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from refgraph.check import guard
 from refgraph.errors import InputError
 
 START_SECONDS = 120
 """Importing a backend is not held to the limit for a run."""
 
 HUNG = "it hung"
+
+_SERVE = """
+import sys
+sys.path[:], sys.argv[1:] = sys.argv[1:], []
+from refgraph.check.serving import main
+main()
+"""
+"""The search path goes in the arguments: in PYTHONPATH it would reach the backend's children."""
 
 
 class Died(Exception):
@@ -37,6 +46,11 @@ class Worker:
         self._setup, self.seconds, self._memory = setup, seconds, memory
         self._process: _Process | None = None
         self._greeting: _Exchange | None = None
+        self._busy = False
+        self.version: str | None = None
+        """As the code under test states it, once it has loaded."""
+        self.was_quick = False
+        """Whether the latest call took less time than starting the process did."""
 
     def start(self) -> None:
         """Returns at once, so that the process gets ready while the caller does."""
@@ -50,16 +64,24 @@ class Worker:
         """Takes steps of `meanwhile` for as long as there is no answer."""
         if self._process is None:
             self.start()
-        assert self._process
-        steps = iter(meanwhile)
+        process, steps = self._process, iter(meanwhile)
+        assert process
+        self._busy = True
         try:
             greeting, self._greeting = self._greeting, None
-            if greeting and (problem := _problem(greeting, steps)):
-                raise StartError(problem)
-            return _Exchange(self._process, request, self.seconds, self._memory).answer(steps)
+            if greeting:
+                process.version = _version(greeting, steps)
+                process.start_seconds = greeting.seconds
+            self.version = process.version
+            exchange = _Exchange(process, request, self.seconds, self._memory)
+            answer = exchange.answer(steps)
         except BaseException:
             self.close()
             raise
+        finally:
+            self._busy = False
+        self.was_quick = exchange.seconds < process.start_seconds
+        return answer
 
     def close(self) -> None:
         process, self._process = self._process, None
@@ -68,7 +90,7 @@ class Worker:
 
     def retire(self) -> None:
         """Like `close`, but leaves a healthy process for the next worker with the same setup."""
-        if self._process and not self._greeting:
+        if self._process and not self._greeting and not self._busy:
             _SPARE.put(self._setup, self._process)
             self._process = None
         self.close()
@@ -108,31 +130,48 @@ def _world() -> tuple[Any, ...]:
     return list(sys.path), variables
 
 
-def _problem(greeting: "_Exchange", meanwhile: Iterable[None]) -> str | None:
+def _version(greeting: "_Exchange", meanwhile: Iterable[None]) -> str | None:
     try:
-        return greeting.answer(meanwhile)  # type: ignore[no-any-return]
+        problem, version = greeting.answer(meanwhile)
     except Died as died:
-        return f"cannot start the code under test: {died}"
+        problem = f"cannot start the code under test: {died}"
+    if problem:
+        raise StartError(problem)
+    return version  # type: ignore[no-any-return]
 
 
 class _Process(subprocess.Popen[bytes]):
     def __init__(self) -> None:
         self.world = _world()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  # lives as long as the process
-        search_path = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), *sys.path]))
+        self.version: str | None = None
+        self.start_seconds = 0.0
+        home, search_path = str(Path(__file__).parents[2]), [str(x) for x in sys.path if x]
+        if home not in search_path:
+            search_path.insert(0, home)
         super().__init__(
-            [sys.executable, "-P", "-m", "refgraph.check.serving"],
+            [sys.executable, "-P", "-c", _SERVE, *search_path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env={**os.environ, "PYTHONPATH": search_path},
             start_new_session=True,
         )
+        self._guard: subprocess.Popen[bytes] | None = None
+        if os.name == "posix":
+            self._guard = subprocess.Popen(
+                [sys.executable, "-I", "-S", guard.__file__, str(os.getpid()), str(self.pid)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,  # a signal to the command's group must spare it
+            )
 
     def stop(self) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            # The group holds whatever the backend started, too.
-            os.killpg(self.pid, signal.SIGKILL) if os.name == "posix" else self.kill()
+        if self._guard and self._guard.returncode is None:
+            guard.kill_family(self.pid)
+            self._guard.kill()
+            self._guard.wait()
+        self.kill()
         self.wait()
 
     def close(self) -> None:
@@ -167,6 +206,7 @@ class _Exchange:
         self._reply: list[Any] = []
         self._answered = threading.Event()
         self._overstepped: str | None = None
+        self.seconds = 0.0
         threading.Thread(target=self._talk, args=(message,), daemon=True).start()
         self._watcher = threading.Thread(target=self._watch, args=(seconds, memory), daemon=True)
         self._watcher.start()
@@ -183,10 +223,12 @@ class _Exchange:
     def _talk(self, message: Any) -> None:
         to, back = self._process.stdin, self._process.stdout
         assert to and back
+        start = time.monotonic()
         with contextlib.suppress(OSError, EOFError, ValueError, pickle.UnpicklingError):
             pickle.dump(message, to, pickle.HIGHEST_PROTOCOL)
             to.flush()
             self._reply.append(pickle.load(back))
+            self.seconds = time.monotonic() - start
             self._answered.set()
 
     def _watch(self, seconds: float, memory: int) -> None:

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import subprocess
 import sys
 import time
@@ -73,6 +74,28 @@ def tells_its_process(model, feeds):
 
 def starts_a_child(model, feeds):
     return [np.array(subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"]).pid)]
+
+
+def spins_with_children(model, feeds, pipe):
+    sleep = [sys.executable, "-S", "-c", "import time; time.sleep(60)"]
+    children = [subprocess.Popen(sleep, start_new_session=apart).pid for apart in (False, True)]
+    with open(pipe, "w") as file:
+        print(os.getpid(), *children, file=file)
+    re.match("(a+)+$", "a" * 60 + "b")  # native code that keeps the GIL
+
+
+def tells_its_search_path(model, feeds):
+    raise NotImplementedError(str(os.environ.get("PYTHONPATH")))
+
+
+_broken = []
+
+
+def breaks_on_abs(model, feeds):
+    if _broken or _has(model, "Abs"):
+        _broken.append(True)
+        raise RuntimeError("an illegal memory access was encountered")
+    return honest(model, feeds)
 
 
 def scales(model, feeds, factor="1"):

@@ -79,8 +79,14 @@ def test_onnxruntime_s_level_and_provider_can_be_chosen():
     how = {"backend": "onnxruntime", "quick": True}
     report = assert_conforms(support.parse(text), feeds, **how, options={"level": "disable"})
     assert report.version.startswith("1.")
-    report = check(chain(), **how, options={"provider": "AbsentExecutionProvider"})
-    assert report.verdict == "unsupported" and "CPUExecutionProvider" in report.reason
+    assert_conforms(chain(), **how, options={"provider": "CPUExecutionProvider"})
+
+
+def test_outputs_are_never_judged_on_made_up_inputs():
+    with pytest.raises(InputError, match=r"inputs that gave them; give \['x'\]"):
+        check(chain(), outputs=[Y])
+    text = "g (float[1] x) => (float[1] y) <float[1] x = {2}> { y = Neg(x) }"
+    assert_conforms(support.parse(text), outputs=[np.float32([-2])])
 
 
 def test_assert_conforms_fails_with_the_report():
@@ -169,12 +175,15 @@ def test_outputs_are_given_in_order_or_by_name():
     ("how", "message"),
     [
         ({}, "exactly one"),
-        ({"outputs": [Y], "against": "m.onnx"}, "exactly one"),
-        ({"outputs": {"z": Y}}, "'y' is missing"),
-        ({"outputs": [Y, Y]}, "as a list in the order"),
-        ({"outputs": Y}, "as a list in the order"),
-        ({"outputs": [Y], "options": {"a": "b"}}, "options are for"),
-        ({"outputs": [Y], "feeds": {"x": X}, "dims": {"n": 1}}, "cannot go with feeds"),
+        ({"feeds": {"x": X}, "outputs": [Y], "against": "m.onnx"}, "exactly one"),
+        ({"feeds": {"x": X}, "outputs": {"z": Y}}, "'y' is missing"),
+        ({"feeds": {"x": X}, "outputs": [Y, Y]}, "as a list in the order"),
+        ({"feeds": {"x": X}, "outputs": Y}, "as a list in the order"),
+        ({"feeds": {"x": X}, "outputs": [Y], "options": {"a": "b"}}, "options are for"),
+        (
+            {"outputs": [Y], "feeds": {"x": X}, "dims": {"n": 1}},
+            "cannot go with feeds",
+        ),
         ({"backend": backends.honest, "feeds": {"x": X.astype(float)}}, "wrong dtype"),
     ],
 )
@@ -232,7 +241,7 @@ class TestCommand:
         [
             ([], "exactly one"),
             (["--backend", "nothing"], "no backend 'nothing'"),
-            (["--outputs", "x.npz"], "'y' is missing"),
+            (["--outputs", "x.npz", "--inputs", "x.npz"], "'y' is missing"),
             (["--outputs", "absent.npz"], "cannot read absent.npz"),
             (["--against", "absent.onnx"], "cannot read absent.onnx"),
             (["--against", "m.onnx", "--dim", "n=2"], "no dim 'n'"),

@@ -1,7 +1,10 @@
 """Whatever the code under test does, the check ends with a verdict or with one clear message."""
 
 import os
+import signal
+import subprocess
 import sys
+import threading
 import time
 from contextlib import closing
 from pathlib import Path
@@ -80,18 +83,66 @@ def test_a_built_in_backend_s_process_serves_the_next_check_too(monkeypatch):
         check(chain(), backend="onnxruntime")
 
 
-@linux_only
-def test_what_the_backend_started_ends_with_it():
+def wait_for_the_end_of(pids):
     def lives(pid):
         try:
             return bool(Path(f"/proc/{pid}/cmdline").read_bytes())  # a zombie's is empty
         except OSError:
             return False
 
-    children, deadline = run_twice("starts_a_child"), time.monotonic() + 10
-    while any(map(lives, children)):
-        assert time.monotonic() < deadline
+    deadline = time.monotonic() + 10
+    while (left := list(filter(lives, pids))) and time.monotonic() < deadline:
         time.sleep(0.05)
+    for pid in left:
+        os.kill(pid, signal.SIGKILL)
+    assert not left
+
+
+@linux_only
+def test_what_the_backend_started_ends_with_it():
+    wait_for_the_end_of(run_twice("starts_a_child"))
+
+
+@linux_only
+def test_a_backend_stuck_in_native_code_ends_with_a_killed_command(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pids")
+    command = ["conform", "--only", "vectors/Abs", "--backend", named("spins_with_children")]
+    command += ["--option", f"pipe={pipe}"]
+    with subprocess.Popen([sys.executable, "-m", "refgraph.cli", *command]) as process:
+        pids = list(map(int, pipe.read_text().split()))
+        process.kill()
+    assert len(pids) == 3
+    wait_for_the_end_of(pids)
+
+
+def test_a_worker_outlives_the_thread_that_started_it():
+    case, tools, pids = Case(from_proto(chain()), {"x": X}), [], []
+
+    def start():
+        tools.append(Tool(named("tells_its_process"), "backend", {}, 60, 2**33))
+        pids.append(tools[0].call(case).value)
+
+    (thread := threading.Thread(target=start)).start()
+    thread.join()
+    time.sleep(0.3)
+    with closing(tools[0]) as tool:
+        assert [tool.call(case).value] == pids
+
+
+@pytest.mark.parametrize("own", [None, "some/folder"])
+def test_the_backend_s_children_get_the_user_s_own_search_path(own, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", own or "")
+    if own is None:
+        monkeypatch.delenv("PYTHONPATH")
+    assert check(chain(), backend=named("tells_its_search_path")).reason == str(own)
+
+
+def test_a_process_that_raised_is_not_kept_for_the_next_check(monkeypatch):
+    text = "g (bfloat16[1] x) => (bfloat16[1] y) { y = Tanh(x) }"
+    assert check(support.parse(text), backend="onnxruntime").verdict == "unsupported"
+    monkeypatch.setattr(sys, "executable", "no such program")
+    with pytest.raises(FileNotFoundError):
+        check(chain(), backend="onnxruntime")
 
 
 def test_telemetry_is_off_before_the_backend_is_imported(tmp_path, monkeypatch):
@@ -138,6 +189,10 @@ def test_an_entry_point_names_a_backend(tmp_path, monkeypatch):
         ({"backend": lambda model: model}, r"cannot be called with \(model, feeds\)"),
         ({"backend": "onnxruntime", "options": {"level": "9"}}, "level is one of"),
         ({"optimizer": "onnxsim", "options": {"level": "all"}}, "no option 'level'"),
+        ({"backend": "onnxruntime", "options": {"provider": "No"}}, "has no No, only .*CPU"),
+        ({"backend": "openvino", "options": {"device": "NOPE"}}, "device=NOPE.*its devices.*CPU"),
+        ({"backend": "openvino", "options": {"device": "AUTO"}}, "does not say which device"),
+        ({"optimizer": "refgraph", "options": {"patterns": "nope"}}, "with patterns=nope"),
         ({"backend": "onnxruntime", "timeout": 0}, "above 0"),
     ],
 )

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -211,3 +212,16 @@ def test_a_shipped_file_is_of_a_built_in_tool_and_can_be_read(file):
     assert suite.shipped_file(file.stem) == file
     for entry in known.read(file):
         assert entry.reason.endswith("."), entry.name
+
+
+def test_no_name_forges_a_line_of_the_reports(sit):
+    forged = "x\nconforms     forged\x1b[2J"
+    summary = sit(backends.div_floors, "format = 1")
+    results = [replace(one, id=one.id + forged) for one in summary.results]
+    names = {"subject": forged, "version": forged, "known_failures": Path(forged)}
+    summary = replace(summary, results=results, **names)
+    assert summary.failed
+    junit = ElementTree.fromstring(rendering.junit(summary, strict_entries=False))
+    texts = [*rendering.lines(summary), *junit.itertext()]
+    texts += [value for element in junit.iter() for value in element.attrib.values()]
+    assert not any("\nconforms " in text or "\x1b" in text for text in texts)

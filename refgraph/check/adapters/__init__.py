@@ -2,6 +2,9 @@
 
 Each `for_` module has a function `run`, which raises NotImplementedError when the tool declines a
 model. Its text goes into reproducers as it is, so it imports no more than it must.
+
+A module may also have `check_setup`, which gets the options once and raises if they cannot work on
+this machine; and `VERSION`, if the tool comes in several distributions.
 """
 
 from collections.abc import Mapping
@@ -60,6 +63,10 @@ BUILT_IN: dict[str, dict[str, Adapter]] = {
         "onnxsim": Adapter("for_onnxsim", "onnxsim"),
         "onnxslim": Adapter("for_onnxslim", "onnxslim"),
         "onnx-inliner": Adapter("for_onnx_inliner", "onnx"),
-        "refgraph": Adapter("for_refgraph_passes", "refgraph"),
+        "refgraph": Adapter(
+            "for_refgraph_passes",
+            "refgraph",
+            {"patterns": None, "opset": None, "inline": ("no", "yes")},
+        ),
     },
 }

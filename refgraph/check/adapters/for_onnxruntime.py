@@ -1,13 +1,17 @@
 """onnxruntime."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+import onnx.parser
 import onnxruntime
 
+VERSION = onnxruntime.__version__
+CPU = "CPUExecutionProvider"
 LEVELS = {
     "disable": onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL,
     "basic": onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC,
@@ -20,31 +24,112 @@ DECLINED = re.compile(
     r"|[Oo]nly .{0,40}supported|only supports?"
     r"|No corresponding Numpy type|can't be converted to MLDataType"
     r"|does(n't| not) support|not currently registered|Failed to construct locale"
+    r"|fallback to CPU EP has been explicitly disabled"
 )
+
+
+class Results(list[Any]):
+    on_cpu: tuple[tuple[str, str, tuple[str, ...]], ...] = ()
+    """The name, operator and outputs of each node that the provider left to the CPU."""
+
+
+def check_setup(level: str = "all", provider: str = CPU) -> None:
+    text = '<ir_version: 7, opset_import: ["": 13]> g (float[1] x) => (float[1] y) { y = Relu(x) }'
+    _session(onnx.parser.parse_model(text), _options(level), provider)
 
 
 def run(
     model: onnx.ModelProto | Path,
     feeds: dict[str, Any],
     level: str = "all",
-    provider: str = "CPUExecutionProvider",
+    provider: str = CPU,
 ) -> list[Any]:
-    available = onnxruntime.get_available_providers()
-    if provider not in available:  # it would fall back to the CPU, and we would check that instead
-        raise NotImplementedError(f"this onnxruntime has no {provider}, only {available}")
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = LEVELS[level]
-    options.log_severity_level = 4
-    source = str(model) if isinstance(model, Path) else model.SerializeToString()
+    options, results = _options(level), Results()
     try:
-        session = onnxruntime.InferenceSession(source, options, [provider])
-        session.disable_fallback()
+        if provider == CPU:
+            session = _session(model, options, provider)
+        elif hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info"):
+            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+            model = _with_names(onnx.load(model) if isinstance(model, Path) else model)
+            session = _session(model, options, provider)
+            results.on_cpu = tuple(
+                (node.name.rpartition("#")[0], node.op_type, tuple(node.output))
+                for node in _left_to_cpu(model.graph, session, provider)
+            )
+        else:  # before 1.24 it does not say who runs a node, so the provider has to take them all
+            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+            session = _session(model, options, provider)
         types = [output.type for output in session.get_outputs()]
-        return list(map(_as_declared, session.run(None, feeds), types))
+        results.extend(map(_as_declared, session.run(None, feeds), types))
     except Exception as error:
         if DECLINED.search(str(error)):
             raise NotImplementedError(str(error)) from None
         raise
+    return results
+
+
+def _options(level: str) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = LEVELS[level]
+    options.log_severity_level = 4
+    return options
+
+
+def _session(model: onnx.ModelProto | Path, options: Any, provider: str) -> Any:
+    """A provider that is listed may still fail to load, and then the CPU silently stands in."""
+    if provider not in (available := onnxruntime.get_available_providers()):
+        raise RuntimeError(f"this build has no {provider}, only {available}")
+    source = str(model) if isinstance(model, Path) else model.SerializeToString()
+    session = onnxruntime.InferenceSession(source, options, [provider], enable_fallback=0)
+    session.disable_fallback()
+    if provider not in session.get_providers():
+        raise RuntimeError(
+            f"{provider} did not start, so the session has only {session.get_providers()};"
+            " check the device, its driver and the provider's libraries"
+        )
+    return session
+
+
+def _nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from _nodes(attribute.g)
+
+
+def _with_names(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A session tells nodes apart only by name, and a model's names may be empty or repeated."""
+    named = onnx.ModelProto()
+    named.CopyFrom(model)
+    for number, node in enumerate(_nodes(named.graph)):
+        node.name += f"#{number}"
+    return named
+
+
+def _left_to_cpu(graph: onnx.GraphProto, session: Any, provider: str) -> Iterator[onnx.NodeProto]:
+    """The session lists its nodes after it has folded, fused and expanded some of the model's.
+
+    Folding is the CPU's work. Any other node that is not listed counts as the CPU's too, unless
+    the provider has every node that the session made up.
+    """
+    taken: set[str] = set()
+    left: set[str] = set()
+    for part in session.get_provider_graph_assignment_info():
+        (taken if part.ep_name == provider else left).update(x.name for x in part.get_nodes())
+    if not taken:
+        raise NotImplementedError(f"{provider} left every node to the CPU")
+    nodes = list(_nodes(graph))
+    in_doubt = not left <= {node.name for node in nodes}
+    graphs = [graph, *(attribute.g for node in nodes for attribute in node.attribute)]
+    constants = {"", *(x.name for one in graphs for x in one.initializer)}
+    for node in nodes:
+        if node.name in taken:
+            continue
+        known = node.op_type in ("Shape", "Size") or constants.issuperset(node.input)
+        if folded := known and node.name not in left:
+            constants.update(node.output)
+        if node.op_type != "Constant" and (node.name in left or folded or in_doubt):
+            yield node
 
 
 def _as_declared(result: Any, declared: str) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx.parser
 
 # Importing openvino sends a usage event, unless this package seems to be missing.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -17,6 +18,25 @@ DECLINED = re.compile(
     r"[Uu]nsupported|([Nn]ot|n't) (currently |yet )?(support|implement)"
     r"|[Oo]nly .* supported|supports only|Unknown activation|must be (a )?[Cc]onst"
 )
+VIRTUAL = ("AUTO", "BATCH", "HETERO", "MULTI")
+"""These hand the work to real devices. The first that follows the colon is the one under test."""
+
+
+def check_setup(device: str = "CPU", precision: str = "f32") -> None:
+    wanted = _under_test(device)
+    if wanted in VIRTUAL or wanted.startswith("-"):
+        raise ValueError(
+            f"it does not say which device to check; name one of {_core().available_devices}"
+        )
+    text = '<ir_version: 7, opset_import: ["": 13]> g (float[1] x) => (float[1] y) { y = Relu(x) }'
+    probe = _core().read_model(onnx.parser.parse_model(text).SerializeToString())
+    try:
+        for one in dict.fromkeys([wanted, device]):
+            _compiled(probe, one, precision)
+    except RuntimeError as error:
+        raise ValueError(
+            f"{_last_lines(error)} (its devices: {_core().available_devices})"
+        ) from None
 
 
 def run(
@@ -34,16 +54,35 @@ def run(
     except Exception as error:
         raise NotImplementedError(_last_lines(error)) from None
     try:
-        # Left alone, it computes in bfloat16 wherever the processor can.
-        config = {"INFERENCE_PRECISION_HINT": precision}
-        compiled = _core().compile_model(converted, device, config)
+        compiled = _compiled(converted, device, precision)
         results = compiled(_in_order(compiled.inputs, feeds))
     except Exception as error:
         if DECLINED.search(str(error)):
             raise NotImplementedError(_last_lines(error)) from None
         raise RuntimeError(_last_lines(error)) from None
+    if device.startswith(VIRTUAL):
+        _refuse_stand_ins(compiled.get_property("EXECUTION_DEVICES"), _under_test(device))
     pairs = zip(compiled.outputs, results.to_tuple(), strict=True)
     return [_retyped(x, port.element_type) for port, x in pairs]
+
+
+def _compiled(model: Any, device: str, precision: str) -> Any:
+    # Left alone, it computes in bfloat16 wherever the processor can.
+    config: dict[str, Any] = {"INFERENCE_PRECISION_HINT": precision}
+    if device.startswith("AUTO"):  # it would run on the CPU while the device loads
+        config["ENABLE_STARTUP_FALLBACK"] = False
+    return _core().compile_model(model, device, config)
+
+
+def _under_test(device: str) -> str:
+    """`GPU.1` for `HETERO:GPU.1,CPU` and for `BATCH:GPU.1(4)`."""
+    return re.split(r"[,(]", device.rpartition(":")[2])[0].strip()
+
+
+def _refuse_stand_ins(used: str | list[str], wanted: str) -> None:
+    names = [used] if isinstance(used, str) else used
+    if others := [name for name in names if wanted not in (name, name.partition(".")[0])]:
+        raise NotImplementedError(f"{wanted} left some or all of the model to {', '.join(others)}")
 
 
 @cache

@@ -1,9 +1,15 @@
 """refgraph's own optimiser, as `refgraph optimize` runs it."""
 
 import onnx
+import onnx.parser
 
 from refgraph.onnx import from_proto, to_proto
 from refgraph.passes import OptimizationOptions, inline_calls, optimize, upgrade_opset
+
+
+def check_setup(**options: str) -> None:
+    text = '<ir_version: 7, opset_import: ["": 7]> g (float[1] x) => (float[1] y) { y = Neg(x) }'
+    run(onnx.parser.parse_model(text), **options)
 
 
 def run(

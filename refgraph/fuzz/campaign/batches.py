@@ -12,7 +12,7 @@ from typing import Literal, TypeAlias
 from refgraph import fuzz
 from refgraph.check import findings
 from refgraph.check.case import Case
-from refgraph.check.evidence import RESULT, Evidence, Fault, System, convict, weigh
+from refgraph.check.evidence import RESULT, Evidence, Fault, Outcome, System, convict, weigh
 from refgraph.check.examining import REPLACEMENT, blaming
 from refgraph.check.locating import named
 from refgraph.check.replacing import Optimizer
@@ -67,7 +67,7 @@ class Record:
     accepted: set[str] = field(default_factory=set)
     declined: list[Traits] = field(default_factory=list)
     covered: Traits = frozenset()
-    """Its traits, if it got a definite verdict."""
+    """Its traits, if it got a definite verdict. `cpu Tanh` says that a Tanh was left to the CPU."""
     detail: str = ""
     """The cause of a fault, or the message of an error."""
     finding: findings.Draft | None = None
@@ -132,7 +132,7 @@ class Bench:
             again = partial(weigh, case, outcome, trial, self._settings)
             self._pursue(record, suspect, again, batch.known, end)
         if record.ending != "inconclusive":
-            record.covered = traits
+            record.covered = _on_the_device(traits, outcome)
 
     def _pursue(
         self,
@@ -161,8 +161,10 @@ class Bench:
         cause, evidence = found
         if evidence and known and time.monotonic() > end + GRACE:
             raise _OutOfTime  # half reduced, a repeat would pass for a new cause
-        if evidence and hung and not self._recurs(evidence):
-            return  # it was only slow
+        if evidence and evidence.kind != RESULT:
+            self.tool.renew()
+            if not self._recurs(evidence):
+                return  # it was only slow, or an earlier graph had broken the process
         record.ending, record.detail = suspect.verdict, cause.text
         record.finding = self._draft(record.graph, cause, evidence) if evidence else None
 
@@ -189,6 +191,15 @@ class Bench:
         return findings.draft(
             evidence, report, self.tool.target, plan.timeout, self._settings, more
         )
+
+
+def _on_the_device(traits: Traits, outcome: Outcome) -> Traits:
+    """A dtype or a feature may have been the CPU's alone, so then only operators are counted."""
+    on_cpu = {node.op_type for node in outcome.on_cpu}
+    if not on_cpu:
+        return traits
+    tested = set(support.of_kind("operator", traits)) - on_cpu
+    return frozenset([*(f"operator {op}" for op in tested), *(f"cpu {op}" for op in on_cpu)])
 
 
 _BENCHES: list[Bench] = []

@@ -47,6 +47,7 @@ def to_json(state: State) -> dict[str, Any]:
             for kind in _KINDS[:-1]
         },
         "unsupported": {f"{kind}s": of_kind(kind, unsupported) for kind in _KINDS},
+        "on_cpu": of_kind("cpu", state.covered),
         "errors": [{"graph": graph, "message": text} for text, graph in state.errors.items()],
     }
 
@@ -83,8 +84,9 @@ def lines(state: State) -> list[tuple[str, str]]:
     unsupported = state.unsupported
     for kind in _KINDS:
         if names := of_kind(kind, unsupported):
-            more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
-            lines.append(("left out", f"{kind}s {', '.join(names[:_SHOWN])}{more}"))
+            lines.append(("left out", f"{kind}s {_some(names)}"))
+    if names := of_kind("cpu", state.covered):
+        lines.append(("on the CPU", _some(names)))
     if failed := state.endings["error"]:
         text, graph = next(iter(state.errors.items()))
         lines.append(
@@ -96,6 +98,11 @@ def lines(state: State) -> list[tuple[str, str]]:
     lines.append(("replay", f"--seed {state.plan.seed}"))
     lines.append(("resume", f"--out {state.folder}"))
     return [(label, printable(text)) for label, text in lines]
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
+    return ", ".join(names[:_SHOWN]) + more
 
 
 def _title(report: dict[str, Any]) -> str:

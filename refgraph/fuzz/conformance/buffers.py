@@ -19,7 +19,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 
 from refgraph.check.case import Case
 from refgraph.check.evidence import Outcome
-from refgraph.check.report import Report
+from refgraph.check.report import Culprit, Report
 from refgraph.fuzz.conformance.candidate import Attempt, Candidate, Group, Sample, citing
 from refgraph.fuzz.conformance.moves import MOVES, Move
 from refgraph.ir.dtypes import Array
@@ -72,7 +72,7 @@ def _attempts(moves: Sequence[Move], sample: Sample, candidate: Candidate) -> It
             yield citing(attempt, RULE, f"after {story}") if attempt.fault else attempt
         else:
             assert log.largest, "the machine made no run"
-            yield Attempt(dtype, log.largest, Report("conforms"))
+            yield Attempt(dtype, log.largest, Report("conforms", on_cpu=log.on_cpu))
 
 
 class _Wrong(AssertionError):
@@ -94,6 +94,8 @@ class _Failure:
 class _Log:
     failed: _Failure | None = None
     """The one with the shortest history."""
+    on_cpu: tuple[Culprit, ...] = ()
+    """Of the largest case."""
     runs_since: int = 0
     sequences: int = 0
     largest: Case | None = None
@@ -142,6 +144,7 @@ def _machine(
             outcome = candidate.run(case)
             if outcome.results is not None and _equal(outcome.results, due):
                 log.largest = max(log.largest or case, case, key=lambda one: len(str(one.program)))
+                log.on_cpu = outcome.on_cpu if log.largest is case else log.on_cpu
                 return
             if not log.failed or len(self.history) <= len(log.failed.history):
                 log.failed = _Failure(tuple(self.history), case, outcome)

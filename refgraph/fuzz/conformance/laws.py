@@ -105,7 +105,7 @@ class TypeLaw(Law):
                 # The oracle knows the runs that are undefined, on which no type is promised.
                 attempt = candidate.attempt(name, case, outcome)
                 return citing(attempt, self.rule, wrong) if attempt.fault else attempt
-        return Attempt(name, case, Report("conforms"))
+        return Attempt(name, case, Report("conforms", on_cpu=outcome.on_cpu))
 
 
 def _inlined(case: Case) -> Forms:

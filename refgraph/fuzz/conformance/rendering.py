@@ -30,12 +30,16 @@ def lines(summary: Summary, failures: bool = True) -> Iterator[str]:
     if summary.known_failures:
         total = len(summary.entries)
         confirmed = total - len(summary.flagged)
-        yield f"{'entries':<13}{confirmed} of {total} confirmed, in {summary.known_failures}"
+        yield printable(
+            f"{'entries':<13}{confirmed} of {total} confirmed, in {summary.known_failures}"
+        )
+    if on_cpu := {op for result in summary.results for op in result.report.operators_on_cpu}:
+        yield printable(f"{'on the CPU':<13}{', '.join(sorted(on_cpu))}")
     if summary.given_up:
         yield f"{'gave up':<13}it did nothing but crash, so the rest was skipped"
     subject = " ".join(filter(None, (summary.subject, summary.version)))
     counts = ", ".join(f"{status} {n:,}" for status in STATUSES if (n := summary.totals[status]))
-    yield f"{summary.verdict:<13}{subject}: {counts}"
+    yield printable(f"{summary.verdict:<13}{subject}: {counts}")
 
 
 def failure(result: Result) -> str:
@@ -43,7 +47,7 @@ def failure(result: Result) -> str:
     feeds = (f"{name} = {result.failing.given[name]!r}" for name in result.failing.feeds)
     case = map(printable, [*str(result.failing.program).split("\n"), *feeds])
     text = "\n".join([str(result.report), f"{'opset':<13}{result.uses.opset}", *case])
-    return f"FAILED {result.id}\n{textwrap.indent(text, '  ')}"
+    return f"FAILED {printable(result.id)}\n{textwrap.indent(text, '  ')}"
 
 
 def _by_cause(failed: Sequence[Result]) -> list[list[Result]]:
@@ -61,7 +65,7 @@ def _table(title: str, rows: Mapping[str, Counter[str]]) -> Iterator[str]:
     yield "  ".join([title.ljust(width), *columns])
     for name, counts in rows.items():
         cells = (str(counts[status] or ".").rjust(len(status)) for status in columns)
-        yield "  ".join([name.ljust(width), *cells])
+        yield "  ".join([printable(name).ljust(width), *cells])
     yield ""
 
 
@@ -72,7 +76,7 @@ def junit(summary: Summary, strict_entries: bool) -> bytes:
         name: ElementTree.SubElement(root, "testsuite", name=name) for name in summary.by_property()
     }
     for result in summary.results:
-        group, _, name = result.id.rpartition("/")
+        group, _, name = printable(result.id).rpartition("/")
         test = ElementTree.SubElement(
             suites[result.property], "testcase", classname=group.replace("/", "."), name=name
         )
@@ -81,7 +85,7 @@ def junit(summary: Summary, strict_entries: bool) -> bytes:
         facts += [("feature", feature) for feature in sorted(result.uses.features)]
         listed = ElementTree.SubElement(test, "properties")
         for key, value in facts:
-            ElementTree.SubElement(listed, "property", name=key, value=value)
+            ElementTree.SubElement(listed, "property", name=key, value=printable(value))
         if result.status == "failed":
             tag = "error" if result.report.verdict == "crash" else "failure"
             _mark(test, tag, result.report.verdict, result.report.reason).text = failure(result)

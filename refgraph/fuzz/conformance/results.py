@@ -41,6 +41,7 @@ class Result:
             "opset": self.uses.opset,
             "reason": self.report.reason or None,
             "entry": self.entry,
+            "on_cpu": sorted(self.report.operators_on_cpu),
             "report": self.report.to_json() if self.failing else None,
         }
 
@@ -134,7 +135,9 @@ def _operators_concerned(result: Result) -> Iterable[str]:
     operators = result.uses.operators
     if result.failing:  # a fault that needs its loop is the loop's, whatever is left in the body
         return operators & {node.op for node in result.failing.program.main.nodes} or operators
-    if result.status == "conforms" or len(operators) == 1:
+    if result.status == "conforms":
+        return operators - result.report.operators_on_cpu
+    if len(operators) == 1:
         return operators
     # That a graph of several operators got no verdict says nothing about any one of them.
     return operators & {result.id.split("/")[1]}

@@ -115,6 +115,9 @@ class Sitting:
     def _result(self, name: str, attempt: Attempt) -> Result:
         report = replace(attempt.report, subject=self._tool.name)
         if not attempt.fault:
+            if (operator := name.split("/")[1]) in report.operators_on_cpu:
+                reason = f"{operator} was left to the CPU"
+                report = replace(report, verdict="unsupported", reason=reason)
             status = "skipped" if report.reason.startswith(NOT_TRIED) else report.verdict
             return Result(name, status, report, _uses(attempt.case))
         failing = attempt.fault.evidence.case

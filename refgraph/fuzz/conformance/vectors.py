@@ -108,4 +108,4 @@ def _attempts(vectors: Sequence[Vector], candidate: Candidate) -> Iterator[Attem
             )
             yield Attempt(name, case, report, located.fault or fault)
         else:
-            yield Attempt(name, case, Report("conforms"))
+            yield Attempt(name, case, Report("conforms", on_cpu=outcome.on_cpu))

@@ -1,0 +1,155 @@
+"""What the CPU ran in a device's place is never put down to the device."""
+
+import json
+from types import SimpleNamespace
+
+import onnxruntime
+import pytest
+
+from refgraph import InputError
+from refgraph.check import check, tools
+from refgraph.check.adapters import for_onnxruntime, for_openvino
+from refgraph.check.serving import answer
+from refgraph.cli import main
+from tests import support
+from tests.check.common import X, chain
+
+GPU, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+ON_GPU = {"backend": "onnxruntime", "options": {"provider": GPU}}
+COMMAND = ["--backend", "onnxruntime", "--option", f"provider={GPU}", "--json", "report.json"]
+
+
+class InProcess:
+    """In a worker's place, so that the adapter sees the mock."""
+
+    was_quick, version = True, None
+
+    def __init__(self, target, seconds, memory):
+        self.function = target.load()
+
+    def call(self, request, meanwhile=()):
+        return answer(self.function, *request)
+
+    start = close = retire = lambda _: None
+
+
+@pytest.fixture
+def gpu(monkeypatch, tmp_path):
+    """A provider that claims every node but those of the operators in `lacks`."""
+    state = SimpleNamespace(starts=True, lacks={"Tanh"})
+
+    class Session(onnxruntime.InferenceSession):
+        def __init__(self, source, options, providers, **how):
+            super().__init__(source, options, [CPU], **how)
+
+        def get_providers(self):
+            return [GPU, CPU] if state.starts else [CPU]
+
+        def get_provider_graph_assignment_info(self):
+            nodes = [x for p in super().get_provider_graph_assignment_info() for x in p.get_nodes()]
+            return [
+                SimpleNamespace(
+                    ep_name=CPU if x.op_type in state.lacks else GPU, get_nodes=[x].copy
+                )
+                for x in nodes
+            ]
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [GPU, CPU])
+    monkeypatch.setattr(tools, "Worker", InProcess)
+    monkeypatch.chdir(tmp_path)
+    return state
+
+
+def test_a_provider_that_is_listed_but_does_not_start_is_bad_usage(gpu):
+    gpu.starts = False
+    with pytest.raises(InputError, match=f"{GPU} did not start"):
+        check(chain(), **ON_GPU)
+
+
+def test_nodes_left_to_the_cpu_are_listed_and_not_judged(gpu):
+    report = check(chain(), **ON_GPU)
+    assert (report.verdict, report.nodes_judged, report.nodes_total) == ("conforms", 3, 4)
+    assert ("on the CPU", "Tanh 'third'") in report.lines()
+    assert [node["outputs"] for node in report.to_json()["on_cpu"]] == [["c"]]
+
+
+@pytest.mark.parametrize(
+    ("body", "on_cpu"),
+    [
+        ("a = Tanh(x)  b = Sin(a)  y = Tanh(b)", ["a", "y"]),
+        ("k = Constant<value = float {2}>()  a = Sin(k)  y = Add(a, x)", ["a"]),  # folded
+        ("a = Mish(x)  y = Sin(a)", ["a"]),  # expanded, with a Tanh
+        ("a = Identity(x)  y = Sin(a)", []),
+    ],
+)
+def test_nodes_are_traced_without_names_and_through_rewrites(gpu, body, on_cpu):
+    report = check(support.parse(f"g (float[2] x) => (float[2] y) {{ {body} }}"), **ON_GPU)
+    assert [node.outputs[0] for node in report.on_cpu] == on_cpu
+
+
+def test_a_provider_that_takes_no_node_was_not_tested(gpu):
+    gpu.lacks = {"Neg", "Sin", "Tanh", "Add"}
+    report = check(chain(), **ON_GPU)
+    assert report.verdict == "unsupported" and "left every node to the CPU" in report.reason
+
+
+def test_an_old_onnxruntime_may_leave_nothing_to_the_cpu(monkeypatch):
+    real = onnxruntime.InferenceSession
+    monkeypatch.setattr(onnxruntime, "InferenceSession", lambda *args, **how: real(*args, **how))
+    if "AzureExecutionProvider" not in onnxruntime.get_available_providers():
+        pytest.skip("this build has no provider but the CPU's")
+    with pytest.raises(NotImplementedError, match="fallback to CPU"):
+        for_onnxruntime.run(chain(), {"x": X}, provider="AzureExecutionProvider")
+
+
+def test_the_suite_gives_no_credit_for_an_operator_on_the_cpu(gpu, tmp_path, capsys):
+    gpu.lacks = {"Add"}
+    (known := tmp_path / "none.toml").write_text("format = 1")
+    main(
+        [
+            "conform",
+            *COMMAND,
+            "--only",
+            "orders",
+            "--only",
+            "vectors/Add",
+            f"--known-failures={known}",
+        ]
+    )
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert report["totals"]["conforms"] and not report["operators"]["Add"]["conforms"]
+    assert any("Add" in result["on_cpu"] for result in report["results"])
+    assert "\non the CPU" in capsys.readouterr().out
+
+
+def test_a_campaign_does_not_cover_an_operator_on_the_cpu(gpu, tmp_path):
+    few = ["--operators", "Tanh,Sin", "--without", "calls,control_flow,buffers,motifs"]
+    main(["fuzz", *COMMAND, *few, "--graphs", "16", "--seed", "1", "--jobs", "1"])
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert "Tanh" in report["on_cpu"]
+    assert report["coverage"]["operators"].keys() & {"Tanh", "Sin"} == {"Sin"}
+
+
+def test_the_version_is_that_of_the_onnxruntime_that_ran(tmp_path, monkeypatch):
+    (tmp_path / "onnxruntime.py").write_text(
+        "from unittest.mock import Mock\n__version__ = '9.9.9'\n"
+        "def __getattr__(name): return Mock()"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    model = support.parse("g (float[1] x) => (float[1] y) { y = Neg(x) }")
+    assert check(model, backend="onnxruntime").version == "9.9.9"
+
+
+@pytest.mark.parametrize("device", ["AUTO:CPU", "HETERO:CPU"])
+def test_openvino_may_reach_the_device_through_a_virtual_one(device):
+    for_openvino.check_setup(device)
+    assert len(for_openvino.run(chain(), {"x": X}, device)) == 1
+
+
+@pytest.mark.parametrize("device", ["AUTO:GPU,CPU", "HETERO:GPU.1,CPU"])
+def test_openvino_may_not_put_the_cpu_in_the_device_s_place(device, monkeypatch):
+    compiled = for_openvino._compiled
+    monkeypatch.setattr(for_openvino, "_compiled", lambda model, *_: compiled(model, "CPU", "f32"))
+    with pytest.raises(NotImplementedError, match=r"GPU.* left some or all of the model to CPU"):
+        for_openvino.run(chain(), {"x": X}, device)
