@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from refgraph.check import findings, measuring
+from refgraph.check import findings, measuring, redaction
 from refgraph.check.case import Case, Settings
-from refgraph.check.evidence import Fault, Outcome
+from refgraph.check.evidence import Fault, Outcome, System
 from refgraph.check.examining import examine, examine_results
 from refgraph.check.inputs import make_inputs
 from refgraph.check.replacing import Optimizer, run_in_place_of
@@ -102,8 +102,8 @@ def check(
             report, fault = examine(case, system, settings, quick=quick, shrink=folder is not None)
             if measure and report.verdict not in ("crash", "unsupported"):
                 report = replace(report, errors=measuring.errors_of_system(case, system, settings))
-        report = replace(report, subject=tool.name, version=tool.version)
-        return _recorded(report, fault, folder, tool.target, settings, timeout)
+            report = replace(report, subject=tool.name, version=tool.version)
+            return _recorded(report, fault, folder, tool.target, settings, timeout, system)
 
 
 def assert_conforms(model: Source, feeds: Mapping[str, Any] | None = None, **how: Any) -> Report:
@@ -163,11 +163,13 @@ def _recorded(
     target: Target | None,
     settings: Settings,
     timeout: float | None = None,
+    system: System | None = None,
 ) -> Report:
     if fault is None or out is None:
         return report
     settings.progress("writing the reproducer")
-    evidence = replace(fault.evidence, case=fault.evidence.case.in_standard_operators())
-    report = replace(report, reproducer_nodes=sum(1 for _ in evidence.case.program.walk()))
+    evidence, holds = redaction.redacted(fault, system, settings)
+    nodes = sum(1 for _ in evidence.case.program.walk())
+    report = replace(report, reproducer_nodes=nodes, reproducer_holds=holds)
     folder = findings.write(out, evidence, report, target, timeout, settings)
     return replace(report, reproducer=folder)

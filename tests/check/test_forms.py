@@ -231,7 +231,8 @@ class TestCommand:
             ["check", "m.onnx", "--backend", named("wrong_tanh"), "--out", "o", "--json", "r.json"]
         )
         labels = [line.split()[0] for line in capsys.readouterr().out.splitlines()]
-        assert " ".join(labels) == "violation node value got expected allowed error rule reproducer"
+        expected = "violation node value got expected allowed error rule reproducer it"
+        assert " ".join(labels) == expected
         report = json.loads((tmp_path / "r.json").read_text())
         assert (report["node"]["name"], report["node"]["op_type"]) == ("third", "Tanh")
         assert (tmp_path / report["reproducer"] / "repro.py").is_file()
