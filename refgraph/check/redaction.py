@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from refgraph.check.case import Case, Settings
-from refgraph.check.evidence import Evidence, Fault, System
+from refgraph.check.evidence import RESULT, Evidence, Fault, System
 from refgraph.check.reducing import Reducer
 from refgraph.interpreter import feeds as border
 from refgraph.ir import dtypes
@@ -46,7 +46,9 @@ def redacted(fault: Fault, system: System | None, settings: Settings) -> tuple[E
         return evidence, _holding(names, "since the results cannot be computed again")
     case = _stripped(evidence.case)
     names_by_number = _tensors(case)
-    is_here = fault.node and case.program.main.names.issuperset(filter(None, fault.node.outputs))
+    # A wrong result has to stay at the culprit. A crash has no results to look at.
+    outputs = {port.name for port in case.program.main.outputs}
+    is_here = evidence.kind == RESULT and fault.node and not outputs.isdisjoint(fault.node.outputs)
     reducer = Reducer(evidence, system, settings, fault.node if is_here else None, hasty=False)
     reducer.allow(SECONDS)
     styles: dict[int, int] = {}

@@ -43,6 +43,10 @@ _FIELDS = {kind.DESCRIPTOR: names.split() for kind, names in INTERPRETED.items()
 _OWNERS = (onnx.GraphProto, onnx.FunctionProto, onnx.NodeProto, onnx.ValueInfoProto)
 """The messages below the model that have a class in the IR, and so extras of their own."""
 
+_READ = {kind.fields_by_name[name] for kind, names in _FIELDS.items() for name in names}
+_BRANCHES = {x for x in _READ if x.message_type in _FIELDS.keys() - {y.DESCRIPTOR for y in _OWNERS}}
+_LEAVES = _READ - _BRANCHES
+
 _KEYS: dict[str, Callable[[Any], str]] = {
     "attribute": lambda one: one.name,
     "attribute_proto": lambda one: one.name,
@@ -54,6 +58,8 @@ _KEYS: dict[str, Callable[[Any], str]] = {
 
 
 def read_extras(owner: Message, folder: Path | None = None) -> Extras:
+    if _has_none(owner):
+        return NO_EXTRAS
     parts, names = {}, {}
     for path, message in _parts(owner, (type(owner).__name__,)):
         if not (rest := _rest(message, path)):
@@ -113,6 +119,18 @@ def _is_read(message: Any, name: str, named: bool) -> bool:
     if name == "denotation":
         return bool(message.denotation == BUFFER_DENOTATION)
     return named and name == "name"
+
+
+def _has_none(message: Any) -> bool:
+    """A quick test for the usual node or port. It leaves tensors alone, whose data it would copy."""
+    if isinstance(message, onnx.TensorProto) or len(UnknownFieldSet(message)):
+        return False
+    for field, value in message.ListFields():
+        if field in _LEAVES:
+            continue
+        if field not in _BRANCHES or not all(map(_has_none, value[:] if field.is_repeated else [value])):
+            return False
+    return True
 
 
 def _rest(message: Any, path: FieldPath) -> Any:

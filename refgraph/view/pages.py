@@ -104,7 +104,8 @@ def as_graph(
     named = title or (str(model) if isinstance(model, str | os.PathLike) else program.main.name)
     named = os.path.basename(named) if os.path.exists(named) else without_folders(named)
     operators = {key: page for one in overlays.values() for key, page in _operators(one).items()}
-    return View(named, scenes, opened(scenes, expand), operators, report and _lines(report, first))
+    lines = _lines(report, first) if report else None
+    return View(named, scenes, opened(scenes, expand), operators, lines)
 
 
 def to_html(model: Source, path: str | os.PathLike[str], **options: Any) -> None:

@@ -19,7 +19,7 @@ from refgraph.semantics.verify import Typing, verify
 
 MAX_NODES = 1_000_000
 """Calls within calls can unfold to exponentially many."""
-MAX_GROWTH, FEW_NODES = 200, 20_000
+MAX_GROWTH, FEW_NODES = 100, 5_000
 """Past a few nodes, a view is at most this many times as large as its file's graph. So a small
 file never takes long."""
 

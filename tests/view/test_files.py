@@ -133,7 +133,8 @@ def test_an_unknown_option_raises(tmp_path):
         to_html(scoped(), tmp_path / "a.html", max_member=3)
 
 
-WEIGHTS = """g (float[2] x, bool c) => (float[2] y) <float[2] w = {7101, 7102}, int64[2] i = {7103, 7104}> {
+WEIGHTS = """g (float[2] x, bool c) => (float[2] y)
+    <float[2] w = {7101, 7102}, int64[2] i = {7103, 7104}> {
     a = Constant<value = float[2] {7105, 7106}>()  b = Constant<value_floats = [7107.0, 7108.0]>()
     one = Constant<value_float = 7109.0>()  copy = Identity(i)  f = Cast<to = 1>(copy)
     d = local.f<k = float[2] {7110, 7111}>()

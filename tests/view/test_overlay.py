@@ -167,12 +167,13 @@ def test_a_small_file_is_not_unfolded_to_a_large_graph(last):
         f"<local> f17 (x) => (y) {{y={last}(x)}}"
     ]
     model = support.parse("g (float x) => (y) { y = local.f0(x) }" + " ".join(functions))
-    with pytest.raises(refgraph.LimitError, match="20,000 nodes"):
+    with pytest.raises(refgraph.LimitError, match="5,000 nodes"):
         overlay(model)
 
 
 def test_shapes_and_axes_are_shown_with_the_integers_that_they_come_from():
-    model = support.parse("""g (float[n,6] x) => (y) <int64[1] first = {0}, int64[2] rest = {2, 3}> {
+    model = support.parse("""g (float[n,6] x) => (y)
+        <int64[1] first = {0}, int64[2] rest = {2, 3}> {
         s = Shape(x)  n = Gather(s, first)  to = Concat<axis = 0>(n, rest)  r = Reshape(x, to)
         axes = Constant<value_ints = [1]>()  y = ReduceSum(r, axes) }""")
     found = overlay(model, fuse=False)
