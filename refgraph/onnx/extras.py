@@ -128,7 +128,9 @@ def _has_none(message: Any) -> bool:
     for field, value in message.ListFields():
         if field in _LEAVES:
             continue
-        if field not in _BRANCHES or not all(map(_has_none, value[:] if field.is_repeated else [value])):
+        if field not in _BRANCHES or not all(
+            map(_has_none, value[:] if field.is_repeated else [value])
+        ):
             return False
     return True
 

@@ -58,6 +58,9 @@ def unpinned(result: Program, original: Program) -> Program:
             nodes.append(replace(node, metadata=own) if mark == _NODE else node)
         return replace(region, nodes=tuple(nodes), constants=constants)
 
+    if any(key.name in original.extras.names for key in original.functions):
+        # A training graph may call a function that the main graph has ceased to.
+        result = replace(result, functions={**original.functions, **result.functions})
     main = replace(result.main, inputs=result.main.inputs[: len(original.main.inputs)])
     return _everywhere(replace(result, main=main), change)
 

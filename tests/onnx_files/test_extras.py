@@ -117,6 +117,13 @@ def test_what_an_annotation_or_a_training_graph_names_stays(optimized):
     assert not any(one.metadata_props for one in new.graph.node)
 
 
+def test_a_function_that_a_training_graph_calls_stays():
+    model = support.parse("""g (float[2] x) => (float[2] y) { unused = local.f(x)  y = Neg(x) }
+        <local> f (a) => (b) { b = Abs(a) }""")
+    model.training_info.add().algorithm.node.add(op_type="f", domain="local", input=["y"])
+    assert [key.name for key in optimize(from_proto(model)).program.functions] == ["f"]
+
+
 def test_an_annotation_in_a_branch_follows_its_renamed_values(optimized):
     branch = "b () => (float[2] r) <float s = {2}> { t = Identity(x)  r = Neg(t) }"
     model = support.parse(f"""g (float[2] x, bool c) => (float[2] y) {{
