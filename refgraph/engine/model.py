@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from refgraph.engine.planning.knowledge import Static
 from refgraph.engine.planning.running import Engine, Observer, PlannedRun, Target
 from refgraph.engine.snapshots import with_snapshots
-from refgraph.errors import InputError
+from refgraph.errors import InputError, printable
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical
@@ -109,7 +109,7 @@ class Model:
     ) -> list[Any]:
         if self._given and isinstance(feeds, Mapping):
             feeds = {**self._given, **feeds}
-        policy = Canonical(seed, print)
+        policy = Canonical(seed, lambda line: print(printable(line)))
         if not self._fast:
             limits = self._limits
             reference = Traced(seed, limits, trace) if trace else Interpreter(policy, limits)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import refgraph
 from refgraph.driver import Buffer
@@ -9,7 +10,7 @@ from refgraph.dtype import DType
 from refgraph.engine import InferenceSession
 from refgraph.engine.snapshots import snapshot
 from refgraph.graph import DeviceRef, Graph, TensorType, Weight
-from refgraph.graph.weights import WeightData
+from refgraph.graph.weights import WeightData, read_safetensors
 from refgraph.ir.weights import bind_weights
 from tests.cuda.support import standing_in
 
@@ -64,6 +65,12 @@ def test_a_file_that_is_mapped_read_only_is_not_copied(tmp_path):
     model = InferenceSession().load(dense(), weights_registry=weights)
     kept = model._model.program.main.constants.values()
     assert sum(np.shares_memory(x, mapped.to_numpy()) for x in kept) == 2
+
+
+def test_a_safetensors_file_is_not_copied(tmp_path):
+    save_file({"w": np.ones((32, 32), np.float32)}, tmp_path / "model.safetensors")
+    (array,) = read_safetensors(tmp_path / "model.safetensors").values()
+    assert snapshot(array) is array
 
 
 @pytest.mark.parametrize(

@@ -120,6 +120,15 @@ def test_created_buffers():
         assert runs == [[1, 11, 21, 21], [1, 12, 22, 22]]
 
 
+def test_a_label_cannot_start_a_line(capsys):
+    with Graph("forged") as graph:
+        ops.print("a\nb")
+        graph.output()
+    InferenceSession().load(graph).execute()
+    (line,) = capsys.readouterr().out.splitlines()
+    assert "a\\nb" in line
+
+
 def test_prints_come_in_order(capsys):
     def forward(x, place):
         ops.print("start", label="note")
