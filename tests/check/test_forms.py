@@ -243,7 +243,7 @@ class TestCommand:
             ([], "exactly one"),
             (["--backend", "nothing"], "no backend 'nothing'"),
             (["--outputs", "x.npz", "--inputs", "x.npz"], "'y' is missing"),
-            (["--outputs", "absent.npz"], "cannot read absent.npz"),
+            (["--outputs", "absent.npz", "--inputs", "x.npz"], "cannot read absent.npz"),
             (["--against", "absent.onnx"], "cannot read absent.onnx"),
             (["--against", "m.onnx", "--dim", "n=2"], "no dim 'n'"),
             (["--against", "m.onnx", "--json", "no/r.json"], "no folder no"),
