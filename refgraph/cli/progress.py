@@ -45,6 +45,6 @@ def _show_until(done: threading.Event, status: Callable[[], str]) -> None:
     from rich.console import Console
     from rich.live import Live
 
-    if (console := Console(stderr=True)).is_terminal:
+    if (console := Console(stderr=True, highlight=False)).is_terminal:
         with Live(get_renderable=status, console=console, transient=True, redirect_stdout=False):
             done.wait()
