@@ -122,7 +122,7 @@ def _is_read(message: Any, name: str, named: bool) -> bool:
 
 
 def _has_none(message: Any) -> bool:
-    """A quick test for the usual node or port. It leaves tensors alone, whose data it would copy."""
+    """A quick test for the usual node or port. It skips tensors, whose data it would copy."""
     if isinstance(message, onnx.TensorProto) or len(UnknownFieldSet(message)):
         return False
     for field, value in message.ListFields():

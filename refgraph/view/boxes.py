@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Literal
 
+from refgraph.check.folders import without_folders
 from refgraph.view.overlays import Overlay
 from refgraph.view.trees import Member, equal_runs
 
@@ -53,7 +54,9 @@ def nested(overlay: Overlay, root: Member) -> Box:
     names = {id: values[id]["name"] for id in overlay["outputs"]}
     outputs = [Box(f"o:{name}", "output", name, reads=[id]) for id, name in names.items()]
     children = [*ports[None], *_Nester(overlay, ports).children(root), *outputs]
-    return Box("g:", "group", overlay["name"], children=_bundled(children, "g:", ""))
+    return Box(
+        "g:", "group", without_folders(overlay["name"]), children=_bundled(children, "g:", "")
+    )
 
 
 class _Nester:

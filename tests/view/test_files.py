@@ -147,7 +147,9 @@ WEIGHTS = """g (float[2] x, bool c) => (float[2] y)
 @pytest.mark.parametrize("how", [[], ["--plain"], ["--run"], ["--against", "private/m.onnx"]])
 def test_a_view_has_no_weight_and_no_folder(folder, how):
     (folder / "private").mkdir()
-    onnx.save(support.parse(WEIGHTS), file := folder / "private/m.onnx")
+    model, file = support.parse(WEIGHTS), folder / "private/m.onnx"
+    model.graph.name = str(file)
+    onnx.save(model, file)
     for out in ("m.html", "m.svg"):
         assert main(["view", str(file), "--out", out, "--constants", *how]) == 0
         assert not re.findall(r"\b71[01]\d\b|private", (folder / out).read_text())
