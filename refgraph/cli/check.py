@@ -16,6 +16,7 @@ from refgraph.cli.options import (
     MADE_INPUTS,
     Command,
     Setup,
+    note_unused,
     refuse_unused,
     with_setup,
     with_tool,
@@ -118,10 +119,11 @@ def _check_form(
     if len(backends) > 1:
         refuse_unused("--json --html", "holds one report; give one --backend with it")
     if others in (["outputs"], ["against"]):
-        flags = "--option --timeout --memory" + ("" if page else " --quick")
-        refuse_unused(flags, f"is for a backend or an optimiser; it cannot go with --{others[0]}")
+        refuse_unused("--option", "is for a backend or an optimiser")
+        flags = "--timeout --memory" + ("" if page else " --quick")
+        note_unused(flags, "is for a backend or an optimiser")
     if setup.inputs:
-        refuse_unused("--seed", MADE_INPUTS)
+        note_unused("--seed", MADE_INPUTS)
 
 
 def _draw(page: Path, report: Report, program: Program, feeds: dict[str, Any], title: str) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import click
 
 from refgraph._shipped import SPEC
-from refgraph.cli.options import Command, refuse_unused
+from refgraph.cli.options import Command, note_unused
 
 _RULE = re.compile(r"^\*\*([A-Z]\d+)\.\*\* .*?(?=^\*\*[A-Z]\d+\.|^##|\Z)", re.MULTILINE | re.DOTALL)
 _CODE = re.compile(r"^> `([\w.]+)`", re.MULTILINE)
@@ -27,7 +27,7 @@ def explain(name: str, opset: int | None) -> int:
     from rich.markdown import Markdown
 
     if re.fullmatch(r"[A-Za-z]\d+", name):
-        refuse_unused("--opset", "is for an operator; a rule has no versions")
+        note_unused("--opset", "is for an operator; a rule has no versions")
         text = "\n\n".join(_rule(name.upper()))
     else:
         text = "\n\n".join(_operator(*_find(name), opset))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from refgraph.cli import destinations
-from refgraph.cli.options import FILE, MADE_INPUTS, Command, Setup, refuse_unused, with_setup
+from refgraph.cli.options import FILE, MADE_INPUTS, Command, Setup, note_unused, with_setup
 from refgraph.cli.reporting import note, show, write_json
 from refgraph.errors import printable
 
@@ -66,9 +66,9 @@ def optimize(
 
     options = passes.OptimizationOptions(constant_folding=True, recursive=True, **choices)
     if no_check:
-        refuse_unused("--inputs --dim --seed", "is for the check; it cannot go with --no-check")
+        note_unused("--inputs --dim --seed", "is for the check, and --no-check is given")
     if setup.inputs:
-        refuse_unused("--seed", MADE_INPUTS)
+        note_unused("--seed", MADE_INPUTS)
     _check_destinations(model, out, json_file, options.dump_applied_patterns, setup)
     with Console(stderr=True).status("optimising") as status:
         original = program = load(model)

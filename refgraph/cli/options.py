@@ -36,13 +36,26 @@ class Command(click.Command):
         return super().parse_args(ctx, args)
 
 
-def refuse_unused(flags: str, reason: str) -> None:
-    """Refuses any of `flags` that was typed, since it has no effect in this form of the command."""
+def _typed(flags: str) -> list[str]:
     context = click.get_current_context()
-    for option in context.command.params:
-        typed = context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
-        if typed and option.opts[0] in flags.split():
-            raise click.UsageError(f"{option.opts[0]} {reason}")
+    return [
+        option.opts[0]
+        for option in context.command.params
+        if option.opts[0] in flags.split()
+        if context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
+    ]
+
+
+def refuse_unused(flags: str, reason: str) -> None:
+    """For options that this form of the command cannot honour."""
+    for flag in _typed(flags):
+        raise click.UsageError(f"{flag} {reason}")
+
+
+def note_unused(flags: str, reason: str) -> None:
+    """For options that make no difference to this form of the command."""
+    for flag in _typed(flags):
+        note(f"{flag} has no effect here: it {reason}")
 
 
 def _pairs(texts: tuple[str, ...], split: Callable[[str, str], tuple[str, ...]]) -> dict[str, str]:
@@ -85,7 +98,7 @@ class Setup:
         return datafiles.read_inputs(self.inputs, program, note)
 
 
-MADE_INPUTS = "is for generated inputs; it cannot go with --inputs"
+MADE_INPUTS = "is for generated inputs, and --inputs is given"
 
 _LIMITS = {
     "tensor_bytes": "In one result. Default 2^33.",

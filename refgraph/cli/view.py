@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from refgraph.cli.destinations import check_destinations, data_files, model_files
-from refgraph.cli.options import FILE, MADE_INPUTS, Command, Setup, refuse_unused, with_setup
+from refgraph.cli.options import FILE, MADE_INPUTS, Command, Setup, note_unused, with_setup
 from refgraph.cli.reporting import show
 
 _SUFFIXES = (".html", ".htm", ".svg")
@@ -49,9 +49,9 @@ def view(
         raise click.UsageError(f"cannot write {out}: the name has to end in .html or .svg")
     run = run or bool(static or setup.inputs or setup.dim)
     if not run:
-        refuse_unused("--seed", "is for the inputs of a call; add --run")
+        note_unused("--seed", "is for the inputs of a call; add --run")
     if setup.inputs:
-        refuse_unused("--seed", MADE_INPUTS)
+        note_unused("--seed", MADE_INPUTS)
     check_destinations(
         {"--out": out},
         model_files(model),

@@ -61,19 +61,29 @@ def test_no_option_drops_a_value(capsys):
 
 
 @pytest.mark.parametrize(
+    ("line", "flag"),
+    [
+        ("check m.onnx --against e.onnx --timeout 120", "--timeout"),
+        ("check m.onnx --outputs y.npz --inputs in.npz --memory 9", "--memory"),
+        ("check m.onnx --against e.onnx --inputs in.npz --seed 0", "--seed"),
+        ("optimize m.onnx o.onnx --no-check --inputs in.npz", "--inputs"),
+        ("view m.onnx --seed 1", "--seed"),
+        ("explain G2 --opset 13", "--opset"),
+    ],
+)
+def test_an_option_without_effect_gets_a_note(line, flag, capsys):
+    assert main(line.split()) == 0
+    assert f"{flag} has no effect here" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
     ("line", "cause"),
     [
         ("run m.onnx --dim n=1 --dim n=2", "'n' is given twice"),
         ("fuzz --backend mine.py:run --option a=1 --option a=b=c", "'a' is given twice"),
-        ("check m.onnx --against e.onnx --timeout 120", "--timeout is for a backend"),
-        ("check m.onnx --outputs y.npz --inputs in.npz --memory 9", "--memory is for a backend"),
         ("check m.onnx --outputs y.npz", "needs --inputs"),
-        ("check m.onnx --backend mine.py:run --inputs in.npz --seed 0", "--seed is for generated"),
         ("check m.onnx --backend mine.py:run --backend tract --json r", "holds one report"),
         ("check m.onnx --backend mine.py:run --backend nope", "no backend 'nope'"),
-        ("optimize m.onnx o.onnx --no-check --inputs in.npz", "--inputs is for the check"),
-        ("view m.onnx --seed 1", "add --run"),
-        ("explain G2 --opset 13", "--opset is for an operator"),
         ("run m.onnx --out here/set/../m.onnx", "the model"),
         ("run m.onnx --inputs in.npz --out hard.npz", "a file of --inputs, in.npz"),
         ("run m.onnx --inputs set --out set/test_data_set_0/input_0.pb", "a file of --inputs"),

@@ -71,7 +71,7 @@ def test_made_inputs_follow_the_dims_and_the_seed():
         ("m.onnx --inputs empty.npz", "empty.npz is empty"),
         ("m.onnx --inputs cut.npz", "cut short"),
         ("m.onnx --inputs pickled.npz", "pickled"),
-        ("m.onnx --inputs good.npz --dim n=2", "cannot go with --inputs"),
+        ("m.onnx --inputs good.npz --dim n=2", "--dim is for generated inputs"),
         ("m.onnx --dim m=2", "no dim 'm'"),
         ("m.onnx --dim n=-1", "--dim"),
         ("m.onnx --dim n", "NAME=VALUE"),
