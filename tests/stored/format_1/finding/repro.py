@@ -1,0 +1,133 @@
+"""Shows the fault that report.json describes. Exits with 1 while it is there, and 0 once it is not.
+
+    python repro.py [file.py:function | module:function]
+
+The argument takes the place of the backend or optimiser that was checked.
+"""
+
+import faulthandler
+import importlib
+import json
+import os
+import runpy
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+HERE = Path(__file__).parent
+TELEMETRY_OFF = {'ORT_DISABLE_TELEMETRY': '1', 'MODULAR_TELEMETRY_ENABLED': 'false', 'MODULAR_CRASH_REPORTING_ENABLED': 'false'}
+ADAPTER = ""
+
+
+def load_function(target: dict[str, Any]) -> Any:
+    os.environ.update(TELEMETRY_OFF)
+    if len(sys.argv) > 1:
+        module, _, attribute = sys.argv[1].rpartition(":")
+    elif ADAPTER:
+        exec(ADAPTER, namespace := {"__name__": "adapter"})
+        return namespace["run"]
+    elif target.get("module"):
+        module, attribute = target["module"], target["attribute"]
+    else:
+        print(f"Name the function to run.\n\n{__doc__}", file=sys.stderr)
+        sys.exit(2)
+    first, *rest = attribute.split(".")
+    if module.endswith(".py"):
+        sys.path.insert(0, os.path.dirname(os.path.abspath(module)))
+        found = runpy.run_path(module)[first]
+    else:
+        sys.path.append(os.getcwd())
+        found = importlib.import_module(module)
+        found = getattr(found, first) if first else found
+    for part in rest:
+        found = getattr(found, part)
+    if hasattr(found, "prepare"):
+        return lambda model, feeds: found.prepare(model).run(list(feeds.values()))
+    return found
+
+
+def read(file: str, declared: onnx.TypeProto) -> Any:
+    data = (HERE / "test_data_set_0" / file).read_bytes()
+    if declared.HasField("sequence_type"):
+        return numpy_helper.to_list(onnx.SequenceProto.FromString(data))
+    if declared.HasField("optional_type"):
+        return numpy_helper.to_optional(onnx.OptionalProto.FromString(data))
+    return numpy_helper.to_array(onnx.TensorProto.FromString(data)).copy()
+
+
+def outline(value: Any) -> Any:
+    if isinstance(value, list):
+        return [outline(item) for item in value]
+    dtype = np.asarray(value).dtype
+    return None if value is None else ("str" if dtype.kind in "OU" else str(dtype), np.shape(value))
+
+
+def is_wrong(got: Any, expected: Any, element: dict[str, Any] | None) -> bool:
+    if outline(got) != outline(expected):
+        return True
+    if element is None:
+        return False
+    if isinstance(got, list):
+        got, expected = got[element["item"]], expected[element["item"]]
+    value, right = (np.asarray(x).item(tuple(element["index"])) for x in (got, expected))
+    print(f"at {element['index']}: got {value!r}; allowed {element['low']} to {element['high']}")
+    if repr(value) == repr(right):
+        return False
+    if not isinstance(value, int | float) or str(value) == str(element["got"]):
+        return True
+    low, high = (float(x) if isinstance(x, str) else x for x in (element["low"], element["high"]))
+    return not low <= value <= high
+
+
+def interface(model: onnx.ModelProto) -> tuple[list[Any], list[str]]:
+    """The inputs, each with its type and whether it has a default; and the outputs' names."""
+    graph = model.graph
+    defaults = {one.name for one in graph.initializer}
+    inputs = [(x.name, onnx.helper.printable_type(x.type), x.name in defaults) for x in graph.input]
+    return inputs, [one.name for one in graph.output]
+
+
+def fits(old: tuple[list[Any], list[str]], new: tuple[list[Any], list[str]]) -> bool:
+    """A new input is harmless if it has a default."""
+    return old == ([one for one in new[0] if one in old[0] or not one[2]], new[1])
+
+
+def main() -> bool:
+    report = json.loads((HERE / "report.json").read_text())
+    target = report["target"] or {}
+    function, options = load_function(target), target.get("options", {})
+    model = onnx.load(HERE / "model.onnx")
+    types = {one.name: one.type for one in model.graph.input}
+    feeds = {name: read(f"input_{i}.pb", types[name]) for i, name in enumerate(report["inputs"])}
+    declared = [(one.name, one.type) for one in model.graph.output]
+    if report["timeout"]:
+        faulthandler.dump_traceback_later(report["timeout"], exit=True)
+    if target.get("role") == "optimizer":
+        # Any runtime would do to show the new model's results; this one comes with onnx.
+        from onnx.reference import ReferenceEvaluator
+
+        new = function(onnx.load(HERE / "model.onnx"), **options)
+        print(onnx.printer.to_text(new)[:5_000])
+        onnx.checker.check_model(new, full_check=True)
+        if not fits(interface(model), interface(new)):
+            print(f"the interface was {interface(model)}\nand is {interface(new)}")
+            return True
+        results: Any = ReferenceEvaluator(new).run(None, feeds)
+    else:
+        results = function(model, feeds, **options)
+    wrong = len(results) != len(declared)
+    for i, ((name, type_), got) in enumerate(zip(declared, results, strict=False)):
+        expected = read(f"output_{i}.pb", type_)
+        print(f"{name!r}\n  got      {got!r}\n  expected {expected!r}")
+        wrong |= is_wrong(got, expected, report["element"] if name == report["output"] else None)
+    return wrong
+
+
+if __name__ == "__main__":
+    still_there = main()
+    print("The fault is there." if still_there else "The fault is gone.")
+    sys.exit(still_there)
