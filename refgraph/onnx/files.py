@@ -23,7 +23,6 @@ from refgraph.onnx.tensors import embed_external_data
 from refgraph.onnx.writing import to_proto
 
 HUB_PREFIX = "hf:"
-TEXT_SUFFIX = ".onnxtxt"
 _BINARY_START = b"\x08"
 """The tag of `ir_version`. No text starts with it, so a binary model may have any name."""
 _TEXT_ERRORS = (text_format.Error, json_format.Error, RecursionError)

@@ -3,16 +3,15 @@
 import math
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import Message
 from onnx import numpy_helper
 
-from refgraph.errors import GraphError, InputError, LimitError
+from refgraph.errors import GraphError, LimitError
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.extent import EXTENT
@@ -170,27 +169,3 @@ def serialize_value(name: str, value: Any, declared: Value | None) -> bytes:
     if isinstance(declared, Seq):
         return numpy_helper.from_list(value, name, onnx.SequenceProto.TENSOR).SerializeToString()
     return write_tensor(np.asarray(value), name).SerializeToString()
-
-
-def parse_value(file: Path, declared: Value | None) -> Any:
-    """The reverse of `serialize_value`. A file does not say which kind of value it holds."""
-    kinds: dict[type, Any] = {Opt: onnx.OptionalProto, Seq: onnx.SequenceProto}
-    try:
-        proto = kinds.get(type(declared), onnx.TensorProto).FromString(file.read_bytes())
-        if isinstance(declared, Opt):
-            inner = (name for name in ("tensor_value", "sequence_value") if proto.HasField(name))
-            proto = next((getattr(proto, name) for name in inner), None)
-        if isinstance(proto, onnx.SequenceProto):
-            return [read_tensor(item, file.parent) for item in proto.tensor_values]
-        return None if proto is None else read_tensor(proto, file.parent)
-    except OSError as error:
-        raise InputError(f"cannot read {file}: {error.strerror}") from None
-    except (DecodeError, GraphError) as error:
-        raise InputError(f"{file} does not hold {declared or 'a tensor'}: {error}") from None
-
-
-def stored_name(file: Path) -> str:
-    """The name in a file that holds a tensor; "" if it has none."""
-    with suppress(OSError, DecodeError):
-        return str(onnx.TensorProto.FromString(file.read_bytes()).name)
-    return ""
