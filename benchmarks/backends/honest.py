@@ -16,9 +16,9 @@ from scipy import special
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.running import run_main
-from refgraph.interpreter.sampled import Shuffled
 from refgraph.ir import Tensor, dtypes
 from refgraph.onnx import from_proto
+from refgraph.oracle.sampled import Shuffled
 from refgraph.semantics import table
 from refgraph.semantics.choices import Open
 from refgraph.semantics.operators.sums import reducing

@@ -8,11 +8,11 @@ from refgraph.fuzz.conformance import plain
 from refgraph.interpreter import feeds as border
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.policies import Canonical, Exact
-from refgraph.interpreter.sampled import Sampled
 from refgraph.ir import dtypes
 from refgraph.oracle.envelope import Spread
 from refgraph.oracle.results import outline, tensors_in
 from refgraph.oracle.runs import FIRST_LOOK, WIDTH
+from refgraph.oracle.sampled import Sampled
 from refgraph.oracle.subjects import whole_program
 from refgraph.semantics.choices import RANDOM
 

@@ -10,12 +10,12 @@ from refgraph.interpreter import feeds as border
 from refgraph.interpreter.evaluate import Interpreter, Watcher
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical
-from refgraph.interpreter.profile import Profile
 from refgraph.ir.graphs import Node, Program
 from refgraph.ir.values import Tensor, Value
 from refgraph.onnx import portable
-from refgraph.oracle.judging import Trial
+from refgraph.oracle.profile import Profile
 from refgraph.oracle.subjects import whole_program
+from refgraph.oracle.trial import Trial
 from refgraph.semantics.operator import Form, Operands
 from refgraph.semantics.verify import Typing, verify
 

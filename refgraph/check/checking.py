@@ -20,11 +20,11 @@ from refgraph.check.tools import Backend, Tool
 from refgraph.errors import InputError, RunError
 from refgraph.interpreter import feeds as border
 from refgraph.interpreter.limits import Limits
-from refgraph.interpreter.profile import Profile
 from refgraph.ir.graphs import Program
 from refgraph.ir.values import Opt
 from refgraph.ir.weights import bind_weights
 from refgraph.onnx.files import Source, as_program, with_original
+from refgraph.oracle.profile import Profile
 from refgraph.oracle.subjects import result_names
 from refgraph.semantics.verify import verify
 

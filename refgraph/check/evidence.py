@@ -11,8 +11,8 @@ from refgraph.check.report import Culprit
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Value
 from refgraph.oracle.draws import compare_draws
-from refgraph.oracle.judging import Judgement, Trial
 from refgraph.oracle.subjects import whole_program
+from refgraph.oracle.trial import Judgement, Trial
 
 RESULT = "result"
 """The kind of evidence in which the system gave results, and they are wrong."""

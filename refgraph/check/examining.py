@@ -12,7 +12,7 @@ from refgraph.check.report import Culprit, Report
 from refgraph.check.showing import as_declared
 from refgraph.check.survey import Survey, judge_node
 from refgraph.errors import GraphError, RefgraphWarning
-from refgraph.oracle.judging import Judgement, Trial
+from refgraph.oracle.trial import Judgement, Trial
 from refgraph.semantics import table
 
 CONFORMANCE = "A1, spec/accuracy.md"

@@ -15,8 +15,8 @@ from refgraph.check.survey import judge_node
 from refgraph.errors import GraphError, RefgraphWarning
 from refgraph.ir.values import Value
 from refgraph.oracle.envelope import THRESHOLD
-from refgraph.oracle.measuring import used_allowance
 from refgraph.oracle.subjects import one_node
+from refgraph.oracle.usage import used_allowance
 from refgraph.semantics.link import Step
 
 

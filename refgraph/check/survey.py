@@ -14,8 +14,8 @@ from refgraph.errors import LimitError, RefgraphError
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Tensor, Value
-from refgraph.oracle.judging import Judgement, Trial
 from refgraph.oracle.subjects import one_node, whole_program
+from refgraph.oracle.trial import Judgement, Trial
 from refgraph.semantics.link import Step
 
 Path = tuple[Node, ...]

@@ -16,7 +16,6 @@ from refgraph.errors import printable
 
 if TYPE_CHECKING:
     from refgraph.fuzz.conformance.results import Summary
-    from refgraph.fuzz.conformance.suite import Setup
 
 _REPORTS = ("json", "junit", "draft")
 
@@ -83,7 +82,7 @@ def _leaving_no_cache() -> Iterator[None]:
 def setup_from(given: Mapping[str, Any]) -> Setup:
     from refgraph.fuzz.conformance.candidate import Sample
     from refgraph.fuzz.conformance.suite import Setup, shipped_file
-    from refgraph.interpreter.profile import Profile
+    from refgraph.oracle.profile import Profile
 
     if (given["backend"] is None) == (given["optimizer"] is None):
         raise click.UsageError("give exactly one of --backend and --optimizer")

@@ -13,7 +13,6 @@ from refgraph.fuzz.conformance import forms
 from refgraph.interpreter import feeds as border
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.policies import Canonical
-from refgraph.interpreter.sampled import Shuffled
 from refgraph.ir import dims, dtypes
 from refgraph.ir.graphs import Node, Program
 from refgraph.ir.values import Buffer, Tensor, Value, shapes_differ
@@ -22,6 +21,7 @@ from refgraph.onnx.reading import from_proto
 from refgraph.onnx.writing import to_proto
 from refgraph.oracle import judge
 from refgraph.oracle.results import as_value, outline, tensors_in
+from refgraph.oracle.sampled import Shuffled
 from refgraph.passes import fold_constants, inline_calls
 from refgraph.semantics.operator import Operands
 from refgraph.semantics.verify import verify

@@ -4,7 +4,7 @@
 """
 
 from refgraph.oracle.envelope import Element
-from refgraph.oracle.judging import Judgement
 from refgraph.oracle.subjects import judge
+from refgraph.oracle.trial import Judgement
 
 __all__ = ["Element", "Judgement", "judge"]

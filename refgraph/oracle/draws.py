@@ -9,14 +9,14 @@ from refgraph.errors import LimitError, RunError
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical, rounded
-from refgraph.interpreter.profile import Profile
-from refgraph.interpreter.sampled import Sampled
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Tensor, Value
 from refgraph.oracle.envelope import Element
-from refgraph.oracle.judging import Judgement
+from refgraph.oracle.profile import Profile
 from refgraph.oracle.runs import WIDTH, Subject
+from refgraph.oracle.sampled import Sampled
+from refgraph.oracle.trial import Judgement
 
 DRAWS = 32
 """Two sets this large from one distribution lie apart with a chance of 2 / C(64, 32), or 1e-18."""

@@ -9,11 +9,12 @@ from refgraph.errors import LimitError, RunError
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical, Exact, rounded
-from refgraph.interpreter.profile import Profile
-from refgraph.interpreter.sampled import Answering, Sampled
 from refgraph.ir.graphs import Node
-from refgraph.ir.values import Tensor, Value, map_tensors
-from refgraph.oracle.excuses import Excuses, Marking
+from refgraph.ir.values import Value, map_tensors
+from refgraph.oracle.profile import Profile
+from refgraph.oracle.results import tensors_in
+from refgraph.oracle.sampled import Answering, Sampled
+from refgraph.oracle.undefined import Excuses, Marking
 
 FIRST_LOOK = 3
 """Sampled runs beside the exact and the canonical run, unless the first leaves no doubt."""
@@ -65,8 +66,7 @@ class Runs:
     @cached_property
     def canonical(self) -> Sequence[Value] | RunError:
         def count(_: Any, __: Any, results: Sequence[Value]) -> None:
-            # A sequence's items were counted when they were made.
-            sizes = (x.array.size for x in results if isinstance(x, Tensor))
+            sizes = (x.array.size for value in results for x in tensors_in(value))
             self.work += _NODE_COST + sum(sizes)
 
         policy = Exact() if self.subject.rounds_once else Canonical()

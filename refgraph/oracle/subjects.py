@@ -8,13 +8,13 @@ from refgraph.errors import InputError
 from refgraph.interpreter import feeds as border
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
-from refgraph.interpreter.profile import Profile
-from refgraph.interpreter.sampled import Answering, Sampled
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import Node, Program
 from refgraph.ir.values import Buffer, Tensor, Value
-from refgraph.oracle.judging import Judgement, Trial
+from refgraph.oracle.profile import Profile
 from refgraph.oracle.runs import Subject
+from refgraph.oracle.sampled import Answering, Sampled
+from refgraph.oracle.trial import Judgement, Trial
 from refgraph.semantics.allowances import MOVED
 from refgraph.semantics.link import Step
 from refgraph.semantics.verify import Typing, verify

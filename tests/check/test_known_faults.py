@@ -11,8 +11,8 @@ from refgraph.check.case import Case, Settings
 from refgraph.check.examining import examine
 from refgraph.check.replacing import Optimizer
 from refgraph.check.tools import Backend, Tool
-from refgraph.interpreter.profile import Profile
 from refgraph.onnx.files import with_original
+from refgraph.oracle.profile import Profile
 from tests.faults.cases import UNSPECIFIED, VERSIONS, WRONG
 from tests.faults.cases import Case as Written
 

@@ -14,8 +14,8 @@ from refgraph.fuzz import OPERATORS
 from refgraph.fuzz.conformance import plain, vectors
 from refgraph.interpreter import feeds as border
 from refgraph.interpreter.evaluate import Interpreter
-from refgraph.interpreter.sampled import Sampled
 from refgraph.ir import dtypes
+from refgraph.oracle.sampled import Sampled
 from refgraph.oracle.subjects import whole_program
 from tests import support
 

@@ -14,10 +14,10 @@ from refgraph.fuzz import case
 from refgraph.graph import DeviceRef, Graph, TensorType, Weight, ops
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.policies import Canonical
-from refgraph.interpreter.sampled import Shuffled
 from refgraph.ir import Buffer, FunctionId, Tensor
 from refgraph.oracle import judge
 from refgraph.oracle.results import are_identical, as_value
+from refgraph.oracle.sampled import Shuffled
 from refgraph.semantics.verify import verify
 from tests.passes.support import ops as operators_in
 from tests.passes.support import optimised

@@ -13,8 +13,8 @@ from refgraph import InputError, LimitError, Limits, RunError
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.policies import Canonical, Exact
 from refgraph.interpreter.running import run_main
-from refgraph.interpreter.sampled import Sampled, Shuffled
 from refgraph.ir import Buffer, Port, Tensor, dims, dtypes
+from refgraph.oracle.sampled import Sampled, Shuffled
 from refgraph.semantics.verify import verify
 from tests import support
 

@@ -9,10 +9,10 @@ from mpmath import mpf
 
 from refgraph.interpreter.eager import eager_under
 from refgraph.interpreter.policies import Canonical
-from refgraph.interpreter.sampled import Sampled
 from refgraph.ir import dtypes
 from refgraph.onnx import from_proto
 from refgraph.oracle import judge
+from refgraph.oracle.sampled import Sampled
 from tests.support import apply, assert_same, one_node, onnxruntime_run
 
 inf, nan = math.inf, math.nan

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from refgraph.check.case import Settings
 from refgraph.check.targets import Role
 from refgraph.interpreter.limits import Limits
-from refgraph.interpreter.profile import Profile
+from refgraph.oracle.profile import Profile
 
 LIMITS = Limits(tensor_bytes=2**24, steps=2_000)
 """Generated graphs are far smaller. These stop a reduced one that has run away."""

@@ -14,9 +14,9 @@ from refgraph.check.case import Case
 from refgraph.errors import InputError, RefgraphError
 from refgraph.fuzz.conformance import plain
 from refgraph.interpreter import feeds as border
-from refgraph.interpreter.profile import Profile
 from refgraph.onnx.files import parse_bytes, parse_text, text_of, with_original
 from refgraph.onnx.writing import to_proto
+from refgraph.oracle.profile import Profile
 
 FORMAT = 1
 

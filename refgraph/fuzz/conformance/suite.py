@@ -22,8 +22,8 @@ from refgraph.fuzz.conformance.candidate import NOT_TRIED, Attempt, Candidate, G
 from refgraph.fuzz.conformance.covering import describes
 from refgraph.fuzz.conformance.results import EntryState, Result, Summary
 from refgraph.fuzz.generating.usage import Uses, uses
-from refgraph.interpreter.profile import Profile
 from refgraph.ir import dtypes
+from refgraph.oracle.profile import Profile
 from refgraph.oracle.results import tensors_in
 
 

@@ -16,11 +16,11 @@ from refgraph.check.report import Report
 from refgraph.errors import InputError
 from refgraph.fuzz.conformance import plain
 from refgraph.fuzz.conformance.candidate import Attempt, Candidate, Group, Sample
-from refgraph.interpreter.profile import Profile
 from refgraph.ir import dtypes
 from refgraph.onnx.files import parse_bytes
 from refgraph.onnx.reading import from_proto
 from refgraph.oracle import Judgement
+from refgraph.oracle.profile import Profile
 from refgraph.oracle.results import as_value, outline, tensors_in
 
 FORMAT = 1

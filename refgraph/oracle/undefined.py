@@ -9,10 +9,10 @@ import numpy as np
 from refgraph.interpreter.evaluate import Interpreter, Scope, Watcher
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical, Event
-from refgraph.interpreter.profile import Profile
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Tensor, Value
+from refgraph.oracle.profile import Profile
 from refgraph.semantics.choices import RANDOM
 from refgraph.semantics.link import Step
 from refgraph.semantics.operator import Attributes, Operands, Operator

@@ -9,13 +9,13 @@ from typing import TypeVar, cast
 import numpy as np
 
 from refgraph.interpreter.policies import Canonical, Event, rounded
-from refgraph.interpreter.profile import TF32_UNIT, Profile, unit
-from refgraph.interpreter.regrouping import scaled_by_fractions
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.graphs import Node
 from refgraph.ir.ordering import legal_order
 from refgraph.ir.values import Tensor
+from refgraph.oracle.profile import TF32_UNIT, Profile, unit
+from refgraph.oracle.reassociation import scaled_by_fractions
 from refgraph.semantics.allowances import OPERANDS, Allowance
 from refgraph.semantics.choices import Open
 from refgraph.semantics.link import Block, Step

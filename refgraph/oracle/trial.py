@@ -10,9 +10,9 @@ import numpy as np
 
 from refgraph.errors import RunError
 from refgraph.interpreter.limits import Limits
-from refgraph.interpreter.profile import Profile
 from refgraph.ir.values import Value
 from refgraph.oracle.envelope import Element, Envelope, are_close
+from refgraph.oracle.profile import Profile
 from refgraph.oracle.results import are_identical, as_value, outline, tensors_in
 from refgraph.oracle.runs import FIRST_LOOK, Runs, Sample, Subject
 

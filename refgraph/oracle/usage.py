@@ -9,13 +9,13 @@ from refgraph.errors import LimitError, RunError
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical, Exact, rounded
-from refgraph.interpreter.profile import Profile
-from refgraph.interpreter.sampled import Sampled
 from refgraph.ir import dtypes
 from refgraph.ir.values import Tensor, Value
 from refgraph.oracle.envelope import THRESHOLD, Spread
+from refgraph.oracle.profile import Profile
 from refgraph.oracle.results import tensors_in
 from refgraph.oracle.runs import Subject
+from refgraph.oracle.sampled import Sampled
 
 _RUNS = 10
 """A trial stops as soon as a result is covered, when its spreads are still too rough to quote."""
