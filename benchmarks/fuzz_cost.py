@@ -42,7 +42,7 @@ def on_onnxruntime(model: Any, feeds: dict[str, Any]) -> tuple[float, Any]:
 
 
 def judge(case: Case, results: Any) -> None:
-    case.trial(Settings()).judge(results, hasty=True)
+    case.trial(Settings()).judge(results, quick=True)
 
 
 def new_process() -> ProcessPoolExecutor:

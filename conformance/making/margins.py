@@ -9,9 +9,9 @@ from refgraph.interpreter import feeds as border
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.policies import Canonical, Exact
 from refgraph.ir import dtypes
+from refgraph.oracle.constants import SCREENING_RUNS, WIDTH
 from refgraph.oracle.envelope import Spread
 from refgraph.oracle.results import outline, tensors_in
-from refgraph.oracle.runs import FIRST_LOOK, WIDTH
 from refgraph.oracle.sampled import Sampled
 from refgraph.oracle.subjects import whole_program
 from refgraph.semantics.choices import RANDOM
@@ -39,7 +39,7 @@ def outputs_of(case):
 
 
 def _width(seed):
-    return 1 if seed <= FIRST_LOOK else WIDTH
+    return 1 if seed <= SCREENING_RUNS else WIDTH
 
 
 def _output(values, pooled):

@@ -67,10 +67,10 @@ class Fault:
 
 
 def weigh(
-    case: Case, outcome: Outcome, trial: Trial, settings: Settings, *, hasty: bool = False
+    case: Case, outcome: Outcome, trial: Trial, settings: Settings, *, quick: bool = False
 ) -> tuple[Judgement, Evidence | None]:
     """The judgement on an outcome other than `unsupported`, and any evidence that it makes."""
-    judgement = trial.judge(outcome.results, hasty=hasty)
+    judgement = trial.judge(outcome.results, quick=quick)
     # A name that hides another may be refused even where no run gets to it.
     hides = case.main.block.hides_anywhere
     if outcome.failure and (hides or (outcome.failure != "invalid" and judgement.undefined)):
@@ -107,7 +107,7 @@ def convict(
     settings: Settings,
     *,
     focus: Sequence[str] = (),
-    hasty: bool = False,
+    quick: bool = False,
 ) -> Evidence | None:
     """Runs the system on the case, and gives evidence if it is certainly wrong there.
 
@@ -124,5 +124,5 @@ def convict(
         judged = excerpts.leading_to(case, [name for name in focus if name in names])
         picked = [outcome.results[names.index(port.name)] for port in judged.program.main.outputs]
         outcome = Outcome(picked)
-    _, evidence = weigh(judged, outcome, judged.trial(settings), settings, hasty=hasty)
+    _, evidence = weigh(judged, outcome, judged.trial(settings), settings, quick=quick)
     return evidence and replace(evidence, case=case)

@@ -14,7 +14,7 @@ from refgraph.check.showing import as_declared, show
 from refgraph.check.survey import judge_node
 from refgraph.errors import GraphError, RefgraphWarning
 from refgraph.ir.values import Value
-from refgraph.oracle.envelope import THRESHOLD
+from refgraph.oracle.constants import THRESHOLD
 from refgraph.oracle.subjects import one_node
 from refgraph.oracle.usage import used_allowance
 from refgraph.semantics.link import Step

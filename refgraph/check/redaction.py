@@ -49,7 +49,7 @@ def redacted(fault: Fault, system: System | None, settings: Settings) -> tuple[E
     # A wrong result has to stay at the culprit. A crash has no results to look at.
     outputs = {port.name for port in case.program.main.outputs}
     is_here = evidence.kind == RESULT and fault.node and not outputs.isdisjoint(fault.node.outputs)
-    reducer = Reducer(evidence, system, settings, fault.node if is_here else None, hasty=False)
+    reducer = Reducer(evidence, system, settings, fault.node if is_here else None, quick=False)
     reducer.allow(SECONDS)
     styles: dict[int, int] = {}
     waiting = [list(names_by_number)] if names_by_number else []

@@ -14,7 +14,7 @@ from refgraph.check.worker import StartError
 from refgraph.errors import RefgraphError, RefgraphWarning
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Value
-from refgraph.oracle.envelope import THRESHOLD
+from refgraph.oracle.constants import THRESHOLD
 
 CLEAR_SCORE = 4 * THRESHOLD
 """A fault is not reduced to below this score, where it would look like a matter of opinion."""
@@ -29,7 +29,7 @@ class Reducer:
     settings: Settings
     culprit: Node | None = None
     """If it is known, the fault has to stay at this node's results."""
-    hasty: bool = True
+    quick: bool = True
     out_of_time: bool = False
     _deadline: float = 0
     _trail: list[Evidence] = field(default_factory=list)
@@ -88,10 +88,10 @@ class Reducer:
         return self.latest is not before
 
     def confirm(self) -> bool:
-        """Keeps the last case that stands up to a full second look. Says whether one did."""
+        """Keeps the last case that stands up to a full confirmation. Says whether one did."""
         trail, self._trail = self._trail, []
         for found in reversed(trail):
-            confirmed = self._fails(found.case, hasty=False) if found.kind == RESULT else found
+            confirmed = self._fails(found.case, quick=False) if found.kind == RESULT else found
             if confirmed:
                 self.best = confirmed
                 return True
@@ -113,7 +113,7 @@ class Reducer:
             self.settings.progress(f"reducing: trying {size} nodes")
             if any(node.regions for node in case.program.walk()):
                 case.run(self.settings)  # the change may have made a loop endless
-            found = self._fails(case, hasty=self.hasty)
+            found = self._fails(case, quick=self.quick)
         except StartError:
             raise
         except (RefgraphError, RefgraphWarning):
@@ -121,8 +121,8 @@ class Reducer:
         self._trail += [found] if found else []
         return found is not None
 
-    def _fails(self, case: Case, *, hasty: bool) -> Evidence | None:
-        found = convict(case, self.system, self.settings, focus=self._focus, hasty=hasty)
+    def _fails(self, case: Case, *, quick: bool) -> Evidence | None:
+        found = convict(case, self.system, self.settings, focus=self._focus, quick=quick)
         if not found or found.kind != self.best.kind:
             return None
         return found if _score(found) >= min(_score(self.best) / 2, CLEAR_SCORE) else None

@@ -112,7 +112,7 @@ def _looks_wrong(
         part = excerpts.excerpt(case, stage, values)
         subject = replace(whole_program(part.main, part.feeds), end_to_end=False)
         trial = Trial(subject, settings.profile, settings.limits)
-        return trial.judge([as_result(values[n]) for n in made], hasty=True).verdict == "violation"
+        return trial.judge([as_result(values[n]) for n in made], quick=True).verdict == "violation"
     except RefgraphError:
         return False  # the values that were shown do not fit the graph
 

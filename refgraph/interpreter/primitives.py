@@ -21,7 +21,7 @@ def compute(
     policy: Canonical,
 ) -> list[Value]:
     tensors = cast(list[Tensor | None], operands)
-    arrays = _arrays(tensors, operator.allowance is MOVED, policy)
+    arrays = _widened(tensors, operator.allowance is MOVED, policy)
     if "dtypes" in operator.signature.context:
         attributes = {**attributes, "dtypes": [x and x.dtype for x in tensors]}
 
@@ -29,17 +29,12 @@ def compute(
     answers = _call(operator, arrays, attributes, policy)
     for position, (answer, type_) in enumerate(zip(answers, types, strict=False)):
         assert isinstance(type_, Tensor)
-        array = np.asarray(answer, dtypes.STRING if type_.dtype == dtypes.STRING else None)
+        array = _held(answer, type_.dtype, operator)
         if dtypes.is_float(type_.dtype):
-            if array.dtype != type_.dtype or operator.allowance.magnitude:
-                array = array.astype(np.float64, copy=False)
             array = policy.perturb(array, type_.dtype, operator.allowance, arrays, attributes)
-        else:
-            array = array.astype(type_.dtype, copy=False)
-            if OVERFLOW in operator.open and dtypes.is_integer(type_.dtype):
-                wide = [x if x is None else _shadow(operator, i, x) for i, x in enumerate(arrays)]
-                estimate = _call(operator, wide, attributes, Choices())[position]
-                array = policy.undefined(OVERFLOW, array, _wrapped(array, estimate))
+        elif OVERFLOW in operator.open and dtypes.is_integer(type_.dtype):
+            wrapped = _wrapped(array, position, operator, arrays, attributes)
+            array = policy.undefined(OVERFLOW, array, wrapped)
         # The rule gives the canonical shape. Only the answer to an open question can differ.
         fits = array.shape == type_.shape or not shapes_differ(array.shape, type_.shape)
         assert fits or _met_question(policy), f"{operator.name} gave {array.shape} for {type_}"
@@ -47,11 +42,18 @@ def compute(
     return results
 
 
+def _held(answer: Any, dtype: dtypes.DType, operator: Operator) -> Array:
+    """A result in its dtype, or as float64 if it is a float that has yet to be rounded."""
+    array = np.asarray(answer, dtypes.STRING if dtype == dtypes.STRING else None)
+    wide = dtypes.is_float(dtype) and (array.dtype != dtype or operator.allowance.magnitude)
+    return array.astype(np.float64 if wide else dtype, copy=False)
+
+
 def _met_question(policy: Canonical) -> bool:
     return any(event.path == tuple(policy.path) for event in policy.events)
 
 
-def _arrays(tensors: list[Tensor | None], moved: bool, policy: Canonical) -> list[Array | None]:
+def _widened(tensors: list[Tensor | None], moved: bool, policy: Canonical) -> list[Array | None]:
     """Floats as float64. Those that are only moved stay narrow, unless one is wide already."""
     narrow = moved and not any(x and x.array.dtype != x.dtype for x in tensors)
 
@@ -73,14 +75,14 @@ def _call(
     return answer if signature.several_outputs else [answer]
 
 
-def _shadow(operator: Operator, position: int, x: Array) -> Array:
-    """An operand of the result's type as floats, on which the meaning cannot wrap around."""
-    signature = operator.signature
-    return (
-        x.astype(np.float64) if signature.input(position).type == signature.outputs[0].type else x
-    )
-
-
-def _wrapped(result: Array, estimate: Array) -> Array:
-    """Wrapping moves a result by a multiple of 2**bits, far more than a float estimate is off."""
+def _wrapped(
+    result: Array, position: int, operator: Operator, arrays: list[Array | None], given: Attributes
+) -> Array:
+    """Where an integer result overflowed, found by a second run on floats, which cannot wrap."""
+    signature, shadows = operator.signature, list(arrays)
+    for i, x in enumerate(arrays):
+        if x is not None and signature.input(i).type == signature.outputs[0].type:
+            shadows[i] = x.astype(np.float64)
+    estimate = _call(operator, shadows, given, Choices())[position]
+    # Wrapping moves a result by a multiple of 2**bits, far more than the estimate is off.
     return np.asarray(np.abs(estimate - result) > 2.0 ** (dtypes.TABLE[result.dtype].bits - 1))

@@ -12,14 +12,12 @@ from refgraph.interpreter.policies import Canonical, rounded
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Tensor, Value
+from refgraph.oracle.constants import DRAWS, WIDTH
 from refgraph.oracle.envelope import Element
 from refgraph.oracle.profile import Profile
-from refgraph.oracle.runs import WIDTH, Subject
+from refgraph.oracle.runs import Subject
 from refgraph.oracle.sampled import Sampled
 from refgraph.oracle.trial import Judgement
-
-DRAWS = 32
-"""Two sets this large from one distribution lie apart with a chance of 2 / C(64, 32), or 1e-18."""
 
 
 @dataclass

@@ -9,19 +9,7 @@ from refgraph.interpreter.policies import rounded
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Tensor
-
-THRESHOLD = 8
-"""How many spreads a result may be from the exact one. Correct runtimes score below 1."""
-
-POOLING = 4
-"""How far an element's spread may be raised toward its row's. More would hide a fault in small
-values that stand beside large ones."""
-
-_MARGIN = 16
-"""By how much one run is allowed to have underrated a spread."""
-
-_ENOUGH = 4
-"""Wide runs count toward a spread once there are this many: one alone can be far off."""
+from refgraph.oracle.constants import ENOUGH_WIDE_RUNS, MARGIN, POOLING, THRESHOLD
 
 
 @dataclass(frozen=True)
@@ -42,8 +30,8 @@ class Element:
 class Envelope:
     """An element is settled for good once a run gives it, or it is within the runs' spread.
 
-    Everything is held flat. A `whole` envelope pools spreads over rows and can tell whether it is
-    vague. Any other drops settled elements, which makes the later runs cheap to take in.
+    Everything is held flat. A `whole` envelope pools spreads over rows and measures its
+    conditioning. Any other drops settled elements, which makes the later runs cheap to take in.
     """
 
     def __init__(self, got: Array, centre: Tensor, *, whole: bool, signed_zeros: bool) -> None:
@@ -70,11 +58,11 @@ class Envelope:
         elif self._spread:
             self._spread.add(values, width)
 
-    def excuse(self, places: Array) -> None:
+    def exempt(self, places: Array) -> None:
         """Settles the elements for which any value is allowed."""
         self._settled |= places.reshape(-1)[self._places]
 
-    def excuse_new_nans(self, sample: Tensor) -> None:
+    def exempt_new_nans(self, sample: Tensor) -> None:
         """Gives up on the elements that are NaN in this run but not in the exact one."""
         values = sample.array.reshape(-1)[self._places]
         lost = (values != values) & (self._centre == self._centre) & ~self._settled
@@ -103,13 +91,13 @@ class Envelope:
         low, high = (self._spread and self._spread.limits(at)) or (expected, expected)
         return Element(index, self._got.item(at), expected, low, high, float(scores[at]))
 
-    def is_vague(self) -> bool:
+    def is_ill_conditioned(self) -> bool:
         """Whether so much is allowed that most elements could be anything of their size."""
-        wide = self._whole and self._spread and self._spread.is_vague(self._got)
+        wide = self._whole and self._spread and self._spread.is_ill_conditioned(self._got)
         return bool(wide or self._gave_up)
 
     def is_sharp(self) -> bool:
-        """Whether it is so far from vague that more runs would not make it so."""
+        """Whether it is so well-conditioned that more runs would not show otherwise."""
         return not self._spread or self._spread.is_sharp()
 
     def _drop_settled(self) -> None:
@@ -191,7 +179,7 @@ class Spread:
         kind = float if dtypes.is_float(self._dtype) else int
         return self._origin.item(at) + kind(low), self._origin.item(at) + kind(high)
 
-    def is_vague(self, values: Array) -> bool:
+    def is_ill_conditioned(self, values: Array) -> bool:
         if not self._varied.any():
             return False
         sizes = np.abs(self._origin.astype(np.float64))
@@ -213,7 +201,7 @@ class Spread:
         """The RMS error of the runs. An element that only jumps between two values has none."""
         square: Array = np.zeros(self._varied.shape)
         for width, (total, count) in self._squares.items():
-            if width == 1 or count >= _ENOUGH:
+            if width == 1 or count >= ENOUGH_WIDE_RUNS:
                 square = np.maximum(square, total / count)
         rms = np.where(self._varied & self._finite, np.sqrt(square) * self._scale(), 0)
         return _pooled(rms.reshape(-1, self._row)).reshape(-1) if self._row > 1 else rms
@@ -233,7 +221,7 @@ class Spread:
 
 
 def are_close(sample: Array, canonical: Array) -> bool:
-    """Whether one sampled run shows that a result is far from vague."""
+    """Whether one sampled run shows that a result is well-conditioned."""
     if not dtypes.is_float(canonical.dtype) and not dtypes.is_integer(canonical.dtype):
         return True
     exact = canonical.astype(np.float64)
@@ -241,7 +229,7 @@ def are_close(sample: Array, canonical: Array) -> bool:
 
 
 def _are_slight(errors: Array, values: Array) -> bool:
-    large = _MARGIN * THRESHOLD * errors > np.abs(values.astype(np.float64, copy=False))
+    large = MARGIN * THRESHOLD * errors > np.abs(values.astype(np.float64, copy=False))
     return 4 * int(np.count_nonzero(large)) <= large.size
 
 

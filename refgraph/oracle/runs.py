@@ -10,20 +10,11 @@ from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical, Exact, rounded
 from refgraph.ir.graphs import Node
-from refgraph.ir.values import Value, map_tensors
+from refgraph.ir.values import Tensor, Value, map_tensors
+from refgraph.oracle.constants import NODE_COST, SCREENING_RUNS, SMALL, WIDTH
 from refgraph.oracle.profile import Profile
-from refgraph.oracle.results import tensors_in
 from refgraph.oracle.sampled import Answering, Sampled
-from refgraph.oracle.undefined import Excuses, Marking
-
-FIRST_LOOK = 3
-"""Sampled runs beside the exact and the canonical run, unless the first leaves no doubt."""
-WIDTH = 4
-"""How much wider the runs of the second look are."""
-
-_NODE_COST = 5_000  # in elements made
-_SMALL = 2_000_000
-"""Up to this much work, the runs of the first look are kept for the next result."""
+from refgraph.oracle.undefined import Marker, Undefined
 
 
 @dataclass(frozen=True)
@@ -35,7 +26,7 @@ class Subject:
     reach: Callable[[Node | str], Sequence[str]]
     """The results that depend on one of its top-level nodes, or on one value."""
     end_to_end: bool
-    """Only then are spreads pooled over rows, and can a result be too vague to judge."""
+    """Only then are spreads pooled over rows, and can a result be ill-conditioned."""
     rounds_once: bool = False
     """Then the canonical run is the exact one rounded, and need not be made."""
 
@@ -53,29 +44,30 @@ class Sample(NamedTuple):
 class Runs:
     def __init__(self, subject: Subject, profile: Profile, limits: Limits | None) -> None:
         self.subject, self.profile, self._limits = subject, profile, limits or Limits()
-        self.excuses = Excuses(subject.reach, profile)
+        self.undefined = Undefined(subject.reach, profile)
         """From all the runs so far."""
         self.work = 1
         """That of the canonical run, in elements made."""
         self._kept: dict[int, Sample] = {}
 
     @property
-    def all_excused(self) -> bool:
-        return self.excuses.whole.issuperset(self.subject.names)
+    def all_undefined(self) -> bool:
+        return self.undefined.whole.issuperset(self.subject.names)
 
     @cached_property
     def canonical(self) -> Sequence[Value] | RunError:
         def count(_: Any, __: Any, results: Sequence[Value]) -> None:
-            sizes = (x.array.size for value in results for x in tensors_in(value))
-            self.work += _NODE_COST + sum(sizes)
+            # A sequence's items were counted when they were made.
+            sizes = (x.array.size for x in results if isinstance(x, Tensor))
+            self.work += NODE_COST + sum(sizes)
 
         policy = Exact() if self.subject.rounds_once else Canonical()
-        interpreter = Marking(policy, self._limits, count)
+        interpreter = Marker(policy, self._limits, count)
         try:
             values = self.subject.run(interpreter)
         except RunError as error:
             return error
-        self.excuses.take(interpreter)
+        self.undefined.take(interpreter)
         # Noise can keep a loop from ever meeting its condition.
         steps = min(self._limits.steps, 10 * interpreter.entered + 1_000)
         self._limits = replace(self._limits, steps=steps)
@@ -87,7 +79,7 @@ class Runs:
     def sample(self, seed: int, *, keep: bool = False) -> Sample:
         """Seed 0 stands for the exact run. `keep` says that it will be asked for again."""
         sample = self._kept.pop(seed, None) or self._new_sample(seed)
-        if keep or (seed <= FIRST_LOOK and self.work <= _SMALL):
+        if keep or (seed <= SCREENING_RUNS and self.work <= SMALL):
             self._kept[seed] = sample
         return sample
 
@@ -98,15 +90,15 @@ class Runs:
     def _new_sample(self, seed: int) -> Sample:
         if not seed:
             return Sample(self._run(Exact()))
-        width = 1 if seed <= FIRST_LOOK else WIDTH
+        width = 1 if seed <= SCREENING_RUNS else WIDTH
         policy = Sampled(seed, width, self.profile)
         return Sample(self._run(policy), width, policy.departed, policy.overflowed)
 
     def _run(self, policy: Canonical) -> Sequence[Value]:
-        interpreter = Marking(policy, self._limits)
+        interpreter = Marker(policy, self._limits)
         try:
             values = self.subject.run(interpreter)
         except (RunError, LimitError):
             return ()
-        self.excuses.take(interpreter)
+        self.undefined.take(interpreter)
         return values

@@ -4,7 +4,8 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar, cast
+from itertools import product
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.graphs import Node
 from refgraph.ir.ordering import legal_order
 from refgraph.ir.values import Tensor
+from refgraph.oracle.constants import LEAST_NOISE, LOST
 from refgraph.oracle.profile import TF32_UNIT, Profile, unit
 from refgraph.oracle.reassociation import scaled_by_fractions
 from refgraph.semantics.allowances import OPERANDS, Allowance
@@ -24,12 +26,17 @@ from refgraph.semantics.operators.encodings.casts import SKIPPED_ROUNDING
 
 T = TypeVar("T")
 
-_LEAST_NOISE = 0.3
-"""A narrow run's noise has a size from this to this plus a half. That has the RMS of uniform noise
-in [-1, 1] but is never near zero, so that one run already shows a node's allowance."""
 
-_LOST = 2.0**-52
-"""A term that is this much smaller than a float64 sum leaves no trace in it."""
+class Habits(NamedTuple):
+    """The liberties that a backend takes, or does not, for a whole run."""
+
+    cancels: bool  # a result below its own error is exactly zero
+    decimal_defaults: bool  # a default such as 1e-5 is that number, not the float32 in a file
+    flushes: bool
+    keeps_excess: bool
+
+
+HABITS = [Habits(*flags) for flags in product((False, True), repeat=4)]  # seeds take them in turn
 
 
 class Shuffled(Canonical):
@@ -55,16 +62,17 @@ class Answering(Shuffled):
     def __init__(self, seed: int = 0, profile: Profile | None = None) -> None:
         super().__init__(seed)
         self._profile = profile or Profile()
-        self._habits: dict[Open, tuple[int, np.random.Generator]] = {}
+        self._habits = HABITS[seed % len(HABITS)]
+        self._answers: dict[Open, tuple[int, np.random.Generator]] = {}
         self.departed = False
         """Whether an answer that mattered may have been other than the canonical one."""
 
     def order(self, block: Block) -> Sequence[Step]:
-        steps = super().order(block)
-        return list(map(self.with_defaults, steps)) if self.seed & 4 else steps
+        return list(map(self.with_defaults, super().order(block)))
 
     def with_defaults(self, step: Step) -> Step:
-        """A default such as 1e-5 may be that number, and not the float32 that a file would hold."""
+        if not self._habits.decimal_defaults:
+            return step
         written = step.operator.meaning.__kwdefaults__ or {}
         changed = {
             key: x
@@ -73,10 +81,8 @@ class Answering(Shuffled):
             and key not in step.node.attributes
             and x != step.attributes[key]
         }
-        if not changed or not self.seed & 4:
-            return step
-        self.departed = True
-        return replace(step, attributes={**step.attributes, **changed})
+        self.departed |= bool(changed)
+        return replace(step, attributes={**step.attributes, **changed}) if changed else step
 
     def round(self, x: Tensor) -> Tensor:
         return x
@@ -87,11 +93,11 @@ class Answering(Shuffled):
         if not mattered or (question.strict and self._profile.strict):
             return canonical
         options = [canonical, *others]
-        if question not in self._habits:
+        if question not in self._answers:
             random = np.random.default_rng([self.seed, zlib.crc32(question.text.encode())])
-            self._habits[question] = int(random.integers(len(options) + 1)), random
+            self._answers[question] = int(random.integers(len(options) + 1)), random
         # Most backends always answer alike; one more habit draws each answer anew, by element.
-        habit, random = self._habits[question]
+        habit, random = self._answers[question]
         self.departed |= habit > 0
         arrays = [x for x in options if isinstance(x, np.ndarray)]
         if habit < len(options):
@@ -103,15 +109,12 @@ class Answering(Shuffled):
 
 
 class Sampled(Answering):
-    """`width` scales every allowance, and a wide run also tries the rarer liberties. The seed's low
-    bits pick the habits that a backend keeps for a whole run, so 16 seeds in a row cover all."""
+    """`width` scales every allowance, and a wide run also tries the rarer liberties."""
 
     def __init__(self, seed: int = 0, width: float = 1, profile: Profile | None = None) -> None:
         super().__init__(seed, profile)
         self._width = width
         self._wide = width > 1
-        self._keeps_excess = bool(seed & 1)
-        self._flushes = bool(seed & 2)
         self.overflowed = False
         """Whether some sum was made to overflow on the way."""
         self._scaled: set[Node] = set()
@@ -162,7 +165,7 @@ class Sampled(Answering):
             largest = allowance.exact_on_integers(result, *operands, **attributes)
             radius = np.where(largest <= self._profile.exact_up_to(dtype, allowance), 0, radius)
         noisy = self._displaced(result, radius, working)
-        if self._wide and self.seed & 8:
+        if self._wide and self._habits.cancels:
             # Cancelling often leaves exactly zero. Noise never does, and Log tells them apart.
             noisy = np.where(np.abs(result) < radius * self._width, result * 0, noisy)
         if allowance.within:
@@ -173,12 +176,12 @@ class Sampled(Answering):
         return self._with_any_zeros(noisy) if allowance.accumulates and self._wide else noisy
 
     def round(self, x: Tensor) -> Tensor:
-        return x if self._keeps_excess else rounded(x)
+        return x if self._habits.keeps_excess else rounded(x)
 
     def unrounded(self, x: Array, dtype: DType) -> Array:
         """What a value of `dtype` may have been before it was rounded."""
         x = x.astype(np.float64)
-        return self._displaced(x, np.abs(x) * unit(dtype), dtype) if self._keeps_excess else x
+        return self._displaced(x, abs(x) * unit(dtype), dtype) if self._habits.keeps_excess else x
 
     def either(self, question: Open, canonical: T, *others: T) -> T:
         if question is SKIPPED_ROUNDING and self._profile.strict and self.path:
@@ -187,7 +190,7 @@ class Sampled(Answering):
 
     def rounded(self, x: Array, dtype: DType, units: float = 0) -> Array:
         x = np.asarray(x * (1 + self._noise(np.shape(x)) * units * unit(dtype)), np.float64)
-        return x if self._keeps_excess else super().rounded(x, dtype)
+        return x if self._habits.keeps_excess else super().rounded(x, dtype)
 
     def _radius(self, result: Array, magnitude: Array, dtype: DType, allowance: Allowance) -> Array:
         """The work is done in the working type, or else in a wider one and then rounded once."""
@@ -207,7 +210,7 @@ class Sampled(Answering):
         if self._wide:
             noise *= 2 * self._width
         else:
-            noise += np.copysign(np.float32(_LEAST_NOISE), noise)
+            noise += np.copysign(np.float32(LEAST_NOISE), noise)
             noise *= self._width
         return noise.reshape(shape)
 
@@ -219,7 +222,7 @@ class Sampled(Answering):
             # An error neither makes nor mends an infinity, but a narrow type may overflow.
             noisy = np.where(np.abs(x) <= most, noisy.clip(-most, most), noisy)
             noisy = np.where(np.isfinite(radius) & np.isfinite(x), noisy, x)
-            if not self._keeps_excess:
+            if not self._habits.keeps_excess:
                 noisy = np.where(np.abs(x) > most, dtypes.round_to(x, dtype).astype(float), noisy)
         # Adding no noise to -0.0 would still change it.
         return noisy if np.all(radius) else np.where(radius == 0, x, noisy)
@@ -236,15 +239,15 @@ class Sampled(Answering):
         outcomes = np.where(np.isfinite(total), outcomes, total + outcomes)
         most = dtypes.bounds(dtype)[1]
         # Beside a far larger term, float64 cannot show whether some other has the opposite sign.
-        cancels = (terms > most) & ((terms > np.abs(_finite(total))) | (terms * _LOST > most))
-        if self._keeps_excess or not cancels.any():
+        cancels = (terms > most) & ((terms > np.abs(_finite(total))) | (terms * LOST > most))
+        if self._habits.keeps_excess or not cancels.any():
             return total
         self.overflowed = True
         return np.where(cancels, outcomes, total)
 
     def _flushed(self, x: Array, dtype: DType) -> Array:
         # The subnormals of an 8-bit float are ordinary numbers of the type that it is computed in.
-        if not self._flushes or dtypes.TABLE[dtype].bits < 16:
+        if not self._habits.flushes or dtypes.TABLE[dtype].bits < 16:
             return x
         subnormal = np.abs(x) < dtypes.smallest_normal(dtype)
         return np.where(subnormal, x * 0, x) if subnormal.any() else x

@@ -20,7 +20,7 @@ from refgraph.semantics.operators.flow.regions import EMPTY_SCAN
 from refgraph.semantics.operators.structure.searching import ANY_ORDER
 
 
-class Marking(Interpreter):
+class Marker(Interpreter):
     """Also finds which elements of a node's result are undefined, where the others are not.
 
     That is known when one step of the node marks some, and its result is the node's own.
@@ -72,7 +72,7 @@ def _places(result: Value, marks: list[tuple[Array, Array | bool]]) -> Array | N
 
 
 @dataclass
-class Excuses:
+class Undefined:
     """For each result, the undefined or random event that it depends on in some run."""
 
     reach: Callable[[Node | str], Sequence[str]]
@@ -90,10 +90,10 @@ class Excuses:
     """Whether some run depended on an open question, of any kind."""
 
     @property
-    def undefined(self) -> bool:
+    def may_fail(self) -> bool:
         return any(event.question.undefined for event in self.events.values())
 
-    def take(self, run: Marking) -> None:
+    def take(self, run: Marker) -> None:
         self.met_a_question |= bool(run.policy.events)
         for event in run.policy.events:
             node, question = event.path[0], event.question

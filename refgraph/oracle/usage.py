@@ -11,7 +11,8 @@ from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical, Exact, rounded
 from refgraph.ir import dtypes
 from refgraph.ir.values import Tensor, Value
-from refgraph.oracle.envelope import THRESHOLD, Spread
+from refgraph.oracle.constants import THRESHOLD
+from refgraph.oracle.envelope import Spread
 from refgraph.oracle.profile import Profile
 from refgraph.oracle.results import tensors_in
 from refgraph.oracle.runs import Subject

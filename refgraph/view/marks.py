@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 
 from refgraph.check.report import Culprit, NodeError, Report
 from refgraph.ir.graphs import Node
-from refgraph.oracle.envelope import THRESHOLD
+from refgraph.oracle.constants import THRESHOLD
 from refgraph.view.captions import Mark
 from refgraph.view.overlays import Entry, Overlay
 

@@ -62,7 +62,7 @@ def test_only_what_the_fault_needs_is_left(backend, text, given, cause, nodes, m
     function = find(faulty_backends.BACKENDS[backend], "backend", {}).load()
     system, program = Backend(Tool(function, "backend", {}, 1, 1)), models.program(text)
     suspect = convict(
-        Case(program, models.feeds_for(program.main, given)), system, Settings(), hasty=True
+        Case(program, models.feeds_for(program.main, given)), system, Settings(), quick=True
     )
 
     def minimise(known):

@@ -126,7 +126,7 @@ class Bench:
             case, trial = rest, rest.trial(self._settings)
         traits = support.traits_of(case)
         record.accepted |= traits
-        judgement, suspect = weigh(case, outcome, trial, self._settings, hasty=True)
+        judgement, suspect = weigh(case, outcome, trial, self._settings, quick=True)
         record.ending = judgement.verdict
         if suspect:
             again = partial(weigh, case, outcome, trial, self._settings)

@@ -30,19 +30,19 @@ class Minimiser:
     ) -> tuple[Cause, Evidence | None] | None:
         """The cause, with evidence if it is new; None if the suspect is cleared.
 
-        Most suspects are repeats, so the full second look waits until the case is small and new.
+        Most suspects are repeats, so the full confirmation waits until the case is small and new.
         `is_certain` takes that look at the suspect itself.
         """
         if says_its_cause(suspect) and suspect.kind in self.known:
             return Cause(suspect.kind), None
-        reducer = self._isolating(self._in_standard_operators(suspect), hasty=True)
+        reducer = self._isolating(self._in_standard_operators(suspect), quick=True)
         small = reducer.latest
         if (cause := cause_of(small)).text in self.known:
             return cause, None
         if not reducer.confirm() and not is_certain():
             return None
         if reducer.best.case is not small.case:  # haste led it astray
-            reducer = self._isolating(reducer.best, hasty=False)
+            reducer = self._isolating(reducer.best, quick=False)
             reducer.confirm()
             if (cause := cause_of(reducer.best)).text in self.known:
                 return cause, None
@@ -51,10 +51,10 @@ class Minimiser:
         reducer.confirm()
         return cause, reducer.best
 
-    def _isolating(self, evidence: Evidence, *, hasty: bool) -> Reducer:
+    def _isolating(self, evidence: Evidence, *, quick: bool) -> Reducer:
         """Takes away all that the fault does not need, as far as that decides its cause."""
         system = _Undisputed(self.system, self.settings)
-        reducer = Reducer(evidence, system, self.settings, hasty=hasty)
+        reducer = Reducer(evidence, system, self.settings, quick=quick)
         reducer.allow(self.deadline - time.monotonic())
         reducer.follow([partial(_the_wrong_output, evidence.judgement.output)])
         while is_portable(evidence.case.program):
@@ -78,7 +78,7 @@ class Minimiser:
         with suppress(GraphError):
             flat = evidence.case.in_standard_operators()
             if flat is not evidence.case:
-                return convict(flat, self.system, self.settings, hasty=True) or evidence
+                return convict(flat, self.system, self.settings, quick=True) or evidence
         return evidence
 
 

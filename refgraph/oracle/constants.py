@@ -1,0 +1,23 @@
+"""The numbers that decide a verdict. `spec/accuracy.md` explains them."""
+
+THRESHOLD = 8  # spreads that a result may be from the exact one; correct runtimes score below 1
+POOLING = 4  # how far a spread is raised toward its row's; more would hide faults in small values
+MARGIN = 16  # by how much one run may underrate a spread
+# A screening run's noise has a size from this to this plus a half. That has the RMS of uniform
+# noise in [-1, 1] but is never near zero, so that one run already shows a node's allowance.
+LEAST_NOISE = 0.3
+LOST = 2.0**-52  # a term that is this much smaller than a float64 sum leaves no trace in it
+
+SCREENING_RUNS = 3  # sampled runs, unless the first leaves no doubt
+CONFIRMATION_RUNS = (24, 256)  # the fewest and the most; a cheaper computation gets more
+QUICK_RUNS = 8  # in their place, for a quick judgement
+WIDTH = 4  # how much wider the errors of a confirmation run are
+ENOUGH_WIDE_RUNS = 4  # before they count toward a spread: one alone can be far off
+DRAWS = 32  # two such sets from one distribution lie apart with a chance of 2 / C(64, 32), or 1e-18
+
+# Work is counted in elements made.
+NODE_COST = 5_000
+EFFORT = 20_000_000  # for a confirmation
+COMPOUNDING = 4  # times as much, where a value may take several answers at once
+COSTLY = 20_000_000  # a run of a second or more
+SMALL = 2_000_000  # up to here, the screening runs are kept for the next result
