@@ -17,7 +17,7 @@ from pathlib import Path
 
 import refgraph
 from refgraph.check import assert_conforms
-from refgraph.check.inputs import make_inputs
+from refgraph.data.generated_inputs import make_inputs
 from refgraph.onnx.files import locate, with_original
 from refgraph.oracle import judge
 
@@ -71,7 +71,7 @@ def measure(file: Path, dims: dict[str, int], repeats: int) -> None:
             "reference run": lambda: model.run(feeds),
             "judging its outputs": lambda: judge(loaded.program, feeds, outputs),
             # Code that is named by its module gets a new worker every time.
-            "quick check, cold": lambda: quick("refgraph.check.adapters.for_onnxruntime:run"),
+            "quick check, cold": lambda: quick("refgraph.backends.adapters.for_onnxruntime:run"),
             "full check, cold": lambda: assert_conforms(loaded, feeds, backend="onnxruntime"),
             "quick check, warm": lambda: quick("onnxruntime"),
         },

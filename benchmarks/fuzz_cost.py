@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from refgraph import fuzz
-from refgraph.check.adapters import TELEMETRY_OFF
+from refgraph.backends.adapters import TELEMETRY_OFF
 from refgraph.check.case import Case, Settings
 from refgraph.onnx import to_portable
 
@@ -33,7 +33,7 @@ def timed(work: Callable[..., Any], *arguments: Any, **more: Any) -> tuple[float
 
 def on_onnxruntime(model: Any, feeds: dict[str, Any]) -> tuple[float, Any]:
     os.environ.update(TELEMETRY_OFF)
-    from refgraph.check.adapters import for_onnxruntime
+    from refgraph.backends.adapters import for_onnxruntime
 
     try:
         return timed(for_onnxruntime.run, model, feeds)

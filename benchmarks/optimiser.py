@@ -57,7 +57,7 @@ def onnxruntime_basic(model: onnx.ModelProto) -> onnx.ModelProto:
 def tool_named(name: str) -> Tool:
     if name == "onnxruntime":
         return onnxruntime_basic
-    return import_module(f"refgraph.check.adapters.{ADAPTERS[name]}").run
+    return import_module(f"refgraph.backends.adapters.{ADAPTERS[name]}").run
 
 
 def measure(tool: Tool, model: onnx.ModelProto) -> tuple[int, float]:

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from refgraph.backends.adapters import for_onnxruntime
 from refgraph.check import check
-from refgraph.check.adapters import for_onnxruntime
 from refgraph.dtype import DType
 from refgraph.engine import InferenceSession
 from refgraph.graph import BufferType, DeviceRef, Graph, TensorType, ops

@@ -4,7 +4,7 @@ import contextlib
 import doctest
 import io
 
-from refgraph.check import excerpts
+from refgraph.check import extract
 from refgraph.check.case import Case, Settings
 from refgraph.errors import RefgraphError
 from refgraph.interpreter import eager
@@ -51,7 +51,7 @@ def _one_node(name, operands, attributes, results, opset):
         if ports and isinstance(x, Tensor) and x.dtype != getattr(operands[0], "dtype", None):
             constants[key] = border.release(x)
         elif x is not None:
-            ports.append(Port(key, excerpts.declared_type(x)))
+            ports.append(Port(key, extract.declared_type(x)))
             feeds[key] = border.release(x)
     node = Node(name, inputs, outputs, attributes, opset=opset)
     main = Region("g", tuple(ports), (node,), tuple(map(Port, outputs)), constants)

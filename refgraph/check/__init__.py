@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from refgraph.check.checking import assert_conforms, check
+    from refgraph.check.api import assert_conforms, check
     from refgraph.check.report import Culprit, Report
 
 __all__ = ["Culprit", "Report", "assert_conforms", "check"]
@@ -16,8 +16,8 @@ __all__ = ["Culprit", "Report", "assert_conforms", "check"]
 _HOMES = {
     "Culprit": "report",
     "Report": "report",
-    "assert_conforms": "checking",
-    "check": "checking",
+    "assert_conforms": "api",
+    "check": "api",
 }
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
 
-from refgraph.check import excerpts
+from refgraph.check import extract
 from refgraph.check.case import Case, Settings
 from refgraph.check.report import Culprit
 from refgraph.ir.graphs import Node
@@ -121,7 +121,7 @@ def convict(
         names = [port.name for port in case.program.main.outputs]
         if outcome.results is None or len(outcome.results) != len(names):
             return None
-        judged = excerpts.leading_to(case, [name for name in focus if name in names])
+        judged = extract.leading_to(case, [name for name in focus if name in names])
         picked = [outcome.results[names.index(port.name)] for port in judged.program.main.outputs]
         outcome = Outcome(picked)
     _, evidence = weigh(judged, outcome, judged.trial(settings), settings, quick=quick)

@@ -12,12 +12,14 @@ from importlib import resources
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from refgraph.check import folders, npz
-from refgraph.check.adapters import TELEMETRY_OFF
+from refgraph.backends import adapters
+from refgraph.backends.adapters import TELEMETRY_OFF
+from refgraph.backends.resolve import Target
+from refgraph.check import folders
 from refgraph.check.case import Case, Settings
 from refgraph.check.evidence import Evidence
 from refgraph.check.report import Report
-from refgraph.check.targets import Target
+from refgraph.data import npz
 from refgraph.errors import InputError, RunError
 from refgraph.interpreter import feeds as border
 from refgraph.ir.graphs import Program
@@ -169,7 +171,7 @@ def _script(target: Target | None) -> str:
     script = package.joinpath("repro_template.py").read_text()
     adapter = ""
     if target and target.adapter:
-        adapter = package.joinpath("adapters", f"{target.adapter.module}.py").read_text()
+        adapter = resources.files(adapters).joinpath(f"{target.adapter.module}.py").read_text()
     script = script.replace(
         "TELEMETRY_OFF: dict[str, str] = {}", f"TELEMETRY_OFF = {TELEMETRY_OFF}"
     )

@@ -10,7 +10,7 @@ import numpy as np
 
 from refgraph.check.case import Case, Settings
 from refgraph.check.evidence import RESULT, Evidence, Fault, System
-from refgraph.check.reducing import Reducer
+from refgraph.check.reduce.nodes import Reducer
 from refgraph.interpreter import feeds as border
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array

@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from refgraph.check import serving, targets
+from refgraph.backends import resolve, worker_main
+from refgraph.backends.recovery import Recovery
+from refgraph.backends.resolve import Role
+from refgraph.backends.worker import Worker
+from refgraph.backends.worker_main import Answer
 from refgraph.check.case import Case
 from refgraph.check.evidence import Outcome
-from refgraph.check.recovery import Recovery
 from refgraph.check.report import Culprit
-from refgraph.check.serving import Answer
-from refgraph.check.targets import Role
-from refgraph.check.worker import Worker
 from refgraph.errors import GraphError, InputError
 from refgraph.onnx.writing import to_proto
 from refgraph.oracle.subjects import result_names
@@ -35,13 +35,13 @@ class Tool:
         self._function: Callable[..., Any] | None = None
         self._worker: Worker | None = None
         if isinstance(what, str):
-            self.target: targets.Target | None = targets.find(what, role, options)
+            self.target: resolve.Target | None = resolve.find(what, role, options)
             self._worker = Worker(self.target, seconds, memory)
             self._recovery = Recovery(self._worker)
             self._worker.start()
         else:
-            self._function = targets.as_function(what, self.name, role, options)
-            self.target = targets.home_of(what, self.name, role, options)
+            self._function = resolve.as_function(what, self.name, role, options)
+            self.target = resolve.home_of(what, self.name, role, options)
 
     @property
     def version(self) -> str | None:
@@ -78,7 +78,7 @@ class Tool:
         feeds = {name: case.feeds[name] for name in fed} if self.role == "backend" else None
         buffers = result_names(case.main)[len(program.main.outputs) :] if native else []
         if self._function:
-            return serving.answer(self._function, model, copy.deepcopy(feeds), buffers)
+            return worker_main.answer(self._function, model, copy.deepcopy(feeds), buffers)
         request = model, feeds, buffers, bool(adapter and adapter.reads_files)
         operators = frozenset(node.op for node in program.walk())
         return self._recovery.call(request, operators, meanwhile)

@@ -58,13 +58,15 @@ def check(
     from rich.console import Console
     from rich.text import Text
 
-    from refgraph.check import checking, datafiles, inputs, targets
+    from refgraph.backends import resolve
+    from refgraph.check import api
     from refgraph.check.report import EXIT_CODES
+    from refgraph.data import files, generated_inputs
     from refgraph.onnx.files import with_original
 
     _check_form(backend, how, setup, page)
     for name in backend:  # a misspelt last one should not wait for the others' checks
-        targets.find(name, "backend", how["options"])
+        resolve.find(name, "backend", how["options"])
     check_destinations(
         {"--json": json_file, "--html": page},
         model_files(model),
@@ -78,15 +80,15 @@ def check(
     console = Console(stderr=True)
     with console.status("loading"):
         loaded = with_original(model)
-        if how["outputs"] and not setup.inputs and inputs.required_inputs(loaded.program):
+        if how["outputs"] and not setup.inputs and generated_inputs.required_inputs(loaded.program):
             raise click.UsageError("--outputs needs --inputs: the inputs that gave those results")
         feeds = setup.feeds(loaded.program)
         if how["outputs"]:
-            how["outputs"] = datafiles.read_results(how["outputs"], loaded.program)
+            how["outputs"] = files.read_results(how["outputs"], loaded.program)
     codes: list[int] = []
     for one in backend or [None]:
         with console.status("starting") as status:
-            report = checking.check(
+            report = api.check(
                 loaded,
                 feeds,
                 backend=one,
@@ -127,9 +129,9 @@ def _check_form(
 
 
 def _draw(page: Path, report: Report, program: Program, feeds: dict[str, Any], title: str) -> None:
-    from refgraph.check import case, excerpts
+    from refgraph.check import case, extract
     from refgraph.view import to_html
 
     with warnings.catch_warnings(action="ignore", category=RefgraphWarning):  # the check gave them
-        sized = excerpts.sized(case.Case(program, feeds))
+        sized = extract.sized(case.Case(program, feeds))
         to_html(sized.program, page, report=report, title=title)

@@ -16,6 +16,7 @@ from refgraph.errors import printable
 
 if TYPE_CHECKING:
     from refgraph.fuzz.conformance.results import Summary
+    from refgraph.fuzz.conformance.suite import Setup
 
 _REPORTS = ("json", "junit", "draft")
 

@@ -90,7 +90,7 @@ def model_files(model: str | None, what: str = "the model") -> Iterator[Named]:
 
 
 def data_files(option: str, *paths: Path | None) -> Iterator[Named]:
-    from refgraph.check.datafiles import files_behind
+    from refgraph.data.files import files_behind
 
     for path in filter(None, paths):
         yield from ((f"a file of {option}", file) for file in files_behind(path))
@@ -98,12 +98,12 @@ def data_files(option: str, *paths: Path | None) -> Iterator[Named]:
 
 def tool_files(name: str | None, role: Any, options: Mapping[str, str]) -> Iterator[Named]:
     """Nothing is imported: a backend's code runs only in its worker."""
-    from refgraph.check import targets
+    from refgraph.backends import resolve
 
     if name is None:
         return
     yield from ((f"named by --option {key}", Path(value)) for key, value in options.items())
-    module = targets.find(name, role, options).module
+    module = resolve.find(name, role, options).module
     if os.path.isabs(module):
         yield f"the {role}'s file", Path(module)
         return

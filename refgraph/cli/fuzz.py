@@ -102,14 +102,14 @@ def fuzz(
 
 
 def _plan(backend: str | None, optimizer: str | None, seed: int | None, **how: Any) -> Plan:
-    from refgraph.check import targets
+    from refgraph.backends import resolve
     from refgraph.fuzz.campaign import support
     from refgraph.fuzz.campaign.plan import Plan
 
     if (backend is None) == (optimizer is None):
         raise click.UsageError("give exactly one of --backend and --optimizer")
-    role: targets.Role = "optimizer" if backend is None else "backend"
-    target = targets.find(backend or optimizer or "", role, how["options"])
+    role: resolve.Role = "optimizer" if backend is None else "backend"
+    target = resolve.find(backend or optimizer or "", role, how["options"])
     is_file = target.name.rpartition(":")[0].lower().endswith(".py")
     subject = f"{target.module}:{target.attribute}" if is_file else target.name
     lists = (re.findall(r"[^,\s]+", how.pop(name) or "") for name in ("operators", "without"))

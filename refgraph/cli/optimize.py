@@ -121,7 +121,7 @@ def _check_destinations(
 
 
 def _check(original: Program, optimised: Program, setup: Setup) -> tuple[str, str]:
-    from refgraph.check.checking import check
+    from refgraph.check.api import check
     from refgraph.errors import GraphError, InputError, LimitError
     from refgraph.semantics.rules import KNOWN_OPERATOR
 

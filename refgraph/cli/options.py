@@ -87,7 +87,8 @@ class Setup:
     limits: Limits
 
     def feeds(self, program: Program) -> dict[str, Any]:
-        from refgraph.check import datafiles, inputs
+        from refgraph.data import files
+        from refgraph.data import generated_inputs as inputs
 
         if not self.inputs:
             feeds = inputs.make_inputs(program, self.dim, self.seed, self.limits)
@@ -95,7 +96,7 @@ class Setup:
             if unset := [name for name in inputs.open_dims(program) if name not in settled]:
                 note(f"using {inputs.DEFAULT_SIZE} for the dims {unset}; see --dim")
             return feeds
-        return datafiles.read_inputs(self.inputs, program, note)
+        return files.read_inputs(self.inputs, program, note)
 
 
 MADE_INPUTS = "is for generated inputs, and --inputs is given"

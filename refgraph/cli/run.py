@@ -26,7 +26,7 @@ from refgraph.cli.reporting import show
 def run(model: str, engine: str, out: Path | None, trace: bool, setup: Setup) -> int:
     """Run MODEL: a .onnx or .onnxtxt file, or hf:owner/repo/path/file.onnx."""
     import refgraph
-    from refgraph.check import output_files
+    from refgraph.data import output_files
     from refgraph.ir import Buffer
     from refgraph.oracle.results import as_value
 

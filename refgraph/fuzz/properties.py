@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from refgraph.check import excerpts
+from refgraph.check import extract
 from refgraph.check.case import Case, Settings
 from refgraph.engine.model import compile
 from refgraph.fuzz.conformance import forms
@@ -93,7 +93,7 @@ def a_constant_equals_the_value_fed(program: Program, feeds: Feeds) -> None:
 
 def specialising_changes_nothing(program: Program, feeds: Feeds) -> None:
     """Rule G13."""
-    sized = excerpts.sized(Case(program, feeds))
+    sized = extract.sized(Case(program, feeds))
     _assert_identical(_results(sized.program, feeds), _results(program, feeds))
 
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import refgraph
-from refgraph.check.inputs import make_inputs
+from refgraph.data.generated_inputs import make_inputs
 from refgraph.ir.dim_text import dim_text, parse_dim
 from tests import support
 

@@ -12,9 +12,9 @@ import pytest
 
 from benchmarks import false_alarms, faulty_backends
 from refgraph._shipped import KNOWN_FAILURES
+from refgraph.backends.resolve import find
 from refgraph.check.case import Case, Settings
 from refgraph.check.evidence import convict
-from refgraph.check.targets import find
 from refgraph.check.tools import Backend, Tool
 from refgraph.fuzz.campaign import support
 from refgraph.fuzz.campaign.batches import Record

@@ -7,9 +7,9 @@ import onnxruntime
 import pytest
 
 from refgraph import InputError
+from refgraph.backends.adapters import for_onnxruntime, for_openvino
+from refgraph.backends.worker_main import answer
 from refgraph.check import check, tools
-from refgraph.check.adapters import for_onnxruntime, for_openvino
-from refgraph.check.serving import answer
 from refgraph.cli import main
 from tests import support
 from tests.check.common import X, chain

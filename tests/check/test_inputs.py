@@ -5,7 +5,7 @@ import pytest
 
 import refgraph
 from refgraph import InputError, LimitError, Limits
-from refgraph.check.inputs import make_inputs
+from refgraph.data.generated_inputs import make_inputs
 from tests import support
 
 HEAD = """g (float[50,20] t, int64[400] i) => (y)

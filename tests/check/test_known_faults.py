@@ -6,10 +6,10 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from refgraph.check.adapters import BUILT_IN
+from refgraph.backends.adapters import BUILT_IN
 from refgraph.check.case import Case, Settings
-from refgraph.check.examining import examine
-from refgraph.check.replacing import Optimizer
+from refgraph.check.equivalence import Optimizer
+from refgraph.check.pipeline import examine
 from refgraph.check.tools import Backend, Tool
 from refgraph.onnx.files import with_original
 from refgraph.oracle.profile import Profile

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
-from refgraph.check import check, showing
+from refgraph.check import check, intermediates
 from tests import support
 from tests.check import planted
 from tests.check.common import X, chain
@@ -147,7 +147,7 @@ def test_one_value_that_cannot_be_shown_costs_only_its_nodes():
 
 
 def test_a_large_model_is_shown_in_batches(monkeypatch):
-    monkeypatch.setattr(showing, "BATCH_BYTES", 2 * X.nbytes)
+    monkeypatch.setattr(intermediates, "BATCH_BYTES", 2 * X.nbytes)
     outputs = []
 
     def backend(model, feeds):

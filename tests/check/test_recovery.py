@@ -2,8 +2,8 @@
 
 import pytest
 
-from refgraph.check.recovery import Recovery
-from refgraph.check.serving import Answer
+from refgraph.backends.recovery import Recovery
+from refgraph.backends.worker_main import Answer
 from refgraph.cli import main
 from tests.check.common import named
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from refgraph import InputError
+from refgraph.backends.adapters import TELEMETRY_OFF
 from refgraph.check import check
-from refgraph.check.adapters import TELEMETRY_OFF
 from refgraph.check.case import Case
 from refgraph.check.tools import Backend, Tool
 from refgraph.onnx import from_proto
@@ -156,7 +156,7 @@ def test_telemetry_is_off_before_the_backend_is_imported(tmp_path, monkeypatch):
 
 
 def test_openvino_cannot_reach_its_telemetry_package():
-    from refgraph.check.adapters import for_openvino  # noqa: F401
+    from refgraph.backends.adapters import for_openvino  # noqa: F401
 
     assert sys.modules["openvino_telemetry"] is None
 

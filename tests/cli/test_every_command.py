@@ -138,7 +138,7 @@ def test_each_backend_is_checked_and_the_worst_decides(verdicts, code, monkeypat
     def check(*_, backend, **__):
         return Report(backend.partition(":")[2], subject=backend)
 
-    monkeypatch.setattr("refgraph.check.checking.check", check)
+    monkeypatch.setattr("refgraph.check.api.check", check)
     assert main(["check", "m.onnx", *(f"--backend=mine.py:{x}" for x in verdicts)]) == code
     assert capsys.readouterr().out.split()[::2] == verdicts
 

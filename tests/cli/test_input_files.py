@@ -10,8 +10,8 @@ import pytest
 import safetensors.numpy
 from onnx import numpy_helper
 
-from refgraph.check.conversion import losslessly
 from refgraph.cli import main
+from refgraph.data.conversion import losslessly
 from refgraph.errors import InputError
 from tests import support
 

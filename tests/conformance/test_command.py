@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 import pytest
 
 from refgraph._shipped import KNOWN_FAILURES
-from refgraph.check.adapters import BUILT_IN
+from refgraph.backends.adapters import BUILT_IN
 from refgraph.cli import main
 from refgraph.fuzz.conformance import known, rendering, suite
 from refgraph.fuzz.conformance.covering import describes

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import refgraph
-from refgraph.check.inputs import make_inputs
+from refgraph.data.generated_inputs import make_inputs
 from refgraph.interpreter.limits import Limits
 from refgraph.onnx import to_proto
 from refgraph.oracle import judge

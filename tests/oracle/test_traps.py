@@ -21,7 +21,7 @@ def verdict(text, feeds, *results, opset=21, **how):
 
 
 def openvino(model, feeds):
-    from refgraph.check.adapters import for_openvino
+    from refgraph.backends.adapters import for_openvino
 
     return for_openvino.run(model, feeds)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import refgraph
-from refgraph.check.inputs import make_inputs, open_dims
+from refgraph.data.generated_inputs import make_inputs, open_dims
 from refgraph.interpreter.limits import Limits
 from refgraph.ir import Port, Tensor, dtypes
 from refgraph.oracle import judge

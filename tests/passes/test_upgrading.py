@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import refgraph
-from refgraph.check.inputs import make_inputs
+from refgraph.data.generated_inputs import make_inputs
 from refgraph.interpreter.limits import Limits
 from refgraph.passes import upgrade_opset, upgrading
 from refgraph.semantics import table

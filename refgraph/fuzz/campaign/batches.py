@@ -10,15 +10,15 @@ from functools import partial
 from typing import Literal, TypeAlias
 
 from refgraph import fuzz
+from refgraph.backends.worker import HUNG, StartError
 from refgraph.check import findings
 from refgraph.check.case import Case
+from refgraph.check.equivalence import Optimizer
 from refgraph.check.evidence import RESULT, Evidence, Fault, Outcome, System, convict, weigh
-from refgraph.check.examining import REPLACEMENT, blaming
-from refgraph.check.locating import named
-from refgraph.check.replacing import Optimizer
+from refgraph.check.localise import named
+from refgraph.check.pipeline import REPLACEMENT, blaming
 from refgraph.check.report import Report, Verdict
 from refgraph.check.tools import Backend, Tool
-from refgraph.check.worker import HUNG, StartError
 from refgraph.errors import InputError, LimitError, RefgraphWarning
 from refgraph.fuzz.campaign import support
 from refgraph.fuzz.campaign.causes import Cause

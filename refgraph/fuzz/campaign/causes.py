@@ -6,8 +6,8 @@ import numpy as np
 
 from refgraph.check.case import Case
 from refgraph.check.evidence import RESULT, Evidence
-from refgraph.check.shrinking import data_operands, tensors_of
-from refgraph.check.simplifying import reuses_names
+from refgraph.check.reduce.structure import reuses_names
+from refgraph.check.reduce.values import data_operands, tensors_of
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Tensor

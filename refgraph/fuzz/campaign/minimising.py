@@ -6,11 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from refgraph.check import excerpts, shrinking, simplifying
+from refgraph.check import extract
+from refgraph.check.bodies import interiors
 from refgraph.check.case import Case, Settings
 from refgraph.check.evidence import Evidence, Outcome, System, convict
-from refgraph.check.interiors import interiors
-from refgraph.check.reducing import Reducer
+from refgraph.check.reduce import structure, values
+from refgraph.check.reduce.nodes import Reducer
 from refgraph.errors import GraphError, RunError
 from refgraph.fuzz.campaign.causes import Cause, cause_of, says_its_cause
 from refgraph.fuzz.generating.disputes import is_disputed
@@ -46,7 +47,7 @@ class Minimiser:
             reducer.confirm()
             if (cause := cause_of(reducer.best)).text in self.known:
                 return cause, None
-        polish = (simplifying.smaller_bodies, simplifying.fewer_options, *shrinking.STAGES)
+        polish = (structure.smaller_bodies, structure.fewer_options, *values.STAGES)
         reducer.follow(polish)
         reducer.confirm()
         return cause, reducer.best
@@ -59,13 +60,13 @@ class Minimiser:
         reducer.follow([partial(_the_wrong_output, evidence.judgement.output)])
         while is_portable(evidence.case.program):
             reducer.cut_nodes()
-            if not reducer.follow([simplifying.fewer_features, self._bodies]):
+            if not reducer.follow([structure.fewer_features, self._bodies]):
                 break
-        stages = simplifying.fewer_outputs, simplifying.plainer_nodes, shrinking.ordinary_values
+        stages = structure.fewer_outputs, structure.plainer_nodes, values.ordinary_values
         reducer.follow(stages)
         return reducer
 
-    def _bodies(self, case: Case) -> shrinking.Candidates:
+    def _bodies(self, case: Case) -> values.Candidates:
         """Each body that runs, as a graph of its own."""
         for step in case.main.block.steps:
             with suppress(RunError):
@@ -98,7 +99,7 @@ class _Undisputed:
         return Outcome(failure="unsupported") if any(disputed) else self.system.run(case, meanwhile)
 
 
-def _the_wrong_output(name: str | None, case: Case) -> shrinking.Candidates:
+def _the_wrong_output(name: str | None, case: Case) -> values.Candidates:
     names = [port.name for port in case.program.main.outputs]
     if name in names and len(names) > 1 and names.count(name) == 1:
-        yield partial(excerpts.leading_to, case, [name])
+        yield partial(extract.leading_to, case, [name])

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from refgraph.backends.resolve import Role
 from refgraph.check.case import Settings
-from refgraph.check.targets import Role
 from refgraph.interpreter.limits import Limits
 from refgraph.oracle.profile import Profile
 

@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from refgraph.backends.worker import HUNG
 from refgraph.check import findings
-from refgraph.check.worker import HUNG
 from refgraph.errors import InputError
 from refgraph.fuzz.campaign import support
 from refgraph.fuzz.campaign.batches import Guide, Record

@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 from refgraph import fuzz
-from refgraph.check import excerpts
+from refgraph.check import extract
 from refgraph.check.case import Case, Settings
 from refgraph.check.evidence import System
 from refgraph.errors import InputError, RefgraphError
@@ -58,14 +58,14 @@ def try_nodes(
         values = flat.values(flat.readers, settings)
         kept = []
         for node in flat.computing:
-            alone = excerpts.excerpt(flat, [node], values)
+            alone = extract.excerpt(flat, [node], values)
             traits = traits_of(alone)
             if not traits <= accepted and system.run(alone).failure == "unsupported":
                 declined.append(traits)
             else:
                 taken |= traits
                 kept.append(node)
-        rest = excerpts.excerpt(flat, kept, values) if kept and declined else None
+        rest = extract.excerpt(flat, kept, values) if kept and declined else None
     return taken, declined or [traits_of(case)], rest
 
 

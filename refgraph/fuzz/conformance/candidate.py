@@ -5,11 +5,11 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from refgraph.backends.worker import HUNG
 from refgraph.check.case import Case, Settings
 from refgraph.check.evidence import Fault, Outcome, System
-from refgraph.check.examining import examine, examine_results
+from refgraph.check.pipeline import examine, examine_results
 from refgraph.check.report import Report
-from refgraph.check.worker import HUNG
 from refgraph.errors import InputError
 
 NOT_TRIED = "not tried"

@@ -11,7 +11,7 @@ from functools import partial
 from itertools import islice
 from typing import TypeAlias
 
-from refgraph.check import excerpts
+from refgraph.check import extract
 from refgraph.check.case import Case
 from refgraph.check.report import Report
 from refgraph.errors import GraphError, RefgraphWarning
@@ -143,7 +143,7 @@ def _specialised(case: Case) -> Forms:
     types = (port.type for port in case.program.main.inputs if isinstance(port.type, Tensor))
     if not any(dims.symbols_in(dim) for one in types for dim in one.shape or ()):
         return {}
-    return {"with symbols": case, "with sizes": excerpts.sized(case)}
+    return {"with symbols": case, "with sizes": extract.sized(case)}
 
 
 def _saved(case: Case) -> Forms:
@@ -155,7 +155,7 @@ def _saved(case: Case) -> Forms:
 def _exposed(case: Case) -> Forms:
     made = (name for node in case.computing for name in node.outputs if name)
     tensors = [name for name in made if isinstance(case.main.types[name], Tensor)]
-    return {"with every value shown": excerpts.exposing(case, tensors)}
+    return {"with every value shown": extract.exposing(case, tensors)}
 
 
 _STORING = Options(

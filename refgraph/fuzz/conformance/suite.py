@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from refgraph._shipped import KNOWN_FAILURES
+from refgraph.backends.resolve import Role
 from refgraph.check import findings
 from refgraph.check.case import Case, Settings
+from refgraph.check.equivalence import Optimizer
 from refgraph.check.evidence import Fault, System, weigh
-from refgraph.check.replacing import Optimizer
 from refgraph.check.report import Report
-from refgraph.check.targets import Role
 from refgraph.check.tools import Backend, Tool
 from refgraph.errors import InputError
 from refgraph.fuzz.conformance import buffers, known, laws, operators, vectors

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from refgraph.check.inputs import make_inputs
-from refgraph.check.uses import find_uses
+from refgraph.data.generated_inputs import make_inputs
+from refgraph.data.index_ranges import find_uses
 from refgraph.errors import InputError, LimitError, RunError
 from refgraph.fuzz.generating import elements
 from refgraph.fuzz.generating.elements import ANY, Domain

@@ -11,7 +11,7 @@ from itertools import islice
 
 import numpy as np
 
-from refgraph.check import excerpts
+from refgraph.check import extract
 from refgraph.check.case import Case, Settings
 from refgraph.check.evidence import Evidence, System, convict
 from refgraph.errors import RefgraphError
@@ -39,13 +39,13 @@ class Confirmer:
 
     def confirm(self, suspects: Sequence[Node], shown: Mapping[str, Value]) -> Evidence | None:
         self.settings.progress(f"confirming a fault at {suspects[-1]}")
-        focus = excerpts.leaving(self.case, suspects)
+        focus = extract.leaving(self.case, suspects)
         place = tuple(node.op for node in (*suspects, *_makers(self.case, suspects)))
         trials = islice(self._trials(suspects, shown), 1 if place in self.cleared else None)
         self.cleared.add(place)
         try:
             for trial in trials:
-                exposed = excerpts.exposing(trial, focus)
+                exposed = extract.exposing(trial, focus)
                 if evidence := convict(exposed, self.system, self.settings, focus=focus):
                     return evidence
         except RefgraphError:
@@ -55,19 +55,19 @@ class Confirmer:
     def _trials(self, suspects: Sequence[Node], shown: Mapping[str, Value]) -> Iterator[Case]:
         contexts = (tuple(_with_neighbours(self.case, suspects, count)) for count in CONTEXT)
         for nodes in dict.fromkeys(contexts):
-            missing = [name for name in excerpts.crossing(nodes) if name not in shown]
+            missing = [name for name in extract.crossing(nodes) if name not in shown]
             values = {**shown, **self.case.values(missing, self.settings)}
-            part = excerpts.excerpt(self.case, nodes, values)
+            part = extract.excerpt(self.case, nodes, values)
             yield part
             if len(nodes) > 1:
                 yield Case(part.program, {name: _shrunk(x) for name, x in part.feeds.items()})
         if self.costly_tries:
             self.costly_tries -= 1
-            yield excerpts.detached(self.case, suspects, shown)
+            yield extract.detached(self.case, suspects, shown)
 
 
 def _makers(case: Case, nodes: Sequence[Node]) -> list[Node]:
-    names = set(excerpts.crossing(nodes))
+    names = set(extract.crossing(nodes))
     return [node for node in case.computing if not names.isdisjoint(node.outputs)]
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
-from refgraph.check import excerpts
+from refgraph.backends.worker import HUNG
+from refgraph.check import extract
 from refgraph.check.case import Case, Settings
 from refgraph.check.evidence import Outcome, System
-from refgraph.check.worker import HUNG
 from refgraph.errors import RunError
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Opt, Seq, Tensor, Value, shapes_differ
@@ -87,7 +87,7 @@ def _batches(case: Case, groups: Sequence[Group], settings: Settings) -> Iterato
     batch: list[Group] = []
     total = 0
     for group in groups:
-        size = sum(sizes[name] for name in excerpts.leaving(case, group))
+        size = sum(sizes[name] for name in extract.leaving(case, group))
         if batch and total + size > BATCH_BYTES:
             yield batch
             batch, total = [], 0
@@ -101,12 +101,10 @@ def _shown(
     case: Case, batch: list[Group], system: System
 ) -> tuple[dict[str, Value] | None, Outcome]:
     """The values are None if the system gave no results."""
-    borders = ((*excerpts.crossing(group), *excerpts.leaving(case, group)) for group in batch)
-    exposed = excerpts.exposing(
-        case, (n for names in borders for n in names if n not in case.given)
-    )
+    borders = ((*extract.crossing(group), *extract.leaving(case, group)) for group in batch)
+    exposed = extract.exposing(case, (n for names in borders for n in names if n not in case.given))
     # With hundreds of outputs of unknown shape, a compiler can take minutes and gigabytes.
-    outcome, ports = system.run(excerpts.sized(exposed)), exposed.program.main.outputs
+    outcome, ports = system.run(extract.sized(exposed)), exposed.program.main.outputs
     if outcome.results is None or len(outcome.results) != len(ports):
         return None, outcome
     pairs = zip(ports, outcome.results, strict=True)

@@ -12,7 +12,7 @@ import numpy as np
 from max.dtype import DType
 from max.graph import BufferType, DeviceRef, TensorType, ops
 
-from refgraph.check.adapters.max_operators import OPERATORS, known
+from refgraph.backends.adapters.max_operators import OPERATORS, known
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.policies import Canonical, rounded
 from refgraph.ir import dtypes

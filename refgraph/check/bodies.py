@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from refgraph.check import excerpts
+from refgraph.check import extract
 from refgraph.check.case import Case, Settings
 from refgraph.check.evidence import Outcome, System
 from refgraph.errors import GraphError, RunError
@@ -40,10 +40,10 @@ def interiors(
             Recorder(Canonical(), settings.limits).execute(step, operands)
     except RunError:
         return
-    static = [operands[name] for name in step.reads if excerpts.is_static(case.main.types[name])]
+    static = [operands[name] for name in step.reads if extract.is_static(case.main.types[name])]
     for (block, _), scope in entries.items():
         region = block.region
-        given = {name: scope[name] for name in excerpts.crossing(region.nodes)}
+        given = {name: scope[name] for name in extract.crossing(region.nodes)}
         made = {name for node in region.nodes for name in node.outputs}
         results = [port.name for port in region.outputs if port.name in made]
         if not results:
@@ -52,12 +52,12 @@ def interiors(
         fixed = [*static, *block.constants.values()]
         constants = {name: border.release(x) for name, x in present.items() if x in fixed}
         fed = {name: value for name, value in present.items() if name not in constants}
-        inputs = tuple(Port(name, excerpts.declared_type(value)) for name, value in fed.items())
+        inputs = tuple(Port(name, extract.declared_type(value)) for name, value in fed.items())
         nodes = tuple(_omitting(node, given.keys() - present.keys()) for node in region.nodes)
         body = Region(region.name, inputs, nodes, (), constants)
         feeds = {name: border.release(value) for name, value in fed.items()}
         try:
-            yield excerpts.exposing(Case(excerpts.around(body, case.program), feeds), results)
+            yield extract.exposing(Case(extract.around(body, case.program), feeds), results)
         except GraphError:
             continue  # an omitted argument is read from deeper inside
 
@@ -107,7 +107,7 @@ class Enclosed:
         inputs = (*main.inputs, *(Port(name, Tensor(x.dtype, ())) for name, x in feeds.items()))
         region = Region(main.name, inputs, (replace(outer, outputs=results),), (), main.constants)
         program = replace(case.program, main=region, functions=functions)
-        return excerpts.exposing(Case(program, {**case.feeds, **feeds}), results)
+        return extract.exposing(Case(program, {**case.feeds, **feeds}), results)
 
     @property
     def _stacks(self) -> bool:

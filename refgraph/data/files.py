@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refgraph.check import conversion, npz
+from refgraph.data import conversion, npz
 from refgraph.errors import InputError
 from refgraph.graph.weights import check_known_dtype, read_safetensors
 from refgraph.ir import dtypes

@@ -1,4 +1,4 @@
-"""A run's results, in the format that a file's name asks for. `datafiles.py` reads them back."""
+"""A run's results, in the format that a file's name asks for. `files.py` reads them back."""
 
 import json
 import math
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from refgraph.check import conversion, npz
+from refgraph.data import conversion, npz
 from refgraph.errors import InputError
 from refgraph.graph.weights import SAFETENSORS_DTYPES
 from refgraph.ir import dtypes

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
-from refgraph.check.adapters import BUILT_IN, TELEMETRY_OFF, Adapter, standard_interface
+from refgraph.backends.adapters import BUILT_IN, TELEMETRY_OFF, Adapter, standard_interface
 from refgraph.errors import DeviceError, InputError
 
 Role = Literal["backend", "optimizer"]
@@ -85,7 +85,7 @@ def find(name: str, role: Role, options: Mapping[str, str]) -> Target:
     """Imports nothing: that happens in the worker."""
     if adapter := BUILT_IN[role].get(name):
         adapter.check_options(name, options)
-        module = f"refgraph.check.adapters.{adapter.module}"
+        module = f"refgraph.backends.adapters.{adapter.module}"
         return Target(name, role, module, "run", options, adapter)
     registered = importlib.metadata.entry_points(group=f"refgraph.{role}s")
     if name in registered.names:

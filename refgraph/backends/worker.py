@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from refgraph.check import guard
+from refgraph.backends import guard
 from refgraph.errors import InputError
 
 START_SECONDS = 120
@@ -25,7 +25,7 @@ HUNG = "it hung"
 _SERVE = """
 import sys
 sys.path[:], sys.argv[1:] = sys.argv[1:], []
-from refgraph.check.serving import main
+from refgraph.backends.worker_main import main
 main()
 """
 """The search path goes in the arguments: in PYTHONPATH it would reach the backend's children."""
@@ -40,7 +40,7 @@ class StartError(InputError):
 
 
 class Worker:
-    """Starts again after it has died. `setup` is what `serving.py` needs to find the function."""
+    """Starts again after it has died. `setup` is how `worker_main.py` finds the function."""
 
     def __init__(self, setup: Any, seconds: float, memory: int) -> None:
         self._setup, self.seconds, self._memory = setup, seconds, memory

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from refgraph.check.bodies import interiors
 from refgraph.check.case import Case, Settings
 from refgraph.check.evidence import System
-from refgraph.check.interiors import interiors
+from refgraph.check.intermediates import as_declared, show
+from refgraph.check.per_node import judge_node
 from refgraph.check.report import NodeError
-from refgraph.check.showing import as_declared, show
-from refgraph.check.survey import judge_node
 from refgraph.errors import GraphError, RefgraphWarning
 from refgraph.ir.values import Value
 from refgraph.oracle.constants import THRESHOLD

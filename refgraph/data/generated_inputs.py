@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from refgraph.check.case import Case, Settings
-from refgraph.check.uses import Use, find_uses
+from refgraph.data.index_ranges import Use, find_uses
 from refgraph.errors import GraphError, InputError, LimitError, RunError
 from refgraph.interpreter.limits import Limits
 from refgraph.ir import dims, dtypes

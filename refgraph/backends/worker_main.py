@@ -12,8 +12,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import onnx
 
-from refgraph.check.guard import kill_family
-from refgraph.check.targets import Target
+from refgraph.backends.guard import kill_family
+from refgraph.backends.resolve import Target
 from refgraph.errors import RefgraphError
 
 

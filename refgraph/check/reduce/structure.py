@@ -11,10 +11,10 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from refgraph.check import excerpts
+from refgraph.check import extract
 from refgraph.check.case import Case
-from refgraph.check.declaring import Types, redeclared
-from refgraph.check.shrinking import Candidates
+from refgraph.check.reduce.retype import Types, redeclared
+from refgraph.check.reduce.values import Candidates
 from refgraph.errors import GraphError
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
@@ -55,7 +55,7 @@ def fewer_features(case: Case) -> Candidates:
         constants = {key: x for key, x in main.constants.items() if key != name}
         plain = replace(program, main=replace(main, constants=constants))
         yield partial(Case, plain, {name: main.constants[name], **case.feeds})
-    sized = excerpts.sized(case).program
+    sized = extract.sized(case).program
     if [str(port.type) for port in sized.main.inputs] != [str(port.type) for port in main.inputs]:
         yield partial(_tidy, sized, case)
     if _pruned(main, with_inputs=True).names != main.names:
@@ -207,7 +207,7 @@ def _tidy(program: Program, old: Case) -> Case:
     main = _pruned(replace(program.main, outputs=outputs), with_inputs=True)
     functions = {key: replace(f, body=_pruned(f.body)) for key, f in program.functions.items()}
     feeds = {port.name: old.feeds[port.name] for port in main.inputs if port.name in old.feeds}
-    return redeclared(excerpts.around(main, replace(program, functions=functions)), feeds)
+    return redeclared(extract.around(main, replace(program, functions=functions)), feeds)
 
 
 def _pruned(region: Region, *, with_inputs: bool = False) -> Region:

@@ -7,16 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from refgraph.check import findings, measuring, redaction
+from refgraph.backends.resolve import Target
+from refgraph.check import findings, node_errors, redaction
 from refgraph.check.case import Case, Settings
+from refgraph.check.equivalence import Optimizer, run_in_place_of
 from refgraph.check.evidence import Fault, Outcome, System
-from refgraph.check.examining import examine, examine_results
-from refgraph.check.inputs import make_inputs
-from refgraph.check.replacing import Optimizer, run_in_place_of
+from refgraph.check.intermediates import as_result
+from refgraph.check.pipeline import examine, examine_results
 from refgraph.check.report import Report
-from refgraph.check.showing import as_result
-from refgraph.check.targets import Target
 from refgraph.check.tools import Backend, Tool
+from refgraph.data.generated_inputs import make_inputs
 from refgraph.errors import InputError, RunError
 from refgraph.interpreter import feeds as border
 from refgraph.interpreter.limits import Limits
@@ -84,7 +84,7 @@ def check(
             if measure:
                 listed = zip(result_names(case.main), outputs, strict=False)
                 shown = outputs if isinstance(outputs, Mapping) else dict(listed)
-                report = replace(report, errors=measuring.errors_of_values(case, shown, settings))
+                report = replace(report, errors=node_errors.errors_of_values(case, shown, settings))
             return _recorded(replace(report, subject="the outputs"), fault, folder, None, settings)
         if against is not None:
             case, other = load(), as_program(against)
@@ -101,7 +101,9 @@ def check(
             case = load()
             report, fault = examine(case, system, settings, quick=quick, shrink=folder is not None)
             if measure and report.verdict not in ("crash", "unsupported"):
-                report = replace(report, errors=measuring.errors_of_system(case, system, settings))
+                report = replace(
+                    report, errors=node_errors.errors_of_system(case, system, settings)
+                )
             report = replace(report, subject=tool.name, version=tool.version)
             return _recorded(report, fault, folder, tool.target, settings, timeout, system)
 
@@ -152,7 +154,7 @@ def _check_against(
             shown = {name: as_result(x) for name, x in stand_in.values(shared, settings).items()}
             report, fault = examine_results(flat, outcome, shown, settings)
             if measure:
-                report = replace(report, errors=measuring.errors_of_values(flat, shown, settings))
+                report = replace(report, errors=node_errors.errors_of_values(flat, shown, settings))
     return report, fault
 
 

@@ -1,7 +1,7 @@
 """Named values in `.npz` files.
 
 The format lacks some of our values. A narrow dtype is stored as raw bytes, the items of a sequence
-as `name.0`, `name.1` and so on, and an empty optional not at all. `datafiles.py` undoes this.
+as `name.0`, `name.1` and so on, and an empty optional not at all. `files.py` undoes this.
 """
 
 import io

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
-from refgraph.check import excerpts, shrinking
+from refgraph.check import extract
+from refgraph.check.bodies import Enclosed, interiors
 from refgraph.check.case import Settings
 from refgraph.check.evidence import Fault, System, convict
-from refgraph.check.interiors import Enclosed, interiors
-from refgraph.check.reducing import Reducer
+from refgraph.check.reduce import values
+from refgraph.check.reduce.nodes import Reducer
 
 SECONDS = 40
 """After cutting nodes for this long, or shrinking for half as long, the best so far stands."""
@@ -26,7 +27,7 @@ def corner(fault: Fault, system: System, settings: Settings, *, shrink: bool) ->
         cornered = named(cornered)
     if shrink:
         reducer.allow(SECONDS / 2)
-        reducer.follow(shrinking.STAGES)
+        reducer.follow(values.STAGES)
         reducer.confirm()
     evidence = reducer.best
     while isinstance(system, Enclosed):
@@ -53,7 +54,7 @@ def _within(fault: Fault, system: System, settings: Settings, shrink: bool) -> F
     if len(steps) != 1 or not steps[0].bodies:
         return None
     (step,) = steps
-    operands = case.values(excerpts.crossing([step.node]), settings)
+    operands = case.values(extract.crossing([step.node]), settings)
     for body in interiors(case, step, operands, settings):
         for tried in (system, Enclosed(system, step)):
             evidence = convict(body, tried, settings)

@@ -11,8 +11,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from refgraph.check.serving import Answer
-from refgraph.check.worker import Died, Worker
+from refgraph.backends.worker import Died, Worker
+from refgraph.backends.worker_main import Answer
 
 _SPOT_CHECKS = frozenset(4**n for n in range(16))
 """Which failures are repeated in a new process, although nothing speaks against them."""

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from refgraph.check.case import Case
-from refgraph.check.declaring import redeclared
+from refgraph.check.reduce.retype import redeclared
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Tensor

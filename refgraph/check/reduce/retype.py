@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from refgraph.check import excerpts
+from refgraph.check import extract
 from refgraph.check.case import Case
 from refgraph.ir.dims import UNKNOWN
 from refgraph.ir.graphs import Port, Program, Region
@@ -45,7 +45,7 @@ def redeclared(program: Program, feeds: Mapping[str, Any]) -> Case:
     def around(region: Region) -> Region:
         return replace(region, nodes=tuple(map_regions(node, body) for node in region.nodes))
 
-    new = excerpts.exposing(bare, names).program
+    new = extract.exposing(bare, names).program
     functions = {key: replace(one, body=around(one.body)) for key, one in new.functions.items()}
     return Case(replace(new, main=around(new.main), functions=functions), feeds)
 

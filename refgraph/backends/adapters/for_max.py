@@ -10,7 +10,7 @@ import onnx
 from max import driver, engine
 from max.graph import Graph
 
-from refgraph.check.adapters.max_replay import Replay, max_type
+from refgraph.backends.adapters.max_replay import Replay, max_type
 from refgraph.interpreter import feeds as border
 from refgraph.ir.values import Buffer, Tensor, type_of
 from refgraph.onnx import from_proto

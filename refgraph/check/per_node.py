@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from refgraph.check import excerpts
+from refgraph.check import extract
+from refgraph.check.bodies import Enclosed, interiors
 from refgraph.check.case import Case, Settings
-from refgraph.check.confirming import Confirmer
+from refgraph.check.confirm import Confirmer
 from refgraph.check.evidence import Fault, System
-from refgraph.check.interiors import Enclosed, interiors
-from refgraph.check.showing import as_result, show
+from refgraph.check.intermediates import as_result, show
 from refgraph.errors import LimitError, RefgraphError
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import Node
@@ -105,11 +105,11 @@ def judge_node(
 def _looks_wrong(
     case: Case, stage: Sequence[Node], values: Mapping[str, Value], settings: Settings
 ) -> bool:
-    made = excerpts.leaving(case, stage)
-    if not all(name in values for name in (*excerpts.crossing(stage), *made)):
+    made = extract.leaving(case, stage)
+    if not all(name in values for name in (*extract.crossing(stage), *made)):
         return False
     try:
-        part = excerpts.excerpt(case, stage, values)
+        part = extract.excerpt(case, stage, values)
         subject = replace(whole_program(part.main, part.feeds), end_to_end=False)
         trial = Trial(subject, settings.profile, settings.limits)
         return trial.judge([as_result(values[n]) for n in made], quick=True).verdict == "violation"

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from refgraph.check import excerpts
+from refgraph.backends.worker import StartError
+from refgraph.check import extract
 from refgraph.check.case import Case, Settings
 from refgraph.check.evidence import RESULT, Evidence, System, convict
-from refgraph.check.shrinking import Stage
-from refgraph.check.worker import StartError
+from refgraph.check.reduce.values import Stage
 from refgraph.errors import RefgraphError, RefgraphWarning
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Value
@@ -49,19 +49,19 @@ class Reducer:
         nodes = case.computing
 
         def only(kept: list[Node]) -> Case:
-            if not values.keys() >= set(excerpts.crossing(kept)):
+            if not values.keys() >= set(extract.crossing(kept)):
                 # One run serves all later cuts, once there are few enough nodes to keep it all.
                 likely = [name for node in nodes for name in node.reads] if len(nodes) < 200 else []
                 values.clear()
-                values.update(case.values([*excerpts.crossing(kept), *likely], self.settings))
-            return excerpts.excerpt(case, kept, values)
+                values.update(case.values([*extract.crossing(kept), *likely], self.settings))
+            return extract.excerpt(case, kept, values)
 
         def keep(kept: list[Node]) -> bool:
             nonlocal nodes
             made = {name for node in kept for name in node.outputs}
             if not 0 < len(kept) < len(nodes) or not made.issuperset(self._focus):
                 return False
-            if not self.attempt(lambda: excerpts.exposing(only(kept), self._focus)):
+            if not self.attempt(lambda: extract.exposing(only(kept), self._focus)):
                 return False
             nodes = kept
             return True

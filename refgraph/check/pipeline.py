@@ -7,10 +7,10 @@ from typing import Any
 
 from refgraph.check.case import Case, Settings
 from refgraph.check.evidence import RESULT, Fault, Outcome, System, convict, weigh
-from refgraph.check.locating import corner
+from refgraph.check.intermediates import as_declared
+from refgraph.check.localise import corner
+from refgraph.check.per_node import Survey, judge_node
 from refgraph.check.report import Culprit, Report
-from refgraph.check.showing import as_declared
-from refgraph.check.survey import Survey, judge_node
 from refgraph.errors import GraphError, RefgraphWarning
 from refgraph.oracle.trial import Judgement, Trial
 from refgraph.semantics import table

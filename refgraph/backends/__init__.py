@@ -1,0 +1,1 @@
+"""The code under test: finding it by name, and running it in a worker process."""

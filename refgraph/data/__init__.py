@@ -1,0 +1,1 @@
+"""Inputs and outputs: the files that hold them, and generated inputs."""
