@@ -6,8 +6,8 @@ from pathlib import Path
 
 from refgraph.ir import dtypes
 from refgraph.semantics import typesets
+from refgraph.semantics.domains.onnx import FAMILIES
 from refgraph.semantics.operator import Family, Form, Operator
-from refgraph.semantics.operators import FAMILIES
 from refgraph.semantics.signature import Slot
 
 FOLDER = Path(__file__).with_name("operators")

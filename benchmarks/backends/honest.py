@@ -21,7 +21,7 @@ from refgraph.onnx import from_proto
 from refgraph.oracle.sampled import Shuffled
 from refgraph.semantics import table
 from refgraph.semantics.choices import Open
-from refgraph.semantics.operators.sums import reducing
+from refgraph.semantics.domains.onnx.sums import reduce_axes
 from refgraph.semantics.verify import Typing, verify
 
 Array = np.ndarray
@@ -85,7 +85,7 @@ def _backward(combine: np.ufunc, terms: Array) -> Array:
 
 
 def _reduce(combine: np.ufunc, x: Array, axes: Array | None = None, **attributes: int) -> Array:
-    over = reducing.over(x, axes, **attributes)["axis"]
+    over = reduce_axes.over(x, axes, **attributes)["axis"]
     over = tuple(range(x.ndim)) if over is None else over
     moved = np.moveaxis(x, over, range(x.ndim - len(over), x.ndim))
     kept, gone = moved.shape[: x.ndim - len(over)], moved.shape[x.ndim - len(over) :]

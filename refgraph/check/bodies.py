@@ -16,9 +16,9 @@ from refgraph.ir import dtypes
 from refgraph.ir.graphs import ONNX_DOMAIN, Function, Node, Port, Region
 from refgraph.ir.names import Names
 from refgraph.ir.values import Tensor, Value
+from refgraph.semantics.domains.onnx.flow.control import CALL, if_
 from refgraph.semantics.link import Block, Step
 from refgraph.semantics.operator import Operands
-from refgraph.semantics.operators.flow.control import CALL, if_
 from refgraph.semantics.verify import bind
 
 

@@ -9,10 +9,10 @@ from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical
 from refgraph.ir.printing import show_use
 from refgraph.ir.values import Buffer, Cell, Chain, Opt, Seq, Tensor, Value, show_elements
+from refgraph.semantics.domains.onnx.flow.control import CALL
 from refgraph.semantics.effects import accesses_of
 from refgraph.semantics.link import Block, Step
 from refgraph.semantics.operator import Operands
-from refgraph.semantics.operators.flow.control import CALL
 from refgraph.semantics.verify import bind
 
 _MOST_ELEMENTS = 12

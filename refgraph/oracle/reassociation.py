@@ -7,8 +7,8 @@ import numpy as np
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Node
+from refgraph.semantics.domains.onnx.elementwise.arithmetic import divide, multiply
 from refgraph.semantics.link import Block, Step
-from refgraph.semantics.operators.elementwise.arithmetic import divide, multiply
 
 
 def scaled_by_fractions(block: Block) -> set[Node]:

@@ -20,9 +20,9 @@ from refgraph.oracle.profile import TF32_UNIT, Profile, unit
 from refgraph.oracle.reassociation import scaled_by_fractions
 from refgraph.semantics.allowances import OPERANDS, Allowance
 from refgraph.semantics.choices import Open
+from refgraph.semantics.domains.onnx.encodings.casts import SKIPPED_ROUNDING
 from refgraph.semantics.link import Block, Step
 from refgraph.semantics.operator import Attributes
-from refgraph.semantics.operators.encodings.casts import SKIPPED_ROUNDING
 
 T = TypeVar("T")
 

@@ -14,10 +14,10 @@ from refgraph.ir.graphs import Node
 from refgraph.ir.values import Tensor, Value
 from refgraph.oracle.profile import Profile
 from refgraph.semantics.choices import RANDOM
+from refgraph.semantics.domains.onnx.flow.regions import EMPTY_SCAN
+from refgraph.semantics.domains.onnx.structure.search import ANY_ORDER
 from refgraph.semantics.link import Step
 from refgraph.semantics.operator import Attributes, Operands, Operator
-from refgraph.semantics.operators.flow.regions import EMPTY_SCAN
-from refgraph.semantics.operators.structure.searching import ANY_ORDER
 
 
 class Marker(Interpreter):

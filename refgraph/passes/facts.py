@@ -19,9 +19,9 @@ from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Node, Program, Region
 from refgraph.ir.values import Opt, Seq, Shape, Tensor, Value, type_of
 from refgraph.passes.folding import Folder, FoldingBudget, is_generic
+from refgraph.semantics.domains.onnx.structure.reshape import reshape
 from refgraph.semantics.infer import infer
 from refgraph.semantics.link import Block, Linker, Step
-from refgraph.semantics.operators.structure.shaping import reshape
 from refgraph.semantics.rules import Broken
 from refgraph.semantics.verify import Typing, Verifier
 

@@ -23,7 +23,7 @@ from refgraph.passes.scopes import with_distinct_names
 from refgraph.passes.sweeping import sweep
 from refgraph.passes.tidying import finished
 from refgraph.semantics import table
-from refgraph.semantics.operators.flow.regions import is_constraint
+from refgraph.semantics.domains.onnx.flow.regions import is_constraint
 from refgraph.semantics.verify import fed_type, verify
 
 _MOST_ROUNDS = 20

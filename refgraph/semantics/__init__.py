@@ -1,6 +1,6 @@
 """What each operator means, and which programs are valid.
 
-`operator.py` says what a definition holds, `operators/` has the definitions, and `verify.py`
+`operator.py` says what a definition holds, `domains/` has the definitions, and `verify.py`
 checks a program against them.
 """
 

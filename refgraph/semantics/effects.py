@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeAlias
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Buffer, Chain, Value
 from refgraph.semantics import rules
+from refgraph.semantics.domains.onnx.flow.control import CALL
 from refgraph.semantics.link import Step
-from refgraph.semantics.operators.flow.control import CALL
 
 Accesses: TypeAlias = dict[str, bool]
 """For each buffer that is touched, whether it is written."""

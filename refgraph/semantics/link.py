@@ -18,8 +18,8 @@ from refgraph.ir.graphs import AttributeRef, FunctionId, Node, Program, Region
 from refgraph.ir.values import Tensor
 from refgraph.semantics import rules, table
 from refgraph.semantics.budget import Budget
+from refgraph.semantics.domains.onnx.flow.control import CALL
 from refgraph.semantics.operator import Attributes, Operator
-from refgraph.semantics.operators.flow.control import CALL
 from refgraph.semantics.rules import Broken
 from refgraph.semantics.signature import as_stored
 

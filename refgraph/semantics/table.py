@@ -5,8 +5,8 @@ from functools import cache
 from itertools import chain
 
 from refgraph.ir.graphs import MICROSOFT_DOMAIN, ONNX_DOMAIN, OWN_DOMAIN, OWN_VERSION, Program
+from refgraph.semantics.domains.onnx import FAMILIES
 from refgraph.semantics.operator import Operator
-from refgraph.semantics.operators import FAMILIES
 from refgraph.semantics.rules import KNOWN_OPERATOR
 
 OLDEST_OPSET = 7

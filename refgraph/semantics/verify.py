@@ -27,10 +27,10 @@ from refgraph.ir.values import (
 )
 from refgraph.semantics import rules, shapes
 from refgraph.semantics.budget import Budget
+from refgraph.semantics.domains.onnx.flow.control import CALL
 from refgraph.semantics.effects import Accesses, Timeline, accesses_of
 from refgraph.semantics.infer import infer
 from refgraph.semantics.link import Block, Step, link
-from refgraph.semantics.operators.flow.control import CALL
 from refgraph.semantics.rules import Broken
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from refgraph.fuzz import properties
 from refgraph.semantics import rules
-from refgraph.semantics.operators import FAMILIES
+from refgraph.semantics.domains.onnx import FAMILIES
 from spec import generate_operators
 from tests.documents.pages import CHAPTERS, FENCE, PAGES, ROOT, RULES, STATED, name, read
 

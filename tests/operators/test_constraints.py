@@ -6,7 +6,7 @@ import pkgutil
 import pytest
 
 from refgraph import GraphError, RunError
-from refgraph.semantics.operators import FAMILIES
+from refgraph.semantics.domains.onnx import FAMILIES
 from tests.operators import breaks
 
 BREAKS = {

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from refgraph.semantics.operators.spatial import windows
+from refgraph.semantics.domains.onnx.spatial import windows
 from tests.operators.spatial import Case, floats, noise, one_of, some, tensor, window
 from tests.support import apply, assert_same
 

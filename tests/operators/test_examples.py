@@ -2,7 +2,7 @@
 
 import pytest
 
-from refgraph.semantics.operators import FAMILIES
+from refgraph.semantics.domains.onnx import FAMILIES
 from tests import doctests, support
 
 DEFINITIONS = [operator for family in FAMILIES for operator in family.operators]

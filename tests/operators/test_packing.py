@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import refgraph
-from refgraph.semantics.operators.encodings import gguf_blocks
+from refgraph.semantics.domains.onnx.encodings import gguf_blocks
 from tests.support import apply, assert_same, parse
 
 GROUPINGS = [(2, 1), (8, 1), (256, 1), (3, 5), (5, 3), (2, 62), (3, 39), (256, 7), (255, 2)]

@@ -13,7 +13,7 @@ from refgraph.interpreter.policies import Canonical
 from refgraph.ir import dims
 from refgraph.onnx import from_proto
 from refgraph.oracle import judge
-from refgraph.semantics.operators.structure import generating, padding, scattering, searching
+from refgraph.semantics.domains.onnx.structure import fills, padding, scatter, search
 from refgraph.semantics.verify import verify
 from tests import support
 from tests.support import apply, assert_same
@@ -178,16 +178,16 @@ def test_a_huge_result_is_refused_by_its_type(name, inputs):
 @pytest.mark.parametrize(
     ("name", "inputs", "attributes", "question"),
     [
-        ("ScatterND", [[0, 0], [[1], [-1]], [5, 7]], {}, scattering.REPEATED_TARGET),
+        ("ScatterND", [[0, 0], [[1], [-1]], [5, 7]], {}, scatter.REPEATED_TARGET),
         ("ScatterND", [[0, 0], [[1], [0]], [5, 7]], {}, None),
-        ("TopK", [[1.0, nan], [1]], {}, searching.UNORDERED_NAN),
-        ("TopK", [[1, 2], [2]], {"sorted": 0}, searching.ANY_ORDER),
+        ("TopK", [[1.0, nan], [1]], {}, search.UNORDERED_NAN),
+        ("TopK", [[1, 2], [2]], {"sorted": 0}, search.ANY_ORDER),
         ("TopK", [[1, 1], [1]], {"sorted": 0}, None),
         ("Pad", [[1, 2, 3], [-1, 1]], {"mode": "wrap"}, padding.CROP_FIRST),
         ("Pad", [[1, 2, 3], [-1, 1]], {"mode": "edge"}, None),
-        ("Range", [0.0, 0.3, 0.1], {}, generating.RANGE_LENGTH),
+        ("Range", [0.0, 0.3, 0.1], {}, fills.RANGE_LENGTH),
         ("Range", [0.0, 1.0, 0.1], {}, None),
-        ("OneHot", [[nan], 2, [0, 1]], {}, generating.WILD_CLASS),
+        ("OneHot", [[nan], 2, [0, 1]], {}, fills.WILD_CLASS),
     ],
 )
 def test_a_question_is_raised_only_where_it_arises(name, inputs, attributes, question):

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from refgraph.engine.planning.places import Place
 from refgraph.engine.planning.plan import Op, Sizes, sizes_of
-from refgraph.semantics.operators.spatial import windows
-from refgraph.semantics.operators.spatial.windows import Axis
+from refgraph.semantics.domains.onnx.spatial import windows
+from refgraph.semantics.domains.onnx.spatial.windows import Axis
 
 
 class _Slide(NamedTuple):

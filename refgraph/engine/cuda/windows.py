@@ -10,8 +10,8 @@ from refgraph.engine.cuda.products import reshaped
 from refgraph.engine.cuda.queueing import Queue
 from refgraph.engine.planning.places import Place, dense
 from refgraph.engine.planning.plan import Op
-from refgraph.semantics.operators.spatial import windows
-from refgraph.semantics.operators.spatial.windows import Axis, Window
+from refgraph.semantics.domains.onnx.spatial import windows
+from refgraph.semantics.domains.onnx.spatial.windows import Axis, Window
 
 UNFOLDED_ELEMENTS = 2**26
 """A batch is unfolded in parts of up to so many elements, and of one image at least."""

@@ -11,7 +11,7 @@ import numpy as np
 from refgraph.engine.planning.plan import Op, Sizes, sizes_of
 from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.values import Tensor
-from refgraph.semantics.operators.structure.slicing import span
+from refgraph.semantics.domains.onnx.structure.slices import span
 
 
 @dataclass(eq=False)

@@ -17,9 +17,9 @@ from refgraph.interpreter.evaluate import Scope as Captured
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical
 from refgraph.ir.values import Buffer, Value
+from refgraph.semantics.domains.onnx.flow.control import CALL
 from refgraph.semantics.link import Block, Step
 from refgraph.semantics.operator import Operands
-from refgraph.semantics.operators.flow.control import CALL
 from refgraph.semantics.rules import Broken
 from refgraph.semantics.verify import Typing
 

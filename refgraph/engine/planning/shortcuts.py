@@ -13,8 +13,8 @@ from refgraph.ir.dtypes import Array
 from refgraph.semantics import table
 from refgraph.semantics.choices import Choices
 from refgraph.semantics.compose import NotKnown, Ops, Term
+from refgraph.semantics.domains.onnx.spatial.resize_geometry import CROP
 from refgraph.semantics.operator import Operator
-from refgraph.semantics.operators.spatial.scaling import CROP
 
 
 def _dropout(op: Ops, node: Op) -> list[Term]:

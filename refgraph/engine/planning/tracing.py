@@ -27,10 +27,10 @@ from refgraph.ir.values import Chain, Tensor, Value
 from refgraph.semantics import shapes, table
 from refgraph.semantics.choices import RANDOM, Choices
 from refgraph.semantics.compose import NotKnown, Ops
+from refgraph.semantics.domains.onnx.flow.control import CALL
 from refgraph.semantics.infer import infer
 from refgraph.semantics.link import Block, Step
 from refgraph.semantics.operator import Attributes, Form, Operands, Operator
-from refgraph.semantics.operators.flow.control import CALL
 from refgraph.semantics.rules import Broken
 
 Scope: TypeAlias = dict[str, Value | None]

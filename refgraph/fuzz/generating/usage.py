@@ -10,9 +10,9 @@ from refgraph.ir.graphs import ONNX_DOMAIN, Program, Region
 from refgraph.ir.values import Buffer, Chain, Opt, Seq, Tensor, Value
 from refgraph.semantics import typesets
 from refgraph.semantics.choices import RANDOM
+from refgraph.semantics.domains.onnx.flow.control import CALL
 from refgraph.semantics.link import Step
 from refgraph.semantics.operator import Operands
-from refgraph.semantics.operators.flow.control import CALL
 from refgraph.semantics.signature import Signature, Slot
 from refgraph.semantics.verify import Typing, verify
 

@@ -7,7 +7,7 @@ from refgraph.ir.dtypes import DType
 from refgraph.passes.edges import Edge, require, stretches
 from refgraph.passes.rewriting import Rewriter, pattern
 from refgraph.semantics import typesets
-from refgraph.semantics.operators.structure.slicing import FAR
+from refgraph.semantics.domains.onnx.structure.slices import FAR
 
 PLAIN_TYPES = typesets.INTS | typesets.FLOATS | typesets.BOOL
 """A cast between any others may saturate, parse or print."""

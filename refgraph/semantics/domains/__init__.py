@@ -1,0 +1,1 @@
+"""The operator definitions, one package for each domain."""

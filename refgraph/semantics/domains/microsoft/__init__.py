@@ -1,0 +1,1 @@
+"""`com.microsoft`: the operators that onnxruntime adds to the standard ones."""

@@ -1,0 +1,295 @@
+"""Convolutions: a matrix product of the weights with what a sliding window sees."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from refgraph.ir import dims
+from refgraph.ir.dims import Dim, Dims
+from refgraph.ir.dtypes import Array
+from refgraph.ir.values import Shape, Tensor
+from refgraph.semantics import allowances, shapes, typesets
+from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.compose import Ops, Term
+from refgraph.semantics.domains.onnx.spatial import windows
+from refgraph.semantics.domains.onnx.spatial.windows import Window
+from refgraph.semantics.operator import Family
+from refgraph.semantics.rules import Rule
+from refgraph.semantics.signature import Ints
+
+family = Family("Convolution")
+
+KERNEL = Rule("`w` has the rank of `x`, and `kernel_shape`, if given, lists its spatial sizes.")
+GROUPS = Rule("`group` is positive and divides the first size of `w`.")
+CHANNELS = Rule("`x` has as many channels as `w` takes, over all groups.")
+BIAS = Rule("The bias is a vector with an element for each channel of the result.")
+OUTPUT_PADDING = Rule("`output_padding` is at least 0, and less than the stride or the dilation.")
+FILTER_RULES = (KERNEL, GROUPS, CHANNELS, *windows.GEOMETRY)
+RULES = (*FILTER_RULES, windows.AUTO_PAD, BIAS)
+
+WEIGHT_ON_PADDING = Open(
+    "An infinite or NaN weight that lies on padding canonically gives NaN, as its product with"
+    " zero. It may also be skipped.",
+    strict=True,
+)
+SURPLUS = Open(
+    "Where more elements are asked for than the window covers, the surplus holds only the bias."
+    " Canonically it all comes last. It may also be shared between the ends, as negative padding."
+)
+ODD_PADDING = Open(
+    "Before opset 11, ONNX names both ends as the one that loses more when `output_shape` leaves an"
+    " odd amount to cut off. Canonically it is the end that later versions name."
+)
+
+
+def _operand_shapes(
+    x: Tensor, w: Tensor, group: int, kernel_shape: Ints | None
+) -> tuple[Dims, Dims] | None:
+    """The shapes of `x` and `w`, unless nothing tells their rank."""
+    GROUPS.require(group >= 1, f"`group` is {group}")
+    ranks = (x.rank, w.rank, len(kernel_shape) + 2 if kernel_shape else None)
+    rank = next((rank for rank in ranks if rank is not None), None)
+    if rank is None:
+        return None
+    x_shape, w_shape = windows.layout(x, rank - 2), shapes.with_rank(KERNEL, w, rank)
+    kernel = shapes.merge_shapes(KERNEL, "the kernels", w_shape[2:], kernel_shape or None) or ()
+    GROUPS.require(not dims.differ(w_shape[0] % group, 0), f"`group` is {group} and `w` is {w}")
+    return x_shape, (*w_shape[:2], *kernel)
+
+
+def with_bias(maps: Dim, b: Tensor | None) -> Dim:
+    if b is None:
+        return maps
+    return shapes.merge_dims(BIAS, "the channels and biases", maps, *shapes.with_rank(BIAS, b, 1))
+
+
+def convolved(
+    x: Tensor,
+    w: Tensor,
+    b: Tensor | None = None,
+    *,
+    group: int,
+    kernel_shape: Ints | None,
+    **geometry: Any,
+) -> Shape:
+    """The type rule of Conv."""
+    known = _operand_shapes(x, w, group, kernel_shape)
+    if known is None:
+        return None
+    (batch, channels, *sizes), (maps, group_channels, *kernel) = known
+    shapes.merge_dims(CHANNELS, "the channels of `x` and `w`", channels, group_channels * group)
+    return (batch, with_bias(maps, b), *windows.sliding(sizes, kernel, **geometry).counts)
+
+
+def _matrices(w: Array, group: int) -> Array:
+    """The weights as a matrix for each group, with a row for each entry of their first axis."""
+    return w.reshape(group, w.shape[0] // group, math.prod(w.shape[1:]))
+
+
+def _product(matrices: Array, columns: Array, counts: Ints) -> Array:
+    """From [N, group * columns, *counts] to [N, group * rows, *counts]."""
+    batch, (group, rows, width) = len(columns), matrices.shape
+    product = matrices @ columns.reshape(batch, group, width, math.prod(counts))
+    return product.reshape(batch, group * rows, *counts)
+
+
+def weighted(w: Array, columns: Array, group: int) -> Array:
+    """From what the taps see, [N, C, *kernel, *counts], to the convolution, [N, M, *counts]."""
+    return _product(_matrices(w, group), columns, columns.shape[w.ndim :])
+
+
+def biased(y: Array, b: Array | None) -> Array:
+    return y if b is None else y + b.reshape(-1, *[1] * (y.ndim - 2))
+
+
+def convolve(x: Array, w: Array, b: Array | None = None, *, group: int, **geometry: Any) -> Array:
+    window = windows.sliding(x.shape[2:], w.shape[2:], **geometry)
+    y = np.empty((len(x), len(w), *window.counts), x.dtype)
+    for rows, band in window.bands(len(x) * x.shape[1]):
+        y[:, :, rows] = biased(weighted(w, band.unfold(x), group), b)
+    return y
+
+
+def _convolve_skipping_padding(
+    x: Array, w: Array, b: Array | None, *, group: int, **geometry: Any
+) -> Array:
+    window = windows.sliding(x.shape[2:], w.shape[2:], **geometry)
+    y = np.zeros((len(x), len(w), *window.counts))
+    for tap, positions, elements in window.taps():
+        y[positions] += weighted(w[:, :, *tap], x[elements], group)
+    return biased(y, b)
+
+
+def terms(_: Array, x: Array, w: Array, *__: Any, **___: Any) -> int:
+    """How many products one element of a convolution sums."""
+    return math.prod(w.shape[1:])
+
+
+@family.primitive(
+    "Conv",
+    (1, 11, 22),
+    "T, T, T -> T",
+    types={"T": typesets.FLOATS_22},
+    rules=RULES,
+    open=(WEIGHT_ON_PADDING,),
+    infer=convolved,
+    allowance=allowances.summed(convolve, terms),
+)
+def conv(
+    x: Array,
+    w: Array,
+    b: Array | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints | None = None,
+    group: int = 1,
+    kernel_shape: Ints | None = None,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+    choose: Choices,
+) -> Array:
+    """Slides the filters `w`, [M, C / group, *kernel], over `x`, [N, C, *sizes], without flipping
+    them. At each position, a filter gives the sum of its weights times the elements under them,
+    plus its element of `b`. The result is [N, M, *positions].
+
+    Channels and filters are each cut into `group` runs, and a filter sees only its own run. The
+    window moves by `strides`, and its taps are `dilations` apart; both default to 1. `pads` gives
+    the number of zeros before each spatial axis, then the number after each. Or `auto_pad` decides:
+    VALID adds none, and SAME_UPPER and SAME_LOWER add the fewest that give ceil(size / stride)
+    positions, half at each end, with an odd one last or first. `kernel_shape` only repeats what
+    the shape of `w` says.
+
+    >>> op.Conv([[[1.0, 2.0, 3.0, 4.0]]], [[[1.0, 10.0]]], [0.5], pads=[1, 0], strides=[2])
+    float32[1, 1, 2] [[[10.5, 32.5]]]
+    """
+    geometry = {"auto_pad": auto_pad, "dilations": dilations, "pads": pads, "strides": strides}
+    y = convolve(x, w, b, group=group, **geometry)
+    if np.isfinite(w).all():
+        return y
+    skipped = _convolve_skipping_padding(x, w, b, group=group, **geometry)
+    return choose.either(WEIGHT_ON_PADDING, y, np.where(np.isnan(y), skipped, y))
+
+
+def _spread_shape(
+    x: Tensor,
+    w: Tensor,
+    b: Tensor | None = None,
+    *,
+    group: int,
+    kernel_shape: Ints | None,
+    **geometry: Any,
+) -> Shape:
+    known = _operand_shapes(x, w, group, kernel_shape)
+    if known is None:
+        return None
+    (batch, channels, *counts), (w_channels, group_maps, *kernel) = known
+    shapes.merge_dims(CHANNELS, "the channels of `x` and `w`", channels, w_channels)
+    window = windows.spreading(counts, kernel, **geometry)
+    for axis, extra in zip(window.axes, geometry["output_padding"] or (), strict=False):
+        found = f"it is {extra} for stride {axis.stride} and dilation {axis.dilation}"
+        OUTPUT_PADDING.require(0 <= extra < max(axis.stride, axis.dilation), found)
+    return (batch, with_bias(group_maps * group, b), *window.sizes)
+
+
+def _spread(x: Array, w: Array, b: Array | None, window: Window, group: int) -> Array:
+    y = np.zeros((len(x), w.shape[1] * group, *window.sizes))
+    for rows, band in window.bands(len(y) * y.shape[1]):
+        columns = _product(_matrices(w, group).swapaxes(1, 2), x[:, :, rows], band.counts)
+        band.fold(columns.reshape(*y.shape[:2], *band.kernel, *band.counts), into=y)
+    return biased(y, b)
+
+
+def _spread_either_way(
+    x: Array, w: Array, b: Array | None = None, *, group: int, **geometry: Any
+) -> list[Array]:
+    """The canonical result, and the other one if there is a surplus to place."""
+    shared = windows.spreading(x.shape[2:], w.shape[2:], **geometry)
+    last = Window(tuple(replace(axis, before=max(axis.before, 0)) for axis in shared.axes))
+    return [_spread(x, w, b, window, group) for window in dict.fromkeys([last, shared])]
+
+
+@family.primitive(
+    "ConvTranspose",
+    (11, 22),
+    "T, T, T -> T",
+    types={"T": typesets.FLOATS_22},
+    rules=(*RULES, OUTPUT_PADDING),
+    open=(SURPLUS,),
+    infer=_spread_shape,
+    allowance=allowances.summed(
+        lambda *operands, **attributes: np.max(_spread_either_way(*operands, **attributes), 0),
+        count=lambda _, x, w, *__, group, **___: len(w) // group * math.prod(w.shape[2:]),
+    ),
+)
+def conv_transpose(
+    x: Array,
+    w: Array,
+    b: Array | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints | None = None,
+    group: int = 1,
+    kernel_shape: Ints | None = None,
+    output_padding: Ints | None = None,
+    output_shape: Ints | None = None,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+    choose: Choices,
+) -> Array:
+    """The transpose of Conv as a linear map. Each element of `x`, [N, C, *positions], adds its
+    channel's filters from `w`, [C, M / group, *kernel], times itself, into the result,
+    [N, M, *sizes]. Neighbours add theirs `strides` apart. Then `b` is added to each channel.
+
+    The area that this covers grows by `output_padding` at the end of each axis, and then `pads` are
+    cut off. If `output_shape` gives the spatial sizes, or `auto_pad` is SAME_UPPER or SAME_LOWER
+    and asks for positions * stride, then the excess is cut off instead, half at each end. An odd
+    one comes off the end for SAME_UPPER, and otherwise off the start. The rest is as for Conv.
+
+    >>> op.ConvTranspose([[[1.0, 2.0]]], [[[1.0, 10.0, 100.0]]], strides=[2])
+    float32[1, 1, 5] [[[1.0, 10.0, 102.0, 20.0, 200.0]]]
+    """
+    geometry = {"auto_pad": auto_pad, "dilations": dilations, "pads": pads, "strides": strides}
+    sizing = {"output_padding": output_padding, "output_shape": output_shape}
+    return choose.either(SURPLUS, *_spread_either_way(x, w, b, group=group, **geometry, **sizing))
+
+
+@family.composite(
+    "ConvTranspose",
+    (1,),
+    "T, T, T -> T",
+    types={"T": typesets.IEEE},
+    rules=(*RULES, OUTPUT_PADDING),
+    open=(SURPLUS, ODD_PADDING),
+    infer=_spread_shape,
+)
+def conv_transpose_1(
+    op: Ops,
+    x: Term,
+    w: Term,
+    b: Term | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints | None = None,
+    group: int = 1,
+    kernel_shape: Ints | None = None,
+    output_padding: Ints | None = None,
+    output_shape: Ints | None = None,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+) -> Any:
+    """With `output_shape`, an odd element may come off either end.
+
+    >>> op.ConvTranspose([[[1.0, 2.0]]], [[[1.0, 10.0]]], output_shape=[2])
+    float32[1, 1, 2] [[[12.0, 20.0]]]
+    """
+    geometry: dict[str, Any] = {"dilations": dilations, "strides": strides}
+    geometry |= {"output_padding": output_padding, "output_shape": output_shape}
+    if output_shape:
+        pads = None
+        window = windows.spreading(x.shape[2:], w.shape[2:], **geometry)
+        if any(axis.before > axis.after >= 0 for axis in window.axes):
+            opposite = "SAME_LOWER" if auto_pad == "SAME_UPPER" else "SAME_UPPER"
+            auto_pad = op.choose.either(ODD_PADDING, auto_pad, opposite)
+    return op.ConvTranspose(x, w, b, auto_pad=auto_pad, group=group, pads=pads, **geometry)

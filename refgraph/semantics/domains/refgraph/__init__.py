@@ -1,0 +1,1 @@
+"""`refgraph`: what ONNX lacks for state and devices."""

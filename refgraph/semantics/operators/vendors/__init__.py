@@ -1,1 +1,0 @@
-"""Operators that one runtime adds to the standard ones."""
