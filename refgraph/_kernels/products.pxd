@@ -1,4 +1,4 @@
-from refgraph._kernels.chains cimport Patch, Program
+from refgraph._kernels.fused_loops cimport Patch, Program
 from refgraph._kernels.executor cimport Address, Kernel
 from refgraph._kernels.paths cimport Path, Size
 

@@ -7,7 +7,7 @@ loop with no unfolded copy: there a row is made of one stretch of channels for e
 from libc.math cimport isfinite
 from libc.string cimport memset
 
-from refgraph._kernels.chains cimport assemble
+from refgraph._kernels.fused_loops cimport assemble
 from refgraph._kernels.executor cimport (
     DONE, GIVE_UP, Axes, aligned, axes_of, find, offset_of, parts,
 )

@@ -7,7 +7,7 @@ of padding.
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.math cimport INFINITY
 
-from refgraph._kernels.chains cimport Patch
+from refgraph._kernels.fused_loops cimport Patch
 from refgraph._kernels.executor cimport Address, find, parts
 from refgraph._kernels.paths cimport MOST_ROWS, InstructionPath, Size, Tile
 from refgraph._kernels.products cimport Tiled, multiply

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from refgraph.engine.planning.knowledge import Static
-from refgraph.engine.planning.running import Engine, Observer, PlannedRun, Target
+from refgraph.engine.planning.runner import Engine, Observer, PlannedRun, Target
+from refgraph.engine.planning.specialisation import Static
 from refgraph.engine.snapshots import with_snapshots
 from refgraph.errors import InputError, printable
 from refgraph.interpreter.evaluate import Interpreter

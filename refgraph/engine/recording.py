@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from refgraph.engine.model import Model
-from refgraph.engine.planning.knowledge import Static
-from refgraph.engine.planning.linking import Launch
+from refgraph.engine.planning.lowering import Launch
 from refgraph.engine.planning.plan import Call, Group, Kind, Path, Placement, Segment
-from refgraph.engine.planning.tracing import placement
+from refgraph.engine.planning.specialisation import Static
+from refgraph.engine.planning.tracer import placement
 from refgraph.errors import InputError
 from refgraph.ir.values import Value, type_of
 from refgraph.semantics.link import Step

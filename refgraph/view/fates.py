@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from refgraph.engine.model import compile
-from refgraph.engine.planning import knowledge
-from refgraph.engine.planning.knowledge import MOST_STATIC, Static
-from refgraph.engine.planning.tracing import placement
+from refgraph.engine.planning import specialisation
+from refgraph.engine.planning.specialisation import MOST_STATIC, Static
+from refgraph.engine.planning.tracer import placement
 from refgraph.engine.recording import record
 from refgraph.errors import InputError, RefgraphError
 from refgraph.interpreter import feeds as border
@@ -95,7 +95,7 @@ def foreseen(program: Program, static_inputs: Mapping[str, Any]) -> Fates:
     graph = Unfolded(program, typing_of(program))
     known: dict[Edge | None, Value | None] = {None: None}
     known |= {
-        edge: knowledge.constant(edge.type)
+        edge: specialisation.constant(edge.type)
         for edge in graph.edges
         if edge.kind == "constant" and isinstance(edge.type, Tensor)
     }
@@ -132,7 +132,7 @@ def _as_planned(x: Value, *, is_constant: bool) -> Value:
     if not isinstance(x, Tensor):
         return _UNSEEN
     is_small = not is_constant and x.array.size <= MOST_STATIC
-    return Static(x.dtype, x.shape, x.data) if is_small else knowledge.constant(x)
+    return Static(x.dtype, x.shape, x.data) if is_small else specialisation.constant(x)
 
 
 def _admitted(graph: Unfolded, given: Mapping[str, Any]) -> dict[Edge | None, Value | None]:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import refgraph
-from refgraph.engine.cuda import formulas, kernels, windows
+from refgraph.engine.cuda import codegen, kernels, windows
 from refgraph.ir import dtypes
 from tests.cuda.grid import Grid
 from tests.cuda.support import (
@@ -29,7 +29,7 @@ BFLOAT16 = ml_dtypes.bfloat16
 FLOATS = [np.float32, np.float16, BFLOAT16, np.float64]
 BINARY = ["Add", "Sub", "Mul", "Div", "Max", "Min", "Equal", "Less", "Greater"]
 BINARY += ["LessOrEqual", "GreaterOrEqual"]
-UNARY = [op for op in formulas.ON_FLOATS if op not in (*BINARY, "Where")]
+UNARY = [op for op in codegen.ON_FLOATS if op not in (*BINARY, "Where")]
 UNARY += ["Elu", "Gelu", "IsInf"]
 EDGES = np.float32([0.0, -0.0, np.inf, -np.inf, np.nan])
 

@@ -8,7 +8,7 @@ from onnx import numpy_helper
 
 import refgraph
 from refgraph.engine.cpu.target import CpuTarget
-from refgraph.engine.planning import fusion, hosting, planner
+from refgraph.engine.planning import fallback, fusion, planner
 from tests.engine.support import judged, kernels_of, normal
 from tests.support import parse
 
@@ -56,7 +56,7 @@ def test_a_loop_that_passes_a_weight_on_is_linked_once(monkeypatch):
 
 
 def test_a_growing_sequence_is_not_rounded_again(monkeypatch):
-    roundings = calls_of(monkeypatch, hosting, "rounded")
+    roundings = calls_of(monkeypatch, fallback, "rounded")
     model = compiled("""g (int64 n, float[2] x) => (s) {
         e = SequenceEmpty()
         s = Loop(n, "", e) <body = b (i, c, v) => (c, u) { u = SequenceInsert(v, x) }>

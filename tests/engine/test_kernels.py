@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import refgraph
-from refgraph.engine.cpu import kinds
-from refgraph.engine.planning.kinds import ON_FLOATS
+from refgraph.engine.cpu import support
+from refgraph.engine.planning.support import ON_FLOATS
 from refgraph.ir import dtypes
 from tests.engine.support import check, check_canonical, judged, kernels_of, normal
 from tests.support import apply, assert_same, one_node
@@ -99,7 +99,7 @@ def test_truths():
 
 def test_casts():
     sources = [normal(19) > 0, np.abs(normal(19)), *(whole(19, dtype) for dtype in INTEGERS)]
-    for x, to in itertools.product(sources, kinds.LANES):
+    for x, to in itertools.product(sources, support.LANES):
         check_canonical("Cast", x, to=dtypes.TABLE[to].code)
 
 

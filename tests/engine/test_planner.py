@@ -11,7 +11,7 @@ from onnx import numpy_helper
 
 import refgraph
 from refgraph.engine.planning import memory, planner
-from refgraph.engine.planning.places import Storage, dense
+from refgraph.engine.planning.strided_views import Storage, dense
 from refgraph.engine.recording import record
 from tests.engine.support import judged, kernels_of, normal
 from tests.support import assert_same, feeds_for, parse

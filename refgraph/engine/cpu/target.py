@@ -11,15 +11,15 @@ import numpy as np
 
 from refgraph._kernels import executor
 from refgraph._kernels.paths import PATHS, InstructionPath
-from refgraph.engine.cpu.kinds import kind_of
-from refgraph.engine.cpu.linker import CpuLinker
-from refgraph.engine.planning.hosting import run_on_host
-from refgraph.engine.planning.knowledge import Fresh
-from refgraph.engine.planning.linking import WORKSPACE, GaveUp, Held, HostOp, Linked
+from refgraph.engine.cpu.lowering import CpuLinker
+from refgraph.engine.cpu.support import kind_of
+from refgraph.engine.planning.fallback import run_on_host
+from refgraph.engine.planning.lowering import WORKSPACE, GaveUp, Held, HostOp, Linked
 from refgraph.engine.planning.memory import aligned_bytes
-from refgraph.engine.planning.places import Place, Storage
 from refgraph.engine.planning.plan import Segment
-from refgraph.engine.planning.running import Mark
+from refgraph.engine.planning.runner import Mark
+from refgraph.engine.planning.specialisation import Fresh
+from refgraph.engine.planning.strided_views import Place, Storage
 from refgraph.errors import InputError
 from refgraph.interpreter import feeds as border
 from refgraph.interpreter.evaluate import Interpreter

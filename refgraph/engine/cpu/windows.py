@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from refgraph.engine.planning.places import Place
 from refgraph.engine.planning.plan import Op, Sizes, sizes_of
+from refgraph.engine.planning.strided_views import Place
 from refgraph.semantics.domains.onnx.spatial import windows
 from refgraph.semantics.domains.onnx.spatial.windows import Axis
 

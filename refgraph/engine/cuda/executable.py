@@ -18,14 +18,14 @@ from refgraph.engine.cuda import gpu as devices
 from refgraph.engine.cuda.gpu import Memory
 from refgraph.engine.cuda.kernels import Kernel
 from refgraph.engine.cuda.libraries import BLAS_WORKSPACE, Operand
-from refgraph.engine.cuda.linker import ALONE, Load, Store
+from refgraph.engine.cuda.lowering import ALONE, Load, Store
 from refgraph.engine.cuda.products import Gemm
-from refgraph.engine.cuda.queueing import Queued, Transfer
 from refgraph.engine.cuda.resident import Resident, resident
+from refgraph.engine.cuda.work_queue import Queued, Transfer
 from refgraph.engine.planning import memory as packing
-from refgraph.engine.planning.hosting import run_on_host
-from refgraph.engine.planning.linking import WORKSPACE, GaveUp, Held, HostOp, Linked
-from refgraph.engine.planning.places import Place, Storage
+from refgraph.engine.planning.fallback import run_on_host
+from refgraph.engine.planning.lowering import WORKSPACE, GaveUp, Held, HostOp, Linked
+from refgraph.engine.planning.strided_views import Place, Storage
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Buffer, Cell, Tensor, Value

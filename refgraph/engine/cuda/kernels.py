@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refgraph.engine.planning.linking import GaveUp
-from refgraph.engine.planning.places import Place
+from refgraph.engine.planning.lowering import GaveUp
 from refgraph.engine.planning.plan import Sizes
+from refgraph.engine.planning.strided_views import Place
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from refgraph.engine.cuda import chains, kernels
-from refgraph.engine.cuda.formulas import Formula
+from refgraph.engine.cuda import fused_loops, kernels
+from refgraph.engine.cuda.codegen import Formula
 from refgraph.engine.cuda.kernels import PACK_BYTES, lane
-from refgraph.engine.cuda.queueing import Queue
-from refgraph.engine.planning.places import Place, dense
+from refgraph.engine.cuda.work_queue import Queue
 from refgraph.engine.planning.plan import Op, Sizes
+from refgraph.engine.planning.strided_views import Place, dense
 from refgraph.ir.dtypes import UINT64
 
 MOST_ELEMENTS = 2**31 - 1
@@ -85,7 +85,7 @@ def finish(queue: Queue, sums: Place, bias: Place | None, out: Place, inner: boo
     if bias:
         value = formula.compute(sums.dtype, f"{value} + {formula.load(bias.broadcast(sums.shape))}")
     formula.store(value, out, inner=inner)
-    queue.kernel(chains.elementwise(formula, out.size))
+    queue.kernel(fused_loops.elementwise(formula, out.size))
 
 
 def reshaped(x: Place, shape: Sizes) -> Place:

@@ -7,14 +7,14 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from refgraph.driver import gpus
 from refgraph.engine.cuda import gpu as devices
 from refgraph.engine.cuda import libraries
-from refgraph.engine.cuda.border import Border
 from refgraph.engine.cuda.executable import Executable, Workspace
 from refgraph.engine.cuda.gpu import Memory
-from refgraph.engine.cuda.kinds import kind_of
-from refgraph.engine.cuda.linker import CudaLinker
-from refgraph.engine.planning.places import Storage
+from refgraph.engine.cuda.io import Border
+from refgraph.engine.cuda.lowering import CudaLinker
+from refgraph.engine.cuda.support import kind_of
 from refgraph.engine.planning.plan import Segment
-from refgraph.engine.planning.running import Mark
+from refgraph.engine.planning.runner import Mark
+from refgraph.engine.planning.strided_views import Storage
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
 from refgraph.ir.values import Value

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from refgraph.engine.cuda import kernels, products
 from refgraph.engine.cuda.kernels import TYPES, Kernel, block, lane, literal, offset_at, stored
 from refgraph.engine.cuda.products import reshaped
-from refgraph.engine.cuda.queueing import Queue
-from refgraph.engine.planning.places import Place, dense
+from refgraph.engine.cuda.work_queue import Queue
 from refgraph.engine.planning.plan import Op
+from refgraph.engine.planning.strided_views import Place, dense
 from refgraph.semantics.domains.onnx.spatial import windows
 from refgraph.semantics.domains.onnx.spatial.windows import Axis, Window
 

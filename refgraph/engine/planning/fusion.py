@@ -8,8 +8,8 @@ spelling, a norm and attention all come from the same few rules.
 import math
 from collections.abc import Iterable, Sequence
 
-from refgraph.engine.planning.knowledge import Fixed
 from refgraph.engine.planning.plan import Call, Group, Kind, Op, Sizes, sizes_of
+from refgraph.engine.planning.specialisation import Fixed
 from refgraph.ir.values import Tensor, Value
 
 MOST_OPS = 48

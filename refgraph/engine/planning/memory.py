@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from refgraph.engine.planning.places import Storage
+from refgraph.engine.planning.strided_views import Storage
 from refgraph.ir.dtypes import Array
 
 ALIGNMENT = 64

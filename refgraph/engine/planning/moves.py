@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from refgraph.engine.planning.linking import Linker
-from refgraph.engine.planning.places import Place
+from refgraph.engine.planning.lowering import Linker
 from refgraph.engine.planning.plan import Op, sizes_of
+from refgraph.engine.planning.strided_views import Place
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Tensor

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 
-from refgraph.engine.planning import knowledge
+from refgraph.engine.planning import specialisation
 from refgraph.engine.planning.breaks import Break
 from refgraph.engine.planning.cache import Recent
 from refgraph.engine.planning.fusion import fuse
-from refgraph.engine.planning.knowledge import Static, signature, stand_in
 from refgraph.engine.planning.plan import Kind, Op, Segment
-from refgraph.engine.planning.tracing import Scope, Tracer
+from refgraph.engine.planning.specialisation import Static, signature, stand_in
+from refgraph.engine.planning.tracer import Scope, Tracer
 from refgraph.interpreter.limits import Limits
 from refgraph.ir.values import Chain, Tensor, Value
 from refgraph.semantics.link import Block
@@ -124,7 +124,7 @@ class _Facts:
 
     @cached_property
     def constants(self) -> dict[str, Tensor]:
-        return {name: knowledge.constant(x) for name, x in self._block.constants.items()}
+        return {name: specialisation.constant(x) for name, x in self._block.constants.items()}
 
     @cached_property
     def last_read(self) -> dict[str, int]:

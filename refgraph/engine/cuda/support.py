@@ -3,10 +3,11 @@
 import math
 from functools import partial
 
-from refgraph.engine.cuda import formulas
+from refgraph.engine.cuda import codegen
 from refgraph.engine.cuda.kernels import TYPES, lane
 from refgraph.engine.cuda.products import MOST_ELEMENTS
-from refgraph.engine.planning.kinds import (
+from refgraph.engine.planning.plan import Kind, Op, sizes_of
+from refgraph.engine.planning.support import (
     MOVES,
     by_operator,
     is_known,
@@ -14,7 +15,6 @@ from refgraph.engine.planning.kinds import (
     kind_among,
     tensors_of,
 )
-from refgraph.engine.planning.plan import Kind, Op, sizes_of
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import BFLOAT16, INT64, UINT64
 from refgraph.ir.values import Buffer
@@ -62,11 +62,11 @@ def _buffer(op: Op) -> bool:
 
 KERNELS = by_operator(
     {
-        **dict.fromkeys((*formulas.ON_FLOATS, "Elu", "Gelu", "IsInf"), (Kind.MAP, _floats)),
-        **dict.fromkeys((*formulas.ON_INTEGERS, "Clip", "Retype"), (Kind.MAP, _in_registers)),
+        **dict.fromkeys((*codegen.ON_FLOATS, "Elu", "Gelu", "IsInf"), (Kind.MAP, _floats)),
+        **dict.fromkeys((*codegen.ON_INTEGERS, "Clip", "Retype"), (Kind.MAP, _in_registers)),
         "Cast": (Kind.MAP, _cast),
         "Pow": (Kind.MAP, _power),
-        **dict.fromkeys(formulas.COMBINED_BY, (Kind.REDUCE, _reduction)),
+        **dict.fromkeys(codegen.COMBINED_BY, (Kind.REDUCE, _reduction)),
         **dict.fromkeys(("Softmax", "LogSoftmax"), (Kind.SOFTMAX, _floats)),
         "MatMul": (Kind.PRODUCT, _product),
         **dict.fromkeys(

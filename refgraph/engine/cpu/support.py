@@ -5,7 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from refgraph.engine.planning.kinds import (
+from refgraph.engine.planning.plan import Kind, Op
+from refgraph.engine.planning.support import (
     MOVES,
     ON_ANY_LANES,
     ON_FLOATS,
@@ -15,7 +16,6 @@ from refgraph.engine.planning.kinds import (
     kind_among,
     tensors_of,
 )
-from refgraph.engine.planning.plan import Kind, Op
 from refgraph.ir.dtypes import BOOL, FLOAT32, INT8, INT32, INT64, UINT8
 
 INTEGERS = frozenset({INT8, UINT8, INT32, INT64})

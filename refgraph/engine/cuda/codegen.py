@@ -7,8 +7,8 @@ from functools import reduce
 from typing import Literal, NamedTuple
 
 from refgraph.engine.cuda.kernels import TYPES, lane, literal, rounded
-from refgraph.engine.planning.places import Place
 from refgraph.engine.planning.plan import Group, Kind, Op, Sizes, sizes_of
+from refgraph.engine.planning.strided_views import Place
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import BOOL, FLOAT32, DType
 from refgraph.ir.values import Tensor, Value

@@ -1,9 +1,9 @@
 """Kernels that only move elements. They take them as unsigned integers, so any dtype will do."""
 
-from refgraph.engine.cuda import chains, kernels
-from refgraph.engine.cuda.formulas import Formula
+from refgraph.engine.cuda import fused_loops, kernels
+from refgraph.engine.cuda.codegen import Formula
 from refgraph.engine.cuda.kernels import BLOCK, TYPES, Kernel, block, offset_of, raw
-from refgraph.engine.planning.places import Place
+from refgraph.engine.planning.strided_views import Place
 
 _TILE = 32
 
@@ -18,7 +18,7 @@ def copy(source: Place, target: Place) -> Kernel:
             return _transposing(*(x.transposed([*rest, across, -1]) for x in (source, target)))
     formula = Formula()
     formula.store(formula.load(source), target)
-    return chains.elementwise(formula, target.size)
+    return fused_loops.elementwise(formula, target.size)
 
 
 def _transposing(source: Place, target: Place) -> Kernel:

@@ -7,18 +7,18 @@ from functools import partial
 import numpy as np
 
 from refgraph._kernels import executor
-from refgraph._kernels.chains import Chain
+from refgraph._kernels.fused_loops import FusedLoop
 from refgraph._kernels.moves import Copy, Indexed
 from refgraph._kernels.paths import InstructionPath
 from refgraph._kernels.products import Attention, Pack, Product, panel_width
 from refgraph._kernels.windows import Window
-from refgraph.engine.cpu import listings, windows
-from refgraph.engine.cpu.listings import Listing
+from refgraph.engine.cpu import codegen, windows
+from refgraph.engine.cpu.codegen import Listing
 from refgraph.engine.planning import moves
-from refgraph.engine.planning.linking import GaveUp, Linker
+from refgraph.engine.planning.lowering import GaveUp, Linker
 from refgraph.engine.planning.memory import aligned_bytes
-from refgraph.engine.planning.places import Place, Storage, dense, holding
 from refgraph.engine.planning.plan import Group, Kind, Op, Sizes, sizes_of
+from refgraph.engine.planning.strided_views import Place, Storage, dense, holding
 from refgraph.interpreter.limits import Limits
 from refgraph.ir.dtypes import FLOAT32, Array
 from refgraph.ir.values import Tensor, Value
@@ -68,7 +68,7 @@ class CpuLinker(Linker):
         width = min((x.runs() or [(1, 1)])[-1][0] for x in listing.places)
         listing = listing.arranged(lambda x, _: self._matrix(x, width))
         rows = math.prod(group.shape) // width
-        self.launch(partial(Chain, self._path, listing, rows, width, "any"), *listing.places)
+        self.launch(partial(FusedLoop, self._path, listing, rows, width, "any"), *listing.places)
 
     def _reducing(self, group: Group) -> None:
         """A vector lies along a row, unless the rows are short or lie side by side in memory."""
@@ -77,7 +77,7 @@ class CpuLinker(Linker):
         order = _interleaved(group, leader) if leader else None
         abreast = order or (1 < width < FEW and rows >= 4 * FEW)
         listing = self._in_rows(group, self._listing(group, group.ops, order))
-        make = partial(Chain, self._path, listing, rows, width, "abreast" if abreast else "rows")
+        make = partial(FusedLoop, self._path, listing, rows, width, "abreast" if abreast else "rows")
         self.launch(make, *listing.places)
 
     def _leader(self, group: Group) -> Place | None:
@@ -151,7 +151,7 @@ class CpuLinker(Linker):
                 usual = _columns_last(group, x.rank) if full else None
                 stores[x] = self.define(x, order if order and x.shape == group.shape else usual)
         result = consumer.tensor(0) if consumer else None
-        return listings.translate(self._path, ops, size, self.place, stores, first, result)
+        return codegen.translate(self._path, ops, size, self.place, stores, first, result)
 
     def _in_rows(self, group: Group, listing: Listing) -> Listing:
         width = _width(group)

@@ -6,11 +6,11 @@ from typing import Any, Protocol, TypeAlias
 from weakref import WeakKeyDictionary
 
 from refgraph.engine.planning.cache import Recent
-from refgraph.engine.planning.knowledge import Fixed, varying
-from refgraph.engine.planning.linking import GaveUp, Launch
+from refgraph.engine.planning.lowering import GaveUp, Launch
 from refgraph.engine.planning.plan import Kind, Op, Path, Segment
 from refgraph.engine.planning.planner import Planner
-from refgraph.engine.planning.tracing import Scope
+from refgraph.engine.planning.specialisation import Fixed, varying
+from refgraph.engine.planning.tracer import Scope
 from refgraph.errors import DeviceError, RefgraphError
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.evaluate import Scope as Captured

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from refgraph.engine.cuda import kernels
-from refgraph.engine.cuda.formulas import Formula, Line
+from refgraph.engine.cuda.codegen import Formula, Line
 from refgraph.engine.cuda.kernels import TYPES, Kernel, block, lane, offset_of, stored
-from refgraph.engine.planning.places import Place
+from refgraph.engine.planning.strided_views import Place
 
 WARP = 32
 _ROW_BLOCK, _MOST_THREADS = 128, 1024

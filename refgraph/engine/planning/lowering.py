@@ -12,9 +12,9 @@ from typing import Any, NamedTuple, TypeAlias, cast
 import numpy as np
 
 from refgraph.engine.planning import memory
-from refgraph.engine.planning.knowledge import Fixed, signature, static
-from refgraph.engine.planning.places import VIEWS, Place, Storage, dense, holding
 from refgraph.engine.planning.plan import Call, Group, Kind, Op, Path, Segment, Sizes, sizes_of
+from refgraph.engine.planning.specialisation import Fixed, signature, static
+from refgraph.engine.planning.strided_views import VIEWS, Place, Storage, dense, holding
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical, rounded

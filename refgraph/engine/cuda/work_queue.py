@@ -5,9 +5,9 @@ from collections.abc import Hashable, MutableMapping
 from typing import Any, NamedTuple
 
 from refgraph.engine.cuda.kernels import Kernel
-from refgraph.engine.planning.linking import Held, Linker
-from refgraph.engine.planning.places import Place, Storage, dense
+from refgraph.engine.planning.lowering import Held, Linker
 from refgraph.engine.planning.plan import Group
+from refgraph.engine.planning.strided_views import Place, Storage, dense
 from refgraph.interpreter.limits import Limits
 from refgraph.ir.values import Tensor
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from refgraph.engine.planning.linking import GaveUp, Held, HostOp, Location
-from refgraph.engine.planning.places import Place
+from refgraph.engine.planning.lowering import GaveUp, Held, HostOp, Location
+from refgraph.engine.planning.strided_views import Place
 from refgraph.errors import RefgraphError
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.policies import rounded

@@ -9,11 +9,11 @@ from refgraph.engine.cuda import gpu as devices
 from refgraph.engine.cuda.aliasing import check_buffers
 from refgraph.engine.cuda.gpu import Gpu
 from refgraph.engine.cuda.kernels import PACK_BYTES
-from refgraph.engine.cuda.linker import numbered
+from refgraph.engine.cuda.lowering import numbered
 from refgraph.engine.cuda.resident import Resident, resident
-from refgraph.engine.planning.knowledge import Fixed, Static
 from refgraph.engine.planning.plan import sizes_of
-from refgraph.engine.planning.running import Mark
+from refgraph.engine.planning.runner import Mark
+from refgraph.engine.planning.specialisation import Fixed, Static
 from refgraph.errors import RefgraphError
 from refgraph.graph._hidden import DEVICE
 from refgraph.interpreter import feeds as on_host

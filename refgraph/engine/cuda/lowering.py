@@ -5,13 +5,13 @@ import re
 from collections.abc import Hashable, MutableMapping
 from typing import NamedTuple, cast
 
-from refgraph.engine.cuda import chains, formulas, moving, products, windows
-from refgraph.engine.cuda.queueing import Queue
+from refgraph.engine.cuda import codegen, copies, fused_loops, products, windows
 from refgraph.engine.cuda.resident import Resident
+from refgraph.engine.cuda.work_queue import Queue
 from refgraph.engine.planning import moves
-from refgraph.engine.planning.linking import Held, Location
-from refgraph.engine.planning.places import Place, Storage, dense
+from refgraph.engine.planning.lowering import Held, Location
 from refgraph.engine.planning.plan import Group, Kind, Op, Sizes, sizes_of
+from refgraph.engine.planning.strided_views import Place, Storage, dense
 from refgraph.interpreter.limits import Limits
 from refgraph.ir.values import Buffer, Tensor, Value
 
@@ -71,23 +71,23 @@ class CudaLinker(Queue):
     def copy(self, source: Place, target: Place) -> None:
         if target.size:
             outer, self.current = self.current, self.gpus.get(source.storage, self.current)
-            self.kernel(moving.copy(source, target))
+            self.kernel(copies.copy(source, target))
             self.current = outer
 
     def indexed(
         self, starts: Place, picked: Place, indices: Place, listed: Place, scatter: bool
     ) -> None:
-        self.kernel(moving.indexed(starts, picked, indices, listed, scatter))
+        self.kernel(copies.indexed(starts, picked, indices, listed, scatter))
 
     def _chain(self, group: Group) -> None:
         size, width = math.prod(group.shape), math.prod(group.shape[i] for i in group.columns or ())
         order = self._layout(group) if group.columns is None else None
         stores: dict[Value, Place] = {x: self.define(cast(Tensor, x), order) for x in group.outputs}
-        formula = formulas.translate(group, self.place, stores)
+        formula = codegen.translate(group, self.place, stores)
         if group.columns and width > 1:
-            self.kernel(chains.by_rows(formula, size // width, width, group.columns))
+            self.kernel(fused_loops.by_rows(formula, size // width, width, group.columns))
         else:
-            self.kernel(chains.elementwise(formula, size, order))
+            self.kernel(fused_loops.elementwise(formula, size, order))
 
     def _layout(self, group: Group) -> Sizes | None:
         """Any order of elements will do, so it follows that of an operand."""
@@ -124,7 +124,7 @@ class CudaLinker(Queue):
         x, steps = self.place(op.tensor(2)), op.listed(4)
         part = whole = self.copied(self._load(buffer, dense(x.dtype, sizes_of(op.tensor(1)))))
         if op.tensor(3).data is None:
-            self.kernel(moving.placing(x, whole, self.densely(self.place(op.tensor(3))), steps))
+            self.kernel(copies.placing(x, whole, self.densely(self.place(op.tensor(3))), steps))
         else:
             for axis, (start, step) in enumerate(zip(op.listed(3), steps, strict=True)):
                 part = part.sliced(axis, start % whole.shape[axis], x.shape[axis], step)

@@ -118,7 +118,7 @@ cdef Program assemble(Kernel owner, const Path* path, listing, Size elements):
     return program
 
 
-cdef class Chain(Kernel):
+cdef class FusedLoop(Kernel):
     """A program over a whole matrix. `patches` is "any" if one may cut a row. Otherwise it is
     "rows", or "abreast" to give each lane of a vector its own row."""
 

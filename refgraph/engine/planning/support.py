@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
-from refgraph.engine.planning.places import VIEWS, is_view
 from refgraph.engine.planning.plan import Kind, Op, sizes_of
+from refgraph.engine.planning.strided_views import VIEWS, is_view
 from refgraph.ir.dtypes import STRING
 from refgraph.ir.values import Tensor
 from refgraph.semantics import table

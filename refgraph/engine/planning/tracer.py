@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol, TypeAlias, TypeGuard
 
-from refgraph.engine.planning import breaks, knowledge
+from refgraph.engine.planning import breaks, specialisation
 from refgraph.engine.planning.breaks import Break
-from refgraph.engine.planning.knowledge import MOST_STATIC, Fixed, Static, stand_in, static
+from refgraph.engine.planning.decompositions import SHORTCUTS
 from refgraph.engine.planning.plan import (
     Call,
     Kind,
@@ -17,7 +17,7 @@ from refgraph.engine.planning.plan import (
     Segment,
     sizes_of,
 )
-from refgraph.engine.planning.shortcuts import SHORTCUTS
+from refgraph.engine.planning.specialisation import MOST_STATIC, Fixed, Static, stand_in, static
 from refgraph.errors import LimitError, RefgraphError
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import WIDEST, Limits
@@ -124,7 +124,7 @@ class Tracer:
         if operator in _TRANSPARENT and not self._is_copy(step, operands):
             result = operator.meaning(*operands, **step.attributes)
             if type(result) is Tensor and result.data is not None:
-                result = self._hide(knowledge.constant(result))
+                result = self._hide(specialisation.constant(result))
             return [result]
         first = len(self.ops)
         results = self._apply(operator, operands, step.attributes)

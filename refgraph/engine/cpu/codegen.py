@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from refgraph._kernels.paths import InstructionPath
-from refgraph.engine.cpu.kinds import INTEGERS
-from refgraph.engine.planning.places import Place
+from refgraph.engine.cpu.support import INTEGERS
 from refgraph.engine.planning.plan import Kind, Op, Sizes, sizes_of
+from refgraph.engine.planning.strided_views import Place
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import BOOL, FLOAT32, DType
 from refgraph.ir.values import Tensor, Value
