@@ -5,7 +5,7 @@ import pytest
 
 from refgraph.cli.conform import conform, setup_from, write_reports
 from refgraph.errors import RefgraphError
-from refgraph.fuzz.conformance import rendering, suite
+from refgraph.fuzz.conformance import render, suite
 
 GIVEN = pytest.StashKey[dict]()
 SITTING = pytest.StashKey[suite.Sitting]()
@@ -61,5 +61,5 @@ def pytest_terminal_summary(terminalreporter, config):
     if config.stash[SITTING].results:
         summary = config.stash[SITTING].summary()
         terminalreporter.section("conformance")
-        terminalreporter.line("\n".join(rendering.lines(summary, failures=False)))
+        terminalreporter.line("\n".join(render.lines(summary, failures=False)))
         write_reports(summary, config.stash[GIVEN])

@@ -2,13 +2,13 @@
 
 import pytest
 
-from refgraph.fuzz.conformance import rendering
+from refgraph.fuzz.conformance import render
 
 
 def test_property(sitting, group):
     results = list(sitting.run(group))
     if failed := [result for result in results if result.status == "failed"]:
-        pytest.fail("\n\n".join(map(rendering.failure, failed)), pytrace=False)
+        pytest.fail("\n\n".join(map(render.failure, failed)), pytrace=False)
     if entries := {result.entry for result in results if result.entry}:
         pytest.xfail(", ".join(sorted(entries)))
     if not any(result.status == "conforms" for result in results):

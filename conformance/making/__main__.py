@@ -16,10 +16,10 @@ from refgraph._shipped import VECTORS
 from refgraph.check.case import Case
 from refgraph.errors import RefgraphError
 from refgraph.fuzz import OPERATORS, OPSETS, Options, case, uses, versions
-from refgraph.fuzz.conformance import plain, vectors
-from refgraph.fuzz.conformance.candidate import Sample
+from refgraph.fuzz.conformance import json_codec, vectors
 from refgraph.fuzz.conformance.laws import plain_but
-from refgraph.fuzz.generating.options import OptionError
+from refgraph.fuzz.conformance.runner import Sample
+from refgraph.fuzz.generator.options import OptionError
 from refgraph.ir.values import type_of
 from refgraph.onnx import to_proto
 from refgraph.semantics.table import TABLE
@@ -96,7 +96,7 @@ def _line(subject, rule, case):
     used = uses(case.program)
     given = {
         "model": b64encode(model.SerializeToString()).decode(),
-        "inputs": {name: plain.encode(x) for name, x in case.feeds.items()},
+        "inputs": {name: json_codec.encode(x) for name, x in case.feeds.items()},
     }
     # An id stands for one case for ever, since known-failures files may name it.
     digest = hashlib.sha256(json.dumps(given).encode()).hexdigest()[:6]

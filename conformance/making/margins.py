@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from refgraph.fuzz.conformance import plain
+from refgraph.fuzz.conformance import json_codec
 from refgraph.interpreter import feeds as border
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.policies import Canonical, Exact
@@ -46,7 +46,7 @@ def _output(values, pooled):
     """From one result in each run: the exact, the canonical, then the sampled ones."""
     if len(set(map(outline, values))) > 1:
         raise Indefinite
-    stored = plain.encode(border.release(values[1]))
+    stored = json_codec.encode(border.release(values[1]))
     items = stored if isinstance(stored, list) else [stored]
     for item, runs in zip(items, zip(*map(tensors_in, values), strict=True), strict=False):
         due = border.release(runs[1]).reshape(-1)

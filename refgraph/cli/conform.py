@@ -43,7 +43,7 @@ def conform(**given: Any) -> int:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    from refgraph.fuzz.conformance import rendering, suite
+    from refgraph.fuzz.conformance import render, suite
 
     setup = setup_from(given)
     groups = suite.groups(setup.sample, given["only"])
@@ -57,7 +57,7 @@ def conform(**given: Any) -> int:
             failed += sum(result.status == "failed" for result in sitting.run(group))
             progress.advance(task)
         summary = sitting.summary()
-    *details, verdict = rendering.lines(summary)
+    *details, verdict = render.lines(summary)
     code = summary.exit_code(given["strict_entries"])
     try:
         click.echo("\n".join(details))
@@ -81,7 +81,7 @@ def _leaving_no_cache() -> Iterator[None]:
 
 
 def setup_from(given: Mapping[str, Any]) -> Setup:
-    from refgraph.fuzz.conformance.candidate import Sample
+    from refgraph.fuzz.conformance.runner import Sample
     from refgraph.fuzz.conformance.suite import Setup, shipped_file
     from refgraph.oracle.profile import Profile
 
@@ -107,12 +107,12 @@ def setup_from(given: Mapping[str, Any]) -> Setup:
 
 
 def write_reports(summary: Summary, given: Mapping[str, Any]) -> None:
-    from refgraph.fuzz.conformance import rendering
+    from refgraph.fuzz.conformance import render
     from refgraph.onnx.files import write_bytes
 
     if given["json"]:
         write_json(given["json"], summary.to_json())
     if given["junit"]:
-        write_bytes(given["junit"], rendering.junit(summary, given["strict_entries"]))
+        write_bytes(given["junit"], render.junit(summary, given["strict_entries"]))
     if given["draft"]:
-        write_bytes(given["draft"], rendering.draft(summary).encode())
+        write_bytes(given["draft"], render.draft(summary).encode())

@@ -63,7 +63,7 @@ def fuzz(
     Exits with 0 for no finding, 1 for some, 2 for bad input, 3 if no graph got a verdict, and 130
     after Ctrl-C.
     """
-    from refgraph.fuzz.campaign import pools, running
+    from refgraph.fuzz.campaign import driver, pools
     from refgraph.fuzz.campaign.state import FILE as STATE
     from refgraph.fuzz.campaign.state import State, claiming
 
@@ -93,7 +93,7 @@ def fuzz(
                 note(start)
                 with _progress(state) as progress:
                     seconds = seconds or (math.inf if graphs else SECONDS)
-                    running.run(state, pool, seconds, graphs or math.inf, progress)
+                    driver.run(state, pool, seconds, graphs or math.inf, progress)
         except KeyboardInterrupt:
             # It may have come in the middle of an update. What is on disk is whole.
             _report(State.read(folder) or state, json_file)

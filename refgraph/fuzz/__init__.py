@@ -1,8 +1,8 @@
 """Valid graphs and their inputs, as Hypothesis strategies or from a seed. See `docs/fuzzing.md`."""
 
 from refgraph.fuzz.cases import case
-from refgraph.fuzz.generating.options import DTYPES, FEATURES, OPERATORS, OPSETS, Options, versions
-from refgraph.fuzz.generating.usage import Uses, uses
+from refgraph.fuzz.generator.options import DTYPES, FEATURES, OPERATORS, OPSETS, Options, versions
+from refgraph.fuzz.generator.usage import Uses, uses
 from refgraph.fuzz.strategies import dims, graphs, inputs_for, tensors, types
 
 __all__ = [

@@ -1,9 +1,9 @@
 """Programs with their inputs, from a seed and without Hypothesis."""
 
 from refgraph.errors import InputError
-from refgraph.fuzz.generating.options import Options
-from refgraph.fuzz.generating.programs import Case, generate
-from refgraph.fuzz.generating.sources import Seeded
+from refgraph.fuzz.generator.options import Options
+from refgraph.fuzz.generator.programs import Case, generate
+from refgraph.fuzz.generator.sources import Seeded
 
 _EVERYTHING = Options()
 

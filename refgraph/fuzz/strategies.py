@@ -5,8 +5,8 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from refgraph.fuzz.generating.feeds import SIZES, draw_feeds, draw_value
-from refgraph.fuzz.generating.options import (
+from refgraph.fuzz.generator.feeds import SIZES, draw_feeds, draw_value
+from refgraph.fuzz.generator.options import (
     DTYPES,
     FEATURES,
     OPERATORS,
@@ -14,8 +14,8 @@ from refgraph.fuzz.generating.options import (
     OptionError,
     Options,
 )
-from refgraph.fuzz.generating.programs import generate
-from refgraph.fuzz.generating.sources import Drawn
+from refgraph.fuzz.generator.programs import generate
+from refgraph.fuzz.generator.sources import Drawn
 from refgraph.ir import dims as ir_dims
 from refgraph.ir.dtypes import BY_NAME, FLOAT32, Array
 from refgraph.ir.graphs import Program

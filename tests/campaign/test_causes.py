@@ -18,7 +18,7 @@ from refgraph.check.evidence import convict
 from refgraph.check.tools import Backend, Tool
 from refgraph.fuzz.campaign import support
 from refgraph.fuzz.campaign.batches import Record
-from refgraph.fuzz.campaign.minimising import Minimiser
+from refgraph.fuzz.campaign.minimise import Minimiser
 from refgraph.fuzz.campaign.plan import Plan
 from refgraph.fuzz.campaign.state import State
 from refgraph.onnx import to_proto

@@ -14,8 +14,8 @@ import pytest
 from refgraph._shipped import KNOWN_FAILURES
 from refgraph.backends.adapters import BUILT_IN
 from refgraph.cli import main
-from refgraph.fuzz.conformance import known, rendering, suite
-from refgraph.fuzz.conformance.covering import describes
+from refgraph.fuzz.conformance import known, render, suite
+from refgraph.fuzz.conformance.covers import describes
 from tests.conformance import backends
 
 FILE = Path(__file__).with_name("format_1.toml")
@@ -60,7 +60,7 @@ def test_b12_an_entry_covers_its_failures(sit):
 def test_b12_a_fixed_fault_makes_its_entry_stale(sit):
     summary = sit(backends.honest, TEXT)
     assert outcome(summary) == (0, 1, ["stale"])
-    assert any(line.startswith("stale") and "0.3.1" in line for line in rendering.lines(summary))
+    assert any(line.startswith("stale") and "0.3.1" in line for line in render.lines(summary))
 
 
 def test_b12_a_stale_entry_covers_nothing(sit):
@@ -131,9 +131,9 @@ def test_reports_reproducers_and_a_draft_that_passes(capsys, sit):
 
 def test_a_message_breaks_neither_the_xml_nor_the_terminal(sit):
     summary = sit(backends.raises_slowly, "format = 1")
-    assert int(ElementTree.fromstring(rendering.junit(summary, False)).get("errors")) > 0
-    assert "\x1b" not in "".join(rendering.lines(summary))
-    assert outcome(sit(backends.raises_slowly, rendering.draft(summary))) == (
+    assert int(ElementTree.fromstring(render.junit(summary, False)).get("errors")) > 0
+    assert "\x1b" not in "".join(render.lines(summary))
+    assert outcome(sit(backends.raises_slowly, render.draft(summary))) == (
         3,
         3,
         ["confirmed"] * 2,
@@ -221,7 +221,7 @@ def test_no_name_forges_a_line_of_the_reports(sit):
     names = {"subject": forged, "version": forged, "known_failures": Path(forged)}
     summary = replace(summary, results=results, **names)
     assert summary.failed
-    junit = ElementTree.fromstring(rendering.junit(summary, strict_entries=False))
-    texts = [*rendering.lines(summary), *junit.itertext()]
+    junit = ElementTree.fromstring(render.junit(summary, strict_entries=False))
+    texts = [*render.lines(summary), *junit.itertext()]
     texts += [value for element in junit.iter() for value in element.attrib.values()]
     assert not any("\nconforms " in text or "\x1b" in text for text in texts)

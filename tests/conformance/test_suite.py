@@ -8,7 +8,7 @@ import pytest
 from refgraph._shipped import SPEC
 from refgraph.check.case import Settings
 from refgraph.fuzz.conformance import laws, suite
-from refgraph.fuzz.conformance.candidate import Sample
+from refgraph.fuzz.conformance.runner import Sample
 from refgraph.interpreter import feeds as border
 from refgraph.oracle import judge
 from tests.conformance import backends

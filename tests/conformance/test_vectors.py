@@ -11,7 +11,7 @@ from refgraph.check.case import Settings
 from refgraph.cli import main
 from refgraph.errors import InputError
 from refgraph.fuzz import OPERATORS
-from refgraph.fuzz.conformance import plain, vectors
+from refgraph.fuzz.conformance import json_codec, vectors
 from refgraph.interpreter import feeds as border
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.ir import dtypes
@@ -51,7 +51,7 @@ def test_each_cites_what_the_specification_has():
 def test_float32_results_that_are_a_thousandth_off_fail_nearly_all():
     refused = []
     for vector in ALL:
-        first, *rest = map(plain.decode, vector.outputs)
+        first, *rest = map(json_codec.decode, vector.outputs)
         if getattr(first, "dtype", None) == np.float32 and first[np.isfinite(first)].any():
             refused.append(bool(vector.objection([first * np.float32(1.001), *rest])))
     assert len(refused) > 250 and np.mean(refused) > 0.97
@@ -81,9 +81,11 @@ def test_any_bits_survive_json(name):
     dtype = dtypes.BY_NAME[name]
     end = 2 if name == "bool" else 2 ** min(dtypes.TABLE[dtype].bits, 8)
     x = np.random.default_rng(0).integers(0, end, 64 * dtype.itemsize, np.uint8).view(dtype)
-    text = json.dumps(plain.encode(x), allow_nan=False)
+    text = json.dumps(json_codec.encode(x), allow_nan=False)
     with np.errstate(invalid="ignore"):  # as a reader whose only number is a double gets them
-        support.assert_same(plain.decode(json.loads(text, parse_int=lambda n: int(float(n)))), x)
+        support.assert_same(
+            json_codec.decode(json.loads(text, parse_int=lambda n: int(float(n)))), x
+        )
 
 
 def test_a_later_format_is_refused(tmp_path):

@@ -8,8 +8,8 @@ import pytest
 import refgraph
 from refgraph.engine.cuda import kernels, libraries
 from refgraph.fuzz import FEATURES, Options, case
-from refgraph.fuzz.conformance import rendering, suite
-from refgraph.fuzz.conformance.candidate import Sample
+from refgraph.fuzz.conformance import render, suite
+from refgraph.fuzz.conformance.runner import Sample
 from refgraph.oracle import judge
 from tests.cuda.grid import Grid
 from tests.cuda.support import (
@@ -34,7 +34,7 @@ def sit(backend, sample, only=()):
 
 
 def assert_passed(found):
-    assert not [rendering.failure(one) for one in found if one.status == "failed"]
+    assert not [render.failure(one) for one in found if one.status == "failed"]
     assert sum(one.status == "conforms" for one in found) > 0.9 * len(found)
 
 

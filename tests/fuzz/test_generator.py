@@ -13,10 +13,10 @@ from benchmarks.false_alarms import orders_of_effects
 from refgraph import InputError
 from refgraph.check.case import Case, Settings
 from refgraph.fuzz import FEATURES, OPERATORS, Options, case, uses, versions
-from refgraph.fuzz.generating import scope
-from refgraph.fuzz.generating.details import details_of
-from refgraph.fuzz.generating.motifs import MOTIFS
-from refgraph.fuzz.generating.permits import CONTROL_FLOW, signature_of
+from refgraph.fuzz.generator import scope
+from refgraph.fuzz.generator.constraints import CONTROL_FLOW, signature_of
+from refgraph.fuzz.generator.details import details_of
+from refgraph.fuzz.generator.motifs import MOTIFS
 from refgraph.interpreter.feeds import release
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import AttributeRef
@@ -152,7 +152,7 @@ def test_effects_mostly_have_several_orders():
 def test_one_operator_can_be_asked_for_at_each_version(op, monkeypatch):
     # A recipe is right by construction: it may not lean on the retry that mutations need.
     monkeypatch.setattr(scope, "Invalid", AssertionError)
-    monkeypatch.setattr("refgraph.fuzz.generating.leads.details_of", lambda *_: ())
+    monkeypatch.setattr("refgraph.fuzz.generator.coverage_targets.details_of", lambda *_: ())
     brings_others = op in CONTROL_FLOW or "Sequence" in op or "Optional" in op
     for opset in versions(op):
         options = Options(operators={op}, opsets={opset}, max_steps=1, features=())

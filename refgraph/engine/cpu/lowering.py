@@ -77,7 +77,9 @@ class CpuLinker(Linker):
         order = _interleaved(group, leader) if leader else None
         abreast = order or (1 < width < FEW and rows >= 4 * FEW)
         listing = self._in_rows(group, self._listing(group, group.ops, order))
-        make = partial(FusedLoop, self._path, listing, rows, width, "abreast" if abreast else "rows")
+        make = partial(
+            FusedLoop, self._path, listing, rows, width, "abreast" if abreast else "rows"
+        )
         self.launch(make, *listing.places)
 
     def _leader(self, group: Group) -> Place | None:

@@ -21,8 +21,8 @@ from refgraph.check.report import Report, Verdict
 from refgraph.check.tools import Backend, Tool
 from refgraph.errors import InputError, LimitError, RefgraphWarning
 from refgraph.fuzz.campaign import support
-from refgraph.fuzz.campaign.causes import Cause
-from refgraph.fuzz.campaign.minimising import Minimiser
+from refgraph.fuzz.campaign.deduplication import Cause
+from refgraph.fuzz.campaign.minimise import Minimiser
 from refgraph.fuzz.campaign.plan import Plan
 from refgraph.fuzz.campaign.support import Traits
 from refgraph.oracle import Judgement

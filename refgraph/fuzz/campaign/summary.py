@@ -6,7 +6,7 @@ from refgraph.check.report import Verdict
 from refgraph.errors import printable
 from refgraph.fuzz.campaign.state import State
 from refgraph.fuzz.campaign.support import of_kind
-from refgraph.fuzz.generating.options import OPERATORS
+from refgraph.fuzz.generator.options import OPERATORS
 
 FORMAT = 1
 

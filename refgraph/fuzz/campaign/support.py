@@ -15,8 +15,8 @@ from refgraph.check import extract
 from refgraph.check.case import Case, Settings
 from refgraph.check.evidence import System
 from refgraph.errors import InputError, RefgraphError
-from refgraph.fuzz.generating.options import Options
-from refgraph.fuzz.generating.usage import uses
+from refgraph.fuzz.generator.options import Options
+from refgraph.fuzz.generator.usage import uses
 
 Traits: TypeAlias = frozenset[str]
 

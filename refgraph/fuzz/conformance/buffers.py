@@ -20,8 +20,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 from refgraph.check.case import Case
 from refgraph.check.evidence import Outcome
 from refgraph.check.report import Culprit, Report
-from refgraph.fuzz.conformance.candidate import Attempt, Candidate, Group, Sample, citing
-from refgraph.fuzz.conformance.moves import MOVES, Move
+from refgraph.fuzz.conformance.machine_steps import MOVES, Move
+from refgraph.fuzz.conformance.runner import Attempt, Candidate, Group, Sample, citing
 from refgraph.ir.dtypes import Array
 
 RULE = "E6"

@@ -12,7 +12,7 @@ from typing import Any
 
 from refgraph.check.case import Case
 from refgraph.errors import InputError, RefgraphError
-from refgraph.fuzz.conformance import plain
+from refgraph.fuzz.conformance import json_codec
 from refgraph.interpreter import feeds as border
 from refgraph.onnx.files import parse_bytes, parse_text, text_of, with_original
 from refgraph.onnx.writing import to_proto
@@ -99,7 +99,7 @@ def entry_text(
     for key, value in example.feeds.items():
         if value is not None:
             label = key if re.fullmatch(r"[A-Za-z0-9_]+", key) else _toml(key)
-            lines.append(f"inputs.{label} = {_toml(plain.encode(value))}")
+            lines.append(f"inputs.{label} = {_toml(json_codec.encode(value))}")
     return "\n".join(lines) + "\n"
 
 
@@ -161,9 +161,9 @@ def _example(fields: Mapping[str, Any]) -> Case:
     if "model" in fields:
         model = parse_text(fields["model"], "`model`")
     else:
-        model = parse_bytes(plain.from_base64(fields["model_base64"]), "`model_base64`")
+        model = parse_bytes(json_codec.from_base64(fields["model_base64"]), "`model_base64`")
     program, original = with_original(model)
-    feeds = {name: plain.decode(data) for name, data in fields.get("inputs", {}).items()}
+    feeds = {name: json_codec.decode(data) for name, data in fields.get("inputs", {}).items()}
     case = Case(program, feeds, original)
     border.admit(case.main, feeds)
     return case

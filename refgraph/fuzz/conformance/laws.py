@@ -17,8 +17,8 @@ from refgraph.check.report import Report
 from refgraph.errors import GraphError, RefgraphWarning
 from refgraph.fuzz.cases import case as generated
 from refgraph.fuzz.conformance import forms
-from refgraph.fuzz.conformance.candidate import Attempt, Candidate, Group, Sample, citing
-from refgraph.fuzz.generating.options import Options
+from refgraph.fuzz.conformance.runner import Attempt, Candidate, Group, Sample, citing
+from refgraph.fuzz.generator.options import Options
 from refgraph.fuzz.properties import misfit, sizes_of
 from refgraph.ir import dims, dtypes
 from refgraph.ir.values import Tensor

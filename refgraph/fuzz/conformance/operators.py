@@ -5,8 +5,8 @@ from functools import partial
 
 from refgraph.check.case import Case
 from refgraph.fuzz.cases import case
-from refgraph.fuzz.conformance.candidate import Attempt, Candidate, Group, Sample
-from refgraph.fuzz.generating.options import OPERATORS, Options, versions
+from refgraph.fuzz.conformance.runner import Attempt, Candidate, Group, Sample
+from refgraph.fuzz.generator.options import OPERATORS, Options, versions
 
 CASES = 9
 """For each operator; but each of its versions gets one at least."""

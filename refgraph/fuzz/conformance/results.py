@@ -8,7 +8,7 @@ from typing import Any
 
 from refgraph.check.case import Case
 from refgraph.check.report import EXIT_CODES, Report, Verdict
-from refgraph.fuzz.generating.usage import Uses
+from refgraph.fuzz.generator.usage import Uses
 
 FORMAT = 1
 

@@ -18,10 +18,10 @@ from refgraph.check.report import Report
 from refgraph.check.tools import Backend, Tool
 from refgraph.errors import InputError
 from refgraph.fuzz.conformance import buffers, known, laws, operators, vectors
-from refgraph.fuzz.conformance.candidate import NOT_TRIED, Attempt, Candidate, Group, Sample
-from refgraph.fuzz.conformance.covering import describes
+from refgraph.fuzz.conformance.covers import describes
 from refgraph.fuzz.conformance.results import EntryState, Result, Summary
-from refgraph.fuzz.generating.usage import Uses, uses
+from refgraph.fuzz.conformance.runner import NOT_TRIED, Attempt, Candidate, Group, Sample
+from refgraph.fuzz.generator.usage import Uses, uses
 from refgraph.ir import dtypes
 from refgraph.oracle.profile import Profile
 from refgraph.oracle.results import tensors_in

@@ -14,8 +14,8 @@ from refgraph.check.case import Case
 from refgraph.check.evidence import Evidence, Fault
 from refgraph.check.report import Report
 from refgraph.errors import InputError
-from refgraph.fuzz.conformance import plain
-from refgraph.fuzz.conformance.candidate import Attempt, Candidate, Group, Sample
+from refgraph.fuzz.conformance import json_codec
+from refgraph.fuzz.conformance.runner import Attempt, Candidate, Group, Sample
 from refgraph.ir import dtypes
 from refgraph.onnx.files import parse_bytes
 from refgraph.onnx.reading import from_proto
@@ -38,8 +38,8 @@ class Vector:
 
     @cached_property
     def case(self) -> Case:
-        data = plain.from_base64(self.model)
-        feeds = {name: plain.decode(x) for name, x in self.inputs.items()}
+        data = json_codec.from_base64(self.model)
+        feeds = {name: json_codec.decode(x) for name, x in self.inputs.items()}
         return Case(from_proto(parse_bytes(data, self.id)), feeds, data)
 
     def objection(self, results: Sequence[Any]) -> str | None:
@@ -47,7 +47,7 @@ class Vector:
         if len(results) != len(self.outputs):
             return f"there are {len(results)} results, not {len(self.outputs)}"
         for position, (result, stored) in enumerate(zip(results, self.outputs, strict=True)):
-            got, due = as_value(result), as_value(plain.decode(stored))
+            got, due = as_value(result), as_value(json_codec.decode(stored))
             if outline(got) != outline(due):
                 return f"result {position} is {outline(got)}, not {outline(due)}"
             items = stored if isinstance(stored, list) else [stored]

@@ -1,0 +1,194 @@
+"""The place where one operator is about to be added, as its recipe sees it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from refgraph.fuzz.generator import attributes, elements, operands
+from refgraph.fuzz.generator.constraints import signature_of
+from refgraph.fuzz.generator.elements import ANY, TIES, Domain
+from refgraph.fuzz.generator.exclusions import NEGATIVE_AXES
+from refgraph.fuzz.generator.operands import RANKS, Shape
+from refgraph.fuzz.generator.scope import Edge, Scope, Unfit
+from refgraph.fuzz.generator.swarm import any_dtype
+from refgraph.ir import dtypes
+from refgraph.ir.dtypes import DType
+from refgraph.semantics import typesets
+
+_SIGNED = typesets.FLOATS | typesets.SIGNED
+_EXPONENTIAL = """Elu LogCumSumExp LogSoftmax Mish ReduceLogSumExp Sigmoid Softmax Softplus
+SoftmaxCrossEntropyLoss Swish Tanh"""
+_TRAPS = dict.fromkeys(_EXPONENTIAL.split(), ("huge", 0.3))
+_TRAPS |= dict.fromkeys(["IsInf", "IsNaN"], ("not finite", 0.8))
+"""The boundary values that an operator needs more than others do, and how often."""
+
+
+class Site:
+    def __init__(self, scope: Scope, op: str, *, foldable: bool = False, detail: str = "") -> None:
+        """In a foldable site all operands are constants. `detail` is what should matter."""
+        self.detail = detail
+        self.scope, self.op, self._foldable = scope, op, foldable
+        self.source, self.opset = scope.source, scope.draft.opset
+        self.signature = signature_of(op, self.opset)
+        self.choice, self.chance = self.source.choice, self.source.chance
+        self.integer, self.maybe = self.source.integer, self.source.maybe
+
+    def has(self, name: str) -> bool:
+        """Whether this version has an attribute or an input."""
+        inputs = (slot.name for slot in self.signature.inputs)
+        known = name in self.signature.attributes or name in inputs
+        return known and self.signature.has(name, self.opset)
+
+    def wants(self, names: str, probability: float) -> bool:
+        """A chance, or a certainty if one of these details should matter."""
+        return self.detail in names.split() or self.chance(probability)
+
+    def allowed(self, position: int = 0) -> tuple[DType, ...]:
+        return operands.dtypes_for(self.scope, self.op, position)
+
+    def dtype(self, position: int = 0) -> DType:
+        return operands.draw_dtype(self.scope, self.allowed(position))
+
+    def result_dtypes(self) -> tuple[DType, ...]:
+        return self.scope.draft.permits.dtypes(self.op, self.opset, self.signature.outputs[0])
+
+    def result_dtype(self) -> DType:
+        return any_dtype(self.source, self.result_dtypes())
+
+    def size(self) -> int:
+        return operands.draw_size(self.scope)
+
+    def shape(self, ranks: Sequence[int] = RANKS, *, empty: bool = False) -> Shape:
+        return operands.draw_shape(self.scope, ranks, empty=empty)
+
+    def may_be_empty(self) -> bool:
+        return "zero_dims" in self.scope.style and self.chance(0.5)
+
+    def data(
+        self,
+        ranks: Sequence[int] = RANKS,
+        domain: Domain = ANY,
+        *,
+        empty: bool = True,
+        shape: Shape | None = None,
+    ) -> Edge:
+        """The first operand: an earlier result if one fits, or else a new tensor of `shape`."""
+        allowed = self.allowed()
+        style = self.scope.style
+        if style.boundary and self.chance(0.6):
+            domain = ANY
+
+        trap, share = _TRAPS.get(self.op, ("", 0))
+        if trap and "boundary_values" in self.scope.draft.permits.features and self.chance(share):
+            values = operands.draw_values(self.scope, self.dtype(), self.shape(ranks), ANY, trap)
+            return operands.new_input(self.scope, values)
+
+        def fits(x: Edge) -> bool:
+            sized = x.rank in ranks and (empty or 0 not in x.shape)
+            typed = x.dtype == style.dtype if style.boundary else x.dtype in allowed
+            return sized and typed and x.dtype in allowed and domain.holds(x.array)
+
+        reuse = not self._foldable and self.chance(0.35 if style.boundary else 0.65)
+        if reuse and (found := operands.existing(self.scope, fits)):
+            return found
+        shape = self.shape(ranks, empty=empty) if shape is None else shape
+        return operands.fresh(self.scope, self.dtype(), shape, domain, float(self._foldable))
+
+    def hollow(self, ranks: Sequence[int] = RANKS, domain: Domain = ANY) -> Edge:
+        """The first operand of an operator for which an empty axis is a case of its own."""
+        if "zero_dims" not in self.scope.draft.permits.features or not self.chance(0.15):
+            return self.data(ranks, domain)
+        shape = list(self.shape((2, 1, 3)))
+        shape[self.integer(0, len(shape) - 1)] = 0
+        return self.shaped(*shape)
+
+    def tied(self, ranks: Sequence[int] = RANKS, *, empty: bool = True) -> Edge:
+        """The first operand of an operator that has to settle ties."""
+        return self.data(ranks, TIES if self.wants("select_last_index", 0.45) else ANY, empty=empty)
+
+    def operand(
+        self, dtype: DType, shape: Sequence[int], domain: Domain = ANY, constancy: float = 0.4
+    ) -> Edge:
+        if self._foldable:
+            return operands.fresh(self.scope, dtype, tuple(shape), domain, 1)
+        return operands.operand(self.scope, dtype, tuple(shape), domain, constancy)
+
+    def shaped(self, *shape: int, domain: Domain = ANY) -> Edge:
+        """A first operand of just this shape."""
+        return self.operand(self.dtype(), shape, domain, 0)
+
+    def partner(self, x: Edge, domain: Domain = ANY) -> Edge:
+        """A second operand. Some are the numbers that kernels and optimisers treat apart."""
+        if x.dtype not in _SIGNED or not self.chance(0.25):
+            return self.operand(x.dtype, self.compatible(x.shape), domain)
+        number: float = self.choice([1, 2, -1, 1, 4, *[0, 0] * (not domain.nonzero)])
+        if dtypes.is_float(x.dtype) and self.chance(0.5):
+            number = elements.nearly(self.source, number)
+        return operands.constant(self.scope, number, x.dtype)
+
+    def weight(self, x: Edge, *shape: int, domain: Domain = ANY) -> Edge:
+        return self.operand(x.dtype, shape, domain, 0.7)
+
+    def optional(self, x: Edge, *shape: int, domain: Domain = ANY) -> Edge | None:
+        return self.weight(x, *shape, domain=domain) if self.chance(0.6) else None
+
+    def narrowed(self, shape: Shape) -> Shape:
+        """A shape that broadcasts to this one."""
+        if not self.chance(0.6):
+            return shape
+        tail = shape[self.integer(0, len(shape)) :]
+        return tuple(1 if self.chance(0.3) else size for size in tail)
+
+    def compatible(self, shape: Shape) -> Shape:
+        """A shape that broadcasts with this one."""
+        other = self.narrowed(shape)
+        if not self.chance(0.25):
+            return other
+        own = shape[len(shape) - len(other) :]
+        other = tuple(self.integer(1, 3) if a == 1 else b for a, b in zip(own, other, strict=True))
+        return (self.integer(1, 2), *other) if len(other) == len(shape) < 5 else other
+
+    def axis(self, rank: int) -> int:
+        return self.signed(self.integer(0, rank - 1), rank)
+
+    def axes(self, rank: int) -> list[int]:
+        chosen = self.source.sample(range(rank), self.source.early(range(1, rank + 1)))
+        return [self.signed(axis, rank) for axis in chosen]
+
+    def signed(self, position: int, size: int) -> int:
+        """The same position, perhaps counted from the end."""
+        negative = self.opset >= NEGATIVE_AXES and self.chance(0.4)
+        return position - size if negative else position
+
+    def index_dtype(self, position: int = 1) -> DType:
+        return attributes.index_dtype(self.scope, self.allowed(position))
+
+    def within(self, dtype: DType, shape: Sequence[int], low: float, high: float) -> Edge:
+        if self._foldable:
+            values = operands.draw_values(self.scope, dtype, tuple(shape), Domain(low, high))
+            return operands.constant(self.scope, values)
+        return operands.bounded(self.scope, dtype, tuple(shape), low, high)
+
+    def indices(self, shape: Sequence[int], size: int) -> Edge:
+        """The second operand, as places on an axis of this size."""
+        if not size:
+            raise Unfit
+        return self.within(self.index_dtype(), shape, self.signed(0, size), size - 1)
+
+    def emit(self, *inputs: Edge | None, results: int = 1, **parameters: Any) -> list[Edge]:
+        """Adds the node. An attribute that the recipe does not mention is drawn from the table."""
+        for name, attribute in self.signature.attributes.items():
+            options = () if name in parameters else attributes.choices(self.op, name)
+            if name == self.detail:
+                options = tuple(x for x in options if x != attribute.default)
+            if options and (attribute.required or self.wants(name, 0.8)):
+                parameters[name] = self.choice(options)
+        made = attributes.apply(self.scope, self.op, *inputs, results=results, **parameters)
+        self.scope.offer(*made)
+        return made
+
+
+Recipe = Callable[[Site], object]
+
+
+def each(names: str, recipe: Recipe) -> dict[str, Recipe]:
+    return dict.fromkeys(names.split(), recipe)

@@ -1,0 +1,80 @@
+"""What a program starts with. Its opset and its dtype are chosen to suit that.
+
+Consecutive seeds take the leads in turn, so a campaign soon meets every one.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+from refgraph.fuzz.generator import attributes, selection
+from refgraph.fuzz.generator.constraints import CONTROL_FLOW, Permits, signature_of
+from refgraph.fuzz.generator.details import details_of
+from refgraph.fuzz.generator.motifs import MOTIFS
+from refgraph.fuzz.generator.options import OPSETS, version_at, versions
+from refgraph.fuzz.generator.sources import Source
+from refgraph.ir import dtypes
+from refgraph.ir.dtypes import DType
+
+_OPSETS = (*(21, 18, 17, 13, 20, 19, 22, 14) * 4, *(11, 12, 15, 16, 23, 24) * 2, *sorted(OPSETS))
+"""By how often models have them."""
+
+_MANY_VALUED = ("auto_pad", "coordinate_transformation_mode", "mode", "reduction")
+
+
+class Lead(NamedTuple):
+    needs: tuple[str, ...]
+    """The operator, or those of the motif."""
+    motif: str = ""
+    detail: str = ""
+    version: int = 0
+
+
+@cache
+def _leads() -> list[Lead]:
+    weighted = selection.weighted_operators()
+    leads = [Lead((op,)) for op in weighted if op in CONTROL_FLOW]
+    leads += [Lead(MOTIFS[name].needs, name) for name in selection.WEIGHTED_MOTIFS]
+    for op in dict.fromkeys(weighted):
+        leads.append(Lead((op,)))
+        for detail in dict.fromkeys(x for n in versions(op) for x in details_of(op, n)):
+            count = max(len(attributes.choices(op, detail)) - 1, 2) if detail in _MANY_VALUED else 1
+            leads += [Lead((op,), detail=detail)] * count
+        old = {signature_of(op, n): n for n in versions(op) if selection.is_outdated(op, n)}
+        leads += [Lead((op,), version=n) for n in old.values() if n < 13] * 2
+    return leads
+
+
+def draw_lead(source: Source, permits: Permits) -> tuple[Lead | None, int]:
+    """With an opset for it. There is none if the options bar the one whose turn it is."""
+    opsets = [opset for opset in _OPSETS if opset in permits.options.opsets]
+    if len(permits.options.operators) == 1:
+        (op,) = permits.options.operators
+        opset = source.choice([n for n in opsets if permits.allows(op, n)] or opsets)
+        if not permits.allows(op, opset):
+            return None, opset
+        return Lead((op,), detail=source.choice(["", *details_of(op, opset)])), opset
+    lead = source.turn(_leads())
+    if lead and (not lead.motif or "motifs" in permits.features):
+        fitting = {opset for opset in permits.options.opsets if _suits(permits, lead, opset)}
+        if fitting:
+            return lead, source.choice([opset for opset in opsets if opset in fitting])
+    return None, source.choice(opsets)
+
+
+def _suits(permits: Permits, lead: Lead, opset: int) -> bool:
+    op = lead.needs[0]
+    return (
+        all(permits.allows(needed, opset) for needed in lead.needs)
+        and (not lead.version or version_at(op, opset) == lead.version)
+        and (not lead.detail or lead.detail in details_of(op, opset))
+    )
+
+
+def dtypes_for(permits: Permits, opset: int, lead: Lead | None) -> list[DType]:
+    allowed = [dtype for name, dtype in dtypes.BY_NAME.items() if name in permits.options.dtypes]
+    if lead is None:
+        return allowed
+    signature = signature_of(lead.needs[0], opset)
+    slots = [x for x in (*signature.inputs, *signature.outputs) if x.type in signature.types]
+    own = permits.dtypes(lead.needs[0], opset, slots[0]) if slots else allowed
+    return [dtype for dtype in own if dtype in allowed] or allowed

@@ -1,0 +1,31 @@
+"""What the generator notes on an input, so that other valid feeds can be drawn for it later."""
+
+import json
+from typing import Any, NamedTuple
+
+from refgraph.fuzz.generator.elements import ANY, Domain
+from refgraph.ir.graphs import Port
+
+_KEY = "refgraph.fuzz.v1"
+
+
+class Note(NamedTuple):
+    shape: tuple[int, ...]
+    """A shape for which the graph has a result. For a sequence, that of its items."""
+    domain: Domain = ANY
+    exactly: Any = None
+    """The one value that it may have, as nested lists."""
+    length: int = 1
+    """How many tensors a sequence or an optional holds."""
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return {_KEY: json.dumps(self)}
+
+
+def note_on(port: Port) -> Note | None:
+    try:
+        shape, domain, exactly, length = json.loads(port.metadata[_KEY])
+        return Note(tuple(shape), Domain(*domain), exactly, length)
+    except (KeyError, TypeError, ValueError):
+        return None  # a note is only ever a hint

@@ -1,0 +1,188 @@
+"""Where operands come from: earlier results, new inputs and new constants."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from refgraph.fuzz.generator import elements
+from refgraph.fuzz.generator.constraints import signature_of
+from refgraph.fuzz.generator.elements import ANY, Domain
+from refgraph.fuzz.generator.notes import Note
+from refgraph.fuzz.generator.scope import Edge, Input, Scope, Unfit
+from refgraph.fuzz.generator.swarm import usual_dtype
+from refgraph.ir import dims, dtypes
+from refgraph.ir.dtypes import Array, DType
+from refgraph.ir.graphs import Port
+from refgraph.ir.values import Tensor, Value
+
+Shape = tuple[int, ...]
+
+RANKS = (1, 2, 3, 2, 3, 4, 2, 3, 4, 0, 1, 5)
+
+_SIZES = (2, 3, 4, 1, 2, 3, 5)
+_WIDE_SIZES = (8, 9, 16, 17, 19, 32, 33, 35, 64, 67, 129, 260)
+_SYMBOLS = "nmkpqrst"
+
+
+def draw_size(scope: Scope) -> int:
+    wide = scope.style.wide and scope.source.chance(0.25)
+    return scope.source.early(_WIDE_SIZES) if wide else scope.source.choice(_SIZES)
+
+
+def draw_shape(scope: Scope, ranks: Sequence[int] = RANKS, *, empty: bool = False) -> Shape:
+    source, most = scope.source, scope.draft.permits.options.max_size
+    rank = source.choice(ranks)
+    shape = [source.choice(_SIZES) for _ in range(rank)]
+    if rank and source.chance(0.25):  # where all sizes agree, the wrong axis fits too
+        shape = [source.integer(2, 3)] * rank
+    if rank and scope.style.wide and source.chance(0.8):
+        shape[-1 if source.chance(0.6) else source.integer(0, rank - 1)] = source.choice(
+            _WIDE_SIZES
+        )
+    while math.prod(shape) > max(most // 2, 1):
+        axis = min((i for i in range(rank) if shape[i] > 1), key=shape.__getitem__)
+        shape[axis] //= 2
+    if rank and empty and "zero_dims" in scope.style and source.chance(0.6):
+        shape[source.integer(0, rank - 1)] = 0
+    return tuple(shape)
+
+
+def draw_dtype(scope: Scope, allowed: Sequence[DType]) -> DType:
+    if not allowed:
+        raise Unfit
+    return scope.style.dtype if scope.style.dtype in allowed else usual_dtype(scope.source, allowed)
+
+
+def dtypes_for(scope: Scope, op: str, position: int = 0) -> tuple[DType, ...]:
+    """What an input of an operator may be, or its result if it has no inputs."""
+    if not scope.draft.allows(op):
+        raise Unfit
+    signature = signature_of(op, scope.draft.opset)
+    slot = signature.input(position) if signature.inputs else signature.outputs[0]
+    return scope.draft.permits.dtypes(op, scope.draft.opset, slot)
+
+
+def draw_values(
+    scope: Scope, dtype: DType, shape: Shape, domain: Domain = ANY, flavour: str = ""
+) -> Array:
+    scope.check_shape(shape)
+    return elements.draw_array(scope.source, dtype, shape, domain, flavour or _flavour(scope))
+
+
+def _flavour(scope: Scope) -> str:
+    source = scope.source
+    if scope.style.boundary and source.chance(0.7):
+        return (
+            source.choice(elements.BOUNDARY_FLAVOURS)
+            if source.chance(0.25)
+            else scope.style.boundary
+        )
+    return source.choice(elements.FLAVOURS) if source.chance(0.3) else scope.style.flavour
+
+
+def existing(scope: Scope, fits: Callable[[Edge], object]) -> Edge | None:
+    """An offered tensor, more likely a recent one."""
+    fitting = [edge for edge in reversed(scope.offered) if fits(edge)]
+    return scope.source.early(fitting) if fitting else None
+
+
+def operand(
+    scope: Scope, dtype: DType, shape: Shape, domain: Domain = ANY, constancy: float = 0.4
+) -> Edge:
+    """Any tensor of this type. If it is a new one, `constancy` is the chance of a constant."""
+
+    def fits(edge: Edge) -> bool:
+        return edge.shape == shape and edge.dtype == dtype and domain.holds(edge.array)
+
+    if scope.source.chance(0.4) and (found := existing(scope, fits)):
+        return found
+    return fresh(scope, dtype, shape, domain, constancy)
+
+
+def fresh(scope: Scope, dtype: DType, shape: Shape, domain: Domain, constancy: float) -> Edge:
+    values = draw_values(scope, dtype, shape, domain)
+    if not scope.source.chance(constancy):
+        edge = new_input(scope, values, domain)
+    elif "defaults" in scope.style and scope.source.chance(0.5):
+        edge = overridable(scope, values, draw_values(scope, dtype, shape, domain), domain)
+    else:
+        edge = constant(scope, values)
+    scope.offered.insert(0, edge)
+    return edge
+
+
+def new_input(scope: Scope, values: Array, domain: Domain = ANY) -> Edge:
+    declared = Tensor(values.dtype, declared_shape(scope, values.shape))
+    return declare(scope, declared, Tensor.of(values), values, Note(values.shape, domain))
+
+
+def declare(scope: Scope, type_: Value, example: Value, feed: Any, note: Note) -> Edge:
+    edge = scope.draft.edge("x", type_, example)
+    scope.draft.inputs.append(Input(Port(edge.name, type_, metadata=note.metadata), feed))
+    return edge
+
+
+def declared_shape(scope: Scope, shape: Shape) -> dims.Dims:
+    """Equal sizes get one symbol, so most operands that agree go on agreeing at other sizes."""
+    source, known = scope.source, scope.draft.dims
+    if "symbolic_dims" not in scope.style:
+        return shape
+    for size in shape:
+        if size not in known:
+            symbolic = len(known) < len(_SYMBOLS) and source.chance(0.2 if size == 1 else 0.6)
+            known[size] = dims.symbol(_SYMBOLS[len(known)]) if symbolic else size
+    return tuple(dims.UNKNOWN if source.chance(0.06) else known[size] for size in shape)
+
+
+def overridable(scope: Scope, default: Array, other: Array, domain: Domain = ANY) -> Edge:
+    """An input with a default, which is most often fed the other value."""
+    fed = scope.source.chance(0.75)
+    values = other if fed else default
+    declared = Tensor(values.dtype, values.shape)
+    edge = declare(scope, declared, Tensor.of(values), values, Note(values.shape, domain))
+    scope.draft.inputs[-1] = scope.draft.inputs[-1]._replace(default=default, fed=fed)
+    return edge
+
+
+def constant(scope: Scope, contents: Any, dtype: DType | None = None) -> Edge:
+    """A Constant node, or an initializer of this region or of the main one."""
+    values = np.asarray(contents, dtype)
+    scope.check_shape(values.shape)
+    if scope.style.literal and scope.source.chance(0.6) and may_be_node(scope, values.dtype):
+        return scope.one("Constant", value=values)
+    edge = scope.draft.edge("w", Tensor.of(values), Tensor.of(values))
+    (scope if scope is scope.main or scope.source.chance(0.5) else scope.main).constants.append(
+        edge
+    )
+    return edge
+
+
+def may_be_node(scope: Scope, dtype: DType) -> bool:
+    draft = scope.draft
+    return draft.opset >= 9 and draft.allows("Constant") and dtype in dtypes_for(scope, "Constant")
+
+
+def parameter(scope: Scope, contents: Any, dtype: DType = dtypes.INT64, fed: float = 0) -> Edge:
+    """An operand that has to have just this value, such as a list of axes. `fed` is the least
+    chance that it is an input."""
+    try:
+        values = np.asarray(contents, dtype)
+    except OverflowError:
+        raise Unfit from None
+    plain = dtypes.TABLE[dtype].kind not in ("complex", "string")
+    may_feed = plain and "fed_parameters" in scope.draft.permits.features
+    if not (may_feed and scope.source.chance(0.5 if "fed_parameters" in scope.style else fed)):
+        return constant(scope, values)
+    scope.check_shape(values.shape)
+    note = Note(values.shape, exactly=values.tolist())
+    return declare(scope, Tensor(dtype, values.shape), Tensor.of(values), values, note)
+
+
+def bounded(scope: Scope, dtype: DType, shape: Shape, low: float, high: float) -> Edge:
+    """An operand that has to lie in a range, such as indices. No earlier result is sure to."""
+    values = draw_values(scope, dtype, shape, Domain(low, high))
+    if "fed_parameters" in scope.draft.permits.features and scope.source.chance(0.4):
+        return new_input(scope, values, Domain(low, high))
+    return constant(scope, values)

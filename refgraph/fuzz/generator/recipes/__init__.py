@@ -1,0 +1,42 @@
+"""Recipes: each adds one operator, with operands and attributes that fit one another."""
+
+from refgraph.fuzz.generator.constraints import CONTROL_FLOW
+from refgraph.fuzz.generator.context import Recipe, Site
+from refgraph.fuzz.generator.options import OPERATORS
+from refgraph.fuzz.generator.recipes import (
+    containers,
+    elementwise,
+    encodings,
+    indexing,
+    layers,
+    spatial,
+    structure,
+    sums,
+    text,
+    windows,
+)
+
+RECIPES: dict[str, Recipe] = {
+    **elementwise.RECIPES,
+    **structure.RECIPES,
+    **indexing.RECIPES,
+    **sums.RECIPES,
+    **layers.RECIPES,
+    **windows.RECIPES,
+    **spatial.RECIPES,
+    **encodings.RECIPES,
+    **containers.RECIPES,
+    **text.RECIPES,
+}
+"""The simplest come first, since that is where Hypothesis shrinks to."""
+
+
+def _all_of_one_shape(s: Site) -> None:
+    """For an operator without a recipe of its own, so that a new definition is generated too."""
+    x = s.data()
+    others = [i for i, slot in enumerate(s.signature.inputs) if i and not slot.optional]
+    dtypes = (x.dtype if x.dtype in s.allowed(i) else s.dtype(i) for i in others)
+    s.emit(x, *(s.operand(dtype, x.shape) for dtype in dtypes))
+
+
+RECIPES |= dict.fromkeys(sorted(OPERATORS.difference(RECIPES, CONTROL_FLOW)), _all_of_one_shape)

@@ -1,0 +1,280 @@
+"""A program under construction.
+
+Each node is typed as it is added, and run on example inputs. So whoever adds the next node knows
+its operands' sizes and values, and can choose what suits them.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from refgraph.errors import RefgraphError
+from refgraph.fuzz.generator.constraints import Permits
+from refgraph.fuzz.generator.exclusions import is_disputed
+from refgraph.fuzz.generator.sources import Source
+from refgraph.fuzz.generator.swarm import Style
+from refgraph.fuzz.generator.usage import data_dtypes
+from refgraph.interpreter.evaluate import Interpreter
+from refgraph.interpreter.limits import Limits
+from refgraph.interpreter.policies import Canonical
+from refgraph.ir import dtypes
+from refgraph.ir.dims import UNKNOWN, Dim
+from refgraph.ir.dtypes import Array, DType
+from refgraph.ir.graphs import (
+    ONNX_DOMAIN,
+    OWN_DOMAIN,
+    OWN_VERSION,
+    Function,
+    FunctionId,
+    Node,
+    Port,
+    Program,
+    Region,
+)
+from refgraph.ir.values import Buffer, Chain, Tensor, Value, type_of
+from refgraph.semantics import table
+from refgraph.semantics.choices import RANDOM
+from refgraph.semantics.link import Block, Linker, Step
+from refgraph.semantics.rules import Broken
+from refgraph.semantics.verify import Typing, Verifier
+
+MAX_RANK = 6
+
+_LIMITS = Limits(tensor_bytes=2**24, steps=1_000)
+_NOWHERE = Block(Region("", (), (), ()), ())
+_TAME = 1e4
+_SIZED_BY_VALUES = frozenset(
+    {"Compress", "NonMaxSuppression", "NonZero", "StringNormalizer", "StringSplit", "Unique"}
+)
+
+
+class Unfit(Exception):
+    """What a step began cannot be finished within the options, or would prove nothing."""
+
+
+class Invalid(Unfit):
+    """A node breaks a rule. A mutation may do that; a recipe never does."""
+
+
+@dataclass(eq=False)
+class Edge:
+    """A name, with its type and with its value on the example inputs."""
+
+    name: str
+    type: Value
+    example: Value
+    computed: bool = False
+
+    @property
+    def array(self) -> Array:
+        assert isinstance(self.example, Tensor)
+        return self.example.array
+
+    @property
+    def dtype(self) -> DType:
+        return self.array.dtype
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    @property
+    def rank(self) -> int:
+        return self.array.ndim
+
+    @property
+    def is_static(self) -> bool:
+        return isinstance(self.type, Tensor) and self.type.shape == self.shape
+
+    @property
+    def port(self) -> Port:
+        declared = type_of(self.type)
+        if isinstance(declared, Tensor) and declared.shape is None:  # ONNX wants a rank
+            declared = Tensor(self.dtype, (UNKNOWN,) * self.rank)
+        return Port(self.name, declared)
+
+
+class Input(NamedTuple):
+    port: Port
+    feed: Any
+    default: Array | None = None
+    fed: bool = True
+
+
+class History(NamedTuple):
+    """The chains that the next effect has to wait for."""
+
+    written: Edge
+    read: tuple[Edge, ...] = ()
+
+
+@dataclass
+class Draft:
+    """What all regions of the program share."""
+
+    source: Source
+    permits: Permits
+    opset: int
+    style: Style
+    inputs: list[Input] = field(default_factory=list)
+    functions: dict[FunctionId, Function] = field(default_factory=dict)
+    edges: dict[str, Edge] = field(default_factory=dict)
+    dims: dict[int, Dim] = field(default_factory=dict)
+    """How inputs declare each size: as itself, or as a symbol."""
+    lanes: dict[Edge, str] = field(default_factory=dict)
+    """Buffers in one lane are ordered as if they were one."""
+    motifs: list[str] = field(default_factory=list)
+    numbers: Iterator[int] = field(default_factory=count)
+
+    def edge(self, prefix: str, type_: Value, example: Value) -> Edge:
+        name = f"{prefix}{next(self.numbers)}"
+        self.edges[name] = Edge(name, type_, example)
+        return self.edges[name]
+
+    def allows(self, *ops: str) -> bool:
+        return all(self.permits.allows(op, self.opset) for op in ops)
+
+
+class Scope:
+    """One region. It sees the tensors of the regions around it."""
+
+    def __init__(self, draft: Draft, outer: "Scope | None" = None) -> None:
+        self.draft, self.source, self.style = draft, draft.source, draft.style
+        self.main: Scope = outer.main if outer else self
+        self.nodes: list[Node] = []
+        self.constants: list[Edge] = []
+        self.offered: list[Edge] = list(outer.offered) if outer else []
+        """The tensors that a new node may take, oldest first. Values never decide their shapes."""
+        self.shown: list[Edge] = []
+        """What should be an output even if a node reads it."""
+        self.histories: dict[str, History] = {}
+        """By lane. A region gets them only with a chain."""
+
+    def add(self, op: str, *inputs: Edge | None, results: int = 1, **attributes: Any) -> list[Edge]:
+        """Adds a node of a standard operator, or of one of refgraph's own."""
+        own = (OWN_DOMAIN, op) in table.TABLE
+        if not own and not self.draft.allows(op):
+            raise Unfit
+        domain, opset = (OWN_DOMAIN, OWN_VERSION) if own else (ONNX_DOMAIN, self.draft.opset)
+        names = [x.name if x else "" for x in inputs]
+        while names and not names[-1] and op != "Loop":
+            names.pop()
+        return self.add_node(Node(op, tuple(names), (), attributes, domain, opset), results)
+
+    def one(self, op: str, *inputs: Edge | None, **attributes: Any) -> Edge:
+        return self.add(op, *inputs, **attributes)[0]
+
+    def add_node(self, node: Node, results: int) -> list[Edge]:
+        draft = self.draft
+        outputs = tuple(f"v{next(draft.numbers)}" for _ in range(results))
+        node = replace(node, outputs=outputs)
+        types, examples = self.evaluate(node)
+        made = list(map(Edge, outputs, types, examples, [bool(node.inputs)] * results))
+        for edge in made:
+            if isinstance(edge.example, Tensor):
+                self.check_shape(edge.shape)
+        draft.edges.update(zip(outputs, made, strict=True))
+        self.nodes.append(node)
+        return made
+
+    def evaluate(self, node: Node) -> tuple[list[Any], list[Value]]:
+        """The types of a node's results, and their values on the example inputs."""
+        try:
+            return self._evaluate(node)
+        except (Broken, RefgraphError) as error:
+            raise Invalid(f"{node.op}: {error}") from error
+
+    def _evaluate(self, node: Node) -> tuple[list[Any], list[Value]]:
+        draft = self.draft
+        read = {name: draft.edges[name] for name in node.reads}
+        step = Linker(Program(_NOWHERE.region, draft.functions)).step(node, (read.keys(),), {})
+        typing = Typing(_NOWHERE, {name: edge.type for name, edge in read.items()})
+        Verifier().step(step, typing)
+        self._check_dtypes(step, typing)
+        policy = Canonical()
+        with np.errstate(all="ignore"):
+            values = {name: edge.example for name, edge in read.items()}
+            examples = Interpreter(policy, _LIMITS).execute(step, values)
+        if is_disputed(node, [values.get(name) for name in node.inputs], examples):
+            raise Unfit
+        for question, _ in policy.events:
+            if question.undefined or (question is RANDOM and "random" not in self.style):
+                raise Unfit
+        return [typing.types[name] for name in node.outputs], examples
+
+    def _check_dtypes(self, step: Step, typing: Typing) -> None:
+        node, types = step.node, typing.types
+        if node.callee in self.draft.functions:
+            inner = typing.inner[step, "body"]
+            for one in inner.block.steps:
+                self._check_dtypes(one, inner)
+        elif node.domain == ONNX_DOMAIN:
+            operands, results = ([types.get(x) for x in xs] for xs in (node.inputs, node.outputs))
+            data = data_dtypes(step.operator.signature, operands, results)
+            if not self.draft.permits.allows_data(node.op, data):
+                raise Unfit
+
+    def check_shape(self, shape: Sequence[int]) -> None:
+        size = 1
+        for dim in shape:
+            size *= dim or 1
+        too_large = size > self.draft.permits.options.max_size or len(shape) > MAX_RANK
+        if too_large or (0 in shape and "zero_dims" not in self.draft.permits.features):
+            raise Unfit
+
+    def offer(self, *edges: Edge) -> None:
+        """Lets later nodes take these results, unless that would spoil theirs."""
+        if self.nodes and self.nodes[-1].op in _SIZED_BY_VALUES:
+            return
+        for edge in edges:
+            if isinstance(edge.example, Tensor) and edge not in self.offered:
+                wild = dtypes.is_float(edge.dtype) and not (abs(edge.array) < _TAME).all()
+                if not wild or "boundary_values" in self.style:
+                    self.offered.append(edge)
+
+    def attempt(self, step: Callable[[], object], tries: int = 1) -> bool:
+        """Takes a step. One that turns out unfit leaves no trace."""
+        draft = self.draft
+        lists: list[list[Any]] = [self.nodes, self.constants, self.shown, self.main.constants]
+        lists += [draft.inputs, draft.motifs]
+        for _ in range(tries):
+            lengths, offered = list(map(len, lists)), list(self.offered)
+            before = dict(self.histories), dict(draft.lanes), dict(draft.functions)
+            restore_buffers = self.save_buffers()
+            try:
+                step()
+                return True
+            except Unfit:
+                for entries, length in zip(lists, lengths, strict=True):
+                    del entries[length:]
+                self.offered = offered
+                self.histories, draft.lanes, draft.functions = before
+                restore_buffers()
+        return False
+
+    def save_buffers(self) -> Callable[[], None]:
+        """Gives a function that puts back what the buffers hold now."""
+        buffers = (edge.example for edge in self.draft.lanes)
+        saved = [(x.cell, x.cell.contents) for x in buffers if isinstance(x, Buffer) and x.cell]
+
+        def restore() -> None:
+            for cell, contents in saved:
+                cell.contents = contents
+
+        return restore
+
+    def results(self, start: int = 0) -> list[Edge]:
+        """What the nodes from `start` on have made and that has to leave them to be seen."""
+        nodes = self.nodes[start:]
+        read = {name for node in nodes for name in node.reads}
+        made = (self.draft.edges[name] for node in nodes for name in node.outputs if name)
+        data = (edge for edge in made if not isinstance(edge.type, Chain | Buffer))
+        return [edge for edge in data if edge.name not in read or edge in self.shown]
+
+    def region(self, name: str, inputs: Sequence[Port], outputs: Sequence[Port]) -> Region:
+        read = {name for node in self.nodes for name in node.reads}
+        constants = {edge.name: edge.array for edge in self.constants if edge.name in read}
+        return Region(name, tuple(inputs), tuple(self.nodes), tuple(outputs), constants)

@@ -1,0 +1,82 @@
+"""How a region grows, step by step."""
+
+from collections.abc import Callable
+from functools import partial
+
+from refgraph.fuzz.generator import attributes, calls, control, details, effects, selection
+from refgraph.fuzz.generator.constraints import CONTROL_FLOW, signature_of
+from refgraph.fuzz.generator.context import Site
+from refgraph.fuzz.generator.motifs import add_motif
+from refgraph.fuzz.generator.recipes import RECIPES
+from refgraph.fuzz.generator.scope import Scope, Unfit
+from refgraph.ir.graphs import ONNX_DOMAIN
+
+_MAX_DEPTH = 2
+_TRIES = 3
+
+_ORDERED = ("Sub", "Div", "Less", "Greater", "Concat", "MatMul")
+
+
+def add_step(scope: Scope, depth: int) -> None:
+    kinds: list[Callable[[], object]] = [partial(_add_any_operator, scope, depth)] * 12
+    if scope.nodes:
+        kinds.append(partial(_echo, scope))
+    if "motifs" in scope.style:
+        share = 4 if scope.style.boundary else 10
+        kinds += [lambda: add_motif(scope, selection.any_motif(scope))] * share
+    if "calls" in scope.style and depth < _MAX_DEPTH:
+        share = 1 + depth + 3 * bool(scope.histories)
+        kinds += [partial(calls.add_call, scope, partial(_grow, depth=depth + 1))] * share
+    if scope.histories:
+        kinds += [partial(effects.add_effects, scope)] * (10 + 10 * depth)
+    scope.attempt(lambda: scope.source.choice(kinds)(), _TRIES)
+
+
+def add_operator(scope: Scope, op: str, depth: int = 0, detail: str = "", tries: int = 1) -> None:
+    """If a detail is named, it tries so often to make that matter."""
+
+    def add(detail: str) -> None:
+        foldable = len(scope.draft.permits.operators) > 1 and scope.source.chance(0.1)
+        RECIPES[op](Site(scope, op, foldable=foldable, detail=detail))
+        if detail:
+            details.require_to_matter(scope, op, detail)
+
+    if op in control.RECIPES:
+        control.RECIPES[op](Site(scope, op), partial(_grow, depth=depth + 1))
+    elif not (detail and scope.attempt(partial(add, detail), tries)):
+        add("")
+
+
+def _grow(scope: Scope, depth: int) -> None:
+    for _ in range(scope.source.choice([1, 2, 1, 3])):
+        scope.source.apart(partial(add_step, scope, depth))
+
+
+def _add_any_operator(scope: Scope, depth: int) -> None:
+    asked = scope.draft.permits.options.operators
+    alone = len(asked) == 1  # then what it brings with it is only for its bodies
+
+    def fits(op: str) -> bool:
+        nests = op in CONTROL_FLOW and depth >= (1 if alone else _MAX_DEPTH)
+        return not nests and (op in asked or depth > 0)
+
+    op = selection.any_operator(scope, fits)
+    known = details.details_of(op, scope.draft.opset)
+    detail = scope.source.choice(known) if known and scope.source.chance(0.5) else ""
+    add_operator(scope, op, depth, detail, tries=2)
+
+
+def _echo(scope: Scope) -> None:
+    """The last node again, with one attribute changed: the two must not be taken for the same."""
+    node, source = scope.nodes[-1], scope.source
+    if node.domain != ONNX_DOMAIN or node.regions or not node.inputs:
+        raise Unfit
+    signature, changed = signature_of(node.op, node.opset), dict(node.attributes)
+    keys = [key for key in signature.attributes if attributes.choices(node.op, key)]
+    if keys := [key for key in keys if signature.has(key, node.opset)]:
+        key = source.choice(keys)
+        old = changed.get(key, signature.attributes[key].default)
+        changed[key] = attributes.varied(source, node.op, key, old)
+    inputs = [scope.draft.edges.get(name) for name in node.inputs]
+    inputs = inputs if keys or len(inputs) != 2 or node.op not in _ORDERED else inputs[::-1]
+    scope.offer(*scope.add(node.op, *inputs, results=len(node.outputs), **changed))
