@@ -15,7 +15,7 @@ from scipy import special
 
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
-from refgraph.interpreter.running import run_main
+from refgraph.interpreter.main_graph import run_main
 from refgraph.ir import Tensor, dtypes
 from refgraph.onnx import from_proto
 from refgraph.oracle.sampled import Shuffled

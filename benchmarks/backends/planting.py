@@ -8,8 +8,8 @@ import numpy as np
 
 from refgraph.interpreter.evaluate import Interpreter, Scope
 from refgraph.interpreter.limits import Limits
+from refgraph.interpreter.main_graph import run_main
 from refgraph.interpreter.policies import Canonical
-from refgraph.interpreter.running import run_main
 from refgraph.ir import Node, Program, Region, Tensor, Value
 from refgraph.onnx import from_proto
 from refgraph.passes.scopes import map_regions

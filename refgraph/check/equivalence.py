@@ -11,7 +11,7 @@ from refgraph.interpreter import feeds as border
 from refgraph.ir.graphs import Program, Region
 from refgraph.ir.values import Tensor, Value, join, shapes_differ
 from refgraph.onnx.files import model_with_data
-from refgraph.onnx.reading import from_proto
+from refgraph.onnx.reader import from_proto
 from refgraph.semantics import rules, table
 
 

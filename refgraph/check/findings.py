@@ -27,7 +27,7 @@ from refgraph.ir.values import Tensor, Value
 from refgraph.onnx.extras import strip
 from refgraph.onnx.files import model_with_data
 from refgraph.onnx.tensors import serialize_value
-from refgraph.onnx.writing import to_proto
+from refgraph.onnx.writer import to_proto
 from refgraph.semantics import shapes
 
 

@@ -17,8 +17,8 @@ from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Node, Region
 from refgraph.onnx.extras import strip
 from refgraph.onnx.files import model_with_data
-from refgraph.onnx.reading import from_proto
-from refgraph.onnx.writing import to_proto
+from refgraph.onnx.reader import from_proto
+from refgraph.onnx.writer import to_proto
 from refgraph.semantics import roles
 
 SECONDS = 20

@@ -16,7 +16,7 @@ from refgraph.check.case import Case
 from refgraph.check.evidence import Outcome
 from refgraph.check.report import Culprit
 from refgraph.errors import GraphError, InputError
-from refgraph.onnx.writing import to_proto
+from refgraph.onnx.writer import to_proto
 from refgraph.oracle.subjects import result_names
 
 PROTOBUF_BYTES = 2**31

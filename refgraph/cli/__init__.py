@@ -15,7 +15,7 @@ from refgraph.cli.conform import conform
 from refgraph.cli.explain import explain
 from refgraph.cli.fuzz import fuzz
 from refgraph.cli.optimize import optimize
-from refgraph.cli.reporting import note
+from refgraph.cli.reports import note
 from refgraph.cli.run import run
 from refgraph.cli.view import view
 from refgraph.errors import RefgraphError, printable

@@ -21,7 +21,7 @@ from refgraph.cli.options import (
     with_setup,
     with_tool,
 )
-from refgraph.cli.reporting import show, show_lines, write_json
+from refgraph.cli.reports import show, show_lines, write_json
 from refgraph.errors import RefgraphWarning, printable
 
 if TYPE_CHECKING:

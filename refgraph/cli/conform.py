@@ -11,7 +11,7 @@ import click
 
 from refgraph.cli.destinations import check_destinations, tool_files
 from refgraph.cli.options import FILE, FOLDER, Command, with_tool
-from refgraph.cli.reporting import COLOURS, write_json
+from refgraph.cli.reports import COLOURS, write_json
 from refgraph.errors import printable
 
 if TYPE_CHECKING:

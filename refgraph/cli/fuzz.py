@@ -19,7 +19,7 @@ import click
 
 from refgraph.cli.destinations import check_destinations, tool_files
 from refgraph.cli.options import FILE, FOLDER, POSITIVE, Command, refuse_unused, with_tool
-from refgraph.cli.reporting import note, show_lines, write_json
+from refgraph.cli.reports import note, show_lines, write_json
 
 if TYPE_CHECKING:
     from refgraph.fuzz.campaign.plan import Plan

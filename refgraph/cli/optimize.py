@@ -11,7 +11,7 @@ import click
 
 from refgraph.cli import destinations
 from refgraph.cli.options import FILE, MADE_INPUTS, Command, Setup, note_unused, with_setup
-from refgraph.cli.reporting import note, show, write_json
+from refgraph.cli.reports import note, show, write_json
 from refgraph.errors import printable
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from refgraph.cli.reporting import note
+from refgraph.cli.reports import note
 
 if TYPE_CHECKING:
     from refgraph.interpreter.limits import Limits

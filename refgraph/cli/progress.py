@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from refgraph.cli.reporting import note
+from refgraph.cli.reports import note
 
 PATIENCE = 3.0
 """Seconds for which a run stays silent."""

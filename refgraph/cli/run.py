@@ -7,7 +7,7 @@ import click
 from refgraph.cli.destinations import check_destinations, data_files, model_files
 from refgraph.cli.options import FILE, Command, Setup, with_setup
 from refgraph.cli.progress import noting_a_long_run
-from refgraph.cli.reporting import show
+from refgraph.cli.reports import show
 
 
 @click.command(cls=Command)

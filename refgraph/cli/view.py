@@ -7,7 +7,7 @@ import click
 
 from refgraph.cli.destinations import check_destinations, data_files, model_files
 from refgraph.cli.options import FILE, MADE_INPUTS, Command, Setup, note_unused, with_setup
-from refgraph.cli.reporting import show
+from refgraph.cli.reports import show
 
 _SUFFIXES = (".html", ".htm", ".svg")
 

@@ -9,8 +9,8 @@ from refgraph.engine.snapshots import with_snapshots
 from refgraph.errors import InputError, printable
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
+from refgraph.interpreter.main_graph import run_main
 from refgraph.interpreter.policies import Canonical
-from refgraph.interpreter.running import run_main
 from refgraph.interpreter.traced import Traced
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Port, Program

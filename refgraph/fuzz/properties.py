@@ -17,8 +17,8 @@ from refgraph.ir import dims, dtypes
 from refgraph.ir.graphs import Node, Program
 from refgraph.ir.values import Buffer, Tensor, Value, shapes_differ
 from refgraph.onnx import portable
-from refgraph.onnx.reading import from_proto
-from refgraph.onnx.writing import to_proto
+from refgraph.onnx.reader import from_proto
+from refgraph.onnx.writer import to_proto
 from refgraph.oracle import judge
 from refgraph.oracle.results import as_value, outline, tensors_in
 from refgraph.oracle.sampled import Shuffled

@@ -24,7 +24,7 @@ from refgraph.graph.type import BufferType, DeviceRef, TensorType, Type
 from refgraph.graph.value import ChainValue, TensorValue, TensorValueLike, Value
 from refgraph.graph.weight import Weight, add_weight
 from refgraph.ir.graphs import Program
-from refgraph.ir.printing import to_text
+from refgraph.ir.printer import to_text
 from refgraph.onnx.files import load
 
 __all__ = ["DevicePlacementPolicy", "Graph", "KernelLibrary", "Module"]

@@ -1,7 +1,7 @@
 """The one representation of a graph. See `spec/values.md` and `spec/graphs.md`."""
 
 from refgraph.ir.graphs import AttributeRef, Function, FunctionId, Node, Port, Program, Region
-from refgraph.ir.printing import to_text
+from refgraph.ir.printer import to_text
 from refgraph.ir.values import Buffer, Chain, Opt, Seq, Tensor, Value
 
 __all__ = [

@@ -176,7 +176,7 @@ class Program:
     extras: Extras = NO_EXTRAS
 
     def __str__(self) -> str:
-        from refgraph.ir.printing import to_text  # it prints these classes, so it imports them
+        from refgraph.ir.printer import to_text  # it prints these classes, so it imports them
 
         return to_text(self)
 

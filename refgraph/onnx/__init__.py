@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from refgraph.onnx.portable import to_portable
-from refgraph.onnx.reading import from_proto
-from refgraph.onnx.writing import to_proto
+from refgraph.onnx.reader import from_proto
+from refgraph.onnx.writer import to_proto
 
 if TYPE_CHECKING:
     from refgraph.onnx.builder import FunctionOptions, GraphBuilder, OptimizationOptions

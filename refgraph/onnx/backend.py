@@ -14,8 +14,8 @@ from onnx.backend import base
 
 from refgraph.errors import InputError, RefgraphError
 from refgraph.interpreter.evaluate import Interpreter
+from refgraph.interpreter.main_graph import run_main
 from refgraph.interpreter.policies import Canonical
-from refgraph.interpreter.running import run_main
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import ONNX_DOMAIN
 from refgraph.onnx.files import Source, as_program

@@ -21,9 +21,9 @@ from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Node, Program, Region
 from refgraph.ir.names import Names
 from refgraph.onnx.extras import INTERPRETED
-from refgraph.onnx.reading import from_proto
+from refgraph.onnx.reader import from_proto
 from refgraph.onnx.tensors import external_tensors, read_tensor, tensors_in, write_tensor
-from refgraph.onnx.writing import to_proto
+from refgraph.onnx.writer import to_proto
 
 MAX_EMBEDDED_BYTES = 2_000_000_000
 """A little under protobuf's limit, to leave room for the nodes."""

@@ -17,10 +17,10 @@ from refgraph.errors import GraphError, InputError, LimitError, RefgraphError
 from refgraph.ir.graphs import Program
 from refgraph.onnx import wire
 from refgraph.onnx.external import LargeModel, is_large
-from refgraph.onnx.reading import from_proto
+from refgraph.onnx.reader import from_proto
 from refgraph.onnx.skeleton import read_skeleton
 from refgraph.onnx.tensors import embed_external_data
-from refgraph.onnx.writing import to_proto
+from refgraph.onnx.writer import to_proto
 
 HUB_PREFIX = "hf:"
 _BINARY_START = b"\x08"

@@ -27,7 +27,7 @@ from refgraph.ir.graphs import (
 from refgraph.ir.names import Names
 from refgraph.ir.values import Buffer, Tensor, type_of
 from refgraph.onnx.files import Source, as_program
-from refgraph.onnx.writing import to_proto
+from refgraph.onnx.writer import to_proto
 from refgraph.passes import inline_calls
 from refgraph.semantics import table
 from refgraph.semantics.link import Block

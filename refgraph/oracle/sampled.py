@@ -13,7 +13,7 @@ from refgraph.interpreter.policies import Canonical, Event, rounded
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.graphs import Node
-from refgraph.ir.ordering import legal_order
+from refgraph.ir.topological import legal_order
 from refgraph.ir.values import Tensor
 from refgraph.oracle.constants import LEAST_NOISE, LOST
 from refgraph.oracle.profile import TF32_UNIT, Profile, unit

@@ -8,7 +8,7 @@ from refgraph.ir.dims import Dim, Dims
 from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Tensor
-from refgraph.passes.matching import Matcher
+from refgraph.passes.matcher import Matcher
 from refgraph.semantics import shapes
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from numbers import Integral
 
 from refgraph.errors import InputError
-from refgraph.passes.ordering import OrderAlgorithm, algorithm_named
 from refgraph.passes.patterns import select_patterns
-from refgraph.passes.rewriting import Pattern
+from refgraph.passes.rewrite import Pattern
+from refgraph.passes.schedule import OrderAlgorithm, algorithm_named
 
 
 @dataclass

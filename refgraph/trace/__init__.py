@@ -1,7 +1,7 @@
 """Tracing Python functions into graphs. See `docs/modules.md`."""
 
-from refgraph.trace.compiling import CompiledCallable, compile
-from refgraph.trace.deferring import deferred
+from refgraph.trace.compiled import CompiledCallable, compile
+from refgraph.trace.deferred_layers import deferred
 from refgraph.trace.layout import BufferLayout, TensorLayout
 from refgraph.trace.staging import StagedGraph, stage
 from refgraph.trace.subgraphs import as_subgraph

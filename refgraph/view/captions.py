@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from refgraph.view import words
+from refgraph.view import labels
 from refgraph.view.boxes import Box
 from refgraph.view.overlays import Entry, Overlay
 from refgraph.view.trees import Member
@@ -96,7 +96,7 @@ class Captioner:
             "fused": sum(bool(node["fused"]) for node in nodes),
             **{kind: marked[kind] for kind in _CHANGES},
         }
-        size = words.counted(len(nodes), "node")
+        size = labels.counted(len(nodes), "node")
         told = [f"{count:,} {kind}" for kind, count in counts.items() if count]
         flags = {
             "call": box.node and box.node["call"],
@@ -106,7 +106,7 @@ class Captioner:
             "has-fault": marked["fault"],
         }
         alerts = ["holds the fault"] * bool(marked["fault"])
-        alerts += [words.counted(breaks, "break")] * bool(breaks)
+        alerts += [labels.counted(breaks, "break")] * bool(breaks)
         operators = Counter(node["op_type"] for node in nodes).most_common(8)
         return Caption(
             box.title,
@@ -122,15 +122,15 @@ class Captioner:
     def _measures(self, nodes: Sequence[Member]) -> dict[str, tuple[float, str]]:
         measures: dict[str, tuple[float, str]] = {}
         if errors := [x for node in nodes if (x := self._mark(node).error) is not None]:
-            measures["error"] = min(max(errors), 1), words.share_of_allowance(max(errors))
+            measures["error"] = min(max(errors), 1), labels.share_of_allowance(max(errors))
         if seconds := sum(node["seconds"] or 0 for node in nodes):
-            measures["time"] = seconds, words.duration(seconds)
+            measures["time"] = seconds, labels.duration(seconds)
         known = [node["flops"] for node in nodes if node["flops"] is not None]
         if all(isinstance(one, int) for one in known) and (flops := sum(known)):
-            measures["FLOPs"] = flops, "≥ " * (len(known) < len(nodes)) + words.amount(flops)
+            measures["FLOPs"] = flops, "≥ " * (len(known) < len(nodes)) + labels.amount(flops)
         read = {id for node in nodes for id in node["operands"] if id is not None}
         if parameters := sum(self.overlay["values"][id]["parameters"] for id in read):
-            measures["parameters"] = parameters, words.amount(parameters)
+            measures["parameters"] = parameters, labels.amount(parameters)
         return measures
 
     def _mark(self, node: Entry) -> Mark:

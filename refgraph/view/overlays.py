@@ -12,9 +12,9 @@ from refgraph.ir.graphs import AttributeRef, Program, Region
 from refgraph.ir.values import Buffer, Chain, Tensor, Value
 from refgraph.ir.weights import bind_weights
 from refgraph.onnx.files import Source, as_program
-from refgraph.view import costs, fates, fusing
+from refgraph.view import costs, fusions, placements
 from refgraph.view.structure import structural
-from refgraph.view.walking import Edge, Place, refuse_too_large
+from refgraph.view.unfold import Edge, Place, refuse_too_large
 
 MOST_SHOWN = 16
 """A tensor with more elements is shown as its type, even if it is no weight."""
@@ -57,12 +57,12 @@ def overlay(
         inspect.signature(compile_model).bind(program, **options)
         if options.get("weights") is not None:
             program = bind_weights(program, options["weights"])
-        shown = fusing.fused(program) if options["fuse"] else program
-        return described(fates.foreseen(shown, options["static_inputs"]), program)
-    return described(fates.recorded(program, inputs, options), program)
+        shown = fusions.fused(program) if options["fuse"] else program
+        return described(placements.foreseen(shown, options["static_inputs"]), program)
+    return described(placements.recorded(program, inputs, options), program)
 
 
-def described(found: fates.Fates, exported: Program) -> Overlay:
+def described(found: placements.Fates, exported: Program) -> Overlay:
     """`exported` has the nodes that any fused ones replaced."""
     graph = found.graph
     operators = {node.name or "".join(node.outputs[:1]): node.op for node in exported.walk()}
@@ -71,7 +71,7 @@ def described(found: fates.Fates, exported: Program) -> Overlay:
     nodes = []
     for place in graph.places:
         node = _node(place, found, shown) | found.nodes.get(place, {})
-        replaced = fusing.replaced_by(place.node)
+        replaced = fusions.replaced_by(place.node)
         node["fused"] = node["fused"] or [f"{operators.get(x, '')} {x}".lstrip() for x in replaced]
         node["parameters"] = sum(values[id]["parameters"] for id in {*node["operands"]} - {None})
         nodes.append(node)
@@ -80,7 +80,7 @@ def described(found: fates.Fates, exported: Program) -> Overlay:
     return Overlay(name=name, nodes=nodes, segments=found.segments, values=values, outputs=outputs)
 
 
-def _node(place: Place, found: fates.Fates, shown: set[Edge]) -> Entry:
+def _node(place: Place, found: placements.Fates, shown: set[Edge]) -> Entry:
     node, step = place.node, place.step
     operands, results = (
         [found.types.get(edge, edge.type) if edge else None for edge in edges]

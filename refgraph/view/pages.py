@@ -14,12 +14,12 @@ from refgraph.check.report import Report
 from refgraph.errors import InputError
 from refgraph.onnx.files import Source, as_program, write_bytes
 from refgraph.semantics import table
-from refgraph.view import assets, marks, pictures, words
-from refgraph.view.adopting import adopted
-from refgraph.view.fates import foreseen
+from refgraph.view import assets, labels, marks, pictures
 from refgraph.view.overlays import Overlay, described, overlay
-from refgraph.view.packing import packed
+from refgraph.view.pack import packed
+from refgraph.view.placements import foreseen
 from refgraph.view.scenes import Scene, opened, scene, spec_key
+from refgraph.view.scopes import adopted
 from refgraph.view.trees import tree
 
 
@@ -43,7 +43,7 @@ class View:
             "report": self._report,
         }
         parts = {
-            "title": html.escape(words.clipped(self.title, 200)),
+            "title": html.escape(labels.clipped(self.title, 200)),
             "styles": assets.styles(),
             "data": packed(data),
             "scripts": assets.scripts(),

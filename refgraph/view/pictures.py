@@ -5,26 +5,26 @@ from collections.abc import Set
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from refgraph.view import assets, placing, words
+from refgraph.view import assets, coordinates, labels
 from refgraph.view.scenes import SHADES, Scene
 
 _BORDER, _LEGEND_ROW = 16, 22
 
 
 def picture(scene: Scene, open: Set[str], title: str) -> str:
-    frame = placing.place(scene, scene["boxes"][0], open)
+    frame = coordinates.place(scene, scene["boxes"][0], open)
     legend = scene["legend"] + [
         (f"node s{index % SHADES}", f"S{index}: {size}" + (reason and f", then a break: {reason}"))
         for index, (size, reason) in enumerate(scene["segments"])
     ]
-    legend = [(name, words.clipped(text, 90)) for name, text in legend]
-    width = max([frame.width, *(40 + words.width(text, 11) for _, text in legend)]) + 2 * _BORDER
+    legend = [(name, labels.clipped(text, 90)) for name, text in legend]
+    width = max([frame.width, *(40 + labels.width(text, 11) for _, text in legend)]) + 2 * _BORDER
     height = frame.height + _LEGEND_ROW * len(legend) + 2 * _BORDER
     svg = Element(
         "svg", xmlns="http://www.w3.org/2000/svg", viewBox=f"0 0 {width:.0f} {height:.0f}"
     )
     svg.attrib |= {"width": f"{width:.0f}", "height": f"{height:.0f}", "class": "graph"}
-    _add(svg, "title", "", words.clipped(title, 200))
+    _add(svg, "title", "", labels.clipped(title, 200))
     _add(svg, "style", "", _styles())
     _add(svg, "rect", "paper", width="100%", height="100%")
     _contents(_add(svg, "g", "", transform=f"translate({width / 2:.1f})"), frame)
@@ -38,10 +38,10 @@ def picture(scene: Scene, open: Set[str], title: str) -> str:
     return tostring(svg, encoding="unicode") + "\n"
 
 
-def _contents(parent: Element, frame: placing.Frame) -> None:
+def _contents(parent: Element, frame: coordinates.Frame) -> None:
     for lane in (item for item in frame.items if item.wire):
         wire = _add(parent, "g", f"wire {lane.wire['style']}")
-        for part, path in zip(("line", "head"), placing.trace(lane, frame.rows), strict=True):
+        for part, path in zip(("line", "head"), coordinates.trace(lane, frame.rows), strict=True):
             _add(wire, "path", part, d=path)
     for item in frame.items:
         if item.box:
@@ -50,7 +50,7 @@ def _contents(parent: Element, frame: placing.Frame) -> None:
             _text(parent, "label", item.wire["label"], item.x, item.y + 9)
 
 
-def _box(parent: Element, item: placing.Item) -> None:
+def _box(parent: Element, item: coordinates.Item) -> None:
     box, width, height, left = item.box, item.width, item.height, -item.width / 2
     holder = _add(parent, "g", "", transform=f"translate({item.x:.1f} {item.y:.1f})")
     face = _add(holder, "g", " ".join(["box", *box["classes"], *["open"] * bool(item.frame)]))
@@ -77,7 +77,7 @@ def _box(parent: Element, item: placing.Item) -> None:
 
 def _text(parent: Element, name: str, text: str, x: float, y: float) -> None:
     """Text on a patch of its own, since not every reader of SVG draws an outline behind it."""
-    width = words.width(text, 10 if name == "label" else 9) + 6
+    width = labels.width(text, 10 if name == "label" else 9) + 6
     x -= 0 if name == "label" else width / 2
     chip = _add(parent, "g", name)
     _add(chip, "rect", "", x=x - width / 2, y=y - 9, width=width, height=12, rx=6)

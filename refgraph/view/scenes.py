@@ -7,12 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from refgraph.errors import InputError
-from refgraph.view import words
+from refgraph.view import labels
 from refgraph.view.boxes import Box, nested
 from refgraph.view.captions import Caption, Captioner, Mark
+from refgraph.view.edges import Bundle, Style, Wiring, wired
 from refgraph.view.overlays import Entry, Overlay
 from refgraph.view.trees import Member
-from refgraph.view.wiring import Bundle, Style, Wiring, wired
 
 Scene: TypeAlias = dict[str, Any]
 
@@ -92,8 +92,8 @@ def opened(scenes: Sequence[Scene], patterns: str | Sequence[str]) -> list[str]:
 
 def _face(box: Box, caption: Caption, tagged: bool) -> Entry:
     texts = {"title": caption.title, "note": caption.note, "alert": caption.alert}
-    lines = [(name, words.clipped(text, _LINES[name][0])) for name, text in texts.items() if text]
-    widest = max((words.width(text, _LINES[name][1]) for name, text in lines), default=0)
+    lines = [(name, labels.clipped(text, _LINES[name][0])) for name, text in texts.items() if text]
+    widest = max((labels.width(text, _LINES[name][1]) for name, text in lines), default=0)
     is_group, segments = box.kind == "group", caption.segments
     tag = ",".join(map(str, segments)) if len(segments) < 4 else f"{segments[0]}…{segments[-1]}"
     return {
@@ -102,7 +102,7 @@ def _face(box: Box, caption: Caption, tagged: bool) -> Entry:
         "lines": lines,
         "classes": [*caption.classes, *(f"s{x % SHADES}" for x in segments if len(segments) == 1)],
         "size": (max(widest, 40) + 24 + 18 * is_group, 14 + 14 * len(lines) + 4 * is_group),
-        "header": words.width(dict(lines).get("title", ""), _LINES["title"][1]) + 36,
+        "header": labels.width(dict(lines).get("title", ""), _LINES["title"][1]) + 36,
         "segments": segments,
         "tag": f"S{tag}" if tagged and segments else "",
         "measures": caption.measures,
@@ -120,7 +120,7 @@ def _details(box: Box, places: Mapping[str, int]) -> Entry:
         "operator": spec_key(node),
         "reads": [id for id in (*node["operands"], *node["returned"]) if id is not None],
         "makes": box.makes,
-        "attributes": [[key, words.attribute(x)] for key, x in node["attributes"].items()],
+        "attributes": [[key, labels.attribute(x)] for key, x in node["attributes"].items()],
         "fused": node["fused"],
         "replaces": [one.split(" ", 1)[-1] for one in node["fused"]],
         "ends": node["break"]["after"] if node["break"] and node["parent"] is None else None,
@@ -135,11 +135,11 @@ def spec_key(node: Entry) -> str:
 def _plan(wiring: Wiring, values: Sequence[Entry], style_of: Callable[[int], Style]) -> Entry:
     def wire(bundle: Bundle) -> Entry:
         main = [id for id in bundle.values if style_of(id) == bundle.style]
-        shapes = {words.shape(values[id]) for id in main}
-        label = words.clipped(shapes.pop(), 52) if len(shapes) == 1 else ""
+        shapes = {labels.shape(values[id]) for id in main}
+        label = labels.clipped(shapes.pop(), 52) if len(shapes) == 1 else ""
         if (count := len(bundle.values)) > 1 and bundle.style != "chain":
-            label = f"{label} +{count - 1}" if label else words.counted(count, "value")
-        return bundle._asdict() | {"label": label, "width": words.width(label, 10)}
+            label = f"{label} +{count - 1}" if label else labels.counted(count, "value")
+        return bundle._asdict() | {"label": label, "width": labels.width(label, 10)}
 
     return {
         "entries": wiring.entries,
@@ -150,5 +150,5 @@ def _plan(wiring: Wiring, values: Sequence[Entry], style_of: Callable[[int], Sty
 
 
 def _segment(segment: Entry, count: int) -> tuple[str, str]:
-    size = words.counted(count, "node") + " on the reference" * (not segment["compiled"])
+    size = labels.counted(count, "node") + " on the reference" * (not segment["compiled"])
     return size, segment["reason"] or ""

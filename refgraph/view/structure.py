@@ -5,7 +5,7 @@ from collections import defaultdict
 from refgraph.ir import dtypes
 from refgraph.ir.values import Tensor
 from refgraph.semantics import roles
-from refgraph.view.walking import Edge, Unfolded
+from refgraph.view.unfold import Edge, Unfolded
 
 
 def structural(graph: Unfolded) -> set[Edge]:

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 import refgraph
 from refgraph import InputError, LimitError, Limits, RunError
 from refgraph.interpreter.evaluate import Interpreter
+from refgraph.interpreter.main_graph import run_main
 from refgraph.interpreter.policies import Canonical, Exact
-from refgraph.interpreter.running import run_main
 from refgraph.ir import Buffer, Port, Tensor, dims, dtypes
 from refgraph.oracle.sampled import Sampled, Shuffled
 from refgraph.semantics.verify import verify

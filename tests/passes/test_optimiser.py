@@ -23,7 +23,7 @@ from refgraph.passes import (
     require,
     select_patterns,
 )
-from refgraph.passes.ordering import peak_bytes
+from refgraph.passes.schedule import peak_bytes
 from refgraph.semantics.verify import verify
 from tests.faults.cases import WRONG
 from tests.passes.support import (

@@ -3,7 +3,7 @@ from itertools import combinations
 import pytest
 
 from refgraph.fuzz import case
-from refgraph.view import as_graph, layers, placing
+from refgraph.view import as_graph, coordinates, layers
 from tests import support
 from tests.view.examples import flat, scoped, tangled, with_chains
 
@@ -15,7 +15,7 @@ def scene_of(model, **options):
 def frames(scene):
     """Of every group, with all of them open."""
     keys = {box["key"] for box in scene["boxes"] if "plan" in box}
-    found = [placing.place(scene, scene["boxes"][0], keys)]
+    found = [coordinates.place(scene, scene["boxes"][0], keys)]
     for frame in found:
         found += [item.frame for item in frame.items if item.frame]
     return found

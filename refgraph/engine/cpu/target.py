@@ -24,7 +24,7 @@ from refgraph.errors import InputError
 from refgraph.interpreter import feeds as border
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
-from refgraph.interpreter.running import run_main
+from refgraph.interpreter.main_graph import run_main
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Tensor, Value
 from refgraph.semantics.verify import Typing

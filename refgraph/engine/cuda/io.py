@@ -18,7 +18,7 @@ from refgraph.errors import RefgraphError
 from refgraph.graph._hidden import DEVICE
 from refgraph.interpreter import feeds as on_host
 from refgraph.interpreter.evaluate import Interpreter
-from refgraph.interpreter.running import run_main, write_back
+from refgraph.interpreter.main_graph import run_main, write_back
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import Port
 from refgraph.ir.values import Buffer, Cell, Tensor, Value

@@ -6,11 +6,11 @@ from random import Random
 
 from refgraph.check.case import Case
 from refgraph.ir.graphs import Node, Port, Region
-from refgraph.ir.ordering import legal_order
+from refgraph.ir.topological import legal_order
 from refgraph.ir.values import Tensor
 from refgraph.onnx.files import parse_text, text_of
-from refgraph.onnx.reading import from_proto
-from refgraph.onnx.writing import to_proto
+from refgraph.onnx.reader import from_proto
+from refgraph.onnx.writer import to_proto
 
 
 def with_constants(case: Case, names: Collection[str]) -> Case:

@@ -15,7 +15,7 @@ from refgraph.errors import InputError, RefgraphError
 from refgraph.fuzz.conformance import json_codec
 from refgraph.interpreter import feeds as border
 from refgraph.onnx.files import parse_bytes, parse_text, text_of, with_original
-from refgraph.onnx.writing import to_proto
+from refgraph.onnx.writer import to_proto
 from refgraph.oracle.profile import Profile
 
 FORMAT = 1

@@ -14,7 +14,7 @@ from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Program
 from refgraph.ir.values import Buffer, Tensor
 from refgraph.onnx.files import parse_text
-from refgraph.onnx.reading import from_proto
+from refgraph.onnx.reader import from_proto
 
 _IMPORTS = 'opset_import: ["" : 18, "refgraph" : 1, "local" : 1]'
 _ADDING = """

@@ -18,7 +18,7 @@ from refgraph.fuzz.conformance import json_codec
 from refgraph.fuzz.conformance.runner import Attempt, Candidate, Group, Sample
 from refgraph.ir import dtypes
 from refgraph.onnx.files import parse_bytes
-from refgraph.onnx.reading import from_proto
+from refgraph.onnx.reader import from_proto
 from refgraph.oracle import Judgement
 from refgraph.oracle.profile import Profile
 from refgraph.oracle.results import as_value, outline, tensors_in

@@ -74,6 +74,24 @@ from refgraph.graph.ops.indexing import (
 )
 from refgraph.graph.ops.irfft import irfft
 from refgraph.graph.ops.layers import group_norm, layer_norm, matmul, outer, rms_norm
+from refgraph.graph.ops.layout import (
+    band_part,
+    broadcast_to,
+    chunk,
+    concat,
+    flatten,
+    pad,
+    permute,
+    rebind,
+    repeat_interleave,
+    reshape,
+    split,
+    squeeze,
+    stack,
+    tile,
+    transpose,
+    unsqueeze,
+)
 from refgraph.graph.ops.reduction import (
     argmax,
     argmin,
@@ -94,24 +112,6 @@ from refgraph.graph.ops.resize import (
     resize_bicubic,
     resize_linear,
     resize_nearest,
-)
-from refgraph.graph.ops.shaping import (
-    band_part,
-    broadcast_to,
-    chunk,
-    concat,
-    flatten,
-    pad,
-    permute,
-    rebind,
-    repeat_interleave,
-    reshape,
-    split,
-    squeeze,
-    stack,
-    tile,
-    transpose,
-    unsqueeze,
 )
 from refgraph.graph.ops.slicing import slice_tensor
 from refgraph.graph.ops.sources import (

@@ -7,7 +7,7 @@ from refgraph.errors import GraphError
 from refgraph.graph._builder import current
 from refgraph.graph._emit import emit
 from refgraph.graph.dtype_promotion import operand
-from refgraph.graph.ops.shaping import concat, split
+from refgraph.graph.ops.layout import concat, split
 from refgraph.graph.ops.validation import check_axis, check_shape
 from refgraph.graph.type import DeviceRef
 from refgraph.graph.value import (

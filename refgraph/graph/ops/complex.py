@@ -1,7 +1,7 @@
 """Complex numbers, held as (real, imaginary) along a last axis of size 2."""
 
 from refgraph.graph.dtype_promotion import promote
-from refgraph.graph.ops.shaping import stack
+from refgraph.graph.ops.layout import stack
 from refgraph.graph.ops.validation import check_axis, check_shape
 from refgraph.graph.value import TensorValue, TensorValueLike, as_tensor
 

@@ -8,7 +8,7 @@ import numpy as np
 from refgraph.errors import GraphError
 from refgraph.graph._emit import emit
 from refgraph.graph.dim import StaticDim
-from refgraph.graph.ops.shaping import concat, pad, unsqueeze
+from refgraph.graph.ops.layout import concat, pad, unsqueeze
 from refgraph.graph.ops.validation import check_axis, check_shape
 from refgraph.graph.value import TensorValue, TensorValueLike, as_tensor
 

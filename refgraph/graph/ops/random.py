@@ -13,7 +13,7 @@ from refgraph.errors import GraphError
 from refgraph.graph._builder import current
 from refgraph.graph._emit import emit, retyped, scalar
 from refgraph.graph.dtype_promotion import adopt, cast
-from refgraph.graph.ops import elementwise, shaping, sources
+from refgraph.graph.ops import elementwise, layout, sources
 from refgraph.graph.type import HOST, DeviceRef, TensorType
 from refgraph.graph.value import TensorValue, TensorValueLike
 
@@ -76,7 +76,7 @@ def _unit(like: TensorType) -> TensorValue:
     seed = retyped(scope.seed, like.device)
     low, high = cast(seed % _WORD, DType.int64), cast(seed // _WORD, DType.int64)
     key = _mix(_xor(_mix(_xor(_mix(low), high)), scalar(next(scope.draws) + 1, low)))
-    places = sources.range(0, shaping.count(like.shape), dtype=DType.int64, device=like.device)
+    places = sources.range(0, layout.count(like.shape), dtype=DType.int64, device=like.device)
     words = _mix((_mix(_xor(places % _WORD, key)) + key) % _WORD)
     return ((cast(words, DType.float64) + 0.5) / _WORD).reshape(like.shape)
 

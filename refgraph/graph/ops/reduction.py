@@ -7,7 +7,7 @@ from refgraph.errors import GraphError
 from refgraph.graph._emit import claim, emit, emit_many, retyped
 from refgraph.graph.dim import DimLike
 from refgraph.graph.dtype_promotion import cast
-from refgraph.graph.ops.shaping import replaced
+from refgraph.graph.ops.layout import replaced
 from refgraph.graph.ops.validation import check_axis, check_rank
 from refgraph.graph.value import TensorValue, TensorValueLike, as_tensor
 

@@ -9,7 +9,7 @@ from refgraph.errors import GraphError
 from refgraph.graph._emit import claim, emit, retyped
 from refgraph.graph.dim import Dim, DimLike
 from refgraph.graph.dtype_promotion import adopt, cast, promote
-from refgraph.graph.ops.shaping import pad
+from refgraph.graph.ops.layout import pad
 from refgraph.graph.ops.validation import check_rank, check_shape
 from refgraph.graph.shape import Shape, show
 from refgraph.graph.type import ConvInputLayout, FilterLayout

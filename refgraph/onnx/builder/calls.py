@@ -15,10 +15,10 @@ from refgraph.ir.graphs import (
     Region,
 )
 from refgraph.ir.names import Names
-from refgraph.ir.unfolding import unfolded_size
+from refgraph.ir.unfolded_size import unfolded_size
 from refgraph.onnx.builder.renaming import defined_in, rename_region
 from refgraph.onnx.builder.typer import nodes_within
-from refgraph.passes.inlining import MAX_ADDED_NODES
+from refgraph.passes.inliner import MAX_ADDED_NODES
 from refgraph.passes.scopes import map_nodes
 
 

@@ -18,7 +18,7 @@ from refgraph.ir.values import Tensor, Value
 from refgraph.onnx.builder.conversions import as_array, is_tensor
 from refgraph.onnx.builder.results import Results
 from refgraph.onnx.builder.typer import is_pure
-from refgraph.onnx.reading import read_node
+from refgraph.onnx.reader import read_node
 from refgraph.semantics import shapes
 from refgraph.semantics.link import Step
 

@@ -9,7 +9,7 @@ from google.protobuf.message import Message
 from refgraph.errors import GraphError
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array, DType
-from refgraph.onnx.reading import read_node
+from refgraph.onnx.reader import read_node
 from refgraph.onnx.tensors import read_tensor
 
 

@@ -14,12 +14,12 @@ from refgraph.ir.graphs import AttributeRef, Function, FunctionId, Node, Port, P
 from refgraph.ir.names import Names
 from refgraph.onnx.builder.calls import called, connect
 from refgraph.onnx.builder.conversions import as_names
+from refgraph.onnx.builder.optimise import Rewriting
 from refgraph.onnx.builder.renaming import defined_in, redirect_calls, rename_region
 from refgraph.onnx.builder.results import merged
-from refgraph.onnx.builder.rewriting import Rewriting
 from refgraph.onnx.builder.state import function_key
-from refgraph.onnx.reading import read_function
-from refgraph.onnx.writing import write_function
+from refgraph.onnx.reader import read_function
+from refgraph.onnx.writer import write_function
 from refgraph.passes.scopes import map_nodes
 from refgraph.semantics import table
 

@@ -15,12 +15,12 @@ from refgraph.onnx.builder.calls import called
 from refgraph.onnx.builder.conversions import as_array, as_dtype, as_names
 from refgraph.onnx.builder.functions import FunctionOptions, Functions
 from refgraph.onnx.builder.opset import Opset
+from refgraph.onnx.builder.optimise import Report
 from refgraph.onnx.builder.results import describe
-from refgraph.onnx.builder.rewriting import Report
 from refgraph.onnx.builder.typer import EMPTY, UNTYPED
 from refgraph.onnx.external import LargeModel, is_large
-from refgraph.onnx.reading import from_proto, read_function
-from refgraph.onnx.writing import to_proto, write_function, write_port
+from refgraph.onnx.reader import from_proto, read_function
+from refgraph.onnx.writer import to_proto, write_function, write_port
 from refgraph.passes import OptimizationOptions
 
 _FUNCTIONS_IR_VERSION = 8

@@ -18,8 +18,8 @@ from refgraph.onnx.builder.conversions import as_array, as_attribute, as_names
 from refgraph.onnx.builder.renaming import inner_names, rename_node
 from refgraph.onnx.builder.results import describe, merged
 from refgraph.onnx.builder.typer import EMPTY, UNTYPED, Typer, nodes_within
-from refgraph.onnx.reading import read_function, read_node, read_port
-from refgraph.onnx.writing import write_node
+from refgraph.onnx.reader import read_function, read_node, read_port
+from refgraph.onnx.writer import write_node
 from refgraph.passes.effects import KEEP, is_kept
 from refgraph.passes.scopes import map_nodes
 

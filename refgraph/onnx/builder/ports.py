@@ -16,7 +16,7 @@ from refgraph.onnx.builder.conversions import as_array, as_dtype, as_names
 from refgraph.onnx.builder.nodes import Nodes
 from refgraph.onnx.builder.results import describe, merged, spelled
 from refgraph.onnx.builder.typer import NO_DTYPE, UNTYPED, is_typed
-from refgraph.onnx.writing import write_port
+from refgraph.onnx.writer import write_port
 
 
 def port_of(name: str, value: Value) -> Port:

@@ -14,7 +14,7 @@ from refgraph.passes.patterns import (
     no_ops,
     onnxruntime,
 )
-from refgraph.passes.rewriting import Pattern
+from refgraph.passes.rewrite import Pattern
 
 SETS: dict[str, tuple[Pattern, ...]] = {
     "default": (

@@ -6,7 +6,7 @@ from refgraph.ir import dims
 from refgraph.ir.dtypes import FLOAT32
 from refgraph.passes.edges import Edge, require, stretches
 from refgraph.passes.patterns.matrices import as_alpha, factor_of
-from refgraph.passes.rewriting import Rewriter, pattern
+from refgraph.passes.rewrite import Rewriter, pattern
 
 _SCORES = """(
     (scaled := Mul(MatMul(q, keys), c) | Div(MatMul(q, keys), c))

@@ -6,7 +6,7 @@ import numpy as np
 from refgraph.ir import dtypes
 from refgraph.passes.edges import Edge, require, stretches
 from refgraph.passes.patterns.matrices import SCALED_PRODUCT, factor_of, rounded_safely
-from refgraph.passes.rewriting import Rewriter, pattern
+from refgraph.passes.rewrite import Rewriter, pattern
 
 
 @pattern("Add(x, c) | Sub(x, c)", strict=False)

@@ -6,7 +6,7 @@ import numpy as np
 
 from refgraph.ir.dtypes import FLOAT16, FLOAT32, Array
 from refgraph.passes.edges import Edge, require
-from refgraph.passes.rewriting import Rewriter, pattern
+from refgraph.passes.rewrite import Rewriter, pattern
 from refgraph.semantics import shapes
 
 FUSED_TYPES = (FLOAT16, FLOAT32)

@@ -8,7 +8,7 @@ from refgraph.ir import dims
 from refgraph.ir.dims import Dim
 from refgraph.passes.edges import Edge, require
 from refgraph.passes.patterns.no_ops import permutation
-from refgraph.passes.rewriting import Rewriter, pattern
+from refgraph.passes.rewrite import Rewriter, pattern
 from refgraph.semantics import shapes
 from refgraph.semantics.signature import Ints
 

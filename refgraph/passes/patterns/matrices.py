@@ -6,7 +6,7 @@ from refgraph.ir import dtypes
 from refgraph.ir.dtypes import FLOAT32, FLOAT64, Array, DType
 from refgraph.passes.edges import Edge, require, stretches
 from refgraph.passes.patterns.no_ops import permutation
-from refgraph.passes.rewriting import Rewriter, pattern
+from refgraph.passes.rewrite import Rewriter, pattern
 from refgraph.semantics import typesets
 
 

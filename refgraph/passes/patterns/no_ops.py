@@ -5,7 +5,7 @@ import numpy as np
 from refgraph.ir import dims, dtypes
 from refgraph.ir.dtypes import DType
 from refgraph.passes.edges import Edge, require, stretches
-from refgraph.passes.rewriting import Rewriter, pattern
+from refgraph.passes.rewrite import Rewriter, pattern
 from refgraph.semantics import typesets
 from refgraph.semantics.domains.onnx.structure.slices import FAR
 

@@ -8,7 +8,7 @@ from refgraph.passes.edges import Edge, require
 from refgraph.passes.patterns.layers import ERF_GELU, TANH_GELU
 from refgraph.passes.patterns.matrices import as_alpha, factor_of
 from refgraph.passes.patterns.no_ops import permutation
-from refgraph.passes.rewriting import Rewriter, pattern
+from refgraph.passes.rewrite import Rewriter, pattern
 
 _PRODUCT = "MatMul({0}, {1}) | com.microsoft.FusedMatMul({0}, {1}, transBatchA=0, transBatchB=0)"
 

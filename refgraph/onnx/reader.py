@@ -23,7 +23,7 @@ from refgraph.ir.graphs import (
     Program,
     Region,
 )
-from refgraph.ir.ordering import is_legal, legal_order
+from refgraph.ir.topological import is_legal, legal_order
 from refgraph.onnx.extras import read_extras
 from refgraph.onnx.tensors import check_names, read_sparse, read_tensor
 from refgraph.onnx.value_types import read_type

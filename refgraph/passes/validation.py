@@ -11,17 +11,17 @@ import numpy as np
 from refgraph.errors import GraphError, InputError, RefgraphError
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import UNASKED_WORK, Limits
+from refgraph.interpreter.main_graph import run_main
 from refgraph.interpreter.policies import Canonical
-from refgraph.interpreter.running import run_main
 from refgraph.ir import dims, dtypes
 from refgraph.ir.dims import Dim
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Node, Port, Program, Region
-from refgraph.ir.ordering import legal_order
+from refgraph.ir.topological import legal_order
 from refgraph.ir.values import Tensor, Value, shapes_differ, type_of
 from refgraph.oracle import judge
-from refgraph.passes.drafts import Scope
-from refgraph.passes.rewriting import Rewrite
+from refgraph.passes.rewrite import Rewrite
+from refgraph.passes.worklist import Scope
 from refgraph.semantics.verify import verify
 
 Save: TypeAlias = Callable[[Program, Path], None]

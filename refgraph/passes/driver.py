@@ -11,14 +11,14 @@ from dataclasses import replace
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import ONNX_DOMAIN, Node, Region
 from refgraph.ir.values import Chain, Tensor, stored_bytes
-from refgraph.passes.drafts import Bits, Draft, Scope
-from refgraph.passes.facts import is_known
+from refgraph.passes.dead_code import without_unused
 from refgraph.passes.folding import bytes_of
-from refgraph.passes.journal import Journal
-from refgraph.passes.matching import Matcher
-from refgraph.passes.rewriting import Rewrite
+from refgraph.passes.matcher import Matcher
+from refgraph.passes.rewrite import Rewrite
 from refgraph.passes.scopes import map_regions, rename_node
-from refgraph.passes.tidying import without_unused
+from refgraph.passes.statistics import Journal
+from refgraph.passes.type_analysis import is_known
+from refgraph.passes.worklist import Bits, Draft, Scope
 
 FUSED = "refgraph.fused"
 """The metadata key under which a node lists, in JSON, the nodes that it replaced."""

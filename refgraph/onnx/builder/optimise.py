@@ -10,7 +10,7 @@ import onnx
 from refgraph.errors import GraphError, RefgraphError
 from refgraph.ir.graphs import Node, Port, Program
 from refgraph.ir.names import Names
-from refgraph.ir.ordering import legal_order
+from refgraph.ir.topological import legal_order
 from refgraph.onnx.builder.calls import inlined
 from refgraph.onnx.builder.conversions import as_array
 from refgraph.onnx.builder.ports import port_of
@@ -20,8 +20,8 @@ from refgraph.onnx.builder.sizes import Sizes
 from refgraph.onnx.builder.state import function_key
 from refgraph.onnx.builder.typer import UNTYPED, Typer, is_typed
 from refgraph.onnx.files import save
-from refgraph.onnx.reading import read_function, read_node, read_port
-from refgraph.onnx.writing import write_function, write_node
+from refgraph.onnx.reader import read_function, read_node, read_port
+from refgraph.onnx.writer import write_function, write_node
 from refgraph.passes import KEEP, OptimizationOptions, inline_calls, optimize, select_patterns
 
 Report: TypeAlias = list[dict[str, Any]]

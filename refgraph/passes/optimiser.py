@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 from refgraph.errors import GraphError, RefgraphWarning
 from refgraph.ir.graphs import ONNX_DOMAIN, FunctionId, Program, Region
 from refgraph.ir.names import Names
-from refgraph.passes.auditing import Save
-from refgraph.passes.drafts import Scope
+from refgraph.passes.dead_code import finished
+from refgraph.passes.driver import sweep
 from refgraph.passes.effects import Effects
-from refgraph.passes.facts import Facts
 from refgraph.passes.folding import FoldingBudget
-from refgraph.passes.inlining import inline_calls
-from refgraph.passes.journal import Journal
+from refgraph.passes.inliner import inline_calls
 from refgraph.passes.options import OptimizationOptions
-from refgraph.passes.ordering import algorithm_named, reordered
-from refgraph.passes.pinning import pinned, unpinned
+from refgraph.passes.pins import pinned, unpinned
+from refgraph.passes.schedule import algorithm_named, reordered
 from refgraph.passes.scopes import with_distinct_names
-from refgraph.passes.sweeping import sweep
-from refgraph.passes.tidying import finished
+from refgraph.passes.statistics import Journal
+from refgraph.passes.type_analysis import Facts
+from refgraph.passes.validation import Save
+from refgraph.passes.worklist import Scope
 from refgraph.semantics import table
 from refgraph.semantics.domains.onnx.flow.regions import is_constraint
 from refgraph.semantics.verify import fed_type, verify

@@ -12,7 +12,7 @@ import numpy as np
 from refgraph.errors import InputError
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import ONNX_DOMAIN, Node
-from refgraph.passes.drafts import Draft
+from refgraph.passes.worklist import Draft
 from refgraph.semantics import table
 
 COMMUTATIVE = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal"})

@@ -22,7 +22,7 @@ from refgraph.interpreter.policies import Canonical
 from refgraph.ir.graphs import Program, Region
 from refgraph.ir.values import Buffer, Tensor, Value
 from refgraph.semantics.verify import verify
-from refgraph.view.walking import Edge, Place, Unfolded, refuse_too_large, typing_of
+from refgraph.view.unfold import Edge, Place, Unfolded, refuse_too_large, typing_of
 
 _UNSEEN = Tensor(np.dtype(bool), None)
 """Stands for any operand that only a run gives."""

@@ -15,7 +15,7 @@ from refgraph.ir.graphs import Node, Program, Region
 from refgraph.ir.names import Names
 from refgraph.ir.values import Tensor
 from refgraph.passes.effects import Effects
-from refgraph.passes.facts import Facts
+from refgraph.passes.type_analysis import Facts
 
 
 @dataclass(eq=False)

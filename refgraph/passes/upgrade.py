@@ -16,9 +16,9 @@ from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import ONNX_DOMAIN, Node, Program, Region
 from refgraph.ir.names import Names
 from refgraph.ir.values import Tensor
-from refgraph.passes.facts import Facts
-from refgraph.passes.inlining import inline_calls
+from refgraph.passes.inliner import inline_calls
 from refgraph.passes.scopes import map_regions, with_distinct_names
+from refgraph.passes.type_analysis import Facts
 from refgraph.semantics import table
 from refgraph.semantics.operator import Operator
 from refgraph.semantics.verify import fed_type, verify

@@ -10,10 +10,10 @@ from enum import IntEnum
 from refgraph.errors import InputError
 from refgraph.ir import dims
 from refgraph.ir.graphs import Node, Region
-from refgraph.ir.ordering import legal_order
+from refgraph.ir.topological import legal_order
 from refgraph.ir.values import Tensor, Value
-from refgraph.passes.drafts import Scope
 from refgraph.passes.scopes import map_regions
+from refgraph.passes.worklist import Scope
 
 _TYPICAL_SIZE = 64
 """What a symbolic dim counts for when memory is estimated."""

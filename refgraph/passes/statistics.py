@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from refgraph.errors import printable
 from refgraph.ir.graphs import OWN_DOMAIN, Program
-from refgraph.passes import auditing, matching
-from refgraph.passes.auditing import Save
+from refgraph.passes import matcher, validation
 from refgraph.passes.edges import Declined
-from refgraph.passes.matching import Matcher
+from refgraph.passes.matcher import Matcher
 from refgraph.passes.patterns import select_patterns
-from refgraph.passes.rewriting import Pattern, Rewrite
+from refgraph.passes.rewrite import Pattern, Rewrite
+from refgraph.passes.validation import Save
 from refgraph.semantics.rules import Broken
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ class Journal:
 
     def _ending_at(self, op: str) -> list[Pattern]:
         if op not in self._by_root:
-            self._by_root[op] = [x for x in self._patterns if {op, ""} & matching.roots(x.form)]
+            self._by_root[op] = [x for x in self._patterns if {op, ""} & matcher.roots(x.form)]
         return self._by_root[op]
 
     def _attempt(self, pattern: Pattern, site: Matcher) -> Rewrite | None:
@@ -86,7 +86,7 @@ class Journal:
             try:
                 return pattern.attempt(site, match)
             except (Declined, Broken) as reason:  # a match may hold nodes that have to fail
-                if self.options.verbose >= 3 and "" not in matching.roots(pattern.form):
+                if self.options.verbose >= 3 and "" not in matcher.roots(pattern.form):
                     self.say(3, f"{pattern.name} leaves {site.root}: {reason}")
         return None
 
@@ -94,11 +94,11 @@ class Journal:
         self._applied += 1
         self.say(2, f"rewrite {self._applied}: {rewrite.pattern.name} at {site.root}")
         if folder := self.options.dump_applied_patterns:
-            auditing.dump(rewrite, site.draft.scope, self._applied, folder, self._save)
-        auditing.check_types(rewrite, site.draft.scope, self._applied)
+            validation.dump(rewrite, site.draft.scope, self._applied, folder, self._save)
+        validation.check_types(rewrite, site.draft.scope, self._applied)
         self.start_step()
         if self.options.verifies:
-            judged = auditing.check_values(rewrite, site.draft.scope, self._applied)
+            judged = validation.check_values(rewrite, site.draft.scope, self._applied)
             entry = self.entry("check_pattern" if judged else "check_pattern_inconclusive")
             entry["instances"] += 1
             entry["time_in"] += time.perf_counter() - self._since

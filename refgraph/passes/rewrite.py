@@ -15,9 +15,9 @@ from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.graphs import ONNX_DOMAIN, Node
 from refgraph.ir.values import Tensor
-from refgraph.passes import matching
+from refgraph.passes import matcher
 from refgraph.passes.edges import Declined, Edge, require, setting, unknown
-from refgraph.passes.matching import Match, Matcher
+from refgraph.passes.matcher import Match, Matcher
 from refgraph.semantics import table
 from refgraph.semantics.rules import Broken
 from refgraph.semantics.signature import as_stored
@@ -201,12 +201,12 @@ def pattern(
 ) -> Callable[[Callable[..., Any]], Pattern]:
     """Makes a pattern of a function, which takes any of `g`, `root` and the form's variables, and
     gives what replaces the root. By default `mul_by_two` is named `MulByTwo`."""
-    parsed = matching.parse(form)
+    parsed = matcher.parse(form)
 
     def make(replace: Callable[..., Any]) -> Pattern:
         title = name or replace.__name__.title().replace("_", "")
         made = Pattern(title, parsed, replace, shared, strict)
-        if unknown := set(made.parameters) - {"g", "root", *matching.variables(parsed)}:
+        if unknown := set(made.parameters) - {"g", "root", *matcher.variables(parsed)}:
             raise InputError(f"{title} takes {min(unknown)!r}, which its form does not name")
         return made
 

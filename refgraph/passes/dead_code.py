@@ -4,10 +4,10 @@ from collections import Counter
 from dataclasses import replace
 
 from refgraph.ir.graphs import ONNX_DOMAIN, Node, Region
-from refgraph.passes.drafts import Scope
 from refgraph.passes.effects import Effects
-from refgraph.passes.journal import Journal
 from refgraph.passes.scopes import map_regions, rename_node
+from refgraph.passes.statistics import Journal
+from refgraph.passes.worklist import Scope
 
 _ANY_CONSTANT = 9
 """The opset from which ONNX's Constant is not for floats alone."""

@@ -10,10 +10,10 @@ from refgraph.errors import GraphError, LimitError, RefgraphWarning
 from refgraph.ir.extent import check_depth
 from refgraph.ir.graphs import FunctionId, Node, Port, Program, Region
 from refgraph.ir.names import Names
-from refgraph.ir.unfolding import unfolded_size
+from refgraph.ir.unfolded_size import unfolded_size
 from refgraph.ir.values import Tensor, Value
 from refgraph.ir.weights import WEIGHT
-from refgraph.passes.facts import Facts
+from refgraph.passes.type_analysis import Facts
 from refgraph.semantics.link import Block, Step
 from refgraph.semantics.verify import Typing, verify
 

@@ -1,4 +1,4 @@
-// Coordinates for what is visible. This is the twin of `placing.py`, which explains the steps.
+// Coordinates for what is visible. This is the twin of `coordinates.py`, which explains the steps.
 
 const [HEADER, MARGIN, APART, LABEL, ROUNDS] = [22, 16, 18, 12, 12];
 
