@@ -19,7 +19,7 @@ import refgraph
 from benchmarks.backends import honest
 from refgraph import fuzz
 from refgraph.check.case import Case
-from refgraph.check.evidence import Outcome, weigh
+from refgraph.check.evidence import Outcome, judge_outcome
 from refgraph.fuzz.campaign.plan import Plan
 from refgraph.ir.values import Chain
 from refgraph.onnx.files import write_bytes
@@ -62,7 +62,7 @@ def survey(seed: int, backends: Iterable[str], tally: Counter[str], alarms: list
     tally.update({"graphs": 1, "with effects": orders > 0, "several orders": orders > 1})
     trial = case.trial(SETTINGS)
     for backend in backends:
-        judgement, evidence = weigh(case, outcome(backend, case), trial, SETTINGS)
+        judgement, evidence = judge_outcome(case, outcome(backend, case), trial, SETTINGS)
         verdict = evidence.verdict if evidence else judgement.verdict
         tally[f"{backend} {verdict}"] += 1
         if verdict in ("violation", "crash"):

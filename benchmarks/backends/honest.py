@@ -20,7 +20,7 @@ from refgraph.ir import Tensor, dtypes
 from refgraph.onnx import from_proto
 from refgraph.oracle.sampled import Shuffled
 from refgraph.semantics import table
-from refgraph.semantics.choices import Open
+from refgraph.semantics.choices import Unspecified
 from refgraph.semantics.domains.onnx.sums import reduce_axes
 from refgraph.semantics.verify import Typing, verify
 
@@ -57,11 +57,11 @@ class _Liberal(Shuffled):
             return Tensor(x.dtype, x.shape, _working(x.array, x.dtype).astype(np.float64))
         return super().round(x)
 
-    def either(self, question: Open, canonical: Any, *others: Any) -> Any:
+    def either(self, question: Unspecified, canonical: Any, *others: Any) -> Any:
         super().either(question, canonical, *others)
         return others[-1] if others else canonical
 
-    def undefined(self, question: Open, canonical: Array, where: Any = True) -> Array:
+    def undefined(self, question: Unspecified, canonical: Array, where: Any = True) -> Array:
         x = np.asarray(super().undefined(question, canonical, where))
         if x.dtype.kind not in "fiu" or not np.any(where):
             return canonical

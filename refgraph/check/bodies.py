@@ -43,7 +43,7 @@ def interiors(
     static = [operands[name] for name in step.reads if extract.is_static(case.main.types[name])]
     for (block, _), scope in entries.items():
         region = block.region
-        given = {name: scope[name] for name in extract.crossing(region.nodes)}
+        given = {name: scope[name] for name in extract.live_in(region.nodes)}
         made = {name for node in region.nodes for name in node.outputs}
         results = [port.name for port in region.outputs if port.name in made]
         if not results:
@@ -57,7 +57,7 @@ def interiors(
         body = Region(region.name, inputs, nodes, (), constants)
         feeds = {name: border.release(value) for name, value in fed.items()}
         try:
-            yield extract.exposing(Case(extract.around(body, case.program), feeds), results)
+            yield extract.with_outputs(Case(extract.around(body, case.program), feeds), results)
         except GraphError:
             continue  # an omitted argument is read from deeper inside
 
@@ -107,7 +107,7 @@ class Enclosed:
         inputs = (*main.inputs, *(Port(name, Tensor(x.dtype, ())) for name, x in feeds.items()))
         region = Region(main.name, inputs, (replace(outer, outputs=results),), (), main.constants)
         program = replace(case.program, main=region, functions=functions)
-        return extract.exposing(Case(program, {**case.feeds, **feeds}), results)
+        return extract.with_outputs(Case(program, {**case.feeds, **feeds}), results)
 
     @property
     def _stacks(self) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 
 from refgraph.check import extract
 from refgraph.check.case import Case, Settings
-from refgraph.check.evidence import Evidence, System, convict
+from refgraph.check.evidence import Counterexample, System, reproduces
 from refgraph.errors import RefgraphError
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import Node
@@ -37,16 +37,18 @@ class Confirmer:
     """The operators around each suspect that was cleared. A backend that computes a pattern twice
     does so in every layer, so a suspect in a like place is only tried alone."""
 
-    def confirm(self, suspects: Sequence[Node], shown: Mapping[str, Value]) -> Evidence | None:
+    def confirm(
+        self, suspects: Sequence[Node], shown: Mapping[str, Value]
+    ) -> Counterexample | None:
         self.settings.progress(f"confirming a fault at {suspects[-1]}")
-        focus = extract.leaving(self.case, suspects)
+        focus = extract.live_out(self.case, suspects)
         place = tuple(node.op for node in (*suspects, *_makers(self.case, suspects)))
         trials = islice(self._trials(suspects, shown), 1 if place in self.cleared else None)
         self.cleared.add(place)
         try:
             for trial in trials:
-                exposed = extract.exposing(trial, focus)
-                if evidence := convict(exposed, self.system, self.settings, focus=focus):
+                exposed = extract.with_outputs(trial, focus)
+                if evidence := reproduces(exposed, self.system, self.settings, focus=focus):
                     return evidence
         except RefgraphError:
             pass  # the values that were shown do not fit the graph
@@ -55,7 +57,7 @@ class Confirmer:
     def _trials(self, suspects: Sequence[Node], shown: Mapping[str, Value]) -> Iterator[Case]:
         contexts = (tuple(_with_neighbours(self.case, suspects, count)) for count in CONTEXT)
         for nodes in dict.fromkeys(contexts):
-            missing = [name for name in extract.crossing(nodes) if name not in shown]
+            missing = [name for name in extract.live_in(nodes) if name not in shown]
             values = {**shown, **self.case.values(missing, self.settings)}
             part = extract.excerpt(self.case, nodes, values)
             yield part
@@ -67,7 +69,7 @@ class Confirmer:
 
 
 def _makers(case: Case, nodes: Sequence[Node]) -> list[Node]:
-    names = set(extract.crossing(nodes))
+    names = set(extract.live_in(nodes))
     return [node for node in case.computing if not names.isdisjoint(node.outputs)]
 
 

@@ -45,7 +45,7 @@ class System(Protocol):
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Counterexample:
     """A case on which a system is wrong end to end."""
 
     case: Case
@@ -59,16 +59,16 @@ class Evidence:
 class Fault:
     """Evidence, with as much as is known of where it comes from."""
 
-    evidence: Evidence
+    evidence: Counterexample
     around: tuple[Node, ...] = ()
     """The calls, branches and loops that the evidence was taken out of, outermost first."""
     node: Node | None = None
     together_with: tuple[Node, ...] = ()
 
 
-def weigh(
+def judge_outcome(
     case: Case, outcome: Outcome, trial: Trial, settings: Settings, *, quick: bool = False
-) -> tuple[Judgement, Evidence | None]:
+) -> tuple[Judgement, Counterexample | None]:
     """The judgement on an outcome other than `unsupported`, and any evidence that it makes."""
     judgement = trial.judge(outcome.results, quick=quick)
     # A name that hides another may be refused even where no run gets to it.
@@ -78,13 +78,13 @@ def weigh(
     if outcome.failure:
         judgement = Judgement("violation", outcome.detail)
         verdict: Any = "crash" if outcome.failure == "crash" else "violation"
-        return judgement, Evidence(case, verdict, judgement, _kind(case, outcome.detail))
+        return judgement, Counterexample(case, verdict, judgement, _kind(case, outcome.detail))
     if outcome.redraw and trial.draws_at_random:
         subject = whole_program(case.main, case.feeds)
         apart = compare_draws(subject, outcome.redraw, settings.profile, settings.limits)
         judgement = apart or judgement
     wrong = judgement.verdict == "violation"
-    return judgement, Evidence(case, "violation", judgement) if wrong else None
+    return judgement, Counterexample(case, "violation", judgement) if wrong else None
 
 
 def _kind(case: Case, detail: str) -> str:
@@ -101,14 +101,14 @@ def _kind(case: Case, detail: str) -> str:
     return _LISTS.sub("#", text)[:_KIND_LENGTH]
 
 
-def convict(
+def reproduces(
     case: Case,
     system: System,
     settings: Settings,
     *,
     focus: Sequence[str] = (),
     quick: bool = False,
-) -> Evidence | None:
+) -> Counterexample | None:
     """Runs the system on the case, and gives evidence if it is certainly wrong there.
 
     With a `focus`, only those outputs are judged, and a failure to give results is no evidence.
@@ -121,8 +121,8 @@ def convict(
         names = [port.name for port in case.program.main.outputs]
         if outcome.results is None or len(outcome.results) != len(names):
             return None
-        judged = extract.leading_to(case, [name for name in focus if name in names])
+        judged = extract.backward_slice(case, [name for name in focus if name in names])
         picked = [outcome.results[names.index(port.name)] for port in judged.program.main.outputs]
         outcome = Outcome(picked)
-    _, evidence = weigh(judged, outcome, judged.trial(settings), settings, quick=quick)
+    _, evidence = judge_outcome(judged, outcome, judged.trial(settings), settings, quick=quick)
     return evidence and replace(evidence, case=case)

@@ -11,7 +11,7 @@ from refgraph.ir.values import Opt, Seq, Tensor, Value, join_shapes, map_tensors
 from refgraph.semantics import shapes
 
 
-def exposing(case: Case, names: Iterable[str]) -> Case:
+def with_outputs(case: Case, names: Iterable[str]) -> Case:
     """The same graph, with these values as further outputs."""
     main = case.program.main
     listed = {port.name for port in main.outputs}
@@ -32,7 +32,7 @@ def sized(case: Case) -> Case:
     return Case(replace(case.program, main=replace(main, inputs=inputs)), case.feeds)
 
 
-def leading_to(case: Case, names: Collection[str]) -> Case:
+def backward_slice(case: Case, names: Collection[str]) -> Case:
     """Only these outputs, and the nodes that they depend on."""
     main, needed, nodes = case.program.main, set(names), []
     for node in reversed(main.nodes):
@@ -44,13 +44,13 @@ def leading_to(case: Case, names: Collection[str]) -> Case:
     return Case(replace(case.program, main=region), case.feeds)
 
 
-def crossing(nodes: Collection[Node]) -> list[str]:
+def live_in(nodes: Collection[Node]) -> list[str]:
     """The names that these nodes read and do not make."""
     made = {name for node in nodes for name in node.outputs}
     return list(dict.fromkeys(name for node in nodes for name in node.reads if name not in made))
 
 
-def leaving(case: Case, nodes: Collection[Node]) -> list[str]:
+def live_out(case: Case, nodes: Collection[Node]) -> list[str]:
     """The names that these nodes make for the rest of the graph, or for nothing."""
     main, chosen = case.program.main, set(nodes)
     wanted = {port.name for port in main.outputs}
@@ -69,7 +69,7 @@ def excerpt(case: Case, nodes: Collection[Node], values: Mapping[str, Value]) ->
     What only they read stays an inner value, so that a backend can still fuse.
     """
     main, chosen = case.program.main, set(nodes)
-    outside = crossing(nodes)
+    outside = live_in(nodes)
     held = {node.outputs[0]: node for node in case.held}
     declared = {port.name: port for port in main.inputs}
     constants = {name: main.constants[name] for name in outside if name in main.constants}
@@ -87,13 +87,13 @@ def excerpt(case: Case, nodes: Collection[Node], values: Mapping[str, Value]) ->
             feeds[name] = border.release(values[name])
     kept = tuple(node for node in main.nodes if node in chosen)
     region = Region(main.name, tuple(inputs), kept, (), constants)
-    return exposing(Case(around(region, case.program), feeds), leaving(case, nodes))
+    return with_outputs(Case(around(region, case.program), feeds), live_out(case, nodes))
 
 
 def detached(case: Case, nodes: Collection[Node], values: Mapping[str, Value]) -> Case:
     """The whole graph, with these nodes' operands fed from outside and their results shown."""
     main, names = case.program.main, Names.beside(case.program.main)
-    fed = {name: names.fresh(f"{name}/fed") for name in crossing(nodes) if name not in case.given}
+    fed = {name: names.fresh(f"{name}/fed") for name in live_in(nodes) if name not in case.given}
     copies = {n: replace(n, inputs=tuple(fed.get(name, name) for name in n.inputs)) for n in nodes}
     ports = (Port(new, declared_type(values[old])) for old, new in fed.items())
     region = replace(
@@ -101,7 +101,7 @@ def detached(case: Case, nodes: Collection[Node], values: Mapping[str, Value]) -
     )
     feeds = {new: border.release(values[old]) for old, new in fed.items()}
     whole = Case(replace(case.program, main=region), {**case.feeds, **feeds})
-    return exposing(whole, leaving(case, nodes))
+    return with_outputs(whole, live_out(case, nodes))
 
 
 def declared_type(value: Value) -> Value:

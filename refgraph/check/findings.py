@@ -17,7 +17,7 @@ from refgraph.backends.adapters import TELEMETRY_OFF
 from refgraph.backends.resolve import Target
 from refgraph.check import folders
 from refgraph.check.case import Case, Settings
-from refgraph.check.evidence import Evidence
+from refgraph.check.evidence import Counterexample
 from refgraph.check.report import Report
 from refgraph.data import npz
 from refgraph.errors import InputError, RunError
@@ -31,7 +31,7 @@ from refgraph.onnx.writer import to_proto
 from refgraph.semantics import shapes
 
 
-class Draft(NamedTuple):
+class Finding(NamedTuple):
     """A finding that is not on disk yet."""
 
     name: str
@@ -48,7 +48,7 @@ def usable(out: Path) -> Path:
 
 def write(
     out: Path,
-    evidence: Evidence,
+    evidence: Counterexample,
     report: Report,
     target: Target | None,
     timeout: float | None,
@@ -58,13 +58,13 @@ def write(
 
 
 def draft(
-    evidence: Evidence,
+    evidence: Counterexample,
     report: Report,
     target: Target | None,
     timeout: float | None,
     settings: Settings,
     more: Mapping[str, Any] | None = None,
-) -> Draft:
+) -> Finding:
     """`more` has further fields for the report."""
     files = _data(evidence.case, settings)
     document = _document(evidence, report, target, timeout, more or {})
@@ -73,10 +73,10 @@ def draft(
     digest = hashlib.sha256(b"".join(files.values())).hexdigest()[:8]
     words = (report.verdict, report.node.op_type if report.node else "", digest)
     plain = (re.sub(r"\W", "", word, flags=re.ASCII)[:40] for word in words)
-    return Draft("-".join(filter(None, plain)), files)
+    return Finding("-".join(filter(None, plain)), files)
 
 
-def store(out: Path, finding: Draft) -> Path:
+def store(out: Path, finding: Finding) -> Path:
     """Makes a new folder under `out`, whole or not at all, and never touches an earlier one."""
     folder = out / finding.name
     if folder.exists():
@@ -130,7 +130,7 @@ def _ranked(case: Case, values: list[Value]) -> Program:
 
 
 def _document(
-    evidence: Evidence,
+    evidence: Counterexample,
     report: Report,
     target: Target | None,
     timeout: float | None,

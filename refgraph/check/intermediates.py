@@ -87,7 +87,7 @@ def _batches(case: Case, groups: Sequence[Group], settings: Settings) -> Iterato
     batch: list[Group] = []
     total = 0
     for group in groups:
-        size = sum(sizes[name] for name in extract.leaving(case, group))
+        size = sum(sizes[name] for name in extract.live_out(case, group))
         if batch and total + size > BATCH_BYTES:
             yield batch
             batch, total = [], 0
@@ -101,8 +101,10 @@ def _shown(
     case: Case, batch: list[Group], system: System
 ) -> tuple[dict[str, Value] | None, Outcome]:
     """The values are None if the system gave no results."""
-    borders = ((*extract.crossing(group), *extract.leaving(case, group)) for group in batch)
-    exposed = extract.exposing(case, (n for names in borders for n in names if n not in case.given))
+    borders = ((*extract.live_in(group), *extract.live_out(case, group)) for group in batch)
+    exposed = extract.with_outputs(
+        case, (n for names in borders for n in names if n not in case.given)
+    )
     # With hundreds of outputs of unknown shape, a compiler can take minutes and gigabytes.
     outcome, ports = system.run(extract.sized(exposed)), exposed.program.main.outputs
     if outcome.results is None or len(outcome.results) != len(ports):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from refgraph.check import extract
 from refgraph.check.bodies import Enclosed, interiors
 from refgraph.check.case import Settings
-from refgraph.check.evidence import Fault, System, convict
+from refgraph.check.evidence import Fault, System, reproduces
 from refgraph.check.reduce import values
 from refgraph.check.reduce.nodes import Reducer
 
@@ -32,7 +32,7 @@ def corner(fault: Fault, system: System, settings: Settings, *, shrink: bool) ->
     evidence = reducer.best
     while isinstance(system, Enclosed):
         whole, system = system.enclose(evidence.case), system.system
-        evidence = convict(whole, system, settings) or replace(evidence, case=whole)
+        evidence = reproduces(whole, system, settings) or replace(evidence, case=whole)
     return replace(cornered, evidence=evidence)
 
 
@@ -54,10 +54,10 @@ def _within(fault: Fault, system: System, settings: Settings, shrink: bool) -> F
     if len(steps) != 1 or not steps[0].bodies:
         return None
     (step,) = steps
-    operands = case.values(extract.crossing([step.node]), settings)
+    operands = case.values(extract.live_in([step.node]), settings)
     for body in interiors(case, step, operands, settings):
         for tried in (system, Enclosed(system, step)):
-            evidence = convict(body, tried, settings)
+            evidence = reproduces(body, tried, settings)
             if evidence and evidence.kind == fault.evidence.kind:
                 inner = Fault(evidence, (*fault.around, step.node))
                 return corner(inner, tried, settings, shrink=shrink)

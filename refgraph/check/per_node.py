@@ -105,8 +105,8 @@ def judge_node(
 def _looks_wrong(
     case: Case, stage: Sequence[Node], values: Mapping[str, Value], settings: Settings
 ) -> bool:
-    made = extract.leaving(case, stage)
-    if not all(name in values for name in (*extract.crossing(stage), *made)):
+    made = extract.live_out(case, stage)
+    if not all(name in values for name in (*extract.live_in(stage), *made)):
         return False
     try:
         part = extract.excerpt(case, stage, values)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from refgraph.check.case import Case, Settings
-from refgraph.check.evidence import RESULT, Fault, Outcome, System, convict, weigh
+from refgraph.check.evidence import RESULT, Fault, Outcome, System, judge_outcome, reproduces
 from refgraph.check.intermediates import as_declared
 from refgraph.check.localise import corner
 from refgraph.check.per_node import Survey, judge_node
@@ -54,7 +54,7 @@ def _look_inside(
     elif not fault:
         fault = survey.by_stages(flat, system)
     elif flat is not case:
-        if not (evidence := convict(flat, system, settings)):
+        if not (evidence := reproduces(flat, system, settings)):
             return report, fault  # it needs the buffers, which an excerpt cannot have
         fault = Fault(evidence)
     if not fault:
@@ -94,7 +94,7 @@ def _end_to_end(
     if outcome.failure == "unsupported":
         return report, None
     settings.progress("judging the outputs")
-    judgement, evidence = weigh(case, outcome, trial, settings)
+    judgement, evidence = judge_outcome(case, outcome, trial, settings)
     verdict = evidence.verdict if evidence else judgement.verdict
     rule = REPLACEMENT if outcome.failure else CONFORMANCE
     report = replace(report, verdict=verdict, end_to_end=verdict)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from refgraph.check.case import Case, Settings
-from refgraph.check.evidence import RESULT, Evidence, Fault, System
+from refgraph.check.evidence import RESULT, Counterexample, Fault, System
 from refgraph.check.reduce.nodes import Reducer
 from refgraph.interpreter import feeds as border
 from refgraph.ir import dtypes
@@ -35,7 +35,7 @@ _Change: TypeAlias = Callable[[int, str, Array], Array]
 """Takes a tensor's number, which is the same in each pass over a case, its name and its values."""
 
 
-def redacted(fault: Fault, system: System | None, settings: Settings) -> tuple[Evidence, str]:
+def redacted(fault: Fault, system: System | None, settings: Settings) -> tuple[Counterexample, str]:
     """The evidence to write as a finding, and in words which real values it still holds.
 
     There is no `system` where the results were given, and cannot be asked for again.

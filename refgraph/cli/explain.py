@@ -85,12 +85,12 @@ def _find(given: str) -> tuple[str, str]:
 def _operator(domain: str, name: str, opset: int | None) -> Iterator[str]:
     from refgraph.errors import InputError
     from refgraph.semantics import table
-    from refgraph.semantics.rules import Broken
+    from refgraph.semantics.rules import RuleViolation
 
     definitions = list(dict.fromkeys(table.TABLE[domain, name].values()))
     try:
         shown = [table.lookup(domain, name, opset)] if opset else definitions
-    except Broken as broken:
+    except RuleViolation as broken:
         raise broken.as_error(InputError) from None
     page = SPEC / "operators" / f"{definitions[0].meaning.__module__.rpartition('.')[2]}.md"
     section = page.read_text(encoding="utf-8").split(f"\n## {name}\n")[1].split("\n## ")[0]

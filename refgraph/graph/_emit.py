@@ -21,7 +21,7 @@ from refgraph.semantics import table, typesets
 from refgraph.semantics.compose import literal
 from refgraph.semantics.infer import infer
 from refgraph.semantics.operator import Operator
-from refgraph.semantics.rules import Broken
+from refgraph.semantics.rules import RuleViolation
 
 Operand: TypeAlias = Value | Array | Sequence[DimLike | TensorValue] | None
 """An array becomes a constant, and a list of dims and one-element tensors an int64 vector."""
@@ -125,7 +125,7 @@ def result_types(
         version = node.opset if node.domain else table.NEWEST_OPSET[ONNX_DOMAIN]
         step.operator.signature.check_types(operands, (), version)
         return infer(step.operator, operands, step.attributes)
-    except Broken as broken:
+    except RuleViolation as broken:
         raise broken.as_error(GraphError).at(node.op) from None
 
 

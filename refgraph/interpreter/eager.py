@@ -10,7 +10,7 @@ from refgraph.ir.values import Value, map_tensors
 from refgraph.semantics import table
 from refgraph.semantics.compose import Ops
 from refgraph.semantics.operator import Attributes, Operands, Operator
-from refgraph.semantics.rules import Broken
+from refgraph.semantics.rules import RuleViolation
 
 _NEWEST = table.NEWEST_OPSET[ONNX_DOMAIN]
 
@@ -40,7 +40,7 @@ def eager_under(policy: Canonical, opset: int = _NEWEST) -> Ops:
                 operator.signature.check_types(operands, (), opsets[operator.domain])
                 results = interpreter.apply(operator, operands, attributes)
                 return [map_tensors(result, interpreter.policy.round) for result in results]
-        except Broken as broken:
+        except RuleViolation as broken:
             raise broken.as_error(RunError) from None
 
     return Ops(apply, lookup, interpreter.policy)

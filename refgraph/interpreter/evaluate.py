@@ -19,7 +19,7 @@ from refgraph.semantics.choices import SHADOWING
 from refgraph.semantics.compose import Ops
 from refgraph.semantics.link import Block, Step
 from refgraph.semantics.operator import Attributes, Form, Operands, Operator
-from refgraph.semantics.rules import Broken
+from refgraph.semantics.rules import RuleViolation
 from refgraph.semantics.verify import bind, possible_results
 
 Scope: TypeAlias = Mapping[str, Value | None]
@@ -74,7 +74,7 @@ class Interpreter:
             if self._watch:
                 self._watch(self.policy.path, operands, results)
             return results
-        except Broken as broken:
+        except RuleViolation as broken:
             raise broken.as_error(RunError).at(str(step.node)) from None
         except RefgraphError as error:
             raise error.at(str(step.node)) from None
@@ -107,8 +107,8 @@ class Interpreter:
                 return results
             ops = Ops(self.apply, table.newest, self.policy)
             return ops.expand(operator, operands, attributes)
-        except Broken as broken:
-            operator.claim(broken)
+        except RuleViolation as broken:
+            operator.attach_label(broken)
             raise
 
     def _afford(

@@ -13,7 +13,7 @@ from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Port
 from refgraph.ir.values import Buffer, Cell, Opt, Seq, Tensor, Value, shapes_differ
 from refgraph.semantics import rules
-from refgraph.semantics.rules import Broken
+from refgraph.semantics.rules import RuleViolation
 from refgraph.semantics.verify import Typing
 
 Sizes: TypeAlias = dict[str, tuple[int, str]]
@@ -148,4 +148,4 @@ def _check_buffers(main: Typing, feeds: Mapping[str, Any]) -> None:
     for a, b in combinations(buffers, 2):
         if (a in written or b in written) and np.shares_memory(feeds[a], feeds[b]):
             found = f"the buffers {a!r} and {b!r} share memory"
-            raise Broken(rules.NO_ALIASING, found).as_error(InputError)
+            raise RuleViolation(rules.NO_ALIASING, found).as_error(InputError)

@@ -15,7 +15,7 @@ from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Tensor
 from refgraph.semantics.allowances import Allowance
-from refgraph.semantics.choices import RANDOM, Choices, Open
+from refgraph.semantics.choices import RANDOM, Choices, Unspecified
 from refgraph.semantics.link import Block, Step
 from refgraph.semantics.operator import Attributes
 
@@ -25,7 +25,7 @@ T = TypeVar("T")
 class Event(NamedTuple):
     """An open question whose answer mattered."""
 
-    question: Open
+    question: Unspecified
     path: tuple[Node, ...]
     """The node that met it, after the calls and control flow around it."""
 
@@ -63,15 +63,17 @@ class Canonical(Choices):
         """What the next node sees of a node's result."""
         return rounded(x)
 
-    def note(self, question: Open) -> None:
+    def note(self, question: Unspecified) -> None:
         self.events[Event(question, tuple(self.path))] = None
 
-    def either(self, question: Open, canonical: T, *others: T) -> T:
+    def either(self, question: Unspecified, canonical: T, *others: T) -> T:
         if not all(_same(canonical, other) for other in others):
             self.note(question)
         return canonical
 
-    def undefined(self, question: Open, canonical: Array, where: Array | bool = True) -> Array:
+    def undefined(
+        self, question: Unspecified, canonical: Array, where: Array | bool = True
+    ) -> Array:
         if np.any(where):
             self.note(question)
             if self.marks is not None:

@@ -19,7 +19,7 @@ from refgraph.oracle.constants import LEAST_NOISE, LOST
 from refgraph.oracle.profile import TF32_UNIT, Profile, unit
 from refgraph.oracle.reassociation import scaled_by_fractions
 from refgraph.semantics.allowances import OPERANDS, Allowance
-from refgraph.semantics.choices import Open
+from refgraph.semantics.choices import Unspecified
 from refgraph.semantics.domains.onnx.encodings.casts import SKIPPED_ROUNDING
 from refgraph.semantics.link import Block, Step
 from refgraph.semantics.operator import Attributes
@@ -63,7 +63,7 @@ class Answering(Shuffled):
         super().__init__(seed)
         self._profile = profile or Profile()
         self._habits = HABITS[seed % len(HABITS)]
-        self._answers: dict[Open, tuple[int, np.random.Generator]] = {}
+        self._answers: dict[Unspecified, tuple[int, np.random.Generator]] = {}
         self.departed = False
         """Whether an answer that mattered may have been other than the canonical one."""
 
@@ -87,7 +87,7 @@ class Answering(Shuffled):
     def round(self, x: Tensor) -> Tensor:
         return x
 
-    def either(self, question: Open, canonical: T, *others: T) -> T:
+    def either(self, question: Unspecified, canonical: T, *others: T) -> T:
         super().either(question, canonical, *others)
         mattered = Event(question, tuple(self.path)) in self.events
         if not mattered or (question.strict and self._profile.strict):
@@ -183,7 +183,7 @@ class Sampled(Answering):
         x = x.astype(np.float64)
         return self._displaced(x, abs(x) * unit(dtype), dtype) if self._habits.keeps_excess else x
 
-    def either(self, question: Open, canonical: T, *others: T) -> T:
+    def either(self, question: Unspecified, canonical: T, *others: T) -> T:
         if question is SKIPPED_ROUNDING and self._profile.strict and self.path:
             self._pinned.update(self.path[-1].outputs)
         return super().either(question, canonical, *others)

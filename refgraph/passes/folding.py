@@ -17,10 +17,10 @@ from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import ONNX_DOMAIN, AttributeRef, Node, Port, Program, Region
 from refgraph.ir.values import Chain, Tensor, Value, stored_bytes
 from refgraph.semantics import table
-from refgraph.semantics.choices import RANDOM, Open
+from refgraph.semantics.choices import RANDOM, Unspecified
 from refgraph.semantics.link import Linker
 from refgraph.semantics.operator import Operands
-from refgraph.semantics.rules import Broken
+from refgraph.semantics.rules import RuleViolation
 from refgraph.semantics.verify import Verifier, verify
 
 FOLDING_LIMITS = Limits(tensor_bytes=2**26, steps=1_000, work=UNASKED_WORK)
@@ -104,7 +104,7 @@ class _Refused(Exception):
 
 
 class _Foldable(Canonical):
-    def note(self, question: Open) -> None:
+    def note(self, question: Unspecified) -> None:
         if question.undefined or question is RANDOM:
             raise _Refused
 
@@ -170,7 +170,7 @@ class Folder:
         except LimitError:
             self.budget.too_slow = True
             return None
-        except (_Refused, Broken, RefgraphError):
+        except (_Refused, RuleViolation, RefgraphError):
             return None
         finally:
             self.budget.worked += interpreter.work.spent if interpreter.work else 0

@@ -19,7 +19,7 @@ from refgraph.passes import matcher
 from refgraph.passes.edges import Declined, Edge, require, setting, unknown
 from refgraph.passes.matcher import Match, Matcher
 from refgraph.semantics import table
-from refgraph.semantics.rules import Broken
+from refgraph.semantics.rules import RuleViolation
 from refgraph.semantics.signature import as_stored
 
 
@@ -95,7 +95,7 @@ class Rewriter:
         opset = imported if domain else self.opset
         try:
             signature = table.lookup(domain, op, opset).signature
-        except Broken as broken:
+        except RuleViolation as broken:
             if (domain, op) not in table.TABLE:
                 raise InputError(broken.found) from None
             raise Declined(broken.found) from None

@@ -14,7 +14,7 @@ from refgraph.passes.matcher import Matcher
 from refgraph.passes.patterns import select_patterns
 from refgraph.passes.rewrite import Pattern, Rewrite
 from refgraph.passes.validation import Save
-from refgraph.semantics.rules import Broken
+from refgraph.semantics.rules import RuleViolation
 
 if TYPE_CHECKING:
     from refgraph.passes.options import OptimizationOptions
@@ -85,7 +85,7 @@ class Journal:
         for match in site.matches(pattern.form):
             try:
                 return pattern.attempt(site, match)
-            except (Declined, Broken) as reason:  # a match may hold nodes that have to fail
+            except (Declined, RuleViolation) as reason:  # a match may hold nodes that have to fail
                 if self.options.verbose >= 3 and "" not in matcher.roots(pattern.form):
                     self.say(3, f"{pattern.name} leaves {site.root}: {reason}")
         return None

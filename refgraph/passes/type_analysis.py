@@ -22,7 +22,7 @@ from refgraph.passes.folding import Folder, FoldingBudget, is_generic
 from refgraph.semantics.domains.onnx.structure.reshape import reshape
 from refgraph.semantics.infer import infer
 from refgraph.semantics.link import Block, Linker, Step
-from refgraph.semantics.rules import Broken
+from refgraph.semantics.rules import RuleViolation
 from refgraph.semantics.verify import Typing, Verifier
 
 _NO_BLOCK = Block(Region("", (), (), ()), ())
@@ -50,7 +50,7 @@ class Facts:
                 self._steps[node] = (
                     None if is_generic(node) else self._linker.step(node, scopes, {})
                 )
-            except (Broken, RefgraphError):
+            except (RuleViolation, RefgraphError):
                 self._steps[node] = None
         return self._steps[node]
 
@@ -66,7 +66,7 @@ class Facts:
         typing = Typing(_NO_BLOCK, dict(zip(step.reads, operands, strict=True)))
         try:
             self._verifier.step(step, typing)
-        except (Broken, RefgraphError):
+        except (RuleViolation, RefgraphError):
             self.failing.add(node)
             return False
         self._typed_for[node] = operands

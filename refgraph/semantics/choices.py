@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
-class Open:
+class Unspecified:
     """A question with several legal answers. The text gives the canonical one and the others."""
 
     text: str
@@ -22,17 +22,17 @@ class Open:
     """The strict profile allows only the canonical answer."""
 
 
-OVERFLOW = Open(
+OVERFLOW = Unspecified(
     "An integer result that does not fit its type is undefined. Canonically it wraps around.",
     undefined=True,
 )
 """An operator only has to list this one: the interpreter watches for it."""
 
-RANDOM = Open(
+RANDOM = Unspecified(
     "Only the distribution is specified. Canonically the draw depends on the run's seed, on the"
     " `seed` attribute or else the node's place, and on how often the node has run."
 )
-SHADOWING = Open(
+SHADOWING = Unspecified(
     "A region that defines a name visible from outside is undefined. Canonically the inner one"
     " hides the outer.",
     undefined=True,
@@ -42,11 +42,13 @@ SHADOWING = Open(
 class Choices:
     """The canonical answers. A meaning gets one of these by having a parameter named `choose`."""
 
-    def either(self, question: Open, canonical: T, *others: T) -> T:
+    def either(self, question: Unspecified, canonical: T, *others: T) -> T:
         """One of the legal answers. Arrays of one shape may be mixed element by element."""
         return canonical
 
-    def undefined(self, question: Open, canonical: Array, where: Array | bool = True) -> Array:
+    def undefined(
+        self, question: Unspecified, canonical: Array, where: Array | bool = True
+    ) -> Array:
         """`canonical`, except that any value may stand at the places that `where` marks."""
         return canonical
 

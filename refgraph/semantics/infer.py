@@ -11,7 +11,7 @@ from refgraph.semantics import shapes, table
 from refgraph.semantics.choices import Choices
 from refgraph.semantics.compose import NotKnown, Ops
 from refgraph.semantics.operator import Attributes, Operands, Operator
-from refgraph.semantics.rules import Broken
+from refgraph.semantics.rules import RuleViolation
 
 
 def infer(operator: Operator, operands: Operands, attributes: Attributes) -> list[Value]:
@@ -19,10 +19,10 @@ def infer(operator: Operator, operands: Operands, attributes: Attributes) -> lis
         if operator.infer is None:
             return _expand(operator, operands, attributes)
         results = operator.result_types(operands, attributes)
-    except Broken as broken:
-        operator.claim(broken)
+    except RuleViolation as broken:
+        operator.attach_label(broken)
         raise
-    return _follow(operator, operands, attributes, results) if operator.follow else results
+    return _propagate(operator, operands, attributes, results) if operator.propagate else results
 
 
 _TYPING = Ops(infer, table.newest, Choices())
@@ -36,7 +36,7 @@ def _expand(operator: Operator, operands: Operands, attributes: Attributes) -> l
         return [operator.typed(position, None, operands) for position in range(count)]
 
 
-def _follow(
+def _propagate(
     operator: Operator, operands: Operands, attributes: Attributes, results: list[Value]
 ) -> list[Value]:
     """Computes small results, so that a shape built by Shape, Gather and Concat stays known."""
@@ -51,7 +51,7 @@ def _follow(
             return results
         arrays.append(known)
     symbolic = any(x.data is None for x in tensors)
-    if operator.follow is operator.meaning:
+    if operator.propagate is operator.meaning:
         # The meaning can carry dims in its data, but an index or an axis has to be a number.
         carried = operator.signature.outputs[0].type
         slots = [operator.signature.input(i).type for i, x in enumerate(operands) if x is not None]
@@ -59,9 +59,9 @@ def _follow(
             return results
     if operator.allowance.magnitude and not all(dtypes.is_integer(x.dtype) for x in types):
         return results  # how a float result rounds is a choice, so it is not known in advance
-    assert operator.follow
+    assert operator.propagate
     with np.errstate(all="ignore"):
-        answer = operator.follow(*arrays, **attributes)
+        answer = operator.propagate(*arrays, **attributes)
     if answer is None:
         return results
     answers = answer if operator.signature.several_outputs else [answer]
@@ -70,7 +70,7 @@ def _follow(
 
 def _small(x: Tensor) -> bool:
     sizes = shapes.all_known(x.shape)
-    return sizes is not None and span(x.shape) <= shapes.MAX_FOLLOWED
+    return sizes is not None and span(x.shape) <= shapes.MAX_PROPAGATED
 
 
 def _holding(x: Tensor, answer: Any, symbolic: bool) -> Tensor:

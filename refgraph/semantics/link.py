@@ -20,7 +20,7 @@ from refgraph.semantics import rules, table
 from refgraph.semantics.budget import Budget
 from refgraph.semantics.domains.onnx.flow.control import CALL
 from refgraph.semantics.operator import Attributes, Operator
-from refgraph.semantics.rules import Broken
+from refgraph.semantics.rules import RuleViolation
 from refgraph.semantics.signature import as_stored
 
 
@@ -82,7 +82,7 @@ class Block:
 def link(program: Program) -> Block:
     try:
         return Linker(program).block(program.main, (), {})
-    except Broken as broken:
+    except RuleViolation as broken:
         raise broken.as_error(GraphError) from None
 
 
@@ -124,7 +124,7 @@ class Linker:
                     read(name)
                 for name in filter(None, node.outputs):
                     define(name)
-            except Broken as broken:
+            except RuleViolation as broken:
                 raise broken.as_error(GraphError).at(str(node)) from None
             except RefgraphError as error:
                 raise error.at(str(node)) from None

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
 from refgraph.ir.graphs import ONNX_DOMAIN
 from refgraph.ir.values import Shape, Tensor, Value
 from refgraph.semantics.allowances import MOVED, STEPWISE, Allowance
-from refgraph.semantics.choices import Open
-from refgraph.semantics.rules import Broken, Rule
+from refgraph.semantics.choices import Unspecified
+from refgraph.semantics.rules import Rule, RuleViolation
 from refgraph.semantics.signature import Signature
 from refgraph.semantics.typesets import History, TypeSet
 
@@ -44,8 +44,8 @@ class Operator:
     """A composite may have none: then its expansion is run on types."""
     allowance: Allowance = MOVED
     rules: tuple[Rule, ...] = ()
-    open: tuple[Open, ...] = ()
-    follow: Callable[..., Any] | None = None
+    open: tuple[Unspecified, ...] = ()
+    propagate: Callable[..., Any] | None = None
     """The meaning on small tensors whose elements may be symbolic dims, by which the verifier
     follows a shape through arithmetic. It is often the meaning itself."""
     removed: int | None = None
@@ -69,7 +69,7 @@ class Operator:
     def label(self, rule: Rule) -> str:
         return f"{self.name}.C{self.numbered.index(rule) + 1}"
 
-    def claim(self, broken: Broken) -> None:
+    def attach_label(self, broken: RuleViolation) -> None:
         """Gives a broken rule this operator's number for it. The outermost claim stands."""
         if broken.rule in self.rules:
             broken.label = self.label(broken.rule)
@@ -93,7 +93,7 @@ class Options(TypedDict, total=False):
     types: Mapping[str, TypeSet | History]
     added: Mapping[str, int]
     rules: tuple[Rule, ...]
-    open: tuple[Open, ...]
+    open: tuple[Unspecified, ...]
     removed: int
     iterations: Callable[..., int]
     result_bytes: Callable[..., int]
@@ -114,12 +114,12 @@ class Family:
         *,
         infer: TypeRule,
         allowance: Allowance,
-        follow: Callable[..., Any] | bool = False,
+        propagate: Callable[..., Any] | bool = False,
         **options: Unpack[Options],
     ) -> Callable[[F], F]:
-        """`follow=True` says that the meaning itself works on arrays of dims."""
+        """`propagate=True` says that the meaning itself works on arrays of dims."""
         form = Form.PRIMITIVE
-        return self._define(name, versions, signature, form, infer, allowance, follow, options)
+        return self._define(name, versions, signature, form, infer, allowance, propagate, options)
 
     def composite(
         self,
@@ -154,7 +154,7 @@ class Family:
         form: Form,
         infer: TypeRule | None,
         allowance: Allowance,
-        follow: Callable[..., Any] | bool,
+        propagate: Callable[..., Any] | bool,
         options: Options,
     ) -> Callable[[F], F]:
         types = {
@@ -177,7 +177,7 @@ class Family:
                     allowance,
                     rules,
                     options.get("open", ()),
-                    meaning if follow is True else follow or None,
+                    meaning if propagate is True else propagate or None,
                     options.get("removed"),
                     numbered,
                     options.get("iterations"),

@@ -21,10 +21,10 @@ class Rule:
             self.fail(found)
 
     def fail(self, found: str) -> NoReturn:
-        raise Broken(self, found)
+        raise RuleViolation(self, found)
 
 
-class Broken(Exception):
+class RuleViolation(Exception):
     """A rule does not hold. The verifier reports it as a GraphError, a run as a RunError."""
 
     def __init__(self, rule: Rule, found: str) -> None:

@@ -16,7 +16,7 @@ from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor, shapes_differ, show_shape
 from refgraph.semantics.rules import Rule
 
-MAX_FOLLOWED = 64
+MAX_PROPAGATED = 64
 """The verifier follows the contents of tensors up to this size, which is also the highest rank."""
 
 BROADCAST = Rule("The shapes broadcast: aligned from the last, sizes are equal or 1.")
@@ -150,7 +150,7 @@ def contents(x: Tensor) -> Array | None:
     if x.data is not None or x.symbolic is not None:
         return x.symbolic if x.data is None else x.data
     size = x.size
-    if dtypes.is_integer(x.dtype) and isinstance(size, int) and size <= MAX_FOLLOWED:
+    if dtypes.is_integer(x.dtype) and isinstance(size, int) and size <= MAX_PROPAGATED:
         sizes = [dim for dim in x.shape or () if isinstance(dim, int)]
         return np.full(sizes, UNKNOWN, object) if len(sizes) == x.rank else None
     return None

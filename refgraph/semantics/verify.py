@@ -31,7 +31,7 @@ from refgraph.semantics.domains.onnx.flow.control import CALL
 from refgraph.semantics.effects import Accesses, Timeline, accesses_of
 from refgraph.semantics.infer import infer
 from refgraph.semantics.link import Block, Step, link
-from refgraph.semantics.rules import Broken
+from refgraph.semantics.rules import RuleViolation
 
 
 @dataclass(eq=False)
@@ -69,7 +69,7 @@ def verify(program: Program) -> Typing:
         typing = Verifier().block(main, arguments, {})
         for port, found in zip(program.main.outputs, typing.outputs, strict=True):
             _check_output(port, found)
-    except Broken as broken:
+    except RuleViolation as broken:
         raise broken.as_error(GraphError) from None
     return typing
 
@@ -87,7 +87,7 @@ class Verifier:
         for step in block.steps:
             try:
                 self.step(step, typing)
-            except Broken as broken:
+            except RuleViolation as broken:
                 raise broken.as_error(GraphError).at(str(step.node)) from None
             except RefgraphError as error:
                 raise error.at(str(step.node)) from None
@@ -105,7 +105,7 @@ class Verifier:
         signature.check_types(operands, (), node.opset)
         try:
             results = infer(step.operator, operands, {**step.attributes, **bodies})
-        except Broken:
+        except RuleViolation:
             if bodies or not self._may_not_run:
                 raise
             # If the contents are at fault, as with a bad index, only a run that gets here fails.
@@ -206,7 +206,7 @@ def _steers(value: Value) -> bool:
     if not isinstance(value, Tensor):
         return False
     whole = dtypes.is_integer(value.dtype) or value.dtype == dtypes.BOOL
-    return whole and isinstance(size := value.size, int) and size <= shapes.MAX_FOLLOWED
+    return whole and isinstance(size := value.size, int) and size <= shapes.MAX_PROPAGATED
 
 
 def _signature(value: Value | None) -> Hashable:

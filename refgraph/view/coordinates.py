@@ -1,6 +1,7 @@
 """Coordinates for what is visible, from each group's arrangement and its members' sizes.
 
-`assets/coordinates.js` does the same after each click, and a test holds the two to the same numbers.
+`assets/coordinates.js` does the same after each click, and a test holds the two to the same
+numbers.
 """
 
 from collections.abc import Iterator, Sequence, Set

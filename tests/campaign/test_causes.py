@@ -14,7 +14,7 @@ from benchmarks import false_alarms, faulty_backends
 from refgraph._shipped import KNOWN_FAILURES
 from refgraph.backends.resolve import find
 from refgraph.check.case import Case, Settings
-from refgraph.check.evidence import convict
+from refgraph.check.evidence import reproduces
 from refgraph.check.tools import Backend, Tool
 from refgraph.fuzz.campaign import support
 from refgraph.fuzz.campaign.batches import Record
@@ -61,7 +61,7 @@ def test_only_what_the_fault_needs_is_left(backend, text, given, cause, nodes, m
     monkeypatch.syspath_prepend(faulty_backends.FOLDER)
     function = find(faulty_backends.BACKENDS[backend], "backend", {}).load()
     system, program = Backend(Tool(function, "backend", {}, 1, 1)), models.program(text)
-    suspect = convict(
+    suspect = reproduces(
         Case(program, models.feeds_for(program.main, given)), system, Settings(), quick=True
     )
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from refgraph.backends.worker import StartError
 from refgraph.check import extract
 from refgraph.check.case import Case, Settings
-from refgraph.check.evidence import RESULT, Evidence, System, convict
+from refgraph.check.evidence import RESULT, Counterexample, System, reproduces
 from refgraph.check.reduce.values import Stage
 from refgraph.errors import RefgraphError, RefgraphWarning
 from refgraph.ir.graphs import Node
@@ -24,7 +24,7 @@ CLEAR_SCORE = 4 * THRESHOLD
 class Reducer:
     """Searches in haste, so what it finds counts only once `confirm` has made it the best."""
 
-    best: Evidence
+    best: Counterexample
     system: System
     settings: Settings
     culprit: Node | None = None
@@ -32,10 +32,10 @@ class Reducer:
     quick: bool = True
     out_of_time: bool = False
     _deadline: float = 0
-    _trail: list[Evidence] = field(default_factory=list)
+    _trail: list[Counterexample] = field(default_factory=list)
 
     @property
-    def latest(self) -> Evidence:
+    def latest(self) -> Counterexample:
         return self._trail[-1] if self._trail else self.best
 
     def allow(self, seconds: float) -> None:
@@ -49,11 +49,11 @@ class Reducer:
         nodes = case.computing
 
         def only(kept: list[Node]) -> Case:
-            if not values.keys() >= set(extract.crossing(kept)):
+            if not values.keys() >= set(extract.live_in(kept)):
                 # One run serves all later cuts, once there are few enough nodes to keep it all.
                 likely = [name for node in nodes for name in node.reads] if len(nodes) < 200 else []
                 values.clear()
-                values.update(case.values([*extract.crossing(kept), *likely], self.settings))
+                values.update(case.values([*extract.live_in(kept), *likely], self.settings))
             return extract.excerpt(case, kept, values)
 
         def keep(kept: list[Node]) -> bool:
@@ -61,7 +61,7 @@ class Reducer:
             made = {name for node in kept for name in node.outputs}
             if not 0 < len(kept) < len(nodes) or not made.issuperset(self._focus):
                 return False
-            if not self.attempt(lambda: extract.exposing(only(kept), self._focus)):
+            if not self.attempt(lambda: extract.with_outputs(only(kept), self._focus)):
                 return False
             nodes = kept
             return True
@@ -121,8 +121,8 @@ class Reducer:
         self._trail += [found] if found else []
         return found is not None
 
-    def _fails(self, case: Case, *, quick: bool) -> Evidence | None:
-        found = convict(case, self.system, self.settings, focus=self._focus, quick=quick)
+    def _fails(self, case: Case, *, quick: bool) -> Counterexample | None:
+        found = reproduces(case, self.system, self.settings, focus=self._focus, quick=quick)
         if not found or found.kind != self.best.kind:
             return None
         return found if _score(found) >= min(_score(self.best) / 2, CLEAR_SCORE) else None
@@ -136,6 +136,6 @@ def _halves(nodes: list[Node]) -> list[list[Node]]:
     ]
 
 
-def _score(evidence: Evidence) -> float:
+def _score(evidence: Counterexample) -> float:
     element = evidence.judgement.element
     return element.score if element else CLEAR_SCORE

@@ -45,7 +45,7 @@ def redeclared(program: Program, feeds: Mapping[str, Any]) -> Case:
     def around(region: Region) -> Region:
         return replace(region, nodes=tuple(map_regions(node, body) for node in region.nodes))
 
-    new = extract.exposing(bare, names).program
+    new = extract.with_outputs(bare, names).program
     functions = {key: replace(one, body=around(one.body)) for key, one in new.functions.items()}
     return Case(replace(new, main=around(new.main), functions=functions), feeds)
 

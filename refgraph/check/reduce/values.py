@@ -52,7 +52,7 @@ def _smaller_shapes(case: Case) -> Candidates:
 
 def _restating(tensors: dict[str, Array], old: int, new: int) -> dict[str, Array]:
     """Small integer tensors, such as Reshape's target, with `new` wherever they say `old`."""
-    small = {name: x for name, x in tensors.items() if x.size <= shapes.MAX_FOLLOWED}
+    small = {name: x for name, x in tensors.items() if x.size <= shapes.MAX_PROPAGATED}
     lists = {name: x for name, x in small.items() if x.dtype == dtypes.INT64 and (x == old).any()}
     return {name: np.where(x == old, new, x) for name, x in lists.items()}
 

@@ -15,7 +15,7 @@ from refgraph._kernels.windows import Window
 from refgraph.engine.cpu import codegen, windows
 from refgraph.engine.cpu.codegen import Listing
 from refgraph.engine.planning import moves
-from refgraph.engine.planning.lowering import GaveUp, Linker
+from refgraph.engine.planning.lowering import GaveUp, Lowering
 from refgraph.engine.planning.memory import aligned_bytes
 from refgraph.engine.planning.plan import Group, Kind, Op, Sizes, sizes_of
 from refgraph.engine.planning.strided_views import Place, Storage, dense, holding
@@ -27,7 +27,7 @@ FEW = 8
 """Fewer elements than this are a poor use of a vector."""
 
 
-class CpuLinker(Linker):
+class CpuLowering(Lowering):
     def __init__(
         self,
         shared: MutableMapping[Hashable, Storage],

@@ -11,7 +11,7 @@ import numpy as np
 
 from refgraph._kernels import executor
 from refgraph._kernels.paths import PATHS, InstructionPath
-from refgraph.engine.cpu.lowering import CpuLinker
+from refgraph.engine.cpu.lowering import CpuLowering
 from refgraph.engine.cpu.support import kind_of
 from refgraph.engine.planning.fallback import run_on_host
 from refgraph.engine.planning.lowering import WORKSPACE, GaveUp, Held, HostOp, Linked
@@ -43,7 +43,7 @@ class CpuTarget:
         self._workspaces: list[Array] = []
 
     def build(self, segment: Segment, arguments: Sequence[Value]) -> "_Executable":
-        linker = CpuLinker(self._constants, self._limits, self._path, self._threads)
+        linker = CpuLowering(self._constants, self._limits, self._path, self._threads)
         return _Executable(linker.link(segment, arguments), self._threads, self._workspaces)
 
     def run(

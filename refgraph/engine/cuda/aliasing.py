@@ -7,7 +7,7 @@ from typing import Any
 from refgraph.errors import InputError
 from refgraph.ir.values import Buffer
 from refgraph.semantics import rules
-from refgraph.semantics.rules import Broken
+from refgraph.semantics.rules import RuleViolation
 from refgraph.semantics.verify import Typing
 
 
@@ -26,4 +26,4 @@ def check_buffers(main: Typing, fed: Mapping[str, Any]) -> None:
         shared = max(first.start, second.start) < min(first.stop, second.stop)
         if shared and (a in written or b in written):
             found = f"the buffers {a!r} and {b!r} share memory"
-            raise Broken(rules.NO_ALIASING, found).as_error(InputError)
+            raise RuleViolation(rules.NO_ALIASING, found).as_error(InputError)

@@ -51,7 +51,7 @@ def _transposing(source: Place, target: Place) -> Kernel:
 
 
 def indexed(starts: Place, picked: Place, indices: Place, listed: Place, scatter: bool) -> Kernel:
-    """See `Linker.indexed`."""
+    """See `Lowering.indexed`."""
     piece, axes = listed.size // starts.size, len(picked.shape)
     count = kernels.pack_size([listed], piece)
     if not all(kernels.is_aligned(x, count) for x in (starts, picked, listed.transposed(()))):

@@ -35,7 +35,7 @@ class Store(NamedTuple):
     creates: bool
 
 
-class CudaLinker(Queue):
+class CudaLowering(Queue):
     def __init__(
         self, shared: MutableMapping[Hashable, Storage], limits: Limits, home: int, count: int
     ) -> None:

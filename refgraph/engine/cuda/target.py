@@ -10,7 +10,7 @@ from refgraph.engine.cuda import libraries
 from refgraph.engine.cuda.executable import Executable, Workspace
 from refgraph.engine.cuda.gpu import Memory
 from refgraph.engine.cuda.io import Border
-from refgraph.engine.cuda.lowering import CudaLinker
+from refgraph.engine.cuda.lowering import CudaLowering
 from refgraph.engine.cuda.support import kind_of
 from refgraph.engine.planning.plan import Segment
 from refgraph.engine.planning.runner import Mark
@@ -38,7 +38,7 @@ class CudaTarget:
         self._workspaces: list[Workspace] = []
 
     def build(self, segment: Segment, arguments: Sequence[Value]) -> Executable:
-        linker = CudaLinker(self._constants, self._limits, self._home, self._count)
+        linker = CudaLowering(self._constants, self._limits, self._home, self._count)
         linked, located, home = linker.link(segment, arguments), linker.gpus, self._home
         return Executable(
             linked, lambda x: located.get(x, home), self._uploaded, self._workspaces, self._tf32

@@ -5,7 +5,7 @@ from collections.abc import Hashable, MutableMapping
 from typing import Any, NamedTuple
 
 from refgraph.engine.cuda.kernels import Kernel
-from refgraph.engine.planning.lowering import Held, Linker
+from refgraph.engine.planning.lowering import Held, Lowering
 from refgraph.engine.planning.plan import Group
 from refgraph.engine.planning.strided_views import Place, Storage, dense
 from refgraph.interpreter.limits import Limits
@@ -26,7 +26,7 @@ class Transfer(NamedTuple):
     target: Place
 
 
-class Queue(Linker, ABC):
+class Queue(Lowering, ABC):
     """Work runs where its first run-time operand lies. A constant is on each GPU that reads it."""
 
     def __init__(self, shared: MutableMapping[Hashable, Storage], limits: Limits, home: int):

@@ -10,7 +10,7 @@ from refgraph.interpreter.policies import rounded
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Tensor, Value, map_tensors
 from refgraph.semantics.operator import Form
-from refgraph.semantics.rules import Broken
+from refgraph.semantics.rules import RuleViolation
 
 
 def run_on_host(
@@ -37,7 +37,7 @@ def run_on_host(
     path += work.path
     try:
         results = interpreter.apply(op.operator, list(map(operand, work.operands)), op.attributes)
-    except (Broken, RefgraphError) as error:
+    except (RuleViolation, RefgraphError) as error:
         raise GaveUp from error
     finally:
         del path[depth:]

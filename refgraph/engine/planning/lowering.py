@@ -1,7 +1,7 @@
 """From a segment and its constants to a list of launches, with a place for every value.
 
 Calls are flattened, views become strides, and what depends only on constants is computed here,
-once. An engine subclasses `Linker` to say which kernels carry out a group.
+once. An engine subclasses `Lowering` to say which kernels carry out a group.
 """
 
 from abc import ABC, abstractmethod
@@ -75,7 +75,7 @@ class _Frame:
     """For a value that a Transpose reads, the order of axes that would make its result dense."""
 
 
-class Linker(ABC):
+class Lowering(ABC):
     def __init__(self, shared: MutableMapping[Hashable, Storage], limits: Limits) -> None:
         """`shared` has the model's constants, for as long as some segment uses them."""
         self._shared, self._limits = shared, limits

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from refgraph.engine.planning.lowering import Linker
+from refgraph.engine.planning.lowering import Lowering
 from refgraph.engine.planning.plan import Op, sizes_of
 from refgraph.engine.planning.strided_views import Place
 from refgraph.ir import dtypes
@@ -13,7 +13,7 @@ from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Tensor
 
 
-def _concat(linker: Linker, op: Op) -> None:
+def _concat(linker: Lowering, op: Op) -> None:
     parts = [linker.place(op.tensor(i)) for i in range(len(op.operands))]
     largest = max(parts, key=lambda x: x.size)
     out = linker.define(
@@ -25,11 +25,11 @@ def _concat(linker: Linker, op: Op) -> None:
         start += x.shape[axis]
 
 
-def _fill(linker: Linker, filler: Tensor, out: Place) -> None:
+def _fill(linker: Lowering, filler: Tensor, out: Place) -> None:
     linker.copy(linker.place(filler).transposed(()).broadcast(out.shape), out)
 
 
-def _constant_of_shape(linker: Linker, op: Op) -> None:
+def _constant_of_shape(linker: Lowering, op: Op) -> None:
     value: Array | None = op.attributes["value"]
     _fill(
         linker,
@@ -38,7 +38,7 @@ def _constant_of_shape(linker: Linker, op: Op) -> None:
     )
 
 
-def _pad(linker: Linker, op: Op) -> None:
+def _pad(linker: Lowering, op: Op) -> None:
     x, pads, axes = linker.place(op.tensor(0)), op.tensor(1).array.tolist(), op.optional(3)
     inside = out = linker.define(op.result, None if x.is_dense or 0 in x.strides else x.order)
     _fill(linker, op.optional(2) or Tensor.of(dtypes.zero(x.dtype)), out)
@@ -49,7 +49,7 @@ def _pad(linker: Linker, op: Op) -> None:
     linker.copy(x, inside)
 
 
-def _tile(linker: Linker, op: Op) -> None:
+def _tile(linker: Lowering, op: Op) -> None:
     x, out = linker.place(op.tensor(0)), linker.define(op.result)
     shape = [
         n for size, whole in zip(x.shape, out.shape, strict=True) for n in (whole // size, size)
@@ -60,7 +60,7 @@ def _tile(linker: Linker, op: Op) -> None:
     linker.copy(source, target)
 
 
-def _indexed(linker: Linker, op: Op, data: Place, batch: int, axes: int, listed: Place) -> None:
+def _indexed(linker: Lowering, op: Op, data: Place, batch: int, axes: int, listed: Place) -> None:
     """Each tuple of indices picks along the `axes` axes that come after the first `batch`."""
     indices = linker.densely(linker.place(op.tensor(1)))
     outer, inner = math.prod(data.shape[:batch]), math.prod(data.shape[batch + axes :])
@@ -70,7 +70,7 @@ def _indexed(linker: Linker, op: Op, data: Place, batch: int, axes: int, listed:
     linker.indexed(starts, picked, indices, listed, op.name == "ScatterND")
 
 
-def _gather(linker: Linker, op: Op) -> None:
+def _gather(linker: Lowering, op: Op) -> None:
     data = linker.place(op.tensor(0))
     axis, order = op.attributes["axis"] % len(data.shape), data.order
     is_permuted = not data.is_dense and data.transposed(order).is_dense
@@ -82,18 +82,18 @@ def _gather(linker: Linker, op: Op) -> None:
         _indexed(linker, op, linker.densely(data), axis, 1, linker.define(op.result))
 
 
-def _gather_nd(linker: Linker, op: Op) -> None:
+def _gather_nd(linker: Lowering, op: Op) -> None:
     data, axes = linker.densely(linker.place(op.tensor(0))), sizes_of(op.tensor(1))[-1]
     _indexed(linker, op, data, op.attributes["batch_dims"], axes, linker.define(op.result))
 
 
-def _scatter_nd(linker: Linker, op: Op) -> None:
+def _scatter_nd(linker: Lowering, op: Op) -> None:
     out, updates = linker.define(op.result), linker.densely(linker.place(op.tensor(2)))
     linker.copy(linker.place(op.tensor(0)), out)
     _indexed(linker, op, out, 0, sizes_of(op.tensor(1))[-1], updates)
 
 
-def _gather_elements(linker: Linker, op: Op) -> None:
+def _gather_elements(linker: Lowering, op: Op) -> None:
     data, indices = linker.place(op.tensor(0)), linker.densely(linker.place(op.tensor(1)))
     axis, out = op.attributes["axis"] % len(data.shape), linker.define(op.result)
     strides = [0 if other == axis else stride for other, stride in enumerate(data.strides)]
@@ -101,7 +101,7 @@ def _gather_elements(linker: Linker, op: Op) -> None:
     linker.indexed(starts, picked, indices, out, False)
 
 
-LOWERINGS: dict[str, Callable[[Linker, Op], None]] = {
+LOWERINGS: dict[str, Callable[[Lowering, Op], None]] = {
     "Concat": _concat,
     "ConstantOfShape": _constant_of_shape,
     "Gather": _gather,

@@ -20,7 +20,7 @@ from refgraph.ir.values import Buffer, Value
 from refgraph.semantics.domains.onnx.flow.control import CALL
 from refgraph.semantics.link import Block, Step
 from refgraph.semantics.operator import Operands
-from refgraph.semantics.rules import Broken
+from refgraph.semantics.rules import RuleViolation
 from refgraph.semantics.verify import Typing
 
 EXECUTABLES_KEPT = 256
@@ -138,7 +138,7 @@ class PlannedRun(Interpreter):
             launches = executable.launches
         except DeviceError:
             raise  # the reference must not quietly stand in for a device
-        except (GaveUp, Broken, RefgraphError, MemoryError):
+        except (GaveUp, RuleViolation, RefgraphError, MemoryError):
             undo()
         if self._observer:
             self._observer.segment(tuple(self.policy.path), segment, launches, seconds)

@@ -31,7 +31,7 @@ from refgraph.semantics.domains.onnx.flow.control import CALL
 from refgraph.semantics.infer import infer
 from refgraph.semantics.link import Block, Step
 from refgraph.semantics.operator import Attributes, Form, Operands, Operator
-from refgraph.semantics.rules import Broken
+from refgraph.semantics.rules import RuleViolation
 
 Scope: TypeAlias = dict[str, Value | None]
 
@@ -92,7 +92,7 @@ class Tracer:
         )
         try:
             results = self._results(step, operands, block, scope)
-        except (Break, Broken, RefgraphError) as stop:
+        except (Break, RuleViolation, RefgraphError) as stop:
             del self.ops[before[0] :], self.nodes[before[1] :]
             self.size, self.entered = before[2:]
             # The run reports a failure when it gets there, after all that should come first.

@@ -14,7 +14,15 @@ from refgraph.backends.worker import HUNG, StartError
 from refgraph.check import findings
 from refgraph.check.case import Case
 from refgraph.check.equivalence import Optimizer
-from refgraph.check.evidence import RESULT, Evidence, Fault, Outcome, System, convict, weigh
+from refgraph.check.evidence import (
+    RESULT,
+    Counterexample,
+    Fault,
+    Outcome,
+    System,
+    judge_outcome,
+    reproduces,
+)
 from refgraph.check.localise import named
 from refgraph.check.pipeline import REPLACEMENT, blaming
 from refgraph.check.report import Report, Verdict
@@ -70,7 +78,7 @@ class Record:
     """Its traits, if it got a definite verdict. `cpu Tanh` says that a Tanh was left to the CPU."""
     detail: str = ""
     """The cause of a fault, or the message of an error."""
-    finding: findings.Draft | None = None
+    finding: findings.Finding | None = None
 
 
 class _OutOfTime(Exception):
@@ -126,10 +134,10 @@ class Bench:
             case, trial = rest, rest.trial(self._settings)
         traits = support.traits_of(case)
         record.accepted |= traits
-        judgement, suspect = weigh(case, outcome, trial, self._settings, quick=True)
+        judgement, suspect = judge_outcome(case, outcome, trial, self._settings, quick=True)
         record.ending = judgement.verdict
         if suspect:
-            again = partial(weigh, case, outcome, trial, self._settings)
+            again = partial(judge_outcome, case, outcome, trial, self._settings)
             self._pursue(record, suspect, again, batch.known, end)
         if record.ending != "inconclusive":
             record.covered = _on_the_device(traits, outcome)
@@ -137,8 +145,8 @@ class Bench:
     def _pursue(
         self,
         record: Record,
-        suspect: Evidence,
-        weigh_fully: Callable[[], tuple[Judgement, Evidence | None]],
+        suspect: Counterexample,
+        weigh_fully: Callable[[], tuple[Judgement, Counterexample | None]],
         known: Collection[str],
         end: float,
     ) -> None:
@@ -168,12 +176,12 @@ class Bench:
         record.ending, record.detail = suspect.verdict, cause.text
         record.finding = self._draft(record.graph, cause, evidence) if evidence else None
 
-    def _recurs(self, evidence: Evidence) -> bool:
+    def _recurs(self, evidence: Counterexample) -> bool:
         """A process can also be killed, or kept waiting, by the machine."""
-        again = convict(evidence.case, self._system, self._settings)
+        again = reproduces(evidence.case, self._system, self._settings)
         return again is not None and again.kind == evidence.kind
 
-    def _draft(self, graph: int, cause: Cause, evidence: Evidence) -> findings.Draft:
+    def _draft(self, graph: int, cause: Cause, evidence: Counterexample) -> findings.Finding:
         plan, fault = self._plan, named(Fault(evidence))
         evidence = replace(evidence, case=evidence.case.in_standard_operators())
         report = Report(

@@ -9,7 +9,7 @@ from functools import partial
 from refgraph.check import extract
 from refgraph.check.bodies import interiors
 from refgraph.check.case import Case, Settings
-from refgraph.check.evidence import Evidence, Outcome, System, convict
+from refgraph.check.evidence import Counterexample, Outcome, System, reproduces
 from refgraph.check.reduce import structure, values
 from refgraph.check.reduce.nodes import Reducer
 from refgraph.errors import GraphError, RunError
@@ -27,8 +27,8 @@ class Minimiser:
     deadline: float
 
     def minimise(
-        self, suspect: Evidence, is_certain: Callable[[], bool]
-    ) -> tuple[Cause, Evidence | None] | None:
+        self, suspect: Counterexample, is_certain: Callable[[], bool]
+    ) -> tuple[Cause, Counterexample | None] | None:
         """The cause, with evidence if it is new; None if the suspect is cleared.
 
         Most suspects are repeats, so the full confirmation waits until the case is small and new.
@@ -52,7 +52,7 @@ class Minimiser:
         reducer.confirm()
         return cause, reducer.best
 
-    def _isolating(self, evidence: Evidence, *, quick: bool) -> Reducer:
+    def _isolating(self, evidence: Counterexample, *, quick: bool) -> Reducer:
         """Takes away all that the fault does not need, as far as that decides its cause."""
         system = _Undisputed(self.system, self.settings)
         reducer = Reducer(evidence, system, self.settings, quick=quick)
@@ -74,12 +74,12 @@ class Minimiser:
                 bodies = interiors(case, step, operands, self.settings) if operands else ()
                 yield from (partial(Case, body.program, body.feeds) for body in bodies)
 
-    def _in_standard_operators(self, evidence: Evidence) -> Evidence:
+    def _in_standard_operators(self, evidence: Counterexample) -> Counterexample:
         """An excerpt cannot have buffers, so they go first unless the fault needs them."""
         with suppress(GraphError):
             flat = evidence.case.in_standard_operators()
             if flat is not evidence.case:
-                return convict(flat, self.system, self.settings, quick=True) or evidence
+                return reproduces(flat, self.system, self.settings, quick=True) or evidence
         return evidence
 
 
@@ -102,4 +102,4 @@ class _Undisputed:
 def _the_wrong_output(name: str | None, case: Case) -> values.Candidates:
     names = [port.name for port in case.program.main.outputs]
     if name in names and len(names) > 1 and names.count(name) == 1:
-        yield partial(extract.leading_to, case, [name])
+        yield partial(extract.backward_slice, case, [name])

@@ -21,7 +21,7 @@ from refgraph.check.case import Case
 from refgraph.check.evidence import Outcome
 from refgraph.check.report import Culprit, Report
 from refgraph.fuzz.conformance.machine_steps import MOVES, Move
-from refgraph.fuzz.conformance.runner import Attempt, Candidate, Group, Sample, citing
+from refgraph.fuzz.conformance.runner import Attempt, Group, Runner, Sample, citing
 from refgraph.ir.dtypes import Array
 
 RULE = "E6"
@@ -49,7 +49,7 @@ def groups(sample: Sample) -> Iterator[Group]:
         yield Group(name, partial(_attempts, [MOVES[move] for move in moves], sample))
 
 
-def _attempts(moves: Sequence[Move], sample: Sample, candidate: Candidate) -> Iterator[Attempt]:
+def _attempts(moves: Sequence[Move], sample: Sample, runner: Runner) -> Iterator[Attempt]:
     for dtype in ("float32", "int32"):
         log = _Log()
         how = settings(
@@ -62,12 +62,12 @@ def _attempts(moves: Sequence[Move], sample: Sample, candidate: Candidate) -> It
             suppress_health_check=list(HealthCheck),
             verbosity=Verbosity.quiet,
         )
-        machine = seed(sample.seed)(_machine(candidate, moves, dtype, log))
+        machine = seed(sample.seed)(_machine(runner, moves, dtype, log))
         # A backend that keeps something between runs fails differently on each replay.
         with suppress(_Wrong, _Enough, Flaky):
             run_state_machine_as_test(machine, settings=how)
         if log.failed:
-            attempt = candidate.attempt(dtype, log.failed.case, log.failed.outcome)
+            attempt = runner.attempt(dtype, log.failed.case, log.failed.outcome)
             story = "; ".join(log.failed.history)
             yield citing(attempt, RULE, f"after {story}") if attempt.fault else attempt
         else:
@@ -102,7 +102,7 @@ class _Log:
 
 
 def _machine(
-    candidate: Candidate, moves: Sequence[Move], dtype: str, log: _Log
+    runner: Runner, moves: Sequence[Move], dtype: str, log: _Log
 ) -> type[RuleBasedStateMachine]:
     class Buffers(RuleBasedStateMachine):
         @initialize(size=_SIZES)
@@ -141,7 +141,7 @@ def _machine(
             log.runs_since += bool(log.failed)
             if log.runs_since > _SHRINKING_RUNS:
                 raise _Enough
-            outcome = candidate.run(case)
+            outcome = runner.run(case)
             if outcome.results is not None and _equal(outcome.results, due):
                 log.largest = max(log.largest or case, case, key=lambda one: len(str(one.program)))
                 log.on_cpu = outcome.on_cpu if log.largest is case else log.on_cpu

@@ -17,7 +17,7 @@ from refgraph.check.report import Report
 from refgraph.errors import GraphError, RefgraphWarning
 from refgraph.fuzz.cases import case as generated
 from refgraph.fuzz.conformance import forms
-from refgraph.fuzz.conformance.runner import Attempt, Candidate, Group, Sample, citing
+from refgraph.fuzz.conformance.runner import Attempt, Group, Runner, Sample, citing
 from refgraph.fuzz.generator.options import Options
 from refgraph.fuzz.properties import misfit, sizes_of
 from refgraph.ir import dims, dtypes
@@ -79,12 +79,12 @@ class Law:
         except (GraphError, RefgraphWarning):
             return {}  # knowing more, the verifier can prove that a branch not taken would fail
 
-    def _attempts(self, name: str, sample: Sample, candidate: Candidate) -> Iterator[Attempt]:
+    def _attempts(self, name: str, sample: Sample, runner: Runner) -> Iterator[Attempt]:
         for i, found in enumerate(self.cases(name, sample)):
-            yield self.attempt(str(i), found, candidate)
+            yield self.attempt(str(i), found, runner)
 
-    def attempt(self, name: str, found: Forms, candidate: Candidate) -> Attempt:
-        attempts = {how: candidate.attempt(name, form) for how, form in found.items()}
+    def attempt(self, name: str, found: Forms, runner: Runner) -> Attempt:
+        attempts = {how: runner.attempt(name, form) for how, form in found.items()}
         right = [how for how, one in attempts.items() if one.report.verdict == "conforms"]
         for how, one in attempts.items():
             if one.fault:
@@ -94,16 +94,16 @@ class Law:
 
 
 class TypeLaw(Law):
-    def attempt(self, name: str, found: Forms, candidate: Candidate) -> Attempt:
+    def attempt(self, name: str, found: Forms, runner: Runner) -> Attempt:
         (case,) = found.values()
-        outcome, sizes = candidate.run(case), sizes_of(case)
+        outcome, sizes = runner.run(case), sizes_of(case)
         ports = case.program.main.outputs
         if outcome.results is None or len(outcome.results) != len(ports):
-            return candidate.attempt(name, case, outcome)
+            return runner.attempt(name, case, outcome)
         for port, result in zip(ports, outcome.results, strict=True):
             if wrong := misfit(port.name, case.main.types[port.name], as_value(result), sizes):
                 # The oracle knows the runs that are undefined, on which no type is promised.
-                attempt = candidate.attempt(name, case, outcome)
+                attempt = runner.attempt(name, case, outcome)
                 return citing(attempt, self.rule, wrong) if attempt.fault else attempt
         return Attempt(name, case, Report("conforms", on_cpu=outcome.on_cpu))
 
@@ -155,7 +155,7 @@ def _saved(case: Case) -> Forms:
 def _exposed(case: Case) -> Forms:
     made = (name for node in case.computing for name in node.outputs if name)
     tensors = [name for name in made if isinstance(case.main.types[name], Tensor)]
-    return {"with every value shown": extract.exposing(case, tensors)}
+    return {"with every value shown": extract.with_outputs(case, tensors)}
 
 
 _STORING = Options(

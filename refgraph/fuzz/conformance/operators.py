@@ -5,7 +5,7 @@ from functools import partial
 
 from refgraph.check.case import Case
 from refgraph.fuzz.cases import case
-from refgraph.fuzz.conformance.runner import Attempt, Candidate, Group, Sample
+from refgraph.fuzz.conformance.runner import Attempt, Group, Runner, Sample
 from refgraph.fuzz.generator.options import OPERATORS, Options, versions
 
 CASES = 9
@@ -20,7 +20,7 @@ def groups(sample: Sample) -> Iterator[Group]:
         yield Group(operator, partial(_attempts, operator, sample))
 
 
-def _attempts(operator: str, sample: Sample, candidate: Candidate) -> Iterator[Attempt]:
+def _attempts(operator: str, sample: Sample, runner: Runner) -> Iterator[Attempt]:
     opsets = versions(operator)[::-1]
     for i, seed in enumerate(sample.seeds(operator)[: max(sample.count(CASES), len(opsets))]):
         options = Options(
@@ -30,4 +30,4 @@ def _attempts(operator: str, sample: Sample, candidate: Candidate) -> Iterator[A
             max_steps=1,
             max_size=256,
         )
-        yield candidate.attempt(str(i), Case(*case(seed, options)))
+        yield runner.attempt(str(i), Case(*case(seed, options)))

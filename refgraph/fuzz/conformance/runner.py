@@ -33,7 +33,7 @@ class Group:
     """The cases of one property that are about one thing, such as an operator."""
 
     name: str
-    attempts: Callable[["Candidate"], Iterator[Attempt]]
+    attempts: Callable[["Runner"], Iterator[Attempt]]
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Sample:
         return range(first, first + 2**20)
 
 
-class Candidate:
+class Runner:
     """A `System` that spends little time on what it has already shown to be hopeless."""
 
     def __init__(self, system: System, settings: Settings, timeout: float, shrink: bool) -> None:

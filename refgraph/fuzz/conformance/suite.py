@@ -13,14 +13,14 @@ from refgraph.backends.resolve import Role
 from refgraph.check import findings
 from refgraph.check.case import Case, Settings
 from refgraph.check.equivalence import Optimizer
-from refgraph.check.evidence import Fault, System, weigh
+from refgraph.check.evidence import Fault, System, judge_outcome
 from refgraph.check.report import Report
 from refgraph.check.tools import Backend, Tool
 from refgraph.errors import InputError
 from refgraph.fuzz.conformance import buffers, known, laws, operators, vectors
 from refgraph.fuzz.conformance.covers import describes
 from refgraph.fuzz.conformance.results import EntryState, Result, Summary
-from refgraph.fuzz.conformance.runner import NOT_TRIED, Attempt, Candidate, Group, Sample
+from refgraph.fuzz.conformance.runner import NOT_TRIED, Attempt, Group, Runner, Sample
 from refgraph.fuzz.generator.usage import Uses, uses
 from refgraph.ir import dtypes
 from refgraph.oracle.profile import Profile
@@ -101,7 +101,7 @@ class Sitting:
         self._system: System = Backend(self._tool)
         if setup.role == "optimizer":
             self._system = Optimizer(self._tool, self._settings)
-        self._candidate = Candidate(self._system, self._settings, setup.timeout, bool(self._out))
+        self._candidate = Runner(self._system, self._settings, setup.timeout, bool(self._out))
 
     def close(self) -> None:
         self._tool.close()
@@ -155,7 +155,7 @@ class Sitting:
             case, outcome = entry.example, self._system.run(entry.example)
             report, failing = Report("unsupported", outcome.detail), None
             if outcome.failure != "unsupported":
-                judgement, evidence = weigh(case, outcome, case.trial(settings), settings)
+                judgement, evidence = judge_outcome(case, outcome, case.trial(settings), settings)
                 report = Report((evidence or judgement).verdict, judgement.reason)
                 failing = case if evidence else None
             name, status = f"entries/{entry.name}", "known" if failing else report.verdict

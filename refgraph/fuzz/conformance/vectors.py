@@ -11,11 +11,11 @@ import numpy as np
 
 from refgraph._shipped import VECTORS
 from refgraph.check.case import Case
-from refgraph.check.evidence import Evidence, Fault
+from refgraph.check.evidence import Counterexample, Fault
 from refgraph.check.report import Report
 from refgraph.errors import InputError
 from refgraph.fuzz.conformance import json_codec
-from refgraph.fuzz.conformance.runner import Attempt, Candidate, Group, Sample
+from refgraph.fuzz.conformance.runner import Attempt, Group, Runner, Sample
 from refgraph.ir import dtypes
 from refgraph.onnx.files import parse_bytes
 from refgraph.onnx.reader import from_proto
@@ -93,16 +93,16 @@ def groups(_: Sample) -> Iterator[Group]:
         yield Group(subject, partial(_attempts, vectors))
 
 
-def _attempts(vectors: Sequence[Vector], candidate: Candidate) -> Iterator[Attempt]:
+def _attempts(vectors: Sequence[Vector], runner: Runner) -> Iterator[Attempt]:
     for vector in vectors:
         name, case = vector.id.partition("/")[2], vector.case
-        outcome = candidate.run(case)
+        outcome = runner.run(case)
         # The stored errors are those of the default profile.
-        if outcome.results is None or candidate.settings.profile != Profile():
-            yield candidate.attempt(name, case, outcome)
+        if outcome.results is None or runner.settings.profile != Profile():
+            yield runner.attempt(name, case, outcome)
         elif objection := vector.objection(outcome.results):
-            located = candidate.attempt(name, case, outcome)
-            fault = Fault(Evidence(case, "violation", Judgement("violation", objection)))
+            located = runner.attempt(name, case, outcome)
+            fault = Fault(Counterexample(case, "violation", Judgement("violation", objection)))
             report = replace(
                 located.report, verdict="violation", reason=objection, rule=vector.rule
             )

@@ -148,7 +148,7 @@ def _dtype_of(
 ) -> DType:
     if fixed := signature.dtype_for(slot, [x.type if x else None for x in given]):
         return fixed
-    allowed = scope.draft.permits.dtypes(op, scope.draft.opset, slot)
+    allowed = scope.draft.constraints.dtypes(op, scope.draft.opset, slot)
     return index_dtype(scope, allowed)
 
 

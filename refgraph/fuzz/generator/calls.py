@@ -68,7 +68,7 @@ def _may_move(scope: Scope, x: Edge) -> bool:
 def _identity(scope: Scope) -> FunctionId:
     functions, source = scope.draft.functions, scope.source
     names = [FunctionId(_DOMAIN, f"f{len(functions)}")]
-    if "reused_names" in scope.style:
+    if "reused_names" in scope.swarm:
         names += [FunctionId(_DOMAIN, name) for name in source.sample(_BORROWED_NAMES, 2)]
         names += [other._replace(domain="other") for other in functions]
         names += [other._replace(overload=f"o{len(functions)}") for other in functions]

@@ -28,7 +28,7 @@ _FOR_CONTAINERS = frozenset(
 )
 
 
-class Permits:
+class Constraints:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.features, self.operators = set(options.features), set(options.operators)
@@ -69,8 +69,8 @@ class Permits:
 
 
 @lru_cache(maxsize=8)
-def permits_for(options: Options) -> Permits:
-    return Permits(options)
+def constraints_for(options: Options) -> Constraints:
+    return Constraints(options)
 
 
 def signature_of(op: str, opset: int) -> Signature:

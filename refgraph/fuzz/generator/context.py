@@ -22,7 +22,7 @@ _TRAPS |= dict.fromkeys(["IsInf", "IsNaN"], ("not finite", 0.8))
 """The boundary values that an operator needs more than others do, and how often."""
 
 
-class Site:
+class Context:
     def __init__(self, scope: Scope, op: str, *, foldable: bool = False, detail: str = "") -> None:
         """In a foldable site all operands are constants. `detail` is what should matter."""
         self.detail = detail
@@ -49,7 +49,7 @@ class Site:
         return operands.draw_dtype(self.scope, self.allowed(position))
 
     def result_dtypes(self) -> tuple[DType, ...]:
-        return self.scope.draft.permits.dtypes(self.op, self.opset, self.signature.outputs[0])
+        return self.scope.draft.constraints.dtypes(self.op, self.opset, self.signature.outputs[0])
 
     def result_dtype(self) -> DType:
         return any_dtype(self.source, self.result_dtypes())
@@ -61,7 +61,7 @@ class Site:
         return operands.draw_shape(self.scope, ranks, empty=empty)
 
     def may_be_empty(self) -> bool:
-        return "zero_dims" in self.scope.style and self.chance(0.5)
+        return "zero_dims" in self.scope.swarm and self.chance(0.5)
 
     def data(
         self,
@@ -73,21 +73,25 @@ class Site:
     ) -> Edge:
         """The first operand: an earlier result if one fits, or else a new tensor of `shape`."""
         allowed = self.allowed()
-        style = self.scope.style
-        if style.boundary and self.chance(0.6):
+        swarm = self.scope.swarm
+        if swarm.boundary and self.chance(0.6):
             domain = ANY
 
         trap, share = _TRAPS.get(self.op, ("", 0))
-        if trap and "boundary_values" in self.scope.draft.permits.features and self.chance(share):
+        if (
+            trap
+            and "boundary_values" in self.scope.draft.constraints.features
+            and self.chance(share)
+        ):
             values = operands.draw_values(self.scope, self.dtype(), self.shape(ranks), ANY, trap)
             return operands.new_input(self.scope, values)
 
         def fits(x: Edge) -> bool:
             sized = x.rank in ranks and (empty or 0 not in x.shape)
-            typed = x.dtype == style.dtype if style.boundary else x.dtype in allowed
+            typed = x.dtype == swarm.dtype if swarm.boundary else x.dtype in allowed
             return sized and typed and x.dtype in allowed and domain.holds(x.array)
 
-        reuse = not self._foldable and self.chance(0.35 if style.boundary else 0.65)
+        reuse = not self._foldable and self.chance(0.35 if swarm.boundary else 0.65)
         if reuse and (found := operands.existing(self.scope, fits)):
             return found
         shape = self.shape(ranks, empty=empty) if shape is None else shape
@@ -95,7 +99,7 @@ class Site:
 
     def hollow(self, ranks: Sequence[int] = RANKS, domain: Domain = ANY) -> Edge:
         """The first operand of an operator for which an empty axis is a case of its own."""
-        if "zero_dims" not in self.scope.draft.permits.features or not self.chance(0.15):
+        if "zero_dims" not in self.scope.draft.constraints.features or not self.chance(0.15):
             return self.data(ranks, domain)
         shape = list(self.shape((2, 1, 3)))
         shape[self.integer(0, len(shape) - 1)] = 0
@@ -187,7 +191,7 @@ class Site:
         return made
 
 
-Recipe = Callable[[Site], object]
+Recipe = Callable[[Context], object]
 
 
 def each(names: str, recipe: Recipe) -> dict[str, Recipe]:

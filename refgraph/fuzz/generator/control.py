@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from refgraph.fuzz.generator import attributes, effects, operands
-from refgraph.fuzz.generator.context import Site
+from refgraph.fuzz.generator.context import Context
 from refgraph.fuzz.generator.recipes import containers
 from refgraph.fuzz.generator.recipes.structure import replaced
 from refgraph.fuzz.generator.scope import Edge, History, Scope, Unfit
@@ -19,12 +19,12 @@ Grow = Callable[[Scope], object]
 _MOST_RESULTS = 2
 
 
-def _if(s: Site, grow: Grow) -> None:
+def _if(s: Context, grow: Grow) -> None:
     scope, condition = s.scope, _condition(s.scope)
     lanes, chain = _some_lanes(scope)
     restore_buffers = scope.save_buffers()
     branches = [Scope(scope.draft, scope), Scope(scope.draft, scope)]
-    x = _state(s) if "reused_names" in scope.style and s.chance(0.5) else None
+    x = _state(s) if "reused_names" in scope.swarm and s.chance(0.5) else None
     for branch in branches:
         _use_own_constant(branch, x)
         branch.histories = {lane: History(chain[0]) for lane in lanes}
@@ -75,7 +75,7 @@ def _condition(scope: Scope) -> Edge:
     return scope.one("Less", x, operands.operand(scope, x.dtype, (), constancy=0.8))
 
 
-def _loop(s: Site, grow: Grow) -> None:
+def _loop(s: Context, grow: Grow) -> None:
     scope = s.scope
     starts = [_state(s) for _ in range(s.choice([1, 1, 2, 0][: 3 + (s.opset >= 11)]))]
     lanes, chain = _some_lanes(scope)
@@ -123,8 +123,8 @@ def _steering(scope: Scope, value: Any, dtype: dtypes.DType) -> Edge:
     return operands.parameter(scope, value, dtype, fed=0.4)
 
 
-def _state(s: Site) -> Edge:
-    return Site(s.scope, "Add").data((1, 2, 0, 3), empty=False)
+def _state(s: Context) -> Edge:
+    return Context(s.scope, "Add").data((1, 2, 0, 3), empty=False)
 
 
 def _next(body: Scope, state: Edge, made: Sequence[Edge], counter: Edge | None = None) -> Edge:
@@ -141,10 +141,10 @@ def _next(body: Scope, state: Edge, made: Sequence[Edge], counter: Edge | None =
     return body.one("Add" if unsigned or source.chance(0.5) else "Sub", change, state)
 
 
-def _scan(s: Site, grow: Grow) -> None:
+def _scan(s: Context, grow: Grow) -> None:
     scope, length = s.scope, s.choice([3, 2, 4, 1])
     batch = (s.integer(1, 2),) if s.opset < 9 else ()
-    dtype = Site(scope, "Add").dtype()
+    dtype = Context(scope, "Add").dtype()
     shapes = [s.shape((1, 2, 0))] * s.choice([1, 1, 2, 0])
     starts = [s.operand(dtype, (*batch, *shape)) for shape in shapes]
     slices = [s.choice([*shapes, *shapes, s.shape((1, 2, 0))]) for _ in range(s.integer(1, 2))]
@@ -191,7 +191,7 @@ def _first_slice(x: Array, axis: int) -> Array:
     return x.take([0], axis).squeeze(axis)
 
 
-def _sequence_map(s: Site, grow: Grow) -> None:
+def _sequence_map(s: Context, grow: Grow) -> None:
     sequence = containers.sequence(s)
     body = Scope(s.scope.draft, s.scope)
     item = _parameter(body, containers.items_of(sequence)[0].array)
@@ -207,7 +207,7 @@ def _sequence_map(s: Site, grow: Grow) -> None:
 
 def _parameter(body: Scope, first: Array, like: Edge | None = None, *, offer: bool = True) -> Edge:
     """An input of a body, with the value that it has in the first iteration."""
-    fixed = "symbolic_dims" not in body.style
+    fixed = "symbolic_dims" not in body.swarm
     declared = Tensor(first.dtype, first.shape if fixed else (UNKNOWN,) * first.ndim)
     edge = body.draft.edge("p", (like and like.port.type) or declared, Tensor.of(first))
     edge.computed = True
@@ -245,7 +245,7 @@ def _finish(scope: Scope, results: Sequence[Edge], lanes: list[str], chain: Edge
     scope.histories.update(dict.fromkeys(lanes, History(chain)))
 
 
-RECIPES: dict[str, Callable[[Site, Grow], None]] = {
+RECIPES: dict[str, Callable[[Context, Grow], None]] = {
     "If": _if,
     "Loop": _loop,
     "Scan": _scan,

@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from refgraph.fuzz.generator import attributes, selection
-from refgraph.fuzz.generator.constraints import CONTROL_FLOW, Permits, signature_of
+from refgraph.fuzz.generator.constraints import CONTROL_FLOW, Constraints, signature_of
 from refgraph.fuzz.generator.details import details_of
 from refgraph.fuzz.generator.motifs import MOTIFS
 from refgraph.fuzz.generator.options import OPSETS, version_at, versions
@@ -44,37 +44,41 @@ def _leads() -> list[Lead]:
     return leads
 
 
-def draw_lead(source: Source, permits: Permits) -> tuple[Lead | None, int]:
+def draw_lead(source: Source, constraints: Constraints) -> tuple[Lead | None, int]:
     """With an opset for it. There is none if the options bar the one whose turn it is."""
-    opsets = [opset for opset in _OPSETS if opset in permits.options.opsets]
-    if len(permits.options.operators) == 1:
-        (op,) = permits.options.operators
-        opset = source.choice([n for n in opsets if permits.allows(op, n)] or opsets)
-        if not permits.allows(op, opset):
+    opsets = [opset for opset in _OPSETS if opset in constraints.options.opsets]
+    if len(constraints.options.operators) == 1:
+        (op,) = constraints.options.operators
+        opset = source.choice([n for n in opsets if constraints.allows(op, n)] or opsets)
+        if not constraints.allows(op, opset):
             return None, opset
         return Lead((op,), detail=source.choice(["", *details_of(op, opset)])), opset
     lead = source.turn(_leads())
-    if lead and (not lead.motif or "motifs" in permits.features):
-        fitting = {opset for opset in permits.options.opsets if _suits(permits, lead, opset)}
+    if lead and (not lead.motif or "motifs" in constraints.features):
+        fitting = {
+            opset for opset in constraints.options.opsets if _suits(constraints, lead, opset)
+        }
         if fitting:
             return lead, source.choice([opset for opset in opsets if opset in fitting])
     return None, source.choice(opsets)
 
 
-def _suits(permits: Permits, lead: Lead, opset: int) -> bool:
+def _suits(constraints: Constraints, lead: Lead, opset: int) -> bool:
     op = lead.needs[0]
     return (
-        all(permits.allows(needed, opset) for needed in lead.needs)
+        all(constraints.allows(needed, opset) for needed in lead.needs)
         and (not lead.version or version_at(op, opset) == lead.version)
         and (not lead.detail or lead.detail in details_of(op, opset))
     )
 
 
-def dtypes_for(permits: Permits, opset: int, lead: Lead | None) -> list[DType]:
-    allowed = [dtype for name, dtype in dtypes.BY_NAME.items() if name in permits.options.dtypes]
+def dtypes_for(constraints: Constraints, opset: int, lead: Lead | None) -> list[DType]:
+    allowed = [
+        dtype for name, dtype in dtypes.BY_NAME.items() if name in constraints.options.dtypes
+    ]
     if lead is None:
         return allowed
     signature = signature_of(lead.needs[0], opset)
     slots = [x for x in (*signature.inputs, *signature.outputs) if x.type in signature.types]
-    own = permits.dtypes(lead.needs[0], opset, slots[0]) if slots else allowed
+    own = constraints.dtypes(lead.needs[0], opset, slots[0]) if slots else allowed
     return [dtype for dtype in own if dtype in allowed] or allowed

@@ -17,9 +17,9 @@ def add_buffer(scope: Scope) -> None:
     """An input, or a buffer that the graph creates. With devices, each has one chain for all its
     buffers, as in MAX."""
     draft = scope.draft
-    allowed = [x for x in _DTYPES if draft.permits.allows_data("Identity", [dtypes.name_of(x)])]
+    allowed = [x for x in _DTYPES if draft.constraints.allows_data("Identity", [dtypes.name_of(x)])]
     dtype, shape = operands.draw_dtype(scope, allowed), operands.draw_shape(scope, (1, 2, 3, 0))
-    lane = scope.source.choice(_DEVICES) if "devices" in scope.style else str(len(draft.lanes))
+    lane = scope.source.choice(_DEVICES) if "devices" in scope.swarm else str(len(draft.lanes))
     if lane not in scope.histories:
         scope.histories[lane] = History(scope.one("ChainStart"))
     if scope.source.chance(0.6):
@@ -89,7 +89,7 @@ def _store_slice(scope: Scope, buffer: Edge) -> None:
     starts = [source.integer(-size, size - 1) for size in held.shape]
     steps = [source.integer(1, 2) for _ in held.shape]
     room = (len(range(a % n, n, b)) for a, b, n in zip(starts, steps, held.shape, strict=True))
-    shape = tuple(source.integer(int("zero_dims" not in scope.style), most) for most in room)
+    shape = tuple(source.integer(int("zero_dims" not in scope.swarm), most) for most in room)
     places = (operands.parameter(scope, entries) for entries in (starts, steps))
     return _write(scope, "BufferStoreSlice", buffer, _value(scope, held.dtype, shape), *places)
 

@@ -27,24 +27,24 @@ _SYMBOLS = "nmkpqrst"
 
 
 def draw_size(scope: Scope) -> int:
-    wide = scope.style.wide and scope.source.chance(0.25)
+    wide = scope.swarm.wide and scope.source.chance(0.25)
     return scope.source.early(_WIDE_SIZES) if wide else scope.source.choice(_SIZES)
 
 
 def draw_shape(scope: Scope, ranks: Sequence[int] = RANKS, *, empty: bool = False) -> Shape:
-    source, most = scope.source, scope.draft.permits.options.max_size
+    source, most = scope.source, scope.draft.constraints.options.max_size
     rank = source.choice(ranks)
     shape = [source.choice(_SIZES) for _ in range(rank)]
     if rank and source.chance(0.25):  # where all sizes agree, the wrong axis fits too
         shape = [source.integer(2, 3)] * rank
-    if rank and scope.style.wide and source.chance(0.8):
+    if rank and scope.swarm.wide and source.chance(0.8):
         shape[-1 if source.chance(0.6) else source.integer(0, rank - 1)] = source.choice(
             _WIDE_SIZES
         )
     while math.prod(shape) > max(most // 2, 1):
         axis = min((i for i in range(rank) if shape[i] > 1), key=shape.__getitem__)
         shape[axis] //= 2
-    if rank and empty and "zero_dims" in scope.style and source.chance(0.6):
+    if rank and empty and "zero_dims" in scope.swarm and source.chance(0.6):
         shape[source.integer(0, rank - 1)] = 0
     return tuple(shape)
 
@@ -52,7 +52,7 @@ def draw_shape(scope: Scope, ranks: Sequence[int] = RANKS, *, empty: bool = Fals
 def draw_dtype(scope: Scope, allowed: Sequence[DType]) -> DType:
     if not allowed:
         raise Unfit
-    return scope.style.dtype if scope.style.dtype in allowed else usual_dtype(scope.source, allowed)
+    return scope.swarm.dtype if scope.swarm.dtype in allowed else usual_dtype(scope.source, allowed)
 
 
 def dtypes_for(scope: Scope, op: str, position: int = 0) -> tuple[DType, ...]:
@@ -61,7 +61,7 @@ def dtypes_for(scope: Scope, op: str, position: int = 0) -> tuple[DType, ...]:
         raise Unfit
     signature = signature_of(op, scope.draft.opset)
     slot = signature.input(position) if signature.inputs else signature.outputs[0]
-    return scope.draft.permits.dtypes(op, scope.draft.opset, slot)
+    return scope.draft.constraints.dtypes(op, scope.draft.opset, slot)
 
 
 def draw_values(
@@ -73,13 +73,13 @@ def draw_values(
 
 def _flavour(scope: Scope) -> str:
     source = scope.source
-    if scope.style.boundary and source.chance(0.7):
+    if scope.swarm.boundary and source.chance(0.7):
         return (
             source.choice(elements.BOUNDARY_FLAVOURS)
             if source.chance(0.25)
-            else scope.style.boundary
+            else scope.swarm.boundary
         )
-    return source.choice(elements.FLAVOURS) if source.chance(0.3) else scope.style.flavour
+    return source.choice(elements.FLAVOURS) if source.chance(0.3) else scope.swarm.flavour
 
 
 def existing(scope: Scope, fits: Callable[[Edge], object]) -> Edge | None:
@@ -105,7 +105,7 @@ def fresh(scope: Scope, dtype: DType, shape: Shape, domain: Domain, constancy: f
     values = draw_values(scope, dtype, shape, domain)
     if not scope.source.chance(constancy):
         edge = new_input(scope, values, domain)
-    elif "defaults" in scope.style and scope.source.chance(0.5):
+    elif "defaults" in scope.swarm and scope.source.chance(0.5):
         edge = overridable(scope, values, draw_values(scope, dtype, shape, domain), domain)
     else:
         edge = constant(scope, values)
@@ -127,7 +127,7 @@ def declare(scope: Scope, type_: Value, example: Value, feed: Any, note: Note) -
 def declared_shape(scope: Scope, shape: Shape) -> dims.Dims:
     """Equal sizes get one symbol, so most operands that agree go on agreeing at other sizes."""
     source, known = scope.source, scope.draft.dims
-    if "symbolic_dims" not in scope.style:
+    if "symbolic_dims" not in scope.swarm:
         return shape
     for size in shape:
         if size not in known:
@@ -150,7 +150,7 @@ def constant(scope: Scope, contents: Any, dtype: DType | None = None) -> Edge:
     """A Constant node, or an initializer of this region or of the main one."""
     values = np.asarray(contents, dtype)
     scope.check_shape(values.shape)
-    if scope.style.literal and scope.source.chance(0.6) and may_be_node(scope, values.dtype):
+    if scope.swarm.literal and scope.source.chance(0.6) and may_be_node(scope, values.dtype):
         return scope.one("Constant", value=values)
     edge = scope.draft.edge("w", Tensor.of(values), Tensor.of(values))
     (scope if scope is scope.main or scope.source.chance(0.5) else scope.main).constants.append(
@@ -172,8 +172,8 @@ def parameter(scope: Scope, contents: Any, dtype: DType = dtypes.INT64, fed: flo
     except OverflowError:
         raise Unfit from None
     plain = dtypes.TABLE[dtype].kind not in ("complex", "string")
-    may_feed = plain and "fed_parameters" in scope.draft.permits.features
-    if not (may_feed and scope.source.chance(0.5 if "fed_parameters" in scope.style else fed)):
+    may_feed = plain and "fed_parameters" in scope.draft.constraints.features
+    if not (may_feed and scope.source.chance(0.5 if "fed_parameters" in scope.swarm else fed)):
         return constant(scope, values)
     scope.check_shape(values.shape)
     note = Note(values.shape, exactly=values.tolist())
@@ -183,6 +183,6 @@ def parameter(scope: Scope, contents: Any, dtype: DType = dtypes.INT64, fed: flo
 def bounded(scope: Scope, dtype: DType, shape: Shape, low: float, high: float) -> Edge:
     """An operand that has to lie in a range, such as indices. No earlier result is sure to."""
     values = draw_values(scope, dtype, shape, Domain(low, high))
-    if "fed_parameters" in scope.draft.permits.features and scope.source.chance(0.4):
+    if "fed_parameters" in scope.draft.constraints.features and scope.source.chance(0.4):
         return new_input(scope, values, Domain(low, high))
     return constant(scope, values)

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from refgraph.fuzz.generator import coverage_targets, effects, steps
-from refgraph.fuzz.generator.constraints import RANDOM, Permits, permits_for
+from refgraph.fuzz.generator.constraints import RANDOM, Constraints, constraints_for
 from refgraph.fuzz.generator.motifs import add_motif
 from refgraph.fuzz.generator.name_reuse import reuse_names, separate_names
 from refgraph.fuzz.generator.options import OptionError, Options
@@ -21,37 +21,37 @@ _LAST_RESORTS = 200
 
 
 def generate(source: Source, options: Options) -> Case:
-    permits = permits_for(options)
-    if found := _program(source, permits):
+    constraints = constraints_for(options)
+    if found := _program(source, constraints):
         return found
     # Narrow options can leave so little that it takes many tries.
     for seed in range(_LAST_RESORTS):
-        if found := _program(Seeded(source.integer(0, 999) * _LAST_RESORTS + seed), permits):
+        if found := _program(Seeded(source.integer(0, 999) * _LAST_RESORTS + seed), constraints):
             return found
     raise OptionError("no operator can be generated at these opsets with these dtypes and sizes")
 
 
-def _program(source: Source, permits: Permits) -> Case | None:
-    lead, opset = coverage_targets.draw_lead(source, permits)
-    style = draw_style(source, permits, coverage_targets.dtypes_for(permits, opset, lead))
+def _program(source: Source, constraints: Constraints) -> Case | None:
+    lead, opset = coverage_targets.draw_lead(source, constraints)
+    swarm = draw_style(source, constraints, coverage_targets.dtypes_for(constraints, opset, lead))
     if lead and set(lead.needs) & set(RANDOM):
-        style = replace(style, features=style.features | {"random"})
-    scope = Scope(Draft(source, permits, opset, style))
+        swarm = replace(swarm, features=swarm.features | {"random"})
+    scope = Scope(Draft(source, constraints, opset, swarm))
 
-    for _ in range(source.choice([2, 3, 2, 1]) if "buffers" in style else 0):
+    for _ in range(source.choice([2, 3, 2, 1]) if "buffers" in swarm else 0):
         scope.attempt(partial(effects.add_buffer, scope))
     if lead and lead.motif:
         scope.attempt(partial(add_motif, scope, lead.motif), 2)
     elif lead:
         scope.attempt(partial(steps.add_operator, scope, lead.needs[0], 0, lead.detail, 8), 4)
-    _grow(scope, permits.options.max_steps - (lead is not None), must=lead is None)
+    _grow(scope, constraints.options.max_steps - (lead is not None), must=lead is None)
     for buffer in scope.draft.lanes:  # or nothing would show what was stored
         scope.attempt(partial(effects.load, scope, buffer))
     return _finished(scope)
 
 
 def _grow(scope: Scope, most: int, *, must: bool) -> None:
-    source, odds = scope.source, 0.82 if scope.style.boundary else 0.72
+    source, odds = scope.source, 0.82 if scope.swarm.boundary else 0.72
 
     def step(is_last: bool) -> bool:
         steps.add_step(scope, 0)
@@ -67,7 +67,9 @@ def _grow(scope: Scope, most: int, *, must: bool) -> None:
 def _finished(scope: Scope) -> Case | None:
     draft, source = scope.draft, scope.source
     # A result that is also an output cannot be hidden by what reads it, but nor can it be fused.
-    share = source.choice([0.0, 0.5, 1.0, 0.5]) if len(draft.permits.options.operators) > 1 else 0
+    share = (
+        source.choice([0.0, 0.5, 1.0, 0.5]) if len(draft.constraints.options.operators) > 1 else 0
+    )
     made = {name for node in scope.nodes for name in node.outputs}
     scope.shown += [x for x in scope.offered if x.name in made and source.chance(share)]
     outputs = [x for x in scope.results() if x.computed or x in scope.offered]
@@ -85,7 +87,7 @@ def _finished(scope: Scope) -> Case | None:
         opsets={ONNX_DOMAIN: draft.opset} | {node.domain: node.opset for node in program.walk()},
         metadata={"motifs": ", ".join(draft.motifs)} if draft.motifs else {},
     )
-    if "reused_names" in draft.style and (draft.functions or any(x.regions for x in main.nodes)):
+    if "reused_names" in draft.swarm and (draft.functions or any(x.regions for x in main.nodes)):
         program = reuse_names(program)
     elif draft.functions:
         program = separate_names(program)

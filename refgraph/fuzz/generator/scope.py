@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from refgraph.errors import RefgraphError
-from refgraph.fuzz.generator.constraints import Permits
+from refgraph.fuzz.generator.constraints import Constraints
 from refgraph.fuzz.generator.exclusions import is_disputed
 from refgraph.fuzz.generator.sources import Source
-from refgraph.fuzz.generator.swarm import Style
+from refgraph.fuzz.generator.swarm import Swarm
 from refgraph.fuzz.generator.usage import data_dtypes
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
@@ -38,7 +38,7 @@ from refgraph.ir.values import Buffer, Chain, Tensor, Value, type_of
 from refgraph.semantics import table
 from refgraph.semantics.choices import RANDOM
 from refgraph.semantics.link import Block, Linker, Step
-from refgraph.semantics.rules import Broken
+from refgraph.semantics.rules import RuleViolation
 from refgraph.semantics.verify import Typing, Verifier
 
 MAX_RANK = 6
@@ -116,9 +116,9 @@ class Draft:
     """What all regions of the program share."""
 
     source: Source
-    permits: Permits
+    constraints: Constraints
     opset: int
-    style: Style
+    swarm: Swarm
     inputs: list[Input] = field(default_factory=list)
     functions: dict[FunctionId, Function] = field(default_factory=dict)
     edges: dict[str, Edge] = field(default_factory=dict)
@@ -135,14 +135,14 @@ class Draft:
         return self.edges[name]
 
     def allows(self, *ops: str) -> bool:
-        return all(self.permits.allows(op, self.opset) for op in ops)
+        return all(self.constraints.allows(op, self.opset) for op in ops)
 
 
 class Scope:
     """One region. It sees the tensors of the regions around it."""
 
     def __init__(self, draft: Draft, outer: "Scope | None" = None) -> None:
-        self.draft, self.source, self.style = draft, draft.source, draft.style
+        self.draft, self.source, self.swarm = draft, draft.source, draft.swarm
         self.main: Scope = outer.main if outer else self
         self.nodes: list[Node] = []
         self.constants: list[Edge] = []
@@ -184,7 +184,7 @@ class Scope:
         """The types of a node's results, and their values on the example inputs."""
         try:
             return self._evaluate(node)
-        except (Broken, RefgraphError) as error:
+        except (RuleViolation, RefgraphError) as error:
             raise Invalid(f"{node.op}: {error}") from error
 
     def _evaluate(self, node: Node) -> tuple[list[Any], list[Value]]:
@@ -201,7 +201,7 @@ class Scope:
         if is_disputed(node, [values.get(name) for name in node.inputs], examples):
             raise Unfit
         for question, _ in policy.events:
-            if question.undefined or (question is RANDOM and "random" not in self.style):
+            if question.undefined or (question is RANDOM and "random" not in self.swarm):
                 raise Unfit
         return [typing.types[name] for name in node.outputs], examples
 
@@ -214,15 +214,15 @@ class Scope:
         elif node.domain == ONNX_DOMAIN:
             operands, results = ([types.get(x) for x in xs] for xs in (node.inputs, node.outputs))
             data = data_dtypes(step.operator.signature, operands, results)
-            if not self.draft.permits.allows_data(node.op, data):
+            if not self.draft.constraints.allows_data(node.op, data):
                 raise Unfit
 
     def check_shape(self, shape: Sequence[int]) -> None:
         size = 1
         for dim in shape:
             size *= dim or 1
-        too_large = size > self.draft.permits.options.max_size or len(shape) > MAX_RANK
-        if too_large or (0 in shape and "zero_dims" not in self.draft.permits.features):
+        too_large = size > self.draft.constraints.options.max_size or len(shape) > MAX_RANK
+        if too_large or (0 in shape and "zero_dims" not in self.draft.constraints.features):
             raise Unfit
 
     def offer(self, *edges: Edge) -> None:
@@ -232,7 +232,7 @@ class Scope:
         for edge in edges:
             if isinstance(edge.example, Tensor) and edge not in self.offered:
                 wild = dtypes.is_float(edge.dtype) and not (abs(edge.array) < _TAME).all()
-                if not wild or "boundary_values" in self.style:
+                if not wild or "boundary_values" in self.swarm:
                     self.offered.append(edge)
 
     def attempt(self, step: Callable[[], object], tries: int = 1) -> bool:

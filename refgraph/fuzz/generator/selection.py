@@ -62,14 +62,14 @@ def _redefined_after(opset: int) -> tuple[str, ...]:
 
 
 def any_operator(scope: Scope, fits: Callable[[str], bool]) -> str:
-    draft, source, style = scope.draft, scope.source, scope.style
+    draft, source, swarm = scope.draft, scope.source, scope.swarm
 
     def allowed(op: str) -> bool:
-        return fits(op) and draft.allows(op) and (op not in RANDOM or "random" in style)
+        return fits(op) and draft.allows(op) and (op not in RANDOM or "random" in swarm)
 
-    if style.boundary and source.chance(0.8):
+    if swarm.boundary and source.chance(0.8):
         for op in (source.choice(_SENSITIVE) for _ in range(4)):
-            if allowed(op) and style.dtype in operands.dtypes_for(scope, op, int(op == "Where")):
+            if allowed(op) and swarm.dtype in operands.dtypes_for(scope, op, int(op == "Where")):
                 return op
     old = draft.opset < 13 and source.chance(0.35)
     if old and allowed(op := source.choice(_redefined_after(draft.opset))):
@@ -80,10 +80,10 @@ def any_operator(scope: Scope, fits: Callable[[str], bool]) -> str:
 def any_motif(scope: Scope) -> str:
     def allowed(name: str) -> bool:
         needs = MOTIFS[name].needs
-        return scope.draft.allows(*needs) and (needs[0] not in RANDOM or "random" in scope.style)
+        return scope.draft.allows(*needs) and (needs[0] not in RANDOM or "random" in scope.swarm)
 
     name = _any(scope, WEIGHTED_MOTIFS, allowed)
-    suits = scope.style.dtype in operands.dtypes_for(scope, MOTIFS[name].needs[0])
+    suits = scope.swarm.dtype in operands.dtypes_for(scope, MOTIFS[name].needs[0])
     return name if suits else _any(scope, WEIGHTED_MOTIFS, allowed)
 
 

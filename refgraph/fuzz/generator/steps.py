@@ -5,7 +5,7 @@ from functools import partial
 
 from refgraph.fuzz.generator import attributes, calls, control, details, effects, selection
 from refgraph.fuzz.generator.constraints import CONTROL_FLOW, signature_of
-from refgraph.fuzz.generator.context import Site
+from refgraph.fuzz.generator.context import Context
 from refgraph.fuzz.generator.motifs import add_motif
 from refgraph.fuzz.generator.recipes import RECIPES
 from refgraph.fuzz.generator.scope import Scope, Unfit
@@ -21,10 +21,10 @@ def add_step(scope: Scope, depth: int) -> None:
     kinds: list[Callable[[], object]] = [partial(_add_any_operator, scope, depth)] * 12
     if scope.nodes:
         kinds.append(partial(_echo, scope))
-    if "motifs" in scope.style:
-        share = 4 if scope.style.boundary else 10
+    if "motifs" in scope.swarm:
+        share = 4 if scope.swarm.boundary else 10
         kinds += [lambda: add_motif(scope, selection.any_motif(scope))] * share
-    if "calls" in scope.style and depth < _MAX_DEPTH:
+    if "calls" in scope.swarm and depth < _MAX_DEPTH:
         share = 1 + depth + 3 * bool(scope.histories)
         kinds += [partial(calls.add_call, scope, partial(_grow, depth=depth + 1))] * share
     if scope.histories:
@@ -36,13 +36,13 @@ def add_operator(scope: Scope, op: str, depth: int = 0, detail: str = "", tries:
     """If a detail is named, it tries so often to make that matter."""
 
     def add(detail: str) -> None:
-        foldable = len(scope.draft.permits.operators) > 1 and scope.source.chance(0.1)
-        RECIPES[op](Site(scope, op, foldable=foldable, detail=detail))
+        foldable = len(scope.draft.constraints.operators) > 1 and scope.source.chance(0.1)
+        RECIPES[op](Context(scope, op, foldable=foldable, detail=detail))
         if detail:
             details.require_to_matter(scope, op, detail)
 
     if op in control.RECIPES:
-        control.RECIPES[op](Site(scope, op), partial(_grow, depth=depth + 1))
+        control.RECIPES[op](Context(scope, op), partial(_grow, depth=depth + 1))
     elif not (detail and scope.attempt(partial(add, detail), tries)):
         add("")
 
@@ -53,7 +53,7 @@ def _grow(scope: Scope, depth: int) -> None:
 
 
 def _add_any_operator(scope: Scope, depth: int) -> None:
-    asked = scope.draft.permits.options.operators
+    asked = scope.draft.constraints.options.operators
     alone = len(asked) == 1  # then what it brings with it is only for its bodies
 
     def fits(op: str) -> bool:

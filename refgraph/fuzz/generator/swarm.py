@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from refgraph.fuzz.generator import elements
-from refgraph.fuzz.generator.constraints import Permits
+from refgraph.fuzz.generator.constraints import Constraints
 from refgraph.fuzz.generator.sources import Source
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import DType
@@ -37,7 +37,7 @@ _BOUNDARIES = (*["not finite"] * 5, *[_WIDE_INTEGERS] * 7, "huge", "huge", "zero
 
 
 @dataclass(frozen=True)
-class Style:
+class Swarm:
     features: frozenset[str]
     dtype: DType
     """Data has it wherever an operator allows."""
@@ -53,22 +53,22 @@ class Style:
         return feature in self.features
 
 
-def draw_style(source: Source, permits: Permits, among: Sequence[DType]) -> Style:
+def draw_style(source: Source, constraints: Constraints, among: Sequence[DType]) -> Swarm:
     # Who asks for few features wants to see them.
-    least = min(0.7, 2 / len(permits.features)) if 0 < len(permits.features) <= _FEW else 0
+    least = min(0.7, 2 / len(constraints.features)) if 0 < len(constraints.features) <= _FEW else 0
     features = frozenset(
         name
-        for name in sorted(permits.features)
+        for name in sorted(constraints.features)
         if name not in _CHANCES or source.chance(max(_CHANCES[name], least))
     )
     dtype = any_dtype(source, among)
     boundary = source.choice(_BOUNDARIES) if "boundary_values" in features else ""
     if boundary == _WIDE_INTEGERS:
         name = source.choice(["int64", "int64", "int32"])
-        dtype = dtypes.BY_NAME[name] if name in permits.options.dtypes else dtype
+        dtype = dtypes.BY_NAME[name] if name in constraints.options.dtypes else dtype
         boundary = "huge"
     flavour = source.choice(elements.FLAVOURS)
-    return Style(features, dtype, flavour, boundary, source.chance(0.15), source.chance(0.15))
+    return Swarm(features, dtype, flavour, boundary, source.chance(0.15), source.chance(0.15))
 
 
 def any_dtype(source: Source, allowed: Sequence[DType]) -> DType:

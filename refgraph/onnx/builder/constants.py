@@ -174,7 +174,7 @@ class Constants(Results):
 
     def _define_initializer(self, name: str, array: Array) -> None:
         # The contents of a small one decide shapes, so the caller must not be able to change them.
-        array = array.copy() if array.size <= shapes.MAX_FOLLOWED else array
+        array = array.copy() if array.size <= shapes.MAX_PROPAGATED else array
         self._define(name, self._prepared(name, Tensor.of(array)))
         self.initializers_dict[name], self.constants_[name] = array, None
         self._log(self.verbose > 1, f"initializer {name}: {Tensor.of(array)}")

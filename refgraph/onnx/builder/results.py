@@ -325,6 +325,6 @@ def _elements(value: Value) -> dtypes.Array | None:
     if not isinstance(value, Tensor) or not dtypes.is_integer(value.dtype):
         return None
     elements = value.symbolic if value.data is None else value.data
-    if elements is None or elements.ndim > 1 or elements.size > shapes.MAX_FOLLOWED:
+    if elements is None or elements.ndim > 1 or elements.size > shapes.MAX_PROPAGATED:
         return None
     return None if set(elements.ravel().tolist()) == {UNKNOWN} else elements

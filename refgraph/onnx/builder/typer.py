@@ -16,7 +16,7 @@ from refgraph.semantics import table, typesets
 from refgraph.semantics.choices import RANDOM
 from refgraph.semantics.effects import Timeline
 from refgraph.semantics.link import Block, Linker, Step
-from refgraph.semantics.rules import Broken
+from refgraph.semantics.rules import RuleViolation
 from refgraph.semantics.verify import Typing, Verifier
 
 NO_DTYPE: DType = np.dtype("V1")
@@ -82,7 +82,7 @@ class Typer:
             if all(map(is_typed, operands.values())):
                 return Typed(self._verify(step, operands, self._timeline), step)
             return Typed(self._without_dtypes(step, operands) or unknown, None)
-        except Broken as broken:
+        except RuleViolation as broken:
             raise broken.as_error(GraphError) from None
 
     def _verify(self, step: Step, operands: Mapping[str, Value], timeline: Timeline) -> list[Value]:
@@ -115,7 +115,7 @@ class Typer:
             return None
         try:
             first, second = (self._verify(step, trial, Timeline()) for trial in trials)
-        except (Broken, RefgraphError):
+        except (RuleViolation, RefgraphError):
             return None  # it may be the stand-in that is wrong
         return list(map(_agreed, first, second))
 

@@ -19,7 +19,7 @@ _CASTS = ("float32", "int32", "float16", "bool", "int64", "float64", "float16", 
 
 
 def _at_boundaries(m: Sketch, shape: Shape | None, *flavours: str) -> Part:
-    wild = "boundary_values" in m.scope.draft.permits.features and m.chance(0.75)
+    wild = "boundary_values" in m.scope.draft.constraints.features and m.chance(0.75)
     return m.data(shape, flavour=m.choice(flavours) if wild else "")
 
 
@@ -137,7 +137,7 @@ def _clamps(m: Sketch) -> None:
 @MOTIFS.add("Less Not Where", 3)
 def _selection(m: Sketch) -> None:
     shape = m.shape(1, 2)
-    wild = "boundary_values" in m.scope.draft.permits.features and m.chance(0.5)
+    wild = "boundary_values" in m.scope.draft.constraints.features and m.chance(0.5)
     a, b = (m.data(shape, TIES, flavour="not finite" if wild else "") for _ in range(2))
     test = m.line(m.choice(["Less", "Greater", "Equal"]), a, b)
     for _ in range(m.choice([1, 0, 2, 1])):
@@ -239,7 +239,7 @@ def _quantised(m: Sketch) -> None:
 @MOTIFS.add("RandomUniformLike ReduceL1")
 def _draws(m: Sketch) -> None:
     """Summed, so that a draw which is dropped or shared moves the result far from any other."""
-    if "random" not in m.scope.style or not dtypes.is_float(m.dtype):
+    if "random" not in m.scope.swarm or not dtypes.is_float(m.dtype):
         raise Unfit
     x, op = m.data([64], POSITIVE), m.choice(["RandomUniformLike", "RandomNormalLike", "Dropout"])
     settings: dict[str, Any] = {"ratio": 0.5, "training_mode": True} if op == "Dropout" else {}

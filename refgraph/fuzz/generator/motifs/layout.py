@@ -88,7 +88,7 @@ def _target(m: Sketch, shape: Shape) -> list[int]:
 @MOTIFS.add("Reshape", 4)
 def _reshapes(m: Sketch) -> None:
     shape = m.shape(2, 3, 4)
-    if "zero_dims" in m.scope.draft.permits.features and m.opset >= 14 and m.chance(0.2):
+    if "zero_dims" in m.scope.draft.constraints.features and m.opset >= 14 and m.chance(0.2):
         empty = m.Reshape(m.data((0, *shape)), shape=[m.integer(1, 5), -1])
         m.Reshape(empty, shape=m.choice([[0, 0], [0, 3], [2, 0]]), allowzero=1)
         return

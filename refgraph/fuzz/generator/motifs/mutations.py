@@ -148,7 +148,7 @@ def _reader(m: Sketch) -> None:
 def _fed(m: Sketch) -> None:
     """What looks like a constant is an input, or only an input's default."""
     place, leaf = _pick(m, Leaf, lambda leaf: leaf.role == "constant")
-    overridable = "defaults" in m.scope.draft.permits.features and m.chance(0.75)
+    overridable = "defaults" in m.scope.draft.constraints.features and m.chance(0.75)
     m.entries[place] = replace(leaf, role="default" if overridable else "input")
 
 
@@ -181,7 +181,7 @@ def _stranger(m: Sketch) -> None:
 
 def _boundary(m: Sketch) -> None:
     """Data on which the rewritten form is another function."""
-    if "boundary_values" not in m.scope.draft.permits.features:
+    if "boundary_values" not in m.scope.draft.constraints.features:
         raise Unfit
     place, leaf = _pick(m, Leaf, lambda leaf: leaf.role == "data")
     flavour = m.choice(["not finite", "zeros", "huge", "negative", "small", "extreme"])

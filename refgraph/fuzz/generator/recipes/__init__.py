@@ -1,7 +1,7 @@
 """Recipes: each adds one operator, with operands and attributes that fit one another."""
 
 from refgraph.fuzz.generator.constraints import CONTROL_FLOW
-from refgraph.fuzz.generator.context import Recipe, Site
+from refgraph.fuzz.generator.context import Context, Recipe
 from refgraph.fuzz.generator.options import OPERATORS
 from refgraph.fuzz.generator.recipes import (
     containers,
@@ -31,7 +31,7 @@ RECIPES: dict[str, Recipe] = {
 """The simplest come first, since that is where Hypothesis shrinks to."""
 
 
-def _all_of_one_shape(s: Site) -> None:
+def _all_of_one_shape(s: Context) -> None:
     """For an operator without a recipe of its own, so that a new definition is generated too."""
     x = s.data()
     others = [i for i, slot in enumerate(s.signature.inputs) if i and not slot.optional]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from refgraph.fuzz.generator import attributes, operands
-from refgraph.fuzz.generator.context import Recipe, Site, each
+from refgraph.fuzz.generator.context import Context, Recipe, each
 from refgraph.fuzz.generator.elements import ANY, MODERATE, NONZERO, POSITIVE, UNIT, Domain
 from refgraph.ir import dtypes
 
@@ -17,25 +17,25 @@ _DOMAINS = {
 }
 
 
-def _unary(s: Site) -> None:
+def _unary(s: Context) -> None:
     s.emit(s.data(domain=_DOMAINS.get(s.op, ANY)))
 
 
-def _stepped(s: Site) -> None:
+def _stepped(s: Context) -> None:
     s.emit(s.tied())
 
 
-def _binary(s: Site) -> None:
+def _binary(s: Context) -> None:
     x = s.data()
     s.emit(*s.source.shuffled([x, s.partner(x)]))
 
 
-def _gated(s: Site) -> None:
+def _gated(s: Context) -> None:
     x = s.data()
     s.emit(x, s.operand(x.dtype, x.shape))
 
 
-def _comparison(s: Site) -> None:
+def _comparison(s: Context) -> None:
     x = s.data()
     if x.computed or s.chance(0.4):
         y = s.operand(x.dtype, s.compatible(x.shape))
@@ -48,13 +48,13 @@ def _comparison(s: Site) -> None:
     s.emit(*s.source.shuffled([x, y]))
 
 
-def _quotient(s: Site) -> None:
+def _quotient(s: Context) -> None:
     x = s.data()
     y = s.partner(x, NONZERO)
     s.emit(x, y, fmod=1 if dtypes.is_float(x.dtype) and s.opset < 28 else s.integer(0, 1))
 
 
-def _power(s: Site) -> None:
+def _power(s: Context) -> None:
     whole = s.chance(0.5)
     x = s.data(domain=ANY if whole else POSITIVE)
     dtype = s.choice(s.allowed(1)) if s.opset >= 12 and s.chance(0.2) else x.dtype
@@ -71,24 +71,24 @@ def _power(s: Site) -> None:
     s.emit(x, y)
 
 
-def _variadic(s: Site) -> None:
+def _variadic(s: Context) -> None:
     x = s.data()
     shapes = [s.narrowed(x.shape) if s.opset >= 8 else x.shape for _ in range(s.integer(0, 3))]
     s.emit(*s.source.shuffled([x, *(s.operand(x.dtype, shape) for shape in shapes)]))
 
 
-def _shift(s: Site) -> None:
+def _shift(s: Context) -> None:
     x = s.data()
     widest = dtypes.TABLE[x.dtype].bits + (1 if s.opset >= 28 else -1)
     s.emit(x, s.operand(x.dtype, s.compatible(x.shape), Domain(0, s.choice([3, widest]))))
 
 
-def _prelu(s: Site) -> None:
+def _prelu(s: Context) -> None:
     x = s.data()
     s.emit(x, s.weight(x, *s.narrowed(x.shape)))
 
 
-def _clip(s: Site) -> None:
+def _clip(s: Context) -> None:
     x = s.data()
     crossed = s.opset >= 13 and s.chance(0.15)  # only from then on does the text say what wins
     ends = (ANY, ANY) if crossed else (Domain(-2, 0.5), Domain(1, 3))
@@ -99,14 +99,14 @@ def _clip(s: Site) -> None:
         s.emit(x, *(s.optional(x, domain=domain) for domain in ends))
 
 
-def _where(s: Site) -> None:
+def _where(s: Context) -> None:
     x = s.operand(s.dtype(1), s.shape(empty=True), constancy=0.1)
     condition = s.operand(dtypes.BOOL, s.compatible(x.shape), constancy=0.2)
     s.emit(condition, *s.source.shuffled([x, s.operand(x.dtype, s.narrowed(x.shape))]))
 
 
-def _dropout(s: Site) -> None:
-    training = "random" in s.scope.style and s.chance(0.7)
+def _dropout(s: Context) -> None:
+    training = "random" in s.scope.swarm and s.chance(0.7)
     ratio = s.maybe(s.choice(attributes.choices(s.op, "ratio")), 0.7)
     mode = True if training else s.maybe(False)
     # Before opset 12, the text does not say what the mask holds outside training.
@@ -114,7 +114,7 @@ def _dropout(s: Site) -> None:
     s.emit(s.data(), ratio=ratio, training_mode=mode, seed=s.maybe(7), results=results)
 
 
-def _random(s: Site) -> None:
+def _random(s: Context) -> None:
     like = [s.data()] if s.op.endswith("Like") else []
     implied = (like[0].dtype if like else dtypes.FLOAT32) in s.result_dtypes()
     s.emit(
@@ -129,12 +129,12 @@ def _random(s: Site) -> None:
     )
 
 
-def _bernoulli(s: Site) -> None:
+def _bernoulli(s: Context) -> None:
     x = s.shaped(*s.shape(), domain=Domain(0, 1))
     s.emit(x, dtype=s.maybe(s.result_dtype()), seed=s.maybe(3.0))
 
 
-def _multinomial(s: Site) -> None:
+def _multinomial(s: Context) -> None:
     x = s.data((2,), MODERATE, empty=False)
     dtype = s.maybe(s.result_dtype())
     s.emit(x, dtype=dtype, sample_size=s.integer(1, 4), seed=s.maybe(3.0))

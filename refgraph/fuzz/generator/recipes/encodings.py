@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from refgraph.fuzz.generator import operands
-from refgraph.fuzz.generator.context import Recipe, Site, each
+from refgraph.fuzz.generator.context import Context, Recipe, each
 from refgraph.fuzz.generator.elements import ANY, POSITIVE, Domain
 from refgraph.fuzz.generator.operands import Shape
 from refgraph.fuzz.generator.recipes import windows
@@ -21,7 +21,7 @@ _BLOCKS = {"gguf:q8_0": 34, "gguf:q4_0": 18}
 """The bytes in a block of 32 values, of which the first two are a float16 scale."""
 
 
-def _cast(s: Site) -> None:
+def _cast(s: Context) -> None:
     # How a number is spelt is left open, so text is only ever read.
     targets = [x for x in s.result_dtypes() if x != dtypes.STRING] or s.result_dtypes()
     narrow = {"saturate": typesets.FLOAT8, "round_mode": typesets.E8M0}.get(s.detail, frozenset())
@@ -46,7 +46,7 @@ def _cast(s: Site) -> None:
         s.emit(x, s.operand(to, s.shape((0, 1))), **unused)
 
 
-def _bit_cast(s: Site) -> None:
+def _bit_cast(s: Context) -> None:
     x = s.data()
     bits = dtypes.TABLE[x.dtype].bits
     # The bits of a computed float depend on how it was rounded.
@@ -60,20 +60,20 @@ def _whole_range(dtype: DType) -> Domain:
     return Domain(max(low, -300), min(high, 300))
 
 
-def _zero_point(s: Site, dtype: DType, shape: Shape) -> Edge:
+def _zero_point(s: Context, dtype: DType, shape: Shape) -> Edge:
     if not dtypes.is_integer(dtype) or dtype == dtypes.INT32:
         return operands.constant(s.scope, np.zeros(shape, dtype))
     return s.operand(dtype, shape, Domain(-3, s.choice([3, 130])), 0.85)
 
 
-def _scale(s: Site, dtype: DType, shape: Shape = (), low: float = 0.02) -> Edge:
+def _scale(s: Context, dtype: DType, shape: Shape = (), low: float = 0.02) -> Edge:
     if s.chance(0.3):  # a power of two puts halves exactly between two codes
         power = s.choice([1.0, 0.5, 0.25]) if dtypes.is_float(dtype) else 2
         return operands.constant(s.scope, np.full(shape, power, dtype))
     return s.operand(dtype, shape, Domain(low, 10 * low if dtypes.is_float(dtype) else 4), 0.85)
 
 
-def _granularity(s: Site, x: Edge) -> tuple[Shape, dict[str, Any]]:
+def _granularity(s: Context, x: Edge) -> tuple[Shape, dict[str, Any]]:
     """The shape of a scale: for the tensor, for each place on an axis, or for each block."""
     if not x.rank or not s.has("axis") or not s.wants("axis block_size", 0.6):
         return (), {}
@@ -89,7 +89,7 @@ def _granularity(s: Site, x: Edge) -> tuple[Shape, dict[str, Any]]:
     return (x.shape[axis],), {"axis": axis}
 
 
-def _quantize(s: Site) -> None:
+def _quantize(s: Context) -> None:
     x = s.tied(empty=False)
     shape, layout = _granularity(s, x)
     to = s.result_dtype()
@@ -101,13 +101,13 @@ def _quantize(s: Site) -> None:
     s.emit(x, scale, zero, **layout, output_dtype=to if named else None, precision=precision)
 
 
-def _codes(s: Site, position: int, shape: Shape, constancy: float = 0.1) -> Edge:
+def _codes(s: Context, position: int, shape: Shape, constancy: float = 0.1) -> Edge:
     allowed = s.allowed(position)
     dtype = s.choice(allowed) if s.chance(0.2) else any_dtype(s.source, allowed)
     return s.operand(dtype, shape, _whole_range(dtype), constancy)
 
 
-def _dequantize(s: Site) -> None:
+def _dequantize(s: Context) -> None:
     x = _codes(s, 0, s.shape())
     shape, layout = _granularity(s, x)
     dtype = operands.draw_dtype(s.scope, [t for t in s.allowed(1) if t in s.result_dtypes()])
@@ -115,7 +115,7 @@ def _dequantize(s: Site) -> None:
     s.emit(x, _scale(s, dtype, shape), zero, **layout, output_dtype=s.maybe(s.result_dtype(), 0.3))
 
 
-def _integer_product(s: Site) -> None:
+def _integer_product(s: Context) -> None:
     """Matrix products and convolutions of codes, with or without scales."""
     scaled, second = s.op.startswith("QLinear"), 3 if s.op.startswith("QLinear") else 1
     window: windows.Window = {}
@@ -141,7 +141,7 @@ def _integer_product(s: Site) -> None:
     s.emit(*given, bias, **window)
 
 
-def _packing(s: Site) -> None:
+def _packing(s: Context) -> None:
     radix, group = (2 ** (bits := s.integer(1, 8)), 1) if s.chance(0.6) else (3, s.integer(2, 5))
     code = {"bits": bits} if group == 1 else {"radix": radix, "group_size": group}
     shape, word = s.shape(WITH_AXES), s.result_dtype() if s.op == "Pack" else s.dtype()
@@ -156,9 +156,9 @@ def _packing(s: Site) -> None:
     s.emit(s.within(word, words, 0, most), count=shape[axis], axis=axis, **code)
 
 
-def _dequantize_packed(s: Site) -> None:
+def _dequantize_packed(s: Context) -> None:
     name, count = s.choice(list(_BLOCKS)), s.integer(1, 2)
-    if not s.scope.draft.permits.allows_data(s.op, ["uint8"]):
+    if not s.scope.draft.constraints.allows_data(s.op, ["uint8"]):
         raise Unfit
     blocks = operands.draw_values(s.scope, dtypes.UINT8, (count, _BLOCKS[name]), Domain(0, 255))
     blocks[:, :2] = np.array([0.03], "<f2").view(np.uint8)

@@ -1,6 +1,6 @@
 """Recipes for normalisations, losses, recurrent layers and attention."""
 
-from refgraph.fuzz.generator.context import Recipe, Site, each
+from refgraph.fuzz.generator.context import Context, Recipe, each
 from refgraph.fuzz.generator.elements import POSITIVE, UNIT, Domain
 from refgraph.fuzz.generator.recipes.structure import MATRICES, WITH_AXES
 from refgraph.fuzz.generator.scope import Edge
@@ -13,14 +13,14 @@ _ACTIVATIONS |= {"LeakyRelu": 1, "Elu": 1, "HardSigmoid": 2, "Affine": 2, "Scale
 """How many of alpha and beta each takes."""
 
 
-def _spread_out(s: Site, ranks: tuple[int, ...]) -> Edge:
+def _spread_out(s: Context, ranks: tuple[int, ...]) -> Edge:
     """Data with several values on each axis. Normalising one value gives rounding noise."""
     shape = tuple(max(size, 2) for size in s.shape(ranks))
     x = s.data(ranks, empty=False, shape=shape)
     return x if min(x.shape[-1:] + x.shape[2:]) > 1 else s.shaped(*shape)
 
 
-def _layer_norm(s: Site) -> None:
+def _layer_norm(s: Context) -> None:
     x = _spread_out(s, WITH_AXES)
     axis = s.maybe(s.axis(x.rank), 0.7)
     shape = x.shape[-1 if axis is None else axis :]
@@ -36,18 +36,18 @@ def _layer_norm(s: Site) -> None:
     )
 
 
-def _lp_norm(s: Site) -> None:
+def _lp_norm(s: Context) -> None:
     x = s.data(WITH_AXES, empty=False)
     s.emit(x, axis=s.maybe(s.axis(x.rank), 0.8))
 
 
-def _mean_variance_norm(s: Site) -> None:
+def _mean_variance_norm(s: Context) -> None:
     x = _spread_out(s, (4, 3, 2))
     axes = sorted({x.rank - 1, *(axis % x.rank for axis in s.axes(x.rank))})
     s.emit(x, axes=None if x.rank == 4 and s.opset < 13 and s.chance(0.5) else axes)
 
 
-def _batch_norm(s: Site) -> None:
+def _batch_norm(s: Context) -> None:
     training = s.has("training_mode") and s.wants("training_mode momentum", 0.25)
     x = _spread_out(s, MATRICES) if training else s.data(MATRICES, empty=False)
     spatial = int(not s.has("spatial") or s.chance(0.8))
@@ -56,7 +56,7 @@ def _batch_norm(s: Site) -> None:
     s.emit(x, *given, spatial=spatial, training_mode=int(training), results=3 if training else 1)
 
 
-def _group_norm(s: Site) -> None:
+def _group_norm(s: Context) -> None:
     groups = s.integer(1, 3)
     x = s.shaped(s.integer(1, 2), groups * s.integer(1, 3), *(n + 1 for n in s.shape((1, 2))))
     size = x.shape[1]
@@ -64,17 +64,17 @@ def _group_norm(s: Site) -> None:
     s.emit(x, s.weight(x, size), s.weight(x, size), num_groups=groups, stash_type=stash)
 
 
-def _instance_norm(s: Site) -> None:
+def _instance_norm(s: Context) -> None:
     x = _spread_out(s, (3, 4, 4, 5))
     s.emit(x, s.weight(x, x.shape[1]), s.weight(x, x.shape[1]))
 
 
-def _lrn(s: Site) -> None:
+def _lrn(s: Context) -> None:
     x = s.data((3,) if s.chance(0.05) else (4,), empty=False)
     s.emit(x, size=s.choice([2, 4] if s.chance(0.15) else [3, 5, 3, 1]))
 
 
-def _loss(s: Site) -> None:
+def _loss(s: Context) -> None:
     x = s.data((2, 3, 4), empty=False)
     classes = x.shape[1]
     ignored = s.maybe(s.choice([0, classes - 1, -1, classes]))
@@ -84,7 +84,7 @@ def _loss(s: Site) -> None:
     s.emit(x, target, weight, ignore_index=ignored, results=s.integer(1, len(s.signature.outputs)))
 
 
-def _recurrent(s: Site) -> None:
+def _recurrent(s: Context) -> None:
     gates, usual = _GATES[s.op]
     steps, batch, size, hidden = (s.integer(1, 3) for _ in range(4))
     direction = s.choice(["forward", "reverse", "bidirectional"])
@@ -122,7 +122,7 @@ def _recurrent(s: Site) -> None:
     )
 
 
-def _attention(s: Site) -> None:
+def _attention(s: Context) -> None:
     batch, heads, shared = (s.integer(1, 2) for _ in range(3))
     queries, keys, size, value_size = (s.choice([2, 3, 4, 1, 3]) for _ in range(4))
     packed, dtype = s.chance(0.4), s.dtype()
@@ -148,7 +148,7 @@ def _attention(s: Site) -> None:
     )
 
 
-def _rotary_embedding(s: Site) -> None:
+def _rotary_embedding(s: Context) -> None:
     batch, heads, steps, half = (s.integer(1, 3) for _ in range(4))
     pairs, packed = s.integer(1, half), s.chance(0.4)
     x = (
@@ -166,7 +166,7 @@ def _rotary_embedding(s: Site) -> None:
     )
 
 
-def _linear_attention(s: Site) -> None:
+def _linear_attention(s: Context) -> None:
     batch, heads, shared = (s.integer(1, 2) for _ in range(3))
     steps, size, value_size = (s.integer(1, 3) for _ in range(3))
     rule = s.choice(["linear", "gated", "delta", "gated_delta"])

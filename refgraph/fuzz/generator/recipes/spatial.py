@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from refgraph.fuzz.generator import operands
-from refgraph.fuzz.generator.context import Recipe, Site, each
+from refgraph.fuzz.generator.context import Context, Recipe, each
 from refgraph.fuzz.generator.elements import MODERATE, Domain
 from refgraph.fuzz.generator.recipes.windows import image
 from refgraph.fuzz.generator.scope import Edge
@@ -19,18 +19,18 @@ _MODE_FOR = {"antialias": "linear", "nearest_mode": "nearest"}
 _MODE_FOR |= dict.fromkeys(["cubic_coeff_a", "exclude_outside"], "cubic")
 
 
-def _mode(s: Site, x: Edge, *modes: str) -> str:
+def _mode(s: Context, x: Edge, *modes: str) -> str:
     """Only floats are interpolated: ONNX does not say how an integer result is rounded."""
     return s.choice(["nearest", *modes]) if dtypes.is_float(x.dtype) else "nearest"
 
 
-def _upsample(s: Site) -> None:
+def _upsample(s: Context) -> None:
     x = image(s, (4,))
     scales = [1, 1, *(s.choice([2, 1.5, 3, 1.25, 1]) for _ in range(2))]
     s.emit(x, scales=scales, mode=_mode(s, x, "linear", "linear"))
 
 
-def _resize(s: Site) -> None:
+def _resize(s: Context) -> None:
     if s.opset < 11:
         return _upsample(s)
     x = image(s, (4, 4, 4, 3))
@@ -42,7 +42,7 @@ def _resize(s: Site) -> None:
     listed = s.has("axes") and s.wants("axes keep_aspect_ratio_policy", 0.35)
     axes = s.source.shuffled(spatial) if listed else list(range(x.rank))
     given: dict[str, Any] = {}
-    may_omit = s.opset >= 13 or "zero_dims" in s.scope.draft.permits.features
+    may_omit = s.opset >= 13 or "zero_dims" in s.scope.draft.constraints.features
     if s.opset < 13:  # an input that is not used is there all the same, and empty if it may be
         given = {"roi": [] if may_omit else [0.0] * x.rank + [1.0] * x.rank, "scales": []}
     if transform == _CROP:
@@ -71,7 +71,7 @@ def _resize(s: Site) -> None:
     return None
 
 
-def _grid_sample(s: Site) -> None:
+def _grid_sample(s: Context) -> None:
     x = image(s, (4, 4, 5) if s.opset >= 20 else (4,))
     prefix, rank = "" if s.opset >= 20 else "bi", x.rank - 2
     mode = _mode(s, x, f"{prefix}linear", f"{prefix}{'cubic' if rank == 2 else 'linear'}")
@@ -79,19 +79,19 @@ def _grid_sample(s: Site) -> None:
     s.emit(x, s.operand(s.dtype(1), shape, Domain(-1.4, 1.4)), mode=mode)
 
 
-def _affine_grid(s: Site) -> None:
+def _affine_grid(s: Context) -> None:
     batch, rank = s.integer(1, 2), s.integer(2, 3)
     size = [batch, s.integer(1, 2), *(s.integer(2, 4) for _ in range(rank))]
     s.emit(s.shaped(batch, rank, rank + 1), size=size)
 
 
-def _regions(s: Site, x: Edge, step: float) -> list[list[float]]:
+def _regions(s: Context, x: Edge, step: float) -> list[list[float]]:
     """Corners, the lesser first."""
     starts = [[s.integer(0, n - 1) * step for n in x.shape[:1:-1]] for _ in range(s.integer(1, 3))]
     return [[*start, *(at + s.integer(1, 4) * step for at in start)] for start in starts]
 
 
-def _roi_align(s: Site) -> None:
+def _roi_align(s: Context) -> None:
     x = image(s, (4,))
     scale = s.choice([1.0, 0.5, 2.0])
     regions = _regions(s, x, 0.7 / scale)
@@ -100,13 +100,13 @@ def _roi_align(s: Site) -> None:
     s.emit(x, rois=regions, batch_indices=batches, spatial_scale=scale, **sizes)
 
 
-def _max_roi_pool(s: Site) -> None:
+def _max_roi_pool(s: Context) -> None:
     x = image(s, (4,))
     regions = [[s.integer(0, x.shape[0] - 1), *corners] for corners in _regions(s, x, 1)]
     s.emit(x, rois=regions, pooled_shape=[s.integer(1, 2), s.integer(1, 2)])
 
 
-def _non_max_suppression(s: Site) -> None:
+def _non_max_suppression(s: Context) -> None:
     batch, classes, count = s.integer(1, 2), s.integer(1, 2), s.integer(2, 6)
     s.emit(
         s.operand(dtypes.FLOAT32, (batch, count, 4), Domain(0.5, 3)),
@@ -117,7 +117,7 @@ def _non_max_suppression(s: Site) -> None:
     )
 
 
-def _dft(s: Site) -> None:
+def _dft(s: Context) -> None:
     inverse, onesided = s.integer(0, 1), int(s.chance(0.3))
     parts = 1 + inverse if onesided else s.integer(1, 2)
     sizes = [s.choice([4, 3, 2, 5, 8]) for _ in range(s.integer(1, 2))]
@@ -127,7 +127,7 @@ def _dft(s: Site) -> None:
     s.emit(x, dft_length=length, axis=axis, inverse=inverse, onesided=onesided)
 
 
-def _stft(s: Site) -> None:
+def _stft(s: Context) -> None:
     onesided, frame = s.integer(0, 1), s.choice([4, 2, 3, 8])
     parts = 1 if onesided else s.integer(1, 2)
     x = s.shaped(s.integer(1, 2), frame + s.integer(0, 8), parts, domain=MODERATE)
@@ -136,15 +136,15 @@ def _stft(s: Site) -> None:
     s.emit(x, frame_step=s.integer(1, 3), window=window, frame_length=length, onesided=onesided)
 
 
-def _float_result(s: Site) -> np.dtype[Any]:
+def _float_result(s: Context) -> np.dtype[Any]:
     return operands.draw_dtype(s.scope, [x for x in s.result_dtypes() if dtypes.is_float(x)])
 
 
-def _window(s: Site) -> None:
+def _window(s: Context) -> None:
     s.emit(size=s.integer(3, 12), output_datatype=_float_result(s))
 
 
-def _mel_weight_matrix(s: Site) -> None:
+def _mel_weight_matrix(s: Context) -> None:
     s.emit(
         num_mel_bins=s.integer(1, 5),
         dft_length=s.choice([16, 8, 32, 15]),

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from refgraph.fuzz.generator import operands
-from refgraph.fuzz.generator.context import Recipe, Site, each
+from refgraph.fuzz.generator.context import Context, Recipe, each
 from refgraph.fuzz.generator.operands import RANKS, Shape
 from refgraph.fuzz.generator.sources import Source
 from refgraph.ir import dtypes
@@ -21,7 +21,7 @@ _LITERALS = {
 }
 
 
-def _constant(s: Site) -> None:
+def _constant(s: Context) -> None:
     dtype, spelt = s.result_dtype(), [x for x in _LITERALS if x in s.result_dtypes()]
     if s.opset >= 12 and spelt and s.chance(0.6):
         dtype = s.source.early(spelt)
@@ -34,30 +34,30 @@ def _constant(s: Site) -> None:
         s.emit(value=operands.draw_values(s.scope, dtype, s.shape(empty=True)))
 
 
-def _constant_of_shape(s: Site) -> None:
+def _constant_of_shape(s: Context) -> None:
     value = operands.draw_values(s.scope, s.result_dtype(), (1,))
     s.emit(shape=s.shape(WITH_AXES, empty=True), value=s.maybe(value, 0.8))
 
 
-def _range(s: Site) -> None:
+def _range(s: Context) -> None:
     dtype, count = s.dtype(), 0 if s.may_be_empty() else s.size()
     start: float = s.integer(-4, 4)
     delta: float = s.choice([1, 2, -1, 3, -2])
     short = s.integer(0, abs(int(delta)) - 1) * math.copysign(1, delta)
     if dtypes.is_float(dtype):
         start, delta, short = start / 2, delta / 4, short / 4
-    elif "boundary_values" in s.scope.style and dtype != dtypes.INT16:
+    elif "boundary_values" in s.scope.swarm and dtype != dtypes.INT16:
         start += s.choice([2**24 + 1, 2**53 + 1] if dtype == dtypes.INT64 else [2**24 + 1])
     limit = start + count * delta - (short if dtypes.is_float(dtype) else int(short))
     given = (operands.parameter(s.scope, x, dtype) for x in (start, limit, delta))
     s.emit(*given, stash_type=s.maybe(dtypes.FLOAT32))
 
 
-def _eye_like(s: Site) -> None:
+def _eye_like(s: Context) -> None:
     s.emit(s.data((2,)), dtype=s.maybe(s.result_dtype()), k=s.integer(-3, 3))
 
 
-def _shape(s: Site) -> None:
+def _shape(s: Context) -> None:
     x = s.data(WITH_AXES)
     start = s.integer(0, x.rank - 1)
     end = s.integer(0 if s.may_be_empty() else start + 1, x.rank + 1)
@@ -74,7 +74,7 @@ def regrouped(source: Source, shape: Shape) -> list[int]:
     return sizes
 
 
-def _reshape(s: Site) -> None:
+def _reshape(s: Context) -> None:
     x = s.hollow()
     kept = s.integer(0, x.rank) if s.chance(0.4) else 0
     target = [*x.shape[:kept], *regrouped(s.source, x.shape[kept:])][:6]
@@ -89,12 +89,12 @@ def _reshape(s: Site) -> None:
     s.emit(x, shape=target, allowzero=int(literal))
 
 
-def _flatten(s: Site) -> None:
+def _flatten(s: Context) -> None:
     x = s.data(WITH_AXES)
     s.emit(x, axis=x.rank if s.chance(0.15) else s.axis(x.rank))
 
 
-def _squeeze(s: Site) -> None:
+def _squeeze(s: Context) -> None:
     shape = list(s.shape((0, 1, 2, 3), empty=True))
     for _ in range(s.integer(1, 2)):
         shape.insert(s.integer(0, len(shape)), 1)
@@ -105,13 +105,13 @@ def _squeeze(s: Site) -> None:
     s.emit(x, axes=None if x.is_static and s.chance(0.25) else axes)
 
 
-def _unsqueeze(s: Site) -> None:
+def _unsqueeze(s: Context) -> None:
     x = s.data((1, 2, 3, 0))
     rank = x.rank + s.integer(1, 2)
     s.emit(x, axes=[s.signed(axis, rank) for axis in s.source.sample(range(rank), rank - x.rank)])
 
 
-def _transpose(s: Site) -> None:
+def _transpose(s: Context) -> None:
     x = s.data((2, 3, 3, 4, 4, 5, 1))
     s.emit(x, perm=s.maybe(s.source.shuffled(range(x.rank)), 0.8))
 
@@ -121,7 +121,7 @@ def replaced(shape: Shape, axis: int, *sizes: int) -> Shape:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 
-def _concat(s: Site) -> None:
+def _concat(s: Context) -> None:
     x = s.data(WITH_AXES)
     axis = s.axis(x.rank)
     sizes = [0 if s.may_be_empty() else s.integer(1, 3) for _ in range(s.choice([1, 2, 1, 0, 4]))]
@@ -129,14 +129,14 @@ def _concat(s: Site) -> None:
     s.emit(*s.source.shuffled([x, *others]), axis=axis)
 
 
-def cuts(s: Site, size: int) -> list[int]:
+def cuts(s: Context, size: int) -> list[int]:
     """Sizes that add up to this one."""
     places = range(size + 1) if s.may_be_empty() or not size else range(1, size)
     ends = sorted(s.source.sample(places, min(len(places), s.integer(1, 2))))
     return [b - a for a, b in zip([0, *ends], [*ends, size], strict=True)]
 
 
-def _split(s: Site) -> None:
+def _split(s: Context) -> None:
     x = s.data(WITH_AXES, empty=False, shape=tuple(size + 2 for size in s.shape((1, 2, 3))))
     axis = s.axis(x.rank)
     size = x.shape[axis]
@@ -150,25 +150,25 @@ def _split(s: Site) -> None:
     s.emit(x, axis=axis, num_outputs=count, results=count)
 
 
-def _expand(s: Site) -> None:
+def _expand(s: Context) -> None:
     x = s.data()
     target = [s.integer(1, 3) if size == 1 else s.choice([size, 1]) for size in x.shape]
     target = [*s.shape((0, 1, 1), empty=True), *target] if s.chance(0.7) else target[1:]
     s.emit(x, shape=target or [1])
 
 
-def _tile(s: Site) -> None:
+def _tile(s: Context) -> None:
     x = s.data((1, 2, 3, 4))
     s.emit(x, repeats=[0 if s.may_be_empty() else s.choice([1, 2, 1, 3]) for _ in x.shape])
 
 
-def _reverse_sequence(s: Site) -> None:
+def _reverse_sequence(s: Context) -> None:
     x, time = s.data(MATRICES, empty=False), s.integer(0, 1)
     lengths = s.within(dtypes.INT64, [x.shape[1 - time]], s.choice([1, 1, 0]), x.shape[time])
     s.emit(x, lengths, time_axis=time, batch_axis=1 - time)
 
 
-def _blocks(s: Site) -> None:
+def _blocks(s: Context) -> None:
     block = s.choice([2, 2, 3, 1])
     n, c, h, w = s.integer(1, 2), *(s.integer(1, 3) for _ in range(3))
     deep = s.op == "DepthToSpace"
@@ -176,11 +176,11 @@ def _blocks(s: Site) -> None:
     s.emit(x, blocksize=block)
 
 
-def _trilu(s: Site) -> None:
+def _trilu(s: Context) -> None:
     s.emit(s.data(MATRICES), k=s.maybe(s.integer(-4, 4), 0.75))
 
 
-def _pad(s: Site) -> None:
+def _pad(s: Context) -> None:
     mode = s.choice(["constant", "constant", "reflect", "edge", "wrap"][: 4 + (s.opset >= 19)])
     x = s.data(WITH_AXES, empty=mode == "constant")
     axes = s.axes(x.rank) if s.has("axes") and s.chance(0.35) else None
@@ -200,7 +200,7 @@ def _pad(s: Site) -> None:
     s.emit(x, pads=pads, constant_value=value, axes=axes, mode=mode)
 
 
-def _center_crop_pad(s: Site) -> None:
+def _center_crop_pad(s: Context) -> None:
     x = s.data((1, 2, 3), empty=False)
     axes = s.maybe(s.axes(x.rank))
     s.emit(x, shape=[s.integer(1, 6) for _ in axes or x.shape], axes=axes)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from refgraph.fuzz.generator.context import Recipe, Site, each
+from refgraph.fuzz.generator.context import Context, Recipe, each
 from refgraph.fuzz.generator.elements import ANY, MODERATE, POSITIVE, Domain
 from refgraph.fuzz.generator.operands import RANKS, Shape
 from refgraph.fuzz.generator.recipes.structure import WITH_AXES
@@ -11,32 +11,34 @@ from refgraph.ir import dtypes
 _DOMAINS = {"ReduceLogSum": POSITIVE, "ReduceProd": Domain(-2, 2), "CumProd": Domain(-2, 2)}
 
 
-def _reduce(s: Site) -> None:
+def _reduce(s: Context) -> None:
     x = s.hollow(RANKS, _DOMAINS.get(s.op, ANY))
     axes = (
         s.axes(x.rank) if x.rank and s.detail != "noop_with_empty_axes" and s.chance(0.7) else None
     )
-    may_list_none = s.has("noop_with_empty_axes") and "zero_dims" in s.scope.draft.permits.features
+    may_list_none = (
+        s.has("noop_with_empty_axes") and "zero_dims" in s.scope.draft.constraints.features
+    )
     s.emit(x, axes=[] if axes is None and may_list_none and s.chance(0.4) else axes)
 
 
-def _extreme_place(s: Site) -> None:
+def _extreme_place(s: Context) -> None:
     x = s.tied(WITH_AXES, empty=False)
     s.emit(x, axis=s.maybe(s.axis(x.rank), 0.8))
 
 
-def _row_wise(s: Site) -> None:
+def _row_wise(s: Context) -> None:
     ranks = (2, 3, 3, 4, 1) if s.opset >= 13 else (2, 3, 3, 4)
     x = s.tied(ranks) if s.op == "Hardmax" else s.data(ranks)
     s.emit(x, axis=s.maybe(s.axis(x.rank), 0.7))
 
 
-def _running(s: Site) -> None:
+def _running(s: Context) -> None:
     x = s.data(WITH_AXES, _DOMAINS.get(s.op, ANY))
     s.emit(x, axis=s.axis(x.rank))
 
 
-def right_factor(s: Site, left: Shape) -> Shape:
+def right_factor(s: Context, left: Shape) -> Shape:
     """The shape of what a matrix product may have on its right."""
     if s.chance(0.12):
         return left[-1:]
@@ -44,12 +46,12 @@ def right_factor(s: Site, left: Shape) -> Shape:
     return (*batch, left[-1], s.size())
 
 
-def _mat_mul(s: Site) -> None:
+def _mat_mul(s: Context) -> None:
     a = s.data((2, 2, 3, 3, 4, 1))
     s.emit(a, s.operand(a.dtype, right_factor(s, a.shape), constancy=0.5))
 
 
-def _gemm(s: Site) -> None:
+def _gemm(s: Context) -> None:
     a = s.data((2,))
     flip_a, flip_b, columns = s.integer(0, 1), s.integer(0, 1), s.size()
     rows, inner = a.shape[:: -1 if flip_a else 1]
@@ -59,7 +61,7 @@ def _gemm(s: Site) -> None:
     s.emit(a, b, c, transA=flip_a, transB=flip_b, **({} if dtypes.is_float(a.dtype) else whole))
 
 
-def _grouped_mat_mul(s: Site) -> None:
+def _grouped_mat_mul(s: Context) -> None:
     x = s.data((2,), empty=False)
     groups, columns, flip = s.integer(1, 3), s.size(), s.integer(0, 1)
     weights = s.weight(x, groups, *(x.shape[1], columns)[:: -1 if flip else 1])
@@ -67,12 +69,12 @@ def _grouped_mat_mul(s: Site) -> None:
     s.emit(x, weights, picks, s.optional(x, groups, columns), transB=flip)
 
 
-def _det(s: Site) -> None:
+def _det(s: Context) -> None:
     size = s.integer(1, 4)
     s.emit(s.shaped(*s.shape((0, 1, 2)), size, size, domain=MODERATE))
 
 
-def _einsum(s: Site) -> None:
+def _einsum(s: Context) -> None:
     sizes = {letter: s.integer(1, 4) for letter in s.source.sample("ijkbA", 4)}
     letters = list(sizes)
     terms = [s.source.sample(letters, s.integer(1, 3)) for _ in range(s.choice([2, 1, 2, 3]))]

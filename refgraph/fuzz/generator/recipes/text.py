@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from refgraph.fuzz.generator.context import Recipe, Site
+from refgraph.fuzz.generator.context import Context, Recipe
 from refgraph.fuzz.generator.elements import Domain
 from refgraph.ir import dtypes
 
@@ -10,23 +10,23 @@ _RANKS = (1, 2, 1, 0)
 _PATTERNS = ("a", "[a-z]*", r"\w+", ".*b.*", r"-?\d+(\.\d+)?", "(?i)hello|a")
 
 
-def _concat(s: Site) -> None:
+def _concat(s: Context) -> None:
     x = s.data(_RANKS)
     s.emit(x, s.operand(x.dtype, s.compatible(x.shape)))
 
 
-def _split(s: Site) -> None:
+def _split(s: Context) -> None:
     delimiter = s.maybe(s.choice([" ", ",", "l"]), 0.7)
     s.emit(s.data(_RANKS), delimiter=delimiter, maxsplit=s.maybe(1), results=2)
 
 
-def _normalizer(s: Site) -> None:
-    row = s.chance(0.5) and "symbolic_dims" not in s.scope.style  # the checker wants to see the 1
+def _normalizer(s: Context) -> None:
+    row = s.chance(0.5) and "symbolic_dims" not in s.scope.swarm  # the checker wants to see the 1
     x = s.shaped(*[1] * row, s.integer(1, 5))
     s.emit(x, stopwords=s.maybe(s.source.sample(["a", "hello", "b"], 2)))
 
 
-def _tf_idf(s: Site) -> None:
+def _tf_idf(s: Context) -> None:
     words = dtypes.STRING in s.allowed() and s.wants("pool_strings", 0.3)
     shape = (*s.shape((0, 1)), s.integer(3, 8))
     x = s.operand(dtypes.STRING if words else s.dtype(), shape, Domain(0, 2), 0)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from refgraph.fuzz.generator import operands
-from refgraph.fuzz.generator.context import Recipe, Site, each
+from refgraph.fuzz.generator.context import Context, Recipe, each
 from refgraph.fuzz.generator.elements import ANY, TIES, Domain
 from refgraph.fuzz.generator.operands import Shape
 from refgraph.fuzz.generator.scope import Edge
@@ -16,16 +16,16 @@ Window = dict[str, Any]
 _RANKS = (4, 3, 4, 4, 3, 5)
 
 
-def image_shape(s: Site, ranks: tuple[int, ...] = _RANKS) -> Shape:
+def image_shape(s: Context, ranks: tuple[int, ...] = _RANKS) -> Shape:
     rank = s.choice(ranks)
     sizes = [s.integer(2, 7 if rank < 5 else 4) for _ in range(rank - 2)]
     shape = [s.integer(1, 2), s.choice([2, 1, 3, 4]), *sizes]
-    if s.scope.style.wide:
+    if s.scope.swarm.wide:
         shape[s.choice([1, -1])] = s.choice([8, 16, 17, 19])
     return tuple(shape)
 
 
-def image(s: Site, ranks: tuple[int, ...] = _RANKS, domain: Domain = ANY) -> Edge:
+def image(s: Context, ranks: tuple[int, ...] = _RANKS, domain: Domain = ANY) -> Edge:
     shape = image_shape(s, ranks)
     x = s.data(ranks, domain, empty=False, shape=shape)
     return x if max(x.shape[2:]) > 2 else s.shaped(*shape, domain=domain)
@@ -61,7 +61,7 @@ def _positions(sizes: Shape, window: Window) -> list[int]:
     return [(sizes[i] + pads[i] + pads[rank + i] - spans[i]) // strides[i] + 1 for i in range(rank)]
 
 
-def filters(s: Site, x: Edge, *, auto: bool = True) -> tuple[Shape, Window]:
+def filters(s: Context, x: Edge, *, auto: bool = True) -> tuple[Shape, Window]:
     """The shape of a convolution's weights, and its attributes."""
     channels = x.shape[1]
     group = s.choice([n for n in (1, 1, 2, channels) if channels % n == 0])
@@ -72,14 +72,14 @@ def filters(s: Site, x: Edge, *, auto: bool = True) -> tuple[Shape, Window]:
     return (group * s.integer(1, 3), channels // group, *window["kernel_shape"]), window
 
 
-def _conv(s: Site) -> None:
+def _conv(s: Context) -> None:
     x = image(s)
     shape, window = filters(s, x)
     window["kernel_shape"] = s.maybe(window["kernel_shape"])
     s.emit(x, s.weight(x, *shape), s.optional(x, shape[0]), **window)
 
 
-def _conv_transpose(s: Site) -> None:
+def _conv_transpose(s: Context) -> None:
     x = image(s, (4, 3, 4))
     (count, _, *kernel), window = filters(s, x)
     strides = window["strides"] or [1] * len(kernel)
@@ -95,7 +95,7 @@ def _conv_transpose(s: Site) -> None:
     s.emit(x, w, s.optional(x, count), **window)
 
 
-def _deform_conv(s: Site) -> None:
+def _deform_conv(s: Context) -> None:
     x = image(s, (4,))
     shape, window = filters(s, x, auto=False)
     groups = s.choice([n for n in (1, 2) if x.shape[1] % n == 0])
@@ -106,7 +106,7 @@ def _deform_conv(s: Site) -> None:
     s.emit(x, w, offset, bias, mask, offset_group=groups, **window)
 
 
-def _causal_conv(s: Site) -> None:
+def _causal_conv(s: Context) -> None:
     x = s.data((3,), empty=False)
     batch, channels, _ = x.shape
     taps, dilation = s.integer(2, 4), s.integer(1, 2) if s.has("dilation") else 1
@@ -115,7 +115,7 @@ def _causal_conv(s: Site) -> None:
     s.emit(x, w, bias, past, dilation=dilation, results=2)
 
 
-def _col2im(s: Site) -> None:
+def _col2im(s: Context) -> None:
     batch, channels, *sizes = image_shape(s, (4, 4, 5))
     window = draw_window(s.source, tuple(sizes), auto=False)
     shape = (batch, channels * math.prod(window["kernel_shape"]))
@@ -124,7 +124,7 @@ def _col2im(s: Site) -> None:
     s.emit(columns, image_shape=sizes, block_shape=window["kernel_shape"], **window)
 
 
-def _pool(s: Site) -> None:
+def _pool(s: Context) -> None:
     x = image(s, domain=TIES if s.op == "MaxPool" and s.chance(0.15) else ANY)
     auto = s.detail not in ("ceil_mode", "pads")
     window = draw_window(
@@ -135,7 +135,7 @@ def _pool(s: Site) -> None:
     s.emit(x, **window, ceil_mode=rounds_up, results=results)
 
 
-def _max_unpool(s: Site) -> None:
+def _max_unpool(s: Context) -> None:
     x = s.shaped(
         s.integer(1, 2), s.integer(1, 2), *(s.integer(1, 3) for _ in range(s.integer(1, 2)))
     )

@@ -15,7 +15,7 @@ from refgraph.ir.dtypes import FLOAT64, Array, DType
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes
 from refgraph.semantics.allowances import Allowance
-from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.elementwise.clip_and_round import COMPARING
 from refgraph.semantics.domains.onnx.elementwise.common import (
@@ -31,7 +31,7 @@ from refgraph.semantics.typesets import FLOATS, FLOATS_13, FLOATS_22
 
 family = Family("Activations")
 
-COEFFICIENT = Open(
+COEFFICIENT = Unspecified(
     "In float64, a coefficient is canonically exact. It may be the nearest float32, as in ONNX's"
     " expansion."
 )

@@ -10,7 +10,7 @@ from refgraph.ir.dims import UNKNOWN, Dim
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import allowances, shapes, typesets
-from refgraph.semantics.choices import OVERFLOW, Choices, Open
+from refgraph.semantics.choices import OVERFLOW, Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.elementwise.common import (
     SAME_SHAPES,
@@ -23,10 +23,10 @@ from refgraph.semantics.rules import Rule
 
 family = Family("Arithmetic")
 
-DIVISION_BY_ZERO = Open(
+DIVISION_BY_ZERO = Unspecified(
     "Dividing an integer by zero is undefined. Canonically the result is 0.", undefined=True
 )
-REMAINDER_OF_ZERO = Open(
+REMAINDER_OF_ZERO = Unspecified(
     "With `fmod`, the remainder of -0 by a positive number is canonically -0. It may be +0."
 )
 
@@ -45,7 +45,7 @@ _BINARY: Options = {"types": {"T": _NUMBERS}, "rules": (shapes.BROADCAST,), "ope
     "T, T -> T",
     infer=shapes.broadcast,
     allowance=allowances.OPERANDS,
-    follow=True,
+    propagate=True,
     **_BINARY,
 )
 def add(a: Array, b: Array) -> Any:
@@ -63,7 +63,7 @@ def add(a: Array, b: Array) -> Any:
     "T, T -> T",
     infer=shapes.broadcast,
     allowance=allowances.OPERANDS,
-    follow=True,
+    propagate=True,
     **_BINARY,
 )
 def subtract(a: Array, b: Array) -> Any:
@@ -81,7 +81,7 @@ def subtract(a: Array, b: Array) -> Any:
     "T, T -> T",
     infer=shapes.broadcast,
     allowance=allowances.PRODUCT,
-    follow=True,
+    propagate=True,
     **_BINARY,
 )
 def multiply(a: Array, b: Array) -> Any:
@@ -115,7 +115,7 @@ def _follow_quotient(a: Array, b: Array) -> Any:
     infer=shapes.broadcast,
     # Never exact, even for whole numbers: a backend may multiply by the reciprocal.
     allowance=allowances.relative(1),
-    follow=_follow_quotient,
+    propagate=_follow_quotient,
 )
 def divide(a: Array, b: Array, *, choose: Choices) -> Any:
     """`a` divided by `b`. An integer quotient is truncated toward zero.
@@ -146,7 +146,7 @@ def reciprocal(op: Ops, x: Term) -> Term:
     open=(OVERFLOW,),
     infer=shapes.same_shape,
     allowance=allowances.EXACT,
-    follow=True,
+    propagate=True,
 )
 def negate(x: Array) -> Any:
     """`x` with the other sign, which a float zero has too.
@@ -165,7 +165,7 @@ def negate(x: Array) -> Any:
     open=(OVERFLOW,),
     infer=shapes.same_shape,
     allowance=allowances.EXACT,
-    follow=following(np.abs, lambda x: dims.maximum(x, -x)),
+    propagate=following(np.abs, lambda x: dims.maximum(x, -x)),
 )
 def absolute(x: Array) -> Any:
     """`x` without its sign.
@@ -200,7 +200,7 @@ def _follow_remainder(a: Array, b: Array, *, fmod: int) -> Any:
     open=(DIVISION_BY_ZERO, REMAINDER_OF_ZERO),
     infer=_remainder_shape,
     allowance=allowances.EXACT,
-    follow=_follow_remainder,
+    propagate=_follow_remainder,
 )
 def modulo(a: Array, b: Array, *, fmod: int = 0, choose: Choices) -> Any:
     """What is left of `a` after taking a whole multiple of `b` from it. The quotient is rounded

@@ -9,7 +9,7 @@ from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets
 from refgraph.semantics.allowances import EXACT
-from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.domains.onnx.elementwise.common import unary
 from refgraph.semantics.operator import F, Family
 from refgraph.semantics.rules import Rule
@@ -18,7 +18,7 @@ family = Family("Bits")
 
 DIRECTION = Rule("`direction` is LEFT or RIGHT.")
 
-LONG_SHIFT = Open(
+LONG_SHIFT = Unspecified(
     "Before opset 28, a shift by the type's width or more is undefined. Canonically it gives 0.",
     undefined=True,
 )

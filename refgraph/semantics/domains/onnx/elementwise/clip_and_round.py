@@ -12,7 +12,7 @@ from refgraph.ir.dtypes import Array, DType, bounds
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets
 from refgraph.semantics.allowances import EXACT
-from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.elementwise.common import (
     SAME_SHAPES,
@@ -24,20 +24,22 @@ from refgraph.semantics.operator import Family, Options
 
 family = Family("Clamping and rounding")
 
-NAN_OR_NUMBER = Open(
+NAN_OR_NUMBER = Unspecified(
     "The larger or smaller of a NaN and a number is canonically NaN. It may be the number.",
     strict=True,
 )
-TWO_ZEROS = Open(
+TWO_ZEROS = Unspecified(
     "Of two zeros, +0 is canonically the larger and -0 the smaller. Either may be taken.",
     strict=True,
 )
-MISSING_BOUND = Open(
+MISSING_BOUND = Unspecified(
     "An omitted bound is canonically the dtype's last finite value, as ONNX's text has it. It may"
     " be no bound at all, as in ONNX's expansion, so that an infinity passes."
 )
-SIGN_OF_NAN = Open("The sign of a NaN is canonically NaN. It may be -1, 0 or 1.", strict=True)
-SIGN_OF_ZERO = Open("The sign of -0 is canonically +0. It may be -0.", strict=True)
+SIGN_OF_NAN = Unspecified(
+    "The sign of a NaN is canonically NaN. It may be -1, 0 or 1.", strict=True
+)
+SIGN_OF_ZERO = Unspecified("The sign of -0 is canonically +0. It may be -0.", strict=True)
 
 COMPARING = (NAN_OR_NUMBER, TWO_ZEROS)
 
@@ -73,7 +75,7 @@ _VARIADIC_6: Options = {"types": {"T": typesets.IEEE}, "rules": (SAME_SHAPES,), 
     "T -> T",
     infer=shapes.broadcast,
     allowance=EXACT,
-    follow=partial(_fold, dims.maximum),
+    propagate=partial(_fold, dims.maximum),
     **_VARIADIC,
 )
 def maximum(*operands: Array, choose: Choices) -> Array:
@@ -101,7 +103,7 @@ def maximum_6(op: Ops, *operands: Term) -> Any:
     "T -> T",
     infer=shapes.broadcast,
     allowance=EXACT,
-    follow=partial(_fold, dims.minimum),
+    propagate=partial(_fold, dims.minimum),
     **_VARIADIC,
 )
 def minimum(*operands: Array, choose: Choices) -> Array:
@@ -148,7 +150,7 @@ def _follow_clip(x: Array, low: Array | None = None, high: Array | None = None) 
     open=(*COMPARING, MISSING_BOUND),
     infer=_clipped,
     allowance=EXACT,
-    follow=_follow_clip,
+    propagate=_follow_clip,
 )
 def clip(
     x: Array,

@@ -11,7 +11,7 @@ from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes
 from refgraph.semantics.allowances import Allowance
-from refgraph.semantics.choices import Open
+from refgraph.semantics.choices import Unspecified
 from refgraph.semantics.operator import F, Family
 from refgraph.semantics.rules import Rule
 from refgraph.semantics.typesets import History, TypeSet
@@ -33,7 +33,7 @@ def unary(
     versions: Sequence[int],
     types: TypeSet | History,
     allowance: Allowance,
-    *open: Open,
+    *open: Unspecified,
 ) -> Callable[[F], F]:
     """Defines a primitive that gives a tensor of the dtype and shape of its one input."""
     return family.primitive(
@@ -48,19 +48,19 @@ def unary(
 
 
 def following(numbers: Callable[..., Any], symbols: Callable[..., Dim]) -> Callable[..., Any]:
-    """A `follow` that applies `symbols` element by element if there is any symbolic dim, and else
-    `numbers` to the whole arrays."""
+    """A `propagate` that applies `symbols` element by element if there is any symbolic dim, and
+    else `numbers` to the whole arrays."""
 
-    def follow(*operands: Array) -> Any:
+    def propagate(*operands: Array) -> Any:
         if any(isinstance(item, Expr) for x in operands for item in x.flat):
             return np.frompyfunc(symbols, len(operands), 1)(*operands)
         return numbers(*operands)
 
-    return follow
+    return propagate
 
 
 def are_whole(*operands: Array) -> bool:
-    """Whether the operands that a `follow` got are integers or dims, which need no choice."""
+    """Whether the operands that a `propagate` got are integers or dims, which need no choice."""
     return all(x.dtype.kind in "iuO" for x in operands)
 
 

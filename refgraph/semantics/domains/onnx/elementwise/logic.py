@@ -34,7 +34,7 @@ def _predicate(
             rules=(shapes.BROADCAST,),
             infer=shapes.broadcast,
             allowance=EXACT,
-            follow=following(meaning, on_dims),
+            propagate=following(meaning, on_dims),
         )(meaning)
 
     return define
@@ -146,7 +146,7 @@ def exactly_one(a: Array, b: Array) -> Any:
     "bool -> bool",
     infer=shapes.same_shape,
     allowance=EXACT,
-    follow=following(np.logical_not, lambda x: 1 - x),
+    propagate=following(np.logical_not, lambda x: 1 - x),
 )
 def negation(x: Array) -> Any:
     """Whether `x` is false.
@@ -206,7 +206,7 @@ def _select(condition: Dim, x: Dim, y: Dim) -> Dim:
     rules=(shapes.BROADCAST,),
     infer=shapes.broadcast,
     allowance=MOVED,
-    follow=following(np.where, _select),
+    propagate=following(np.where, _select),
 )
 def where(condition: Array, x: Array, y: Array) -> Array:
     """`x` where `condition` is true, and `y` elsewhere. It only copies: a zero keeps its sign, and

@@ -9,7 +9,7 @@ import scipy.special
 from refgraph.ir.dtypes import Array
 from refgraph.semantics import shapes, typesets
 from refgraph.semantics.allowances import Allowance
-from refgraph.semantics.choices import OVERFLOW, Choices, Open
+from refgraph.semantics.choices import OVERFLOW, Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.elementwise.common import approximated, unary
 from refgraph.semantics.operator import Family
@@ -17,18 +17,18 @@ from refgraph.semantics.typesets import FLOATS, FLOATS_13
 
 family = Family("Powers")
 
-NO_INTEGER_POWER = Open(
+NO_INTEGER_POWER = Unspecified(
     "A power of an integer is undefined where it is not a real number, and where the exponent is"
     " negative unless the base is ±1. Canonically it is truncated toward zero, and is 0 where it is"
     " not finite.",
     undefined=True,
 )
-POWER_AS_ROOT = Open(
+POWER_AS_ROOT = Unspecified(
     "To the power 0.5, -0 is canonically +0 and -inf is +inf, as in IEEE 754. They may be what Sqrt"
     " gives: -0 and NaN.",
     strict=True,
 )
-INTEGER_ERF = Open(
+INTEGER_ERF = Unspecified(
     "Version 9 takes integers and does not say how the result becomes one. Canonically a float64"
     " result is truncated, which gives ±1 from ±6 on. It may be 0 or the sign of `x` anywhere."
 )

@@ -15,7 +15,7 @@ from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets
 from refgraph.semantics.allowances import EXACT, Allowance
-from refgraph.semantics.choices import RANDOM, Choices, Open
+from refgraph.semantics.choices import RANDOM, Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family
 from refgraph.semantics.rules import Rule
@@ -30,12 +30,12 @@ INTERVAL = Rule("`low` and `high` are finite, and `low` is not above `high`.")
 CLASSES = Rule("`logits` has rank 2 and at least one class.")
 RATIO = Rule("In training, `ratio` is in [0, 1).")
 
-NO_DISTRIBUTION = Open(
+NO_DISTRIBUTION = Unspecified(
     "A draw is undefined where its input describes no distribution. Canonically a probability is"
     " clipped to [0, 1] with NaN as 0, and a row of logits with no finite maximum gives class 0.",
     undefined=True,
 )
-IDLE_MASK = Open(
+IDLE_MASK = Unspecified(
     "Before opset 12, the mask of a Dropout that drops nothing is not specified. Canonically it is"
     " all ones. It may be all zeros."
 )

@@ -10,7 +10,7 @@ from refgraph.ir.dtypes import Array, DType, is_float, round_to
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets
 from refgraph.semantics.allowances import EXACT, Allowance
-from refgraph.semantics.choices import OVERFLOW, Choices, Open
+from refgraph.semantics.choices import OVERFLOW, Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.elementwise.clip_and_round import COMPARING, extreme
 from refgraph.semantics.domains.onnx.elementwise.common import unary
@@ -23,11 +23,11 @@ family = Family("Rectifiers")
 NONZERO_ALPHA = Rule("`alpha` is not 0.")
 FINITE_BIAS = Rule("For integers, `bias` is finite.")
 
-ROUNDED_THRESHOLD = Open(
+ROUNDED_THRESHOLD = Unspecified(
     "The threshold is canonically compared as it is stored. It may first be rounded to the input's"
     " dtype, as in ONNX's expansion."
 )
-FRACTIONAL_BIAS = Open(
+FRACTIONAL_BIAS = Unspecified(
     "For integers the result is canonically truncated toward zero. Instead `bias` may be truncated"
     " first, as in ONNX's expansion."
 )

@@ -27,7 +27,7 @@ from refgraph.ir.dtypes import (
 from refgraph.ir.values import Tensor
 from refgraph.semantics import typesets
 from refgraph.semantics.allowances import EXACT, MOVED
-from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.encodings import conversions
 from refgraph.semantics.operator import Family
@@ -38,12 +38,12 @@ family = Family("Casts")
 ROUND_MODE = Rule("`round_mode` is `up`, `down` or `nearest`.")
 SAME_WIDTH = Rule("The two types have the same number of bits.")
 
-SKIPPED_ROUNDING = Open(
+SKIPPED_ROUNDING = Unspecified(
     "A cast to a float type of 16 or 32 bits canonically rounds. A backend that keeps excess"
     " precision may hand on the value unrounded, or rounded only to float32.",
     strict=True,
 )
-NOT_A_BOOL = Open(
+NOT_A_BOOL = Unspecified(
     "A byte other than 0 and 1 is undefined as a bool. Canonically it is true.", undefined=True
 )
 
@@ -92,7 +92,7 @@ def _follow_cast(x: Array, *, to: DType, **attributes: Any) -> Any:
     ),
     infer=_cast_type,
     allowance=EXACT,
-    follow=_follow_cast,
+    propagate=_follow_cast,
 )
 def cast(
     x: Array,

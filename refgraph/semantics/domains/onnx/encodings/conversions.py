@@ -9,28 +9,28 @@ import numpy as np
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array, DType
 from refgraph.semantics import typesets
-from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.choices import Choices, Unspecified
 
-OUT_OF_RANGE = Open(
+OUT_OF_RANGE = Unspecified(
     "Casting a number to an integer type is undefined if it is a float or a string and its whole"
     " part does not fit. Canonically it gives 0, and so does NaN.",
     undefined=True,
 )
-NO_SUCH_FLOAT = Open(
+NO_SUCH_FLOAT = Unspecified(
     "NaN in a 4-bit or 6-bit float, and a negative number or -0 in float8_e8m0fnu, are undefined."
     " Canonically that NaN gives 0, and the sign is dropped.",
     undefined=True,
 )
-NOT_A_NUMERAL = Open(
+NOT_A_NUMERAL = Unspecified(
     "Casting a string that is no number is undefined, and so is casting one with a point or an"
     " exponent to an integer. Canonically the first is read as NaN and the second is truncated.",
     undefined=True,
 )
-TEXT_AS_TRUTH = Open(
+TEXT_AS_TRUTH = Unspecified(
     "ONNX has no rule for casting a string to bool. Canonically it is read as a number.",
     undefined=True,
 )
-SPELLING = Open(
+SPELLING = Unspecified(
     "A float is written canonically with no exponent, in the fewest digits that give it back (for a"
     " type narrower than float16, those of float32). A whole number may end in `.0`, and any may be"
     " written as C's `%.8g` does."

@@ -11,7 +11,7 @@ from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets
 from refgraph.semantics.allowances import EXACT
-from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.domains.onnx.encodings import gguf_blocks
 from refgraph.semantics.operator import Family
 from refgraph.semantics.rules import OPERAND_TYPES, Rule
@@ -29,7 +29,7 @@ FORMAT = Rule("`format` is one of the names that ONNX lists.")
 WHOLE_BLOCKS = Rule("`shape` lists one or more sizes, and the last is a whole number of blocks.")
 PAYLOAD = Rule("`x` is a vector of just the bytes that the blocks take.")
 
-NO_SUCH_CODE = Open(
+NO_SUCH_CODE = Unspecified(
     "The result is undefined if a code is not below the radix, or a group holds a number that no"
     " codes give. Canonically each code is taken modulo the radix.",
     undefined=True,

@@ -19,7 +19,7 @@ from refgraph.ir.dtypes import (
 )
 from refgraph.ir.values import Shape, Tensor, shapes_differ
 from refgraph.semantics import allowances, shapes, typesets
-from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.encodings import conversions
 from refgraph.semantics.operator import Family
@@ -36,11 +36,11 @@ BLOCKS = Rule(
 ONE_OUTPUT_TYPE = Rule("`output_dtype` is the type of the zero point, if both are given.")
 PRECISION = Rule("`precision` is a float type of 16 bits or more.")
 
-NAN_CODE = Open(
+NAN_CODE = Unspecified(
     "Quantising NaN to an integer is undefined. Canonically it gives the zero point.",
     undefined=True,
 )
-UNBOUNDED_RANGE = Open(
+UNBOUNDED_RANGE = Unspecified(
     "All results are undefined if the range of `x` is not finite. Canonically the formulas hold.",
     undefined=True,
 )

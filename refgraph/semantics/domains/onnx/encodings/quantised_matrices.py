@@ -10,7 +10,7 @@ from refgraph.ir.dtypes import FLOAT32, FLOAT64, INT32, Array, DType, bounds, un
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets
 from refgraph.semantics.allowances import EXACT
-from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.domains.onnx.encodings import quantisation
 from refgraph.semantics.domains.onnx.sums import matrices
 from refgraph.semantics.operator import Family
@@ -23,10 +23,10 @@ PER_LINE = Rule(
     " `b`: as a vector, or shaped like its matrix with 1 for the inner size."
 )
 
-FULL_ACCUMULATOR = Open(
+FULL_ACCUMULATOR = Unspecified(
     "A sum that does not fit 32 bits is undefined. Canonically it wraps around.", undefined=True
 )
-LARGE_SUM = Open(
+LARGE_SUM = Unspecified(
     "An element whose sum of integer products does not fit 32 bits is undefined. Canonically the"
     " sum is exact.",
     undefined=True,

@@ -10,13 +10,13 @@ from refgraph.ir.dims import Dim, Dims
 from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.values import Tensor, Value, shapes_differ
 from refgraph.semantics import rules
-from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.rules import Rule
 from refgraph.semantics.signature import Body
 
 SCANNED = Rule("A scan output is a tensor, of the same shape in every iteration.")
 
-EMPTY_SCAN = Open(
+EMPTY_SCAN = Unspecified(
     "After no iterations, only the length 0 of a scan output is fixed. Canonically its other sizes"
     " are those that the body would give. One that only a run could tell is as the body declares"
     " it, or else 0.",

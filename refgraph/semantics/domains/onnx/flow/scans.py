@@ -9,7 +9,7 @@ from refgraph.ir.dims import UNKNOWN, Dim
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Tensor, Value, shapes_differ, span, type_of
 from refgraph.semantics import rules, shapes
-from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.domains.onnx.flow import regions
 from refgraph.semantics.operator import Family
 from refgraph.semantics.rules import Rule
@@ -25,7 +25,7 @@ STATE = Rule("The body gives each state in the dtype and the shape in which it t
 SAME_BATCH = Rule("All inputs have the same size on their first axis, and `lengths` has no other.")
 LENGTHS = Rule("Each of `lengths` is at least 0 and at most the size of the scanned axis.")
 
-PADDING = Open(
+PADDING = Unspecified(
     "Past a sequence's own length, a scan output is undefined. Canonically it holds zeros.",
     undefined=True,
 )

@@ -214,7 +214,7 @@ def _parts(x: Tensor, split: Tensor | None, axis: int, keepdims: int, most: floa
 
 def _part_types(x: Tensor, split: Tensor | None = None, *, axis: int, keepdims: int) -> Seq:
     listed = x.data is not None or (split is not None and split.rank == 1)
-    return _parts(x, split, axis, keepdims, _MOST_TYPED if listed else shapes.MAX_FOLLOWED)
+    return _parts(x, split, axis, keepdims, _MOST_TYPED if listed else shapes.MAX_PROPAGATED)
 
 
 def _part_count(x: Tensor, split: Tensor | None = None, *, axis: int, **_: Any) -> int:

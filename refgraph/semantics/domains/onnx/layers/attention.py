@@ -10,7 +10,7 @@ from refgraph.ir.dims import UNKNOWN, Dims
 from refgraph.ir.dtypes import DType
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets
-from refgraph.semantics.choices import Open
+from refgraph.semantics.choices import Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.layers import heads
 from refgraph.semantics.domains.onnx.layers.heads import PACKED, SHAPES, SHARED_HEADS
@@ -28,7 +28,7 @@ SETTINGS = Rule(
 )
 ROTATED_SIZE = Rule("The number of rotated elements is even, and between 0 and the size of a head.")
 
-ONE_COLUMN = Open(
+ONE_COLUMN = Unspecified(
     "A mask whose last size is 1 is both short and able to broadcast. Canonically it is short, and"
     " hides every key but the first; it may also be broadcast."
 )

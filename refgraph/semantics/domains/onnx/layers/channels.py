@@ -9,7 +9,7 @@ from refgraph.ir.dims import UNKNOWN, Dim, Dims
 from refgraph.ir.dtypes import FLOAT32, DType
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets
-from refgraph.semantics.choices import Open
+from refgraph.semantics.choices import Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.layers.norms import (
     ONE_PASS,
@@ -30,11 +30,11 @@ TRAINING_OUTPUTS = Rule("Only `training_mode` gives more than one output.")
 GROUPS = Rule("`num_groups` is positive and divides the number of channels.")
 WINDOW = Rule("`size` is positive.")
 
-SAVED_VARIANCE = Open(
+SAVED_VARIANCE = Unspecified(
     "The last output of the versions before 14 is canonically the batch's variance. It may also be"
     " 1 / √(variance + `epsilon`), which serves a gradient as well."
 )
-SLIDING_SUM = Open(
+SLIDING_SUM = Unspecified(
     "The window's sum may be kept up by adding one square and taking off another, so that it bears"
     " the rounding of earlier channels. Canonically each window is summed by itself."
 )

@@ -13,7 +13,7 @@ from refgraph.ir import dtypes
 from refgraph.ir.dtypes import FLOAT32, DType
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets
-from refgraph.semantics.choices import Open
+from refgraph.semantics.choices import Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.sums import reduce_axes
 from refgraph.semantics.domains.onnx.sums.softmax import along_axis
@@ -26,11 +26,11 @@ family = Family("Normalisation")
 STASH_TYPE = Rule("`stash_type` is float16, bfloat16, float32 or float64.")
 ORDER = Rule("`p` is 1 or 2.")
 
-ONE_PASS = Open(
+ONE_PASS = Unspecified(
     "The variance may be computed as E[x²] - E[x]², with the error that this brings, as ONNX's own"
     " expansion of the operator does. Canonically it comes from the distances to the mean."
 )
-NO_EPSILON = Open(
+NO_EPSILON = Unspecified(
     "In version 9, canonically 1e-9 is added to the divisor. It may also be left out."
 )
 

@@ -9,7 +9,7 @@ import numpy as np
 from refgraph.ir.dims import UNKNOWN
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets
-from refgraph.semantics.choices import Open
+from refgraph.semantics.choices import Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family
 from refgraph.semantics.rules import Rule
@@ -23,16 +23,16 @@ LENGTHS = Rule("Each entry of `sequence_lens` is between 0 and the number of ste
 ACTIVATIONS = Rule("`activations` lists known functions, as many as the directions need.")
 CLIP = Rule("`clip` is not negative.")
 
-NO_STEPS = Open(
+NO_STEPS = Unspecified(
     "The last state of a sequence of no steps is canonically its initial one. It may also be zero."
 )
-LOST_NAN = Open(
+LOST_NAN = Unspecified(
     "Kernels clamp what goes into a gate, which can turn a NaN into a number. So where a hidden"
     " state is canonically NaN, the results are undefined.",
     undefined=True,
     strict=True,
 )
-CLIPPED_CELL = Open(
+CLIPPED_CELL = Unspecified(
     "`clip` may also bound the cell's value on its way into the function h. Canonically it bounds"
     " only the four gates' inputs."
 )

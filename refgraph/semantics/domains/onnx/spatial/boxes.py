@@ -14,7 +14,7 @@ from refgraph.ir.dtypes import FLOAT32, Array
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets
 from refgraph.semantics.allowances import EXACT, Allowance
-from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.spatial import interpolation
 from refgraph.semantics.domains.onnx.sums.extremes import UNORDERED
@@ -33,16 +33,18 @@ CANDIDATES = Rule("`boxes` is [N, B, 4] and `scores` is [N, classes, B].")
 BOX_FORMAT = Rule("`center_point_box` is 0 or 1.")
 OVERLAP_RANGE = Rule("`iou_threshold` is in [0, 1].")
 
-MAX_OF_TERMS = Open(
+MAX_OF_TERMS = Unspecified(
     "In RoiAlign's max mode, a sample's value is canonically the largest of its four weighted"
     " neighbours, as in ONNX's example. It may be their sum, which is the interpolated value."
 )
-AT_THRESHOLD = Open("A box whose score equals `score_threshold` canonically stays. It may go.")
-TIED_SCORES = Open(
+AT_THRESHOLD = Unspecified(
+    "A box whose score equals `score_threshold` canonically stays. It may go."
+)
+TIED_SCORES = Unspecified(
     "Boxes with equal scores are canonically taken from the lowest index up. They may be taken from"
     " the highest down."
 )
-UNRANKED = Open(
+UNRANKED = Unspecified(
     "The selection is undefined if a score is NaN, a coordinate is not finite, or a box's size is"
     " negative. Canonically such a score is dropped, such a coordinate makes its box overlap"
     " nothing, and the sign of a size is ignored.",

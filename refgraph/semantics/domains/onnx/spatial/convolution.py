@@ -11,7 +11,7 @@ from refgraph.ir.dims import Dim, Dims
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import allowances, shapes, typesets
-from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.spatial import windows
 from refgraph.semantics.domains.onnx.spatial.windows import Window
@@ -29,16 +29,16 @@ OUTPUT_PADDING = Rule("`output_padding` is at least 0, and less than the stride 
 FILTER_RULES = (KERNEL, GROUPS, CHANNELS, *windows.GEOMETRY)
 RULES = (*FILTER_RULES, windows.AUTO_PAD, BIAS)
 
-WEIGHT_ON_PADDING = Open(
+WEIGHT_ON_PADDING = Unspecified(
     "An infinite or NaN weight that lies on padding canonically gives NaN, as its product with"
     " zero. It may also be skipped.",
     strict=True,
 )
-SURPLUS = Open(
+SURPLUS = Unspecified(
     "Where more elements are asked for than the window covers, the surplus holds only the bias."
     " Canonically it all comes last. It may also be shared between the ends, as negative padding."
 )
-ODD_PADDING = Open(
+ODD_PADDING = Unspecified(
     "Before opset 11, ONNX names both ends as the one that loses more when `output_shape` leaves an"
     " odd amount to cut off. Canonically it is the end that later versions name."
 )

@@ -221,7 +221,7 @@ def _image(columns: Tensor, image_shape: Tensor, block_shape: Tensor, **geometry
     batch, rows, positions = shapes.with_rank(COLUMNS, columns, 3)
     sizes, kernel = shapes.listed(image_shape), shapes.listed(block_shape)
     if sizes is None or kernel is None:
-        too_long = dims.less(shapes.MAX_FOLLOWED, image_shape.size + block_shape.size)
+        too_long = dims.less(shapes.MAX_PROPAGATED, image_shape.size + block_shape.size)
         IMAGE.require(not too_long, f"found {image_shape} and {block_shape}")
         return None
     valid = len(sizes) == len(kernel) > 0 and not any(dims.less(size, 0) for size in sizes)

@@ -12,7 +12,7 @@ from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets
 from refgraph.semantics.allowances import Allowance
-from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term, literal
 from refgraph.semantics.operator import Family, Options
 from refgraph.semantics.rules import Rule
@@ -28,7 +28,7 @@ SIGNAL = Rule("`signal` is [N, length, parts].")
 FRAMES = Rule("`frame_step` is positive, and a frame is no longer than the signal.")
 WINDOW = Rule("`window` is a vector as long as a frame.")
 
-NON_FINITE = Open(
+NON_FINITE = Unspecified(
     "The transform of a signal that holds an infinity or a NaN is undefined: where infinities"
     " cancel depends on the algorithm.",
     undefined=True,

@@ -10,7 +10,7 @@ from refgraph.ir.dtypes import FLOAT32, FLOAT64, STRING, Array, DType, round_to,
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets
 from refgraph.semantics.allowances import Allowance
-from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.spatial import interpolation, windows
 from refgraph.semantics.operator import Family
@@ -23,11 +23,11 @@ GRID = Rule("For `x` with r spatial axes, `grid` is [N, *points, r], with r axes
 PLANAR = Rule("Before opset 20, `x` has two spatial axes.")
 AFFINE = Rule("`theta` is [N, r, r + 1] and `size` lists N, C and r sizes, where r is 2 or 3.")
 
-LONE_POINT = Open(
+LONE_POINT = Unspecified(
     "With `align_corners`, the one point of an axis of size 1 is canonically at -1. It may be at 0"
     " or at 1."
 )
-BEYOND_THE_BORDER = Open(
+BEYOND_THE_BORDER = Unspecified(
     "With `border` padding, a cubic point outside [-1, 1] canonically blends copies of the border"
     " with what is inside. It may be moved onto the border element first."
 )

@@ -10,26 +10,26 @@ from refgraph.ir import dims, dtypes
 from refgraph.ir.dims import Dims
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Tensor
-from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.rules import Rule
 
 BLENDABLE = Rule("Booleans and strings are not interpolated: their `mode` is nearest.")
 READABLE = Rule("The input is not empty, unless the result is.")
 
-NEAR_TIE = Open(
+NEAR_TIE = Unspecified(
     "Where a coordinate is within rounding error of the border between two elements, either may be"
     " the nearest. Canonically the coordinate is rounded to float32, or to a wider grid's type."
 )
-NEAR_NON_FINITE = Open(
+NEAR_NON_FINITE = Unspecified(
     "Canonically an element of weight zero takes no part. But a result that has an infinity or a"
     " NaN among its neighbours may also be NaN."
 )
-ZERO_WEIGHTS = Open(
+ZERO_WEIGHTS = Unspecified(
     "Canonically what lies outside, or has the weight zero, takes no part. It may be some element"
     " times zero, so a result whose channels hold an infinity or a NaN may also be NaN."
 )
-NOWHERE = Open("What is read at an infinite or NaN coordinate is undefined.", undefined=True)
-INTEGER_RESULT = Open(
+NOWHERE = Unspecified("What is read at an infinite or NaN coordinate is undefined.", undefined=True)
+INTEGER_RESULT = Unspecified(
     "Integers are interpolated as real numbers, to float64's precision, and the result saturates."
     " It may be either of the two integers around it, within float32's rounding error. Canonically"
     " Resize takes the nearest, ties to even, and GridSample truncates toward zero."

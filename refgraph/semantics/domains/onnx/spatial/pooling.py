@@ -12,7 +12,7 @@ from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import allowances, typesets
 from refgraph.semantics.allowances import Allowance
-from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.spatial import windows
 from refgraph.semantics.domains.onnx.spatial.windows import Axis, Window
@@ -27,24 +27,24 @@ family = Family("Pooling")
 STORAGE_ORDER = Rule("`storage_order` is 0 or 1.")
 POWER = Rule("`p` is positive.")
 
-ONLY_PADDING = Open(
+ONLY_PADDING = Unspecified(
     "A window that holds no element of the input has no defined result. Canonically its maximum is"
     " the lowest value of the type, at index -1, and its mean is NaN.",
     undefined=True,
 )
-UNUSED_ELEMENTS = Open(
+UNUSED_ELEMENTS = Unspecified(
     "With SAME padding and a stride wider than the window, elements are left over. Canonically they"
     " all come last. They may be shared between the ends, as negative padding."
 )
-TIED_MAXIMA = Open(
+TIED_MAXIMA = Unspecified(
     "Of equal maxima, the first in row-major order is canonically the one whose index is given."
     " The last is allowed too."
 )
-LATE_WINDOW = Open(
+LATE_WINDOW = Unspecified(
     "With `ceil_mode`, a window that would start past the end of the input is canonically dropped."
     " Only version 22 of MaxPool and AveragePool says so; elsewhere the result may include it."
 )
-OVERHANG = Open(
+OVERHANG = Unspecified(
     "With `ceil_mode`, a window may reach past the padding. Canonically `count_include_pad` counts"
     " the taps out there too, as ONNX's examples do. It may leave them out."
 )

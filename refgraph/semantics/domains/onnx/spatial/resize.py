@@ -12,7 +12,7 @@ from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets
 from refgraph.semantics.allowances import Allowance
-from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term, literal
 from refgraph.semantics.domains.onnx.spatial import interpolation, resize_geometry
 from refgraph.semantics.domains.onnx.spatial.resize_geometry import Scaling
@@ -25,7 +25,7 @@ family = Family("Resizing")
 KNOWN_MODES = Rule("Each mode and policy is one that this version names.")
 ENLARGES = Rule("Each scale is finite and at least 1.")
 
-SHRINKING_NEAREST = Open(
+SHRINKING_NEAREST = Unspecified(
     "At opset 10, a coordinate on an axis that shrinks is canonically rounded up to find the"
     " nearest element. It may also be rounded down."
 )

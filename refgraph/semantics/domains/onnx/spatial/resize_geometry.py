@@ -12,7 +12,7 @@ from refgraph.ir.dims import UNKNOWN, Dim, Dims
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Tensor
 from refgraph.semantics import shapes
-from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.domains.onnx.spatial import interpolation
 from refgraph.semantics.domains.onnx.spatial.windows import Size
 from refgraph.semantics.rules import Rule
@@ -27,12 +27,12 @@ RULES = (
     *(ONE_TARGET, PER_AXIS, TARGET_RANGE, SOMETHING_TO_READ),
 )
 
-FRACTIONAL_LENGTH = Open(
+FRACTIONAL_LENGTH = Unspecified(
     "Where n * s is not whole, ONNX calls both s and m / n the scale. Coordinates are canonically"
     " computed with s, and may be computed with m / n."
 )
 
-ROUNDED_LENGTH = Open(
+ROUNDED_LENGTH = Unspecified(
     "Canonically n * s is rounded to float32 before its floor is taken, so 10 by 0.7 gives 7. It"
     " may be left unrounded, which gives 6."
 )

@@ -11,7 +11,7 @@ from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.values import Tensor
 from refgraph.semantics import allowances, shapes, typesets
 from refgraph.semantics.allowances import Allowance
-from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.encodings import conversions
 from refgraph.semantics.operator import Family, Options
@@ -23,7 +23,7 @@ SIZES = Rule("No size is negative.")
 SAMPLING = Rule("`dft_length` and `sample_rate` are positive.")
 EDGES = Rule("The edges are finite, and 0 <= `lower_edge_hertz` <= `upper_edge_hertz`.")
 
-NO_PERIOD = Open(
+NO_PERIOD = Unspecified(
     "A symmetric window of one element is undefined, as its period is 0. Canonically it is NaN.",
     undefined=True,
 )

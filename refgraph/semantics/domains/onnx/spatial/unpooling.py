@@ -9,7 +9,7 @@ from refgraph.ir.dims import UNKNOWN
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import allowances, shapes, typesets
-from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.domains.onnx.spatial import windows
 from refgraph.semantics.operator import Family
 from refgraph.semantics.rules import Rule
@@ -21,7 +21,7 @@ PAIRED = Rule("`indices` has the shape of `x`.")
 UNPOOLED_SHAPE = Rule("`output_shape` lists a size for each axis of `x`, and keeps the first two.")
 FLAT_INDEX = Rule("Each index is in [0, n - 1], where the result has n elements.")
 
-REPEATED_INDEX = Open(
+REPEATED_INDEX = Unspecified(
     "Where different values have one index, any of them may be kept. Canonically it is the last.",
     undefined=True,
 )

@@ -12,7 +12,7 @@ from refgraph.ir.dtypes import FLOAT32, Array, DType
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets
 from refgraph.semantics.allowances import EXACT, MOVED, Allowance
-from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family
 from refgraph.semantics.rules import Rule
@@ -26,12 +26,12 @@ MATRIX = Rule("The input has rank 2.")
 DEPTH = Rule("`depth` is finite and not negative.")
 OFF_AND_ON = Rule("`values` is a vector of two elements.")
 
-RANGE_LENGTH = Open(
+RANGE_LENGTH = Unspecified(
     "Rounding can decide how many elements a range of floats has. Canonically the difference and"
     " the quotient are both rounded to the type of the arithmetic; either may be left unrounded,"
     " up to a length of 2^24."
 )
-WILD_CLASS = Open(
+WILD_CLASS = Unspecified(
     "A float index that int64 cannot hold is undefined. Canonically it is in no class.",
     undefined=True,
 )
@@ -63,7 +63,7 @@ def _filled(shape: Tensor, *, value: Array | None) -> Tensor:
     rules=(shapes.VECTOR, shapes.SIZES, ONE_FILLER),
     infer=_filled,
     allowance=MOVED,
-    follow=True,
+    propagate=True,
 )
 def constant_of_shape(shape: Array, *, value: Array | None = None) -> Array:
     """A tensor of the given shape, filled with the element of `value` and of its type. Without
@@ -151,7 +151,7 @@ def _drift(result: Array, *operands: Array, **_: Any) -> Array:
         accumulates=True,
         exact_on_integers=_travelled,
     ),
-    follow=_integer_range,
+    propagate=_integer_range,
 )
 def range_(
     start: Array,

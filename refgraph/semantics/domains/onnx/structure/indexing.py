@@ -38,7 +38,7 @@ def _gathered(data: Tensor, indices: Tensor, *, axis: int) -> Shape:
     rules=(shapes.AXIS, shapes.INDEX),
     infer=_gathered,
     allowance=MOVED,
-    follow=True,
+    propagate=True,
 )
 def gather(data: Array, indices: Array, *, axis: int = 0) -> Any:
     """Picks whole slices of `data` along `axis`. The axes of `indices` take that axis's place.
@@ -70,7 +70,7 @@ def picked_elements(data: Tensor, indices: Tensor, *, axis: int) -> Shape:
     rules=(shapes.AXIS, SAME_RANK, WITHIN_DATA, shapes.INDEX),
     infer=picked_elements,
     allowance=MOVED,
-    follow=True,
+    propagate=True,
 )
 def gather_elements(data: Array, indices: Array, *, axis: int = 0) -> Array:
     """Picks one element of `data` for each of `indices`: the one at the same coordinates, except
@@ -116,7 +116,7 @@ def _gathered_nd(data: Tensor, indices: Tensor, *, batch_dims: int) -> Shape:
     rules=(BATCH_COUNT, SAME_BATCH, TUPLE_LENGTH, shapes.INDEX),
     infer=_gathered_nd,
     allowance=MOVED,
-    follow=True,
+    propagate=True,
 )
 def gather_nd(data: Array, indices: Array, *, batch_dims: int = 0) -> Any:
     """Picks an element or a slice of `data` for each tuple along the last axis of `indices`. The

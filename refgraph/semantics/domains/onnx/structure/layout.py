@@ -48,7 +48,7 @@ def _transposed(data: Tensor, *, perm: Ints | None) -> Shape:
     rules=(PERMUTATION,),
     infer=_transposed,
     allowance=MOVED,
-    follow=True,
+    propagate=True,
 )
 def transpose(data: Array, *, perm: Ints | None = None) -> Array:
     """Reorders the axes: axis i of the result is axis `perm[i]` of `data`. Without `perm`, their
@@ -82,7 +82,7 @@ def _joined(*inputs: Tensor, axis: int) -> Shape:
     rules=(shapes.AXIS, SAME_RANKS, SAME_OTHER_SIZES),
     infer=_joined,
     allowance=MOVED,
-    follow=True,
+    propagate=True,
 )
 def concat(*inputs: Array, axis: int) -> Array:
     """The inputs one after another along `axis`.
@@ -124,7 +124,7 @@ def _parts(
     rules=(ONE_WAY, shapes.VECTOR, PART_COUNT, shapes.SIZES, shapes.AXIS, WHOLE_AXIS),
     infer=_parts,
     allowance=MOVED,
-    follow=True,
+    propagate=True,
 )
 def split(
     x: Array,
@@ -189,7 +189,7 @@ def _expanded(x: Tensor, shape: Tensor) -> Shape:
     rules=(shapes.VECTOR, shapes.SIZES, shapes.BROADCAST),
     infer=_expanded,
     allowance=MOVED,
-    follow=True,
+    propagate=True,
 )
 def expand(x: Array, shape: Array) -> Array:
     """Broadcasts `x` with `shape`. It works both ways: where `shape` has a 1, or no entry, the
@@ -218,7 +218,7 @@ def _tiled(x: Tensor, repeats: Tensor) -> Shape:
     rules=(shapes.VECTOR, shapes.SIZES, ONE_PER_AXIS),
     infer=_tiled,
     allowance=MOVED,
-    follow=True,
+    propagate=True,
 )
 def tile(x: Array, repeats: Array) -> Array:
     """Lays `repeats[i]` copies of `x` side by side along each axis i.

@@ -12,7 +12,7 @@ from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets
 from refgraph.semantics.allowances import MOVED
-from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family
 from refgraph.semantics.rules import Rule
@@ -26,7 +26,7 @@ SOMETHING_LEFT = Rule("Negative pads leave no axis with a negative size.")
 SOMETHING_TO_COPY = Rule("Except in constant mode, an axis that is padded keeps an element.")
 ONE_PER_AXIS = Rule("`shape` has one entry for each axis that it applies to.")
 
-CROP_FIRST = Open(
+CROP_FIRST = Unspecified(
     "An axis may be cropped at one end and padded with copies at the other. Canonically it is"
     " cropped first; the copies may instead be taken from the whole axis."
 )

@@ -100,7 +100,7 @@ def _reshaped(data: Tensor, shape: Tensor, *, allowzero: int) -> Shape:
     rules=(shapes.VECTOR, TARGET_SIZES, COPIED_SIZE, SAME_COUNT),
     infer=_reshaped,
     allowance=MOVED,
-    follow=True,
+    propagate=True,
 )
 def reshape(data: Array, shape: Array, *, allowzero: int = 0) -> Array:
     """The same elements in a new shape. In `shape`, -1 stands for whatever size is left, and 0 for
@@ -171,7 +171,7 @@ def _squeezed(data: Tensor, axes: Tensor | None = None) -> Shape:
     rules=(AXES, shapes.AXIS, shapes.DISTINCT_AXES, SIZE_ONE),
     infer=_squeezed,
     allowance=MOVED,
-    follow=True,
+    propagate=True,
 )
 def squeeze(data: Array, axes: Array | None = None) -> Array:
     """Removes the axes listed in `axes`, or without that input every axis of size 1. An empty list
@@ -213,7 +213,7 @@ def _unsqueezed(data: Tensor, axes: Tensor) -> Shape:
     rules=(AXES, shapes.AXIS, shapes.DISTINCT_AXES),
     infer=_unsqueezed,
     allowance=MOVED,
-    follow=True,
+    propagate=True,
 )
 def unsqueeze(data: Array, axes: Array) -> Array:
     """Inserts axes of size 1. `axes` gives their positions in the result.

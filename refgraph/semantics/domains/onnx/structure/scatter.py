@@ -10,7 +10,7 @@ from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets
 from refgraph.semantics.allowances import Allowance
-from refgraph.semantics.choices import OVERFLOW, Choices, Open
+from refgraph.semantics.choices import OVERFLOW, Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.elementwise import clip_and_round
 from refgraph.semantics.domains.onnx.structure import indexing
@@ -29,7 +29,7 @@ ONE_UPDATE_EACH = Rule("`updates` has the shape of what `indices` picks from `da
 NO_SCALARS = Rule("`data` and `indices` have rank 1 or more.")
 TUPLE_LENGTH = Rule("An index tuple has at most one entry for each axis of `data`.")
 
-REPEATED_TARGET = Open(
+REPEATED_TARGET = Unspecified(
     "Without a reduction, an element that several updates address is undefined. Canonically the"
     " last of them, in row-major order, stays.",
     undefined=True,

@@ -11,7 +11,7 @@ from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets
 from refgraph.semantics.allowances import EXACT, MOVED
-from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family
 from refgraph.semantics.rules import Rule
@@ -23,13 +23,13 @@ MASK = Rule("`condition` has rank 1, and the input has rank 1 or more.")
 MASK_FITS = Rule("`condition` is false at any position that the input does not have.")
 SORTED_FLAG = Rule("`sorted` is 0 or 1.")
 
-UNORDERED_NAN = Open(
+UNORDERED_NAN = Unspecified(
     "NaN has no place in the order, so a result that ranks one is undefined. Canonically all NaNs"
     " are equal, and greater than infinity.",
     undefined=True,
     strict=True,
 )
-ANY_ORDER = Open(
+ANY_ORDER = Unspecified(
     "With `sorted` off, the order of the k elements is undefined. Canonically they are sorted.",
     undefined=True,
 )

@@ -86,7 +86,7 @@ def _sliced(
     rules=(shapes.VECTOR, SAME_LENGTHS, shapes.AXIS, shapes.DISTINCT_AXES, NONZERO_STEP),
     infer=_sliced,
     allowance=MOVED,
-    follow=True,
+    propagate=True,
 )
 def slice_(
     data: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None

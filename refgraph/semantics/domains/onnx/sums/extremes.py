@@ -8,19 +8,19 @@ import numpy as np
 from refgraph.ir.dtypes import Array, bounds
 from refgraph.semantics import typesets
 from refgraph.semantics.allowances import EXACT
-from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.domains.onnx.sums import reduce_axes
 from refgraph.semantics.operator import Family
 
 family = Family("Extremes")
 
-UNORDERED = Open(
+UNORDERED = Unspecified(
     "A NaN is neither more nor less than a number, so among elements that include one the result"
     " is undefined. Canonically a NaN beats every number.",
     undefined=True,
     strict=True,
 )
-TIED_ZEROS = Open(
+TIED_ZEROS = Unspecified(
     "Where zeros of both signs tie, either may win. Canonically -0 is less than +0.", strict=True
 )
 

@@ -11,7 +11,7 @@ from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import allowances, shapes, typesets
 from refgraph.semantics.allowances import Allowance
-from refgraph.semantics.choices import OVERFLOW, Choices, Open
+from refgraph.semantics.choices import OVERFLOW, Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.sums import partials
 from refgraph.semantics.operator import Family, Options
@@ -29,14 +29,14 @@ GROUPED_SHAPES = Rule(
 KNOWN_GROUP = Rule("Each entry of `group_indices` is in [0, G - 1].")
 SQUARE = Rule("`x` has rank 2 or more, and its last two sizes are equal.")
 
-NO_DETERMINANT = Open(
+NO_DETERMINANT = Unspecified(
     "The determinant of a matrix with an infinity or a NaN is undefined. Canonically it is NaN.",
     undefined=True,
 )
-EARLY_FACTOR = Open(
+EARLY_FACTOR = Unspecified(
     "`alpha` canonically scales the product. It may scale `a` or `b`, which can then overflow."
 )
-UNUSED_ADDEND = Open(
+UNUSED_ADDEND = Unspecified(
     "Before version 29, a `beta` of 0 may multiply `c`, so that an infinity or a NaN there gives"
     " NaN. Canonically `c` is ignored."
 )

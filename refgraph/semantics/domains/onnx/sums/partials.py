@@ -7,17 +7,17 @@ import numpy as np
 
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array, DType
-from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.choices import Choices, Unspecified
 
-PARTIAL_SUM = Open(
+PARTIAL_SUM = Unspecified(
     "The sum behind a mean of floats is kept in float32 or wider, and may overflow on the way. That"
     " gives an infinity, or NaN if it happens in both directions. Canonically it never does."
 )
-PARTIAL_PRODUCT = Open(
+PARTIAL_PRODUCT = Unspecified(
     "A product of floats is kept in float32 or wider, and may overflow or vanish on the way. That"
     " gives an infinity or a zero, or NaN if both happen. Canonically it is kept in float64."
 )
-PARTIAL_POWERS = Open(
+PARTIAL_POWERS = Unspecified(
     "The sum of powers behind a norm is kept in float32 or wider. Where it is out of range, the"
     " norm may be infinite or zero. Canonically the sum has no such limits."
 )

@@ -55,7 +55,7 @@ def _count(_: Array, x: Array, axis: Array | int, **attributes: int) -> Array:
     open=(OVERFLOW,),
     infer=_same_shape,
     allowance=allowances.summed(_sums, _count),
-    follow=True,
+    propagate=True,
 )
 def cumulative_sum(x: Array, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Array:
     """The sum of each element and those before it along `axis`. With `exclusive` the element itself
@@ -84,7 +84,7 @@ def _products(x: Array, axis: Array, *, exclusive: int, reverse: int) -> Any:
     open=(OVERFLOW, partials.PARTIAL_PRODUCT),
     infer=_same_shape,
     allowance=multiplied(lambda *operands, dtypes, **attributes: _count(*operands, **attributes)),
-    follow=_products,
+    propagate=_products,
 )
 def cumulative_product(
     x: Array,

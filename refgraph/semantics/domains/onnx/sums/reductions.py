@@ -9,34 +9,34 @@ import numpy as np
 from refgraph.ir.dtypes import FLOAT64, Array, DType, bounds, is_float
 from refgraph.semantics import allowances, typesets
 from refgraph.semantics.allowances import Allowance
-from refgraph.semantics.choices import OVERFLOW, Choices, Open
+from refgraph.semantics.choices import OVERFLOW, Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.sums import partials, reduce_axes
 from refgraph.semantics.operator import Family
 
 family = Family("Reductions")
 
-EMPTY_MEAN = Open(
+EMPTY_MEAN = Unspecified(
     "The mean of no elements is undefined. Canonically it is NaN, or 0 for integers.",
     undefined=True,
 )
-LARGE_SQUARES = Open(
+LARGE_SQUARES = Unspecified(
     "The norm of integers whose squares add up to more than their type holds is undefined.",
     undefined=True,
 )
-LARGE_TOTAL = Open(
+LARGE_TOTAL = Unspecified(
     "The mean of integers whose sum does not fit their type is undefined. Canonically the sum is"
     " exact all the same.",
     undefined=True,
 )
-FRACTIONAL_MEAN = Open(
+FRACTIONAL_MEAN = Unspecified(
     "A mean of integers that is not whole is canonically truncated toward zero. The integer on its"
     " other side is allowed too."
 )
-FRACTIONAL = Open(
+FRACTIONAL = Unspecified(
     "For integers, a root or a logarithm is canonically truncated. It may be rounded to nearest."
 )
-NO_INTEGER = Open(
+NO_INTEGER = Unspecified(
     "On integers, a result outside the type's range is undefined, as over no elements. Canonically"
     " it is 0.",
     undefined=True,
@@ -68,7 +68,7 @@ def _sum(data: Array, axes: Array | None = None, **attributes: int) -> Any:
     types={"T": reduce_axes.NUMBERS},
     open=(OVERFLOW,),
     allowance=allowances.summed(_sum, reduce_axes.count),
-    follow=True,
+    propagate=True,
 )
 def reduce_sum(
     data: Array, axes: Array | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
@@ -170,7 +170,7 @@ def _product(data: Array, axes: Array | None = None, **attributes: int) -> Any:
     types={"T": reduce_axes.NUMBERS},
     open=(OVERFLOW, partials.PARTIAL_PRODUCT),
     allowance=multiplied(reduce_axes.count),
-    follow=_product,
+    propagate=_product,
 )
 def reduce_prod(
     data: Array,

@@ -10,7 +10,7 @@ from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets
 from refgraph.semantics.allowances import EXACT, Allowance
-from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.sums.extremes import UNORDERED
 from refgraph.semantics.domains.onnx.sums.reduce_axes import without
@@ -21,7 +21,7 @@ family = Family("Rows")
 
 NOT_EMPTY = Rule("The axis has at least one element.")
 
-INFINITE_SCORE = Open(
+INFINITE_SCORE = Unspecified(
     "In a row with +inf, that element gives NaN. Canonically the others do too, but each may get"
     " the weight 0."
 )

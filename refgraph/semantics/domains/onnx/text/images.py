@@ -10,7 +10,7 @@ from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes
 from refgraph.semantics.allowances import EXACT
-from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.operator import Family
 from refgraph.semantics.rules import Rule
 
@@ -19,7 +19,7 @@ family = Family("Images")
 STREAM = Rule("`encoded` has rank 1.")
 PIXEL_FORMAT = Rule("`pixel_format` is `RGB`, `BGR` or `Grayscale`.")
 
-DECODER_ROUNDING = Open(
+DECODER_ROUNDING = Unspecified(
     "Decoders round differently. The canonical pixels are Pillow's; those of a JPEG may be off by"
     " up to 3, and a grey that is mixed from colours by 1."
 )

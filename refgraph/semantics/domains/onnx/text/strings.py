@@ -15,7 +15,7 @@ from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor, span, stored_bytes
 from refgraph.semantics import allowances, shapes, typesets
 from refgraph.semantics.allowances import EXACT
-from refgraph.semantics.choices import Choices, Open
+from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.domains.onnx.text import re2
 from refgraph.semantics.operator import Family
 from refgraph.semantics.rules import Rule
@@ -32,14 +32,14 @@ ONE_POOL = Rule("Just one pool is given: `pool_strings` for strings, `pool_int64
 POOL_PARTS = Rule("`ngram_counts` cuts the pool into a whole number of n-grams for each n.")
 PER_GRAM = Rule("Each n-gram of the pool has one index, not negative, and one weight if any has.")
 
-WHITESPACE = Open(
+WHITESPACE = Unspecified(
     "Whitespace is canonically the six ASCII characters of that name. It may also be all that"
     " Unicode calls so, or the space alone."
 )
-NOTHING_TO_SPLIT = Open(
+NOTHING_TO_SPLIT = Unspecified(
     "With a delimiter, an empty string canonically has one part, which is empty. It may have none."
 )
-LETTER_CASE = Open(
+LETTER_CASE = Unspecified(
     "Outside ASCII, case depends on the locale. Canonically `locale` is ignored and each character"
     " changes alone, if Unicode maps it to one other. Unicode's full mappings, such as ß to SS, are"
     " allowed, and so is changing only ASCII letters."
@@ -50,7 +50,7 @@ def _each(function: Callable[..., Any], *operands: Array, dtype: Any = object) -
     return np.asarray(np.frompyfunc(function, len(operands), 1)(*operands), dtype)
 
 
-def _decide(choose: Choices, question: Open, *answers: Any) -> Any:
+def _decide(choose: Choices, question: Unspecified, *answers: Any) -> Any:
     """Like `choose.either`, for answers that are not arrays."""
     if all(answer == answers[0] for answer in answers):
         return answers[0]
