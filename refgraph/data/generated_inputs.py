@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from refgraph.check.case import Case, Settings
 from refgraph.data.index_ranges import Use, find_uses
 from refgraph.errors import GraphError, InputError, LimitError, RunError
+from refgraph.interpreter.evaluate import Interpreter
+from refgraph.interpreter.feeds import admit
 from refgraph.interpreter.limits import Limits
+from refgraph.interpreter.policies import Canonical
 from refgraph.ir import dims, dtypes
 from refgraph.ir.dim_text import parse_dim
 from refgraph.ir.dims import Dim
@@ -18,7 +20,7 @@ from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Port, Program
 from refgraph.ir.values import Buffer, Opt, Seq, Tensor, Value
 from refgraph.semantics import shapes
-from refgraph.semantics.verify import verify
+from refgraph.semantics.verify import Typing, verify
 
 DEFAULT_SIZE = 2
 """For a dim that nobody gives. It is not 1, which would broadcast and so hide faults."""
@@ -51,7 +53,7 @@ def make_inputs(
     uses = find_uses(main, draw({}, (0, 1)), integers, limits.unasked()) if integers else {}
     if any(use.other for use in uses.values()):
         for attempt in _ATTEMPTS:
-            if _has_result(program, feeds := draw(uses, attempt), limits):
+            if _has_result(main, feeds := draw(uses, attempt), limits):
                 return feeds
     return draw(uses, _ATTEMPTS[0])
 
@@ -125,9 +127,9 @@ def _settings(program: Program, ports: list[Port]) -> set[str]:
     return floats if any(x and shapes.all_known(x.shape) is None for x in outputs) else set()
 
 
-def _has_result(program: Program, feeds: Mapping[str, Any], limits: Limits) -> bool:
+def _has_result(main: Typing, feeds: Mapping[str, Any], limits: Limits) -> bool:
     try:
-        Case(program, feeds).run(Settings(limits=limits.unasked()))
+        Interpreter(Canonical(), limits.unasked()).run(main.block, admit(main, feeds))
     except RunError:
         return False
     except LimitError:

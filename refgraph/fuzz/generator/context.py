@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from refgraph.fuzz.generator import attributes, elements, operands
+from refgraph.data import elements
+from refgraph.data.elements import ANY, TIES, Interval
+from refgraph.fuzz.generator import attributes, operands
 from refgraph.fuzz.generator.constraints import signature_of
-from refgraph.fuzz.generator.elements import ANY, TIES, Domain
 from refgraph.fuzz.generator.exclusions import NEGATIVE_AXES
 from refgraph.fuzz.generator.operands import RANKS, Shape
 from refgraph.fuzz.generator.scope import Edge, Scope, Unfit
@@ -66,7 +67,7 @@ class Context:
     def data(
         self,
         ranks: Sequence[int] = RANKS,
-        domain: Domain = ANY,
+        domain: Interval = ANY,
         *,
         empty: bool = True,
         shape: Shape | None = None,
@@ -97,7 +98,7 @@ class Context:
         shape = self.shape(ranks, empty=empty) if shape is None else shape
         return operands.fresh(self.scope, self.dtype(), shape, domain, float(self._foldable))
 
-    def hollow(self, ranks: Sequence[int] = RANKS, domain: Domain = ANY) -> Edge:
+    def hollow(self, ranks: Sequence[int] = RANKS, domain: Interval = ANY) -> Edge:
         """The first operand of an operator for which an empty axis is a case of its own."""
         if "zero_dims" not in self.scope.draft.constraints.features or not self.chance(0.15):
             return self.data(ranks, domain)
@@ -110,17 +111,17 @@ class Context:
         return self.data(ranks, TIES if self.wants("select_last_index", 0.45) else ANY, empty=empty)
 
     def operand(
-        self, dtype: DType, shape: Sequence[int], domain: Domain = ANY, constancy: float = 0.4
+        self, dtype: DType, shape: Sequence[int], domain: Interval = ANY, constancy: float = 0.4
     ) -> Edge:
         if self._foldable:
             return operands.fresh(self.scope, dtype, tuple(shape), domain, 1)
         return operands.operand(self.scope, dtype, tuple(shape), domain, constancy)
 
-    def shaped(self, *shape: int, domain: Domain = ANY) -> Edge:
+    def shaped(self, *shape: int, domain: Interval = ANY) -> Edge:
         """A first operand of just this shape."""
         return self.operand(self.dtype(), shape, domain, 0)
 
-    def partner(self, x: Edge, domain: Domain = ANY) -> Edge:
+    def partner(self, x: Edge, domain: Interval = ANY) -> Edge:
         """A second operand. Some are the numbers that kernels and optimisers treat apart."""
         if x.dtype not in _SIGNED or not self.chance(0.25):
             return self.operand(x.dtype, self.compatible(x.shape), domain)
@@ -129,10 +130,10 @@ class Context:
             number = elements.nearly(self.source, number)
         return operands.constant(self.scope, number, x.dtype)
 
-    def weight(self, x: Edge, *shape: int, domain: Domain = ANY) -> Edge:
+    def weight(self, x: Edge, *shape: int, domain: Interval = ANY) -> Edge:
         return self.operand(x.dtype, shape, domain, 0.7)
 
-    def optional(self, x: Edge, *shape: int, domain: Domain = ANY) -> Edge | None:
+    def optional(self, x: Edge, *shape: int, domain: Interval = ANY) -> Edge | None:
         return self.weight(x, *shape, domain=domain) if self.chance(0.6) else None
 
     def narrowed(self, shape: Shape) -> Shape:
@@ -168,7 +169,7 @@ class Context:
 
     def within(self, dtype: DType, shape: Sequence[int], low: float, high: float) -> Edge:
         if self._foldable:
-            values = operands.draw_values(self.scope, dtype, tuple(shape), Domain(low, high))
+            values = operands.draw_values(self.scope, dtype, tuple(shape), Interval(low, high))
             return operands.constant(self.scope, values)
         return operands.bounded(self.scope, dtype, tuple(shape), low, high)
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from refgraph.data import elements
+from refgraph.data.elements import ANY, Interval
 from refgraph.data.generated_inputs import make_inputs
 from refgraph.data.index_ranges import find_uses
 from refgraph.errors import InputError, LimitError, RunError
-from refgraph.fuzz.generator import elements
-from refgraph.fuzz.generator.elements import ANY, Domain
 from refgraph.fuzz.generator.notes import Note, note_on
 from refgraph.fuzz.generator.sources import Source
 from refgraph.interpreter import feeds as border
@@ -82,7 +82,7 @@ class _Feeder:
         except InputError:
             return {}
         ranges = {
-            name: Domain(0, max(min(u.bounds) - 1, 0)) for name, u in uses.items() if u.bounds
+            name: Interval(0, max(min(u.bounds) - 1, 0)) for name, u in uses.items() if u.bounds
         }
         return {
             name: elements.draw_array(self._source, zeros[name].dtype, zeros[name].shape, domain)

@@ -3,7 +3,7 @@
 import json
 from typing import Any, NamedTuple
 
-from refgraph.fuzz.generator.elements import ANY, Domain
+from refgraph.data.elements import ANY, Interval
 from refgraph.ir.graphs import Port
 
 _KEY = "refgraph.fuzz.v1"
@@ -12,7 +12,7 @@ _KEY = "refgraph.fuzz.v1"
 class Note(NamedTuple):
     shape: tuple[int, ...]
     """A shape for which the graph has a result. For a sequence, that of its items."""
-    domain: Domain = ANY
+    domain: Interval = ANY
     exactly: Any = None
     """The one value that it may have, as nested lists."""
     length: int = 1
@@ -26,6 +26,6 @@ class Note(NamedTuple):
 def note_on(port: Port) -> Note | None:
     try:
         shape, domain, exactly, length = json.loads(port.metadata[_KEY])
-        return Note(tuple(shape), Domain(*domain), exactly, length)
+        return Note(tuple(shape), Interval(*domain), exactly, length)
     except (KeyError, TypeError, ValueError):
         return None  # a note is only ever a hint

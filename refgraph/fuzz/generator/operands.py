@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from refgraph.fuzz.generator import elements
+from refgraph.data import elements
+from refgraph.data.elements import ANY, Interval
 from refgraph.fuzz.generator.constraints import signature_of
-from refgraph.fuzz.generator.elements import ANY, Domain
 from refgraph.fuzz.generator.notes import Note
 from refgraph.fuzz.generator.scope import Edge, Input, Scope, Unfit
 from refgraph.fuzz.generator.swarm import usual_dtype
@@ -65,7 +65,7 @@ def dtypes_for(scope: Scope, op: str, position: int = 0) -> tuple[DType, ...]:
 
 
 def draw_values(
-    scope: Scope, dtype: DType, shape: Shape, domain: Domain = ANY, flavour: str = ""
+    scope: Scope, dtype: DType, shape: Shape, domain: Interval = ANY, flavour: str = ""
 ) -> Array:
     scope.check_shape(shape)
     return elements.draw_array(scope.source, dtype, shape, domain, flavour or _flavour(scope))
@@ -89,7 +89,7 @@ def existing(scope: Scope, fits: Callable[[Edge], object]) -> Edge | None:
 
 
 def operand(
-    scope: Scope, dtype: DType, shape: Shape, domain: Domain = ANY, constancy: float = 0.4
+    scope: Scope, dtype: DType, shape: Shape, domain: Interval = ANY, constancy: float = 0.4
 ) -> Edge:
     """Any tensor of this type. If it is a new one, `constancy` is the chance of a constant."""
 
@@ -101,7 +101,7 @@ def operand(
     return fresh(scope, dtype, shape, domain, constancy)
 
 
-def fresh(scope: Scope, dtype: DType, shape: Shape, domain: Domain, constancy: float) -> Edge:
+def fresh(scope: Scope, dtype: DType, shape: Shape, domain: Interval, constancy: float) -> Edge:
     values = draw_values(scope, dtype, shape, domain)
     if not scope.source.chance(constancy):
         edge = new_input(scope, values, domain)
@@ -113,7 +113,7 @@ def fresh(scope: Scope, dtype: DType, shape: Shape, domain: Domain, constancy: f
     return edge
 
 
-def new_input(scope: Scope, values: Array, domain: Domain = ANY) -> Edge:
+def new_input(scope: Scope, values: Array, domain: Interval = ANY) -> Edge:
     declared = Tensor(values.dtype, declared_shape(scope, values.shape))
     return declare(scope, declared, Tensor.of(values), values, Note(values.shape, domain))
 
@@ -136,7 +136,7 @@ def declared_shape(scope: Scope, shape: Shape) -> dims.Dims:
     return tuple(dims.UNKNOWN if source.chance(0.06) else known[size] for size in shape)
 
 
-def overridable(scope: Scope, default: Array, other: Array, domain: Domain = ANY) -> Edge:
+def overridable(scope: Scope, default: Array, other: Array, domain: Interval = ANY) -> Edge:
     """An input with a default, which is most often fed the other value."""
     fed = scope.source.chance(0.75)
     values = other if fed else default
@@ -182,7 +182,7 @@ def parameter(scope: Scope, contents: Any, dtype: DType = dtypes.INT64, fed: flo
 
 def bounded(scope: Scope, dtype: DType, shape: Shape, low: float, high: float) -> Edge:
     """An operand that has to lie in a range, such as indices. No earlier result is sure to."""
-    values = draw_values(scope, dtype, shape, Domain(low, high))
+    values = draw_values(scope, dtype, shape, Interval(low, high))
     if "fed_parameters" in scope.draft.constraints.features and scope.source.chance(0.4):
-        return new_input(scope, values, Domain(low, high))
+        return new_input(scope, values, Interval(low, high))
     return constant(scope, values)

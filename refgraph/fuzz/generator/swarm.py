@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from refgraph.fuzz.generator import elements
+from refgraph.data import elements
 from refgraph.fuzz.generator.constraints import Constraints
 from refgraph.fuzz.generator.sources import Source
 from refgraph.ir import dtypes

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from refgraph.fuzz.generator.elements import MODERATE, NONZERO, POSITIVE, TIES, Domain, nearly
+from refgraph.data.elements import MODERATE, NONZERO, POSITIVE, TIES, Interval, nearly
 from refgraph.fuzz.generator.motifs.sketch import Catalogue, Part, Sketch
 from refgraph.fuzz.generator.operands import Shape
 from refgraph.fuzz.generator.scope import Unfit
@@ -94,7 +94,7 @@ def _powers(m: Sketch) -> None:
 
 @MOTIFS.add("Abs Cast", 6)
 def _cast_chain(m: Sketch) -> None:
-    y = x = m.data(domain=m.choice([Domain(), Domain(), Domain(0, 100)]))
+    y = x = m.data(domain=m.choice([Interval(), Interval(), Interval(0, 100)]))
     for _ in range(m.choice([1, 1, 2])):
         y = m.Cast(y, to=dtypes.BY_NAME[m.choice(_CASTS)])
     if m.chance(0.5):
@@ -200,7 +200,7 @@ def _gated_by_itself(m: Sketch) -> None:
 
 @MOTIFS.add("Sigmoid Clip", 2)
 def _hard_swish(m: Sketch) -> None:
-    x = m.data(domain=Domain(-5, 5))
+    x = m.data(domain=Interval(-5, 5))
     gate = clipped(m, x + 3, 0, 6)
     m.one_of(lambda: x * gate / 6, lambda: gate / 6, lambda: x * (gate * (1 / 6)))
 
@@ -217,7 +217,7 @@ def _quantised(m: Sketch) -> None:
     shape = m.shape(2, 3)
 
     def grid() -> tuple[Part, Part]:
-        scale = m.weight(domain=Domain(0.02, 0.2))
+        scale = m.weight(domain=Interval(0.02, 0.2))
         return scale, m.constant(m.choice([0, 3, 100]), code)
 
     first, y = grid(), m.data(shape)
@@ -230,7 +230,7 @@ def _quantised(m: Sketch) -> None:
             other = grid()
             y = m.DequantizeLinear(m.QuantizeLinear(y, *other), *other)
         case "between":
-            y = m.DequantizeLinear(m.data(shape, Domain(0, 120), dtype=code), *first)
+            y = m.DequantizeLinear(m.data(shape, Interval(0, 120), dtype=code), *first)
             y = m.line(m.choice(["Transpose", "Relu", "Softmax", "Sigmoid", "Abs"]), y)
             first = m.choice([first, grid()])
     m.DequantizeLinear(m.QuantizeLinear(y, *first), *first)

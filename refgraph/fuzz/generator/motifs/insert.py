@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from refgraph.fuzz.generator import attributes, elements, operands
+from refgraph.data import elements
+from refgraph.fuzz.generator import attributes, operands
 from refgraph.fuzz.generator.motifs.sketch import Further, Leaf, Line, Sketch
 from refgraph.fuzz.generator.scope import Edge, Scope, Unfit
 from refgraph.ir import dtypes

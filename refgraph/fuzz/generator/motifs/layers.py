@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from refgraph.fuzz.generator.elements import ANY, MODERATE, Domain
+from refgraph.data.elements import ANY, MODERATE, Interval
 from refgraph.fuzz.generator.motifs.matrices import activated, normalised
 from refgraph.fuzz.generator.motifs.sketch import Catalogue, Part, Sketch
 from refgraph.fuzz.generator.operands import Shape
@@ -80,7 +80,7 @@ def _batch_norm_affine(m: Sketch) -> None:
 def _padded_window(m: Sketch) -> None:
     shape = _image(m)
     ends = [[0, 0, *(m.choice([1, 0, 1, 2]) for _ in shape[2:])] for _ in range(2)]
-    x = m.data(shape, m.choice([ANY, Domain(-3, -0.1)]))
+    x = m.data(shape, m.choice([ANY, Interval(-3, -0.1)]))
     y = m.Pad(x, pads=ends[0] + ends[1], constant_value=m.choice([None, 0.0, 0.0, 1.5]))
     op = m.choice(["Conv", "MaxPool", "AveragePool", "Conv"])
     if op == "Conv":

@@ -2,7 +2,7 @@
 
 import math
 
-from refgraph.fuzz.generator.elements import NONZERO, POSITIVE, Domain
+from refgraph.data.elements import NONZERO, POSITIVE, Interval
 from refgraph.fuzz.generator.motifs.algebra import clipped
 from refgraph.fuzz.generator.motifs.sketch import Catalogue, Part, Sketch
 
@@ -16,7 +16,7 @@ def activated(m: Sketch, x: Part) -> Part:
 
 def normalised(m: Sketch, x: Part, channels: int) -> Part:
     statistics = [m.weight(channels) for _ in range(3)]
-    variance = m.weight(channels, domain=m.choice([POSITIVE, Domain(0.001, 0.01)]))
+    variance = m.weight(channels, domain=m.choice([POSITIVE, Interval(0.001, 0.01)]))
     return m.BatchNormalization(x, *statistics, variance, epsilon=m.choice([1e-5, 1e-2, 0.5]))
 
 
@@ -101,7 +101,7 @@ def _several_products(m: Sketch) -> None:
 def _attention(m: Sketch) -> None:
     shape = m.rows(4, 4, 3)
     *batch, steps, size = shape
-    q, k, v = (m.data(shape, Domain(-2, 2)) for _ in range(3))
+    q, k, v = (m.data(shape, Interval(-2, 2)) for _ in range(3))
     rank = len(shape)
     scores = q @ m.Transpose(k, perm=[*range(rank - 2), rank - 1, rank - 2])
     scores = scores / math.sqrt(size) if m.chance(0.5) else scores * (1 / math.sqrt(size))

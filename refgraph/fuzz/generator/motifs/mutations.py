@@ -10,7 +10,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from refgraph.fuzz.generator import attributes, elements, operands
+from refgraph.data import elements
+from refgraph.fuzz.generator import attributes, operands
 from refgraph.fuzz.generator.constraints import signature_of
 from refgraph.fuzz.generator.motifs.sketch import Leaf, Line, Sketch
 from refgraph.fuzz.generator.scope import Unfit

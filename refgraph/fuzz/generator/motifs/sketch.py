@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from refgraph.data.elements import ANY, Interval
 from refgraph.fuzz.generator import operands
-from refgraph.fuzz.generator.elements import ANY, Domain
 from refgraph.fuzz.generator.exclusions import NEGATIVE_AXES
 from refgraph.fuzz.generator.operands import Shape
 from refgraph.fuzz.generator.scope import Scope
@@ -25,7 +25,7 @@ class Leaf:
     shape: Shape
     values: Array | None = None
     """Drawn when the pattern is added, if there are none."""
-    domain: Domain = ANY
+    domain: Interval = ANY
     dtype: DType | None = None
     """By default, the sketch's."""
     flavour: str = ""
@@ -134,11 +134,11 @@ class Sketch:
         *outer, last = self.shape(*ranks)
         return (*outer, max(last, 2))
 
-    def data(self, shape: Sequence[int] | None = None, domain: Domain = ANY, **more: Any) -> Part:
+    def data(self, shape: Sequence[int] | None = None, domain: Interval = ANY, **more: Any) -> Part:
         shape = self.shape(1, 2, 3, 2, 4) if shape is None else shape
         return self.keep(Leaf("data", tuple(shape), None, domain, **more))
 
-    def weight(self, *shape: int, domain: Domain = ANY, dtype: DType | None = None) -> Part:
+    def weight(self, *shape: int, domain: Interval = ANY, dtype: DType | None = None) -> Part:
         return self.keep(Leaf("constant", shape, None, domain, dtype))
 
     def constant(self, contents: Any, dtype: DType | None = None) -> Part:

@@ -2,18 +2,18 @@
 
 import numpy as np
 
+from refgraph.data.elements import ANY, MODERATE, NONZERO, POSITIVE, UNIT, Interval
 from refgraph.fuzz.generator import attributes, operands
 from refgraph.fuzz.generator.context import Context, Recipe, each
-from refgraph.fuzz.generator.elements import ANY, MODERATE, NONZERO, POSITIVE, UNIT, Domain
 from refgraph.ir import dtypes
 
 _DOMAINS = {
     **dict.fromkeys(["Log", "Log1p", "Sqrt"], POSITIVE),
     **dict.fromkeys(["Acos", "Asin", "Atanh"], UNIT),
-    **dict.fromkeys(["Cosh", "Exp", "Expm1", "Sinh"], Domain(-9, 9)),
-    "Acosh": Domain(1.1),
+    **dict.fromkeys(["Cosh", "Exp", "Expm1", "Sinh"], Interval(-9, 9)),
+    "Acosh": Interval(1.1),
     "Reciprocal": NONZERO,
-    "Tan": Domain(-1.4, 1.4),
+    "Tan": Interval(-1.4, 1.4),
 }
 
 
@@ -63,11 +63,11 @@ def _power(s: Context) -> None:
         if whole:
             y = operands.constant(s.scope, s.choice([2, 3, 1, 0, -1, -2, 0.5, 4]), dtype)
         else:
-            y = s.operand(dtype, shape, Domain(-2, 3))
+            y = s.operand(dtype, shape, Interval(-2, 3))
     elif dtypes.is_float(dtype):
         y = operands.constant(s.scope, s.integer(0, 3), dtype)
     else:
-        y = s.operand(dtype, shape, Domain(0, 3))
+        y = s.operand(dtype, shape, Interval(0, 3))
     s.emit(x, y)
 
 
@@ -80,7 +80,7 @@ def _variadic(s: Context) -> None:
 def _shift(s: Context) -> None:
     x = s.data()
     widest = dtypes.TABLE[x.dtype].bits + (1 if s.opset >= 28 else -1)
-    s.emit(x, s.operand(x.dtype, s.compatible(x.shape), Domain(0, s.choice([3, widest]))))
+    s.emit(x, s.operand(x.dtype, s.compatible(x.shape), Interval(0, s.choice([3, widest]))))
 
 
 def _prelu(s: Context) -> None:
@@ -91,7 +91,7 @@ def _prelu(s: Context) -> None:
 def _clip(s: Context) -> None:
     x = s.data()
     crossed = s.opset >= 13 and s.chance(0.15)  # only from then on does the text say what wins
-    ends = (ANY, ANY) if crossed else (Domain(-2, 0.5), Domain(1, 3))
+    ends = (ANY, ANY) if crossed else (Interval(-2, 0.5), Interval(1, 3))
     if s.opset < 11:
         low, high = (s.maybe(s.choice(some), 0.75) for some in ((-1.0, 0.0, 0.5), (1.0, 2.5)))
         s.emit(x, min=low, max=high)
@@ -130,7 +130,7 @@ def _random(s: Context) -> None:
 
 
 def _bernoulli(s: Context) -> None:
-    x = s.shaped(*s.shape(), domain=Domain(0, 1))
+    x = s.shaped(*s.shape(), domain=Interval(0, 1))
     s.emit(x, dtype=s.maybe(s.result_dtype()), seed=s.maybe(3.0))
 
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from refgraph.data.elements import ANY, POSITIVE, Interval
 from refgraph.fuzz.generator import operands
 from refgraph.fuzz.generator.context import Context, Recipe, each
-from refgraph.fuzz.generator.elements import ANY, POSITIVE, Domain
 from refgraph.fuzz.generator.operands import Shape
 from refgraph.fuzz.generator.recipes import windows
 from refgraph.fuzz.generator.recipes.structure import WITH_AXES, replaced
@@ -34,7 +34,7 @@ def _cast(s: Context) -> None:
     unused: dict[str, Any] = {} if to == dtypes.FLOAT8_E8M0 else {"round_mode": None}
     if to in typesets.FLOAT8 | typesets.E8M0:
         x = (
-            s.operand(x.dtype, x.shape, Domain(100, 1e5))
+            s.operand(x.dtype, x.shape, Interval(100, 1e5))
             if s.wants("saturate", 0.3) and dtypes.is_float(x.dtype)
             else x
         )
@@ -55,22 +55,22 @@ def _bit_cast(s: Context) -> None:
     s.emit(x, to=s.choice([to for to in alike if to != dtypes.BOOL] or alike))
 
 
-def _whole_range(dtype: DType) -> Domain:
+def _whole_range(dtype: DType) -> Interval:
     low, high = dtypes.bounds(dtype)
-    return Domain(max(low, -300), min(high, 300))
+    return Interval(max(low, -300), min(high, 300))
 
 
 def _zero_point(s: Context, dtype: DType, shape: Shape) -> Edge:
     if not dtypes.is_integer(dtype) or dtype == dtypes.INT32:
         return operands.constant(s.scope, np.zeros(shape, dtype))
-    return s.operand(dtype, shape, Domain(-3, s.choice([3, 130])), 0.85)
+    return s.operand(dtype, shape, Interval(-3, s.choice([3, 130])), 0.85)
 
 
 def _scale(s: Context, dtype: DType, shape: Shape = (), low: float = 0.02) -> Edge:
     if s.chance(0.3):  # a power of two puts halves exactly between two codes
         power = s.choice([1.0, 0.5, 0.25]) if dtypes.is_float(dtype) else 2
         return operands.constant(s.scope, np.full(shape, power, dtype))
-    return s.operand(dtype, shape, Domain(low, 10 * low if dtypes.is_float(dtype) else 4), 0.85)
+    return s.operand(dtype, shape, Interval(low, 10 * low if dtypes.is_float(dtype) else 4), 0.85)
 
 
 def _granularity(s: Context, x: Edge) -> tuple[Shape, dict[str, Any]]:
@@ -135,9 +135,9 @@ def _integer_product(s: Context) -> None:
         return
     dtype = s.dtype(1)
     given = [a, _scale(s, dtype), zeros[0], b, _scale(s, dtype, each_one), zeros[1]]
-    given += [s.operand(dtype, (), Domain(2, 8), 0.85), _zero_point(s, a.dtype, ())]
+    given += [s.operand(dtype, (), Interval(2, 8), 0.85), _zero_point(s, a.dtype, ())]
     biased = window and s.chance(0.5)
-    bias = s.operand(dtypes.INT32, shape[:1], Domain(-3000, 3000), 0.8) if biased else None
+    bias = s.operand(dtypes.INT32, shape[:1], Interval(-3000, 3000), 0.8) if biased else None
     s.emit(*given, bias, **window)
 
 
@@ -160,7 +160,7 @@ def _dequantize_packed(s: Context) -> None:
     name, count = s.choice(list(_BLOCKS)), s.integer(1, 2)
     if not s.scope.draft.constraints.allows_data(s.op, ["uint8"]):
         raise Unfit
-    blocks = operands.draw_values(s.scope, dtypes.UINT8, (count, _BLOCKS[name]), Domain(0, 255))
+    blocks = operands.draw_values(s.scope, dtypes.UINT8, (count, _BLOCKS[name]), Interval(0, 255))
     blocks[:, :2] = np.array([0.03], "<f2").view(np.uint8)
     s.emit(x=blocks.reshape(-1), format=name, shape=[count, 32], output_dtype=s.result_dtype())
 

@@ -1,7 +1,7 @@
 """Recipes for normalisations, losses, recurrent layers and attention."""
 
+from refgraph.data.elements import POSITIVE, UNIT, Interval
 from refgraph.fuzz.generator.context import Context, Recipe, each
-from refgraph.fuzz.generator.elements import POSITIVE, UNIT, Domain
 from refgraph.fuzz.generator.recipes.structure import MATRICES, WITH_AXES
 from refgraph.fuzz.generator.scope import Edge
 from refgraph.ir import dtypes
@@ -93,7 +93,7 @@ def _recurrent(s: Context) -> None:
         int(s.has("layout") and s.wants("layout", 0.15)),
     )
     order = -1 if layout else 1
-    x = s.shaped(*(steps, batch)[::order], size, domain=Domain(-2, 2))
+    x = s.shaped(*(steps, batch)[::order], size, domain=Interval(-2, 2))
     given: list[Edge | None] = [
         s.weight(x, ways, gates * hidden, n, domain=UNIT) for n in (size, hidden)
     ]
@@ -129,7 +129,7 @@ def _attention(s: Context) -> None:
 
     def laid_out(count: int, steps: int, width: int) -> Edge:
         shape = (batch, steps, count * width) if packed else (batch, count, steps, width)
-        return s.operand(dtype, shape, Domain(-2, 2), 0.1)
+        return s.operand(dtype, shape, Interval(-2, 2), 0.1)
 
     q = laid_out(heads * shared, queries, size)
     k, v = laid_out(heads, keys, size), laid_out(heads, keys, value_size)
@@ -174,8 +174,8 @@ def _linear_attention(s: Context) -> None:
     k, v = (s.operand(q.dtype, (batch, steps, heads * n), UNIT) for n in (size, value_size))
     state = s.optional(q, batch, heads, size, value_size, domain=UNIT)
     decays, rates = heads * s.choice([1, size]), s.choice([1, heads])
-    decay = s.weight(q, batch, steps, decays, domain=Domain(-1, 0)) if "gated" in rule else None
-    beta = s.weight(q, batch, steps, rates, domain=Domain(0, 1)) if "delta" in rule else None
+    decay = s.weight(q, batch, steps, decays, domain=Interval(-1, 0)) if "gated" in rule else None
+    beta = s.weight(q, batch, steps, rates, domain=Interval(0, 1)) if "delta" in rule else None
     s.emit(
         *(q, k, v, state, decay, beta),
         q_num_heads=heads * shared,

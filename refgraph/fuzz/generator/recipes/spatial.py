@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from refgraph.data.elements import MODERATE, Interval
 from refgraph.fuzz.generator import operands
 from refgraph.fuzz.generator.context import Context, Recipe, each
-from refgraph.fuzz.generator.elements import MODERATE, Domain
 from refgraph.fuzz.generator.recipes.windows import image
 from refgraph.fuzz.generator.scope import Edge
 from refgraph.ir import dtypes
@@ -76,7 +76,7 @@ def _grid_sample(s: Context) -> None:
     prefix, rank = "" if s.opset >= 20 else "bi", x.rank - 2
     mode = _mode(s, x, f"{prefix}linear", f"{prefix}{'cubic' if rank == 2 else 'linear'}")
     shape = (x.shape[0], *(s.integer(1, 3) for _ in range(rank)), rank)
-    s.emit(x, s.operand(s.dtype(1), shape, Domain(-1.4, 1.4)), mode=mode)
+    s.emit(x, s.operand(s.dtype(1), shape, Interval(-1.4, 1.4)), mode=mode)
 
 
 def _affine_grid(s: Context) -> None:
@@ -109,8 +109,8 @@ def _max_roi_pool(s: Context) -> None:
 def _non_max_suppression(s: Context) -> None:
     batch, classes, count = s.integer(1, 2), s.integer(1, 2), s.integer(2, 6)
     s.emit(
-        s.operand(dtypes.FLOAT32, (batch, count, 4), Domain(0.5, 3)),
-        s.operand(dtypes.FLOAT32, (batch, classes, count), Domain(0, 1)),
+        s.operand(dtypes.FLOAT32, (batch, count, 4), Interval(0.5, 3)),
+        s.operand(dtypes.FLOAT32, (batch, classes, count), Interval(0, 1)),
         max_output_boxes_per_class=None if s.may_be_empty() else [s.integer(1, 5)],
         iou_threshold=s.maybe([s.choice([0.5, 0.1, 0.25])], 0.8),
         score_threshold=s.maybe([s.choice([0.25, 0.5])]),
@@ -131,7 +131,7 @@ def _stft(s: Context) -> None:
     onesided, frame = s.integer(0, 1), s.choice([4, 2, 3, 8])
     parts = 1 if onesided else s.integer(1, 2)
     x = s.shaped(s.integer(1, 2), frame + s.integer(0, 8), parts, domain=MODERATE)
-    window = s.optional(x, frame, domain=Domain(0, 1))
+    window = s.optional(x, frame, domain=Interval(0, 1))
     length = s.maybe(frame) if window else frame
     s.emit(x, frame_step=s.integer(1, 3), window=window, frame_length=length, onesided=onesided)
 

@@ -2,13 +2,13 @@
 
 from typing import Any
 
+from refgraph.data.elements import ANY, MODERATE, POSITIVE, Interval
 from refgraph.fuzz.generator.context import Context, Recipe, each
-from refgraph.fuzz.generator.elements import ANY, MODERATE, POSITIVE, Domain
 from refgraph.fuzz.generator.operands import RANKS, Shape
 from refgraph.fuzz.generator.recipes.structure import WITH_AXES
 from refgraph.ir import dtypes
 
-_DOMAINS = {"ReduceLogSum": POSITIVE, "ReduceProd": Domain(-2, 2), "CumProd": Domain(-2, 2)}
+_DOMAINS = {"ReduceLogSum": POSITIVE, "ReduceProd": Interval(-2, 2), "CumProd": Interval(-2, 2)}
 
 
 def _reduce(s: Context) -> None:

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from refgraph.data.elements import Interval
 from refgraph.fuzz.generator.context import Context, Recipe
-from refgraph.fuzz.generator.elements import Domain
 from refgraph.ir import dtypes
 
 _RANKS = (1, 2, 1, 0)
@@ -29,7 +29,7 @@ def _normalizer(s: Context) -> None:
 def _tf_idf(s: Context) -> None:
     words = dtypes.STRING in s.allowed() and s.wants("pool_strings", 0.3)
     shape = (*s.shape((0, 1)), s.integer(3, 8))
-    x = s.operand(dtypes.STRING if words else s.dtype(), shape, Domain(0, 2), 0)
+    x = s.operand(dtypes.STRING if words else s.dtype(), shape, Interval(0, 2), 0)
     tokens: list[Any] = ["a", "b", "Hello"] if x.dtype == dtypes.STRING else [0, 1, 2]
     pairs = s.source.sample([(a, b) for a in tokens for b in tokens], 3)
     pool = [*s.source.sample(tokens, 2), *(token for pair in pairs for token in pair)]

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
+from refgraph.data.elements import ANY, TIES, Interval
 from refgraph.fuzz.generator import operands
 from refgraph.fuzz.generator.context import Context, Recipe, each
-from refgraph.fuzz.generator.elements import ANY, TIES, Domain
 from refgraph.fuzz.generator.operands import Shape
 from refgraph.fuzz.generator.scope import Edge
 from refgraph.fuzz.generator.sources import Source
@@ -25,7 +25,7 @@ def image_shape(s: Context, ranks: tuple[int, ...] = _RANKS) -> Shape:
     return tuple(shape)
 
 
-def image(s: Context, ranks: tuple[int, ...] = _RANKS, domain: Domain = ANY) -> Edge:
+def image(s: Context, ranks: tuple[int, ...] = _RANKS, domain: Interval = ANY) -> Edge:
     shape = image_shape(s, ranks)
     x = s.data(ranks, domain, empty=False, shape=shape)
     return x if max(x.shape[2:]) > 2 else s.shaped(*shape, domain=domain)
@@ -100,8 +100,8 @@ def _deform_conv(s: Context) -> None:
     shape, window = filters(s, x, auto=False)
     groups = s.choice([n for n in (1, 2) if x.shape[1] % n == 0])
     taps, places = groups * math.prod(shape[2:]), _positions(x.shape[2:], window)
-    offset = s.weight(x, x.shape[0], 2 * taps, *places, domain=Domain(-1.5, 1.5))
-    mask = s.optional(x, x.shape[0], taps, *places, domain=Domain(0, 1))
+    offset = s.weight(x, x.shape[0], 2 * taps, *places, domain=Interval(-1.5, 1.5))
+    mask = s.optional(x, x.shape[0], taps, *places, domain=Interval(0, 1))
     w, bias = s.weight(x, *shape), s.optional(x, shape[0])
     s.emit(x, w, offset, bias, mask, offset_group=groups, **window)
 

@@ -3,16 +3,28 @@
 import math
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from refgraph.fuzz.generator.sources import Source
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array, DType
 
+T = TypeVar("T")
 
-class Domain(NamedTuple):
+
+class Draws(Protocol):
+    """Where the decisions come from: a seed, or Hypothesis."""
+
+    def units(self, count: int) -> Array:
+        """Floats in [0, 1)."""
+
+    def chance(self, probability: float) -> bool: ...
+
+    def choice(self, options: Sequence[T]) -> T: ...
+
+
+class Interval(NamedTuple):
     """The numbers that suit an operand. Both ends are included."""
 
     low: float = -math.inf
@@ -29,12 +41,12 @@ class Domain(NamedTuple):
         return not self.ties and bool((inside & (abs(x) >= _GAP) if self.nonzero else inside).all())
 
 
-ANY = Domain()
-POSITIVE = Domain(0.1)
-NONZERO = Domain(nonzero=True)
-MODERATE = Domain(-4, 4)
-UNIT = Domain(-0.95, 0.95)
-TIES = Domain(ties=True)
+ANY = Interval()
+POSITIVE = Interval(0.1)
+NONZERO = Interval(nonzero=True)
+MODERATE = Interval(-4, 4)
+UNIT = Interval(-0.95, 0.95)
+TIES = Interval(ties=True)
 
 FLAVOURS = ("plain",) * 11 + ("halves",) * 4 + ("small", "small", "large", "negative", "large")
 BOUNDARY_FLAVOURS = ("zeros", "not finite", "not finite", "huge", "huge", "extreme")
@@ -45,7 +57,11 @@ _SCALES = {"small": 0.01, "large": 30.0, "huge": 300.0}
 
 
 def draw_array(
-    source: Source, dtype: DType, shape: Sequence[int], domain: Domain = ANY, flavour: str = "plain"
+    source: Draws,
+    dtype: DType,
+    shape: Sequence[int],
+    domain: Interval = ANY,
+    flavour: str = "plain",
 ) -> Array:
     """A flavour has its say only as far as the domain lets it."""
     count = math.prod(shape)
@@ -73,7 +89,7 @@ def draw_array(
         return values.astype(dtype).reshape(shape)
 
 
-def nearly(source: Source, x: float) -> float:
+def nearly(source: Draws, x: float) -> float:
     """A number that a careless comparison takes for `x`."""
     if x == 0:
         return source.choice([1e-10, 1e-7, 1e-5, 1e-3, -1e-9, -0.0])
@@ -88,7 +104,7 @@ def _around_zero(units: Array) -> Array:
     return ((units + 0.5) % 1 - 0.5) * 6.1
 
 
-def _floats(units: Array, domain: Domain, flavour: str) -> Array:
+def _floats(units: Array, domain: Interval, flavour: str) -> Array:
     if domain.low > -math.inf:
         high = domain.low + 3 if domain.high == math.inf else domain.high
         return domain.low + units * (high - domain.low)
@@ -100,7 +116,7 @@ def _floats(units: Array, domain: Domain, flavour: str) -> Array:
     return values + np.copysign(0.5, values) if domain.nonzero else values
 
 
-def _integers(units: Array, dtype: DType, domain: Domain, flavour: str) -> Array:
+def _integers(units: Array, dtype: DType, domain: Interval, flavour: str) -> Array:
     least, most = dtypes.bounds(dtype)
     reach = 2 if domain.ties else 100 if flavour == "large" and most > 2**15 else 9
     low = max(least, -reach if domain.low == -math.inf else math.ceil(domain.low))
