@@ -11,8 +11,8 @@ from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.main_graph import run_main
 from refgraph.interpreter.policies import Canonical
 from refgraph.ir import Node, Program, Region, Tensor, Value
+from refgraph.ir.edit import map_regions
 from refgraph.onnx import from_proto
-from refgraph.passes.scopes import map_regions
 from refgraph.semantics.link import Step
 from refgraph.semantics.verify import verify
 

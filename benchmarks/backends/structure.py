@@ -7,8 +7,8 @@ import numpy as np
 from planting import View, like, rewriting, run, with_attributes
 
 from refgraph.ir import Node, Program, Region, Tensor
+from refgraph.ir.edit import map_regions
 from refgraph.onnx import from_proto
-from refgraph.passes.scopes import map_regions
 from refgraph.semantics import table
 
 

@@ -146,8 +146,8 @@ def _check(original: Program, optimised: Program, setup: Setup) -> tuple[str, st
 
 def _without_origins(program: Program) -> Program:
     """ONNX's text syntax has no place for the note of what a fused node replaced."""
+    from refgraph.ir.edit import map_nodes
     from refgraph.passes import FUSED
-    from refgraph.passes.scopes import map_nodes
 
     def bare(node: Node) -> Node:
         return replace(node, metadata={k: text for k, text in node.metadata.items() if k != FUSED})

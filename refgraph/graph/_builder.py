@@ -129,8 +129,7 @@ class Builder:
         self.graph, self.name, self.parent = graph, name, parent
         self.root: Builder = parent.root if parent else self
         self.names = Names()
-        empty = Region(name, (), (), ())
-        self.linker = Linker(Program(empty, operators=graph.kernel_library.operators))
+        self.linker = Linker({}, graph.kernel_library.operators)
         self.function_names: Names = parent.function_names if parent else Names()
         self.id = FunctionId(LOCAL_DOMAIN, self.function_names.fresh(name) if parent else name)
         self.top = self.scope = Scope(self, None, own_chain if parent else _main_chain)

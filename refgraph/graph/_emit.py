@@ -121,7 +121,7 @@ def result_types(
     """Checks a node as the verifier will. The opset is settled when the graph is finished."""
     operands = [None if x is None else x._known for x in inputs[: len(node.inputs)]]
     try:
-        step = builder.linker.step(node, (), {})
+        step = builder.linker.node(node)
         version = node.opset if node.domain else table.NEWEST_OPSET[ONNX_DOMAIN]
         step.operator.signature.check_types(operands, (), version)
         return infer(step.operator, operands, step.attributes)

@@ -91,6 +91,12 @@ class Node:
                 reads += value.captures
         return reads
 
+    def walk(self) -> Iterator["Node"]:
+        """The node itself, then those of its regions at any depth."""
+        yield self
+        for region in self.regions.values():
+            yield from region.walk()
+
     def __str__(self) -> str:
         if self.name:
             return f"node {self.name!r} ({self.op})"
@@ -145,6 +151,12 @@ class Region:
             for region in node.regions.values():
                 yield from region.walk()
 
+    def walk_regions(self) -> Iterator["Region"]:
+        """The region itself, then those inside it at any depth."""
+        yield self
+        for node in self.walk():
+            yield from node.regions.values()
+
 
 class FunctionId(NamedTuple):
     domain: str
@@ -184,6 +196,15 @@ class Program:
         """How IPython shows it, and Hypothesis a failing example."""
         printer.text(str(self))
 
+    @property
+    def bodies(self) -> tuple[Region, ...]:
+        """The main graph, then the body of each function."""
+        return (self.main, *(function.body for function in self.functions.values()))
+
     def walk(self) -> Iterator[Node]:
-        for region in (self.main, *(function.body for function in self.functions.values())):
-            yield from region.walk()
+        for body in self.bodies:
+            yield from body.walk()
+
+    def walk_regions(self) -> Iterator[Region]:
+        for body in self.bodies:
+            yield from body.walk_regions()

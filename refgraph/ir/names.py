@@ -14,8 +14,7 @@ class Names:
     @staticmethod
     def beside(region: Region) -> "Names":
         """Names that clash with none in the region, at any depth."""
-        inner = (inner for node in region.walk() for inner in node.regions.values())
-        return Names(name for scope in (region, *inner) for name in scope.names)
+        return Names(name for scope in region.walk_regions() for name in scope.names)
 
     def fresh(self, hint: str) -> str:
         name = hint

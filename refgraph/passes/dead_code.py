@@ -3,9 +3,9 @@
 from collections import Counter
 from dataclasses import replace
 
+from refgraph.ir.edit import map_regions, rename_node
 from refgraph.ir.graphs import ONNX_DOMAIN, Node, Region
 from refgraph.passes.effects import Effects
-from refgraph.passes.scopes import map_regions, rename_node
 from refgraph.passes.statistics import Journal
 from refgraph.passes.worklist import Scope
 

@@ -9,13 +9,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from refgraph.ir.dtypes import Array
+from refgraph.ir.edit import map_regions, rename_node
 from refgraph.ir.graphs import ONNX_DOMAIN, Node, Region
 from refgraph.ir.values import Chain, Tensor, stored_bytes
 from refgraph.passes.dead_code import without_unused
 from refgraph.passes.folding import bytes_of
 from refgraph.passes.matcher import Matcher
 from refgraph.passes.rewrite import Rewrite
-from refgraph.passes.scopes import map_regions, rename_node
 from refgraph.passes.statistics import Journal
 from refgraph.passes.type_analysis import is_known
 from refgraph.passes.worklist import Bits, Draft, Scope

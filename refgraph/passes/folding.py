@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,8 +12,10 @@ from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import UNASKED_WORK, Limits
 from refgraph.interpreter.policies import Canonical
 from refgraph.interpreter.work import OPERATOR
+from refgraph.ir.analysis import is_generic, use_counts
 from refgraph.ir.dtypes import Array
-from refgraph.ir.graphs import ONNX_DOMAIN, AttributeRef, Node, Port, Program, Region
+from refgraph.ir.edit import extract, map_bodies, map_regions
+from refgraph.ir.graphs import ONNX_DOMAIN, Node, Program, Region
 from refgraph.ir.values import Chain, Tensor, Value, stored_bytes
 from refgraph.semantics import table
 from refgraph.semantics.choices import RANDOM, Unspecified
@@ -62,11 +63,10 @@ class FoldingBudget:
 
 
 def _constants(program: Program) -> Iterable[Array]:
-    regions = [program.main, *(function.body for function in program.functions.values())]
     for node in program.walk():
-        regions += node.regions.values()
         yield from (x for x in node.attributes.values() if isinstance(x, np.ndarray))
-    yield from (array for region in regions for array in region.constants.values())
+    for region in program.walk_regions():
+        yield from region.constants.values()
 
 
 def bytes_of(values: Iterable[Value | None]) -> int:
@@ -89,14 +89,15 @@ def fold_constants(program: Program, limits: Limits = FOLDING_LIMITS) -> Program
     """
     verify(program)
     budget = FoldingBudget(program, limits)
-    folder = Folder(Linker(program), Verifier(), budget, table.standard_opset(program))
-    functions = {
-        key: replace(function, body=folder.region(function.body, {}))
-        for key, function in program.functions.items()
-    }
-    main = folder.region(program.main, {})
+    folder = Folder(
+        Linker(program.functions, program.operators),
+        Verifier(),
+        budget,
+        table.standard_opset(program),
+    )
+    folded = map_bodies(program, lambda body: folder.region(body, {}))
     budget.warn()
-    return replace(program, main=main, functions=functions)
+    return folded
 
 
 class _Refused(Exception):
@@ -120,8 +121,8 @@ class Folder:
         inputs = {port.name for port in region.inputs}
         known = {name: outer[name] for name in region.captures if name in outer}
         known |= {k: Tensor.of(v) for k, v in region.constants.items() if k not in inputs}
-        readers = Counter(name for node in region.nodes for name in node.reads)
-        readers.update([*(port.name for port in region.outputs), *region.captures])
+        readers = use_counts(region)
+        readers.update(region.captures)
         nodes: list[Node] = []
         for node in region.nodes:
             results = self.evaluate(node, known)
@@ -129,9 +130,8 @@ class Folder:
                 readers.subtract(node.reads)
                 unread = (known[name] for name in set(node.reads) if not readers[name])
                 self.budget.room += bytes_of(unread) - bytes_of(results.values())
-            if results is None and node.regions:
-                inner = {key: self.region(body, known) for key, body in node.regions.items()}
-                node = replace(node, attributes={**node.attributes, **inner})
+            if results is None:
+                node = map_regions(node, lambda body: self.region(body, known))
             known.update(results or {})
             nodes.append(node)
         return self._rebuild(region, nodes, known)
@@ -158,9 +158,9 @@ class Folder:
                 raise _Refused
 
         # Verified again, since the node may be in a function or a branch that nothing can reach.
-        reads, made = list(dict.fromkeys(node.reads)), list(filter(None, node.outputs))
-        alone = Region("", tuple(map(Port, reads)), (node,), tuple(map(Port, made)))
-        arguments = [known[name] for name in reads]
+        made = list(filter(None, node.outputs))
+        alone = extract([node], made)
+        arguments = [known[port.name] for port in alone.inputs]
         interpreter = Interpreter(_Foldable(), limits, watch)
         try:
             block = self.linker.block(alone, (), {})
@@ -210,9 +210,3 @@ class Folder:
 def _only_holds(node: Node) -> bool:
     """Its result is in the program already."""
     return node.callee == (ONNX_DOMAIN, "Constant", "")
-
-
-def is_generic(node: Node) -> bool:
-    """Whether it depends on an attribute of the function around it, which each call gives anew."""
-    nodes = [node, *(inner for region in node.regions.values() for inner in region.walk())]
-    return any(isinstance(x, AttributeRef) for one in nodes for x in one.attributes.values())

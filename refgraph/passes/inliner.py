@@ -79,7 +79,9 @@ class _Inliner:
             name=node.name and frame.prefix + node.name,
         )
         # A branch that can never run may have no types, and then needs no order either.
-        bodies = {k: typing.inner.get((step, k)) or Typing(b, {}) for k, b in step.bodies.items()}
+        bodies = {
+            k: typing.inner.get((step, k)) or Typing({}, block=b) for k, b in step.bodies.items()
+        }
         if node.callee in self.program.functions:
             prefix = f"{copy.name or frame.prefix + node.op}/"
             yield from self.call(copy, bodies["body"], prefix, frame.entry)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from refgraph.errors import GraphError, RefgraphWarning
+from refgraph.ir.edit import with_distinct_names
 from refgraph.ir.graphs import ONNX_DOMAIN, FunctionId, Program, Region
 from refgraph.ir.names import Names
 from refgraph.passes.dead_code import finished
@@ -17,7 +18,6 @@ from refgraph.passes.inliner import inline_calls
 from refgraph.passes.options import OptimizationOptions
 from refgraph.passes.pins import pinned, unpinned
 from refgraph.passes.schedule import algorithm_named, reordered
-from refgraph.passes.scopes import with_distinct_names
 from refgraph.passes.statistics import Journal
 from refgraph.passes.type_analysis import Facts
 from refgraph.passes.validation import Save

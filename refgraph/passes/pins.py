@@ -6,10 +6,10 @@ A quantization annotation names a scale, and a training graph names the weights 
 from collections.abc import Callable
 from dataclasses import replace
 
+from refgraph.ir.edit import map_regions
 from refgraph.ir.graphs import Node, Port, Program, Region
 from refgraph.ir.values import Tensor
 from refgraph.passes.effects import KEEP
-from refgraph.passes.scopes import map_regions
 from refgraph.semantics import table
 
 # The values of KEEP by which a pin is told from a user's own mark.

@@ -5,7 +5,7 @@ import inspect
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from refgraph.errors import InputError
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.graphs import ONNX_DOMAIN, Node
+from refgraph.ir.proxy import OperatorProxy
 from refgraph.ir.values import Tensor
 from refgraph.passes import matcher
 from refgraph.passes.edges import Declined, Edge, require, setting, unknown
@@ -23,12 +24,12 @@ from refgraph.semantics.rules import RuleViolation
 from refgraph.semantics.signature import as_stored
 
 
-class _Operators:
-    def __init__(self, emit: Callable[..., Any]) -> None:
-        self._emit = emit
+@dataclass(frozen=True)
+class _Operators(OperatorProxy[Edge]):
+    rewriter: "Rewriter"
 
-    def __getattr__(self, name: str) -> Callable[..., Edge]:
-        return partial(self._emit, name)
+    def _call(self, op: str, /, *operands: Any, **given: Any) -> Edge:
+        return self.rewriter.node(op, *operands, **given)
 
 
 class Rewriter:
@@ -36,7 +37,7 @@ class Rewriter:
 
     def __init__(self, site: Matcher) -> None:
         self._site, self._scope = site, site.draft.scope
-        self.op = _Operators(self.node)
+        self.op = _Operators(self)
         self.nodes: list[Node] = []
         self.constants: dict[str, Array] = {}
         self.reused: list[Node] = []

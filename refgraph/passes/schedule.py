@@ -9,10 +9,10 @@ from enum import IntEnum
 
 from refgraph.errors import InputError
 from refgraph.ir import dims
+from refgraph.ir.edit import map_regions
 from refgraph.ir.graphs import Node, Region
 from refgraph.ir.topological import legal_order
 from refgraph.ir.values import Tensor, Value
-from refgraph.passes.scopes import map_regions
 from refgraph.passes.worklist import Scope
 
 _TYPICAL_SIZE = 64

@@ -14,18 +14,17 @@ import numpy as np
 
 from refgraph.errors import RefgraphError
 from refgraph.ir import dims
+from refgraph.ir.analysis import is_generic
 from refgraph.ir.dims import UNKNOWN, Dim
 from refgraph.ir.dtypes import Array
-from refgraph.ir.graphs import Node, Program, Region
+from refgraph.ir.graphs import Node, Program
 from refgraph.ir.values import Opt, Seq, Shape, Tensor, Value, type_of
-from refgraph.passes.folding import Folder, FoldingBudget, is_generic
+from refgraph.passes.folding import Folder, FoldingBudget
 from refgraph.semantics.domains.onnx.structure.reshape import reshape
 from refgraph.semantics.infer import infer
-from refgraph.semantics.link import Block, Linker, Step
+from refgraph.semantics.link import Linker, Step
 from refgraph.semantics.rules import RuleViolation
-from refgraph.semantics.verify import Typing, Verifier
-
-_NO_BLOCK = Block(Region("", (), (), ()), ())
+from refgraph.semantics.verify import Typed, Verifier
 
 
 class Facts:
@@ -36,7 +35,7 @@ class Facts:
         """None or missing where nothing is known, as for a function's parameters."""
         self.failing: set[Node] = set()
         """Nodes that break a rule, as one may in a branch that no run takes."""
-        self._linker, self._verifier = Linker(program), _Cautious()
+        self._linker, self._verifier = Linker(program.functions, program.operators), _Cautious()
         self.folder = Folder(self._linker, Verifier(), budget or FoldingBudget(program), None)
         self._steps: dict[Node, Step | None] = {}
         self._typed_for: dict[Node, list[Value | None]] = {}
@@ -46,10 +45,7 @@ class Facts:
         """The node with its operator and attributes, unless those are unknown or up to a call."""
         if node not in self._steps:
             try:
-                scopes = (set(node.reads),)
-                self._steps[node] = (
-                    None if is_generic(node) else self._linker.step(node, scopes, {})
-                )
+                self._steps[node] = None if is_generic(node) else self._linker.node(node)
             except (RuleViolation, RefgraphError):
                 self._steps[node] = None
         return self._steps[node]
@@ -63,9 +59,8 @@ class Facts:
         before = self._typed_for.get(node)
         if None in operands or (before is not None and all(map(operator.is_, before, operands))):
             return True
-        typing = Typing(_NO_BLOCK, dict(zip(step.reads, operands, strict=True)))
         try:
-            self._verifier.step(step, typing)
+            typing = self._verifier.node(step, self.types)
         except (RuleViolation, RefgraphError):
             self.failing.add(node)
             return False
@@ -121,7 +116,7 @@ def _same_tensor_type(old: Value | None, new: Value | None) -> bool:
 
 
 class _Cautious(Verifier):
-    def step(self, step: Step, typing: Typing) -> None:
+    def step(self, step: Step, typing: Typed) -> None:
         if step.operator.meaning is reshape and not step.attributes["allowzero"]:
             data, target = (typing.types[name] for name in step.node.inputs)
             if isinstance(data, Tensor) and isinstance(target, Tensor):

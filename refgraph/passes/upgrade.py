@@ -13,11 +13,11 @@ import numpy as np
 from refgraph.errors import GraphError, InputError, RefgraphError
 from refgraph.ir import dims, dtypes
 from refgraph.ir.dtypes import Array
+from refgraph.ir.edit import map_regions, with_distinct_names
 from refgraph.ir.graphs import ONNX_DOMAIN, Node, Program, Region
 from refgraph.ir.names import Names
 from refgraph.ir.values import Tensor
 from refgraph.passes.inliner import inline_calls
-from refgraph.passes.scopes import map_regions, with_distinct_names
 from refgraph.passes.type_analysis import Facts
 from refgraph.semantics import table
 from refgraph.semantics.operator import Operator

@@ -6,7 +6,6 @@ an engine's may record it, so one expansion serves them all.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -14,6 +13,7 @@ import numpy as np
 from refgraph.ir import dtypes
 from refgraph.ir.dims import Expr
 from refgraph.ir.dtypes import Array, DType
+from refgraph.ir.proxy import OperatorProxy
 from refgraph.ir.values import Tensor, Value
 from refgraph.semantics.choices import Choices
 from refgraph.semantics.operator import Attributes, Operands, Operator
@@ -105,7 +105,7 @@ class Term:
         return repr(self.value)
 
 
-class Ops:
+class Ops(OperatorProxy[Any]):
     """Every operator as a method. A call gives one result, or a list if there can be several.
 
     An operand is a Term, None, or a literal: a number, a list or an array. A literal takes the
@@ -114,11 +114,6 @@ class Ops:
 
     def __init__(self, apply: Apply, lookup: Lookup, choose: Choices) -> None:
         self._apply, self._lookup, self.choose = apply, lookup, choose
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        if not name[0].isupper():
-            raise AttributeError(name)
-        return partial(self.step, name)
 
     def step(self, name: str, /, *operands: Any, results: int = 0, **attributes: Any) -> Any:
         operator, version = self._lookup(name)
@@ -129,6 +124,8 @@ class Ops:
         bound = signature.bind(attributes, version, results or len(signature.outputs))
         terms = [self._wrap(value) for value in self._apply(operator, values, bound)]
         return terms if signature.several_outputs else terms[0]
+
+    _call = step
 
     def constant(self, contents: Any, dtype: DType | None = None) -> Term:
         return Term(literal(contents, dtype), self)

@@ -14,7 +14,7 @@ import numpy as np
 
 from refgraph.errors import GraphError, RefgraphError
 from refgraph.ir.extent import check_depth
-from refgraph.ir.graphs import AttributeRef, FunctionId, Node, Program, Region
+from refgraph.ir.graphs import AttributeRef, Function, FunctionId, Node, Program, Region
 from refgraph.ir.values import Tensor
 from refgraph.semantics import rules, table
 from refgraph.semantics.budget import Budget
@@ -81,14 +81,18 @@ class Block:
 
 def link(program: Program) -> Block:
     try:
-        return Linker(program).block(program.main, (), {})
+        return Linker(program.functions, program.operators).block(program.main, (), {})
     except RuleViolation as broken:
         raise broken.as_error(GraphError) from None
 
 
 class Linker:
-    def __init__(self, program: Program) -> None:
-        self._functions, self._operators = program.functions, program.operators
+    def __init__(
+        self,
+        functions: Mapping[FunctionId, Function],
+        operators: Mapping[tuple[str, str], Operator] | None = None,
+    ) -> None:
+        self._functions, self._operators = functions, {} if operators is None else operators
         self._linked: dict[Any, Block] = {}
         self._calling: list[FunctionId] = []
         self._depth = 0
@@ -119,7 +123,7 @@ class Linker:
         steps = []
         for node in region.nodes:
             try:
-                steps.append(self.step(node, scopes, given))
+                steps.append(self._step(node, scopes, given))
                 for name in steps[-1].reads:
                     read(name)
                 for name in filter(None, node.outputs):
@@ -135,7 +139,11 @@ class Linker:
             region = replace(region, nodes=tuple(step.node for step in steps))
         return Block(region, tuple(steps), any(not scope.isdisjoint(defined) for scope in outer))
 
-    def step(self, node: Node, scopes: tuple[Set[str], ...], given: Attributes) -> Step:
+    def node(self, node: Node) -> Step:
+        """Links one node by itself, as if all that it reads were defined. Raises RuleViolation."""
+        return self._step(node, (set(node.reads),), {})
+
+    def _step(self, node: Node, scopes: tuple[Set[str], ...], given: Attributes) -> Step:
         attributes = self._resolve(node.attributes, given)
         if node.callee in self._functions:
             attributes |= self._passed_regions(node, given)

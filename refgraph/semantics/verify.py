@@ -35,15 +35,21 @@ from refgraph.semantics.rules import RuleViolation
 
 
 @dataclass(eq=False)
-class Typing:
-    """A block with the types that it has for one list of arguments."""
+class Typed:
+    """What typing some nodes has found."""
 
-    block: Block
     types: dict[str, Value | None]
     """By name; None for a function's parameter that the call omits."""
     inner: dict[tuple[Step, str], "Typing"] = field(default_factory=dict)
     """For each node's regions, by attribute; a branch that can never run may be missing."""
     timeline: Timeline = field(default_factory=Timeline)
+
+
+@dataclass(eq=False)
+class Typing(Typed):
+    """A block with the types that it has for one list of arguments."""
+
+    block: Block = field(kw_only=True)
 
     @property
     def outputs(self) -> list[Value]:
@@ -83,7 +89,7 @@ class Verifier:
     def block(
         self, block: Block, arguments: Sequence[Value | None], captured: Mapping[str, Value | None]
     ) -> Typing:
-        typing = Typing(block, bind(block, arguments, captured))
+        typing = Typing(bind(block, arguments, captured), block=block)
         for step in block.steps:
             try:
                 self.step(step, typing)
@@ -97,7 +103,18 @@ class Verifier:
             rules.BUFFERS_STAY.require(not isinstance(found, Buffer), f"{port.name!r} is a buffer")
         return typing
 
-    def step(self, step: Step, typing: Typing) -> None:
+    def node(
+        self, step: Step, operands: Mapping[str, Value | None], timeline: Timeline | None = None
+    ) -> Typed:
+        """Types one node by itself, from the types of what it reads. Raises RuleViolation.
+
+        Nodes that are typed on one `timeline` have their effects checked against each other.
+        """
+        typed = Typed({name: operands[name] for name in step.reads}, {}, timeline or Timeline())
+        self.step(step, typed)
+        return typed
+
+    def step(self, step: Step, typing: Typed) -> None:
         """Types one node's outputs and adds them, and its effects, to `typing`."""
         node, signature, types = step.node, step.operator.signature, typing.types
         operands = [types[name] if name else None for name in node.inputs]
@@ -152,7 +169,7 @@ class _TypedBody:
     verifier: Verifier
     step: Step
     key: str
-    outer: Typing
+    outer: Typed
 
     @property
     def region(self) -> Region:

@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from refgraph.errors import GraphError, RefgraphWarning
+from refgraph.ir.edit import map_regions
 from refgraph.ir.graphs import ONNX_DOMAIN, Node, Program, Region
 from refgraph.passes import FUSED, OptimizationOptions, optimize, upgrade_opset
 from refgraph.passes.patterns import attention, layers
-from refgraph.passes.scopes import map_regions
 
 _OPSET = 24
 """One that has all the fused operators."""

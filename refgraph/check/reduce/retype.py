@@ -7,9 +7,9 @@ from typing import Any
 from refgraph.check import extract
 from refgraph.check.case import Case
 from refgraph.ir.dims import UNKNOWN
+from refgraph.ir.edit import map_regions
 from refgraph.ir.graphs import Port, Program, Region
 from refgraph.ir.values import Tensor, Value, join, map_tensors, type_of
-from refgraph.passes.scopes import map_regions
 from refgraph.semantics.verify import Typing
 
 

@@ -18,6 +18,7 @@ from refgraph.check.reduce.values import Candidates
 from refgraph.errors import GraphError
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
+from refgraph.ir.edit import map_regions, rename_node, with_distinct_names
 from refgraph.ir.graphs import (
     ONNX_DOMAIN,
     OWN_DOMAIN,
@@ -29,7 +30,6 @@ from refgraph.ir.graphs import (
 )
 from refgraph.ir.values import Tensor, Value
 from refgraph.passes import inline_calls
-from refgraph.passes.scopes import map_regions, rename_node, with_distinct_names
 from refgraph.semantics import table
 
 T = TypeVar("T")

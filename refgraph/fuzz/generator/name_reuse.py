@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, count
 
+from refgraph.ir.edit import rename_region
 from refgraph.ir.graphs import Node, Port, Program, Region
-from refgraph.passes.scopes import rename_region
 
 
 def reuse_names(program: Program) -> Program:

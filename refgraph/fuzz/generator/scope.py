@@ -31,20 +31,18 @@ from refgraph.ir.graphs import (
     FunctionId,
     Node,
     Port,
-    Program,
     Region,
 )
 from refgraph.ir.values import Buffer, Chain, Tensor, Value, type_of
 from refgraph.semantics import table
 from refgraph.semantics.choices import RANDOM
-from refgraph.semantics.link import Block, Linker, Step
+from refgraph.semantics.link import Linker, Step
 from refgraph.semantics.rules import RuleViolation
-from refgraph.semantics.verify import Typing, Verifier
+from refgraph.semantics.verify import Typed, Verifier
 
 MAX_RANK = 6
 
 _LIMITS = Limits(tensor_bytes=2**24, steps=1_000)
-_NOWHERE = Block(Region("", (), (), ()), ())
 _TAME = 1e4
 _SIZED_BY_VALUES = frozenset(
     {"Compress", "NonMaxSuppression", "NonZero", "StringNormalizer", "StringSplit", "Unique"}
@@ -190,9 +188,8 @@ class Scope:
     def _evaluate(self, node: Node) -> tuple[list[Any], list[Value]]:
         draft = self.draft
         read = {name: draft.edges[name] for name in node.reads}
-        step = Linker(Program(_NOWHERE.region, draft.functions)).step(node, (read.keys(),), {})
-        typing = Typing(_NOWHERE, {name: edge.type for name, edge in read.items()})
-        Verifier().step(step, typing)
+        step = Linker(draft.functions).node(node)
+        typing = Verifier().node(step, {name: edge.type for name, edge in read.items()})
         self._check_dtypes(step, typing)
         policy = Canonical()
         with np.errstate(all="ignore"):
@@ -205,7 +202,7 @@ class Scope:
                 raise Unfit
         return [typing.types[name] for name in node.outputs], examples
 
-    def _check_dtypes(self, step: Step, typing: Typing) -> None:
+    def _check_dtypes(self, step: Step, typing: Typed) -> None:
         node, types = step.node, typing.types
         if node.callee in self.draft.functions:
             inner = typing.inner[step, "body"]

@@ -1,41 +1,23 @@
 """Following calls and splicing bodies by names alone, since a builder may have no types."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from refgraph.errors import GraphError, LimitError
+from refgraph.ir.analysis import definitions
+from refgraph.ir.edit import map_nodes, rename_region
 from refgraph.ir.extent import EXTENT
 from refgraph.ir.graphs import (
     ONNX_DOMAIN,
     AttributeRef,
     Function,
-    FunctionId,
     Node,
     Program,
     Region,
 )
 from refgraph.ir.names import Names
 from refgraph.ir.unfolded_size import unfolded_size
-from refgraph.onnx.builder.renaming import defined_in, rename_region
-from refgraph.onnx.builder.typer import nodes_within
 from refgraph.passes.inliner import MAX_ADDED_NODES
-from refgraph.passes.scopes import map_nodes
-
-
-def called(nodes: Iterable[Node], functions: Mapping[FunctionId, Function]) -> list[Function]:
-    """The functions that the nodes reach, each after those that it calls."""
-    order: list[Function] = []
-    seen: set[FunctionId] = set()
-
-    def visit(callers: Iterable[Node]) -> None:
-        for key in (inner.callee for node in callers for inner in nodes_within(node)):
-            if key in functions and key not in seen:
-                seen.add(key)
-                visit(functions[key].body.nodes)
-                order.append(functions[key])
-
-    visit(nodes)
-    return order
 
 
 def inlined(program: Program) -> Program:
@@ -95,7 +77,7 @@ def connect(
     for own, name in results:
         if own in body.names:
             names.setdefault(own, name)
-    names |= {name: fresh(name) for name in defined_in(body) if name not in names}
+    names |= {name: fresh(name) for name in definitions(body) if name not in names}
     copies = [
         Node("Identity", (names.get(own, own),), (name,), opset=opset)
         for own, name in results

@@ -9,18 +9,19 @@ from typing import Any
 import onnx
 
 from refgraph.errors import GraphError, InputError
+from refgraph.ir.analysis import definitions, reachable_functions
 from refgraph.ir.dtypes import Array
+from refgraph.ir.edit import map_nodes, rename_region
 from refgraph.ir.graphs import AttributeRef, Function, FunctionId, Node, Port, Program
 from refgraph.ir.names import Names
-from refgraph.onnx.builder.calls import called, connect
+from refgraph.onnx.builder.calls import connect
 from refgraph.onnx.builder.conversions import as_names
 from refgraph.onnx.builder.optimise import Rewriting
-from refgraph.onnx.builder.renaming import defined_in, redirect_calls, rename_region
+from refgraph.onnx.builder.renaming import redirect_calls
 from refgraph.onnx.builder.results import merged
 from refgraph.onnx.builder.state import function_key
 from refgraph.onnx.reader import read_function
 from refgraph.onnx.writer import write_function
-from refgraph.passes.scopes import map_nodes
 from refgraph.semantics import table
 
 
@@ -54,7 +55,7 @@ class FunctionOptions:
 def _digest(function: Function) -> bytes:
     """The same for two functions that differ only in names and notes."""
     numbers = map(str, itertools.count())
-    names = {name: next(numbers) for name in defined_in(function.body)}
+    names = {name: next(numbers) for name in definitions(function.body)}
     body = rename_region(function.body, names, lambda _: next(numbers))
 
     def bare(node: Node) -> Node:
@@ -114,7 +115,7 @@ class Functions(Rewriting):
     ) -> dict[FunctionId, FunctionId]:
         """Adds the functions that the nodes reach, and says what each is called here."""
         callees: dict[FunctionId, FunctionId] = {}
-        for function in called(nodes, functions):
+        for function in reachable_functions(nodes, functions).values():
             body = redirect_calls(function.body, callees)
             callees[function.id] = self._store(replace(function, body=body), rename, merge=True)
         return callees

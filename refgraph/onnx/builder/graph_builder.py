@@ -9,9 +9,9 @@ import onnx
 
 from refgraph.errors import GraphError, InputError, LimitError
 from refgraph.ir import dtypes
+from refgraph.ir.analysis import reachable_functions
 from refgraph.ir.graphs import ONNX_DOMAIN, Program
 from refgraph.ir.values import Tensor, map_tensors
-from refgraph.onnx.builder.calls import called
 from refgraph.onnx.builder.conversions import as_array, as_dtype, as_names
 from refgraph.onnx.builder.functions import FunctionOptions, Functions
 from refgraph.onnx.builder.opset import Opset
@@ -205,7 +205,7 @@ class GraphBuilder(Functions):
         if not options.return_initializer:
             return proto
         original = {new: old for old, new in self._parameter_renaming.items()}
-        needed = called(function.body.nodes, program.functions)
+        needed = reachable_functions(function.body.nodes, program.functions).values()
         return {
             "proto": proto,
             "functions": [write_function(one, program.opsets) for one in needed],

@@ -11,17 +11,17 @@ import onnx
 
 from refgraph.errors import GraphError, RefgraphError
 from refgraph.ir.dtypes import Array
+from refgraph.ir.edit import map_nodes, rename_node
 from refgraph.ir.graphs import ONNX_DOMAIN, Node
 from refgraph.ir.values import Tensor, Value
 from refgraph.onnx.builder.constants import Constants
 from refgraph.onnx.builder.conversions import as_array, as_attribute, as_names
-from refgraph.onnx.builder.renaming import inner_names, rename_node
+from refgraph.onnx.builder.renaming import inner_names
 from refgraph.onnx.builder.results import describe, merged
-from refgraph.onnx.builder.typer import EMPTY, UNTYPED, Typer, nodes_within
+from refgraph.onnx.builder.typer import EMPTY, UNTYPED, Typer
 from refgraph.onnx.reader import read_function, read_node, read_port
 from refgraph.onnx.writer import write_node
 from refgraph.passes.effects import KEEP, is_kept
-from refgraph.passes.scopes import map_nodes
 
 _BROADCASTING = {
     *("Add", "Sub", "Mul", "Div", "Mod", "Pow", "Max", "Min", "Mean", "Sum", "Where"),
@@ -163,7 +163,7 @@ class Nodes(Constants):
         self.nodes.insert(len(self.nodes) if position is None else position, proto)
         self._node_names.add(node.name)
         self._taken.update(inner_names(node))
-        for one in nodes_within(node):
+        for one in node.walk():
             self.opsets.setdefault(one.domain, one.opset)
         for name, value in types.items():
             self._define(name, value)

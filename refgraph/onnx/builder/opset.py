@@ -1,7 +1,5 @@
 """`g.op`: every operator as a method."""
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +7,7 @@ import onnx
 
 from refgraph.errors import GraphError
 from refgraph.ir.graphs import ONNX_DOMAIN, FunctionId
+from refgraph.ir.proxy import OperatorProxy
 from refgraph.onnx.builder.conversions import is_tensor
 from refgraph.onnx.builder.ports import Ports
 from refgraph.semantics import table
@@ -18,7 +17,7 @@ _TWO_OUTPUTS = ("Dropout", "MaxPool")
 _ANY_OPSET = "AnyOpset"
 
 
-class Opset:
+class Opset(OperatorProxy[Any]):
     """`g.op.Add(x, y, outputs=, name=, domain=, **attributes)` adds a node and names its results.
 
     An input is a name, an array, which becomes an initializer, or None if it is omitted.
@@ -27,12 +26,10 @@ class Opset:
     def __init__(self, builder: Ports) -> None:
         self.builder = builder
 
-    def __getattr__(self, op_type: str) -> Callable[..., Any]:
-        if op_type.startswith("_"):
-            raise AttributeError(op_type)
-        if op_type.endswith(_ANY_OPSET):
-            return functools.partial(self._with_axes, op_type.removesuffix(_ANY_OPSET))
-        return functools.partial(self.make_node, op_type)
+    def _call(self, op: str, /, *inputs: Any, **options: Any) -> Any:
+        if op.endswith(_ANY_OPSET):
+            return self._with_axes(op.removesuffix(_ANY_OPSET), *inputs, **options)
+        return self.make_node(op, *inputs, **options)
 
     def __dir__(self) -> list[str]:
         return ["make_node", *(name for domain, name in table.TABLE if domain == ONNX_DOMAIN)]

@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 import onnx
 
 from refgraph.errors import GraphError, RefgraphError
+from refgraph.ir.edit import rename_region
 from refgraph.ir.graphs import Node, Port, Program
 from refgraph.ir.names import Names
 from refgraph.ir.topological import legal_order
 from refgraph.onnx.builder.calls import inlined
 from refgraph.onnx.builder.conversions import as_array
 from refgraph.onnx.builder.ports import port_of
-from refgraph.onnx.builder.renaming import rename_region
 from refgraph.onnx.builder.results import merged, spelled
 from refgraph.onnx.builder.sizes import Sizes
 from refgraph.onnx.builder.state import function_key

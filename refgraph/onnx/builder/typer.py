@@ -8,16 +8,16 @@ import numpy as np
 
 from refgraph.errors import GraphError, RefgraphError
 from refgraph.ir import dtypes
+from refgraph.ir.analysis import is_generic
 from refgraph.ir.dtypes import DType
-from refgraph.ir.graphs import ONNX_DOMAIN, OWN_DOMAIN, Function, FunctionId, Node, Program, Region
+from refgraph.ir.graphs import ONNX_DOMAIN, OWN_DOMAIN, Function, FunctionId, Node, Region
 from refgraph.ir.values import Tensor, Value, join_shapes, same_type
-from refgraph.passes.folding import is_generic
 from refgraph.semantics import table, typesets
 from refgraph.semantics.choices import RANDOM
 from refgraph.semantics.effects import Timeline
-from refgraph.semantics.link import Block, Linker, Step
+from refgraph.semantics.link import Linker, Step
 from refgraph.semantics.rules import RuleViolation
-from refgraph.semantics.verify import Typing, Verifier
+from refgraph.semantics.verify import Verifier
 
 NO_DTYPE: DType = np.dtype("V1")
 UNTYPED = Tensor(NO_DTYPE, None)
@@ -31,11 +31,7 @@ def is_typed(value: Value) -> bool:
     return not isinstance(value, Tensor) or value.dtype != NO_DTYPE
 
 
-def nodes_within(node: Node) -> list[Node]:
-    return [node, *(inner for region in node.regions.values() for inner in region.walk())]
-
-
-class Typed(NamedTuple):
+class Checked(NamedTuple):
     results: list[Value]
     step: Step | None
     """None unless the verifier could check the node in full."""
@@ -44,7 +40,7 @@ class Typed(NamedTuple):
 class Typer:
     def __init__(self, functions: Iterable[Function] = ()) -> None:
         self.functions = {function.id: function for function in functions}
-        self._linker, self._verifier = Linker(Program(EMPTY, self.functions)), Verifier()
+        self._linker, self._verifier = Linker(self.functions), Verifier()
         self._timeline = Timeline()
         self._foreign: dict[FunctionId, bool] = {}
 
@@ -55,7 +51,7 @@ class Typer:
 
     def is_foreign(self, node: Node) -> bool:
         """Whether it is or holds an operator of a domain that the specification leaves out."""
-        return any(map(self._is_foreign, nodes_within(node)))
+        return any(map(self._is_foreign, node.walk()))
 
     def _is_foreign(self, node: Node) -> bool:
         key = node.callee
@@ -70,24 +66,23 @@ class Typer:
         return not self.is_foreign(node) and not is_generic(node)
 
     def link(self, node: Node) -> Step:
-        return self._linker.step(node, (set(node.reads),), {})
+        return self._linker.node(node)
 
-    def type(self, node: Node, types: Mapping[str, Value]) -> Typed:
+    def type(self, node: Node, types: Mapping[str, Value]) -> Checked:
         unknown: list[Value] = [UNTYPED] * len(node.outputs)
         if not self.can_link(node):
-            return Typed(unknown, None)
+            return Checked(unknown, None)
         try:
             step = self.link(node)
             operands = {name: types[name] for name in step.reads}
             if all(map(is_typed, operands.values())):
-                return Typed(self._verify(step, operands, self._timeline), step)
-            return Typed(self._without_dtypes(step, operands) or unknown, None)
+                return Checked(self._verify(step, operands, self._timeline), step)
+            return Checked(self._without_dtypes(step, operands) or unknown, None)
         except RuleViolation as broken:
             raise broken.as_error(GraphError) from None
 
     def _verify(self, step: Step, operands: Mapping[str, Value], timeline: Timeline) -> list[Value]:
-        typing = Typing(Block(EMPTY, ()), dict(operands), timeline=timeline)
-        self._verifier.step(step, typing)
+        typing = self._verifier.node(step, operands, timeline)
         return [(name and typing.types[name]) or UNTYPED for name in step.node.outputs]
 
     def _without_dtypes(self, step: Step, operands: dict[str, Value]) -> list[Value] | None:

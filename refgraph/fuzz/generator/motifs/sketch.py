@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,6 +12,7 @@ from refgraph.fuzz.generator.exclusions import NEGATIVE_AXES
 from refgraph.fuzz.generator.operands import Shape
 from refgraph.fuzz.generator.scope import Scope
 from refgraph.ir.dtypes import Array, DType
+from refgraph.ir.proxy import OperatorProxy
 
 T = TypeVar("T")
 
@@ -84,7 +84,7 @@ class Part:
 
 
 @dataclass(eq=False)
-class Sketch:
+class Sketch(OperatorProxy[Part]):
     """Each operator is a method. A number among the operands is a constant."""
 
     scope: Scope
@@ -97,20 +97,17 @@ class Sketch:
         self.choice, self.chance, self.integer = source.choice, source.chance, source.integer
         self.opset = self.scope.draft.opset
 
-    def __getattr__(self, op: str) -> Callable[..., Part]:
-        if not op[0].isupper():
-            raise AttributeError(op)
-        return partial(self.line, op)
-
     def keep(self, entry: Leaf | Line | Further) -> Part:
         self.entries.append(entry)
         return Part(self, len(self.entries) - 1)
 
-    def line(self, op: str, *inputs: Any, results: int = 1, **parameters: Any) -> Part:
+    def line(self, op: str, /, *inputs: Any, results: int = 1, **parameters: Any) -> Part:
         parts = [x if x is None or isinstance(x, Part) else self.constant(x) for x in inputs]
         return self.keep(
             Line(op, tuple(x.place if x else None for x in parts), parameters, results)
         )
+
+    _call = line
 
     def one_of(self, *ways: Callable[[], T]) -> T:
         return self.choice(ways)()
