@@ -17,10 +17,10 @@ from refgraph.engine.model import GpuOptions, model_of
 from refgraph.engine.snapshots import with_snapshots
 from refgraph.errors import InputError, RefgraphError
 from refgraph.graph import DeviceRef, Graph, KernelLibrary, Module
-from refgraph.graph._hidden import STATE, SYMBOL
-from refgraph.graph._saved import device_of, is_hidden, state_of
 from refgraph.graph.dtype_promotion import convert
+from refgraph.graph.hidden_inputs import STATE, SYMBOL
 from refgraph.graph.kernels import PathLike
+from refgraph.graph.saved import device_of, is_hidden, state_of
 from refgraph.graph.weights import WeightData, as_registry
 from refgraph.interpreter.limits import Limits
 from refgraph.ir import values

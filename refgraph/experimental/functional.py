@@ -8,10 +8,10 @@ from refgraph.driver import Device
 from refgraph.dtype import DType
 from refgraph.experimental import random as _random
 from refgraph.graph import Graph, TensorType, ops
-from refgraph.graph._builder import ACTIVE
-from refgraph.graph._hidden import External
-from refgraph.trace import _composites
-from refgraph.trace._frames import current_frame
+from refgraph.graph.builder import ACTIVE
+from refgraph.graph.hidden_inputs import External
+from refgraph.trace import composites
+from refgraph.trace.frames import current_frame
 from refgraph.trace.layout import TensorLayout
 from refgraph.trace.tensor import Tensor, functional
 
@@ -119,7 +119,7 @@ while_loop = functional(ops.while_loop)
 complex_mul = functional(ops.complex.mul)
 elementwise_max = functional(ops.elementwise.max)
 elementwise_min = functional(ops.elementwise.min)
-argmin = functional(_composites.over_all(ops.argmin))
+argmin = functional(composites.over_all(ops.argmin))
 argmax, mean, prod, sum = Tensor.argmax, Tensor.mean, Tensor.prod, Tensor.sum
 split = Tensor.split
 full, ones, zeros = Tensor.full, Tensor.ones, Tensor.zeros

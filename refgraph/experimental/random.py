@@ -8,10 +8,10 @@ import numpy as np
 from refgraph.driver import Device
 from refgraph.dtype import DType
 from refgraph.graph import BufferType, Shape, ShapeLike, TensorType, ops
-from refgraph.graph._builder import ACTIVE, current
+from refgraph.graph.builder import ACTIVE, current
 from refgraph.graph.dtype_promotion import convert
-from refgraph.trace._defaults import defaults
-from refgraph.trace._frames import current_frame
+from refgraph.trace.defaults import defaults
+from refgraph.trace.frames import current_frame
 from refgraph.trace.tensor import Tensor, runs_at_once
 
 __all__ = ["gaussian", "normal", "set_seed", "uniform"]

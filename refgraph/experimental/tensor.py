@@ -2,6 +2,6 @@
 
 from refgraph.graph import TensorType
 from refgraph.trace import Tensor
-from refgraph.trace._defaults import default_device, default_dtype, defaults
+from refgraph.trace.defaults import default_device, default_dtype, defaults
 
 __all__ = ["Tensor", "TensorType", "default_device", "default_dtype", "defaults"]

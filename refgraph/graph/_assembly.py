@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
-from refgraph.graph._builder import OPSET, Builder, Definition
-from refgraph.graph._hidden import DEVICE
+from refgraph.graph.builder import OPSET, Builder, Definition
+from refgraph.graph.hidden_inputs import DEVICE
 from refgraph.graph.type import HOST
 from refgraph.graph.value import ShapedValue, TensorValue, Value
 from refgraph.ir import dtypes

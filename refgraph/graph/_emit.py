@@ -8,9 +8,9 @@ import numpy as np
 
 from refgraph.dtype import DType
 from refgraph.errors import GraphError
-from refgraph.graph._builder import CAST_ONLY, OPSET, Builder, current
-from refgraph.graph._hidden import OuterSymbol
+from refgraph.graph.builder import CAST_ONLY, OPSET, Builder, current
 from refgraph.graph.dim import DimLike, form_of, from_form
+from refgraph.graph.hidden_inputs import OuterSymbol
 from refgraph.graph.shape import Shape, ShapeLike, forms_of, show
 from refgraph.graph.type import HOST, BufferType, ChainType, DeviceRef, TensorType
 from refgraph.graph.value import BufferValue, ShapedValue, TensorValue, Value

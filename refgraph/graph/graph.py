@@ -12,16 +12,15 @@ from typing import Any, Self
 
 from refgraph.driver import Device
 from refgraph.errors import GraphError
-from refgraph.graph import _builder
 from refgraph.graph._assembly import finish, with_opsets
-from refgraph.graph._builder import ACTIVE, Builder
 from refgraph.graph._chains import DeviceChains
-from refgraph.graph._results import as_list, as_result
-from refgraph.graph._saved import adopt_program
+from refgraph.graph.ops.sources import as_result
+from refgraph.graph.builder import ACTIVE, Builder, current
 from refgraph.graph.dim import AlgebraicDim
 from refgraph.graph.kernels import KernelLibrary, PathLike
+from refgraph.graph.saved import adopt_program
 from refgraph.graph.type import BufferType, DeviceRef, TensorType, Type
-from refgraph.graph.value import ChainValue, TensorValue, TensorValueLike, Value
+from refgraph.graph.value import ChainValue, TensorValue, TensorValueLike, Value, as_list
 from refgraph.graph.weight import Weight, add_weight
 from refgraph.ir.graphs import Program
 from refgraph.ir.printer import to_text
@@ -54,7 +53,8 @@ class Module:
 
 class _Current:
     def __get__(self, instance: object, owner: type) -> Graph:
-        return _builder.current().graph
+        graph: Graph = current().graph
+        return graph
 
 
 class Graph:
@@ -114,7 +114,7 @@ class Graph:
                 raise GraphError("a graph is built by `forward` or loaded from `path`, not both")
             builder.definition = adopt_program(builder, load(path))
             if types and types != (saved := [value.type for value in builder.inputs]):
-                raise GraphError(f"{path} takes ({_listing(saved)}), not ({_listing(types)})")
+                raise GraphError(f"{path} takes ({_joined(saved)}), not ({_joined(types)})")
             return
         for position, type in enumerate(types):
             if not isinstance(type, TensorType | BufferType):
@@ -242,5 +242,5 @@ class Graph:
         return as_graph(self, fuse=False)._repr_html_() if self._builder.definition else None
 
 
-def _listing(types: Iterable[Type]) -> str:
+def _joined(types: Iterable[Type]) -> str:
     return ", ".join(map(str, types))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Self, TypeAlias, runtime_checkable
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn, Protocol, Self, TypeAlias, runtime_checkable
 
 import numpy as np
 
@@ -14,9 +14,6 @@ from refgraph.graph.dim import Dim
 from refgraph.graph.shape import Shape, ShapeLike
 from refgraph.graph.type import BufferType, DeviceRef, ShapedType, TensorType, Type, ir_type
 from refgraph.ir import values
-
-if TYPE_CHECKING:
-    from refgraph.graph._builder import Scope
 
 __all__ = [
     "BufferValue",
@@ -32,14 +29,15 @@ __all__ = [
 class Value:
     """A name in a graph. It has a type, and no contents until the graph runs."""
 
-    _scope: Scope
+    _scope: Any
+    """The builder's `OpenRegion` that defines it. A value only carries it."""
     _name: str
     _type: Any
     _known: values.Value
     """The type as the IR's rules see it, with the contents of constants and shapes."""
 
     @classmethod
-    def _named(cls, scope: Scope, name: str, type: Type, known: values.Value | None = None) -> Self:
+    def _named(cls, scope: object, name: str, type: Type, known: values.Value | None = None) -> Self:
         value = object.__new__(cls)
         value._scope, value._name, value._type = scope, name, type
         value._known = known or ir_type(type)
@@ -266,6 +264,14 @@ BufferValueLike: TypeAlias = BufferValue | HasBufferValue
 def is_symbolic(value: object) -> bool:
     """Whether it is, or stands for, a tensor with a dtype of its own."""
     return isinstance(value, TensorValue | Dim | Shape) or hasattr(type(value), "__tensorvalue__")
+
+
+def as_list(returned: Any) -> list[Any]:
+    """What a `forward`, a branch or a loop body returned: nothing, one result or several."""
+    if returned is None:
+        return []
+    single = is_symbolic(returned) or isinstance(returned, Value | DLPackArray)
+    return list(returned) if isinstance(returned, Iterable) and not single else [returned]
 
 
 def as_tensor(value: object) -> TensorValue:

@@ -6,8 +6,9 @@ from typing import Self
 from refgraph.driver import Device
 from refgraph.dtype import DType
 from refgraph.errors import GraphError
-from refgraph.graph import _builder, ops
-from refgraph.graph._hidden import External
+from refgraph.graph.builder import Builder, current
+from refgraph.graph import ops
+from refgraph.graph.hidden_inputs import External
 from refgraph.graph.shape import Shape, ShapeLike
 from refgraph.graph.type import HOST, DeviceRef, TensorType
 from refgraph.graph.value import TensorValue
@@ -48,7 +49,7 @@ class Weight(TensorValue):
         return self.dtype, self.shape
 
     def _here(self) -> TensorValue:
-        return add_weight(_builder.current(), self, on_host=True)
+        return add_weight(current(), self, on_host=True)
 
     def __deepcopy__(self, memo: object) -> Self:
         return copy.copy(self)
@@ -57,7 +58,7 @@ class Weight(TensorValue):
         return f"Weight({self.name!r}, {self.type})"
 
 
-def add_weight(builder: _builder.Builder, weight: Weight, on_host: bool) -> TensorValue:
+def add_weight(builder: Builder, weight: Weight, on_host: bool) -> TensorValue:
     key = (weight.name, weight._placeholder)
     if key not in builder.weights:
         type = TensorType(weight.dtype, weight.shape, HOST if on_host else weight.device)

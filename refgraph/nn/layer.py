@@ -13,15 +13,15 @@ from refgraph.errors import InputError
 from refgraph.graph import Graph, Shape, Type, Weight
 from refgraph.graph.kernels import PathLike
 from refgraph.graph.weights import as_registry
-from refgraph.trace import CompiledCallable, _bodies, _holdings, _states, _trees
-from refgraph.trace._frames import FRAME, current_frame, setting
+from refgraph.trace import CompiledCallable, bodies, model_weights, pytrees, state_dicts
+from refgraph.trace.frames import FRAME, current_frame, setting
 from refgraph.trace.staging import Job, StagedGraph
 from refgraph.trace.tensor import as_tensors
 
 __all__ = ["LayerList", "Module"]
 
 
-class Module(_holdings.GraphLayer):
+class Module(model_weights.GraphLayer):
     """A layer or a model. Its attributes hold its weights and layers; `__call__` computes.
 
     A weight's path is the attributes that lead to its module, then the name that it was made with.
@@ -37,16 +37,18 @@ class Module(_holdings.GraphLayer):
     @property
     def layer_weights(self) -> dict[str, Weight]:
         """The weights that are attributes of this module itself."""
-        return {x._own_name: x for _, x in _holdings.members(self) if isinstance(x, Weight)}
+        return {x._own_name: x for _, x in model_weights.members(self) if isinstance(x, Weight)}
 
     @property
     def sublayers(self) -> dict[str, "Module"]:
-        return {str(key): x for key, x in _holdings.members(self) if isinstance(x, Module)}
+        return {str(key): x for key, x in model_weights.members(self) if isinstance(x, Module)}
 
     def named_modules(self) -> Iterator[tuple[str, "Module"]]:
         """This module and all below it, each with the prefix of its weights."""
         yield "", self
-        yield from ((f"{path}.", x) for path, x in _holdings.below(self) if isinstance(x, Module))
+        yield from (
+            (f"{path}.", x) for path, x in model_weights.below(self) if isinstance(x, Module)
+        )
 
     def set_shared_weight(self, name: str, weight: Weight) -> None:
         """The same as assigning it: any weight may be held by several modules."""
@@ -76,10 +78,10 @@ class Module(_holdings.GraphLayer):
 
         With `strict`, a name that is missing or unknown is an error. Alignment changes nothing.
         """
-        matched = _states.match_state(self._weights(), as_registry(state_dict), strict)
+        matched = state_dicts.match_state(self._weights(), as_registry(state_dict), strict)
         matched = [one for one in matched if not is_unloaded(one[2])]
-        arrays = [(path, x, _states.checked(path, x, given)) for path, x, given in matched]
-        _states.check_ties(arrays)
+        arrays = [(path, x, state_dicts.checked(path, x, given)) for path, x, given in matched]
+        state_dicts.check_ties(arrays)
         self._name_weights()
         for _, weight, array in arrays:
             weight._contents = array
@@ -90,16 +92,16 @@ class Module(_holdings.GraphLayer):
         `inputs` are examples of its arguments, and may nest; the subgraph takes their values in
         order. Weights whose names start with `weight_prefix` take each call's prefix instead.
         """
-        skeleton, leaves = _trees.split(list(inputs), _bodies.is_traced)
-        examples = [_bodies.value_of(leaf) for leaf in leaves]
+        skeleton, leaves = pytrees.split(list(inputs), bodies.is_traced)
+        examples = [bodies.value_of(leaf) for leaf in leaves]
         subgraph, frame = Graph.current.add_subgraph(name), current_frame()
         if weight_prefix:
-            subgraph._builder.rename = _bodies.relative_to(
+            subgraph._builder.rename = bodies.relative_to(
                 weight_prefix, lambda weight: weight.startswith(weight_prefix)
             )
         with subgraph, setting(FRAME, frame and replace(frame, prefix=weight_prefix)):
-            values = _bodies.like(leaves, _bodies.declare_inputs(subgraph, examples))
-            _, outputs = _trees.split(self(*_trees.fill(skeleton, values)), _bodies.is_traced)
+            values = bodies.like(leaves, bodies.declare_inputs(subgraph, examples))
+            _, outputs = pytrees.split(self(*pytrees.fill(skeleton, values)), bodies.is_traced)
             subgraph.output(*as_tensors(outputs))
         return subgraph
 
@@ -142,7 +144,7 @@ class Module(_holdings.GraphLayer):
         return (session or InferenceSession()).load(staged.graph, weights_registry=registry)
 
     def __repr__(self) -> str:
-        return _holdings.describe(self)
+        return model_weights.describe(self)
 
 
 class _WaitingModel(CompiledCallable):

@@ -24,12 +24,12 @@ from refgraph.driver import Buffer, Device
 from refgraph.driver.buffer import array_of
 from refgraph.dtype import DType
 from refgraph.graph import DeviceRef, Dim, Graph, Value, Weight
-from refgraph.graph._hidden import External
+from refgraph.graph.hidden_inputs import External
 from refgraph.graph.shape import forms_of
-from refgraph.trace._frames import Trace
-from refgraph.trace._holdings import closure_of, name_of
 from refgraph.trace._purity import ESCAPES, IMPURE, REFLECTION, mentions, standing
-from refgraph.trace._trees import Slot, branches, is_slot, split
+from refgraph.trace.frames import Trace
+from refgraph.trace.model_weights import closure_of, name_of
+from refgraph.trace.pytrees import Slot, branches, is_slot, split
 from refgraph.trace.tensor import Tensor
 
 Parts: TypeAlias = list[tuple[Any, Any]]
@@ -290,8 +290,8 @@ class Reader:
 
 
 def reader_of(trace: Trace) -> Reader:
-    trace.reader = trace.reader or Reader(trace)
-    return trace.reader
+    reader = trace.reader = trace.reader or Reader(trace)
+    return reader
 
 
 def is_reusable(results: Any) -> bool:

@@ -15,10 +15,10 @@ from refgraph.errors import InputError
 from refgraph.graph import SymbolicDim, TensorType
 from refgraph.graph.kernels import PathLike
 from refgraph.graph.weights import as_registry
-from refgraph.trace import _holdings, _states, _trees
+from refgraph.trace import model_weights, pytrees, state_dicts
 from refgraph.trace._fingerprints import digest
-from refgraph.trace._trees import Slot
 from refgraph.trace.layout import TensorLayout
+from refgraph.trace.pytrees import Slot
 from refgraph.trace.staging import Job, StagedGraph, stage
 from refgraph.trace.tensor import Tensor
 
@@ -106,12 +106,12 @@ class CompiledCallable:
             raise InputError(f"`initialize` also needs the sizes of the dims {staged.open_dims}")
         types = staged.weight_types
         missing = [name for name in types if name not in self._given_names]
-        held = {path for path, _ in _holdings.weights_below(staged._job.model)}
+        held = {path for path, _ in model_weights.weights_below(staged._job.model)}
         unknown = sorted(self._given_names - types.keys() - held)
         if missing and unknown:  # a spare name does no harm, unless it was meant for one of these
             raise InputError(
-                f"a value is given for {_states.some(unknown)}, which the model does not have, and"
-                f" none for {_states.some(missing)}; correct the name, or leave it out"
+                f"a value is given for {state_dicts.some(unknown)}, which the model does not have, and"
+                f" none for {state_dicts.some(missing)}; correct the name, or leave it out"
             )
         made = {}
         for name in missing:
@@ -129,7 +129,7 @@ class CompiledCallable:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         outputs, staged = self._run(self._inputs(args, kwargs))
-        return _trees.fill(staged._results, list(map(Tensor._of, outputs)))
+        return pytrees.fill(staged._results, list(map(Tensor._of, outputs)))
 
     def execute_raw(self, *buffers: Any) -> list[Buffer]:
         """Runs the graph on its inputs, in order and not nested."""
@@ -142,7 +142,7 @@ class CompiledCallable:
 
     def _inputs(self, args: Any, kwargs: Any) -> list[Any]:
         """The tensors, in the graph's order. A fixed argument may be repeated or left out."""
-        expected, given = dict(_trees.ends(self._staged._arguments)), _trees.ends((args, kwargs))
+        expected, given = dict(pytrees.ends(self._staged._arguments)), pytrees.ends((args, kwargs))
         inputs = {}
         for path, item in given:
             if path not in expected:
@@ -208,8 +208,8 @@ class CompiledCallable:
 
 def _constants_of(job: Job) -> list[Hashable]:
     """Digests of the tensors that a plain function refers to, which each trace reads anew."""
-    holders = [] if job.model is not None else _holdings.holders(job.fn)
-    held = (one for _, one in _holdings.weights_below(holders))
+    holders = [] if job.model is not None else model_weights.holders(job.fn)
+    held = (one for _, one in model_weights.weights_below(holders))
     return [digest(one._source) for one in held if isinstance(one, Tensor) and one.real]
 
 

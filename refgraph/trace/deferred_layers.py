@@ -8,11 +8,11 @@ from typing import Any
 
 from refgraph.errors import GraphError, RefgraphError
 from refgraph.graph import Shape
-from refgraph.graph._builder import ACTIVE, current
-from refgraph.trace import _bodies
-from refgraph.trace._bodies import Body, Traced, is_traced, value_of
+from refgraph.graph.builder import ACTIVE, current
+from refgraph.trace import bodies
 from refgraph.trace._fingerprints import Fingerprint, reader_of
-from refgraph.trace._frames import (
+from refgraph.trace.bodies import Body, Traced, is_traced, value_of
+from refgraph.trace.frames import (
     FRAME,
     Factory,
     Frame,
@@ -62,7 +62,7 @@ def deferred(
             error.add_note("A factory waits for open dims only under refgraph.trace.compile.")
         raise
     values += [value_of(tensor) for tensor in outer.bound]
-    result = body.call(values, _bodies.placed_at(f"{layer}.", outer.prefix))
+    result = body.call(values, bodies.placed_at(f"{layer}.", outer.prefix))
     subgraphs = trace.root.graph._subgraphs
     subgraphs[layer] = subgraphs.pop(body.graph._builder.id.name)
     return result
@@ -119,15 +119,15 @@ def _build(
     lifted = list(outer.bound)
 
     def run(inputs: list[Any]) -> Any:
-        given = _bodies.like(parents, inputs)
+        given = bodies.like(parents, inputs)
         pairs = [(x, layout_of(x.type) if isinstance(x, Tensor) else x.type) for x in given]
         bound = dict(zip(lifted, inputs[len(parents) :], strict=True))
         with setting(FRAME, replace(frame, bound=bound)):
             return factory(*pairs)
 
     values = [value_of(one) for one in (*parents, *lifted)]
-    own = _bodies.relative_to(namespace, lambda name: name not in known)
-    return _bodies.trace_body(title, run, values, own)
+    own = bodies.relative_to(namespace, lambda name: name not in known)
+    return bodies.trace_body(title, run, values, own)
 
 
 def _check_pure(first: Body, second: Body) -> None:

@@ -11,16 +11,16 @@ from typing import Any
 
 from refgraph.errors import GraphError, InputError
 from refgraph.graph import Dim, Graph, Module, TensorType
-from refgraph.graph._hidden import External
+from refgraph.graph.hidden_inputs import External
 from refgraph.graph.kernels import PathLike
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Program
-from refgraph.trace import _holdings, _trees
-from refgraph.trace._bodies import is_traced
-from refgraph.trace._frames import FRAME, Frame, OpenDims, Trace, setting
-from refgraph.trace._holdings import GraphLayer
-from refgraph.trace._trees import Layer
+from refgraph.trace import model_weights, pytrees
+from refgraph.trace.bodies import is_traced
+from refgraph.trace.frames import FRAME, Frame, OpenDims, Trace, setting
 from refgraph.trace.layout import TensorLayout, is_spec, layout_of, type_of
+from refgraph.trace.model_weights import GraphLayer
+from refgraph.trace.pytrees import Layer
 from refgraph.trace.subgraphs import title_of
 from refgraph.trace.tensor import as_tensors
 
@@ -68,7 +68,7 @@ class StagedGraph:
 
     def __init__(self, job: Job, arguments: Any) -> None:
         self._job = job
-        self._arguments, specs = _trees.split(arguments, lambda x: is_spec(x) or is_traced(x))
+        self._arguments, specs = pytrees.split(arguments, lambda x: is_spec(x) or is_traced(x))
         for spec in filter(is_traced, specs):
             raise TypeError(f"{spec!r} is a tensor; to trace with its type, pass `tensor.layout`")
         self._types = [type_of(spec) for spec in specs]
@@ -93,10 +93,10 @@ class StagedGraph:
             trace.values.update(model._loaded())
         else:
             inputs = as_tensors(inputs)
-            _holdings.name_tensors(model, trace)
-        args, kwargs = _trees.fill(self._arguments, inputs)
+            model_weights.name_tensors(model, trace)
+        args, kwargs = pytrees.fill(self._arguments, inputs)
         with graph, setting(FRAME, Frame(trace)):
-            self._results, outputs = _trees.split(job.fn(*args, **kwargs), is_traced)
+            self._results, outputs = pytrees.split(job.fn(*args, **kwargs), is_traced)
             graph.output(*as_tensors(outputs))  # a tensor that stands for a buffer loads it
         # A body that turned out equal to an earlier one is never called, nor what only it calls.
         called = graph._builder.functions
@@ -133,7 +133,7 @@ class StagedGraph:
             type(x)(x.dtype, [Dim(dim).substitute(sizes) for dim in x.shape], x.device)
             for x in self._types
         ]
-        return StagedGraph(self._job, _trees.fill(self._arguments, types))
+        return StagedGraph(self._job, pytrees.fill(self._arguments, types))
 
     @property
     def graph(self) -> Graph:

@@ -8,12 +8,13 @@ from typing import Any, ParamSpec, TypeVar, overload
 
 from refgraph.errors import GraphError
 from refgraph.graph import Weight
-from refgraph.trace import _bodies, _holdings, _trees
-from refgraph.trace._bodies import Body, is_traced, value_of
-from refgraph.trace._defaults import defaults
+from refgraph.trace import bodies
+from refgraph.trace import model_weights, pytrees
 from refgraph.trace._fingerprints import Fingerprint, is_reusable, reader_of
-from refgraph.trace._frames import FRAME, Frame, Misuse, current_frame, setting
-from refgraph.trace._trees import Layer
+from refgraph.trace.bodies import Body, is_traced, value_of
+from refgraph.trace.defaults import defaults
+from refgraph.trace.frames import FRAME, Frame, Misuse, current_frame, setting
+from refgraph.trace.pytrees import Layer
 from refgraph.trace.tensor import Tensor
 
 __all__ = ["as_subgraph"]
@@ -50,13 +51,13 @@ def as_subgraph(fn: Any = ..., *, name: str | None = None, prefix: str | None = 
         if outer is None:
             return fn(*args, **kwargs)
         layers = [x for x in (*args, *kwargs.values()) if isinstance(x, Layer)]
-        frame, unnamed = _enter([*_holdings.holders(fn), *layers], prefix, outer)
-        leave = _bodies.placed_at(frame.prefix, outer.prefix)
+        frame, unnamed = _enter([*model_weights.holders(fn), *layers], prefix, outer)
+        leave = bodies.placed_at(frame.prefix, outer.prefix)
         try:
             if outer.trace.allow_subgraphs:
                 body, arguments = _body_for(fn, name, (args, kwargs), frame, unnamed)
                 return body.call(arguments, leave)
-            with setting(FRAME, frame), _bodies.renaming(leave):
+            with setting(FRAME, frame), bodies.renaming(leave):
                 return fn(*args, **kwargs)
         except RecursionError:
             raise GraphError(
@@ -77,15 +78,15 @@ def _enter(holders: list[Any], prefix: str | None, outer: Frame) -> tuple[Frame,
     trace, holdings, unnamed = outer.trace, [], set(outer.bound)
     for holder in holders:
         single = isinstance(holder, Tensor | Weight)
-        holdings.append([("", holder)] if single else _holdings.weights_below(holder))
+        holdings.append([("", holder)] if single else model_weights.weights_below(holder))
         if isinstance(holder, Layer):
-            _holdings.adopt(holder, outer)
+            model_weights.adopt(holder, outer)
             unnamed.update(x for _, x in holdings[-1] if isinstance(x, Tensor) and x.real)
     if prefix is None:
-        prefix = _holdings.position(holdings, trace) or outer.prefix
+        prefix = model_weights.position(holdings, trace) or outer.prefix
     elif not prefix.startswith(outer.prefix):
         # In another subgraph, a prefix continues that one's, unless it already leads to a weight.
-        names = (_holdings.name_of(x, trace) for held in holdings for _, x in held)
+        names = (model_weights.name_of(x, trace) for held in holdings for _, x in held)
         if not any(name and name.startswith(prefix) for name in names):
             prefix = outer.prefix + prefix
     return replace(outer, prefix=prefix), {x for x in unnamed if x not in trace.names}
@@ -107,7 +108,7 @@ def _body_for(
 ) -> tuple[Body, list[Any]]:
     """The body to call, traced only if need be, and the values to call it with."""
     trace, reader = frame.trace, reader_of(frame.trace)
-    skeleton, leaves = _trees.split(arguments, is_traced)
+    skeleton, leaves = pytrees.split(arguments, is_traced)
     values = [value_of(leaf) for leaf in leaves]
     given = Fingerprint(frame.prefix, unnamed, names={"getattr"})  # any method may tell them apart
     signature = reader.read(skeleton, given), *map(type, leaves), *(x.type for x in values)
@@ -126,9 +127,9 @@ def _body_for(
         return known, values
 
     def run(inputs: list[Any]) -> Any:
-        args, kwargs = filled = _trees.fill(skeleton, _bodies.like(leaves, inputs))
+        args, kwargs = filled = pytrees.fill(skeleton, bodies.like(leaves, inputs))
         bound = {**frame.bound, **dict(zip(found.lifted, inputs[len(leaves) :], strict=True))}
-        copies = [(x, list(_trees.branches(x) or ())) for x in _trees.copies(filled, skeleton)]
+        copies = [(x, list(pytrees.branches(x) or ())) for x in pytrees.copies(filled, skeleton)]
         with setting(FRAME, replace(frame, bound=bound)):
             results = fn(*args, **kwargs)
         for container, children in copies:
@@ -136,9 +137,9 @@ def _body_for(
         return results
 
     held = {one for one in found.weights if one.startswith(frame.prefix)}
-    enter = _bodies.relative_to(frame.prefix, held.__contains__)
+    enter = bodies.relative_to(frame.prefix, held.__contains__)
     made = trace.made
-    body = _bodies.trace_body(name or title_of(fn), run, values, enter)
+    body = bodies.trace_body(name or title_of(fn), run, values, enter)
     # Where an argument cannot be read, another body may be that argument's doing.
     body = _merged(body, family, name if given.trusted else None, frame.prefix)
     family.pinned += given, found
@@ -151,7 +152,7 @@ def _body_for(
 
 
 def _check_unchanged(container: Any, children: list[tuple[Any, Any]], title: str) -> None:
-    now = _trees.branches(container) or ()
+    now = pytrees.branches(container) or ()
     if [(key, id(x)) for key, x in now] != [(key, id(x)) for key, x in children]:
         raise Misuse(
             f"the subgraph {title!r} changes a {type(container).__name__} of tensors that it is"

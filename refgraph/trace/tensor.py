@@ -24,17 +24,16 @@ from refgraph.graph import (
     TensorType,
     TensorValue,
     Value,
-    _emit,
     ops,
 )
-from refgraph.graph._builder import ACTIVE, current
-from refgraph.graph._hidden import External
+from refgraph.graph.builder import ACTIVE, current
 from refgraph.graph.dtype_promotion import convert
-from refgraph.graph.ops.sources import _literal
+from refgraph.graph.hidden_inputs import External
+from refgraph.graph.ops.sources import literal_array
 from refgraph.ir.dtypes import Array
-from refgraph.trace import _composites, _trees
-from refgraph.trace._defaults import defaults
-from refgraph.trace._frames import Misuse, current_frame
+from refgraph.trace import composites, pytrees
+from refgraph.trace.defaults import defaults
+from refgraph.trace.frames import Misuse, current_frame
 from refgraph.trace.layout import TensorLayout, layout_of, type_of
 
 __all__ = ["Tensor", "functional"]
@@ -45,10 +44,10 @@ def functional(graph_op: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(graph_op)
     def lifted(*args: Any, **kwargs: Any) -> Any:
-        skeleton, operands = _trees.split((args, kwargs), _is_operand)
+        skeleton, operands = pytrees.split((args, kwargs), _is_operand)
 
         def apply(values: Sequence[Any]) -> Any:
-            args, kwargs = _trees.fill(skeleton, values)
+            args, kwargs = pytrees.fill(skeleton, values)
             return graph_op(*args, **kwargs)
 
         if runs_at_once(*operands):
@@ -86,7 +85,7 @@ class Tensor:
             if dtype not in (None, found := DType.from_numpy(array.dtype)):
                 raise InputError(f"the array is {found}, not {dtype}; convert it first")
         else:
-            array = convert(_literal(data), default)
+            array = convert(literal_array(data), default)
         self._source = Buffer._around(array, place)
 
     @classmethod
@@ -119,10 +118,10 @@ class Tensor:
     ) -> Tensor:
         return cls(value, dtype=dtype, device=device)
 
-    full = staticmethod(_method(_composites.full))
-    zeros = staticmethod(_method(_composites.zeros))
-    ones = staticmethod(_method(_composites.ones))
-    arange = staticmethod(_method(_composites.arange))
+    full = staticmethod(_method(composites.full))
+    zeros = staticmethod(_method(composites.zeros))
+    ones = staticmethod(_method(composites.ones))
+    arange = staticmethod(_method(composites.arange))
 
     @staticmethod
     def full_like(input: Any, value: float) -> Tensor:
@@ -215,7 +214,7 @@ class Tensor:
             if frame and self in frame.trace.names:
                 return ops.constant_external(frame.trace.names[self], self.type)
             if not frame or self not in frame.bound:
-                return _emit.constant(array_of(source).copy(), self.type.device)
+                return ops.constant(array_of(source), device=self.type.device)
             source = frame.bound[self]
         owner, builder = source._here()._scope.builder, current()
         if owner is not builder:
@@ -237,7 +236,7 @@ class Tensor:
         )
         if given or (not isinstance(self._source, TensorValue) and not runs_at_once(self)):
             _refuse_write(self)
-        updated = functional(_composites.updated)(self, val, idx)._source
+        updated = functional(composites.updated)(self, val, idx)._source
         if isinstance(self._source, Buffer) and isinstance(updated, Buffer):
             self._source.inplace_copy_from(updated)
         else:
@@ -256,14 +255,14 @@ class Tensor:
     transpose = _method(lambda x, dim1, dim2: ops.transpose(x, dim1, dim2))
     squeeze = _method(ops.squeeze)
     unsqueeze = _method(ops.unsqueeze)
-    split: Callable[..., list[Tensor]] = functional(_composites.split)
-    clip = _method(_composites.clip)
-    argmax = _method(_composites.over_all(ops.argmax))
-    max = _method(_composites.over_all(ops.reduction.max))
-    min = _method(_composites.over_all(ops.reduction.min))
-    mean = _method(_composites.over_all(ops.mean))
-    sum = _method(_composites.over_all(ops.sum))
-    prod = _method(_composites.over_all(ops.prod))
+    split: Callable[..., list[Tensor]] = functional(composites.split)
+    clip = _method(composites.clip)
+    argmax = _method(composites.over_all(ops.argmax))
+    max = _method(composites.over_all(ops.reduction.max))
+    min = _method(composites.over_all(ops.reduction.min))
+    mean = _method(composites.over_all(ops.mean))
+    sum = _method(composites.over_all(ops.sum))
+    prod = _method(composites.over_all(ops.prod))
 
     __add__, __radd__ = _operator(ops.add)
     __sub__, __rsub__ = _operator(ops.sub)
@@ -299,7 +298,7 @@ _OPERANDS = (Tensor, Value, TensorLayout, Device, DeviceRef, Dim, Shape, slice, 
 
 
 def as_tensors(tree: Any) -> Any:
-    return _trees.map_leaves(Tensor._of, tree, lambda x: isinstance(x, TensorValue | BufferValue))
+    return pytrees.map_leaves(Tensor._of, tree, lambda x: isinstance(x, TensorValue | BufferValue))
 
 
 def runs_at_once(*operands: Any) -> bool:
@@ -317,10 +316,10 @@ def run_at_once(apply: Callable[[Sequence[Any]], Any], operands: Sequence[Any]) 
     with Graph("eager", input_types=map(type_of, buffers)) as graph:
         inputs = iter(graph.inputs)
         results = apply([next(inputs) if isinstance(x, Tensor) else _lowered(x) for x in operands])
-        skeleton, outputs = _trees.split(results, lambda x: isinstance(x, Tensor | TensorValue))
+        skeleton, outputs = pytrees.split(results, lambda x: isinstance(x, Tensor | TensorValue))
         graph.output(*outputs)
     computed = InferenceSession().load(graph).execute(*buffers)
-    return _trees.fill(skeleton, list(map(Tensor._of, computed)))
+    return pytrees.fill(skeleton, list(map(Tensor._of, computed)))
 
 
 def _is_operand(item: object) -> bool:

@@ -17,7 +17,8 @@ from refgraph.dtype import DType
 from refgraph.experimental import functional as F
 from refgraph.experimental import nn
 from refgraph.graph import Graph, TensorType
-from refgraph.trace import BufferLayout, Tensor, TensorLayout, _bodies, as_subgraph, compile, stage
+import refgraph.trace.bodies
+from refgraph.trace import BufferLayout, Tensor, TensorLayout, as_subgraph, compile, stage
 
 X = np.float32([1, -2, 3, 0.5])
 FACTOR = 1.0
@@ -46,13 +47,13 @@ def bodies(fn, *specs):
 @pytest.fixture
 def traces(monkeypatch):
     """The shape of the first argument in each trace. A body that kept this log would be impure."""
-    shapes, trace_body = [], _bodies.trace_body
+    shapes, trace_body = [], refgraph.trace.bodies.trace_body
 
     def noting(name, fn, examples, rename):
         shapes.append(examples[0].shape)
         return trace_body(name, fn, examples, rename)
 
-    monkeypatch.setattr(_bodies, "trace_body", noting)
+    monkeypatch.setattr(refgraph.trace.bodies, "trace_body", noting)
     return shapes
 
 

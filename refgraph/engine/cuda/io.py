@@ -15,7 +15,7 @@ from refgraph.engine.planning.plan import sizes_of
 from refgraph.engine.planning.runner import Mark
 from refgraph.engine.planning.specialisation import Fixed, Static
 from refgraph.errors import RefgraphError
-from refgraph.graph._hidden import DEVICE
+from refgraph.graph.hidden_inputs import DEVICE
 from refgraph.interpreter import feeds as on_host
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.main_graph import run_main, write_back

@@ -10,10 +10,10 @@ from refgraph.engine import InferenceSession
 from refgraph.graph import DeviceRef
 from refgraph.graph.kernels import PathLike
 from refgraph.graph.weights import as_registry
-from refgraph.trace import CompiledCallable, StagedGraph, Tensor, _holdings, _states, stage
-from refgraph.trace._defaults import defaults
-from refgraph.trace._frames import current_frame
-from refgraph.trace._trees import Layer
+from refgraph.trace import CompiledCallable, StagedGraph, Tensor, model_weights, stage, state_dicts
+from refgraph.trace.defaults import defaults
+from refgraph.trace.frames import current_frame
+from refgraph.trace.pytrees import Layer
 
 __all__ = ["Module", "module_dataclass"]
 
@@ -28,24 +28,24 @@ class Module(Layer):
         raise NotImplementedError(f"{type(self).__name__} defines no `forward`")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        _holdings.adopt(self, current_frame())
+        model_weights.adopt(self, current_frame())
         return self.forward(*args, **kwargs)
 
     @property
     def parameters(self) -> Iterator[tuple[str, Tensor]]:
-        return ((path, x) for path, x in _holdings.below(self) if isinstance(x, Tensor))
+        return ((path, x) for path, x in model_weights.below(self) if isinstance(x, Tensor))
 
     @property
     def descendants(self) -> Iterator[tuple[str, "Module"]]:
-        return ((path, x) for path, x in _holdings.below(self) if isinstance(x, Module))
+        return ((path, x) for path, x in model_weights.below(self) if isinstance(x, Module))
 
     @property
     def local_parameters(self) -> Iterator[tuple[str, Tensor]]:
-        return ((str(key), x) for key, x in _holdings.members(self) if isinstance(x, Tensor))
+        return ((str(key), x) for key, x in model_weights.members(self) if isinstance(x, Tensor))
 
     @property
     def children(self) -> Iterator[tuple[str, "Module"]]:
-        return ((str(key), x) for key, x in _holdings.members(self) if isinstance(x, Module))
+        return ((str(key), x) for key, x in model_weights.members(self) if isinstance(x, Module))
 
     @property
     def device(self) -> Device:
@@ -78,8 +78,10 @@ class Module(Layer):
             tuple[Tensor, int], Tensor
         ] = {}  # what was tied stays so, if it gets one value
         tensors = {}
-        for path, old, given in _states.match_state(self.parameters, as_registry(state), strict):
-            buffer = Buffer._around(_states.checked(path, old, given, auto_cast), old.device)
+        for path, old, given in state_dicts.match_state(
+            self.parameters, as_registry(state), strict
+        ):
+            buffer = Buffer._around(state_dicts.checked(path, old, given, auto_cast), old.device)
             tensors[path] = loaded.setdefault((old, id(given)), Tensor.from_dlpack(buffer))
         _replace(self, tensors)
 
@@ -108,9 +110,11 @@ class Module(Layer):
         """Stages and loads `forward`, with `weights` or else with the parameters' own values."""
         if weights is not None:
             weights = as_registry(weights)
-            matched = _states.match_state(self.parameters, weights, strict=False)
-            arrays = [(path, x, _states.checked(path, x, y, auto_cast)) for path, x, y in matched]
-            _states.check_ties(arrays)
+            matched = state_dicts.match_state(self.parameters, weights, strict=False)
+            arrays = [
+                (path, x, state_dicts.checked(path, x, y, auto_cast)) for path, x, y in matched
+            ]
+            state_dicts.check_ties(arrays)
             weights = {**weights, **{path: array for path, _, array in arrays}}
         staged = self.trace(
             *input_types,
@@ -121,7 +125,7 @@ class Module(Layer):
         return CompiledCallable(staged, weights, session=session)
 
     def __repr__(self) -> str:
-        return _holdings.describe(self)
+        return model_weights.describe(self)
 
 
 @dataclass_transform()
@@ -134,7 +138,7 @@ def module_dataclass(cls: Any = None, /, *, repr: bool = False, **kwargs: Any) -
 def _replace(holder: Any, tensors: dict[str, Tensor], path: str = "", above: Any = ()) -> Any:
     """Puts each tensor at its path. Gives the holder, which is a new one if it is a tuple."""
     above, changed = (*above, id(holder)), {}
-    for key, member in _holdings.members(holder):
+    for key, member in model_weights.members(holder):
         if isinstance(member, Tensor):
             changed[key] = tensors.get(f"{path}{key}", member)
         elif id(member) not in above:

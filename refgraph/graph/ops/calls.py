@@ -1,16 +1,14 @@
 """Calling a subgraph. See `spec/calls.md`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from refgraph.errors import GraphError
-from refgraph.graph._builder import Builder, Definition, current
 from refgraph.graph._emit import vector
-from refgraph.graph._hidden import External, Hidden, OuterSymbol
+from refgraph.graph.builder import Builder, Definition, current
 from refgraph.graph.dim import form_of, from_form
+from refgraph.graph.hidden_inputs import External, Hidden, OuterSymbol
 from refgraph.graph.ops.control import add_threaded
 from refgraph.graph.shape import Shape, forms_of
 from refgraph.graph.type import TensorType
@@ -18,11 +16,14 @@ from refgraph.graph.value import ShapedValue, TensorValue, Value, as_tensor, is_
 from refgraph.ir import dims
 from refgraph.ir.graphs import Function
 
-if TYPE_CHECKING:
-    from refgraph.graph.graph import Graph
+
+class Subgraph(Protocol):
+    """A `Graph` that `add_subgraph` made."""
+
+    _builder: Builder
 
 
-def call(graph: Graph, *args: Value, prefix: str = "") -> list[TensorValue]:
+def call(graph: Subgraph, *args: Value, prefix: str = "") -> list[TensorValue]:
     """Runs a subgraph and gives its outputs.
 
     Its symbolic dims take the arguments' sizes, and each of its placeholder weights is looked up as
@@ -36,7 +37,7 @@ def call(graph: Graph, *args: Value, prefix: str = "") -> list[TensorValue]:
 
 
 def call_with(
-    graph: Graph, args: Sequence[Value], weight_for: Callable[[External], External]
+    graph: Subgraph, args: Sequence[Value], weight_for: Callable[[External], External]
 ) -> list[TensorValue]:
     """A call in which `weight_for` gives the caller's weight for each of the callee's."""
     builder, callee = current(), getattr(graph, "_builder", None)

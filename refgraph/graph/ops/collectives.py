@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from functools import reduce
 
 from refgraph.errors import GraphError
-from refgraph.graph._builder import current
 from refgraph.graph._emit import emit
+from refgraph.graph.builder import current
 from refgraph.graph.dtype_promotion import operand
 from refgraph.graph.ops.layout import concat, split
 from refgraph.graph.ops.validation import check_axis, check_shape

@@ -6,11 +6,10 @@ from typing import Any
 from refgraph.dtype import DType
 from refgraph.errors import GraphError
 from refgraph.graph._assembly import close_scope
-from refgraph.graph._builder import Builder, Scope, current, outer_chain, own_chain
-from refgraph.graph._results import as_list
+from refgraph.graph.builder import Builder, OpenRegion, current, outer_chain, own_chain
 from refgraph.graph.dtype_promotion import adopt
 from refgraph.graph.type import HOST, ChainType, DeviceRef, TensorType, Type
-from refgraph.graph.value import BufferValue, TensorValue, TensorValueLike, Value, as_tensor
+from refgraph.graph.value import BufferValue, TensorValue, TensorValueLike, Value, as_list, as_tensor
 from refgraph.ir.graphs import Node
 
 
@@ -25,7 +24,7 @@ def cond(
     test, types = _predicate(builder, pred), _tensor_types(out_types or ())
     branches = {}
     for name, function in (("then_branch", then_fn), ("else_branch", else_fn)):
-        with builder.inside(Scope(builder, builder.scope, outer_chain)) as scope:
+        with builder.inside(OpenRegion(builder, builder.scope, outer_chain)) as scope:
             branches[name] = scope, _results(builder, function(), types, f"the {name[:4]} branch")
     devices = sorted({x for scope, _ in branches.values() for x in scope.chains._threaded()})
     if not types and not devices:
@@ -56,7 +55,7 @@ def while_loop(
     initial = [builder.use(as_tensor(value)) for value in given]
     types = [value.type for value in initial]
     first = _predicate(builder, predicate(*initial))
-    with builder.inside(Scope(builder, builder.scope, own_chain)) as scope:
+    with builder.inside(OpenRegion(builder, builder.scope, own_chain)) as scope:
         count = scope.parameter("iteration", TensorType(DType.int64, [], HOST))
         running = scope.parameter("running", first.type)
         carried = [scope.parameter("carried", type) for type in types]

@@ -6,8 +6,8 @@ from typing import Any
 from refgraph.driver import Device
 from refgraph.dtype import DType
 from refgraph.errors import GraphError
-from refgraph.graph._builder import current
 from refgraph.graph._emit import add_typed, claim, stored_attributes
+from refgraph.graph.builder import current
 from refgraph.graph.kernels import CUSTOM_DOMAIN
 from refgraph.graph.type import DeviceRef, TensorType, Type
 from refgraph.graph.value import BufferValue, ShapedValue, TensorValue, Value, as_tensor

@@ -8,11 +8,11 @@ import numpy as np
 from refgraph.driver import Device
 from refgraph.dtype import DType
 from refgraph.errors import GraphError
-from refgraph.graph._builder import current
 from refgraph.graph._emit import claim, common_device, emit, emit_effect
-from refgraph.graph._hidden import State
+from refgraph.graph.builder import current
 from refgraph.graph.dim import Dim
 from refgraph.graph.dtype_promotion import convert, operand
+from refgraph.graph.hidden_inputs import StateBuffer
 from refgraph.graph.ops import sources
 from refgraph.graph.ops.slicing import Selection, parse_index
 from refgraph.graph.shape import Shape, show
@@ -37,7 +37,7 @@ def buffer_create(type: BufferType, init_value: float | bool | None = None) -> B
     if not Shape.is_static(type.shape):
         raise GraphError(f"a buffer that outlives a run needs a static shape, not {type}")
     fill = convert(np.array(init_value), type.dtype)
-    state = State(type, float(fill) if type.dtype.is_float() else int(fill))
+    state = StateBuffer(type, float(fill) if type.dtype.is_float() else int(fill))
     return BufferValue(current().hide(state))
 
 

@@ -10,8 +10,8 @@ import math
 
 from refgraph.dtype import DType
 from refgraph.errors import GraphError
-from refgraph.graph._builder import current
 from refgraph.graph._emit import emit, retyped, scalar
+from refgraph.graph.builder import current
 from refgraph.graph.dtype_promotion import adopt, cast
 from refgraph.graph.ops import elementwise, layout, sources
 from refgraph.graph.type import HOST, DeviceRef, TensorType

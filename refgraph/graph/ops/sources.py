@@ -11,14 +11,14 @@ from refgraph.driver.buffer import array_of
 from refgraph.dtype import DType
 from refgraph.errors import GraphError, RefgraphWarning
 from refgraph.graph import _emit
-from refgraph.graph._builder import current
 from refgraph.graph._emit import claim, emit, retyped, vector
-from refgraph.graph._hidden import External
+from refgraph.graph.builder import current
 from refgraph.graph.dim import Dim, DimLike, StaticDim, form_of, from_form
 from refgraph.graph.dtype_promotion import adopt, cast, convert
+from refgraph.graph.hidden_inputs import External
 from refgraph.graph.shape import Shape, ShapeLike
 from refgraph.graph.type import HOST, DeviceRef, TensorType
-from refgraph.graph.value import TensorValue, TensorValueLike, Value
+from refgraph.graph.value import BufferValue, TensorValue, TensorValueLike, Value, as_tensor, is_symbolic
 from refgraph.ir import dims
 from refgraph.ir.dtypes import Array
 
@@ -42,11 +42,26 @@ def constant(
     elif dtype is None or device is None:
         raise TypeError("a constant that is not an array needs a dtype and a device")
     else:
-        data = convert(_literal(value), dtype)
+        data = convert(literal_array(value), dtype)
     return _emit.constant(data, DeviceRef.from_device(device or HOST))
 
 
-def _literal(value: Any) -> Array:
+def as_result(value: Any) -> TensorValue:
+    """An output, where nothing says what dtype a number should have."""
+    if isinstance(value, BufferValue):
+        raise TypeError(f"{value!r} cannot be returned; return its contents, `buffer[...]`")
+    if is_symbolic(value):
+        return as_tensor(value)
+    if isinstance(value, np.generic | DLPackArray):
+        return constant(value)
+    for kind, dtype in ((bool, DType.bool), (int, DType.int64), (float, DType.float32)):
+        if isinstance(value, kind):
+            return adopt(value, dtype, HOST)
+    advice = "; unpack it with `*`" if isinstance(value, list | tuple) else ""
+    raise TypeError(f"a {type(value).__name__} cannot be an output{advice}")
+
+
+def literal_array(value: Any) -> Array:
     items = np.array(value, object) if not isinstance(value, Value) else np.array(None)
     if any(isinstance(item, list | tuple) for item in items.flat):
         raise GraphError("the nested lists of a constant have different lengths")

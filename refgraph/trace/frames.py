@@ -11,11 +11,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from refgraph.errors import GraphError
 from refgraph.graph import TensorValue
-from refgraph.graph._builder import ACTIVE, Builder
+from refgraph.graph.builder import ACTIVE, Builder
 from refgraph.ir.dtypes import Array
 
 if TYPE_CHECKING:
-    from refgraph.trace._fingerprints import Reader
     from refgraph.trace.tensor import Tensor
 
 T = TypeVar("T")
@@ -43,7 +42,8 @@ class Trace:
     """What each weight holds, where that is known."""
     shared: dict[Any, Any] = field(default_factory=dict)
     """The subgraphs so far, by callable or name, and signature."""
-    reader: Reader | None = None
+    reader: Any = None
+    """Takes its fingerprints. See `reader_of`."""
     deferred_layers: list[str] = field(default_factory=list)
     """Their names, in the order in which they were begun."""
     draws: int = 0

@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 from refgraph.driver.buffer import array_of
 from refgraph.errors import GraphError
 from refgraph.graph import Weight
-from refgraph.graph._hidden import External
+from refgraph.graph.hidden_inputs import External
 from refgraph.ir.dtypes import Array
-from refgraph.trace._frames import Frame, Trace
-from refgraph.trace._trees import Layer
+from refgraph.trace.frames import Frame, Trace
+from refgraph.trace.pytrees import Layer
 from refgraph.trace.tensor import Tensor
 
 Held: TypeAlias = Tensor | Weight

@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from refgraph.errors import GraphError
 from refgraph.graph._chains import DeviceChains
-from refgraph.graph._hidden import External, Hidden
 from refgraph.graph.dim import SymbolicDim
+from refgraph.graph.hidden_inputs import External, Hidden
 from refgraph.graph.type import HOST, ChainType, DeviceRef, ShapedType, TensorType, Type
 from refgraph.graph.value import BufferValue, ChainValue, ShapedValue, TensorValue, Value
 from refgraph.ir import dims, dtypes, values
@@ -21,10 +21,6 @@ from refgraph.ir.graphs import OWN_DOMAIN, OWN_VERSION, Function, FunctionId, No
 from refgraph.ir.names import Names
 from refgraph.semantics import typesets
 from refgraph.semantics.link import Linker
-
-if TYPE_CHECKING:
-    from refgraph.graph.graph import Graph
-    from refgraph.graph.weight import Weight
 
 V = TypeVar("V", bound=Value)
 
@@ -62,14 +58,14 @@ class Definition:
     """The positions of the buffers that it writes."""
 
 
-class Scope:
+class OpenRegion:
     """One region's nodes so far: the graph's own, a branch's or a loop body's."""
 
     def __init__(
         self,
         builder: Builder,
-        outer: Scope | None,
-        first_chain: Callable[[Scope, DeviceRef], ChainValue],
+        outer: OpenRegion | None,
+        first_chain: Callable[[OpenRegion, DeviceRef], ChainValue],
     ) -> None:
         self.builder, self.outer = builder, outer
         self.nodes: list[Node] = []
@@ -81,8 +77,8 @@ class Scope:
         self.draws: Iterator[int] = outer.draws if outer else count()
         self.chains = DeviceChains(lambda device: first_chain(self, device))
 
-    def outward(self) -> Iterator[Scope]:
-        scope: Scope | None = self
+    def outward(self) -> Iterator[OpenRegion]:
+        scope: OpenRegion | None = self
         while scope:
             yield scope
             scope = scope.outer
@@ -108,37 +104,39 @@ class Scope:
         return self.value(self.builder.names.fresh(hint), type)
 
 
-def own_chain(scope: Scope, device: DeviceRef) -> ChainValue:
+def own_chain(scope: OpenRegion, device: DeviceRef) -> ChainValue:
     """In a function or a loop body, each device's chain is a parameter."""
     chain: ChainValue = scope.parameter(f"chain_{device.device_type}{device.id}", ChainType())
     return chain
 
 
-def outer_chain(scope: Scope, device: DeviceRef) -> ChainValue:
+def outer_chain(scope: OpenRegion, device: DeviceRef) -> ChainValue:
     """A branch captures the chains around it."""
     assert scope.outer
     return scope.outer.chains[device]
 
 
-def _main_chain(scope: Scope, device: DeviceRef) -> ChainValue:
+def _main_chain(scope: OpenRegion, device: DeviceRef) -> ChainValue:
     return own_chain(scope, device) if device == HOST else scope.chains[HOST]
 
 
 class Builder:
-    def __init__(self, graph: Graph, name: str, parent: Builder | None) -> None:
+    """The state of one `Graph`, which is `graph` here, and a layer above the ops."""
+
+    def __init__(self, graph: Any, name: str, parent: Builder | None) -> None:
         self.graph, self.name, self.parent = graph, name, parent
         self.root: Builder = parent.root if parent else self
         self.names = Names()
         self.linker = Linker({}, graph.kernel_library.operators)
         self.function_names: Names = parent.function_names if parent else Names()
         self.id = FunctionId(LOCAL_DOMAIN, self.function_names.fresh(name) if parent else name)
-        self.top = self.scope = Scope(self, None, own_chain if parent else _main_chain)
+        self.top = self.scope = OpenRegion(self, None, own_chain if parent else _main_chain)
         self.always_ready: ChainValue = (
             self.top.parameter("ready", ChainType()) if parent else self.top.chains[HOST]
         )
         self.inputs: list[ShapedValue] = []
         self.hidden: list[tuple[Hidden, ShapedValue]] = []
-        self.weights: dict[tuple[str, bool], tuple[Weight, TensorValue]] = {}
+        self.weights: dict[tuple[str, bool], tuple[TensorValue, TensorValue]] = {}
         self.functions: dict[FunctionId, Function] = {}
         """Those that it calls, directly or not."""
         self.written: set[str] = set()
@@ -157,7 +155,7 @@ class Builder:
             ACTIVE.reset(token)
 
     @contextmanager
-    def inside(self, scope: Scope) -> Iterator[Scope]:
+    def inside(self, scope: OpenRegion) -> Iterator[OpenRegion]:
         before, self.scope = self.scope, scope
         try:
             yield scope

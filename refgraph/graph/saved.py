@@ -10,8 +10,9 @@ from typing import Any
 from refgraph.dtype import DType
 from refgraph.errors import GraphError
 from refgraph.graph._assembly import map_nodes, untyped
-from refgraph.graph._builder import LOCAL_DOMAIN, Builder, Definition
-from refgraph.graph._hidden import (
+from refgraph.graph.builder import LOCAL_DOMAIN, Builder, Definition
+from refgraph.graph.dim import from_form
+from refgraph.graph.hidden_inputs import (
     DEVICE,
     PLACEHOLDER,
     STATE,
@@ -19,9 +20,8 @@ from refgraph.graph._hidden import (
     External,
     Hidden,
     OuterSymbol,
-    State,
+    StateBuffer,
 )
-from refgraph.graph.dim import from_form
 from refgraph.graph.type import HOST, BufferType, DeviceKind, DeviceRef, TensorType
 from refgraph.ir import dims
 from refgraph.ir.graphs import OWN_DOMAIN, OWN_VERSION, FunctionId, Node, Port, Program, Region
@@ -85,13 +85,13 @@ def device_of(port: Port) -> DeviceRef:
     return DeviceRef(DeviceKind(match[1]), int(match[2]))
 
 
-def state_of(port: Port) -> State:
+def state_of(port: Port) -> StateBuffer:
     type, text = _type_of(port), port.metadata[STATE]
     try:
         fill = float(text) if type.dtype.is_float() else int(text)
     except ValueError:
         raise GraphError(f"{port.name!r} cannot be filled with {text!r}") from None
-    return State(BufferType(type.dtype, type.shape, type.device), fill)
+    return StateBuffer(BufferType(type.dtype, type.shape, type.device), fill)
 
 
 def _hidden(port: Port) -> Hidden:

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from refgraph.driver import CPU, Device
 from refgraph.dtype import DType
 from refgraph.graph import DeviceRef
-from refgraph.trace._frames import setting
+from refgraph.trace.frames import setting
 
 DTYPE: ContextVar[DType | None] = ContextVar("default dtype", default=None)
 DEVICE: ContextVar[Device | None] = ContextVar("default device", default=None)

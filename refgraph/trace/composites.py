@@ -8,7 +8,7 @@ from refgraph.dtype import DType
 from refgraph.errors import GraphError
 from refgraph.graph import DimLike, ShapeLike, TensorValue, ops
 from refgraph.graph.ops.validation import check_axis
-from refgraph.trace._defaults import defaults
+from refgraph.trace.defaults import defaults
 
 
 def full(

@@ -43,7 +43,7 @@ class OuterSymbol:
 
 
 @dataclass(frozen=True)
-class State:
+class StateBuffer:
     """A buffer that is filled once, when the model is loaded, and lives between runs."""
 
     type: BufferType
@@ -55,4 +55,4 @@ class State:
         return {STATE: repr(self.fill)}
 
 
-Hidden: TypeAlias = External | OuterSymbol | State
+Hidden: TypeAlias = External | OuterSymbol | StateBuffer

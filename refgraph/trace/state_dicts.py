@@ -13,7 +13,7 @@ from refgraph.graph.shape import forms_of
 from refgraph.graph.type import ir_type
 from refgraph.ir import values
 from refgraph.ir.dtypes import Array
-from refgraph.trace._holdings import Held
+from refgraph.trace.model_weights import Held
 from refgraph.trace.tensor import Tensor
 
 H = TypeVar("H", Tensor, Weight)

@@ -10,11 +10,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from refgraph.graph import AlgebraicDim, BufferValue, Graph, TensorValue, Value, ops
-from refgraph.graph._builder import Definition, current
-from refgraph.graph._hidden import External
+from refgraph.graph.builder import Definition, current
+from refgraph.graph.hidden_inputs import External
 from refgraph.graph.ops.calls import call_with
 from refgraph.ir.graphs import Function, FunctionId, Region
-from refgraph.trace import _trees
+from refgraph.trace import pytrees
 from refgraph.trace.tensor import Tensor
 
 Traced: TypeAlias = Tensor | TensorValue | BufferValue
@@ -54,7 +54,7 @@ class Body:
         for argument, is_tensor in self.sources:
             value: Any = next(outputs) if argument is None else arguments[argument]
             leaves.append(Tensor._of(value) if is_tensor else value)
-        return _trees.fill(self.results, leaves)
+        return pytrees.fill(self.results, leaves)
 
     @cached_property
     def outline(self) -> list[tuple[Hashable, ...]]:
@@ -83,7 +83,7 @@ def trace_body(
     graph = parent.graph._relative(name, parent)
     graph._builder.rename = rename
     with graph:
-        results, leaves = _trees.split(fn(declare_inputs(graph, examples)), is_traced)
+        results, leaves = pytrees.split(fn(declare_inputs(graph, examples)), is_traced)
         values = [value_of(leaf) for leaf in leaves]
         buffers = {x._name: i for i, x in enumerate(graph.inputs) if isinstance(x, BufferValue)}
         passed = [buffers.get(x._name) if isinstance(x, BufferValue) else None for x in values]
