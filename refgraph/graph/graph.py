@@ -14,10 +14,10 @@ from refgraph.driver import Device
 from refgraph.errors import GraphError
 from refgraph.graph._assembly import finish, with_opsets
 from refgraph.graph._chains import DeviceChains
-from refgraph.graph.ops.sources import as_result
 from refgraph.graph.builder import ACTIVE, Builder, current
 from refgraph.graph.dim import AlgebraicDim
 from refgraph.graph.kernels import KernelLibrary, PathLike
+from refgraph.graph.ops.sources import as_result
 from refgraph.graph.saved import adopt_program
 from refgraph.graph.type import BufferType, DeviceRef, TensorType, Type
 from refgraph.graph.value import ChainValue, TensorValue, TensorValueLike, Value, as_list

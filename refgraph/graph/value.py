@@ -37,7 +37,9 @@ class Value:
     """The type as the IR's rules see it, with the contents of constants and shapes."""
 
     @classmethod
-    def _named(cls, scope: object, name: str, type: Type, known: values.Value | None = None) -> Self:
+    def _named(
+        cls, scope: object, name: str, type: Type, known: values.Value | None = None
+    ) -> Self:
         value = object.__new__(cls)
         value._scope, value._name, value._type = scope, name, type
         value._known = known or ir_type(type)

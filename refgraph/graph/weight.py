@@ -6,8 +6,8 @@ from typing import Self
 from refgraph.driver import Device
 from refgraph.dtype import DType
 from refgraph.errors import GraphError
-from refgraph.graph.builder import Builder, current
 from refgraph.graph import ops
+from refgraph.graph.builder import Builder, current
 from refgraph.graph.hidden_inputs import External
 from refgraph.graph.shape import Shape, ShapeLike
 from refgraph.graph.type import HOST, DeviceRef, TensorType

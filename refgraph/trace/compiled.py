@@ -110,8 +110,8 @@ class CompiledCallable:
         unknown = sorted(self._given_names - types.keys() - held)
         if missing and unknown:  # a spare name does no harm, unless it was meant for one of these
             raise InputError(
-                f"a value is given for {state_dicts.some(unknown)}, which the model does not have, and"
-                f" none for {state_dicts.some(missing)}; correct the name, or leave it out"
+                f"a value is given for {state_dicts.some(unknown)}, which the model does not have,"
+                f" and none for {state_dicts.some(missing)}; correct the name, or leave it out"
             )
         made = {}
         for name in missing:

@@ -8,8 +8,7 @@ from typing import Any, ParamSpec, TypeVar, overload
 
 from refgraph.errors import GraphError
 from refgraph.graph import Weight
-from refgraph.trace import bodies
-from refgraph.trace import model_weights, pytrees
+from refgraph.trace import bodies, model_weights, pytrees
 from refgraph.trace._fingerprints import Fingerprint, is_reusable, reader_of
 from refgraph.trace.bodies import Body, is_traced, value_of
 from refgraph.trace.defaults import defaults

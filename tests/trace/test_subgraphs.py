@@ -11,13 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
+import refgraph.trace.bodies
 from refgraph import GraphError
 from refgraph.driver import CPU
 from refgraph.dtype import DType
 from refgraph.experimental import functional as F
 from refgraph.experimental import nn
 from refgraph.graph import Graph, TensorType
-import refgraph.trace.bodies
 from refgraph.trace import BufferLayout, Tensor, TensorLayout, as_subgraph, compile, stage
 
 X = np.float32([1, -2, 3, 0.5])

@@ -9,7 +9,14 @@ from refgraph.graph._assembly import close_scope
 from refgraph.graph.builder import Builder, OpenRegion, current, outer_chain, own_chain
 from refgraph.graph.dtype_promotion import adopt
 from refgraph.graph.type import HOST, ChainType, DeviceRef, TensorType, Type
-from refgraph.graph.value import BufferValue, TensorValue, TensorValueLike, Value, as_list, as_tensor
+from refgraph.graph.value import (
+    BufferValue,
+    TensorValue,
+    TensorValueLike,
+    Value,
+    as_list,
+    as_tensor,
+)
 from refgraph.ir.graphs import Node
 
 

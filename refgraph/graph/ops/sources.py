@@ -18,7 +18,14 @@ from refgraph.graph.dtype_promotion import adopt, cast, convert
 from refgraph.graph.hidden_inputs import External
 from refgraph.graph.shape import Shape, ShapeLike
 from refgraph.graph.type import HOST, DeviceRef, TensorType
-from refgraph.graph.value import BufferValue, TensorValue, TensorValueLike, Value, as_tensor, is_symbolic
+from refgraph.graph.value import (
+    BufferValue,
+    TensorValue,
+    TensorValueLike,
+    Value,
+    as_tensor,
+    is_symbolic,
+)
 from refgraph.ir import dims
 from refgraph.ir.dtypes import Array
 
