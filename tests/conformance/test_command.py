@@ -11,11 +11,13 @@ from xml.etree import ElementTree
 
 import pytest
 
+from refgraph import fuzz
 from refgraph._shipped import KNOWN_FAILURES
 from refgraph.backends.adapters import BUILT_IN
 from refgraph.cli import main
+from refgraph.errors import InputError, RefgraphWarning
 from refgraph.fuzz.conformance import known, render, suite
-from refgraph.fuzz.conformance.covers import describes
+from refgraph.fuzz.conformance.covers import Cover, describes
 from tests.conformance import backends
 
 FILE = Path(__file__).with_name("format_1.toml")
@@ -98,9 +100,9 @@ def test_each_key_of_a_cover_narrows_it(sit):
         "message": (r"not -\d", "hung"),
     }
     fitting = {key: right for key, (right, _) in pairs.items()}
-    assert describes(fitting, failure)
+    assert describes(Cover(**fitting), failure)
     for key, (_, wrong) in {**pairs, "features": (None, ["calls"])}.items():
-        assert not describes(fitting | {key: wrong}, failure), key
+        assert not describes(Cover(**fitting | {key: wrong}), failure), key
 
 
 def test_reports_reproducers_and_a_draft_that_passes(capsys, sit):
@@ -140,6 +142,25 @@ def test_a_message_breaks_neither_the_xml_nor_the_terminal(sit):
     )
 
 
+def test_without_an_extra_its_operator_is_skipped_and_its_entry_left_out(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "re2", None)
+    only = ["conform", "--backend", f"{backends.__file__}:honest", "--only", "RegexFullMatch"]
+    assert main(only) == 3
+    assert "pip install 'refgraph[re2]'" in capsys.readouterr().out
+    assert main([*only, "--only", "vectors/Abs"]) == 0
+    with pytest.warns(RefgraphWarning, match="regexfullmatch-python-syntax"):
+        assert known.read(KNOWN_FAILURES / "onnx-reference.toml")
+
+
+def test_without_an_extra_its_operator_is_not_generated(monkeypatch):
+    monkeypatch.setitem(sys.modules, "re2", None)
+    options = fuzz.Options(operators={"RegexFullMatch", "StringConcat"}, features=())
+    made = {node.op for seed in range(8) for node in fuzz.case(seed, options)[0].walk()}
+    assert made == {"StringConcat"}
+    with pytest.raises(InputError, match=r"refgraph\[re2]"):
+        fuzz.case(0, fuzz.Options(operators={"RegexFullMatch"}))
+
+
 def test_an_optimiser_can_sit_the_suite(capsys):
     optimizer = f"{backends.__file__}:drops_the_last_node"
     assert main(["conform", "--optimizer", optimizer, "--only", "vectors/Neg"]) == 1
@@ -166,13 +187,13 @@ def test_pytest_passes_fails_and_expects_failures():
         ("format = 1", "", "states no format"),
         ("format = 1", "format = 2", "has format 2"),
         ("format = 1", "format = ", "not TOML"),
-        ("format = 1", "format = 1\nloose = 3", "is not a table"),
-        ("reason", "raeson", "no key `raeson`"),
-        ('["0.3.1"]', "[]", "needs `versions`"),
-        ('["0.3.1"]', '"0.3.1"', "must be a list"),
+        ("format = 1", "format = 1\nloose = 3", "entry 'loose': Expected `object`"),
+        ("reason", "raeson", "entry 'div-floors': Object contains unknown field `raeson`"),
+        ('["0.3.1"]', "[]", "length >= 1 - at `$.versions`"),
+        ('["0.3.1"]', '"0.3.1"', "Expected `array`, got `str` - at `$.versions`"),
         (COVER, "{}", "`cases` or `operators`"),
-        (COVER, "{ operators = [1] }", "a list of names"),
-        (COVER, '{ cases = ["*"], opsets = [9] }', "the first and the last"),
+        (COVER, "{ operators = [1] }", "`$.covers[0].operators[0]`"),
+        (COVER, '{ cases = ["*"], opsets = [9] }', "length 2, got 1 - at `$.covers[0].opsets`"),
         (COVER, '{ cases = ["*"], message = "(" }', "regular expression"),
         ("Div(a, b)", "Div(a", "not valid ONNX text"),
         ("Div(a, b)", "Dvi(a, b)", "did you mean Div"),

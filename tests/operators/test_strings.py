@@ -140,10 +140,24 @@ def test_patterns_mean_what_they_do_to_re2(pattern):
         assert_same(refgraph.compile(model).run(feeds)[0], expected)
 
 
-@pytest.mark.parametrize("pattern", [r"\p{Greek}", r"\C", "(" * 2000 + ")" * 2000], ids=range(3))
-def test_what_re_cannot_do_is_refused(pattern):
-    with pytest.raises(refgraph.LimitError):
-        apply("RegexFullMatch", ["a"], pattern=pattern)
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        (r"\p{Greek}", [False, True, False]),
+        (r"\C", [True, False, False]),
+        ("(" * 2000 + "i" + ")" * 2000, [True, False, False]),
+        ("(?i)i", [True, False, False]),
+    ],
+    ids=range(4),
+)
+def test_scripts_bytes_deep_groups_and_case_are_those_of_re2(pattern, expected):
+    assert_same(apply("RegexFullMatch", ["i", "α", "İ"], pattern=pattern), expected)
+
+
+def test_a_bad_pattern_logs_nothing(capfd):
+    with pytest.raises(refgraph.GraphError, match=r"RegexFullMatch\.C1"):
+        apply("RegexFullMatch", ["a"], pattern="((a{1000}){1000}){1000}")
+    assert capfd.readouterr().err == ""
 
 
 def test_nested_repeats_do_not_backtrack():
@@ -151,7 +165,7 @@ def test_nested_repeats_do_not_backtrack():
         apply("RegexFullMatch", ["a" * 200, "a" * 200 + "!"], pattern="(a+)+"), [True, False]
     )
     with pytest.raises(refgraph.LimitError, match="too large"):
-        apply("RegexFullMatch", ["a"], pattern="((a{1000}){1000}){1000}")
+        apply("RegexFullMatch", ["a"], pattern=r"\pL{1000}")
 
 
 @pytest.mark.parametrize("repeat", ["*", "+", "?", "{0}", "{2}", "{2,}", "{0,2}", "{1,3}"])
@@ -227,5 +241,8 @@ def test_a_jpeg_may_round_otherwise():
 
 def test_a_missing_package_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "PIL", None)
-    with pytest.raises(refgraph.InputError, match="pip install pillow"):
+    with pytest.raises(refgraph.InputError, match=r"pip install 'refgraph\[image]'"):
         apply("ImageDecoder", np.zeros(1, np.uint8))
+    monkeypatch.setitem(sys.modules, "re2", None)
+    with pytest.raises(refgraph.InputError, match=r"pip install 'refgraph\[re2]'"):
+        apply("RegexFullMatch", ["a"], pattern="a")

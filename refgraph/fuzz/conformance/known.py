@@ -5,43 +5,39 @@ import json
 import re
 import textwrap
 import tomllib
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
 
 from refgraph.check.case import Case
-from refgraph.errors import InputError, RefgraphError
+from refgraph.errors import InputError, RefgraphError, RefgraphWarning
 from refgraph.fuzz.conformance import json_codec
-from refgraph.interpreter import feeds as border
+from refgraph.fuzz.conformance.covers import Cover
+from refgraph.interpreter.feeds import admit
 from refgraph.onnx.files import parse_bytes, parse_text, text_of, with_original
 from refgraph.onnx.writer import to_proto
 from refgraph.oracle.profile import Profile
+from refgraph.semantics.domains.onnx.text.extras import MissingExtra
 
 FORMAT = 1
 
 _HEADER = re.compile(r"^<\n(.*?)\n>$", re.MULTILINE | re.DOTALL)
 
-_ENTRY: dict[str, type] = {
-    "reason": str,
-    "versions": list,
-    "profile": str,
-    "covers": list,
-    "model": str,
-    "model_base64": str,
-    "inputs": dict,
-}
-_COVER: dict[str, type] = {
-    "cases": list,
-    "operators": list,
-    "beside": list,
-    "dtypes": list,
-    "features": list,
-    "attributes": dict,
-    "opsets": list,
-    "verdict": str,
-    "message": str,
-}
+
+class _Table(msgspec.Struct, forbid_unknown_fields=True):
+    """An entry as the file has it."""
+
+    reason: Annotated[str, msgspec.Meta(min_length=1)]
+    versions: Annotated[list[Any], msgspec.Meta(min_length=1)]
+    profile: str = "default"
+    covers: tuple[Cover, ...] = ()
+    model: str | None = None
+    model_base64: str | None = None
+    inputs: dict[str, Any] = {}
 
 
 @dataclass(frozen=True)
@@ -53,7 +49,7 @@ class Entry:
     example: Case
     profile: Profile
     """Under which the example fails."""
-    covers: tuple[Mapping[str, Any], ...]
+    covers: tuple[Cover, ...]
     """Each describes failures of the suite that have this cause."""
 
 
@@ -70,8 +66,10 @@ def read(path: Path) -> list[Entry]:
     entries = []
     for name, fields in document.items():
         try:
-            entries.append(_entry(name, fields))
-        except RefgraphError as error:
+            entries.append(_entry(name, msgspec.convert(fields, _Table)))
+        except MissingExtra as error:
+            warnings.warn(f"the entry {name!r} is left out: {error}", RefgraphWarning, 1)
+        except (RefgraphError, msgspec.ValidationError) as error:
             raise InputError(f"{path}, entry {name!r}: {error}") from None
     return entries
 
@@ -82,13 +80,13 @@ def entry_text(
     versions: Sequence[str],
     example: Case,
     profile: str = "default",
-    covers: Sequence[Mapping[str, Any]] = (),
+    covers: Sequence[Cover] = (),
 ) -> str:
     """An entry to append to a file."""
     lines = [f"[{name if re.fullmatch(r'[A-Za-z0-9_-]+', name) else _toml(name)}]"]
-    lines += [f"reason = {_toml(reason)}", f"versions = {_toml(list(versions))}"]
+    lines += [f"reason = {_toml(reason)}", f"versions = {_toml(versions)}"]
     lines += [] if profile == "default" else [f"profile = {_toml(profile)}"]
-    lines += [f"covers = {_toml([dict(cover) for cover in covers])}"] if covers else []
+    lines += [f"covers = {_toml(msgspec.to_builtins(covers))}"] if covers else []
     model = to_proto(example.program)
     text = text_of(model)
     if text and "'''" not in text and text.replace("\n", "").isprintable():
@@ -111,59 +109,26 @@ def _toml(data: Any) -> str:
     match data:
         case dict():
             return "{ " + ", ".join(f"{key} = {_toml(x)}" for key, x in data.items()) + " }"
-        case list():
+        case list() | tuple():
             return f"[{', '.join(map(_toml, data))}]"
     return json.dumps(data, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def _entry(name: str, fields: Any) -> Entry:
-    _check_keys(fields, _ENTRY)
-    if missing := [key for key in ("reason", "versions") if not fields.get(key)]:
-        raise InputError(f"it needs `{missing[0]}`")
-    covers = tuple(fields.get("covers", ()))
-    for cover in covers:
-        _check_cover(cover)
-    profile = Profile(fields.get("profile", "default"))
-    versions = tuple(map(str, fields["versions"]))
-    return Entry(
-        name, " ".join(fields["reason"].split()), versions, _example(fields), profile, covers
-    )
+def _entry(name: str, table: _Table) -> Entry:
+    reason, versions = " ".join(table.reason.split()), tuple(map(str, table.versions))
+    return Entry(name, reason, versions, _example(table), Profile(table.profile), table.covers)
 
 
-def _check_cover(cover: Any) -> None:
-    _check_keys(cover, _COVER)
-    if not cover.keys() & {"cases", "operators"}:
-        raise InputError("a cover has to name `cases` or `operators`")
-    for key in (key for key in cover if _COVER[key] is list and key != "opsets"):
-        if not all(isinstance(item, str) for item in cover[key]):
-            raise InputError(f"`{key}` is a list of names, not {cover[key]!r}")
-    if [type(end) for end in cover.get("opsets", [0, 0])] != [int, int]:
-        raise InputError(f"`opsets` is the first and the last, not {cover['opsets']!r}")
-    try:
-        re.compile(cover.get("message", ""))
-    except re.error as error:
-        raise InputError(f"`message` is not a regular expression: {error}") from None
-
-
-def _check_keys(fields: Any, kinds: Mapping[str, type]) -> None:
-    if not isinstance(fields, dict):
-        raise InputError(f"{fields!r} is not a table")
-    for key, value in fields.items():
-        if key not in kinds:
-            raise InputError(f"there is no key `{key}`; the keys are {', '.join(kinds)}")
-        if not isinstance(value, kinds[key]):
-            raise InputError(f"`{key}` must be a {kinds[key].__name__}, not {value!r}")
-
-
-def _example(fields: Mapping[str, Any]) -> Case:
-    if ("model" in fields) == ("model_base64" in fields):
-        raise InputError("it needs one example: `model` or `model_base64`")
-    if "model" in fields:
-        model = parse_text(fields["model"], "`model`")
-    else:
-        model = parse_bytes(json_codec.from_base64(fields["model_base64"]), "`model_base64`")
+def _example(table: _Table) -> Case:
+    match table.model, table.model_base64:
+        case str(text), None:
+            model = parse_text(text, "`model`")
+        case None, str(text):
+            model = parse_bytes(json_codec.from_base64(text), "`model_base64`")
+        case _:
+            raise InputError("it needs one example: `model` or `model_base64`")
     program, original = with_original(model)
-    feeds = {name: json_codec.decode(data) for name, data in fields.get("inputs", {}).items()}
+    feeds = {name: json_codec.decode(data) for name, data in table.inputs.items()}
     case = Case(program, feeds, original)
-    border.admit(case.main, feeds)
+    admit(case.main, feeds)
     return case

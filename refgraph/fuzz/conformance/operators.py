@@ -7,6 +7,7 @@ from refgraph.check.case import Case
 from refgraph.fuzz.cases import case
 from refgraph.fuzz.conformance.runner import Attempt, Group, Runner, Sample
 from refgraph.fuzz.generator.options import OPERATORS, Options, versions
+from refgraph.semantics.domains.onnx.text.extras import require_extra
 
 CASES = 9
 """For each operator; but each of its versions gets one at least."""
@@ -21,6 +22,7 @@ def groups(sample: Sample) -> Iterator[Group]:
 
 
 def _attempts(operator: str, sample: Sample, runner: Runner) -> Iterator[Attempt]:
+    require_extra(operator)
     opsets = versions(operator)[::-1]
     for i, seed in enumerate(sample.seeds(operator)[: max(sample.count(CASES), len(opsets))]):
         options = Options(

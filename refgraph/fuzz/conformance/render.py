@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 from refgraph.errors import printable
 from refgraph.fuzz.conformance import known
+from refgraph.fuzz.conformance.covers import Cover
 from refgraph.fuzz.conformance.results import STATUSES, Result, Summary
 
 SHOWN = 20
@@ -35,6 +36,8 @@ def lines(summary: Summary, failures: bool = True) -> Iterator[str]:
         )
     if on_cpu := {op for result in summary.results for op in result.report.operators_on_cpu}:
         yield printable(f"{'on the CPU':<13}{', '.join(sorted(on_cpu))}")
+    for reason in summary.not_run:
+        yield f"{'skipped':<13}{reason}"
     if summary.given_up:
         yield f"{'gave up':<13}it did nothing but crash, so the rest was skipped"
     subject = " ".join(filter(None, (summary.subject, summary.version)))
@@ -119,7 +122,7 @@ def draft(summary: Summary) -> str:
         assert first.failing
         name = re.sub(r"\W+", "-", first.id, flags=re.ASCII)
         versions, profile = [summary.version or "unknown"], summary.setup["profile"]
-        covers = [{"cases": [result.id for result in alike]}]
+        covers = [Cover(cases=[result.id for result in alike])]
         reason = printable(first.report.reason)
         entries.append(known.entry_text(name, reason, versions, first.failing, profile, covers))
     return "\n".join(entries)

@@ -27,6 +27,13 @@ class Result:
     entry: str | None = None
     """The known failure that covers it."""
 
+    @staticmethod
+    def skipped(group: str, reason: str) -> "Result":
+        """For an operator's group that the reference cannot run."""
+        none: frozenset[Any] = frozenset()
+        used = Uses(frozenset([group.partition("/")[2]]), none, none, 0, none)
+        return Result(f"{group}/all", "skipped", Report("inconclusive", reason), used)
+
     @property
     def property(self) -> str:
         return self.id.partition("/")[0]
@@ -74,6 +81,12 @@ class Summary:
     @property
     def flagged(self) -> list[EntryState]:
         return [entry for entry in self.entries if entry.state != "confirmed"]
+
+    @property
+    def not_run(self) -> list[str]:
+        """Why the reference could not run some groups."""
+        reports = (result.report for result in self.results if result.status == "skipped")
+        return sorted({report.reason for report in reports if report.verdict == "inconclusive"})
 
     @property
     def totals(self) -> Counter[str]:

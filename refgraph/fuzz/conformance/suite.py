@@ -25,6 +25,7 @@ from refgraph.fuzz.generator.usage import Uses, uses
 from refgraph.ir import dtypes
 from refgraph.oracle.profile import Profile
 from refgraph.oracle.results import tensors_in
+from refgraph.semantics.domains.onnx.text.extras import MissingExtra
 
 
 @dataclass(frozen=True)
@@ -107,10 +108,14 @@ class Sitting:
         self._tool.close()
 
     def run(self, group: Group) -> Iterator[Result]:
-        for attempt in group.attempts(self._candidate):
-            self.results.append(self._result(f"{group.name}/{attempt.name}", attempt))
+        try:
+            for attempt in group.attempts(self._candidate):
+                self.results.append(self._result(f"{group.name}/{attempt.name}", attempt))
+                yield self.results[-1]
+            self._waiting.discard(group.name)
+        except MissingExtra as error:
+            self.results.append(Result.skipped(group.name, str(error)))
             yield self.results[-1]
-        self._waiting.discard(group.name)
 
     def _result(self, name: str, attempt: Attempt) -> Result:
         report = replace(attempt.report, subject=self._tool.name)
@@ -171,7 +176,7 @@ class Sitting:
         whole = self._setup.sample == Sample() and not self._waiting and self._applies(entry)
         for position, cover in enumerate(entry.covers if whole else ()):
             if (entry.name, position) not in self._matched and not describes(cover, example):
-                return EntryState(entry.name, "unmatched", f"no failure is like {dict(cover)}")
+                return EntryState(entry.name, "unmatched", f"no failure is like {cover}")
         return EntryState(entry.name, "confirmed", entry.reason)
 
     def summary(self) -> Summary:

@@ -14,6 +14,7 @@ from refgraph.fuzz.generator.sources import Seeded, Source
 from refgraph.fuzz.generator.swarm import draw_style
 from refgraph.ir.graphs import ONNX_DOMAIN, Program
 from refgraph.ir.values import Tensor
+from refgraph.semantics.domains.onnx.text.extras import require_extra
 
 Case = tuple[Program, dict[str, Any]]
 
@@ -28,6 +29,8 @@ def generate(source: Source, options: Options) -> Case:
     for seed in range(_LAST_RESORTS):
         if found := _program(Seeded(source.integer(0, 999) * _LAST_RESORTS + seed), constraints):
             return found
+    for operator in options.operators:
+        require_extra(operator)
     raise OptionError("no operator can be generated at these opsets with these dtypes and sizes")
 
 

@@ -4,13 +4,14 @@ import io
 
 import numpy as np
 
-from refgraph.errors import InputError, LimitError
+from refgraph.errors import LimitError
 from refgraph.ir.dims import UNKNOWN
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes
 from refgraph.semantics.allowances import EXACT
 from refgraph.semantics.choices import Choices, Unspecified
+from refgraph.semantics.domains.onnx.text.extras import require_extra
 from refgraph.semantics.operator import Family
 from refgraph.semantics.rules import Rule
 
@@ -51,10 +52,8 @@ def image_decoder(encoded: Array, *, pixel_format: str = "RGB", choose: Choices)
     >>> op.ImageDecoder(np.frombuffer(b"P6 1 1 255 \x01\x02\x03", uint8), pixel_format="BGR")
     uint8[1, 1, 3] [[[3, 2, 1]]]
     """
-    try:
-        pixels, slack = _decode(encoded.tobytes(), grey=pixel_format == "Grayscale")
-    except ImportError:
-        raise InputError("ImageDecoder needs a package: pip install pillow") from None
+    require_extra("ImageDecoder")
+    pixels, slack = _decode(encoded.tobytes(), grey=pixel_format == "Grayscale")
     pixels = pixels[..., ::-1] if pixel_format == "BGR" else pixels
     errors = [error for error in range(-slack, slack + 1) if error]
     others = [np.clip(pixels + np.int16(error), 0, 255).astype(np.uint8) for error in errors]

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from refgraph.errors import LimitError
 from refgraph.ir import dims, dtypes
 from refgraph.ir.dims import UNKNOWN
 from refgraph.ir.dtypes import Array
@@ -16,7 +17,7 @@ from refgraph.ir.values import Shape, Tensor, span, stored_bytes
 from refgraph.semantics import allowances, shapes, typesets
 from refgraph.semantics.allowances import EXACT
 from refgraph.semantics.choices import Choices, Unspecified
-from refgraph.semantics.domains.onnx.text import re2
+from refgraph.semantics.domains.onnx.text.extras import require_extra
 from refgraph.semantics.operator import Family
 from refgraph.semantics.rules import Rule
 from refgraph.semantics.signature import Floats, Ints, Strings
@@ -25,6 +26,7 @@ family = Family("Text")
 
 ONE_ROW = Rule("`x` has the shape [C] or [1, C].")
 CASE_ACTION = Rule("`case_change_action` is `LOWER`, `UPPER` or `NONE`.")
+SYNTAX = Rule("`pattern` is a regular expression in RE2's syntax.")
 TOKENS = Rule("`x` has rank 1 or 2.")
 MODE = Rule("`mode` is `TF`, `IDF` or `TFIDF`.")
 GRAM_LENGTHS = Rule("1 <= `min_gram_length` <= `max_gram_length`, and `max_skip_count` >= 0.")
@@ -199,8 +201,27 @@ def string_normalizer(
     return np.array(words, object).reshape(*x.shape[:-1], -1)
 
 
+def _utf8(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def _compiled(pattern: str | None) -> Any:
+    require_extra("RegexFullMatch")
+    import re2
+
+    options = re2.Options()
+    options.log_errors, options.never_capture = False, True
+    try:
+        return re2.compile(_utf8(pattern or ""), options)
+    except re2.error as error:
+        reason = error.args[0].decode(errors="replace")
+    if reason.startswith("pattern too large"):  # its bindings give no error code
+        raise LimitError("the pattern is too large for RE2")
+    return SYNTAX.fail(reason)
+
+
 def _matched(x: Tensor, *, pattern: str | None) -> Shape:
-    re2.compile_pattern(pattern or "")
+    _compiled(pattern)
     return x.shape
 
 
@@ -208,7 +229,7 @@ def _matched(x: Tensor, *, pattern: str | None) -> Shape:
     "RegexFullMatch",
     (20,),
     "string -> bool",
-    rules=(re2.SYNTAX,),
+    rules=(SYNTAX,),
     infer=_matched,
     allowance=EXACT,
 )
@@ -216,15 +237,13 @@ def regex_full_match(x: Array, *, pattern: str | None = None) -> Array:
     r"""Whether `pattern`, in RE2's syntax, matches the whole of each string. As in RE2, `\d`, `\s`,
     `\w` and `\b` know only ASCII. An omitted pattern is an empty one.
 
-    refgraph falls short of RE2 in these ways. It refuses `\C` and Unicode scripts such as
-    `\p{Greek}`; general categories such as `\p{Lu}` are those of Python's Unicode version. Ignoring
-    case, `İ` and `ı` match `i`. And it accepts some patterns that RE2 finds too large.
+    RE2 itself does the matching, so this operator needs `pip install 'refgraph[re2]'`.
 
     >>> op.RegexFullMatch(["a1", "a1!"], pattern=r"[[:alpha:]]\d+")
     bool[2] [True, False]
     """
-    compiled = re2.compile_pattern(pattern or "")
-    return _each(compiled.matches, x, dtype=bool)
+    compiled = _compiled(pattern)
+    return _each(lambda text: compiled.fullmatch(_utf8(text)) is not None, x, dtype=bool)
 
 
 def _grams(pool: Ints | Strings, starts: Ints) -> list[tuple[Any, ...]]:
