@@ -18,8 +18,9 @@ from typing import Any
 import refgraph
 from benchmarks.backends import honest
 from refgraph import fuzz
+from refgraph.backends.failure import Failure, Kind
 from refgraph.check.case import Case
-from refgraph.check.evidence import Outcome, judge_outcome
+from refgraph.check.counterexample import Outcome, judge_outcome
 from refgraph.fuzz.campaign.plan import Plan
 from refgraph.ir.values import Chain
 from refgraph.onnx.files import write_bytes
@@ -39,7 +40,7 @@ def outcome(backend: str, case: Case) -> Outcome:
     try:
         return Outcome([*BACKENDS[backend](case, feeds), *(feeds[name] for name in buffers)])
     except Exception as error:
-        return Outcome(failure="crash", detail=f"it raised {error!r}")
+        return Outcome(failure=Failure(Kind.RAISED, f"it raised {error!r}"))
 
 
 def orders_of_effects(typing: Typing) -> int:

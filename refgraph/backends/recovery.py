@@ -18,11 +18,15 @@ _SPOT_CHECKS = frozenset(4**n for n in range(16))
 """Which failures are repeated in a new process, although nothing speaks against them."""
 
 
+def _verdict(answer: Answer) -> str | None:
+    return answer.failure.verdict if answer.failure else None
+
+
 class Recovery:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         self._raised: set[str] = set()
-        """The kinds of failure that the present process has had."""
+        """The verdicts of the failures that the present process has had."""
         self._just_raised = False
         self._ever_answered = False
         self._good: tuple[Any, Answer] | None = None
@@ -30,7 +34,7 @@ class Recovery:
         self._breaks = False
         """An exception was seen to change a later answer, so no process is kept after one."""
         self._fails_on: dict[str, set[frozenset[str]]] = defaultdict(set)
-        """By kind of failure, the operators of each case that was a process's first failure."""
+        """By verdict, the operators of each case that was a process's first failure."""
         self._unrepeated: Counter[str] = Counter()
 
     def call(
@@ -43,7 +47,7 @@ class Recovery:
         if earlier and self._is_doubtful(answer, operators, earlier, proven):
             self.renew()
             first, answer = answer, self._ask(request, operators)
-            self._breaks |= first.failure != answer.failure
+            self._breaks |= _verdict(first) != _verdict(answer)
         return answer
 
     def renew(self) -> None:
@@ -67,17 +71,17 @@ class Recovery:
         self, answer: Answer, operators: frozenset[str], earlier: set[str], proven: bool
     ) -> bool:
         """`proven`: after its `earlier` failures, the process repeated a good answer."""
-        if not answer.failure:
+        if not (verdict := _verdict(answer)):
             return not proven
-        alike = self._fails_on[answer.failure]
+        alike = self._fails_on[verdict]
         if operators in alike or any(some and some <= operators for some in alike):
             return False
-        if not proven and "crash" in {answer.failure, *earlier}:
+        if not proven and "crash" in {verdict, *earlier}:
             return True
-        if proven and answer.failure == "unsupported":
+        if proven and verdict == "unsupported":
             return False
-        self._unrepeated[answer.failure] += 1
-        return self._unrepeated[answer.failure] in _SPOT_CHECKS
+        self._unrepeated[verdict] += 1
+        return self._unrepeated[verdict] in _SPOT_CHECKS
 
     def _ask(
         self, request: Any, operators: frozenset[str], meanwhile: Iterable[None] = ()
@@ -86,12 +90,12 @@ class Recovery:
             answer: Answer = self._worker.call(request, meanwhile)
         except Died as died:
             self._raised, self._just_raised = set(), False
-            return Answer("crash", str(died))
+            return Answer(died.args[0])
         self._just_raised = answer.failure is not None
-        if answer.failure:
+        if verdict := _verdict(answer):
             if not self._raised:
-                self._fails_on[answer.failure].add(operators)
-            self._raised.add(answer.failure)
+                self._fails_on[verdict].add(operators)
+            self._raised.add(verdict)
         else:
             self._ever_answered = True
             if self._worker.was_quick:

@@ -15,12 +15,11 @@ from pathlib import Path
 from typing import Any
 
 from refgraph.backends import guard
+from refgraph.backends.failure import Failure, Kind
 from refgraph.errors import InputError
 
 START_SECONDS = 120
 """Importing a backend is not held to the limit for a run."""
-
-HUNG = "it hung"
 
 _SERVE = """
 import sys
@@ -32,7 +31,7 @@ main()
 
 
 class Died(Exception):
-    """The process crashed, or was stopped at a limit."""
+    """The process crashed, or was stopped at a limit. Its argument is the `Failure`."""
 
 
 class StartError(InputError):
@@ -134,7 +133,7 @@ def _version(greeting: "_Exchange", meanwhile: Iterable[None]) -> str | None:
     try:
         problem, version = greeting.answer(meanwhile)
     except Died as died:
-        problem = f"cannot start the code under test: {died}"
+        problem = f"cannot start the code under test: {died.args[0].message}"
     if problem:
         raise StartError(problem)
     return version  # type: ignore[no-any-return]
@@ -180,14 +179,16 @@ class _Process(subprocess.Popen[bytes]):
             with contextlib.suppress(OSError):
                 stream.close()
 
-    def ending(self) -> str:
+    def ending(self) -> Failure:
         code = self.returncode
-        how = f"exited with code {code}"
+        kind, how, label = Kind.EXITED, "exited with code", str(code)
         if code < 0 and -code in signal.valid_signals():
-            how = f"died of {signal.strsignal(-code) or -code} (signal {-code})"
+            kind, how = Kind.DIED, "died of"
+            label = f"{signal.strsignal(-code) or -code} (signal {-code})"
         self._log.seek(max(self._log.seek(0, os.SEEK_END) - 2_000, 0))
         lines = self._log.read().decode(errors="replace").strip().splitlines()
-        return f"it {how}: {lines[-1][:300]}" if lines else f"it {how}"
+        last = f": {lines[-1][:300]}" if lines else ""
+        return Failure(kind, f"it {how} {label}{last}", label)
 
     def resident_bytes(self) -> int:
         """0 where the system has no /proc. A limit on address space would break GPU runtimes."""
@@ -205,7 +206,7 @@ class _Exchange:
         self._process = process
         self._reply: list[Any] = []
         self._answered = threading.Event()
-        self._overstepped: str | None = None
+        self._overstepped: Failure | None = None
         self.seconds = 0.0
         threading.Thread(target=self._talk, args=(message,), daemon=True).start()
         self._watcher = threading.Thread(target=self._watch, args=(seconds, memory), daemon=True)
@@ -238,9 +239,10 @@ class _Exchange:
                 self._answered.wait(0.2)  # its last reply may still be in the pipe
                 return None
             if time.monotonic() > deadline:
-                self._overstepped = f"{HUNG}: no answer in {seconds:g} s"
+                self._overstepped = Failure(Kind.HUNG, f"it hung: no answer in {seconds:g} s")
             elif process.resident_bytes() > memory:
-                self._overstepped = f"it ran out of memory: more than {memory:,} bytes"
+                message = f"it ran out of memory: more than {memory:,} bytes"
+                self._overstepped = Failure(Kind.OUT_OF_MEMORY, message)
             if self._overstepped:
                 return process.stop()
         return None

@@ -7,20 +7,20 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 
+from refgraph.backends.failure import Failure, Kind
 from refgraph.backends.guard import kill_family
 from refgraph.backends.resolve import Target
 from refgraph.errors import RefgraphError
 
 
 class Answer(NamedTuple):
-    failure: Literal["crash", "unsupported"] | None
-    value: Any
-    """The result, or the failure's description."""
+    failure: Failure | None
+    value: Any = None
     on_cpu: tuple[tuple[str, str, tuple[str, ...]], ...] = ()
     """The name, operator and outputs of each node that the device under test left to the CPU."""
 
@@ -41,19 +41,17 @@ def answer(
         if feeds is None:
             new = function(proto)
             if not isinstance(new, onnx.ModelProto):
-                return Answer("crash", f"it returned {type(new).__name__}, not a model")
+                return _bad_return(new, "a model")
             return Answer(None, new.SerializeToString())
         results = function(proto, dict(feeds))
         if not isinstance(results, list | tuple):
-            return Answer("crash", f"it returned {type(results).__name__}, not a list of outputs")
+            return _bad_return(results, "a list of outputs")
         outputs = _plain([*results, *(feeds[name] for name in buffers)])
         return Answer(None, outputs, getattr(results, "on_cpu", ()))
     except NotImplementedError as error:
-        return Answer("unsupported", _brief(error) or "it raised NotImplementedError")
+        return Answer(Failure(Kind.DECLINED, _brief(error) or "it raised NotImplementedError"))
     except Exception as error:
-        return Answer(
-            "crash", f"it raised {type(error).__name__}: {_brief(error)} ({_place(error)})"
-        )
+        return Answer(_raised(error))
 
 
 def _load(model: Path | bytes) -> onnx.ModelProto:
@@ -87,13 +85,21 @@ def _plain(result: Any) -> Any:
     return array
 
 
-def _brief(error: Exception) -> str:
+def _brief(error: object) -> str:
     return " ".join(str(error).split())[:500]
 
 
-def _place(error: Exception) -> str:
+def _raised(error: Exception) -> Failure:
     *_, (frame, line) = traceback.walk_tb(error.__traceback__)
-    return f"in {frame.f_code.co_name}, {Path(frame.f_code.co_filename).name} line {line}"
+    place = f"(in {frame.f_code.co_name}, {Path(frame.f_code.co_filename).name} line {line})"
+    label, text = type(error).__name__, error.args[0] if isinstance(error, RefgraphError) else error
+    message = f"it raised {label}: {_brief(error)} {place}"
+    return Failure(Kind.RAISED, message, label, f"{_brief(text)} {place}")
+
+
+def _bad_return(value: object, due: str) -> Answer:
+    label = type(value).__name__
+    return Answer(Failure(Kind.BAD_RETURN, f"it returned {label}, not {due}", label, due))
 
 
 def main() -> None:

@@ -10,8 +10,8 @@ from typing import Any
 from refgraph.backends.resolve import Target
 from refgraph.check import findings, node_errors, redaction
 from refgraph.check.case import Case, Settings
+from refgraph.check.counterexample import Fault, Outcome, System
 from refgraph.check.equivalence import Optimizer, run_in_place_of
-from refgraph.check.evidence import Fault, Outcome, System
 from refgraph.check.intermediates import as_result
 from refgraph.check.pipeline import examine, examine_results
 from refgraph.check.report import Report

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from refgraph.backends.failure import Failure, Kind
 from refgraph.check import extract
 from refgraph.check.case import Case, Settings
-from refgraph.check.evidence import Outcome, System
+from refgraph.check.counterexample import Outcome, System
 from refgraph.errors import GraphError, RunError
 from refgraph.interpreter import feeds as border
 from refgraph.interpreter.evaluate import Interpreter, Scope
@@ -80,12 +81,12 @@ class Enclosed:
         try:
             whole = self.enclose(case)
         except GraphError as error:
-            return Outcome(failure="unsupported", detail=str(error))
+            return Outcome(failure=Failure(Kind.DECLINED, str(error)))
         outcome = replace(self.system.run(whole, meanwhile), redraw=None)
         if outcome.results is None or not self._stacks:
             return outcome
         if any(np.shape(x)[:1] != (1,) for x in outcome.results):
-            return Outcome(failure="unsupported", detail="one iteration gave no stack of one")
+            return Outcome(failure=Failure(Kind.DECLINED, "one iteration gave no stack of one"))
         return Outcome([x[0, ...] for x in outcome.results])
 
     def enclose(self, case: Case) -> Case:

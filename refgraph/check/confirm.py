@@ -13,7 +13,7 @@ import numpy as np
 
 from refgraph.check import extract
 from refgraph.check.case import Case, Settings
-from refgraph.check.evidence import Counterexample, System, reproduces
+from refgraph.check.counterexample import Counterexample, System, reproduces
 from refgraph.errors import RefgraphError
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import Node

@@ -3,10 +3,18 @@
 import warnings
 from collections.abc import Iterable
 
+from refgraph.backends.failure import Failure, Kind
 from refgraph.check.case import Case, Settings
-from refgraph.check.evidence import Outcome
+from refgraph.check.counterexample import Outcome
 from refgraph.check.tools import Tool
-from refgraph.errors import GraphError, InputError, LimitError, RefgraphWarning, RunError
+from refgraph.errors import (
+    GraphError,
+    InputError,
+    LimitError,
+    RefgraphError,
+    RefgraphWarning,
+    RunError,
+)
 from refgraph.interpreter import feeds as border
 from refgraph.ir.graphs import Program, Region
 from refgraph.ir.values import Tensor, Value, join, shapes_differ
@@ -22,11 +30,11 @@ class Optimizer:
     def run(self, case: Case, meanwhile: Iterable[None] = ()) -> Outcome:
         failure, answer, _ = self._tool.call(case, meanwhile)
         if failure:
-            return Outcome(failure=failure, detail=answer)
+            return Outcome(failure=failure)
         try:
             other = from_proto(model_with_data(answer))
         except GraphError as error:
-            return _invalid(error)
+            return _failed(Kind.INVALID_MODEL, "is not valid", error)
         return run_in_place_of(case.in_standard_operators(), other, self._settings)
 
 
@@ -34,24 +42,27 @@ def run_in_place_of(case: Case, other: Program, settings: Settings) -> Outcome:
     """The reference's results for `other`, on the case's inputs."""
     old, new, stand_in = case.program.main, other.main, Case(other, case.feeds)
     if change := _input_change(old, new) or _output_change(old, new):
-        return Outcome(failure="invalid", detail=f"the interface differs: {change}")
+        return Outcome(
+            None, Failure(Kind.OTHER_INTERFACE, f"the interface differs: {change}", "", change)
+        )
     try:
         with warnings.catch_warnings(action="ignore", category=RefgraphWarning):
             results = stand_in.run(settings)
     except (RunError, InputError) as error:
-        return Outcome(failure="fails", detail=f"the new model fails: {error}")
+        return _failed(Kind.MODEL_FAILS, "fails", error)
     except LimitError as error:
-        return Outcome(failure="unsupported", detail=f"the new model cannot be run: {error}")
+        return _failed(Kind.DECLINED, "cannot be run", error)
     except GraphError as error:
         if error.rule == rules.KNOWN_OPERATOR.label and _leaves_the_standard(other):
-            return Outcome(failure="unsupported", detail=f"the new model cannot be run: {error}")
-        return _invalid(error)
+            return _failed(Kind.DECLINED, "cannot be run", error)
+        return _failed(Kind.INVALID_MODEL, "is not valid", error)
     arrays = [border.release(value) for value in results]
     return Outcome(arrays, redraw=lambda seed: stand_in.run(settings, seed=seed))
 
 
-def _invalid(cause: GraphError) -> Outcome:
-    return Outcome(failure="invalid", detail=f"the new model is not valid: {cause}")
+def _failed(kind: Kind, how: str, error: RefgraphError) -> Outcome:
+    message = f"the new model {how}: {error}"
+    return Outcome(failure=Failure(kind, message, error.rule or "", error.args[0]))
 
 
 def _leaves_the_standard(program: Program) -> bool:

@@ -17,7 +17,7 @@ from refgraph.backends.adapters import TELEMETRY_OFF
 from refgraph.backends.resolve import Target
 from refgraph.check import folders
 from refgraph.check.case import Case, Settings
-from refgraph.check.evidence import Counterexample
+from refgraph.check.counterexample import Counterexample
 from refgraph.check.report import Report
 from refgraph.data import npz
 from refgraph.errors import InputError, RunError

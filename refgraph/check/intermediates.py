@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
-from refgraph.backends.worker import HUNG
+from refgraph.backends.failure import Kind
 from refgraph.check import extract
 from refgraph.check.case import Case, Settings
-from refgraph.check.evidence import Outcome, System
+from refgraph.check.counterexample import Outcome, System
 from refgraph.errors import RunError
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Opt, Seq, Tensor, Value, shapes_differ
@@ -36,7 +36,7 @@ def show(
         batch = waiting.pop()
         settings.progress(f"running it to see {sum(map(len, batch))} nodes")
         shown, outcome = _shown(case, batch, system)
-        hung = outcome.detail.startswith(HUNG)
+        hung = outcome.failure and outcome.failure.kind is Kind.HUNG
         if shown is None and len(batch) > 1 and retries and not hung:
             retries -= 1
             waiting += [batch[len(batch) // 2 :], batch[: len(batch) // 2]]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from refgraph.check import extract
 from refgraph.check.bodies import Enclosed, interiors
 from refgraph.check.case import Settings
-from refgraph.check.evidence import Fault, System, reproduces
+from refgraph.check.counterexample import Fault, System, reproduces
 from refgraph.check.reduce import values
 from refgraph.check.reduce.nodes import Reducer
 
@@ -58,7 +58,7 @@ def _within(fault: Fault, system: System, settings: Settings, shrink: bool) -> F
     for body in interiors(case, step, operands, settings):
         for tried in (system, Enclosed(system, step)):
             evidence = reproduces(body, tried, settings)
-            if evidence and evidence.kind == fault.evidence.kind:
+            if evidence and evidence.symptom == fault.evidence.symptom:
                 inner = Fault(evidence, (*fault.around, step.node))
                 return corner(inner, tried, settings, shrink=shrink)
     return None

@@ -8,7 +8,7 @@ from typing import Any
 
 from refgraph.check.bodies import interiors
 from refgraph.check.case import Case, Settings
-from refgraph.check.evidence import System
+from refgraph.check.counterexample import System
 from refgraph.check.intermediates import as_declared, show
 from refgraph.check.per_node import judge_node
 from refgraph.check.report import NodeError

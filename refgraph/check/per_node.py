@@ -8,7 +8,7 @@ from refgraph.check import extract
 from refgraph.check.bodies import Enclosed, interiors
 from refgraph.check.case import Case, Settings
 from refgraph.check.confirm import Confirmer
-from refgraph.check.evidence import Fault, System
+from refgraph.check.counterexample import Fault, System
 from refgraph.check.intermediates import as_result, show
 from refgraph.errors import LimitError, RefgraphError
 from refgraph.ir import dtypes

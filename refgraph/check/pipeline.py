@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from refgraph.check.case import Case, Settings
-from refgraph.check.evidence import RESULT, Fault, Outcome, System, judge_outcome, reproduces
+from refgraph.check.counterexample import Fault, Outcome, System, judge_outcome, reproduces
 from refgraph.check.intermediates import as_declared
 from refgraph.check.localise import corner
 from refgraph.check.per_node import Survey, judge_node
@@ -89,10 +89,11 @@ def examine_results(
 def _end_to_end(
     case: Case, outcome: Outcome, trial: Trial, settings: Settings
 ) -> tuple[Report, Fault | None]:
-    report = Report("unsupported", outcome.detail, profile=settings.profile.name)
-    report = replace(report, precision=settings.profile.precision, on_cpu=outcome.on_cpu)
-    if outcome.failure == "unsupported":
-        return report, None
+    profile, failure = settings.profile, outcome.failure
+    report = Report("unsupported", profile=profile.name, precision=profile.precision)
+    report = replace(report, on_cpu=outcome.on_cpu, failure=failure.kind if failure else None)
+    if failure and outcome.declined:
+        return replace(report, reason=failure.message), None
     settings.progress("judging the outputs")
     judgement, evidence = judge_outcome(case, outcome, trial, settings)
     verdict = evidence.verdict if evidence else judgement.verdict
@@ -109,15 +110,15 @@ def _citing(report: Report, judgement: Judgement) -> Report:
 
 
 def blaming(report: Report, judgement: Judgement, fault: Fault) -> Report:
-    wrong_result = fault.evidence.kind == RESULT
-    rule = CONFORMANCE if wrong_result else report.rule
+    failure = fault.evidence.symptom.kind
+    report, rule = replace(report, failure=failure), report.rule if failure else CONFORMANCE
     report = replace(_citing(report, judgement), verdict=fault.evidence.verdict, rule=rule)
     if (node := fault.node) is None:
         return report
     company = tuple(other.name or other.op for other in fault.together_with)
     culprit = Culprit(node.name, node.op, node.outputs, tuple(map(str, fault.around)), company)
     alone = not company and not node.regions
-    if wrong_result and alone and (node.domain, node.op) in table.TABLE:
+    if not failure and alone and (node.domain, node.op) in table.TABLE:
         allowance = table.lookup(node.domain, node.op, node.opset).allowance.text
         rule = f"{rule}; {node.op} at opset {node.opset}. Allowance: {allowance}"
     return replace(report, node=culprit, rule=rule)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from refgraph.check.case import Case, Settings
-from refgraph.check.evidence import RESULT, Counterexample, Fault, System
+from refgraph.check.counterexample import Counterexample, Fault, System
 from refgraph.check.reduce.nodes import Reducer
 from refgraph.interpreter import feeds as border
 from refgraph.ir import dtypes
@@ -48,7 +48,7 @@ def redacted(fault: Fault, system: System | None, settings: Settings) -> tuple[C
     names_by_number = _tensors(case)
     # A wrong result has to stay at the culprit. A crash has no results to look at.
     outputs = {port.name for port in case.program.main.outputs}
-    is_here = evidence.kind == RESULT and fault.node and not outputs.isdisjoint(fault.node.outputs)
+    is_here = not evidence.symptom.kind and fault.node and outputs & set(fault.node.outputs)
     reducer = Reducer(evidence, system, settings, fault.node if is_here else None, quick=False)
     reducer.allow(SECONDS)
     styles: dict[int, int] = {}

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
+from refgraph.backends.failure import Kind
 from refgraph.errors import printable
 from refgraph.oracle import Element
 
@@ -74,6 +75,8 @@ class Report:
     """With `measure`, for each node that could be judged."""
     on_cpu: tuple[Culprit, ...] = ()
     """The nodes that the provider under test left to the CPU."""
+    failure: Kind | None = None
+    """Why there were no results."""
 
     @property
     def operators_on_cpu(self) -> set[str]:

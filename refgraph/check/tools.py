@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from refgraph.backends import resolve, worker_main
+from refgraph.backends.failure import Failure, Kind
 from refgraph.backends.recovery import Recovery
 from refgraph.backends.resolve import Role
 from refgraph.backends.worker import Worker
 from refgraph.backends.worker_main import Answer
 from refgraph.check.case import Case
-from refgraph.check.evidence import Outcome
+from refgraph.check.counterexample import Outcome
 from refgraph.check.report import Culprit
 from refgraph.errors import GraphError, InputError
 from refgraph.onnx.writer import to_proto
@@ -69,9 +70,11 @@ class Tool:
         try:
             program = case.program if native else case.in_standard_operators().program
         except GraphError as error:
-            return Answer("unsupported", str(error))
+            return Answer(Failure(Kind.DECLINED, str(error)))
         if sum(x.nbytes for x in program.main.constants.values()) >= PROTOBUF_BYTES:
-            return Answer("unsupported", "a model of 2 GiB or more does not fit in one protobuf")
+            return Answer(
+                Failure(Kind.DECLINED, "a model of 2 GiB or more does not fit in one protobuf")
+            )
         own = case.original if program is case.program else None
         model: Path | bytes = own or to_proto(program).SerializeToString()
         fed = (port.name for port in program.main.inputs if port.name in case.feeds)
@@ -103,6 +106,4 @@ class Backend:
 
     def run(self, case: Case, meanwhile: Iterable[None] = ()) -> Outcome:
         failure, value, on_cpu = self._tool.call(case, meanwhile)
-        if failure:
-            return Outcome(failure=failure, detail=value)
-        return Outcome(value, on_cpu=tuple(Culprit(*node) for node in on_cpu))
+        return Outcome(value, failure, on_cpu=tuple(Culprit(*node) for node in on_cpu))

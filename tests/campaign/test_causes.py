@@ -14,7 +14,7 @@ from benchmarks import false_alarms, faulty_backends
 from refgraph._shipped import KNOWN_FAILURES
 from refgraph.backends.resolve import find
 from refgraph.check.case import Case, Settings
-from refgraph.check.evidence import reproduces
+from refgraph.check.counterexample import reproduces
 from refgraph.check.tools import Backend, Tool
 from refgraph.fuzz.campaign import support
 from refgraph.fuzz.campaign.batches import Record

@@ -2,12 +2,14 @@
 
 import pytest
 
+from refgraph.backends.failure import Failure, Kind
 from refgraph.backends.recovery import Recovery
 from refgraph.backends.worker_main import Answer
 from refgraph.cli import main
 from tests.check.common import named
 
-CRASH, DECLINE = Answer("crash", "illegal access"), Answer("unsupported", "not supported")
+CRASH = Answer(Failure(Kind.RAISED, "illegal access"))
+DECLINE = Answer(Failure(Kind.DECLINED, "not supported"))
 WRONG = Answer(None, "garbage")
 
 
@@ -55,7 +57,7 @@ def test_a_process_that_breaks_in_part_is_found_out():
     recovery = Recovery(worker)
     for _ in range(20):
         answers = [ask(recovery, request).failure for request in ("good", "poison", "conv")]
-        assert answers == [None, "crash", None]
+        assert answers == [None, CRASH.failure, None]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from refgraph.backends.worker import StartError
 from refgraph.check import extract
 from refgraph.check.case import Case, Settings
-from refgraph.check.evidence import RESULT, Counterexample, System, reproduces
+from refgraph.check.counterexample import Counterexample, System, reproduces
 from refgraph.check.reduce.values import Stage
 from refgraph.errors import RefgraphError, RefgraphWarning
 from refgraph.ir.graphs import Node
@@ -91,7 +91,7 @@ class Reducer:
         """Keeps the last case that stands up to a full confirmation. Says whether one did."""
         trail, self._trail = self._trail, []
         for found in reversed(trail):
-            confirmed = self._fails(found.case, quick=False) if found.kind == RESULT else found
+            confirmed = found if found.symptom.kind else self._fails(found.case, quick=False)
             if confirmed:
                 self.best = confirmed
                 return True
@@ -123,7 +123,7 @@ class Reducer:
 
     def _fails(self, case: Case, *, quick: bool) -> Counterexample | None:
         found = reproduces(case, self.system, self.settings, focus=self._focus, quick=quick)
-        if not found or found.kind != self.best.kind:
+        if not found or found.symptom != self.best.symptom:
             return None
         return found if _score(found) >= min(_score(self.best) / 2, CLEAR_SCORE) else None
 

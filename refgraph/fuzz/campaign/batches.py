@@ -10,12 +10,11 @@ from functools import partial
 from typing import Literal, TypeAlias
 
 from refgraph import fuzz
-from refgraph.backends.worker import HUNG, StartError
+from refgraph.backends.failure import Kind
+from refgraph.backends.worker import StartError
 from refgraph.check import findings
 from refgraph.check.case import Case
-from refgraph.check.equivalence import Optimizer
-from refgraph.check.evidence import (
-    RESULT,
+from refgraph.check.counterexample import (
     Counterexample,
     Fault,
     Outcome,
@@ -23,6 +22,7 @@ from refgraph.check.evidence import (
     judge_outcome,
     reproduces,
 )
+from refgraph.check.equivalence import Optimizer
 from refgraph.check.localise import named
 from refgraph.check.pipeline import REPLACEMENT, blaming
 from refgraph.check.report import Report, Verdict
@@ -125,11 +125,11 @@ class Bench:
             return
         trial = case.trial(self._settings)
         outcome = self._system.run(case)
-        if outcome.failure == "unsupported":
+        if outcome.declined:
             record.accepted, record.declined, rest = support.try_nodes(
                 case, batch.guide.accepted, self._system, self._settings
             )
-            if rest is None or (outcome := self._system.run(rest)).failure == "unsupported":
+            if rest is None or (outcome := self._system.run(rest)).declined:
                 return
             case, trial = rest, rest.trial(self._settings)
         traits = support.traits_of(case)
@@ -154,14 +154,14 @@ class Bench:
         record.ending = "inconclusive"
 
         def is_certain() -> bool:
-            if suspect.kind != RESULT:
+            if suspect.symptom.kind:
                 return self._recurs(suspect)
             judgement, evidence = weigh_fully()
             record.ending = judgement.verdict
             return evidence is not None
 
         deadline = min(time.monotonic() + _REDUCING * plan.timeout, end + GRACE)
-        hung = suspect.kind == HUNG
+        hung = suspect.symptom.kind is Kind.HUNG
         with self.tool.within(plan.timeout / 5) if hung else nullcontext():
             found = Minimiser(self._system, settings, known, deadline).minimise(suspect, is_certain)
         if found is None:
@@ -169,7 +169,7 @@ class Bench:
         cause, evidence = found
         if evidence and known and time.monotonic() > end + GRACE:
             raise _OutOfTime  # half reduced, a repeat would pass for a new cause
-        if evidence and evidence.kind != RESULT:
+        if evidence and evidence.symptom.kind:
             self.tool.renew()
             if not self._recurs(evidence):
                 return  # it was only slow, or an earlier graph had broken the process
@@ -179,7 +179,7 @@ class Bench:
     def _recurs(self, evidence: Counterexample) -> bool:
         """A process can also be killed, or kept waiting, by the machine."""
         again = reproduces(evidence.case, self._system, self._settings)
-        return again is not None and again.kind == evidence.kind
+        return again is not None and again.symptom == evidence.symptom
 
     def _draft(self, graph: int, cause: Cause, evidence: Counterexample) -> findings.Finding:
         plan, fault = self._plan, named(Fault(evidence))

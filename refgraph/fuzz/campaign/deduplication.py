@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from refgraph.check.case import Case
-from refgraph.check.evidence import RESULT, Counterexample
+from refgraph.check.counterexample import Counterexample
 from refgraph.check.reduce.structure import reuses_names
 from refgraph.check.reduce.values import data_operands, tensors_of
 from refgraph.ir import dtypes
@@ -23,17 +23,12 @@ class Cause(NamedTuple):
 _REUSED = Cause("a name that two regions define", ("feature reused_names",))
 
 
-def says_its_cause(evidence: Counterexample) -> bool:
-    """An error's message tells one cause from another, so a repeat need not be reduced."""
-    return ":" in evidence.kind
-
-
 def cause_of(evidence: Counterexample) -> Cause:
     """For evidence from which all that the fault does not need has been taken."""
     needs = _needs(evidence.case)
-    if says_its_cause(evidence) and needs is not _REUSED:
-        return Cause(evidence.kind, needs.traits)
-    symptom = "a wrong result" if evidence.kind == RESULT else evidence.kind.split(":")[0]
+    if evidence.symptom.tells_its_cause and needs is not _REUSED:
+        return Cause(evidence.symptom.key, needs.traits)
+    symptom = evidence.symptom.key.split(":")[0]
     return Cause(f"{symptom}: {needs.text}", needs.traits)
 
 

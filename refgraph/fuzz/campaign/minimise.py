@@ -6,14 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from refgraph.backends.failure import Failure, Kind
 from refgraph.check import extract
 from refgraph.check.bodies import interiors
 from refgraph.check.case import Case, Settings
-from refgraph.check.evidence import Counterexample, Outcome, System, reproduces
+from refgraph.check.counterexample import Counterexample, Outcome, System, reproduces
 from refgraph.check.reduce import structure, values
 from refgraph.check.reduce.nodes import Reducer
 from refgraph.errors import GraphError, RunError
-from refgraph.fuzz.campaign.deduplication import Cause, cause_of, says_its_cause
+from refgraph.fuzz.campaign.deduplication import Cause, cause_of
 from refgraph.fuzz.generator.exclusions import is_disputed
 from refgraph.onnx.portable import is_portable
 
@@ -34,8 +35,8 @@ class Minimiser:
         Most suspects are repeats, so the full confirmation waits until the case is small and new.
         `is_certain` takes that look at the suspect itself.
         """
-        if says_its_cause(suspect) and suspect.kind in self.known:
-            return Cause(suspect.kind), None
+        if suspect.symptom.tells_its_cause and suspect.symptom.key in self.known:
+            return Cause(suspect.symptom.key), None
         reducer = self._isolating(self._in_standard_operators(suspect), quick=True)
         small = reducer.latest
         if (cause := cause_of(small)).text in self.known:
@@ -96,7 +97,9 @@ class _Undisputed:
             case.run(
                 self.settings, lambda path, *ends: disputed.append(is_disputed(path[-1], *ends))
             )
-        return Outcome(failure="unsupported") if any(disputed) else self.system.run(case, meanwhile)
+        if any(disputed):
+            return Outcome(failure=Failure(Kind.NOT_TRIED, "its validity is disputed"))
+        return self.system.run(case, meanwhile)
 
 
 def _the_wrong_output(name: str | None, case: Case) -> values.Candidates:

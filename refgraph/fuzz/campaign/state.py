@@ -9,7 +9,6 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from refgraph.backends.worker import HUNG
 from refgraph.check import findings
 from refgraph.errors import InputError
 from refgraph.fuzz.campaign import support
@@ -27,7 +26,7 @@ _REPEATS = 4
 _SHARES = (0.01, 0.1)
 """A cause that was met `_REPEATS` times is avoided while it takes more than the first share of the
 graphs, or more than its part of the second."""
-_COSTS = {HUNG: 1_000, "it died": 20, "it exited": 20, "it ran out": 100}
+_COSTS = {"it hung": 1_000, "it died": 20, "it exited": 20, "it ran out": 100}
 """How many repeats of a wrong result one of these is worth in time."""
 _MOST_ERRORS = 20
 

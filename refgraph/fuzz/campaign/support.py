@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 from refgraph import fuzz
 from refgraph.check import extract
 from refgraph.check.case import Case, Settings
-from refgraph.check.evidence import System
+from refgraph.check.counterexample import System
 from refgraph.errors import InputError, RefgraphError
 from refgraph.fuzz.generator.options import Options
 from refgraph.fuzz.generator.usage import uses
@@ -60,7 +60,7 @@ def try_nodes(
         for node in flat.computing:
             alone = extract.excerpt(flat, [node], values)
             traits = traits_of(alone)
-            if not traits <= accepted and system.run(alone).failure == "unsupported":
+            if not traits <= accepted and system.run(alone).declined:
                 declined.append(traits)
             else:
                 taken |= traits

@@ -18,7 +18,7 @@ from hypothesis.errors import Flaky
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from refgraph.check.case import Case
-from refgraph.check.evidence import Outcome
+from refgraph.check.counterexample import Outcome
 from refgraph.check.report import Culprit, Report
 from refgraph.fuzz.conformance.machine_steps import MOVES, Move
 from refgraph.fuzz.conformance.runner import Attempt, Group, Runner, Sample, citing

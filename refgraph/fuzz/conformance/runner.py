@@ -5,14 +5,12 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from refgraph.backends.worker import HUNG
+from refgraph.backends.failure import Failure, Kind
 from refgraph.check.case import Case, Settings
-from refgraph.check.evidence import Fault, Outcome, System
+from refgraph.check.counterexample import Fault, Outcome, System
 from refgraph.check.pipeline import examine, examine_results
 from refgraph.check.report import Report
 from refgraph.errors import InputError
-
-NOT_TRIED = "not tried"
 
 PATIENCE = 20
 """The suite gives up after so many crashes in a row, if they took a quarter as many timeouts."""
@@ -77,9 +75,9 @@ class Runner:
             return _not_tried(f"it hung on {', '.join(sorted(hung))} before")
         start = time.monotonic()
         outcome = self._system.run(case, meanwhile)
-        spent = time.monotonic() - start
-        self._crashes = [*self._crashes, spent] if outcome.failure == "crash" else []
-        if outcome.detail.startswith(HUNG):
+        spent, failure = time.monotonic() - start, outcome.failure
+        self._crashes = [*self._crashes, spent] if failure and failure.verdict == "crash" else []
+        if failure and failure.kind is Kind.HUNG:
             self._hung_on.append(operators)
         return outcome
 
@@ -111,4 +109,4 @@ def citing(attempt: Attempt, rule: str, remark: str) -> Attempt:
 
 
 def _not_tried(why: str) -> Outcome:
-    return Outcome(failure="unsupported", detail=f"{NOT_TRIED}: {why}")
+    return Outcome(failure=Failure(Kind.NOT_TRIED, f"not tried: {why}"))

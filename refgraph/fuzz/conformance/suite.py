@@ -9,18 +9,20 @@ from typing import Any
 import numpy as np
 
 from refgraph._shipped import KNOWN_FAILURES
+from refgraph.backends.failure import Kind
 from refgraph.backends.resolve import Role
 from refgraph.check import findings
 from refgraph.check.case import Case, Settings
+from refgraph.check.counterexample import Fault, System
 from refgraph.check.equivalence import Optimizer
-from refgraph.check.evidence import Fault, System, judge_outcome
+from refgraph.check.pipeline import examine_results
 from refgraph.check.report import Report
 from refgraph.check.tools import Backend, Tool
 from refgraph.errors import InputError
 from refgraph.fuzz.conformance import buffers, known, laws, operators, vectors
 from refgraph.fuzz.conformance.covers import describes
 from refgraph.fuzz.conformance.results import EntryState, Result, Summary
-from refgraph.fuzz.conformance.runner import NOT_TRIED, Attempt, Group, Runner, Sample
+from refgraph.fuzz.conformance.runner import Attempt, Group, Runner, Sample
 from refgraph.fuzz.generator.usage import Uses, uses
 from refgraph.ir import dtypes
 from refgraph.oracle.profile import Profile
@@ -123,7 +125,7 @@ class Sitting:
             if (operator := name.split("/")[1]) in report.operators_on_cpu:
                 reason = f"{operator} was left to the CPU"
                 report = replace(report, verdict="unsupported", reason=reason)
-            status = "skipped" if report.reason.startswith(NOT_TRIED) else report.verdict
+            status = "skipped" if report.failure is Kind.NOT_TRIED else report.verdict
             return Result(name, status, report, _uses(attempt.case))
         failing = attempt.fault.evidence.case
         result = Result(name, "failed", report, _uses(failing), failing)
@@ -157,12 +159,9 @@ class Sitting:
     def _replay(self, entry: known.Entry) -> Result:
         if entry.name not in self._replayed:
             settings = Settings(replace(entry.profile, precision=self._setup.profile.precision))
-            case, outcome = entry.example, self._system.run(entry.example)
-            report, failing = Report("unsupported", outcome.detail), None
-            if outcome.failure != "unsupported":
-                judgement, evidence = judge_outcome(case, outcome, case.trial(settings), settings)
-                report = Report((evidence or judgement).verdict, judgement.reason)
-                failing = case if evidence else None
+            case = entry.example
+            report, fault = examine_results(case, self._system.run(case), {}, settings)
+            failing = case if fault else None
             name, status = f"entries/{entry.name}", "known" if failing else report.verdict
             self._replayed[entry.name] = Result(name, status, report, _uses(case), failing)
         return self._replayed[entry.name]

@@ -11,7 +11,7 @@ import numpy as np
 
 from refgraph._shipped import VECTORS
 from refgraph.check.case import Case
-from refgraph.check.evidence import Counterexample, Fault
+from refgraph.check.counterexample import Counterexample, Fault
 from refgraph.check.report import Report
 from refgraph.errors import InputError
 from refgraph.fuzz.conformance import json_codec

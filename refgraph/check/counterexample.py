@@ -3,8 +3,9 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
+from refgraph.backends.failure import Failure, Kind
 from refgraph.check import extract
 from refgraph.check.case import Case, Settings
 from refgraph.check.report import Culprit
@@ -14,27 +15,58 @@ from refgraph.oracle.draws import compare_draws
 from refgraph.oracle.subjects import whole_program
 from refgraph.oracle.trial import Judgement, Trial
 
-RESULT = "result"
-"""The kind of evidence in which the system gave results, and they are wrong."""
-
-_PLACES = re.compile(r"(node '[^']*' \(\S+\)|the \S+ node( that makes '[^']*')?)(: | > )")
 _TYPES = re.compile(r"\w+\[[^][]*]")
 _WORD = re.compile(r"[\w/]+(\.\d+)?")
 _LISTS = re.compile(r"""[-\[({'"]*(#|\(\)|\[]|{}|'')([-\])}'",.?*x ]*#)*[\])}'",]*""")
-_KIND_LENGTH = 300
+_KEY_LENGTH = 300
+_KEYS = {
+    None: "a wrong result",
+    Kind.RAISED: "it raised {label}: {text}",
+    Kind.DIED: "it died of {label}",
+    Kind.EXITED: "it exited with code {label}",
+    Kind.HUNG: "it hung",
+    Kind.OUT_OF_MEMORY: "it ran out of memory",
+    Kind.BAD_RETURN: "it returned {label}, not {text}",
+    Kind.INVALID_MODEL: "the new model is not valid: {text}",
+    Kind.OTHER_INTERFACE: "the interface differs: {text}",
+    Kind.MODEL_FAILS: "the new model fails: {text}",
+}
+"""Part of a campaign's format 1, which stores its findings under these. They are not messages."""
+
+
+class Symptom(NamedTuple):
+    """A failure, less whatever differs between two cases that fail for one cause."""
+
+    kind: Kind | None = None
+    """None if the system gave results, and they are wrong."""
+    label: str = ""
+    text: str = ""
+
+    @property
+    def key(self) -> str:
+        return _KEYS[self.kind].format(label=self.label, text=self.text)[:_KEY_LENGTH]
+
+    @property
+    def tells_its_cause(self) -> bool:
+        """An exception's text tells one cause from another. A signal, say, does not."""
+        return bool(self.text) and self.kind is not Kind.BAD_RETURN
+
+
+WRONG_RESULT = Symptom()
 
 
 @dataclass(frozen=True)
 class Outcome:
     results: Sequence[Any] | None = None
-    failure: Literal["unsupported", "crash", "invalid", "fails"] | None = None
-    """Why there are no results. The last two are said of a model that should replace the case's:
-    it is invalid or has another interface; or it has no result for these inputs."""
-    detail: str = ""
+    failure: Failure | None = None
     redraw: Callable[[int], Sequence[Value]] | None = None
     """The results for another seed, if the system's random draws are ours to make."""
     on_cpu: tuple[Culprit, ...] = ()
     """The nodes that the device under test left to the CPU. They say nothing about the device."""
+
+    @property
+    def declined(self) -> bool:
+        return self.failure is not None and self.failure.verdict == "unsupported"
 
 
 class System(Protocol):
@@ -51,8 +83,8 @@ class Counterexample:
     case: Case
     verdict: Literal["violation", "crash"]
     judgement: Judgement
-    kind: str = RESULT
-    """Evidence of another kind shows another fault."""
+    symptom: Symptom = WRONG_RESULT
+    """A counterexample with another symptom shows another fault."""
 
 
 @dataclass(frozen=True)
@@ -71,14 +103,14 @@ def judge_outcome(
 ) -> tuple[Judgement, Counterexample | None]:
     """The judgement on an outcome other than `unsupported`, and any evidence that it makes."""
     judgement = trial.judge(outcome.results, quick=quick)
-    # A name that hides another may be refused even where no run gets to it.
-    hides = case.main.block.hides_anywhere
-    if outcome.failure and (hides or (outcome.failure != "invalid" and judgement.undefined)):
-        return replace(judgement, reason=f"{judgement.reason} ({outcome.detail})"), None
-    if outcome.failure:
-        judgement = Judgement("violation", outcome.detail)
-        verdict: Any = "crash" if outcome.failure == "crash" else "violation"
-        return judgement, Counterexample(case, verdict, judgement, _kind(case, outcome.detail))
+    if failure := outcome.failure:
+        on_any_input = failure.kind in (Kind.INVALID_MODEL, Kind.OTHER_INTERFACE)
+        # A name that hides another may be refused even where no run gets to it.
+        if case.main.block.hides_anywhere or (judgement.undefined and not on_any_input):
+            return replace(judgement, reason=f"{judgement.reason} ({failure.message})"), None
+        judgement = Judgement("violation", failure.message)
+        verdict: Any = failure.verdict
+        return judgement, Counterexample(case, verdict, judgement, _symptom(case, failure))
     if outcome.redraw and trial.draws_at_random:
         subject = whole_program(case.main, case.feeds)
         apart = compare_draws(subject, outcome.redraw, settings.profile, settings.limits)
@@ -87,18 +119,16 @@ def judge_outcome(
     return judgement, Counterexample(case, "violation", judgement) if wrong else None
 
 
-def _kind(case: Case, detail: str) -> str:
-    """A failure's description, less whatever differs between two cases that fail for one cause."""
-    if not detail.startswith(("it raised", "the ")):
-        return detail.split(":")[0]  # the rest is only the last thing that the process printed
+def _symptom(case: Case, failure: Failure) -> Symptom:
+    """The case's own names, numbers and types are blanked in the text."""
     program = case.program
     regions = [program.main, *(function.body for function in program.functions.values())]
     regions += [region for node in program.walk() for region in node.regions.values()]
     names = {name for region in regions for name in (region.name, *region.names)}
     names |= {node.name for node in program.walk()} | {key.name for key in program.functions}
-    text = _TYPES.sub("#", _PLACES.sub("", detail))
+    text = _TYPES.sub("#", failure.text)
     text = _WORD.sub(lambda m: "#" if m[0] in names or re.search(r"\d", m[0]) else m[0], text)
-    return _LISTS.sub("#", text)[:_KIND_LENGTH]
+    return Symptom(failure.kind, failure.label, _LISTS.sub("#", text)[:_KEY_LENGTH])
 
 
 def reproduces(
@@ -114,7 +144,7 @@ def reproduces(
     With a `focus`, only those outputs are judged, and a failure to give results is no evidence.
     """
     outcome = system.run(case)
-    if outcome.failure == "unsupported":
+    if outcome.declined:
         return None
     judged = case
     if focus:
