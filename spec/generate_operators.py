@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from refgraph.ir import dtypes
-from refgraph.semantics import typesets
-from refgraph.semantics.domains.onnx import FAMILIES
+from refgraph.semantics import table, typesets
 from refgraph.semantics.operator import Family, Form, Operator
 from refgraph.semantics.signature import Slot
 
 FOLDER = Path(__file__).with_name("operators")
+FAMILIES = [family for domain in table.DOMAINS.values() for family in domain.families]
 NOTICE = "<!-- Generated from the definitions by spec/generate_operators.py. -->"
 
 _INDEX = """\

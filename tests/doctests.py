@@ -17,11 +17,11 @@ def shown(value):
     return None if value is None else Tensor.of(value)
 
 
-def namespace(opset):
+def namespace(opset, domain=""):
     return {
         **{name: dtype for name, dtype in dtypes.BY_NAME.items() if name != "bool"},
         "refgraph": refgraph,
-        "op": eager(opset),
+        "op": eager(opset, domain),
         "program": lambda text: support.program(text, opset),
         "run": lambda text, /, **feeds: shown(support.run(text, opset, **feeds)),
         "types": lambda text: [p.type for p in refgraph.compile(support.parse(text)).outputs],

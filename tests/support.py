@@ -9,7 +9,8 @@ from refgraph.onnx import from_proto, to_proto
 from refgraph.onnx.files import parse_text
 from refgraph.semantics import table
 
-NEWEST = table.NEWEST_OPSET[""]
+NEWEST = table.STANDARD.newest
+FAMILIES = [family for domain in table.DOMAINS.values() for family in domain.families]
 
 
 def parse(text, opset=21):

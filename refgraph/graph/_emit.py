@@ -16,7 +16,7 @@ from refgraph.graph.type import HOST, BufferType, ChainType, DeviceRef, TensorTy
 from refgraph.graph.value import BufferValue, ShapedValue, TensorValue, Value
 from refgraph.ir import dims, dtypes, values
 from refgraph.ir.dtypes import Array
-from refgraph.ir.graphs import ONNX_DOMAIN, OWN_DOMAIN, Node
+from refgraph.ir.graphs import ONNX_DOMAIN, Node
 from refgraph.semantics import table, typesets
 from refgraph.semantics.compose import literal
 from refgraph.semantics.infer import infer
@@ -61,7 +61,7 @@ def emit_many(
 ) -> list[Any]:
     builder = current()
     device = device or common_device(*(x for x in operands if isinstance(x, ShapedValue)))
-    domain = OWN_DOMAIN if (OWN_DOMAIN, op) in table.TABLE else ONNX_DOMAIN
+    domain, op = table.split(op)
     inputs = [_as_value(builder, operand) for operand in operands]
     operator = table.lookup(domain, op, 1 if domain else OPSET)
     widened = _widen(operator, inputs)
@@ -239,7 +239,7 @@ def _symbol_size(builder: Builder, name: str) -> TensorValue:
         return outer
     value, axis = source
     if isinstance(value, BufferValue):
-        (value,) = emit_effect("BufferLoad", value.device, 1, value)
+        (value,) = emit_effect("refgraph.BufferLoad", value.device, 1, value)
     return emit("Shape", value, device=HOST, start=axis, end=axis + 1)
 
 
@@ -280,7 +280,7 @@ def claim(x: TensorValue, shape: ShapeLike, message: str) -> TensorValue:
     sizes = [from_form(dims.substitute(form, new)) for form in forms_of(claimed)]
     if sizes == x.shape and x.dtype.to_numpy() not in CAST_ONLY:
         return emit("Identity", x, shape=claimed)
-    return emit("Rebind", x, sizes, shape=claimed, message=message)
+    return emit("refgraph.Rebind", x, sizes, shape=claimed, message=message)
 
 
 def retyped(x: TensorValue, device: DeviceRef) -> TensorValue:

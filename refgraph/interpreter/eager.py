@@ -5,33 +5,33 @@ import numpy as np
 from refgraph.errors import RunError
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.policies import Canonical, rounded
-from refgraph.ir.graphs import MICROSOFT_DOMAIN, ONNX_DOMAIN, OWN_DOMAIN
+from refgraph.ir.graphs import ONNX_DOMAIN
 from refgraph.ir.values import Value, map_tensors
 from refgraph.semantics import table
 from refgraph.semantics.compose import Ops
 from refgraph.semantics.operator import Attributes, Operands, Operator
 from refgraph.semantics.rules import RuleViolation
 
-_NEWEST = table.NEWEST_OPSET[ONNX_DOMAIN]
 
-
-def eager(opset: int = _NEWEST) -> Ops:
+def eager(opset: int = table.STANDARD.newest, domain: str = ONNX_DOMAIN) -> Ops:
     """The operators of an opset. Lists of floats are float32, and lists of integers int64.
+    Those of `domain` go by their bare names too, as they do on its own pages.
 
     >>> eager().Add([1.0, 2.0], 0.5)
     float32[2] [1.5, 2.5]
     """
-    return eager_under(Canonical(listener=print), opset)
+    return eager_under(Canonical(listener=print), opset, domain)
 
 
-def eager_under(policy: Canonical, opset: int = _NEWEST) -> Ops:
+def eager_under(
+    policy: Canonical, opset: int = table.STANDARD.newest, domain: str = ONNX_DOMAIN
+) -> Ops:
     interpreter = Interpreter(policy)
-    opsets = {**table.NEWEST_OPSET, ONNX_DOMAIN: opset}
+    opsets = {name: one.newest for name, one in table.DOMAINS.items()} | {ONNX_DOMAIN: opset}
 
     def lookup(name: str) -> tuple[Operator, int]:
-        domains = (OWN_DOMAIN, ONNX_DOMAIN, MICROSOFT_DOMAIN)
-        domain = next((one for one in domains if (one, name) in table.TABLE), ONNX_DOMAIN)
-        return table.lookup(domain, name, opsets[domain]), opsets[domain]
+        where, name = (domain, name) if table.definitions(domain, name) else table.split(name)
+        return table.lookup(where, name, opsets[where]), opsets[where]
 
     def apply(operator: Operator, operands: Operands, attributes: Attributes) -> list[Value]:
         try:

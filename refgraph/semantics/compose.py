@@ -60,10 +60,10 @@ class Term:
     def computed_as(self, dtype: DType) -> "Term":
         """The same real numbers, with later steps as accurate as `dtype`. Unlike Cast, it does not
         round: a composite rounds once, at its end."""
-        return self if dtype == self.dtype else cast(Term, self.op.Retype(self, to=dtype))
+        return self if dtype == self.dtype else self._step("refgraph.Retype", self, to=dtype)
 
-    def _step(self, name: str, *operands: Any) -> "Term":
-        return cast(Term, self.op.step(name, *operands))
+    def _step(self, name: str, *operands: Any, **attributes: Any) -> "Term":
+        return cast(Term, self.op.step(name, *operands, **attributes))
 
     def __neg__(self) -> "Term":
         return self._step("Neg", self)
@@ -106,7 +106,8 @@ class Term:
 
 
 class Ops(OperatorProxy[Any]):
-    """Every operator as a method. A call gives one result, or a list if there can be several.
+    """Every standard operator as a method, and any other as `op.step("domain.Name", ...)`. A call
+    gives one result, or a list if there can be several.
 
     An operand is a Term, None, or a literal: a number, a list or an array. A literal takes the
     dtype that the signature or its fellow operands call for, and stays a real number.

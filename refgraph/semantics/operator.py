@@ -63,6 +63,10 @@ class Operator:
         return self.signature.meaning
 
     @cached_property
+    def qualified_name(self) -> str:
+        return f"{self.domain}.{self.name}" if self.domain else self.name
+
+    @cached_property
     def has_effect(self) -> bool:
         return any(slot.kind == "chain" for slot in self.signature.outputs)
 

@@ -10,9 +10,9 @@ import pytest
 
 from refgraph.fuzz import properties
 from refgraph.semantics import rules
-from refgraph.semantics.domains.onnx import FAMILIES
 from spec import generate_operators
 from tests.documents.pages import CHAPTERS, FENCE, PAGES, ROOT, RULES, STATED, name, read
+from tests.support import FAMILIES
 
 LINKS = re.compile(r"> `([\w.]+)`, tested by (`[\w.]+`(?: and `[\w.]+`)*)")
 

@@ -6,8 +6,8 @@ import pkgutil
 import pytest
 
 from refgraph import GraphError, RunError
-from refgraph.semantics.domains.onnx import FAMILIES
 from tests.operators import breaks
+from tests.support import FAMILIES
 
 BREAKS = {
     label: case

@@ -2,8 +2,8 @@
 
 import pytest
 
-from refgraph.semantics.domains.onnx import FAMILIES
 from tests import doctests, support
+from tests.support import FAMILIES
 
 DEFINITIONS = [operator for family in FAMILIES for operator in family.operators]
 
@@ -15,5 +15,6 @@ def last_opset(operator):
 
 @pytest.mark.parametrize("operator", DEFINITIONS, ids=lambda o: f"{o.name}-{o.versions[-1]}")
 def test_example(operator):
-    examples = doctests.check(operator.meaning.__doc__ or "", operator.name, last_opset(operator))
+    names = doctests.namespace(last_opset(operator), operator.domain)
+    examples = doctests.check(operator.meaning.__doc__ or "", operator.name, names=names)
     assert any(operator.name in example.source for example in examples), "no example"

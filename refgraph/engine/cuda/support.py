@@ -60,10 +60,14 @@ def _buffer(op: Op) -> bool:
     return dtype != dtypes.STRING and is_known(op.optional(4))
 
 
+_ON_BUFFERS = ("BufferCreate", "BufferLoad", "BufferStore", "BufferStoreSlice")
+
 KERNELS = by_operator(
     {
         **dict.fromkeys((*codegen.ON_FLOATS, "Elu", "Gelu", "IsInf"), (Kind.MAP, _floats)),
-        **dict.fromkeys((*codegen.ON_INTEGERS, "Clip", "Retype"), (Kind.MAP, _in_registers)),
+        **dict.fromkeys(
+            (*codegen.ON_INTEGERS, "Clip", "refgraph.Retype"), (Kind.MAP, _in_registers)
+        ),
         "Cast": (Kind.MAP, _cast),
         "Pow": (Kind.MAP, _power),
         **dict.fromkeys(codegen.COMBINED_BY, (Kind.REDUCE, _reduction)),
@@ -74,10 +78,8 @@ KERNELS = by_operator(
             (Kind.WINDOW, lambda op: _product(op) and is_small_window(op)),
         ),
         **MOVES,
-        "Transfer": (Kind.MOVE, lambda _: True),
-        **dict.fromkeys(
-            ("BufferCreate", "BufferLoad", "BufferStore", "BufferStoreSlice"), (Kind.MOVE, _buffer)
-        ),
+        "refgraph.Transfer": (Kind.MOVE, lambda _: True),
+        **{f"refgraph.{name}": (Kind.MOVE, _buffer) for name in _ON_BUFFERS},
     }
 )
 

@@ -196,9 +196,9 @@ class Lowering(ABC):
         self._group, op = group, group.ops[0]
         if group.kind is Kind.VIEW:
             source = self.place(op.tensor(0))
-            views = VIEWS[op.name](op, source)
+            views = VIEWS[op.operator.qualified_name](op, source)
             if None in views:
-                views = VIEWS[op.name](op, self.densely(source))
+                views = VIEWS[op.operator.qualified_name](op, self.densely(source))
             self._frame.locations.update(zip(op.results, cast(list[Place], views), strict=True))
         elif group.kind is Kind.ONCE and all(map(self._is_constant, op.operands)):
             self._compute_now(op)

@@ -162,7 +162,7 @@ def _pick(op: Op, x: Place) -> list[Place | None]:
 VIEWS: dict[str, Callable[[Op, Place], list[Place | None]]] = {
     "Expand": lambda op, x: [x.broadcast(sizes_of(op.result))],
     "Gather": _pick,
-    "Rebind": _reshape,
+    "refgraph.Rebind": _reshape,
     "Reshape": _reshape,
     "Slice": _slice,
     "Split": _split,
@@ -175,6 +175,6 @@ VIEWS: dict[str, Callable[[Op, Place], list[Place | None]]] = {
 
 def is_view(op: Op) -> bool:
     steering = [x for x in op.operands[1:] if isinstance(x, Tensor)]
-    if op.name not in VIEWS or any(x.data is None for x in steering):
+    if op.operator.qualified_name not in VIEWS or any(x.data is None for x in steering):
         return False
     return op.name != "Gather" or steering[0].array.size == 1

@@ -23,6 +23,7 @@ from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import WIDEST, Limits
 from refgraph.interpreter.policies import Canonical, rounded
 from refgraph.ir import dtypes
+from refgraph.ir.graphs import OWN_DOMAIN
 from refgraph.ir.values import Chain, Tensor, Value
 from refgraph.semantics import shapes, table
 from refgraph.semantics.choices import RANDOM, Choices
@@ -45,13 +46,12 @@ MOST_KEPT = 2**18
 """A result made of constants is kept between runs if it has no more elements than this, or than
 its operands."""
 
-_TRANSPARENT = frozenset(
-    table.newest(name)[0]
-    for name in ("Constant", "Identity", "Shape", "Size", "Transfer", "ChainStart", "ChainMerge")
-)
+_TRANSPARENT = {table.newest(name)[0] for name in ("Constant", "Identity", "Shape", "Size")}
+_TRANSPARENT |= {table.lookup(OWN_DOMAIN, x, 1) for x in ("Transfer", "ChainStart", "ChainMerge")}
 """Their meanings work on stand-ins too, and leave nothing to do."""
 
-_IF, _PRINT, _TRANSFER = (table.newest(name)[0] for name in ("If", "Print", "Transfer"))
+_IF = table.newest("If")[0]
+_PRINT, _TRANSFER = (table.lookup(OWN_DOMAIN, name, 1) for name in ("Print", "Transfer"))
 
 
 class Context(Protocol):

@@ -51,7 +51,7 @@ def _collective(
 def _moved(x: TensorValue, device: DeviceRef) -> TensorValue:
     if x.device == device:
         return x
-    return emit("Transfer", x, device=device, attributes={"device": str(device)})
+    return emit("refgraph.Transfer", x, device=device, attributes={"device": str(device)})
 
 
 def _total(tensors: list[TensorValue]) -> TensorValue:

@@ -33,7 +33,7 @@ def buffer_create(type: BufferType, init_value: float | bool | None = None) -> B
         raise TypeError(f"expected a BufferType, not {type!r}")
     if init_value is None:
         zeros = sources.constant(0, type.dtype, type.device).broadcast_to(type.shape)
-        return BufferValue(emit_effect("BufferCreate", type.device, 1, zeros)[0])
+        return BufferValue(emit_effect("refgraph.BufferCreate", type.device, 1, zeros)[0])
     if not Shape.is_static(type.shape):
         raise GraphError(f"a buffer that outlives a run needs a static shape, not {type}")
     fill = convert(np.array(init_value), type.dtype)
@@ -44,7 +44,7 @@ def buffer_create(type: BufferType, init_value: float | bool | None = None) -> B
 def buffer_load(x: BufferValueLike) -> TensorValue:
     """What the buffer holds now. Later stores do not change the result."""
     buffer = BufferValue(x)
-    contents: TensorValue = emit_effect("BufferLoad", buffer.device, 1, buffer)[0]
+    contents: TensorValue = emit_effect("refgraph.BufferLoad", buffer.device, 1, buffer)[0]
     return contents
 
 
@@ -52,7 +52,7 @@ def buffer_store(destination: BufferValueLike, source: TensorValueLike) -> None:
     """Replaces the contents by a tensor of the same dtype and shape."""
     buffer = BufferValue(destination)
     value = operand(source, buffer)
-    emit_effect("BufferStore", common_device(buffer, value), 0, buffer, value)
+    emit_effect("refgraph.BufferStore", common_device(buffer, value), 0, buffer, value)
     current().written.add(buffer._name)
 
 
@@ -76,7 +76,9 @@ def buffer_store_slice(destination: BufferValueLike, source: TensorValueLike, in
     if any(isinstance(length, TensorValue) for length in lengths):
         measured = iter(lengths)
         sizes = [Dim(1) if one.stop is None else next(measured) for one in selections]
-        value = emit("Rebind", value, sizes, shape=filled, message="a slice is out of range")
+        value = emit(
+            "refgraph.Rebind", value, sizes, shape=filled, message="a slice is out of range"
+        )
     if all(one.is_whole for one in selections):
         buffer_store(buffer, value)
         return
@@ -84,7 +86,7 @@ def buffer_store_slice(destination: BufferValueLike, source: TensorValueLike, in
         value = value[tuple(slice(None, None, -1 if one.is_backward else 1) for one in selections)]
         selections = [_forward(one) for one in selections]
     starts, steps = [one.start for one in selections], [one.step for one in selections]
-    emit_effect("BufferStoreSlice", device, 0, buffer, value, starts, steps)
+    emit_effect("refgraph.BufferStoreSlice", device, 0, buffer, value, starts, steps)
     current().written.add(buffer._name)
 
 
@@ -119,9 +121,9 @@ def _fitted(value: TensorValue, target: Shape) -> TensorValue:
 def print(value: str | TensorValueLike, label: str = "debug_tensor") -> None:
     """Prints a tensor, or a string, when the graph runs."""
     if isinstance(value, str):
-        emit_effect("Print", HOST, 0, label=f"{label} = {value}")
+        emit_effect("refgraph.Print", HOST, 0, label=f"{label} = {value}")
     else:
-        emit_effect("Print", HOST, 0, as_tensor(value), label=label)
+        emit_effect("refgraph.Print", HOST, 0, as_tensor(value), label=label)
 
 
 def transfer_to(x: TensorValueLike, device: Device | DeviceRef) -> TensorValue:
@@ -129,7 +131,7 @@ def transfer_to(x: TensorValueLike, device: Device | DeviceRef) -> TensorValue:
     x, target = as_tensor(x), DeviceRef.from_device(device)
     if x.device == target:
         return x
-    moved = emit("Transfer", x, device=target, attributes={"device": str(target)})
+    moved = emit("refgraph.Transfer", x, device=target, attributes={"device": str(target)})
     if x.device.is_gpu() and target.is_gpu():
         current().merge_chains([x.device, target])
     return moved

@@ -103,7 +103,7 @@ def broadcast_to(
         sizes = cast(as_indices(shape, x.device), DType.int64)
         expanded = emit("Expand", x, sizes, device=x.device)
         # Expand keeps a size that is asked to become 1, which is not a broadcast to that shape.
-        checked = emit("Rebind", expanded, sizes, device=x.device, message="broadcast_to")
+        checked = emit("refgraph.Rebind", expanded, sizes, device=x.device, message="broadcast_to")
         return claim(checked, target, "broadcast_to")
     target = Shape(shape)
     if min(target.static_dims, default=0) < 0 or broadcast_shapes(x.shape, target) != target:

@@ -1,6 +1,7 @@
-"""The definitions, one module for each family. A family is in the table once it is listed here."""
+"""The standard domain, `ai.onnx`. A family is in it once it is listed here."""
 
-from refgraph.semantics.domains.microsoft import fused
+from refgraph.ir.graphs import ONNX_DOMAIN
+from refgraph.semantics.domain import Domain
 from refgraph.semantics.domains.onnx.elementwise import (
     activations,
     arithmetic,
@@ -62,9 +63,8 @@ from refgraph.semantics.domains.onnx.sums import (
     softmax,
 )
 from refgraph.semantics.domains.onnx.text import images, strings
-from refgraph.semantics.domains.refgraph import effects
 
-FAMILIES = (
+_FAMILIES = (
     arithmetic.family,
     powers.family,
     trigonometry.family,
@@ -116,8 +116,8 @@ FAMILIES = (
     scans.family,
     sequences.family,
     optionals.family,
-    effects.family,
     strings.family,
     images.family,
-    fused.family,
 )
+
+DOMAIN = Domain(ONNX_DOMAIN, {opset: opset for opset in range(7, 30)}, _FAMILIES)
