@@ -106,8 +106,8 @@ class Term:
 
 
 class Ops(OperatorProxy[Any]):
-    """Every standard operator as a method, and any other as `op.step("domain.Name", ...)`. A call
-    gives one result, or a list if there can be several.
+    """Every operator as a method: `op.Gelu(x)` is the standard one, and another domain's is
+    `op.Gelu(x, domain="com.microsoft")`. It gives one result, or a list if there can be several.
 
     An operand is a Term, None, or a literal: a number, a list or an array. A literal takes the
     dtype that the signature or its fellow operands call for, and stays a real number.
@@ -117,7 +117,8 @@ class Ops(OperatorProxy[Any]):
         self._apply, self._lookup, self.choose = apply, lookup, choose
 
     def step(self, name: str, /, *operands: Any, results: int = 0, **attributes: Any) -> Any:
-        operator, version = self._lookup(name)
+        domain = attributes.pop("domain", "")
+        operator, version = self._lookup(f"{domain}.{name}" if domain else name)
         signature = operator.signature
         values = [x.value if isinstance(x, Term) else x for x in operands]
         if not all(x is None or isinstance(x, Value) for x in values):
