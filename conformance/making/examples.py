@@ -8,7 +8,7 @@ from refgraph.check import extract
 from refgraph.check.case import Case, Settings
 from refgraph.errors import RefgraphError
 from refgraph.interpreter import eager
-from refgraph.interpreter import feeds as border
+from refgraph.interpreter.feeds import release
 from refgraph.ir import Node, Port, Program, Region, Tensor
 from refgraph.semantics import table
 from refgraph.semantics.compose import Ops
@@ -49,10 +49,10 @@ def _one_node(name, operands, attributes, results, opset):
     ports, feeds, constants = [], {}, {}
     for key, x in zip(inputs, operands, strict=True):
         if ports and isinstance(x, Tensor) and x.dtype != getattr(operands[0], "dtype", None):
-            constants[key] = border.release(x)
+            constants[key] = release(x)
         elif x is not None:
             ports.append(Port(key, extract.declared_type(x)))
-            feeds[key] = border.release(x)
+            feeds[key] = release(x)
     node = Node(name, inputs, outputs, attributes, opset=opset)
     main = Region("g", tuple(ports), (node,), tuple(map(Port, outputs)), constants)
     return Case(Program(main, opsets={"": opset}), feeds)

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from refgraph.fuzz.conformance import json_codec
-from refgraph.interpreter import feeds as border
 from refgraph.interpreter.evaluate import Interpreter
+from refgraph.interpreter.feeds import release
 from refgraph.interpreter.policies import Canonical, Exact
 from refgraph.ir import dtypes
 from refgraph.oracle.constants import SCREENING_RUNS, WIDTH
@@ -46,11 +46,11 @@ def _output(values, pooled):
     """From one result in each run: the exact, the canonical, then the sampled ones."""
     if len(set(map(outline, values))) > 1:
         raise Indefinite
-    stored = json_codec.encode(border.release(values[1]))
+    stored = json_codec.encode(release(values[1]))
     items = stored if isinstance(stored, list) else [stored]
     for item, runs in zip(items, zip(*map(tensors_in, values), strict=True), strict=False):
-        due = border.release(runs[1]).reshape(-1)
-        others = [border.release(x).reshape(-1) for x in runs]
+        due = release(runs[1]).reshape(-1)
+        others = [release(x).reshape(-1) for x in runs]
         same = np.all([(x == due) | ((x != x) & (due != due)) for x in others], axis=0)
         if dtypes.is_float(due.dtype) and due.size:
             errors = _errors(runs, due.astype(np.float64), pooled)

@@ -87,14 +87,14 @@ class Setup:
     limits: Limits
 
     def feeds(self, program: Program) -> dict[str, Any]:
-        from refgraph.data import files
+        from refgraph.data import feeder, files
         from refgraph.data import generated_inputs as inputs
 
         if not self.inputs:
             feeds = inputs.make_inputs(program, self.dim, self.seed, self.limits)
             settled = {*self.dim, *inputs.formulas(program)}
             if unset := [name for name in inputs.open_dims(program) if name not in settled]:
-                note(f"using {inputs.DEFAULT_SIZE} for the dims {unset}; see --dim")
+                note(f"using {feeder.DEFAULT_SIZE} for the dims {unset}; see --dim")
             return feeds
         return files.read_inputs(self.inputs, program, note)
 

@@ -1,18 +1,17 @@
-"""Making up inputs on which a graph has a result."""
+"""Ordinary inputs on which a graph has a result, from a seed."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from refgraph.data.index_ranges import Use, find_uses
-from refgraph.errors import GraphError, InputError, LimitError, RunError
-from refgraph.interpreter.evaluate import Interpreter
-from refgraph.interpreter.feeds import admit
+from refgraph.data.feeder import DEFAULT_SIZE, Feeder, trial_error
+from refgraph.data.index_ranges import Role, find_roles
+from refgraph.errors import GraphError, InputError, RunError
 from refgraph.interpreter.limits import Limits
-from refgraph.interpreter.policies import Canonical
 from refgraph.ir import dims, dtypes
 from refgraph.ir.dim_text import parse_dim
 from refgraph.ir.dims import Dim
@@ -20,10 +19,7 @@ from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Port, Program
 from refgraph.ir.values import Buffer, Opt, Seq, Tensor, Value
 from refgraph.semantics import shapes
-from refgraph.semantics.verify import Typing, verify
-
-DEFAULT_SIZE = 2
-"""For a dim that nobody gives. It is not 1, which would broadcast and so hide faults."""
+from refgraph.semantics.verify import verify
 
 _ATTEMPTS = [(1, 8), (0, 2), (1, 2), (0, 1)]
 """Half-open ranges for integers of no recognised use, tried until the graph has a result."""
@@ -39,23 +35,18 @@ def make_inputs(
     is only cast is taken for a mask. An input with a default keeps it."""
     main = verify(program)
     ports = _sized_ports(program, sizes, limits)
-    settings = _settings(program, ports)
-
-    def draw(uses: Mapping[str, Use], attempt: tuple[int, int]) -> dict[str, Any]:
-        feeds = {}
-        for position, port in enumerate(ports):
-            random = np.random.default_rng([seed, position])
-            use = uses.get(port.name, Use())
-            feeds[port.name] = _draw(port, port.type, use, port.name in settings, attempt, random)
-        return feeds
-
+    feeder = partial(_Ordinary, ports, seed, _settings(program, ports))
     integers = [port.name for port in ports if _is_integer(port.type)]
-    uses = find_uses(main, draw({}, (0, 1)), integers, limits.unasked()) if integers else {}
-    if any(use.other for use in uses.values()):
+    roles, limits = {}, limits.unasked()
+    if integers:
+        roles = find_roles(main, feeder({}, (0, 1)).feeds(ports), integers, limits)
+    if any(role.other for role in roles.values()):
         for attempt in _ATTEMPTS:
-            if _has_result(main, feeds := draw(uses, attempt), limits):
+            feeds = feeder(roles, attempt).feeds(ports)
+            # A limit does not count, since the run that was asked for has its own.
+            if not isinstance(trial_error(main, feeds, limits), RunError):
                 return feeds
-    return draw(uses, _ATTEMPTS[0])
+    return feeder(roles, _ATTEMPTS[0]).feeds(ports)
 
 
 def open_dims(program: Program) -> list[str]:
@@ -127,16 +118,6 @@ def _settings(program: Program, ports: list[Port]) -> set[str]:
     return floats if any(x and shapes.all_known(x.shape) is None for x in outputs) else set()
 
 
-def _has_result(main: Typing, feeds: Mapping[str, Any], limits: Limits) -> bool:
-    try:
-        Interpreter(Canonical(), limits.unasked()).run(main.block, admit(main, feeds))
-    except RunError:
-        return False
-    except LimitError:
-        pass  # the run that was asked for has its own limits
-    return True
-
-
 def _innermost(declared: Value | None) -> Tensor | Buffer | None:
     while isinstance(declared, Opt | Seq):
         declared = declared.element
@@ -148,36 +129,40 @@ def _is_integer(declared: Value | None) -> bool:
     return tensor is not None and dtypes.is_integer(tensor.dtype)
 
 
-def _draw(
-    port: Port,
-    declared: Any,
-    use: Use,
-    setting: bool,
-    attempt: tuple[int, int],
-    random: np.random.Generator,
-) -> Any:
-    if isinstance(declared, Opt | Seq):
-        items = (_draw(port, declared.element, use, setting, attempt, random) for _ in range(2))
-        return list(items) if isinstance(declared, Seq) else next(items)
-    dtype, shape = declared.dtype, declared.shape
-    only_cast = use.cast and not use.other
-    values: Array
-    match dtypes.TABLE[dtype].kind:
-        case "complex":
-            values = random.standard_normal(shape) + 1j * random.standard_normal(shape)
-        case "string":
-            values = random.choice(_WORDS, shape)
-        case kind if kind == "bool" or (not use.bounds and (only_cast or "mask" in port.name)):
-            values = _mask(shape, random)
-        case "float" if setting or dtypes.bounds(dtype)[0] > 0:
-            values = random.uniform(0.5, 1.5, shape)
-        case "float":
-            values = random.standard_normal(shape)
-        case _:
-            low, high = (0, min(use.bounds)) if use.bounds and attempt == _ATTEMPTS[0] else attempt
-            high = max(min(high, *use.bounds, dtypes.bounds(dtype)[1] + 1), 1)
-            values = random.integers(min(low, high - 1), high, shape)
-    return np.asarray(values).astype(dtype)
+class _Ordinary(Feeder):
+    def __init__(
+        self,
+        ports: list[Port],
+        seed: int,
+        settings: set[str],
+        roles: Mapping[str, Role],
+        attempt: tuple[int, int],
+    ) -> None:
+        self._random = {p.name: np.random.default_rng([seed, i]) for i, p in enumerate(ports)}
+        self._settings, self._roles, self._attempt = settings, roles, attempt
+
+    def array(self, port: Port, declared: Any) -> Array:
+        dtype, shape = declared.dtype, declared.shape
+        random, role = self._random[port.name], self._roles.get(port.name, Role())
+        is_mask = not role.bounds and ((role.cast and not role.other) or "mask" in port.name)
+        values: Array
+        match dtypes.TABLE[dtype].kind:
+            case "complex":
+                values = random.standard_normal(shape) + 1j * random.standard_normal(shape)
+            case "string":
+                values = random.choice(_WORDS, shape)
+            case kind if kind == "bool" or is_mask:
+                values = _mask(shape, random)
+            case "float" if port.name in self._settings or dtypes.bounds(dtype)[0] > 0:
+                values = random.uniform(0.5, 1.5, shape)
+            case "float":
+                values = random.standard_normal(shape)
+            case _:
+                whole_axis = role.bounds and self._attempt == _ATTEMPTS[0]
+                low, high = (0, min(role.bounds)) if whole_axis else self._attempt
+                high = max(min(high, *role.bounds, dtypes.bounds(dtype)[1] + 1), 1)
+                values = random.integers(min(low, high - 1), high, shape)
+        return np.asarray(values).astype(dtype)
 
 
 def _mask(shape: tuple[int, ...], random: np.random.Generator) -> Array:

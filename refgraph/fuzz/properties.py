@@ -9,7 +9,7 @@ import numpy as np
 from refgraph.check import extract
 from refgraph.check.case import Case, Settings
 from refgraph.engine.model import compile
-from refgraph.fuzz.conformance import forms
+from refgraph.fuzz import forms
 from refgraph.interpreter import feeds as border
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.policies import Canonical

@@ -5,7 +5,7 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from refgraph.fuzz.generator.feeds import SIZES, draw_feeds, draw_value
+from refgraph.data.varied_inputs import SIZES, Varied, draw_feeds
 from refgraph.fuzz.generator.options import (
     DTYPES,
     FEATURES,
@@ -18,7 +18,7 @@ from refgraph.fuzz.generator.programs import generate
 from refgraph.fuzz.generator.sources import Drawn
 from refgraph.ir import dims as ir_dims
 from refgraph.ir.dtypes import BY_NAME, FLOAT32, Array
-from refgraph.ir.graphs import Program
+from refgraph.ir.graphs import Port, Program
 from refgraph.ir.values import Opt, Seq, Tensor
 from refgraph.onnx.files import Source, as_program
 
@@ -83,5 +83,5 @@ def tensors(draw: st.DrawFn, type: Tensor | None = None, *, boundary_values: boo
     if not isinstance(declared, Tensor):
         raise OptionError(f"tensors takes the type of a tensor, not {declared}")
     source = Drawn(draw)
-    array: Array = draw_value(source, declared, boundary_values and source.chance(0.2))
-    return array
+    feeder = Varied(source, resized=True, boundaries=boundary_values and source.chance(0.2))
+    return feeder.array(Port("", declared), declared)

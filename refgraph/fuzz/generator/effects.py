@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from refgraph.data.notes import Note
 from refgraph.fuzz.generator import operands
-from refgraph.fuzz.generator.notes import Note
 from refgraph.fuzz.generator.scope import Edge, History, Scope
 from refgraph.ir import dtypes
 from refgraph.ir.values import Buffer, Cell, Tensor

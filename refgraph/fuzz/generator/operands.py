@@ -8,8 +8,8 @@ import numpy as np
 
 from refgraph.data import elements
 from refgraph.data.elements import ANY, Interval
+from refgraph.data.notes import Note
 from refgraph.fuzz.generator.constraints import signature_of
-from refgraph.fuzz.generator.notes import Note
 from refgraph.fuzz.generator.scope import Edge, Input, Scope, Unfit
 from refgraph.fuzz.generator.swarm import usual_dtype
 from refgraph.ir import dims, dtypes

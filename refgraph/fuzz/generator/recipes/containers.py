@@ -1,8 +1,8 @@
 """Recipes for sequences and optionals. Each makes its container and takes it apart again."""
 
+from refgraph.data.notes import Note
 from refgraph.fuzz.generator import operands
 from refgraph.fuzz.generator.context import Context, Recipe
-from refgraph.fuzz.generator.notes import Note
 from refgraph.fuzz.generator.recipes.structure import cuts, replaced
 from refgraph.fuzz.generator.scope import Edge, Scope
 from refgraph.ir import dtypes

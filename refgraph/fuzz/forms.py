@@ -46,7 +46,7 @@ def reordered(case: Case, seed: int) -> Case:
     def shuffled(region: Region) -> Region:
         nodes = region.nodes
         # A name that a node's region defines would be hidden if the outer one came first.
-        inner = (body for node in nodes for body in _regions_in(node))
+        inner = (body for node in region.walk() for body in node.regions.values())
         if all(region.names.isdisjoint(body.names) for body in inner):
             nodes = tuple(nodes[i] for i in legal_order(nodes, [random.random() for _ in nodes]))
         return replace(region, nodes=tuple(map(node_with_shuffled_regions, nodes)))
@@ -54,11 +54,6 @@ def reordered(case: Case, seed: int) -> Case:
     program = case.program
     functions = {key: replace(f, body=shuffled(f.body)) for key, f in program.functions.items()}
     return Case(replace(program, main=shuffled(program.main), functions=functions), case.feeds)
-
-
-def _regions_in(node: Node) -> list[Region]:
-    own = list(node.regions.values())
-    return own + [body for region in own for one in region.walk() for body in one.regions.values()]
 
 
 def through_text(case: Case) -> Case | None:

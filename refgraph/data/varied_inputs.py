@@ -1,25 +1,22 @@
-"""Feeds on which a given program has a result."""
+"""Inputs of varied sizes and flavours on which a graph has a result, for Hypothesis."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from refgraph.data import elements
-from refgraph.data.elements import ANY, Interval
+from refgraph.data.elements import ANY, Draws, Interval
+from refgraph.data.feeder import DEFAULT_SIZE, Feeder, trial_error
 from refgraph.data.generated_inputs import make_inputs
-from refgraph.data.index_ranges import find_uses
-from refgraph.errors import InputError, LimitError, RunError
-from refgraph.fuzz.generator.notes import Note, note_on
-from refgraph.fuzz.generator.sources import Source
-from refgraph.interpreter import feeds as border
-from refgraph.interpreter.evaluate import Interpreter
+from refgraph.data.index_ranges import find_roles
+from refgraph.data.notes import note_on
+from refgraph.errors import InputError, LimitError
 from refgraph.interpreter.limits import Limits
-from refgraph.interpreter.policies import Canonical
 from refgraph.ir import dims, dtypes
+from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Port, Program
-from refgraph.ir.values import Buffer, Opt, Seq, Tensor, Value
+from refgraph.ir.values import Buffer, Opt, Seq, Tensor
 from refgraph.semantics.verify import Typing, verify
 
 SIZES = (1, 2, 3, 0, 5)
@@ -28,40 +25,29 @@ SIZES = (1, 2, 3, 0, 5)
 _LIMITS = Limits(tensor_bytes=2**30, steps=100_000)
 
 
-def draw_feeds(source: Source, program: Program) -> dict[str, Any]:
+def draw_feeds(source: Draws, program: Program) -> dict[str, Any]:
     """A trial run decides whether drawn sizes and values suit the program. If they do not, the
     next draw is more careful: first with its sizes, then with its values."""
     main = verify(program)
     wild, feeds = source.chance(0.2), {}
     for resized, boundaries in dict.fromkeys([(True, wild), (False, wild), (False, False)]):
-        feeds = _Feeder(source, resized, boundaries).feeds(main)
-        if _has_result(main, feeds):
+        feeds = Varied(source, resized, boundaries).feeds_for(main)
+        if not trial_error(main, feeds, _LIMITS):
             return feeds
     with suppress(InputError, LimitError):
-        if _has_result(main, plain := make_inputs(program, {}, source.integer(0, 99), _LIMITS)):
-            return plain
+        ordinary = make_inputs(program, {}, source.choice(range(100)), _LIMITS)
+        if not trial_error(main, ordinary, _LIMITS):
+            return ordinary
     return feeds
 
 
-def draw_value(source: Source, declared: Value, boundaries: bool) -> Any:
-    return _Feeder(source, True, boundaries).value(declared, None)
-
-
-def _has_result(main: Typing, feeds: Mapping[str, Any]) -> bool:
-    try:
-        Interpreter(Canonical(), _LIMITS).run(main.block, border.admit(main, feeds))
-    except (InputError, RunError, LimitError):
-        return False
-    return True
-
-
-class _Feeder:
-    def __init__(self, source: Source, resized: bool, boundaries: bool) -> None:
+class Varied(Feeder):
+    def __init__(self, source: Draws, resized: bool, boundaries: bool) -> None:
         self._source = source
         self._resized, self._boundaries = resized, boundaries
         self._sizes: dict[str, int] = {}
 
-    def feeds(self, main: Typing) -> dict[str, Any]:
+    def feeds_for(self, main: Typing) -> dict[str, Any]:
         region = main.block.region
         fed = [
             p for p in region.inputs if p.name not in region.constants or self._source.chance(0.6)
@@ -70,7 +56,7 @@ class _Feeder:
             if port not in fed and isinstance(port.type, Tensor):  # its default fixes its symbols
                 named = zip(port.type.shape or (), region.constants[port.name].shape, strict=False)
                 self._sizes.update((name, n) for dim, n in named if (name := dims.symbol_name(dim)))
-        feeds = {port.name: self.value(port.type, note_on(port)) for port in fed}
+        feeds = self.feeds(fed)
         return feeds | self._indices(main, [port for port in fed if not note_on(port)], feeds)
 
     def _indices(self, main: Typing, ports: list[Port], feeds: dict[str, Any]) -> dict[str, Any]:
@@ -78,27 +64,25 @@ class _Feeder:
         arrays = {p.name: feeds[p.name] for p in ports if isinstance(feeds[p.name], np.ndarray)}
         zeros = {name: np.zeros_like(x) for name, x in arrays.items() if dtypes.is_integer(x.dtype)}
         try:
-            uses = find_uses(main, feeds | zeros, zeros, _LIMITS) if zeros else {}
+            roles = find_roles(main, feeds | zeros, zeros, _LIMITS) if zeros else {}
         except InputError:
             return {}
-        ranges = {
-            name: Interval(0, max(min(u.bounds) - 1, 0)) for name, u in uses.items() if u.bounds
-        }
+        last = {name: max(min(role.bounds) - 1, 0) for name, role in roles.items() if role.bounds}
         return {
-            name: elements.draw_array(self._source, zeros[name].dtype, zeros[name].shape, domain)
-            for name, domain in ranges.items()
+            name: elements.draw_array(self._source, x.dtype, x.shape, Interval(0, last[name]))
+            for name, x in zeros.items()
+            if name in last
         }
 
-    def value(self, declared: Value | None, note: Note | None) -> Any:
-        source = self._source
-        match declared:
-            case Opt(element):
-                present = note.length if note else not self._resized or source.chance(0.5)
-                return self.value(element, note) if present else None
-            case Seq(element):
-                length = note.length if note else self._size()
-                return [self.value(element, note) for _ in range(length)]
-        assert isinstance(declared, Tensor | Buffer), "an input of the main graph has a type"
+    def length(self, port: Port, declared: Opt | Seq) -> int:
+        if note := note_on(port):
+            return note.length if isinstance(declared, Seq) else min(note.length, 1)
+        if isinstance(declared, Seq):
+            return self._size()
+        return not self._resized or self._source.chance(0.5)
+
+    def array(self, port: Port, declared: Tensor | Buffer) -> Array:
+        source, note = self._source, note_on(port)
         if note and note.exactly is not None:
             return np.array(note.exactly, declared.dtype).reshape(note.shape)
         shape = (dims.UNKNOWN,) if declared.shape is None else declared.shape
@@ -117,4 +101,4 @@ class _Feeder:
         return size if isinstance(size, int) else self._size() if known is None else known
 
     def _size(self) -> int:
-        return self._source.choice(SIZES) if self._resized else 2
+        return self._source.choice(SIZES) if self._resized else DEFAULT_SIZE
