@@ -9,8 +9,6 @@ Result = TypeVar("Result")
 
 
 class OperatorProxy(ABC, Generic[Result]):
-    """The keyword `domain` names a domain other than ONNX's. The other keywords are attributes."""
-
     @abstractmethod
     def _call(self, op: str, /, *operands: Any, **attributes: Any) -> Result:
         """What `self.Add(x, y)` stands for, with "Add" first."""

@@ -12,7 +12,7 @@ import numpy as np
 from refgraph.errors import InputError
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import ONNX_DOMAIN, Node
-from refgraph.passes.worklist import Draft
+from refgraph.passes.worklist import WorklistGraph
 from refgraph.semantics import table
 
 COMMUTATIVE = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal"})
@@ -91,7 +91,7 @@ def roots(form: ast.expr) -> set[str]:
 
 @dataclass(frozen=True)
 class Matcher:
-    draft: Draft
+    graph: WorklistGraph
     root: Node
 
     def matches(self, form: ast.expr) -> Iterator[Match]:
@@ -100,7 +100,7 @@ class Matcher:
             yield found if found.nodes else replace(found, nodes=(self.root,))
 
     def maker(self, name: str) -> Node | None:
-        return self.root if name in self.root.outputs else self.draft.makers.get(name)
+        return self.root if name in self.root.outputs else self.graph.makers.get(name)
 
     def _value(self, form: ast.expr, name: str, so_far: Match) -> Iterator[Match]:
         if not name:
@@ -117,18 +117,18 @@ class Matcher:
                 yield from self._value(left, name, so_far)
                 yield from self._value(right, name, so_far)
             case _:
-                data = self.draft.facts.data(name)
+                data = self.graph.analysis.data(name)
                 if data is not None and _is_number(data, ast.literal_eval(form)):
                     yield replace(so_far, rank=max(so_far.rank, data.ndim))
 
     def _node(self, form: ast.Call, name: str, so_far: Match) -> Iterator[Match]:
-        node, scope = self.maker(name), self.draft.scope
+        node, context = self.maker(name), self.graph.context
         if node is None or (node.domain, node.op) != _operator(form.func):
             return
-        if node.outputs[0] != name or node.callee in scope.program.functions:
+        if node.outputs[0] != name or node.callee in context.program.functions:
             return
-        step = scope.facts.step(node)
-        if step is None or node in scope.facts.failing or scope.effects.must_stay(node):
+        step = context.analysis.step(node)
+        if step is None or node in context.analysis.failing or context.effects.must_stay(node):
             return
         for keyword in form.keywords:
             wanted = ast.literal_eval(keyword.value)

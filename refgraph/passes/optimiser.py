@@ -1,4 +1,4 @@
-"""The optimiser: rounds of rewriting until nothing changes, then tidying and ordering."""
+"""The optimiser: rounds of rewriting until nothing changes, then clean-up and scheduling."""
 
 import time
 import warnings
@@ -7,21 +7,23 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from refgraph.errors import GraphError, RefgraphWarning
+from refgraph.ir.analysis import reachable_functions
 from refgraph.ir.edit import with_distinct_names
-from refgraph.ir.graphs import ONNX_DOMAIN, FunctionId, Program, Region
+from refgraph.ir.graphs import ONNX_DOMAIN, OWN_DOMAIN, FunctionId, Program, Region
 from refgraph.ir.names import Names
+from refgraph.passes.applicator import PatternApplicator
 from refgraph.passes.dead_code import finished
-from refgraph.passes.driver import sweep
+from refgraph.passes.driver import run_round
 from refgraph.passes.effects import Effects
 from refgraph.passes.folding import FoldingBudget
 from refgraph.passes.inliner import inline_calls
 from refgraph.passes.options import OptimizationOptions
 from refgraph.passes.pins import pinned, unpinned
 from refgraph.passes.schedule import algorithm_named, reordered
-from refgraph.passes.statistics import Journal
-from refgraph.passes.type_analysis import Facts
+from refgraph.passes.statistics import Statistics
+from refgraph.passes.type_analysis import TypeAnalysis
 from refgraph.passes.validation import Save
-from refgraph.passes.worklist import Scope
+from refgraph.passes.worklist import PassContext
 from refgraph.semantics import table
 from refgraph.semantics.domains.onnx.flow.regions import is_constraint
 from refgraph.semantics.verify import fed_type, verify
@@ -46,9 +48,10 @@ def optimize(
     verifiable = _is_verifiable(program)
     if verifiable:
         verify(program)
-    journal, budget = Journal(program, options, save), FoldingBudget(program)
+    statistics, budget = Statistics(options.verbose), FoldingBudget(program)
+    patterns = PatternApplicator(options, statistics, save)
     with warnings.catch_warnings(action="ignore", category=RefgraphWarning):  # given once, above
-        result = unpinned(_optimized(pinned(program), journal, budget), program)
+        result = unpinned(_optimized(pinned(program), patterns, budget), program)
         exposed = _exposed_failure(result) if verifiable else None
     if exposed:
         message = f"the graph is left as it is, since some runs of it have to fail: {exposed}"
@@ -56,7 +59,7 @@ def optimize(
         result = program
     else:
         budget.warn()
-    report = [] if exposed else journal.report
+    report = [] if exposed else statistics.report
     total = {key: sum(entry[key] for entry in report) for key in ("added", "removed")}
     total |= {"n_nodes": sum(1 for _ in result.walk()), "time_in": time.perf_counter() - start}
     return Optimized(result, [*report, {"pattern": "optimization", **total}])
@@ -93,78 +96,71 @@ def _needs_inlining(program: Program) -> bool:
     return hides or any(isinstance(x, Region) for one in given for x in one.values())
 
 
-def _optimized(program: Program, journal: Journal, budget: FoldingBudget) -> Program:
-    options = journal.options
+def _optimized(program: Program, patterns: PatternApplicator, budget: FoldingBudget) -> Program:
+    options, statistics = patterns.options, patterns.statistics
+    has_chains = any(node.domain == OWN_DOMAIN for node in program.walk())
     if _needs_inlining(program):
         program = inline_calls(program)
     roots: dict[FunctionId | None, Region] = {None: program.main}
     if options.recursive:
         roots |= {key: function.body for key, function in program.functions.items()}
     roots = {key: with_distinct_names(root) for key, root in roots.items()}
-    scopes = {key: _scope(program, root, options, budget) for key, root in roots.items()}
-    for port in program.main.inputs:
-        scopes[None].facts.note(port.name, port.type and fed_type(port.type))
-
-    def everywhere(change: Callable[[Region, Scope], Region]) -> None:
-        roots.update({key: change(root, scopes[key]) for key, root in roots.items()})
-
-    for journal.iteration in range(max(_MOST_ROUNDS, options.max_iter)):
-        changes, start = journal.changes, time.perf_counter()
-        everywhere(lambda root, scope: sweep(root, scope, journal))
-        count = sum(1 for root in roots.values() for _ in root.walk())
-        entry = journal.entry(f"iteration_{journal.iteration}")
-        entry.update(n_nodes=count, time_in=time.perf_counter() - start)
-        journal.say(
-            1, f"round {journal.iteration}: {journal.changes - changes} changes, {count} nodes"
+    contexts = {
+        key: PassContext(
+            program,
+            TypeAnalysis(program, budget),
+            Effects(program),
+            Names.beside(root),
+            _opset(root, program),
+            options.processors,
+            statistics,
+            has_chains,
         )
-        if journal.changes == changes:
-            break
-    everywhere(lambda root, scope: finished(root, scope, journal))
-    if algorithm := algorithm_named(options.order):
-        before, start = [node.outputs for node in roots[None].nodes], time.perf_counter()
-        everywhere(lambda root, scope: reordered(root, scope, algorithm, options.recursive))
-        moved = sum(old != new.outputs for old, new in zip(before, roots[None].nodes, strict=True))
-        seconds = time.perf_counter() - start
-        journal.entry("order").update(algo=algorithm.name, changed=moved, time_in=seconds)
-    return _assembled(program, roots, journal)
-
-
-def _scope(
-    program: Program, root: Region, options: OptimizationOptions, budget: FoldingBudget
-) -> Scope:
-    # A function may be written against another opset than the program.
-    standard = (node.opset for node in root.walk() if node.domain == ONNX_DOMAIN and node.opset)
-    opset = next(standard, table.standard_opset(program) or table.NEWEST_OPSET[ONNX_DOMAIN])
-    facts, names = Facts(program, budget), Names.beside(root)
-    return Scope(program, facts, Effects(program), names, opset, options.processors)
-
-
-def _assembled(
-    program: Program, roots: dict[FunctionId | None, Region], journal: Journal
-) -> Program:
-    functions = {
-        key: replace(function, body=roots.get(key, function.body))
-        for key, function in program.functions.items()
+        for key, root in roots.items()
     }
+    for port in program.main.inputs:
+        contexts[None].analysis.note(port.name, port.type and fed_type(port.type))
+
+    def everywhere(change: Callable[[Region, PassContext], Region]) -> None:
+        roots.update({key: change(root, contexts[key]) for key, root in roots.items()})
+
+    for statistics.iteration in range(max(_MOST_ROUNDS, options.max_iter)):
+        before, start = statistics.changes, time.perf_counter()
+        everywhere(lambda root, context: run_round(root, context, patterns))
+        count = sum(1 for root in roots.values() for _ in root.walk())
+        entry = statistics.entry(f"iteration_{statistics.iteration}")
+        entry.update(n_nodes=count, time_in=time.perf_counter() - start)
+        changes = statistics.changes - before
+        statistics.say(1, f"round {statistics.iteration}: {changes} changes, {count} nodes")
+        if not changes:
+            break
+    everywhere(lambda root, context: finished(root, context, options))
+    if algorithm := algorithm_named(options.order):
+        order, start = [node.outputs for node in roots[None].nodes], time.perf_counter()
+        everywhere(lambda root, context: reordered(root, context, algorithm, options.recursive))
+        moved = sum(old != new.outputs for old, new in zip(order, roots[None].nodes, strict=True))
+        seconds = time.perf_counter() - start
+        statistics.entry("order").update(algo=algorithm.name, changed=moved, time_in=seconds)
+    functions = {k: replace(f, body=roots.get(k, f.body)) for k, f in program.functions.items()}
     result = replace(program, main=roots[None], functions=functions)
-    if journal.options.remove_unused:
-        # A function that nothing ever called is there on purpose, and so is whatever it calls.
-        unused = functions.keys() - _called(program, set())
-        needed = _called(result, unused)
-        for key in functions.keys() - needed:
-            journal.count("remove_unused", 0, sum(1 for _ in functions[key].body.walk()))
-        result = replace(result, functions={k: f for k, f in functions.items() if k in needed})
+    if options.remove_unused:
+        result = _without_unused_functions(result, program, statistics)
     used = {node.domain: node.opset for node in result.walk() if node.opset}
     added = {domain: opset for domain, opset in used.items() if domain not in program.opsets}
     return replace(result, opsets={**program.opsets, **added})
 
 
-def _called(program: Program, also: set[FunctionId]) -> set[FunctionId]:
-    found = set(also)
-    pending = [program.main, *(program.functions[key].body for key in also)]
-    while pending:
-        for node in pending.pop().walk():
-            if node.callee in program.functions and node.callee not in found:
-                found.add(node.callee)
-                pending.append(program.functions[node.callee].body)
-    return found
+def _opset(root: Region, program: Program) -> int:
+    """A function may be written against another opset than the program."""
+    standard = (node.opset for node in root.walk() if node.domain == ONNX_DOMAIN and node.opset)
+    return next(standard, table.standard_opset(program) or table.NEWEST_OPSET[ONNX_DOMAIN])
+
+
+def _without_unused_functions(new: Program, old: Program, statistics: Statistics) -> Program:
+    """A function that nothing ever called is there on purpose, and so is whatever it calls."""
+    uncalled = old.functions.keys() - reachable_functions(old.main.nodes, old.functions).keys()
+    callers = [*new.main.nodes, *(x for key in uncalled for x in new.functions[key].body.nodes)]
+    needed = uncalled | reachable_functions(callers, new.functions).keys()
+    for key in new.functions.keys() - needed:
+        statistics.count("remove_unused", 0, sum(1 for _ in new.functions[key].body.walk()))
+    return replace(new, functions={key: x for key, x in new.functions.items() if key in needed})

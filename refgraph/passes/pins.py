@@ -3,10 +3,9 @@
 A quantization annotation names a scale, and a training graph names the weights that it updates.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
-from refgraph.ir.edit import map_regions
+from refgraph.ir.edit import map_bodies, map_nested
 from refgraph.ir.graphs import Node, Port, Program, Region
 from refgraph.ir.values import Tensor
 from refgraph.passes.effects import KEEP
@@ -41,7 +40,7 @@ def pinned(program: Program) -> Program:
     free = names - {port.name for port in main.inputs}
     ports = (Port(k, Tensor(x.dtype, x.shape)) for k, x in main.constants.items() if k in free)
     main = replace(main, inputs=(*main.inputs, *ports))
-    return _everywhere(replace(program, main=main), change)
+    return map_bodies(replace(program, main=main), lambda body: map_nested(body, change))
 
 
 def unpinned(result: Program, original: Program) -> Program:
@@ -62,19 +61,9 @@ def unpinned(result: Program, original: Program) -> Program:
         # A training graph may call a function that the main graph has ceased to.
         result = replace(result, functions={**original.functions, **result.functions})
     main = replace(result.main, inputs=result.main.inputs[: len(original.main.inputs)])
-    return _everywhere(replace(result, main=main), change)
+    return map_bodies(replace(result, main=main), lambda body: map_nested(body, change))
 
 
 def _mentioned(program: Program) -> set[str]:
-    regions = [program.main, *(function.body for function in program.functions.values())]
-    regions += [region for node in program.walk() for region in node.regions.values()]
-    found = (program.extras, *(region.extras for region in regions))
+    found = (program.extras, *(region.extras for region in program.walk_regions()))
     return {name for extras in found for name in extras.names.values() if name}
-
-
-def _everywhere(program: Program, change: Callable[[Region], Region]) -> Program:
-    def visit(region: Region) -> Region:
-        return change(replace(region, nodes=tuple(map_regions(x, visit) for x in region.nodes)))
-
-    functions = {key: replace(one, body=visit(one.body)) for key, one in program.functions.items()}
-    return replace(program, main=visit(program.main), functions=functions)

@@ -12,12 +12,13 @@ import numpy as np
 
 from refgraph.errors import InputError
 from refgraph.ir import dtypes
+from refgraph.ir.analysis import live_in
 from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.graphs import ONNX_DOMAIN, Node
 from refgraph.ir.proxy import OperatorProxy
 from refgraph.ir.values import Tensor
 from refgraph.passes import matcher
-from refgraph.passes.edges import Declined, Edge, require, setting, unknown
+from refgraph.passes.handles import Declined, Handle, require, setting, unknown
 from refgraph.passes.matcher import Match, Matcher
 from refgraph.semantics import table
 from refgraph.semantics.rules import RuleViolation
@@ -25,10 +26,10 @@ from refgraph.semantics.signature import as_stored
 
 
 @dataclass(frozen=True)
-class _Operators(OperatorProxy[Edge]):
+class _Operators(OperatorProxy[Handle]):
     rewriter: "Rewriter"
 
-    def _call(self, op: str, /, *operands: Any, **given: Any) -> Edge:
+    def _call(self, op: str, /, *operands: Any, **given: Any) -> Handle:
         return self.rewriter.node(op, *operands, **given)
 
 
@@ -36,7 +37,7 @@ class Rewriter:
     """Builds a replacement, as `g.op.Add(x, y)`. Nothing enters the graph unless all of it does."""
 
     def __init__(self, site: Matcher) -> None:
-        self._site, self._scope = site, site.draft.scope
+        self._site, self._context = site, site.graph.context
         self.op = _Operators(self)
         self.nodes: list[Node] = []
         self.constants: dict[str, Array] = {}
@@ -45,54 +46,54 @@ class Rewriter:
 
     @property
     def opset(self) -> int:
-        return self._scope.opset
+        return self._context.opset
 
     @property
     def processors(self) -> frozenset[str]:
-        return self._scope.processors
+        return self._context.processors
 
-    def constant(self, contents: Any, dtype: DType | None = None) -> Edge:
+    def constant(self, contents: Any, dtype: DType | None = None) -> Handle:
         array = np.asarray(contents, dtype)
         name = self._fresh("constant")
         self.constants[name] = array
-        self._scope.facts.note(name, Tensor.of(array))
-        return Edge(name, self._site)
+        self._context.analysis.note(name, Tensor.of(array))
+        return Handle(name, self._site)
 
-    def twin(self) -> list[Edge | None]:
+    def twin(self) -> list[Handle | None]:
         """The results of an earlier node that is the same as the root."""
-        node = self._site.draft.twin(self._site.root) or unknown("a twin")
+        node = self._site.graph.twin(self._site.root) or unknown("a twin")
         self.reused.append(node)
-        return [Edge(name, self._site) if name else None for name in node.outputs]
+        return [Handle(name, self._site) if name else None for name in node.outputs]
 
-    def with_same_contents(self, x: Edge) -> Edge:
+    def with_same_contents(self, x: Handle) -> Handle:
         """An earlier value that holds the same dims as `x`."""
-        found = self._site.draft.with_same_contents(x.name)
-        return Edge(found or unknown("an equal value"), self._site)
+        found = self._site.graph.with_same_contents(x.name)
+        return Handle(found or unknown("an equal value"), self._site)
 
     def siblings(self, *settings: str, most: int = 256) -> list[tuple[Any, ...]]:
         """These settings of each node like the root that has the same first input, the root too.
         Nodes whose settings are not constant are left out."""
         root, found = self._site.root, []
-        readers = self._site.draft.first_readers.get(root.inputs[0], [])
+        readers = self._site.graph.first_readers.get(root.inputs[0], [])
         require(len(readers) <= most, "the value has too many readers")
         for node in readers:
-            if node.callee == root.callee and self._scope.effects.is_pure(node):
+            if node.callee == root.callee and self._context.effects.is_pure(node):
                 try:
                     found.append(tuple(setting(node, name, self._site) for name in settings))
                 except Declined:
                     continue
         return found
 
-    def node(self, op: str, /, *operands: Any, **given: Any) -> Edge:
+    def node(self, op: str, /, *operands: Any, **given: Any) -> Handle:
         """What `g.op.Add(...)` stands for."""
         return self.outputs(1, op, *operands, **given)[0]
 
     def outputs(
         self, count: int, op: str, /, *operands: Any, domain: str = ONNX_DOMAIN, **given: Any
-    ) -> list[Edge]:
+    ) -> list[Handle]:
         """Adds a node with `count` outputs. An operator that the opset lacks, or lacks for these
         dtypes, declines the match."""
-        imported = self._scope.program.opsets.get(domain, table.NEWEST_OPSET.get(domain, 1))
+        imported = self._context.program.opsets.get(domain, table.NEWEST_OPSET.get(domain, 1))
         opset = imported if domain else self.opset
         try:
             signature = table.lookup(domain, op, opset).signature
@@ -111,23 +112,25 @@ class Rewriter:
         results = tuple(self._fresh(op) for _ in range(count))
         attributes = {key: _stored(value) for key, value in given.items() if value is not None}
         node = Node(op, tuple(names), results, attributes, domain, opset)
-        require(node.callee not in self._scope.program.functions, f"a function hides {op}")
-        require(self._scope.facts.learn(node), f"{op} does not take these operands at this opset")
+        require(node.callee not in self._context.program.functions, f"a function hides {op}")
+        require(
+            self._context.analysis.learn(node), f"{op} does not take these operands at this opset"
+        )
         self.nodes.append(node)
-        return [Edge(name, self._site) for name in results]
+        return [Handle(name, self._site) for name in results]
 
     def _operand(self, x: Any, fellows: Sequence[Any]) -> str:
-        if x is None or isinstance(x, Edge):
+        if x is None or isinstance(x, Handle):
             return "" if x is None else x.name
         if isinstance(x, np.ndarray | np.generic):
             return self.constant(x).name
         if isinstance(x, list | tuple) and all(isinstance(item, int | np.integer) for item in x):
             return self.constant(x, dtypes.INT64).name
-        like = next((one.dtype for one in fellows if isinstance(one, Edge)), None)
+        like = next((one.dtype for one in fellows if isinstance(one, Handle)), None)
         return self.constant(x, like).name
 
     def _fresh(self, hint: str) -> str:
-        return self._scope.names.fresh(f"{self._site.root.outputs[0]}/{hint}")
+        return self._context.names.fresh(f"{self._site.root.outputs[0]}/{hint}")
 
 
 def _stored(value: Any) -> Any:
@@ -171,27 +174,26 @@ class Pattern:
         require(self.shared or _is_private(nodes, site), "an inner value is read elsewhere")
         if match.rank:
             # A constant of shape [1, 1] is no plain number if it is what gives the result its rank.
-            made = {name for node in nodes for name in node.outputs}
-            read = (Edge(name, site) for node in nodes for name in node.reads if name not in made)
+            read = (Handle(name, site) for name in live_in(nodes))
             ranks = [x.rank for x in read if not x.is_constant]
             require(match.rank <= min(ranks, default=0), "a constant adds axes")
         built = Rewriter(site)
-        given: dict[str, Any] = {"g": built, "root": Edge(root.outputs[0], site)}
+        given: dict[str, Any] = {"g": built, "root": Handle(root.outputs[0], site)}
         for variable, value in match.values.items():
             if isinstance(value, str):
-                given[variable] = Edge(value, site)
+                given[variable] = Handle(value, site)
             else:
-                given[variable] = [Edge(name, site) if name else None for name in value]
+                given[variable] = [Handle(name, site) if name else None for name in value]
         with np.errstate(all="ignore"):
             answer = self.replace(**{name: given.get(name) for name in self.parameters})
         require(answer is not None)
         answers = list(answer) if isinstance(answer, list | tuple) else [answer]
-        if not all(x is None or isinstance(x, Edge) for x in answers):
+        if not all(x is None or isinstance(x, Handle) for x in answers):
             raise InputError(f"the pattern {self.name} has to give values of the graph, or None")
         results = [x.name if x else "" for x in answers]
         results = (results + [""] * len(root.outputs))[: len(root.outputs)]
         for name, result in zip(root.outputs, results, strict=True):
-            require(result or not site.draft.is_read(name), f"the output {name!r} is read")
+            require(result or not site.graph.is_read(name), f"the output {name!r} is read")
         reads = [*results, *(name for node in built.nodes for name in node.reads)]
         require(not any(name and name in root.outputs for name in reads), "it reads its own root")
         return Rewrite(self, nodes, built, results)
@@ -217,5 +219,5 @@ def pattern(
 def _is_private(nodes: tuple[Node, ...], site: Matcher) -> bool:
     inside = Counter(name for node in nodes for name in node.reads)
     inner = (name for node in nodes[1:] for name in node.outputs if name)
-    draft = site.draft
-    return all(draft.readers[x] == inside[x] and x not in draft.outputs for x in inner)
+    graph = site.graph
+    return all(graph.readers[x] == inside[x] and x not in graph.outputs for x in inner)

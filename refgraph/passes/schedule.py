@@ -9,11 +9,12 @@ from enum import IntEnum
 
 from refgraph.errors import InputError
 from refgraph.ir import dims
+from refgraph.ir.analysis import use_counts
 from refgraph.ir.edit import map_regions
 from refgraph.ir.graphs import Node, Region
 from refgraph.ir.topological import legal_order
 from refgraph.ir.values import Tensor, Value
-from refgraph.passes.worklist import Scope
+from refgraph.passes.worklist import PassContext
 
 _TYPICAL_SIZE = 64
 """What a symbolic dim counts for when memory is estimated."""
@@ -39,11 +40,13 @@ def algorithm_named(order: OrderAlgorithm | str | None) -> OrderAlgorithm:
         raise InputError(f"there is no order {order!r}; choose from {names}") from None
 
 
-def reordered(region: Region, scope: Scope, algorithm: OrderAlgorithm, recursive: bool) -> Region:
+def reordered(
+    region: Region, context: PassContext, algorithm: OrderAlgorithm, recursive: bool
+) -> Region:
     nodes = list(region.nodes)
     if recursive:
-        nodes = [map_regions(x, lambda r: reordered(r, scope, algorithm, True)) for x in nodes]
-    tied = _with_effects_tied(nodes, scope)
+        nodes = [map_regions(x, lambda r: reordered(r, context, algorithm, True)) for x in nodes]
+    tied = _with_effects_tied(nodes, context)
 
     def ordered(priorities: Sequence[float]) -> Region:
         return replace(region, nodes=tuple(nodes[i] for i in legal_order(tied, priorities)))
@@ -52,7 +55,7 @@ def reordered(region: Region, scope: Scope, algorithm: OrderAlgorithm, recursive
         return ordered([random.random() for _ in nodes])
     if algorithm is OrderAlgorithm.SHAPE:
         return ordered([-1 if x.op in ("Shape", "Size") else i for i, x in enumerate(nodes)])
-    types = scope.facts.types
+    types = context.analysis.types
     sizes = {name: _bytes(types.get(name)) for node in nodes for name in node.outputs}
     candidates = (range(len(nodes)), _depth_first(nodes, sizes), _growth(nodes, sizes))
     return min(map(ordered, candidates), key=lambda one: peak_bytes(one, types))
@@ -60,8 +63,7 @@ def reordered(region: Region, scope: Scope, algorithm: OrderAlgorithm, recursive
 
 def peak_bytes(region: Region, types: Mapping[str, Value | None]) -> int:
     """The most that the nodes' results take at once, if each is freed after its last reader."""
-    readers = Counter(name for node in region.nodes for name in node.reads)
-    readers.update(port.name for port in region.outputs)
+    readers = use_counts(region)
     live: dict[str, int] = {}
     total = peak = 0
     for node in region.nodes:
@@ -76,12 +78,12 @@ def peak_bytes(region: Region, types: Mapping[str, Value | None]) -> int:
     return peak
 
 
-def _with_effects_tied(nodes: Sequence[Node], scope: Scope) -> list[Node]:
+def _with_effects_tied(nodes: Sequence[Node], context: PassContext) -> list[Node]:
     """Stand-ins in which each node that must stay also reads from the one before."""
     tied, last = [], tuple[str, ...]()
     for node in nodes:
-        if scope.effects.must_stay(node):
-            token = scope.names.fresh("order")
+        if context.effects.must_stay(node):
+            token = context.names.fresh("order")
             node, last = Node("", (*node.reads, *last), (*node.outputs, token)), (token,)
         tied.append(node)
     return tied

@@ -27,7 +27,7 @@ from refgraph.semantics.rules import RuleViolation
 from refgraph.semantics.verify import Typed, Verifier
 
 
-class Facts:
+class TypeAnalysis:
     """For one main graph or function, in which no two regions define the same name."""
 
     def __init__(self, program: Program, budget: FoldingBudget | None = None) -> None:

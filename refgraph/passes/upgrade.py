@@ -18,7 +18,7 @@ from refgraph.ir.graphs import ONNX_DOMAIN, Node, Program, Region
 from refgraph.ir.names import Names
 from refgraph.ir.values import Tensor
 from refgraph.passes.inliner import inline_calls
-from refgraph.passes.type_analysis import Facts
+from refgraph.passes.type_analysis import TypeAnalysis
 from refgraph.semantics import table
 from refgraph.semantics.operator import Operator
 from refgraph.semantics.verify import fed_type, verify
@@ -44,10 +44,10 @@ def upgrade_opset(program: Program, opset: int) -> Program:
     if any(_changes(node, program, opset) for node in inner):
         program = inline_calls(program)
     main = with_distinct_names(program.main)
-    upgrader = _Upgrader(program, opset, Facts(program), Names.beside(main))
+    upgrader = _Upgrader(program, opset, TypeAnalysis(program), Names.beside(main))
     for port in main.inputs:
-        upgrader.facts.note(port.name, port.type and fed_type(port.type))
-    generic = replace(upgrader, facts=Facts(program))
+        upgrader.analysis.note(port.name, port.type and fed_type(port.type))
+    generic = replace(upgrader, analysis=TypeAnalysis(program))
     result = replace(
         program,
         main=upgrader.region(main),
@@ -80,17 +80,17 @@ def _changes(node: Node, program: Program, opset: int) -> bool:
 class _Upgrader:
     program: Program
     opset: int
-    facts: Facts
+    analysis: TypeAnalysis
     names: Names
 
     def region(self, region: Region) -> Region:
         defaults = {port.name for port in region.inputs}
         for name in region.constants.keys() - defaults:
-            self.facts.note(name, Tensor.of(region.constants[name]))
+            self.analysis.note(name, Tensor.of(region.constants[name]))
         constants, nodes = dict(region.constants), list[Node]()
         for node in region.nodes:
-            self.facts.learn(node)
-            step = self.facts.step(node)
+            self.analysis.learn(node)
+            step = self.analysis.step(node)
             if step and _changes(node, self.program, self.opset):
                 nodes += _Conversion(self, node, step.attributes, constants).run()
             else:
@@ -140,7 +140,7 @@ class _Conversion:
         return self.old.opset < version <= self.opset
 
     def operand(self) -> Tensor:
-        found = self.upgrader.facts.types.get(self.old.inputs[0])
+        found = self.upgrader.analysis.types.get(self.old.inputs[0])
         self.need(isinstance(found, Tensor), "the type of its input is not known")
         assert isinstance(found, Tensor)
         return found
@@ -235,7 +235,7 @@ def _resize(c: _Conversion) -> None:
             c.set_input(1, np.array(c.attributes.pop("scales"), np.float32))
         if c.opset >= 11:
             if c.old.op == "Resize" and c.settings["mode"] == "nearest":
-                scales = c.upgrader.facts.data(c.inputs[1])
+                scales = c.upgrader.analysis.data(c.inputs[1])
                 c.need(scales is not None and scales.min() >= 1, "it may shrink an axis")
             c.inputs.insert(1, c.constant(np.zeros(0, np.float32)) if c.opset < 13 else "")
             c.attributes |= {
@@ -247,7 +247,7 @@ def _resize(c: _Conversion) -> None:
 
 
 def _cast(c: _Conversion) -> None:
-    to = c.upgrader.facts.types.get(c.old.outputs[0])
+    to = c.upgrader.analysis.types.get(c.old.outputs[0])
     unsigned_zero = (dtypes.FLOAT8_E4M3FNUZ, dtypes.FLOAT8_E5M2FNUZ)
     changed = isinstance(to, Tensor) and to.dtype in unsigned_zero and c.settings.get("saturate")
     c.need(not changed, "an infinity would saturate, where it gives NaN")
@@ -272,7 +272,7 @@ def _hamming_window(c: _Conversion) -> None:
 def _attention(c: _Conversion) -> None:
     """A mask with one column used to broadcast, and now counts as short."""
     if any(c.inputs[3:4]):
-        mask = c.upgrader.facts.types.get(c.inputs[3])
+        mask = c.upgrader.analysis.types.get(c.inputs[3])
         columns = mask.shape[-1] if isinstance(mask, Tensor) and mask.shape else 1
         if not dims.differ(columns, 1):
             keys = [

@@ -14,14 +14,16 @@ from refgraph.interpreter.limits import UNASKED_WORK, Limits
 from refgraph.interpreter.main_graph import run_main
 from refgraph.interpreter.policies import Canonical
 from refgraph.ir import dims, dtypes
+from refgraph.ir.analysis import live_in
 from refgraph.ir.dims import Dim
 from refgraph.ir.dtypes import Array
+from refgraph.ir.edit import prune
 from refgraph.ir.graphs import Node, Port, Program, Region
 from refgraph.ir.topological import legal_order
 from refgraph.ir.values import Tensor, Value, shapes_differ, type_of
 from refgraph.oracle import judge
 from refgraph.passes.rewrite import Rewrite
-from refgraph.passes.worklist import Scope
+from refgraph.passes.worklist import PassContext
 from refgraph.semantics.verify import verify
 
 Save: TypeAlias = Callable[[Program, Path], None]
@@ -31,8 +33,8 @@ _SIZES = [(2,), (3, 2, 4), (1,), (0, 2)]
 """For each trial, the sizes that the symbols take in turn."""
 
 
-def check_types(rewrite: Rewrite, scope: Scope, number: int) -> None:
-    types = scope.facts.types
+def check_types(rewrite: Rewrite, context: PassContext, number: int) -> None:
+    types = context.analysis.types
     for name, result in zip(rewrite.matched[0].outputs, rewrite.results, strict=True):
         old, new = types.get(name), types.get(result)
         if not isinstance(old, Tensor) or not isinstance(new, Tensor):
@@ -41,10 +43,10 @@ def check_types(rewrite: Rewrite, scope: Scope, number: int) -> None:
             _blame(rewrite, number, f"it gives {new} for {old}")
 
 
-def check_values(rewrite: Rewrite, scope: Scope, number: int) -> bool:
+def check_values(rewrite: Rewrite, context: PassContext, number: int) -> bool:
     """Raises if the oracle rejects the rewrite. False if it could not tell on any input."""
-    before, after = _excerpts(rewrite, scope)
-    types = {port.name: scope.facts.types.get(port.name) for port in before.main.inputs}
+    before, after = _before_and_after(rewrite, context)
+    types = {port.name: context.analysis.types.get(port.name) for port in before.main.inputs}
     judged = False
     for seed, sizes in enumerate(_SIZES):
         feeds = _feeds(types, sizes, np.random.default_rng(seed))
@@ -69,8 +71,10 @@ def check_values(rewrite: Rewrite, scope: Scope, number: int) -> bool:
     return judged
 
 
-def dump(rewrite: Rewrite, scope: Scope, number: int, folder: str, save: Save | None) -> None:
-    before, after = _excerpts(rewrite, scope)
+def dump(
+    rewrite: Rewrite, context: PassContext, number: int, folder: str, save: Save | None
+) -> None:
+    before, after = _before_and_after(rewrite, context)
     stem = f"{number:04}_{rewrite.pattern.name}"
     try:
         Path(folder).mkdir(parents=True, exist_ok=True)
@@ -87,37 +91,31 @@ def _blame(rewrite: Rewrite, number: int, reason: str) -> NoReturn:
     raise GraphError(f"{where}, breaks the graph: {reason}")
 
 
-def _excerpts(rewrite: Rewrite, scope: Scope) -> tuple[Program, Program]:
+def _before_and_after(rewrite: Rewrite, context: PassContext) -> tuple[Program, Program]:
     """Two programs with the same inputs and outputs."""
-    (root, *inner), facts = rewrite.matched, scope.facts
-    context = list(dict.fromkeys([*inner, *rewrite.built.reused]))
+    (root, *inner), analysis = rewrite.matched, context.analysis
+    shared = list(dict.fromkeys([*inner, *rewrite.built.reused]))
     pairs = [
         (new, old) for new, old in zip(rewrite.results, root.outputs, strict=True) if new and old
     ]
-    copies = [Node("Identity", (new,), (old,), opset=scope.opset) for new, old in pairs]
-    sides = {"before": [*context, root], "after": [*context, *rewrite.built.nodes, *copies]}
+    copies = [Node("Identity", (new,), (old,), opset=context.opset) for new, old in pairs]
+    sides = {"before": [*shared, root], "after": [*shared, *rewrite.built.nodes, *copies]}
     everything = [node for nodes in sides.values() for node in nodes]
-    made = {name for node in everything for name in node.outputs}
-    free = list(dict.fromkeys(x for node in everything for x in node.reads if x not in made))
-    constants = {name: data for name in free if (data := facts.data(name)) is not None}
+    free = live_in(everything)
+    constants = {name: data for name in free if (data := analysis.data(name)) is not None}
 
     def port(name: str) -> Port:
-        found = facts.types.get(name)
+        found = analysis.types.get(name)
         return Port(name, found and type_of(found))
 
     inputs = tuple(port(name) for name in free if name not in constants)
     outputs = tuple(port(old) for _, old in pairs)
-    opsets = {**scope.program.opsets, **{node.domain: node.opset for node in everything}}
+    opsets = {**context.program.opsets, **{node.domain: node.opset for node in everything}}
 
     def program(name: str, nodes: Sequence[Node]) -> Program:
-        needed, kept = {old for _, old in pairs}, list[Node]()
-        for position in reversed(legal_order(nodes)):
-            if not needed.isdisjoint(nodes[position].outputs):
-                kept.insert(0, nodes[position])
-                needed.update(nodes[position].reads)
-        read = {key: data for key, data in constants.items() if key in needed}
-        main = Region(name, inputs, tuple(kept), outputs, read)
-        return replace(scope.program, main=main, opsets=opsets)
+        ordered = tuple(nodes[position] for position in legal_order(nodes))
+        main = prune(Region(name, inputs, ordered, outputs, constants))
+        return replace(context.program, main=main, opsets=opsets)
 
     return program("before", sides["before"]), program("after", sides["after"])
 

@@ -15,27 +15,30 @@ from refgraph.ir.graphs import Node, Program, Region
 from refgraph.ir.names import Names
 from refgraph.ir.values import Tensor
 from refgraph.passes.effects import Effects
-from refgraph.passes.type_analysis import Facts
+from refgraph.passes.statistics import Statistics
+from refgraph.passes.type_analysis import TypeAnalysis
 
 
 @dataclass(eq=False)
-class Scope:
+class PassContext:
     """What the regions of one main graph or function share, from round to round."""
 
     program: Program
-    facts: Facts
+    analysis: TypeAnalysis
     effects: Effects
     names: Names
     opset: int
     processors: frozenset[str]
+    statistics: Statistics
+    has_chains: bool
     unfoldable: set[tuple[str, ...]] = field(default_factory=set)
     keys: dict[Node, Hashable] = field(default_factory=dict)
     bits: dict[str, "Bits"] = field(default_factory=dict)
 
 
-class Draft:
-    def __init__(self, region: Region, scope: Scope) -> None:
-        self.region, self.scope, self.facts = region, scope, scope.facts
+class WorklistGraph:
+    def __init__(self, region: Region, context: PassContext) -> None:
+        self.region, self.context, self.analysis = region, context, context.analysis
         self.nodes: dict[Node, None] = {}
         """Those placed so far, in order."""
         self.constants = dict(region.constants)
@@ -80,7 +83,7 @@ class Draft:
                 self.unread.append(name)
             node = self.makers.get(name)
             if node and not any(map(self.is_read, node.outputs)):
-                if self.scope.effects.must_stay(node):
+                if self.context.effects.must_stay(node):
                     continue
                 del self.nodes[node]
                 for output in node.outputs:
@@ -100,22 +103,22 @@ class Draft:
         return found if found in self.makers else None
 
     def _key(self, node: Node) -> Hashable:
-        if node not in self.scope.keys:
-            self.scope.keys[node] = self._new_key(node)
-        return self.scope.keys[node]
+        if node not in self.context.keys:
+            self.context.keys[node] = self._new_key(node)
+        return self.context.keys[node]
 
     def _new_key(self, node: Node) -> Hashable:
-        if not self.scope.effects.is_pure(node):
+        if not self.context.effects.is_pure(node):
             return None
-        step = self.facts.step(node)
-        is_call = node.callee in self.scope.program.functions
+        step = self.analysis.step(node)
+        is_call = node.callee in self.context.program.functions
         attributes = step.attributes if step and not is_call else node.attributes
         settings = sorted((k, _attribute_key(x)) for k, x in {**attributes, **node.regions}.items())
         # Leaving out an output can change what the others are, and so can naming one.
         return node.callee, node.inputs, tuple(settings), tuple(map(bool, node.outputs))
 
     def _contents_key(self, name: str) -> Hashable:
-        value = self.facts.types.get(name)
+        value = self.analysis.types.get(name)
         if not isinstance(value, Tensor) or value.symbolic is None:
             return None
         contents = tuple(value.symbolic.flat)

@@ -13,7 +13,7 @@ from refgraph.ir.names import Names
 from refgraph.ir.unfolded_size import unfolded_size
 from refgraph.ir.values import Tensor, Value
 from refgraph.ir.weights import WEIGHT
-from refgraph.passes.type_analysis import Facts
+from refgraph.passes.type_analysis import TypeAnalysis
 from refgraph.semantics.link import Block, Step
 from refgraph.semantics.verify import Typing, verify
 
@@ -198,12 +198,12 @@ def _declared(region: Region) -> tuple[Port, ...]:
 
 def _best_guess(program: Program) -> dict[str, Value | None]:
     """Types the nodes that can be typed, and takes the file's word for the results of the rest."""
-    main, facts = program.main, Facts(program)
+    main, analysis = program.main, TypeAnalysis(program)
     declared = {port.name: port.type for port in _declared(main)}
-    facts.types |= {name: Tensor.of(data) for name, data in main.constants.items()}
-    facts.types |= {port.name: port.type for port in main.inputs}
+    analysis.types |= {name: Tensor.of(data) for name, data in main.constants.items()}
+    analysis.types |= {port.name: port.type for port in main.inputs}
     for node in main.nodes:
-        facts.learn(node)
+        analysis.learn(node)
         for name in node.outputs:
-            facts.types[name] = facts.types.get(name) or declared.get(name)
-    return facts.types
+            analysis.types[name] = analysis.types.get(name) or declared.get(name)
+    return analysis.types

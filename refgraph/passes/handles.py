@@ -27,7 +27,7 @@ def unknown(what: str) -> NoReturn:
 
 
 @dataclass(frozen=True, eq=False)
-class Edge:
+class Handle:
     """A value, as a pattern sees it. Asking for what is not known of it declines the match."""
 
     name: str
@@ -35,7 +35,7 @@ class Edge:
 
     @property
     def type(self) -> Tensor:
-        found = self._site.draft.facts.types.get(self.name)
+        found = self._site.graph.analysis.types.get(self.name)
         return found if isinstance(found, Tensor) else unknown(f"the type of {self.name!r}")
 
     @property
@@ -55,11 +55,11 @@ class Edge:
     @property
     def is_constant(self) -> bool:
         """An input with a default is not."""
-        return self._site.draft.facts.data(self.name) is not None
+        return self._site.graph.analysis.data(self.name) is not None
 
     @property
     def data(self) -> Array:
-        data = self._site.draft.facts.data(self.name)
+        data = self._site.graph.analysis.data(self.name)
         return unknown(f"the contents of {self.name!r}") if data is None else data
 
     @property
@@ -77,9 +77,9 @@ class Edge:
     @property
     def is_shared(self) -> bool:
         """Whether it has several readers, or comes from a region further out."""
-        draft = self._site.draft
-        local = self.name in draft.constants or self.name in draft.makers
-        return not local or draft.readers[self.name] + (self.name in draft.outputs) > 1
+        graph = self._site.graph
+        local = self.name in graph.constants or self.name in graph.makers
+        return not local or graph.readers[self.name] + (self.name in graph.outputs) > 1
 
     @property
     def node(self) -> Node:
@@ -93,15 +93,15 @@ class Edge:
 
 
 def setting(node: Node, name: str, site: Matcher) -> Any:
-    step = site.draft.facts.step(node) or unknown(f"the meaning of {node}")
+    step = site.graph.analysis.step(node) or unknown(f"the meaning of {node}")
     for slot, given in zip(step.operator.signature.inputs, node.inputs, strict=False):
         if slot.name == name and given:
-            contents = Edge(given, site).data.tolist()
+            contents = Handle(given, site).data.tolist()
             return tuple(contents) if isinstance(contents, list) else contents
     return step.attributes.get(name)
 
 
-def stretches(x: Edge, target: Edge) -> bool:
+def stretches(x: Handle, target: Handle) -> bool:
     """Whether broadcasting `x` against `target` is sure to leave the shape of `target` as it is."""
     if not x.rank:
         return True
