@@ -1,7 +1,6 @@
 """Adding one operator to the current graph. The operator's own type rule types it."""
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,6 +14,7 @@ from refgraph.graph.shape import Shape, ShapeLike, forms_of, show
 from refgraph.graph.type import HOST, BufferType, ChainType, DeviceRef, TensorType
 from refgraph.graph.value import BufferValue, ShapedValue, TensorValue, Value
 from refgraph.ir import dims, dtypes, values
+from refgraph.ir.dim_nodes import emit_dim
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import ONNX_DOMAIN, Node
 from refgraph.semantics import table, typesets
@@ -220,8 +220,7 @@ def _size(form: dims.Dim) -> TensorValue:
     elif name := dims.symbol_name(form):
         size = _symbol_size(builder, name)
     else:
-        terms = [_product(monomial, coefficient) for monomial, coefficient in form.terms]
-        size = reduce(lambda a, b: emit("Add", a, b), terms)
+        size = emit_dim(form, _size, emit)
     size._known = literal([form], dtypes.INT64)
     size._scope.sizes[form] = size
     return size
@@ -241,27 +240,6 @@ def _symbol_size(builder: Builder, name: str) -> TensorValue:
     if isinstance(value, BufferValue):
         (value,) = emit_effect("refgraph.BufferLoad", value.device, 1, value)
     return emit("Shape", value, device=HOST, start=axis, end=axis + 1)
-
-
-def _product(monomial: dims.Monomial, coefficient: int) -> TensorValue:
-    factors = [_atom_size(atom) for atom in monomial]
-    if coefficient != 1 or not factors:
-        factors.append(_size(coefficient))
-    return reduce(lambda a, b: emit("Mul", a, b), factors)
-
-
-def _atom_size(atom: dims.Atom) -> TensorValue:
-    if not atom.function:
-        return _size(dims.symbol(atom.text))
-    a, b = map(_size, atom.arguments)
-    if atom.function == "//":
-        # Div rounds toward zero, so what may be negative is first lowered to a multiple.
-        if not all(dims.at_least(argument, 0) for argument in atom.arguments):
-            a = emit("Sub", a, emit("Mod", a, b))
-        return emit("Div", a, b)
-    if atom.function == "broadcast":
-        return emit("Where", emit("Equal", a, _size(1)), b, a)
-    return emit({"max": "Max", "min": "Min"}[atom.function], a, b)
 
 
 def claim(x: TensorValue, shape: ShapeLike, message: str) -> TensorValue:

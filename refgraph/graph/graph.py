@@ -23,7 +23,6 @@ from refgraph.graph.type import BufferType, DeviceRef, TensorType, Type
 from refgraph.graph.value import ChainValue, TensorValue, TensorValueLike, Value, as_list
 from refgraph.graph.weight import Weight, add_weight
 from refgraph.ir.graphs import Program
-from refgraph.ir.printer import to_text
 from refgraph.onnx.files import load
 
 __all__ = ["DevicePlacementPolicy", "Graph", "KernelLibrary", "Module"]
@@ -232,7 +231,7 @@ class Graph:
 
     def __repr__(self) -> str:
         if self._builder.definition:
-            return to_text(self.to_program())
+            return str(self.to_program())
         return f"<Graph {self.name!r}, unfinished, with {len(self._builder.top.nodes)} node(s)>"
 
     def _repr_html_(self) -> str | None:

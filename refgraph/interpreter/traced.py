@@ -7,7 +7,7 @@ from refgraph.errors import RefgraphError
 from refgraph.interpreter.evaluate import Interpreter, Scope
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical
-from refgraph.ir.printer import show_use
+from refgraph.ir.graphs import show_use
 from refgraph.ir.values import Buffer, Cell, Chain, Opt, Seq, Tensor, Value, show_elements
 from refgraph.semantics.domains.onnx.flow.control import CALL
 from refgraph.semantics.effects import accesses_of

@@ -1,7 +1,6 @@
 """The one representation of a graph. See `spec/values.md` and `spec/graphs.md`."""
 
 from refgraph.ir.graphs import AttributeRef, Function, FunctionId, Node, Port, Program, Region
-from refgraph.ir.printer import to_text
 from refgraph.ir.values import Buffer, Chain, Opt, Seq, Tensor, Value
 
 __all__ = [
@@ -18,5 +17,4 @@ __all__ = [
     "Seq",
     "Tensor",
     "Value",
-    "to_text",
 ]

@@ -1,12 +1,14 @@
 """Nodes, regions, functions and programs. Edges are names, and each name is defined once."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from refgraph.ir.dtypes import Array
-from refgraph.ir.values import Value
+from refgraph.ir.values import Tensor, Value
 
 ONNX_DOMAIN = ""
 MICROSOFT_DOMAIN = "com.microsoft"
@@ -188,9 +190,11 @@ class Program:
     extras: Extras = NO_EXTRAS
 
     def __str__(self) -> str:
-        from refgraph.ir.printer import to_text  # it prints these classes, so it imports them
-
-        return to_text(self)
+        """As text for people. Files are ONNX."""
+        lines = [*_region(f"graph {self.main.name}", self.main)]
+        for key, function in self.functions.items():
+            lines += ["", *_region(f"function {key.domain}.{key.name}", function.body)]
+        return "\n".join(lines)
 
     def _repr_pretty_(self, printer: Any, _: bool) -> None:
         """How IPython shows it, and Hypothesis a failing example."""
@@ -208,3 +212,41 @@ class Program:
     def walk_regions(self) -> Iterator[Region]:
         for body in self.bodies:
             yield from body.walk_regions()
+
+
+def _region(title: str, region: Region) -> Iterator[str]:
+    yield f"{title}({_ports(region.inputs)}) -> ({_ports(region.outputs)}):"
+    for name, array in region.constants.items():
+        yield f"  {name} = {Tensor.of(array)!r}"
+    for node in region.nodes:
+        yield from (f"  {line}" for line in _node(node))
+
+
+def show_use(node: Node) -> str:
+    """The operator with its inputs and attributes, regions aside."""
+    arguments = [name or "_" for name in node.inputs] + [
+        f"{key}={_attribute(value)}"
+        for key, value in node.attributes.items()
+        if not isinstance(value, Region)
+    ]
+    op = f"{node.domain}.{node.op}" if node.domain else node.op
+    return f"{op}({', '.join(arguments)})"
+
+
+def _node(node: Node) -> Iterator[str]:
+    results = ", ".join(name or "_" for name in node.outputs)
+    yield f"{results or '()'} = {show_use(node)}"
+    for key, region in node.regions.items():
+        yield from (f"  {line}" for line in _region(key, region))
+
+
+def _ports(ports: Iterable[Port]) -> str:
+    return ", ".join(port.name + (f": {port.type}" if port.type else "") for port in ports)
+
+
+def _attribute(value: Any) -> str:
+    if isinstance(value, AttributeRef):
+        return f"@{value.name}"
+    if isinstance(value, np.ndarray):
+        return repr(Tensor.of(value))
+    return repr(list(value) if isinstance(value, tuple) else value)

@@ -2,13 +2,27 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
-from refgraph.errors import LimitError
-from refgraph.ir.graphs import ONNX_DOMAIN, OWN_DOMAIN, OWN_VERSION, Node, Program, Region
+from refgraph.errors import GraphError, LimitError
+from refgraph.ir.edit import map_nodes, with_names
+from refgraph.ir.extent import EXTENT
+from refgraph.ir.graphs import (
+    ONNX_DOMAIN,
+    OWN_DOMAIN,
+    OWN_VERSION,
+    AttributeRef,
+    Node,
+    Program,
+    Region,
+)
 from refgraph.ir.names import Names
+from refgraph.ir.unfolded_size import unfolded_size
 from refgraph.ir.values import Chain
 from refgraph.semantics import table
-from refgraph.semantics.link import Step
+from refgraph.semantics.domains.onnx.flow.control import CALL
+from refgraph.semantics.link import Block, Step
+from refgraph.semantics.operator import Attributes
 from refgraph.semantics.verify import Typing, verify
 
 MAX_ADDED_NODES = 1_000_000
@@ -21,17 +35,52 @@ def inline_calls(program: Program) -> Program:
     An inlined node is named `call/node`.
     """
     typing = verify(program)
-    added = typing.block.size - sum(1 for _ in program.walk())
-    if added > MAX_ADDED_NODES:
-        raise LimitError(f"inlining would add {added:,} nodes; the limit is {MAX_ADDED_NODES:,}")
+    _check_growth(program, typing.block.size)
     opset = table.standard_opset(program) or table.NEWEST_OPSET[ONNX_DOMAIN]
-    main = _Inliner(program, Names.beside(program.main), opset).region(typing, _Frame({}))
+    main = _Inliner(program, opset).region(typing, _Frame({}))
     used = {node.domain: node.opset for node in main.walk()}
     local = {function.domain for function in program.functions} - {ONNX_DOMAIN, *used}
     opsets = {key: version for key, version in program.opsets.items() if key not in local}
     if ONNX_DOMAIN in used:
         opsets[ONNX_DOMAIN] = opset
     return replace(program, main=main, functions={}, opsets=used | opsets)
+
+
+def inline_unverified(program: Program) -> Program:
+    """Inlines a program that may have unknown operators, or inputs of no type. Without types it
+    cannot tell a chain, so it does not order effects."""
+    _check_growth(program, unfolded_size(program))
+    untyped = Typing({}, block=_link_calls(program.main, program, 0))
+    main = _Inliner(program, program.opsets.get(ONNX_DOMAIN, 0)).region(untyped, _Frame({}))
+    return replace(program, main=main, functions={})
+
+
+def _check_growth(program: Program, size: int) -> None:
+    if (added := size - sum(1 for _ in program.walk())) > MAX_ADDED_NODES:
+        raise LimitError(f"inlining would add {added:,} nodes; the limit is {MAX_ADDED_NODES:,}")
+
+
+def _link_calls(region: Region, program: Program, depth: int) -> Block:
+    """Links without looking up any operator: CALL, which has no effect, stands for each."""
+    if depth > (most := EXTENT.get().call_depth):
+        raise GraphError(f"calls nest more than {most} deep, or are recursive", "F2")
+    steps = []
+    for node in region.nodes:
+        regions = node.regions
+        if function := program.functions.get(node.callee):
+            given = {**function.attributes, **node.attributes}
+            regions = {"body": map_nodes(function.body, partial(_resolved, given))}
+        bodies = {key: _link_calls(body, program, depth + 1) for key, body in regions.items()}
+        steps.append(Step(node, CALL, {}, bodies, node.reads))
+    return Block(region, tuple(steps))
+
+
+def _resolved(given: Attributes, node: Node) -> Node:
+    found = {
+        key: given.get(value.name) if isinstance(value, AttributeRef) else value
+        for key, value in node.attributes.items()
+    }
+    return replace(node, attributes={key: x for key, x in found.items() if x is not None})
 
 
 @dataclass(frozen=True)
@@ -48,11 +97,10 @@ class _Frame:
         return tuple(self.renamed.get(name, name) for name in names)
 
 
-@dataclass(frozen=True)
 class _Inliner:
-    program: Program
-    names: Names
-    opset: int
+    def __init__(self, program: Program, opset: int) -> None:
+        self.program, self.opset, self.names = program, opset, Names.beside(program.main)
+        self.node_names = Names(node.name for node in program.main.walk())
 
     def region(self, typing: Typing, outer: _Frame) -> Region:
         region = typing.block.region
@@ -60,15 +108,8 @@ class _Inliner:
         renamed = dict(zip(region.captures, outer.rename(region.captures), strict=True))
         renamed |= {name: self.names.fresh(outer.prefix + name) for name in local}
         frame = replace(outer, renamed=renamed)
-        return replace(
-            region,
-            inputs=tuple(replace(p, name=renamed.get(p.name, p.name)) for p in region.inputs),
-            nodes=tuple(n for step in typing.block.steps for n in self.step(step, typing, frame)),
-            outputs=tuple(replace(p, name=renamed.get(p.name, p.name)) for p in region.outputs),
-            constants={renamed.get(name, name): data for name, data in region.constants.items()},
-            hints=() if local else region.hints,
-            extras=region.extras.renamed(renamed),
-        )
+        nodes = tuple(x for step in typing.block.steps for x in self.step(step, typing, frame))
+        return with_names(replace(region, hints=()) if local else region, nodes, renamed)
 
     def step(self, step: Step, typing: Typing, frame: _Frame) -> Iterator[Node]:
         node = step.node
@@ -89,7 +130,9 @@ class _Inliner:
             yield _merge([frame.entry], copy.outputs[0])
         else:
             regions = {key: self.region(body, frame) for key, body in bodies.items()}
-            yield replace(copy, attributes={**copy.attributes, **regions})
+            # Runtimes want the names of a graph's nodes to be distinct.
+            name = self.node_names.fresh(copy.name) if frame.prefix and copy.name else copy.name
+            yield replace(copy, name=name, attributes={**copy.attributes, **regions})
 
     def call(self, call: Node, typing: Typing, prefix: str, entry: str) -> Iterator[Node]:
         body = typing.block.region

@@ -1,9 +1,12 @@
 import numpy as np
 import onnx
+import pytest
 
 import refgraph
+from refgraph.ir import Function, FunctionId, Node, Port, Program, Region, Tensor
 from refgraph.onnx import to_proto
 from refgraph.passes import inline_calls
+from refgraph.passes.inliner import inline_unverified
 from tests import support
 
 
@@ -31,3 +34,15 @@ def test_a_call_stays_one_step_however_its_body_uses_its_chains():
         own = refgraph.ChainStart()  d, v = refgraph.BufferLoad(own, b)
         w = Add(v, v)  e = refgraph.BufferStore(d, b, w) }""")
     assert refgraph.compile(inline_calls(program)).run({"x": np.float32(3)}) == [-6]
+
+
+@pytest.mark.parametrize("inline", [inline_calls, inline_unverified])
+def test_the_nodes_of_two_unnamed_calls_get_distinct_names(inline):
+    """onnxruntime refuses a graph in which two nodes share a name."""
+    key = FunctionId("local", "F")
+    negate = Node("Neg", ("a",), ("b",), opset=21, name="negate")
+    body = Region("", (Port("a"),), (negate,), (Port("b"),))
+    calls = tuple(Node("F", (x,), (y,), domain="local", opset=1) for x, y in ("xy", "yz"))
+    main = Region("", (Port("x", Tensor(np.dtype("float32"), (2,))),), calls, (Port("z"),))
+    flat = inline(Program(main, {key: Function(key, body)}, {"": 21, "local": 1}))
+    assert [node.name for node in flat.main.nodes] == ["F/negate", "F/negate_1"]

@@ -1,66 +1,14 @@
-"""Following calls and splicing bodies by names alone, since a builder may have no types."""
+"""Calls and bodies of functions, as far as no builder is needed."""
 
-from collections.abc import Callable, Iterable, Iterator
+import hashlib
+import itertools
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
-from refgraph.errors import GraphError, LimitError
 from refgraph.ir.analysis import definitions
 from refgraph.ir.edit import map_nodes, rename_region
-from refgraph.ir.extent import EXTENT
-from refgraph.ir.graphs import (
-    ONNX_DOMAIN,
-    AttributeRef,
-    Function,
-    Node,
-    Program,
-    Region,
-)
-from refgraph.ir.names import Names
-from refgraph.ir.unfolded_size import unfolded_size
-from refgraph.passes.inliner import MAX_ADDED_NODES
-
-
-def inlined(program: Program) -> Program:
-    """The program with each call replaced by its function's body. Unlike `inline_calls`, it
-    takes foreign operators and inputs of no type, and does not order effects.
-    """
-    if (added := unfolded_size(program) - sum(1 for _ in program.walk())) > MAX_ADDED_NODES:
-        raise LimitError(f"inlining would add {added:,} nodes; the limit is {MAX_ADDED_NODES:,}")
-    names = Names.beside(program.main)
-    opset = program.opsets.get(ONNX_DOMAIN, 0)
-
-    def expand(region: Region, depth: int) -> Region:
-        if depth > (most := EXTENT.get().call_depth):
-            raise GraphError(f"calls nest more than {most} deep, or are recursive", "F2")
-        nodes: list[Node] = []
-        for node in region.nodes:
-            if node.callee in program.functions:
-                nodes += call(node, program.functions[node.callee], depth)
-            else:
-                inner = {key: expand(body, depth + 1) for key, body in node.regions.items()}
-                nodes.append(replace(node, attributes={**node.attributes, **inner}))
-        return replace(region, nodes=tuple(nodes))
-
-    def call(node: Node, function: Function, depth: int) -> Iterator[Node]:
-        given, prefix = {**function.attributes, **node.attributes}, f"{node.name or node.op}/"
-
-        def bind(one: Node) -> Node:
-            found = {
-                key: given.get(value.name) if isinstance(value, AttributeRef) else value
-                for key, value in one.attributes.items()
-            }
-            attributes = {key: value for key, value in found.items() if value is not None}
-            name = one.name and names.fresh(prefix + one.name)
-            return replace(one, attributes=attributes, name=name)
-
-        def fresh(name: str) -> str:
-            return names.fresh(prefix + name)
-
-        body, copies = connect(function.body, node.inputs, node.outputs, fresh, opset)
-        yield from expand(map_nodes(body, bind), depth + 1).nodes
-        yield from copies
-
-    return replace(program, main=expand(program.main, 0), functions={})
+from refgraph.ir.graphs import Function, FunctionId, Node, Region
+from refgraph.onnx.writer import write_function
 
 
 def connect(
@@ -84,3 +32,27 @@ def connect(
         if names.get(own) != name
     ]
     return rename_region(body, names, fresh), copies
+
+
+def redirect_calls(region: Region, callees: Mapping[FunctionId, FunctionId]) -> Region:
+    def redirect(node: Node) -> Node:
+        domain, name, overload = callees.get(node.callee, node.callee)
+        return replace(node, domain=domain, op=name, overload=overload)
+
+    return map_nodes(region, redirect) if callees else region
+
+
+def digest_of(function: Function) -> bytes:
+    """The same for two functions that differ only in names and notes."""
+    numbers = map(str, itertools.count())
+    names = {name: next(numbers) for name in definitions(function.body)}
+    body = rename_region(function.body, names, lambda _: next(numbers))
+
+    def bare(node: Node) -> Node:
+        regions = {key: replace(one, name="", hints=()) for key, one in node.regions.items()}
+        attributes = dict(sorted({**node.attributes, **regions}.items()))
+        return replace(node, name="", doc="", attributes=attributes)
+
+    body = replace(map_nodes(body, bare), hints=(), doc="", metadata={})
+    proto = write_function(replace(function, id=FunctionId("", ""), body=body), {})
+    return hashlib.sha256(proto.SerializeToString()).digest()

@@ -1,6 +1,5 @@
 """Local functions, and taking in the graph of another builder."""
 
-import hashlib
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,15 +8,14 @@ from typing import Any
 import onnx
 
 from refgraph.errors import GraphError, InputError
-from refgraph.ir.analysis import definitions, reachable_functions
+from refgraph.ir.analysis import reachable_functions
 from refgraph.ir.dtypes import Array
-from refgraph.ir.edit import map_nodes, rename_region
+from refgraph.ir.edit import map_nodes
 from refgraph.ir.graphs import AttributeRef, Function, FunctionId, Node, Port, Program
 from refgraph.ir.names import Names
-from refgraph.onnx.builder.calls import connect
+from refgraph.onnx.builder.calls import connect, digest_of, redirect_calls
 from refgraph.onnx.builder.conversions import as_names
 from refgraph.onnx.builder.optimise import Rewriting
-from refgraph.onnx.builder.renaming import redirect_calls
 from refgraph.onnx.builder.results import merged
 from refgraph.onnx.builder.state import function_key
 from refgraph.onnx.reader import read_function
@@ -50,22 +48,6 @@ class FunctionOptions:
         if self.export_as_function and not self.name:
             raise InputError("a function needs a name: FunctionOptions(name=...)")
         self.export_as_function = bool(self.name)
-
-
-def _digest(function: Function) -> bytes:
-    """The same for two functions that differ only in names and notes."""
-    numbers = map(str, itertools.count())
-    names = {name: next(numbers) for name in definitions(function.body)}
-    body = rename_region(function.body, names, lambda _: next(numbers))
-
-    def bare(node: Node) -> Node:
-        regions = {key: replace(one, name="", hints=()) for key, one in node.regions.items()}
-        attributes = dict(sorted({**node.attributes, **regions}.items()))
-        return replace(node, name="", doc="", attributes=attributes)
-
-    body = replace(map_nodes(body, bare), hints=(), doc="", metadata={})
-    proto = write_function(replace(function, id=FunctionId("", ""), body=body), {})
-    return hashlib.sha256(proto.SerializeToString()).digest()
 
 
 class Functions(Rewriting):
@@ -122,12 +104,12 @@ class Functions(Rewriting):
 
     def _store(self, function: Function, rename: bool, merge: bool) -> FunctionId:
         self._check_opsets(list(function.body.walk()))
-        key, known, digest = function.id, self._typer.functions, _digest(function)
+        key, known, digest = function.id, self._typer.functions, digest_of(function)
         for version in itertools.count(2):
             if key not in known:
                 break
             if merge and key not in self._digests:
-                self._digests[key] = _digest(known[key])
+                self._digests[key] = digest_of(known[key])
             if merge and self._digests[key] == digest:
                 return key
             if not rename:

@@ -16,7 +16,6 @@ from refgraph.ir.graphs import ONNX_DOMAIN, Node
 from refgraph.ir.values import Tensor, Value
 from refgraph.onnx.builder.constants import Constants
 from refgraph.onnx.builder.conversions import as_array, as_attribute, as_names
-from refgraph.onnx.builder.renaming import inner_names
 from refgraph.onnx.builder.results import describe, merged
 from refgraph.onnx.builder.typer import EMPTY, UNTYPED, Typer
 from refgraph.onnx.reader import read_function, read_node, read_port
@@ -162,9 +161,9 @@ class Nodes(Constants):
         types, constant = self._checked(node)
         self.nodes.insert(len(self.nodes) if position is None else position, proto)
         self._node_names.add(node.name)
-        self._taken.update(inner_names(node))
         for one in node.walk():
             self.opsets.setdefault(one.domain, one.opset)
+            self._taken.update(*(region.names for region in one.regions.values()))
         for name, value in types.items():
             self._define(name, value)
             if constant or (isinstance(value, Tensor) and value.data is not None):

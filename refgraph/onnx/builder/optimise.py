@@ -12,7 +12,6 @@ from refgraph.ir.edit import rename_region
 from refgraph.ir.graphs import Node, Port, Program
 from refgraph.ir.names import Names
 from refgraph.ir.topological import legal_order
-from refgraph.onnx.builder.calls import inlined
 from refgraph.onnx.builder.conversions import as_array
 from refgraph.onnx.builder.ports import port_of
 from refgraph.onnx.builder.results import merged, spelled
@@ -23,6 +22,7 @@ from refgraph.onnx.files import save
 from refgraph.onnx.reader import read_function, read_node, read_port
 from refgraph.onnx.writer import write_function, write_node
 from refgraph.passes import KEEP, OptimizationOptions, inline_calls, optimize, select_patterns
+from refgraph.passes.inliner import inline_unverified
 
 Report: TypeAlias = list[dict[str, Any]]
 
@@ -89,7 +89,7 @@ class Rewriting(Sizes):
         typed = all(port.type for port in main.inputs) and not main.captures
         if typed and all(map(Typer(program.functions.values()).can_link, main.nodes)):
             return inline_calls(program)
-        return inlined(program)
+        return inline_unverified(program)
 
     def _optimized(self, program: Program, options: OptimizationOptions) -> tuple[Program, Report]:
         main = program.main

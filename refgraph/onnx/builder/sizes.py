@@ -1,6 +1,5 @@
 """Shapes as results: the nodes that compute a dimension or an expression in a run."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,8 @@ import onnx
 
 from refgraph.errors import GraphError
 from refgraph.ir import dims, dtypes
-from refgraph.ir.dims import UNKNOWN, Atom, Dim
+from refgraph.ir.dim_nodes import emit_dim
+from refgraph.ir.dims import UNKNOWN, Dim
 from refgraph.ir.values import shapes_differ
 from refgraph.onnx.builder.ports import Ports
 from refgraph.onnx.builder.results import describe
@@ -59,21 +59,4 @@ class Sizes(Ports):
             return node("Gather", node("Shape", source[0]), self._size(source[1]))
         if name or dim == UNKNOWN:
             raise GraphError(f"no result has or holds the dimension {name!r}")
-
-        def factor(atom: Atom) -> str:
-            if not atom.function:
-                return self._size(dims.symbol(atom.text))
-            a, b = map(self._size, atom.arguments)
-            if atom.function == "//":  # Div rounds toward zero
-                exact = all(dims.at_least(part, 0) for part in atom.arguments)
-                return node("Div", a if exact else node("Sub", a, node("Mod", a, b)), b)
-            if atom.function == "broadcast":
-                return node("Where", node("Equal", a, self._size(1)), b, a)
-            return node(atom.function.title(), a, b)
-
-        terms = []
-        for monomial, coefficient in dim.terms:
-            scale = [self._size(coefficient)] if coefficient != 1 or not monomial else []
-            factors = [*map(factor, monomial), *scale]
-            terms.append(functools.reduce(functools.partial(node, "Mul"), factors))
-        return functools.reduce(functools.partial(node, "Add"), terms)
+        return emit_dim(dim, self._size, node)
