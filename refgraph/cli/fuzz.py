@@ -23,7 +23,7 @@ from refgraph.cli.reports import note, show_lines, write_json
 
 if TYPE_CHECKING:
     from refgraph.fuzz.campaign.plan import Plan
-    from refgraph.fuzz.campaign.state import State
+    from refgraph.fuzz.campaign.state import Campaign
 
 SECONDS = 60
 CAMPAIGNS = Path("refgraph-findings")
@@ -65,7 +65,7 @@ def fuzz(
     """
     from refgraph.fuzz.campaign import driver, pools
     from refgraph.fuzz.campaign.state import FILE as STATE
-    from refgraph.fuzz.campaign.state import State, claiming
+    from refgraph.fuzz.campaign.state import Campaign, claimed
 
     if scheduler:
         refuse_unused("--jobs", "is for this machine; it cannot go with --scheduler")
@@ -84,8 +84,8 @@ def fuzz(
         folders={"--out": folder},
         made_first=folder,
     )
-    with claiming(folder):
-        state = _resumed(State.read(folder), plan, how["seed"]) or State(folder, plan)
+    with claimed(folder):
+        state = _resumed(Campaign.read(folder), plan, how["seed"]) or Campaign(folder, plan)
         begun = "resuming at graph" if state.next_graph else "starting at graph"
         start = f"{begun} {state.next_graph:,} with seed {state.plan.seed}, in {folder}"
         try:
@@ -96,7 +96,7 @@ def fuzz(
                     driver.run(state, pool, seconds, graphs or math.inf, progress)
         except KeyboardInterrupt:
             # It may have come in the middle of an update. What is on disk is whole.
-            _report(State.read(folder) or state, json_file)
+            _report(Campaign.read(folder) or state, json_file)
             raise
     return _report(state, json_file)
 
@@ -125,7 +125,7 @@ def _new_folder(plan: Plan) -> Path:
     return next(folder for folder in folders if not folder.exists())
 
 
-def _resumed(state: State | None, plan: Plan, seed: int | None) -> State | None:
+def _resumed(state: Campaign | None, plan: Plan, seed: int | None) -> Campaign | None:
     if state is None:
         return None
     plan = replace(plan, seed=state.plan.seed if seed is None else seed)
@@ -153,7 +153,7 @@ def _interruptible() -> Iterator[None]:
 
 
 @contextmanager
-def _progress(state: State) -> Iterator[Callable[[State], None]]:
+def _progress(state: Campaign) -> Iterator[Callable[[Campaign], None]]:
     from rich.console import Console
     from rich.text import Text
 
@@ -162,7 +162,7 @@ def _progress(state: State) -> Iterator[Callable[[State], None]]:
     console = Console(stderr=True, soft_wrap=True)
     told, logged = set(state.findings), time.monotonic()
 
-    def show(state: State) -> None:
+    def show(state: Campaign) -> None:
         nonlocal logged
         for cause in [cause for cause in state.findings if cause not in told]:
             told.add(cause)
@@ -176,7 +176,7 @@ def _progress(state: State) -> Iterator[Callable[[State], None]]:
         yield show
 
 
-def _report(state: State, json_file: Path | None) -> int:
+def _report(state: Campaign, json_file: Path | None) -> int:
     from refgraph.check.report import EXIT_CODES
     from refgraph.fuzz.campaign import summary
 

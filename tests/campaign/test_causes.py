@@ -12,15 +12,18 @@ import pytest
 
 from benchmarks import false_alarms, faulty_backends
 from refgraph._shipped import KNOWN_FAILURES
+from refgraph.backends.failure import Kind
 from refgraph.backends.resolve import find
 from refgraph.check.case import Case, Settings
-from refgraph.check.counterexample import reproduces
+from refgraph.check.counterexample import Symptom, reproduces
 from refgraph.check.tools import Backend, Tool
 from refgraph.fuzz.campaign import support
 from refgraph.fuzz.campaign.batches import Record
+from refgraph.fuzz.campaign.deduplication import Cause, Remains
 from refgraph.fuzz.campaign.minimise import Minimiser
 from refgraph.fuzz.campaign.plan import Plan
-from refgraph.fuzz.campaign.state import State
+from refgraph.fuzz.campaign.state import Campaign, KeptFinding
+from refgraph.fuzz.campaign.traits import Trait
 from refgraph.onnx import to_proto
 from tests import support as models
 
@@ -71,25 +74,61 @@ def test_only_what_the_fault_needs_is_left(backend, text, given, cause, nodes, m
         )
 
     found, evidence = minimise(())
-    assert found.text == f"a wrong result: {cause}"
+    assert found.key == f"a wrong result: {cause}"
     assert len(list(evidence.case.program.walk())) == nodes
     onnx.checker.check_model(to_proto(evidence.case.program), full_check=True)
-    assert minimise({found.text}) == (found, None)
+    assert minimise({found.key}) == (found, None)
+
+
+def traits(*stored):
+    return frozenset(map(Trait.parse, stored))
+
+
+@pytest.mark.parametrize(
+    ("cause", "key"),
+    [
+        (Cause(Symptom(), ("Add", "Conv")), "a wrong result: Add, Conv"),
+        (
+            Cause(Symptom(), ("Div",), "integers", Remains.EMPTY),
+            "a wrong result: Div on integers, with an empty tensor",
+        ),
+        (Cause(Symptom(), remains=Remains.NO_NODES), "a wrong result: a graph of no nodes"),
+        (Cause(Symptom(Kind.HUNG), remains=Remains.EFFECTS), "it hung: buffers or devices"),
+        (Cause(Symptom(Kind.RAISED, "Fail", "no #"), ("Sin",)), "it raised Fail: no #"),
+        (
+            Cause(Symptom(Kind.RAISED, "Fail", "no #"), remains=Remains.REUSED_NAME),
+            "it raised Fail: a name that two regions define",
+        ),
+    ],
+)
+def test_a_cause_has_its_key_of_format_1(cause, key):
+    assert cause.key == key
+
+
+def kept(cause, *needs):
+    return KeptFinding(cause, list(traits(*needs)), 0, "crash", "", "", 1, {})
+
+
+def test_a_report_that_names_no_failure_has_it_from_its_key():
+    keys = ("it hung: Sin", "it died of Aborted (signal 6): Sin", "a wrong result: Sin")
+    assert [kept(key).failure for key in keys] == [Kind.HUNG, Kind.DIED, None]
 
 
 def test_one_decline_or_one_acceptance_keeps_a_trait_in():
-    erf, wide = frozenset({"operator Erf", "pair Erf float32"}), frozenset({"pair Add float64"})
+    erf, wide = traits("operator Erf", "pair Erf float32"), traits("pair Add float64")
     assert support.unsupported(Counter({erf: 2, wide: 1}), set()) == set()
-    assert support.unsupported(Counter({erf: 3, wide: 2}), set()) == {"operator Erf", *wide}
+    assert support.unsupported(Counter({erf: 3, wide: 2}), set()) == traits("operator Erf") | wide
     assert support.unsupported(Counter({erf: 99}), set(erf)) == set()
 
 
 def test_a_frequent_cause_is_avoided_only_while_it_is_frequent():
-    state = State(Path(), Plan("", "backend", 0), findings={"sine": {"needs": ["operator Sin"]}})
+    sine = Cause(Symptom(), ("Sin",))
+    findings = {sine.key: kept(sine.key, "operator Sin")}
+    state = Campaign(Path(), Plan("", "backend", 0), findings=findings)
     avoided = []
     for graph in range(1_000):
-        state.add(Record(graph, "violation", detail="sine") if graph < 5 else Record(graph))
-        avoided.append("operator Sin" in state.rounds[0][1].avoided)
+        state.add(Record(graph, "violation", cause=sine) if graph < 5 else Record(graph))
+        avoided.append(Trait.parse("operator Sin") in state.rounds[0][1].avoided)
     assert [avoided[graph] for graph in (0, 100, 400, 999)] == [False, True, True, False]
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from refgraph.cli import main
-from refgraph.fuzz.campaign.state import State, claiming
+from refgraph.fuzz.campaign.state import Campaign, claimed
 
 HERE = Path(__file__).parent
 GRAPHS = 64
@@ -95,7 +95,7 @@ def test_it_keeps_its_findings_and_resumes_after_ctrl_c_and_after_a_kill(plain, 
             assert b"Traceback" not in process.communicate()[1]
         assert process.returncode == code
         assert json.loads(Path(f"{out}.json").read_text())["findings"]
-    assert State.read(out).next_graph < GRAPHS
+    assert Campaign.read(out).next_graph < GRAPHS
     assert essence(campaign("two_faults", out)[1]) == essence(plain)
 
 
@@ -124,9 +124,9 @@ def test_it_learns_what_is_declined_and_stops_generating_it(tmp_path):
     code, early = campaign("no_sine", tmp_path / "out", graphs=48)
     assert (code, early["findings"], early["unsupported"]["operators"]) == (0, [], ["Sin"])
     assert set(early["coverage"]["operators"]) >= {"Floor", "Neg", "Abs", "Add"}
-    declined = State.read(tmp_path / "out").declined.total()
+    declined = Campaign.read(tmp_path / "out").declined.total()
     assert campaign("no_sine", tmp_path / "out", graphs=80)[1]["graphs"] == early["graphs"] + 32
-    assert State.read(tmp_path / "out").declined.total() == declined > 0
+    assert Campaign.read(tmp_path / "out").declined.total() == declined > 0
 
 
 def test_a_backend_that_declines_everything_gets_no_verdict(tmp_path):
@@ -160,9 +160,20 @@ def test_seconds_end_it(tmp_path, capsys):
     assert (code, report["graphs"]) == (0, 1) and "1 judged" in capsys.readouterr().out
 
 
+def test_a_campaign_is_written_as_format_1_has_it(tmp_path):
+    def stored():
+        document = json.loads((tmp_path / "campaign.json").read_text())
+        return document | {"declined": sorted(document["declined"])}
+
+    shutil.copy(HERE.parent / "stored/format_1/campaign/campaign.json", tmp_path)
+    before = stored()
+    Campaign.read(tmp_path).save()
+    assert stored() == before
+
+
 def test_a_campaign_of_format_1_resumes(tmp_path):
     shutil.copy(HERE / "campaign_format_1.json", tmp_path / "campaign.json")
-    before = State.read(tmp_path)
+    before = Campaign.read(tmp_path)
     graphs = str(before.next_graph + 2)
     assert (
         main(
@@ -180,7 +191,7 @@ def test_a_campaign_of_format_1_resumes(tmp_path):
         )
         < 2
     )
-    after = State.read(tmp_path)
+    after = Campaign.read(tmp_path)
     assert (after.plan, after.next_graph) == (before.plan, before.next_graph + 2)
     assert after.accepted >= before.accepted > set() and before.declined
 
@@ -215,7 +226,7 @@ def test_bad_input_gets_one_line_and_changes_nothing(
     for name, text in {"begun": stored, "cut": stored[:99], "newer": '{"format": 2}'}.items():
         Path(name).mkdir()
         Path(name, "campaign.json").write_text(text)
-    with claiming(Path("busy")):
+    with claimed(Path("busy")):
         before = {path: path.stat().st_size for path in tmp_path.rglob("*")}
         assert main(["fuzz", *arguments]) == 2
         assert {path: path.stat().st_size for path in tmp_path.rglob("*")} == before

@@ -32,7 +32,7 @@ from refgraph.fuzz.campaign import support
 from refgraph.fuzz.campaign.deduplication import Cause
 from refgraph.fuzz.campaign.minimise import Minimiser
 from refgraph.fuzz.campaign.plan import Plan
-from refgraph.fuzz.campaign.support import Traits
+from refgraph.fuzz.campaign.traits import Trait, TraitKind, Traits, of_kind
 from refgraph.oracle import Judgement
 
 SLICE = 1
@@ -72,12 +72,12 @@ class Record:
 
     graph: int
     ending: Ending = "unsupported"
-    accepted: set[str] = field(default_factory=set)
+    accepted: set[Trait] = field(default_factory=set)
     declined: list[Traits] = field(default_factory=list)
     covered: Traits = frozenset()
-    """Its traits, if it got a definite verdict. `cpu Tanh` says that a Tanh was left to the CPU."""
-    detail: str = ""
-    """The cause of a fault, or the message of an error."""
+    """Its traits, if it got a definite verdict."""
+    cause: Cause | None = None
+    error: str = ""
     finding: findings.Finding | None = None
 
 
@@ -110,7 +110,7 @@ class Bench:
             except LimitError:
                 record.ending = "inconclusive"
             except Exception as error:  # one graph that we cannot handle must not end the campaign
-                record = Record(graph, "error", detail=f"{type(error).__name__}: {error}"[:300])
+                record = Record(graph, "error", error=f"{type(error).__name__}: {error}"[:300])
             records.append(record)
             if record.finding or time.monotonic() - start > min(SLICE, batch.seconds):
                 break
@@ -173,7 +173,7 @@ class Bench:
             self.tool.renew()
             if not self._recurs(evidence):
                 return  # it was only slow, or an earlier graph had broken the process
-        record.ending, record.detail = suspect.verdict, cause.text
+        record.ending, record.cause = suspect.verdict, cause
         record.finding = self._draft(record.graph, cause, evidence) if evidence else None
 
     def _recurs(self, evidence: Counterexample) -> bool:
@@ -195,7 +195,8 @@ class Bench:
             reproducer_nodes=sum(1 for _ in evidence.case.program.walk()),
         )
         report = blaming(report, evidence.judgement, fault)
-        more = {"cause": cause.text, "needs": cause.traits, "seed": plan.seed, "graph": graph}
+        needs = list(map(str, cause.needs))
+        more = {"cause": cause.key, "needs": needs, "seed": plan.seed, "graph": graph}
         return findings.draft(
             evidence, report, self.tool.target, plan.timeout, self._settings, more
         )
@@ -206,8 +207,8 @@ def _on_the_device(traits: Traits, outcome: Outcome) -> Traits:
     on_cpu = {node.op_type for node in outcome.on_cpu}
     if not on_cpu:
         return traits
-    tested = set(support.of_kind("operator", traits)) - on_cpu
-    return frozenset([*(f"operator {op}" for op in tested), *(f"cpu {op}" for op in on_cpu)])
+    tested = (one for one in of_kind(TraitKind.OPERATOR, traits) if one.name not in on_cpu)
+    return frozenset([*tested, *(Trait(TraitKind.CPU, op) for op in on_cpu)])
 
 
 _BENCHES: list[Bench] = []

@@ -1,65 +1,99 @@
 """Telling faults apart. Two cases have one cause if the same is left of them once reduced."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from enum import Enum
 
 import numpy as np
 
 from refgraph.check.case import Case
-from refgraph.check.counterexample import Counterexample
+from refgraph.check.counterexample import Counterexample, Symptom
 from refgraph.check.reduce.structure import reuses_names
 from refgraph.check.reduce.values import data_operands, tensors_of
+from refgraph.fuzz.campaign.traits import Trait, TraitKind
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Tensor
 from refgraph.onnx.portable import is_portable
 
 
-class Cause(NamedTuple):
-    text: str
-    traits: tuple[str, ...] = ()
+class Remains(Enum):
+    """What a reduced case may still need, besides its operators.
+
+    The values, like `Cause.key`, are part of a campaign's format 1. They are not messages.
+    """
+
+    EFFECTS = "buffers or devices"
+    CALL = "a call"
+    REUSED_NAME = "a name that two regions define"
+    DEFAULT = "an input with a default"
+    NO_NODES = "a graph of no nodes"
+    EMPTY = "with an empty tensor"
+    NOT_FINITE = "with a NaN or an infinity"
+
+
+_FEATURES = {
+    Remains.EFFECTS: ("buffers", "devices"),
+    Remains.CALL: ("calls",),
+    Remains.REUSED_NAME: ("reused_names",),
+    Remains.DEFAULT: ("defaults",),
+    Remains.NO_NODES: (),
+}
+
+
+@dataclass(frozen=True)
+class Cause:
+    symptom: Symptom
+    operators: tuple[str, ...] = ()
+    dtypes: str | None = None
+    """The family that ordinary float32 could not replace."""
+    remains: Remains | None = None
+    needs: tuple[Trait, ...] = field(default=(), compare=False)
     """What the generator would have to leave out to avoid it; nothing if that would cost much."""
 
-
-_REUSED = Cause("a name that two regions define", ("feature reused_names",))
+    @property
+    def key(self) -> str:
+        """What a campaign stores its finding and its hits under."""
+        if self.symptom.tells_its_cause and self.remains is not Remains.REUSED_NAME:
+            return self.symptom.key
+        nodes = ", ".join(self.operators) + (f" on {self.dtypes}" if self.dtypes else "")
+        left = ", ".join(filter(None, [nodes, self.remains and self.remains.value]))
+        return f"{self.symptom.key.partition(':')[0]}: {left}"
 
 
 def cause_of(evidence: Counterexample) -> Cause:
-    """For evidence from which all that the fault does not need has been taken."""
-    needs = _needs(evidence.case)
-    if evidence.symptom.tells_its_cause and needs is not _REUSED:
-        return Cause(evidence.symptom.key, needs.traits)
-    symptom = evidence.symptom.key.split(":")[0]
-    return Cause(f"{symptom}: {needs.text}", needs.traits)
+    """For a counterexample from which all that the fault does not need has been taken."""
+    case = evidence.case
+    if remains := _structure(case):
+        needs = tuple(Trait(TraitKind.FEATURE, name) for name in _FEATURES[remains])
+        return Cause(evidence.symptom, remains=remains, needs=needs)
+    nodes = [node for node in case.computing if node.op != "Identity"] or case.program.main.nodes
+    trait, family = Trait(TraitKind.OPERATOR, nodes[0].op), None
+    if not any(node.regions for node in nodes):
+        tensors = tensors_of(case)
+        first = next((tensors[name] for name in data_operands(case)), None)
+        if first is not None and first.dtype != dtypes.FLOAT32:
+            family = _family(first.dtype)
+            trait = Trait(TraitKind.PAIR, nodes[0].op, dtypes.name_of(first.dtype))
+        if any(isinstance(x, Tensor) and x.size == 0 for x in case.main.types.values()):
+            remains = Remains.EMPTY
+        elif any(dtypes.is_float(x.dtype) and not np.isfinite(x).all() for x in tensors.values()):
+            remains = Remains.NOT_FINITE
+    operators = tuple(sorted({_label(node) for node in nodes}))
+    return Cause(evidence.symptom, operators, family, remains, (trait,) if len(nodes) == 1 else ())
 
 
-def _needs(case: Case) -> Cause:
+def _structure(case: Case) -> Remains | None:
+    """Whatever nodes are left beside one of these are only there to show the fault."""
     main = case.program.main
-    # Whatever nodes are left beside one of these are only there to show the fault.
     if not is_portable(case.program):
-        return Cause("buffers or devices", ("feature buffers", "feature devices"))
+        return Remains.EFFECTS
     if case.program.functions:
-        return Cause("a call", ("feature calls",))
+        return Remains.CALL
     if reuses_names(main):
-        return _REUSED
+        return Remains.REUSED_NAME
     if any(port.name in main.constants for port in main.inputs):
-        return Cause("an input with a default", ("feature defaults",))
-    nodes = [node for node in case.computing if node.op != "Identity"] or main.nodes
-    if not nodes:
-        return Cause("a graph of no nodes")
-    text = ", ".join(sorted({_label(node) for node in nodes}))
-    traits = (f"operator {nodes[0].op}",) if len(nodes) == 1 else ()
-    if any(node.regions for node in nodes):
-        return Cause(text, traits)
-    tensors = tensors_of(case)
-    first = next((tensors[name] for name in data_operands(case)), None)
-    if first is not None and first.dtype != dtypes.FLOAT32:
-        text += f" on {_family(first.dtype)}"
-        traits = traits and (f"pair {nodes[0].op} {dtypes.name_of(first.dtype)}",)
-    if any(isinstance(x, Tensor) and x.size == 0 for x in case.main.types.values()):
-        text += ", with an empty tensor"
-    elif any(dtypes.is_float(x.dtype) and not np.isfinite(x).all() for x in tensors.values()):
-        text += ", with a NaN or an infinity"
-    return Cause(text, traits)
+        return Remains.DEFAULT
+    return None if main.nodes else Remains.NO_NODES
 
 
 def _label(node: Node) -> str:

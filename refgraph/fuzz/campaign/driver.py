@@ -9,7 +9,7 @@ from concurrent.futures import FIRST_COMPLETED, wait
 
 from refgraph.fuzz.campaign.batches import GRACE, Batch, Record
 from refgraph.fuzz.campaign.pools import Job, Pool
-from refgraph.fuzz.campaign.state import State
+from refgraph.fuzz.campaign.state import Campaign
 
 BATCH = 32
 """The most graphs in one."""
@@ -18,11 +18,11 @@ SAVING = 1
 
 
 def run(
-    state: State,
+    state: Campaign,
     pool: Pool,
     seconds: float = math.inf,
     graphs: float = math.inf,
-    progress: Callable[[State], None] = lambda _: None,
+    progress: Callable[[Campaign], None] = lambda _: None,
 ) -> None:
     """Goes on for `seconds` more, or until the campaign has had `graphs` in all."""
     start = saved = time.monotonic()
@@ -63,7 +63,7 @@ def run(
 class _Queue:
     """The graphs that may be begun: those of the two rounds whose guides are fixed."""
 
-    def __init__(self, state: State, most: float) -> None:
+    def __init__(self, state: Campaign, most: float) -> None:
         self._state, self._most, self._fresh = state, most, state.next_graph
         self._returned: list[tuple[int, int]] = []
 
@@ -72,8 +72,8 @@ class _Queue:
             return range(*heapq.heappop(self._returned))
         ends = [end for end, _ in self._state.rounds]
         start, size = self._fresh, min(max((ends[1] - ends[0]) // width, 1), BATCH)
-        border = next((end for end in ends if end > start), start)
-        self._fresh = max(int(min(start + size, border, self._most)), start)
+        stop = next((end for end in ends if end > start), start)
+        self._fresh = max(int(min(start + size, stop, self._most)), start)
         return range(start, self._fresh)
 
     def give_back(self, graphs: range) -> None:

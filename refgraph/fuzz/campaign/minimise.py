@@ -24,7 +24,7 @@ class Minimiser:
     system: System
     settings: Settings
     known: Collection[str]
-    """The causes that have a finding already."""
+    """The keys of the causes that have a finding already."""
     deadline: float
 
     def minimise(
@@ -36,17 +36,17 @@ class Minimiser:
         `is_certain` takes that look at the suspect itself.
         """
         if suspect.symptom.tells_its_cause and suspect.symptom.key in self.known:
-            return Cause(suspect.symptom.key), None
+            return Cause(suspect.symptom), None
         reducer = self._isolating(self._in_standard_operators(suspect), quick=True)
         small = reducer.latest
-        if (cause := cause_of(small)).text in self.known:
+        if (cause := cause_of(small)).key in self.known:
             return cause, None
         if not reducer.confirm() and not is_certain():
             return None
         if reducer.best.case is not small.case:  # haste led it astray
             reducer = self._isolating(reducer.best, quick=False)
             reducer.confirm()
-            if (cause := cause_of(reducer.best)).text in self.known:
+            if (cause := cause_of(reducer.best)).key in self.known:
                 return cause, None
         polish = (structure.smaller_bodies, structure.fewer_options, *values.STAGES)
         reducer.follow(polish)

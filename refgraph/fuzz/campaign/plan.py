@@ -1,10 +1,11 @@
 """What a campaign tests, which is all that a worker has to be told once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from refgraph.backends.resolve import Role
 from refgraph.check.case import Settings
+from refgraph.fuzz.campaign.traits import Traits
 from refgraph.interpreter.limits import Limits
 from refgraph.oracle.profile import Profile
 
@@ -21,14 +22,11 @@ class Plan:
     options: Mapping[str, str] = field(default_factory=dict)
     profile: str = "default"
     precision: str | None = None
-    left_out: Sequence[str] = ()
-    """The traits that the user does not want generated, in order."""
+    left_out: Traits = frozenset()
+    """What the user does not want generated."""
     timeout: float = field(default=10, compare=False)
     memory: int = field(default=2**34, compare=False)
     """The two limits may change when a campaign is resumed."""
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "left_out", tuple(self.left_out))  # a file gives a list
 
     @property
     def settings(self) -> Settings:

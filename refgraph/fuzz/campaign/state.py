@@ -5,17 +5,24 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypeVar
 
+import msgspec
+
+from refgraph.backends.failure import Kind
 from refgraph.check import findings
+from refgraph.check.counterexample import Symptom
+from refgraph.check.report import Verdict
 from refgraph.errors import InputError
 from refgraph.fuzz.campaign import support
 from refgraph.fuzz.campaign.batches import Guide, Record
 from refgraph.fuzz.campaign.plan import Plan
-from refgraph.fuzz.campaign.support import Traits
+from refgraph.fuzz.campaign.traits import Trait, TraitKind, Traits, of_kind
 from refgraph.onnx.files import write_bytes
+
+T = TypeVar("T")
 
 FORMAT = 1
 FILE = "campaign.json"
@@ -26,13 +33,52 @@ _REPEATS = 4
 _SHARES = (0.01, 0.1)
 """A cause that was met `_REPEATS` times is avoided while it takes more than the first share of the
 graphs, or more than its part of the second."""
-_COSTS = {"it hung": 1_000, "it died": 20, "it exited": 20, "it ran out": 100}
+_COSTS = {Kind.HUNG: 1_000, Kind.DIED: 20, Kind.EXITED: 20, Kind.OUT_OF_MEMORY: 100}
 """How many repeats of a wrong result one of these is worth in time."""
 _MOST_ERRORS = 20
 
 
+class _File(msgspec.Struct):
+    """The fields of a `Campaign` as format 1 stores them."""
+
+    plan: Plan
+    next_graph: Annotated[int, msgspec.Meta(ge=0)]
+    seconds: float
+    endings: dict[str, int]
+    accepted: set[Trait]
+    declined: list[tuple[Traits, int]]
+    covered: dict[Trait, int]
+    hits: dict[str, int]
+    errors: dict[str, int]
+    rounds: Annotated[list[tuple[int, Guide]], msgspec.Meta(min_length=2, max_length=2)]
+
+
+class KeptFinding(msgspec.Struct):
+    """What a campaign reads of a finding's report."""
+
+    cause: str
+    needs: list[Trait]
+    graph: int
+    verdict: Verdict
+    reason: str
+    reproducer: str
+    reproducer_nodes: int
+    report: dict[str, Any]
+    """The whole of it."""
+    failure: Kind | None = None
+
+    def __post_init__(self) -> None:
+        # This field is optional in format 1, where the cause's key begins with the same.
+        kinds = (kind for kind in _COSTS if self.cause.startswith(Symptom(kind).key))
+        self.failure = self.failure or next(kinds, None)
+
+
+def _decoded(data: Any, into: type[T]) -> T:
+    return msgspec.convert(data, into, dec_hook=lambda _, x: Trait.parse(str(x)))
+
+
 @dataclass
-class State:
+class Campaign:
     """Records are added in the order of their graphs, so no state depends on who did the work."""
 
     folder: Path
@@ -40,17 +86,17 @@ class State:
     next_graph: int = 0
     seconds: float = 0
     endings: Counter[str] = field(default_factory=Counter)
-    accepted: set[str] = field(default_factory=set)
+    accepted: set[Trait] = field(default_factory=set)
     declined: Counter[Traits] = field(default_factory=Counter)
-    covered: Counter[str] = field(default_factory=Counter)
+    covered: Counter[Trait] = field(default_factory=Counter)
     hits: Counter[str] = field(default_factory=Counter)
     errors: dict[str, int] = field(default_factory=dict)
     """The first few of refgraph's own, each with its graph."""
     rounds: list[tuple[int, Guide]] = field(default_factory=list)
     """Where the current round and the next one end, and what guides them. The next one's guide is
-    fixed already, so that workers need not wait at the border."""
-    findings: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """Each finding's report, by cause. They are read from their folders and not from the file."""
+    fixed already, so that workers need not wait between them."""
+    findings: dict[str, KeptFinding] = field(default_factory=dict)
+    """By the keys of their causes. They are read from their folders and not from the file."""
 
     def __post_init__(self) -> None:
         self.rounds = self.rounds or [(_ROUND[0], Guide()), (2 * _ROUND[0], Guide())]
@@ -72,77 +118,53 @@ class State:
         self.accepted |= record.accepted
         self.declined.update(record.declined)
         self.covered.update(record.covered)
-        if record.ending in ("violation", "crash"):
-            self.hits[record.detail] += 1
+        if record.cause:
+            self.hits[record.cause.key] += 1
         if record.ending == "error" and len(self.errors) < _MOST_ERRORS:
-            self.errors.setdefault(record.detail, record.graph)
+            self.errors.setdefault(record.error, record.graph)
         if self.next_graph == self.rounds[0][0]:
             self._next_round()
 
     def keep_finding(self, record: Record) -> None:
-        if record.finding and record.detail not in self.findings:
+        if record.finding and record.cause and record.cause.key not in self.findings:
             self._adopt(findings.store(self.folder, record.finding))
 
     def save(self) -> None:
-        document = {
-            "format": FORMAT,
-            "plan": asdict(self.plan),
-            "next_graph": self.next_graph,
-            "seconds": self.seconds,
-            "endings": self.endings,
-            "accepted": self.accepted,
-            "declined": list(self.declined.items()),
-            "covered": self.covered,
-            "hits": self.hits,
-            "errors": self.errors,
-            "rounds": [(end, vars(guide)) for end, guide in self.rounds],
-        }
-        write_bytes(self.folder / FILE, json.dumps(document, default=sorted).encode() + b"\n")
+        fields = {name: getattr(self, name) for name in _File.__struct_fields__}
+        fields["declined"] = list(self.declined.items())
+        document = msgspec.to_builtins(fields, enc_hook=str, order="deterministic")
+        write_bytes(self.folder / FILE, json.dumps({"format": FORMAT, **document}).encode() + b"\n")
 
     @staticmethod
-    def read(folder: Path) -> "State | None":
+    def read(folder: Path) -> "Campaign | None":
         """None if no campaign was begun there."""
         file = folder / FILE
         try:
-            document = json.loads(file.read_bytes())
-            if (found := document["format"]) == FORMAT:
-                return State._from(folder, document)
+            document = _decoded(json.loads(file.read_bytes()), dict[str, Any])
+            stored = _decoded(document, _File) if document.get("format") == FORMAT else None
         except FileNotFoundError:
             return None
-        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-            raise InputError(f"cannot resume from {file}: it is damaged ({error!r})") from None
-        raise InputError(f"cannot resume from {file}: its format is {found}, and ours is {FORMAT}")
-
-    @staticmethod
-    def _from(folder: Path, document: dict[str, Any]) -> "State":
-        state = State(
-            folder,
-            Plan(**document["plan"]),
-            int(document["next_graph"]),
-            float(document["seconds"]),
-            Counter(document["endings"]),
-            set(document["accepted"]),
-            Counter({frozenset(traits): count for traits, count in document["declined"]}),
-            Counter(document["covered"]),
-            Counter(document["hits"]),
-            dict(document["errors"]),
-            [
-                (int(end), Guide(frozenset(guide["avoided"]), frozenset(guide["accepted"])))
-                for end, guide in document["rounds"]
-            ],
-        )
+        except (OSError, ValueError, msgspec.ValidationError) as error:
+            raise InputError(f"cannot resume from {file}: it is damaged: {error}") from None
+        if stored is None:
+            formats = f"its format is {document.get('format')}, and ours is {FORMAT}"
+            raise InputError(f"cannot resume from {file}: {formats}")
+        fields = msgspec.structs.asdict(stored)
+        for name in ("endings", "declined", "covered", "hits"):
+            fields[name] = Counter(dict(fields[name]))
+        fields["errors"] = dict(sorted(stored.errors.items(), key=lambda one: one[1]))
+        campaign = Campaign(folder, **fields)
         for report in sorted(folder.glob("[!.]*/report.json")):
-            state._adopt(report.parent)
-        state.findings = dict(sorted(state.findings.items(), key=lambda one: one[1]["graph"]))
-        return state
+            campaign._adopt(report.parent)
+        campaign.findings = dict(sorted(campaign.findings.items(), key=lambda one: one[1].graph))
+        return campaign
 
     def _adopt(self, folder: Path) -> None:
-        try:
-            report = json.loads((folder / "report.json").read_bytes())
-        except (OSError, ValueError):
-            return  # the cause will get a new folder when it is met again
-        if isinstance(report, dict) and report.keys() >= {"cause", "needs", "graph"}:
-            self.findings.setdefault(report["cause"], report | {"reproducer": str(folder)})
+        """A cause whose report is damaged gets a new folder when it is met again."""
+        with suppress(OSError, TypeError, ValueError, msgspec.ValidationError):
+            report = json.loads((folder / "report.json").read_bytes()) | {"reproducer": str(folder)}
+            found = _decoded(report | {"report": report}, KeptFinding)
+            self.findings.setdefault(found.cause, found)
 
     def _next_round(self) -> None:
         # What is accepted explains no decline, and forgetting it keeps the state from growing.
@@ -152,21 +174,21 @@ class State:
                 self.declined[left] += count
         start = self.rounds[1][0]
         size = min(max(start // 8, _ROUND[0]), _ROUND[1])
-        guide = Guide(self.unsupported | self._tiresome(), frozenset(self.accepted))
+        guide = Guide(self.unsupported | self._too_frequent(), frozenset(self.accepted))
         self.rounds = [self.rounds[1], (start + size, guide)]
 
-    def _tiresome(self) -> set[str]:
+    def _too_frequent(self) -> set[Trait]:
         """What leads to the faults that are met so often that they crowd out the others."""
         share = min(_SHARES[0], _SHARES[1] / max(len(self.hits), 1))
         often = max(_REPEATS, share * self.next_graph)
-        traits: set[str] = set()
-        by_dtype: dict[str, list[int]] = defaultdict(list)
+        traits: set[Trait] = set()
+        by_dtype: dict[Trait, list[int]] = defaultdict(list)
         for cause in self.hits.keys() & self.findings.keys():
-            needs = self.findings[cause]["needs"]
-            cost = next((cost for start, cost in _COSTS.items() if cause.startswith(start)), 1)
-            traits.update(needs if self.hits[cause] * cost >= often else ())
-            for pair in support.of_kind("pair", needs):
-                by_dtype[f"dtype {pair.split()[1]}"].append(self.hits[cause])
+            found = self.findings[cause]
+            cost = _COSTS.get(found.failure, 1) if found.failure else 1
+            traits.update(found.needs if self.hits[cause] * cost >= often else ())
+            for pair in of_kind(TraitKind.PAIR, found.needs):
+                by_dtype[Trait(TraitKind.DTYPE, pair.values[1])].append(self.hits[cause])
         # A backend that is wrong on a dtype as such would give a finding for every operator.
         for dtype, hits in by_dtype.items():
             if len(hits) >= _REPEATS and sum(hits) >= max(often, self.covered[dtype] / 3):
@@ -175,7 +197,7 @@ class State:
 
 
 @contextmanager
-def claiming(folder: Path) -> Iterator[None]:
+def claimed(folder: Path) -> Iterator[None]:
     """Makes the folder, and keeps any other campaign out of it. If it stays empty, it goes."""
     made = [path for path in (folder, *folder.parents) if not path.exists()]
     try:

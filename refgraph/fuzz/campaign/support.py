@@ -1,57 +1,55 @@
-"""Learning what the code under test does not support, from what it takes and what it declines.
-
-A *trait* is something that a program has and the generator can leave out, as words: `operator Erf`,
-`dtype float64`, `opset 13`, `feature calls`, or a pair such as `pair Erf float64` or `pair Erf 13`.
-"""
+"""Learning what the code under test does not support, from what it takes and what it declines."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Set
+from collections.abc import Collection, Set
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 
 from refgraph import fuzz
 from refgraph.check import extract
 from refgraph.check.case import Case, Settings
 from refgraph.check.counterexample import System
 from refgraph.errors import InputError, RefgraphError
+from refgraph.fuzz.campaign.traits import Trait, TraitKind, Traits, of_kind
 from refgraph.fuzz.generator.options import Options
 from refgraph.fuzz.generator.usage import uses
+from refgraph.semantics.domains.onnx.text.extras import require_extra
 
-Traits: TypeAlias = frozenset[str]
-
-_ENOUGH = {"pair": 2, "operator": 3, "dtype": 8, "opset": 8, "feature": 8}
+_ENOUGH = {TraitKind.PAIR: 2, TraitKind.OPERATOR: 3}
+_ENOUGH_OTHERWISE = 8
 """How often a trait has to be the suspect. One attribute may be all that was declined, so the more
 a trait would take away, the more it takes."""
-_FIELDS = {"operator": "operators", "dtype": "dtypes", "opset": "opsets", "feature": "features"}
+_FIELDS = {
+    TraitKind.OPERATOR: "operators",
+    TraitKind.DTYPE: "dtypes",
+    TraitKind.OPSET: "opsets",
+    TraitKind.FEATURE: "features",
+}
+"""Those of `Options`."""
 
 
 def traits_of(case: Case) -> Traits:
     used = uses(case.program, case.main)
     return frozenset(
         [
-            *(f"operator {name}" for name in used.operators),
-            *(f"pair {name} {other}" for name, other in used.pairs),
-            *(f"dtype {name}" for name in used.dtypes),
-            *(f"feature {name}" for name in used.features),
-            f"opset {used.opset}",
+            *(Trait(TraitKind.OPERATOR, name) for name in used.operators),
+            *(Trait(TraitKind.PAIR, *pair) for pair in used.pairs),
+            *(Trait(TraitKind.DTYPE, name) for name in used.dtypes),
+            *(Trait(TraitKind.FEATURE, name) for name in used.features),
+            Trait(TraitKind.OPSET, used.opset),
         ]
     )
 
 
-def of_kind(kind: str, traits: Iterable[str]) -> list[str]:
-    """The names of the traits of one kind, in order."""
-    return sorted(trait.partition(" ")[2] for trait in traits if _kind(trait) == kind)
-
-
 def try_nodes(
     case: Case, accepted: Traits, system: System, settings: Settings
-) -> tuple[set[str], list[Traits], Case | None]:
+) -> tuple[set[Trait], list[Traits], Case | None]:
     """For a declined case, offers alone each node that has something not yet accepted.
 
     Gives the traits that were taken, those of each node that was not, and the case without these.
     """
-    taken: set[str] = set()
+    taken: set[Trait] = set()
     declined, rest = [], None
     with suppress(RefgraphError):  # without a run there are no operands to offer
         flat = case.in_standard_operators()
@@ -69,29 +67,32 @@ def try_nodes(
     return taken, declined or [traits_of(case)], rest
 
 
-def unsupported(declined: Counter[Traits], accepted: Set[str]) -> Traits:
+def unsupported(declined: Counter[Traits], accepted: Set[Trait]) -> Traits:
     """The traits that were, again and again, all that a decline could be due to."""
     counts: Counter[Traits] = Counter()
     for traits, count in declined.items():
         left = traits - accepted
         # A pair explains nothing while one of its halves would.
-        counts[frozenset(trait for trait in left if _kind(trait) != "pair") or left] += count
+        counts[left.difference(of_kind(TraitKind.PAIR, left)) or left] += count
     return frozenset().union(
         *(
             group
             for group, count in counts.items()
-            if all(count >= _ENOUGH[_kind(trait)] for trait in group)
+            if all(count >= _ENOUGH.get(trait.kind, _ENOUGH_OTHERWISE) for trait in group)
         )
     )
 
 
-def left_out(operators: Collection[str], without: Collection[str]) -> list[str]:
+def left_out(operators: Collection[str], without: Collection[str]) -> Traits:
     """The traits to avoid for just these operators, if any are named, and none of `without`."""
     everything = Options()
     Options(operators=operators or everything.operators)  # which refuses an unknown one
-    traits = {f"operator {x}" for x in everything.operators if operators and x not in operators}
+    for operator in operators:
+        require_extra(operator)
+    others = (x for x in everything.operators if operators and x not in operators)
+    traits = {Trait(TraitKind.OPERATOR, name) for name in others}
     known = {
-        str(name): f"{kind} {name}"
+        str(name): Trait(kind, name)
         for kind, field in _FIELDS.items()
         for name in getattr(everything, field)
     }
@@ -101,7 +102,7 @@ def left_out(operators: Collection[str], without: Collection[str]) -> list[str]:
             raise InputError(f"{name!r} is no operator, dtype or opset, nor one of {features}")
         traits.add(known[name])
     fuzz.case(0, options_without(frozenset(traits)))  # which refuses to make nothing
-    return sorted(traits)
+    return frozenset(traits)
 
 
 @lru_cache(maxsize=4)
@@ -109,13 +110,8 @@ def options_without(traits: Traits) -> Options:
     """Raises an InputError if that leaves nothing to generate."""
     everything = Options()
     fields: dict[str, Collection[Any]] = {
-        field: {one for one in getattr(everything, field) if f"{kind} {one}" not in traits}
+        field: {one for one in getattr(everything, field) if Trait(kind, one) not in traits}
         for kind, field in _FIELDS.items()
     }
-    pairs = (pair.split() for pair in of_kind("pair", traits))
-    fields["excluded"] = {(name, int(other) if other.isdigit() else other) for name, other in pairs}
+    fields["excluded"] = {pair.values for pair in of_kind(TraitKind.PAIR, traits)}
     return Options(**fields)  # type: ignore[arg-type]
-
-
-def _kind(trait: str) -> str:
-    return trait.partition(" ")[0]
