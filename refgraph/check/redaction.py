@@ -19,7 +19,7 @@ from refgraph.onnx.extras import strip
 from refgraph.onnx.files import model_with_data
 from refgraph.onnx.reader import from_proto
 from refgraph.onnx.writer import to_proto
-from refgraph.semantics import roles
+from refgraph.semantics import table
 
 SECONDS = 20
 """After this long, what is not yet replaced stays, and is reported."""
@@ -121,7 +121,7 @@ def _mapped(case: Case, change: _Change) -> Case:
     program, numbers = case.program, itertools.count()
 
     def settings_of(root: Region) -> set[str]:
-        reads = [(x, roles.is_setting(n, i)) for n in root.walk() for i, x in enumerate(n.inputs)]
+        reads = [(x, table.is_setting(n, i)) for n in root.walk() for i, x in enumerate(n.inputs)]
         return {name for name, _ in reads} - {name for name, setting in reads if not setting}
 
     def value(name: str, x: Any, left: set[str]) -> Any:

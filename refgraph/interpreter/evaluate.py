@@ -11,7 +11,7 @@ from refgraph.errors import LimitError, RefgraphError, RunError
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical
 from refgraph.interpreter.primitives import compute
-from refgraph.interpreter.work import Work
+from refgraph.interpreter.work import ITERATION, Work
 from refgraph.ir.graphs import Node, Region
 from refgraph.ir.values import Tensor, Value, map_tensors, span
 from refgraph.semantics import shapes, table
@@ -43,6 +43,8 @@ class Interpreter:
 
     def run(self, block: Block, arguments: Operands) -> list[Value]:
         self.limits.check_steps(self.entered, block.calls)
+        if self.work:
+            self.work.weigh(block)
         with np.errstate(all="ignore"):  # infinities and NaNs are results like any other
             return self.evaluate(block, arguments, {})
 
@@ -122,7 +124,8 @@ class Interpreter:
         if operator.result_bytes:
             self.limits.check_bytes(operator.result_bytes(*operands, **attributes))
         if self.work:
-            self.work.add(operator, operands, types, iterations)
+            self.work.spent += iterations * ITERATION
+            self.work.add(operator, operands, attributes, types)
             self.limits.check_work(self.work.spent)
 
     def enter(self, block: Block, arguments: Operands, outer: Scope) -> list[Value]:

@@ -49,7 +49,8 @@ class Limits:
     dim_length: int = _DEFAULT.dim_length
     """The characters in a dim expression. An inferred one that is longer becomes unknown."""
     work: float = _DEFAULT.work
-    """The elements that the reference may read and make beyond one pass over the program."""
+    """The elements that the reference may read and make beyond one pass over the program. The
+    arithmetic of a large product counts too."""
 
     def __post_init__(self) -> None:
         for name, limit in vars(self).items():

@@ -15,7 +15,6 @@ from refgraph.ir.graphs import ONNX_DOMAIN, Node
 from refgraph.passes.worklist import WorklistGraph
 from refgraph.semantics import table
 
-COMMUTATIVE = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal"})
 _ANYTHING = "_"
 
 
@@ -47,7 +46,7 @@ def _check(form: ast.expr) -> None:
         case ast.BinOp(left, ast.BitOr(), right):
             parts = [left, right]
         case ast.Call(callee, operands, keywords):
-            if _operator(callee) not in table.TABLE:
+            if not table.definitions(*_operator(callee)):
                 raise InputError(f"a pattern names the unknown operator {ast.unparse(callee)!r}")
             if not all(keyword.arg and _literal(keyword.value) is not None for keyword in keywords):
                 raise InputError(f"the attributes in {ast.unparse(form)!r} have to be literals")
@@ -140,7 +139,7 @@ class Matcher:
         while inputs and not inputs[-1]:
             inputs = inputs[:-1]
         yield from self._operands(form.args, inputs, so_far)
-        if node.op in COMMUTATIVE:
+        if step.operator.commutative:
             yield from self._operands(form.args, inputs[::-1], so_far)
 
     def _operands(

@@ -6,13 +6,15 @@ from enum import Enum
 from functools import cached_property
 from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
 
+from refgraph.ir.dims import Dim
 from refgraph.ir.graphs import ONNX_DOMAIN
 from refgraph.ir.values import Shape, Tensor, Value
 from refgraph.semantics.allowances import MOVED, STEPWISE, Allowance
-from refgraph.semantics.choices import Unspecified
+from refgraph.semantics.choices import RANDOM, Unspecified
 from refgraph.semantics.rules import Rule, RuleViolation
 from refgraph.semantics.signature import Signature
 from refgraph.semantics.typesets import History, TypeSet
+from refgraph.semantics.upgrades import Conversion
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -47,7 +49,7 @@ class Operator:
     open: tuple[Unspecified, ...] = ()
     propagate: Callable[..., Any] | None = None
     """The meaning on small tensors whose elements may be symbolic dims, by which the verifier
-    follows a shape through arithmetic. It is often the meaning itself."""
+    carries a shape through arithmetic. It is often the meaning itself."""
     removed: int | None = None
     """The opset that withdrew the operator."""
     numbered: list[Rule] = field(default_factory=list)
@@ -57,6 +59,15 @@ class Operator:
     It takes what the type rule takes, and so does `result_bytes`."""
     result_bytes: Callable[..., int] | None = None
     """The least size of a result whose type does not tell it, before that is allocated."""
+    cost: Callable[..., Dim] | None = None
+    """Its FLOPs, if they are not one for each element. See `costs.py`."""
+    moves: bool = False
+    """It does no arithmetic, although its form and its allowance do not say so."""
+    commutative: bool = False
+    sized_by_values: bool = False
+    """The size of its result depends on the elements of its data."""
+    upgrade: Callable[[Conversion], None] | None = None
+    """Rewrites a node of this definition for a later one. Without it, an upgrade is refused."""
 
     @property
     def meaning(self) -> Callable[..., Any]:
@@ -70,13 +81,21 @@ class Operator:
     def has_effect(self) -> bool:
         return any(slot.kind == "chain" for slot in self.signature.outputs)
 
+    @cached_property
+    def is_random(self) -> bool:
+        return RANDOM in self.open
+
+    @cached_property
+    def has_regions(self) -> bool:
+        return any(one.kind == "graph" for one in self.signature.attributes.values())
+
     def label(self, rule: Rule) -> str:
         return f"{self.name}.C{self.numbered.index(rule) + 1}"
 
-    def attach_label(self, broken: RuleViolation) -> None:
-        """Gives a broken rule this operator's number for it. The outermost claim stands."""
-        if broken.rule in self.rules:
-            broken.label = self.label(broken.rule)
+    def attach_label(self, violation: RuleViolation) -> None:
+        """Gives a violation this operator's label for its rule. The outermost operator's stands."""
+        if violation.rule in self.rules:
+            violation.label = self.label(violation.rule)
 
     def result_types(self, operands: Operands, attributes: Attributes) -> list[Value]:
         assert self.infer
@@ -94,6 +113,8 @@ class Operator:
 
 
 class Options(TypedDict, total=False):
+    """What several definitions often share. `types` and `added` go to the signature."""
+
     types: Mapping[str, TypeSet | History]
     added: Mapping[str, int]
     rules: tuple[Rule, ...]
@@ -101,6 +122,14 @@ class Options(TypedDict, total=False):
     removed: int
     iterations: Callable[..., int]
     result_bytes: Callable[..., int]
+
+
+class Traits(Options, total=False):
+    cost: Callable[..., Dim]
+    moves: bool
+    commutative: bool
+    sized_by_values: bool
+    upgrade: Callable[[Conversion], None]
 
 
 class Family:
@@ -119,7 +148,7 @@ class Family:
         infer: TypeRule,
         allowance: Allowance,
         propagate: Callable[..., Any] | bool = False,
-        **options: Unpack[Options],
+        **options: Unpack[Traits],
     ) -> Callable[[F], F]:
         """`propagate=True` says that the meaning itself works on arrays of dims."""
         form = Form.PRIMITIVE
@@ -132,7 +161,7 @@ class Family:
         signature: str,
         *,
         infer: TypeRule | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[Traits],
     ) -> Callable[[F], F]:
         form = Form.COMPOSITE
         return self._define(name, versions, signature, form, infer, STEPWISE, False, options)
@@ -144,7 +173,7 @@ class Family:
         signature: str,
         *,
         infer: TypeRule | None = None,
-        **options: Unpack[Options],
+        **options: Unpack[Traits],
     ) -> Callable[[F], F]:
         """Without `infer`, the meaning works on types too and is its own type rule."""
         form = Form.STRUCTURAL
@@ -159,35 +188,23 @@ class Family:
         infer: TypeRule | None,
         allowance: Allowance,
         propagate: Callable[..., Any] | bool,
-        options: Options,
+        options: Traits,
     ) -> Callable[[F], F]:
+        traits: dict[str, Any] = {**options}
+        added = traits.pop("added", {})
         types = {
             variable: allowed if isinstance(allowed, Mapping) else {1: allowed}
-            for variable, allowed in options.get("types", {}).items()
+            for variable, allowed in traits.pop("types", {}).items()
         }
-        rules = options.get("rules", ())
         numbered = next((other.numbered for other in self.operators if other.name == name), [])
-        numbered += [rule for rule in rules if rule not in numbered]
+        numbered += [rule for rule in options.get("rules", ()) if rule not in numbered]
 
         def define(meaning: F) -> F:
-            self.operators.append(
-                Operator(
-                    name,
-                    self.domain,
-                    tuple(versions),
-                    form,
-                    Signature(text, meaning, types, options.get("added", {})),
-                    infer or (meaning if form is Form.STRUCTURAL else None),
-                    allowance,
-                    rules,
-                    options.get("open", ()),
-                    meaning if propagate is True else propagate or None,
-                    options.get("removed"),
-                    numbered,
-                    options.get("iterations"),
-                    options.get("result_bytes"),
-                )
-            )
+            signature = Signature(text, meaning, types, added)
+            rule = infer or (meaning if form is Form.STRUCTURAL else None)
+            traits["propagate"] = meaning if propagate is True else propagate or None
+            parts = (name, self.domain, tuple(versions), form, signature, rule, allowance)
+            self.operators.append(Operator(*parts, numbered=numbered, **traits))
             return meaning
 
         return define

@@ -5,7 +5,8 @@ None), keyword-only ones are attributes. A string such as "T, I -> T" gives each
 type: a dtype, or a variable that ranges over a set of dtypes. `seq(T)`, `buffer(T)`, `mutable(T)`
 (a buffer that is written) and `chain` are the other kinds. `value` is a tensor, a sequence or an
 optional of any dtype, and `any` leaves the check to the type rule. On an output, `?` marks it
-optional and `...` repeats it; on a `*` input, `?` allows none.
+optional and `...` repeats it; on a `*` input, `?` allows none. `setting(I)` is a tensor that says
+what the node does, as a shape or an axis does, and is not data.
 """
 
 import inspect
@@ -72,7 +73,7 @@ _KINDS: dict[str, Any] = {
     "mutable": Buffer,
     "chain": Chain,
 }
-_SLOT = re.compile(r"(?:(seq|buffer|mutable)\((\w+)\)|(chain|value|any)|(\w+))(\?|\.\.\.|)")
+_SLOT = re.compile(r"(?:(seq|buffer|mutable|setting)\((\w+)\)|(chain|value|any)|(\w+))(\?|\.\.\.|)")
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,7 @@ class Slot:
     type: str
     optional: bool
     variadic: bool
+    setting: bool
 
 
 @dataclass(frozen=True)
@@ -243,7 +245,8 @@ def _slot(name: str, text: str, optional: bool = False, variadic: bool = False) 
     assert match, f"bad slot {text!r}"
     container, inner, bare, tensor, mark = match.groups("")
     optional, variadic = optional or mark == "?", variadic or mark == "..."
-    return Slot(name, container or bare, inner or tensor, optional, variadic)
+    kind = container.removeprefix("setting") or bare
+    return Slot(name, kind, inner or tensor, optional, variadic, container == "setting")
 
 
 def _attribute(parameter: inspect.Parameter) -> Attribute:

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from functools import cache
 from itertools import chain
 
-from refgraph.ir.graphs import ONNX_DOMAIN, Program
+from refgraph.ir.graphs import ONNX_DOMAIN, Node, Program
 from refgraph.semantics.domains import microsoft, onnx, refgraph
 from refgraph.semantics.operator import Operator
 from refgraph.semantics.rules import KNOWN_OPERATOR
+from refgraph.semantics.signature import Slot
 
 STANDARD = onnx.DOMAIN
 DOMAINS = {domain.name: domain for domain in (STANDARD, refgraph.DOMAIN, microsoft.DOMAIN)}
@@ -27,6 +28,19 @@ def lookup(domain: str, name: str, opset: int) -> Operator:
     if domain not in DOMAINS:
         KNOWN_OPERATOR.fail(f"unknown operator {name!r} of the domain {domain!r}")
     return DOMAINS[domain].lookup(name, opset)
+
+
+def input_slot(node: Node, position: int) -> Slot | None:
+    """None for a call, an unknown operator and the further operands of a variadic one."""
+    versions = definitions(node.domain, node.op)
+    version = max((one for one in versions if one <= (node.opset or one)), default=None)
+    inputs = () if version is None else versions[version].signature.inputs
+    return inputs[position] if position < len(inputs) else None
+
+
+def is_setting(node: Node, position: int) -> bool:
+    slot = input_slot(node, position)
+    return slot is not None and slot.setting
 
 
 def split(qualified: str) -> tuple[str, str]:

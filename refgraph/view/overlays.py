@@ -12,7 +12,8 @@ from refgraph.ir.graphs import AttributeRef, Program, Region
 from refgraph.ir.values import Buffer, Chain, Tensor, Value
 from refgraph.ir.weights import bind_weights
 from refgraph.onnx.files import Source, as_program
-from refgraph.view import costs, fusions, placements
+from refgraph.semantics import costs
+from refgraph.view import fusions, placements
 from refgraph.view.structure import structural
 from refgraph.view.unfold import Edge, Place, refuse_too_large
 
@@ -87,7 +88,7 @@ def _node(place: Place, found: placements.Fates, shown: set[Edge]) -> Entry:
         for edges in (place.operands, place.results)
     )
     read = (edge for edge in (*place.operands, *place.returned) if edge and edge.kind == "result")
-    flops = costs.flops(step, operands, results) if step else dims.UNKNOWN
+    flops = costs.flops(step.operator, operands, step.attributes, results) if step else dims.UNKNOWN
     flops = 0 if found.segments and place not in found.nodes else flops
     seen = any(edge in found.types for edge in place.results)
     return {

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from refgraph.ir import dtypes
 from refgraph.ir.values import Tensor
-from refgraph.semantics import roles
+from refgraph.semantics import table
 from refgraph.view.unfold import Edge, Unfolded
 
 
@@ -17,7 +17,8 @@ def structural(graph: Unfolded) -> set[Edge]:
     for place in graph.places:
         node, results = place.node, [edge for edge in place.results if edge]
         for position, edge in enumerate(place.operands):
-            if roles.is_setting(node, position) or roles.operand_name(node, position) == "indices":
+            slot = table.input_slot(node, position)
+            if slot and (slot.setting or slot.name == "indices"):
                 waiting.append(edge)
         if node.op in ("Shape", "Size"):
             shapes.update(results)

@@ -225,3 +225,39 @@ def test_sequences_that_grow_from_one_stay_apart():
         e = SequenceEmpty()  p = SequenceInsert(e, a)  q = SequenceInsert(p, b)
         r = SequenceInsert(p, c)  s = SequenceErase(q)  last = SequenceAt(p, end) }"""
     assert support.run(text, a=1, b=2, c=3) == [[1], [1, 2], [1, 3], [1], 1]
+
+
+def enormous(node, left, right, dtype="float"):
+    return support.program(f"""g () => (y)
+        <{dtype} one = {{1}}, int64[{len(left)}] m = {{{str(left)[1:-1]}}},
+         int64[{len(right)}] n = {{{str(right)[1:-1]}}}> {{
+        a = Expand(one, m)
+        b = Expand(one, n)
+        y = {node}(a, b) }}""")
+
+
+@pytest.mark.parametrize(
+    ("node", "left", "right", "dtype"),
+    [
+        ("MatMul", [2500, 2500], [2500, 2500], "float"),
+        ("MatMul", [1200, 1200], [1200, 1200], "int64"),
+        ("Gemm", [2500, 2500], [2500, 2500], "float"),
+        ('Einsum<equation="ij,jk">', [2500, 2500], [2500, 2500], "float"),
+        ("Conv", [1, 1, 400, 400], [1, 1, 100, 100], "float"),
+        ("ConvTranspose", [1, 1, 300, 300], [1, 1, 100, 100], "float"),
+    ],
+)
+def test_a_tiny_model_with_an_enormous_product_is_given_up(node, left, right, dtype):
+    model = refgraph.compile(enormous(node, left, right, dtype), limits=Limits().unasked())
+    with pytest.raises(refgraph.LimitError, match="too much work"):
+        model.run({})
+
+
+def test_arithmetic_in_proportion_to_the_weights_is_no_work():
+    x = np.ones((128, 384), np.float32)
+    fed = support.program("g (float[128, 384] x, float[384, 384] w) => (y) { y = MatMul(x, w) }")
+    weights = {"w": np.ones((384, 384), np.float32)}
+    held = replace(fed, main=replace(fed.main, inputs=fed.main.inputs[:1], constants=weights))
+    assert refgraph.compile(held, limits=Limits(work=0)).run({"x": x})[0][0, 0] == 384
+    with pytest.raises(refgraph.LimitError, match="too much work"):
+        refgraph.compile(fed, limits=Limits(work=0)).run({"x": x, **weights})

@@ -6,7 +6,7 @@ import pytest
 import refgraph
 from refgraph.data.generated_inputs import make_inputs
 from refgraph.interpreter.limits import Limits
-from refgraph.passes import upgrade, upgrade_opset
+from refgraph.passes import upgrade_opset
 from refgraph.semantics import table
 from tests.passes.support import assert_same_meaning, checked_model
 from tests.support import NEWEST, program
@@ -80,5 +80,10 @@ def test_only_known_later_opsets(target):
 
 
 def test_every_operator_that_changed_is_provided_for():
-    changed = {name for (_, name), versions in table.TABLE.items() if len({*versions.values()}) > 1}
-    assert changed - {*upgrade._COMPATIBLE, *upgrade._CONVERTERS} == {"Scan"}
+    stuck = {
+        name
+        for name, versions in table.STANDARD.operators.items()
+        for old in versions.values()
+        if (old.removed or old is not versions[max(versions)]) and not old.upgrade
+    }
+    assert stuck == {"Scan"}

@@ -44,9 +44,6 @@ MAX_RANK = 6
 
 _LIMITS = Limits(tensor_bytes=2**24, steps=1_000)
 _TAME = 1e4
-_SIZED_BY_VALUES = frozenset(
-    {"Compress", "NonMaxSuppression", "NonZero", "StringNormalizer", "StringSplit", "Unique"}
-)
 
 
 class Unfit(Exception):
@@ -224,7 +221,7 @@ class Scope:
 
     def offer(self, *edges: Edge) -> None:
         """Lets later nodes take these results, unless that would spoil theirs."""
-        if self.nodes and self.nodes[-1].op in _SIZED_BY_VALUES:
+        if self.nodes and _is_sized_by_values(self.nodes[-1]):
             return
         for edge in edges:
             if isinstance(edge.example, Tensor) and edge not in self.offered:
@@ -275,3 +272,7 @@ class Scope:
         read = {name for node in self.nodes for name in node.reads}
         constants = {edge.name: edge.array for edge in self.constants if edge.name in read}
         return Region(name, tuple(inputs), tuple(self.nodes), tuple(outputs), constants)
+
+
+def _is_sized_by_values(node: Node) -> bool:
+    return any(one.sized_by_values for one in table.definitions(node.domain, node.op).values())

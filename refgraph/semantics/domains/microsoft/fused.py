@@ -4,7 +4,7 @@ from typing import Any
 
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import MICROSOFT_DOMAIN
-from refgraph.semantics import typesets
+from refgraph.semantics import costs, typesets
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family, Options
 
@@ -22,7 +22,7 @@ def _arranged(op: Ops, x: Term, swap: int, batch_inside: int) -> Any:
     return op.Transpose(x, perm=order)
 
 
-@family.composite("FusedMatMul", (1,), "T, T -> T", **_FLOATS)
+@family.composite("FusedMatMul", (1,), "T, T -> T", **_FLOATS, cost=costs.matmul)
 def fused_matmul(
     op: Ops,
     a: Term,

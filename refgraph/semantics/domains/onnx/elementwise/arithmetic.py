@@ -9,7 +9,7 @@ from refgraph.ir import dims, dtypes
 from refgraph.ir.dims import UNKNOWN, Dim
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import allowances, shapes, typesets
+from refgraph.semantics import allowances, shapes, typesets, upgrades
 from refgraph.semantics.choices import OVERFLOW, Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.elementwise.common import (
@@ -47,6 +47,7 @@ _BINARY: Options = {"types": {"T": _NUMBERS}, "rules": (shapes.BROADCAST,), "ope
     allowance=allowances.OPERANDS,
     propagate=True,
     **_BINARY,
+    commutative=True,
 )
 def add(a: Array, b: Array) -> Any:
     """The sum of `a` and `b`.
@@ -83,6 +84,7 @@ def subtract(a: Array, b: Array) -> Any:
     allowance=allowances.PRODUCT,
     propagate=True,
     **_BINARY,
+    commutative=True,
 )
 def multiply(a: Array, b: Array) -> Any:
     """The product of `a` and `b`. As in IEEE 754, zero times an infinity or a NaN is NaN.
@@ -227,6 +229,7 @@ def modulo(a: Array, b: Array, *, fmod: int = 0, choose: Choices) -> Any:
     types={"T": typesets.NUMBERS_13},
     rules=(shapes.BROADCAST, FMOD_FLAG, FLOATS_TRUNCATE),
     open=(DIVISION_BY_ZERO, REMAINDER_OF_ZERO),
+    upgrade=upgrades.same_meaning,
 )
 def modulo_10(op: Ops, a: Term, b: Term, *, fmod: int = 0) -> Any:
     """Floats have only the `fmod` form. Integers have both: version 13 reserves `fmod` for floats,
@@ -253,7 +256,9 @@ def sum_of(op: Ops, *terms: Term) -> Any:
     return reduce(op.Add, terms)
 
 
-@family.composite("Sum", (6,), "T -> T", infer=one_shape, **_VARIADIC_6)
+@family.composite(
+    "Sum", (6,), "T -> T", infer=one_shape, **_VARIADIC_6, upgrade=upgrades.same_meaning
+)
 def sum_6(op: Ops, *terms: Term) -> Any:
     """The inputs do not broadcast.
 
@@ -273,7 +278,9 @@ def mean_of(op: Ops, *terms: Term) -> Any:
     return op.Sum(*terms) / len(terms)
 
 
-@family.composite("Mean", (6,), "T -> T", infer=one_shape, **_VARIADIC_6)
+@family.composite(
+    "Mean", (6,), "T -> T", infer=one_shape, **_VARIADIC_6, upgrade=upgrades.same_meaning
+)
 def mean_6(op: Ops, *terms: Term) -> Any:
     """The inputs do not broadcast.
 

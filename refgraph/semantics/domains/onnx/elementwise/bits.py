@@ -7,7 +7,7 @@ import numpy as np
 
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import shapes, typesets
+from refgraph.semantics import shapes, typesets, upgrades
 from refgraph.semantics.allowances import EXACT
 from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.domains.onnx.elementwise.common import unary
@@ -115,6 +115,7 @@ def shift(x: Array, places: Array, *, direction: str) -> Array:
     open=(LONG_SHIFT,),
     infer=_shifted,
     allowance=EXACT,
+    upgrade=upgrades.same_meaning,
 )
 def shift_11(x: Array, places: Array, *, direction: str, choose: Choices) -> Array:
     """Only unsigned integers, and only counts below the type's width have a fixed result.

@@ -10,7 +10,7 @@ from refgraph.ir import dims
 from refgraph.ir.dims import Dim
 from refgraph.ir.dtypes import Array, DType, bounds
 from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import shapes, typesets
+from refgraph.semantics import shapes, typesets, upgrades
 from refgraph.semantics.allowances import EXACT
 from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
@@ -87,7 +87,9 @@ def maximum(*operands: Array, choose: Choices) -> Array:
     return reduce(lambda a, b: extreme(a, b, choose, larger=True), operands)
 
 
-@family.composite("Max", (6,), "T -> T", infer=one_shape, **_VARIADIC_6)
+@family.composite(
+    "Max", (6,), "T -> T", infer=one_shape, **_VARIADIC_6, upgrade=upgrades.same_meaning
+)
 def maximum_6(op: Ops, *operands: Term) -> Any:
     """The inputs do not broadcast.
 
@@ -115,7 +117,9 @@ def minimum(*operands: Array, choose: Choices) -> Array:
     return reduce(lambda a, b: extreme(a, b, choose, larger=False), operands)
 
 
-@family.composite("Min", (6,), "T -> T", infer=one_shape, **_VARIADIC_6)
+@family.composite(
+    "Min", (6,), "T -> T", infer=one_shape, **_VARIADIC_6, upgrade=upgrades.same_meaning
+)
 def minimum_6(op: Ops, *operands: Term) -> Any:
     """The inputs do not broadcast.
 
@@ -181,7 +185,9 @@ def clip(
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
-@family.composite("Clip", (6,), "T -> T", types={"T": typesets.IEEE}, open=COMPARING)
+@family.composite(
+    "Clip", (6,), "T -> T", types={"T": typesets.IEEE}, open=COMPARING, upgrade=upgrades.clip
+)
 def clip_6(op: Ops, x: Term, *, min: float = -_FLOAT32_MAX, max: float = _FLOAT32_MAX) -> Any:
     """The bounds are attributes, and default to those of float32 whatever the dtype.
 

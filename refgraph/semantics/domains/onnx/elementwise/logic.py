@@ -21,7 +21,11 @@ family = Family("Logic")
 
 
 def _predicate(
-    name: str, versions: Sequence[int], types: TypeSet | History, on_dims: Callable[[Dim, Dim], Dim]
+    name: str,
+    versions: Sequence[int],
+    types: TypeSet | History,
+    on_dims: Callable[[Dim, Dim], Dim],
+    commutative: bool = False,
 ) -> Callable[[F], F]:
     """Defines a primitive from two operands that broadcast to a truth."""
 
@@ -35,6 +39,7 @@ def _predicate(
             infer=shapes.broadcast,
             allowance=EXACT,
             propagate=following(meaning, on_dims),
+            commutative=commutative,
         )(meaning)
 
     return define
@@ -60,7 +65,7 @@ _ORDERED = typesets.growing(typesets.IEEE, {9: typesets.INTS, 13: typesets.BFLOA
 _ORDERED_16 = typesets.growing(typesets.IEEE | typesets.INTS, {16: typesets.BFLOAT16})
 
 
-@_predicate("Equal", (7, 11, 13, 19), _EQUATABLE, _equal)
+@_predicate("Equal", (7, 11, 13, 19), _EQUATABLE, _equal, commutative=True)
 def equal(a: Array, b: Array) -> Any:
     """Whether `a` equals `b`. The two zeros are equal, and a NaN equals nothing, not even itself.
 

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.special
 
 from refgraph.ir.dtypes import Array
-from refgraph.semantics import shapes, typesets
+from refgraph.semantics import shapes, typesets, upgrades
 from refgraph.semantics.allowances import Allowance
 from refgraph.semantics.choices import OVERFLOW, Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
@@ -195,6 +195,7 @@ def _integer_power(base: Array, exponent: Array, choose: Choices) -> Array:
     types={"T": typesets.IEEE},
     rules=(shapes.BROADCAST,),
     open=(POWER_AS_ROOT,),
+    upgrade=upgrades.same_meaning,
 )
 def power_7(op: Ops, base: Term, exponent: Term) -> Any:
     """Both inputs have one float type.

@@ -13,7 +13,7 @@ from refgraph.ir import dims, dtypes
 from refgraph.ir.dims import UNKNOWN
 from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import shapes, typesets
+from refgraph.semantics import shapes, typesets, upgrades
 from refgraph.semantics.allowances import EXACT, Allowance
 from refgraph.semantics.choices import RANDOM, Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
@@ -287,7 +287,7 @@ def _scaling_error(
 @family.primitive(
     "Dropout",
     (12, 13, 22),
-    "T, R, bool -> T, bool?",
+    "T, R, setting(bool) -> T, bool?",
     types={
         "T": typesets.growing(typesets.IEEE, {13: typesets.BFLOAT16, 22: typesets.FLOAT8}),
         "R": typesets.growing(typesets.IEEE, {22: typesets.BFLOAT16 | typesets.FLOAT8}),
@@ -296,6 +296,7 @@ def _scaling_error(
     open=(RANDOM,),
     infer=_dropped,
     allowance=Allowance("2 |result| in training, and otherwise none.", _scaling_error),
+    moves=True,
 )
 def dropout(
     data: Array,
@@ -322,7 +323,15 @@ def dropout(
     return [data * mask / (1 - share), mask]
 
 
-@family.composite("Dropout", (10,), "T -> T, bool?", types={"T": typesets.IEEE}, open=(IDLE_MASK,))
+@family.composite(
+    "Dropout",
+    (10,),
+    "T -> T, bool?",
+    types={"T": typesets.IEEE},
+    open=(IDLE_MASK,),
+    moves=True,
+    upgrade=upgrades.dropout,
+)
 def dropout_10(op: Ops, data: Term, *, ratio: float = 0.5, results: int) -> list[Term]:
     """There is no way to ask for training, so `ratio` has no effect and nothing is dropped.
 
@@ -335,7 +344,15 @@ def dropout_10(op: Ops, data: Term, *, ratio: float = 0.5, results: int) -> list
     return [data, op.And(mask, op.choose.either(IDLE_MASK, True, False))]
 
 
-@family.composite("Dropout", (7,), "T -> T, T?", types={"T": typesets.IEEE}, open=(IDLE_MASK,))
+@family.composite(
+    "Dropout",
+    (7,),
+    "T -> T, T?",
+    types={"T": typesets.IEEE},
+    open=(IDLE_MASK,),
+    moves=True,
+    upgrade=upgrades.dropout,
+)
 def dropout_7(op: Ops, data: Term, *, ratio: float = 0.5, results: int) -> list[Term]:
     """Like version 10, but the mask has the dtype of `data`.
 

@@ -25,7 +25,7 @@ from refgraph.ir.dtypes import (
     round_to,
 )
 from refgraph.ir.values import Tensor
-from refgraph.semantics import typesets
+from refgraph.semantics import typesets, upgrades
 from refgraph.semantics.allowances import EXACT, MOVED
 from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
@@ -93,6 +93,7 @@ def _follow_cast(x: Array, *, to: DType, **attributes: Any) -> Any:
     infer=_cast_type,
     allowance=EXACT,
     propagate=_follow_cast,
+    moves=True,
 )
 def cast(
     x: Array,
@@ -147,7 +148,7 @@ def cast(
     return result
 
 
-@family.composite("Cast", (19, 21, 23), "T -> U", types=_TYPES)
+@family.composite("Cast", (19, 21, 23), "T -> U", types=_TYPES, moves=True, upgrade=upgrades.cast)
 def cast_19(op: Ops, x: Term, *, to: DType, saturate: int = 1) -> Any:
     """In the two `fnuz` types, an infinity becomes NaN even if `saturate` is set.
 
@@ -167,6 +168,7 @@ def cast_19(op: Ops, x: Term, *, to: DType, saturate: int = 1) -> Any:
     types=_TYPES,
     added={"saturate": 19, "round_mode": 24},
     rules=(ROUND_MODE,),
+    moves=True,
 )
 def cast_like(op: Ops, x: Term, like: Term, *, saturate: int = 1, round_mode: str = "up") -> Any:
     """`x` cast to the type of `like`, whose shape and elements do not matter. The attributes are
@@ -178,7 +180,9 @@ def cast_like(op: Ops, x: Term, like: Term, *, saturate: int = 1, round_mode: st
     return op.Cast(x, to=like.dtype, saturate=saturate, round_mode=round_mode)
 
 
-@family.composite("CastLike", (19, 21, 23), "T, U -> U", types=_TYPES)
+@family.composite(
+    "CastLike", (19, 21, 23), "T, U -> U", types=_TYPES, moves=True, upgrade=upgrades.cast
+)
 def cast_like_19(op: Ops, x: Term, like: Term, *, saturate: int = 1) -> Any:
     """It casts as Cast does at these versions.
 

@@ -18,7 +18,7 @@ from refgraph.ir.dtypes import (
     name_of,
 )
 from refgraph.ir.values import Shape, Tensor, shapes_differ
-from refgraph.semantics import allowances, shapes, typesets
+from refgraph.semantics import allowances, shapes, typesets, upgrades
 from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.encodings import conversions
@@ -201,6 +201,7 @@ def quantize_linear(
     types={"T": _QUANTISED, "Q": _CODES},
     added={"block_size": 21, "output_dtype": 21},
     rules=(*_LAYOUT_RULES, ONE_OUTPUT_TYPE),
+    upgrade=upgrades.same_meaning,
 )
 def quantize_linear_19(
     op: Ops,
@@ -230,6 +231,7 @@ def quantize_linear_19(
     "T, float32, Q -> Q",
     types={"T": _QUANTISED, "Q": _CODES},
     rules=(PAIRED, shapes.SINGLE),
+    upgrade=upgrades.same_meaning,
 )
 def quantize_linear_10(op: Ops, x: Term, y_scale: Term, y_zero_point: Term | None = None) -> Any:
     """There is one scale for the whole tensor.
@@ -300,6 +302,7 @@ def dequantize_linear(
     "Q, float32, Q -> float32",
     types={"Q": _DEQUANTISED},
     rules=(PAIRED, shapes.SINGLE),
+    upgrade=upgrades.same_meaning,
 )
 def dequantize_linear_10(op: Ops, x: Term, x_scale: Term, x_zero_point: Term | None = None) -> Any:
     """There is one scale for the whole tensor.

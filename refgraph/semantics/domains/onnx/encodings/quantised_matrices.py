@@ -8,7 +8,7 @@ import numpy as np
 from refgraph.ir import dims
 from refgraph.ir.dtypes import FLOAT32, FLOAT64, INT32, Array, DType, bounds, unit_roundoff
 from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import shapes, typesets
+from refgraph.semantics import costs, shapes, typesets
 from refgraph.semantics.allowances import EXACT
 from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.domains.onnx.encodings import quantisation
@@ -79,6 +79,7 @@ def _integer_shape(
     open=(FULL_ACCUMULATOR,),
     infer=_integer_shape,
     allowance=EXACT,
+    cost=costs.matmul,
 )
 def matmul_integer(
     a: Array,
@@ -131,6 +132,7 @@ _SCALES = typesets.growing(typesets.of("float32"), {21: typesets.of("float16 bfl
     open=(LARGE_SUM, quantisation.NAN_CODE),
     infer=_linear_shape,
     allowance=EXACT,
+    cost=costs.matmul,
 )
 def qlinear_matmul(
     a: Array,

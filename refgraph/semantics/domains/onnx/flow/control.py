@@ -127,7 +127,7 @@ def _settle(body: Body, state: list[Value]) -> tuple[list[Value], list[Value]]:
 @family.structural(
     "Loop",
     VERSIONS,
-    "int64, bool, any? -> any...",
+    "setting(int64), bool, any? -> any...",
     rules=(shapes.SINGLE, CARRIED, regions.SCANNED, FILLED),
     open=(regions.EMPTY_SCAN,),
     infer=_loop_types,

@@ -2,6 +2,7 @@
 
 from refgraph.ir import dtypes
 from refgraph.ir.values import Opt, Seq, Tensor, Value, join
+from refgraph.semantics import upgrades
 from refgraph.semantics.compose import literal
 from refgraph.semantics.operator import Family
 from refgraph.semantics.rules import OPERAND_TYPES, Rule
@@ -36,7 +37,7 @@ def optional_has_element(x: Value | None = None) -> Tensor:
     return Tensor(dtypes.BOOL, ()) if present is None else literal(present, dtypes.BOOL)
 
 
-@family.structural("OptionalHasElement", (15,), "value -> bool")
+@family.structural("OptionalHasElement", (15,), "value -> bool", upgrade=upgrades.same_meaning)
 def optional_has_element_15(x: Value) -> Tensor:
     """`x` has to be an optional.
 
@@ -60,7 +61,9 @@ def optional_get_element(x: Value) -> Value:
     return x.element
 
 
-@family.structural("OptionalGetElement", (15,), "value -> value", rules=(PRESENT,))
+@family.structural(
+    "OptionalGetElement", (15,), "value -> value", rules=(PRESENT,), upgrade=upgrades.same_meaning
+)
 def optional_get_element_15(x: Value) -> Value:
     """`x` has to be an optional.
 

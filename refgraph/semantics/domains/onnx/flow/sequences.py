@@ -88,7 +88,7 @@ def sequence_length(sequence: Seq) -> Tensor:
 
 
 @family.structural(
-    "SequenceAt", (11,), "seq(T), I -> T", types=_TYPES, rules=(shapes.SINGLE, POSITION)
+    "SequenceAt", (11,), "seq(T), setting(I) -> T", types=_TYPES, rules=(shapes.SINGLE, POSITION)
 )
 def sequence_at(sequence: Seq, position: Tensor) -> Tensor:
     """The item at `position`, which counts from the end if it is negative.
@@ -101,7 +101,11 @@ def sequence_at(sequence: Seq, position: Tensor) -> Tensor:
 
 
 @family.structural(
-    "SequenceInsert", (11,), "seq(T), T, I -> seq(T)", types=_TYPES, rules=(shapes.SINGLE, GAP)
+    "SequenceInsert",
+    (11,),
+    "seq(T), T, setting(I) -> seq(T)",
+    types=_TYPES,
+    rules=(shapes.SINGLE, GAP),
 )
 def sequence_insert(sequence: Seq, tensor: Tensor, position: Tensor | None = None) -> Seq:
     """The sequence with `tensor` before the item at `position`, or else at the end.
@@ -121,7 +125,11 @@ def sequence_insert(sequence: Seq, tensor: Tensor, position: Tensor | None = Non
 
 
 @family.structural(
-    "SequenceErase", (11,), "seq(T), I -> seq(T)", types=_TYPES, rules=(shapes.SINGLE, POSITION)
+    "SequenceErase",
+    (11,),
+    "seq(T), setting(I) -> seq(T)",
+    types=_TYPES,
+    rules=(shapes.SINGLE, POSITION),
 )
 def sequence_erase(sequence: Seq, position: Tensor | None = None) -> Seq:
     """The sequence without the item at `position`, or else without the last.
@@ -228,7 +236,7 @@ def _part_count(x: Tensor, split: Tensor | None = None, *, axis: int, **_: Any) 
 @family.structural(
     "SplitToSequence",
     (11, 24),
-    "T, I -> seq(T)",
+    "T, setting(I) -> seq(T)",
     types={"T": typesets.growing(typesets.CLASSIC, {24: typesets.BFLOAT16}), "I": typesets.INDEX},
     rules=(shapes.AXIS, PARTS),
     infer=_part_types,

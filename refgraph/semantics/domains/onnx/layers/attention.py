@@ -9,7 +9,7 @@ from refgraph.ir import dims, dtypes
 from refgraph.ir.dims import UNKNOWN, Dims
 from refgraph.ir.dtypes import DType
 from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import shapes, typesets
+from refgraph.semantics import costs, shapes, typesets, upgrades
 from refgraph.semantics.choices import Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.layers import heads
@@ -141,6 +141,7 @@ def _hidden_keys(
     rules=(*_RULES, KEY_COUNTS),
     open=(ONE_COLUMN,),
     infer=_attention_types,
+    cost=costs.attention,
 )
 def attention(
     op: Ops,
@@ -229,6 +230,8 @@ def _full_mask_types(
     types=_TYPES,
     rules=_RULES,
     infer=_full_mask_types,
+    cost=costs.attention,
+    upgrade=upgrades.attention,
 )
 def attention_23(
     op: Ops,

@@ -8,7 +8,7 @@ from refgraph.ir import dims
 from refgraph.ir.dims import UNKNOWN, Dim, Dims
 from refgraph.ir.dtypes import FLOAT32, DType
 from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import shapes, typesets
+from refgraph.semantics import shapes, typesets, upgrades
 from refgraph.semantics.choices import Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.layers.norms import (
@@ -120,6 +120,7 @@ def batch_normalization(
     (14,),
     "T, T, T, U, U -> T, U?, U?",
     types={"T": typesets.FLOATS, "U": typesets.FLOATS},
+    upgrade=upgrades.batch_normalization,
 )
 def batch_normalization_14(
     op: Ops,
@@ -160,7 +161,14 @@ _OLD_OPTIONS: Options = {
 }
 
 
-@family.composite("BatchNormalization", (9,), _OLD_BATCH, infer=_old_batch_types, **_OLD_OPTIONS)
+@family.composite(
+    "BatchNormalization",
+    (9,),
+    _OLD_BATCH,
+    infer=_old_batch_types,
+    **_OLD_OPTIONS,
+    upgrade=upgrades.batch_normalization,
+)
 def batch_normalization_9(
     op: Ops,
     x: Term,
@@ -191,7 +199,14 @@ def batch_normalization_9(
     return [*outputs, centre.computed_as(x.dtype), variance.computed_as(x.dtype)][:results]
 
 
-@family.composite("BatchNormalization", (7,), _OLD_BATCH, infer=_old_batch_types, **_OLD_OPTIONS)
+@family.composite(
+    "BatchNormalization",
+    (7,),
+    _OLD_BATCH,
+    infer=_old_batch_types,
+    **_OLD_OPTIONS,
+    upgrade=upgrades.batch_normalization,
+)
 def batch_normalization_7(
     op: Ops,
     x: Term,
@@ -295,6 +310,7 @@ def _old_group_shape(x: Tensor, *parameters: Tensor, num_groups: int, epsilon: f
     rules=(HAS_CHANNELS, PARAMETERS, GROUPS),
     open=(ONE_PASS,),
     infer=_old_group_shape,
+    upgrade=upgrades.group_normalization,
 )
 def group_normalization_18(
     op: Ops, x: Term, scale: Term, bias: Term, *, num_groups: int, epsilon: float = 1e-5

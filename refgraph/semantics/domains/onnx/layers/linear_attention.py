@@ -9,7 +9,7 @@ from refgraph.ir import dims
 from refgraph.ir.dims import UNKNOWN, Dim
 from refgraph.ir.dtypes import FLOAT32
 from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import shapes, typesets
+from refgraph.semantics import costs, shapes, typesets
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.layers import heads
 from refgraph.semantics.domains.onnx.layers.heads import PACKED, SHAPES, SHARED_HEADS
@@ -91,6 +91,7 @@ def _joined(op: Ops, parts: Sequence[Term], shape: Sequence[int], axis: int) -> 
     rules=(SHAPES, PACKED, SHARED_HEADS, VALUE_HEADS, UPDATE_RULE),
     infer=_types,
     iterations=lambda query, *_, **__: query.array.shape[1],
+    cost=costs.unknown,
 )
 def linear_attention(
     op: Ops,

@@ -8,7 +8,7 @@ import numpy as np
 
 from refgraph.ir.dims import UNKNOWN
 from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import shapes, typesets
+from refgraph.semantics import costs, shapes, typesets
 from refgraph.semantics.choices import Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family
@@ -203,6 +203,7 @@ _define = partial(
     rules=(DIRECTION, SHAPES, LENGTHS, ACTIVATIONS, CLIP),
     open=(NO_STEPS, LOST_NAN),
     iterations=_time_steps,
+    cost=costs.recurrent,
 )
 
 

@@ -12,7 +12,7 @@ from refgraph.ir import dims
 from refgraph.ir.dims import UNKNOWN, Dim
 from refgraph.ir.dtypes import FLOAT32, Array
 from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import shapes, typesets
+from refgraph.semantics import shapes, typesets, upgrades
 from refgraph.semantics.allowances import EXACT, Allowance
 from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
@@ -222,6 +222,7 @@ def roi_align(
     types={"T": typesets.IEEE},
     rules=(*_REGION_RULES, KNOWN_MODES, interpolation.READABLE),
     infer=_aligned,
+    upgrade=upgrades.roi_align,
 )
 def roi_align_10(
     op: Ops,
@@ -343,6 +344,7 @@ def _ranked(scores: Array, threshold: Array | None, choose: Choices) -> Array:
     open=(AT_THRESHOLD, TIED_SCORES, UNRANKED),
     infer=_selected,
     allowance=EXACT,
+    sized_by_values=True,
 )
 def non_max_suppression(
     boxes: Array,

@@ -10,7 +10,7 @@ from refgraph.ir import dims
 from refgraph.ir.dims import Dim, Dims
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import allowances, shapes, typesets
+from refgraph.semantics import allowances, costs, shapes, typesets, upgrades
 from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.spatial import windows
@@ -136,6 +136,7 @@ def terms(_: Array, x: Array, w: Array, *__: Any, **___: Any) -> int:
     open=(WEIGHT_ON_PADDING,),
     infer=convolved,
     allowance=allowances.summed(convolve, terms),
+    cost=costs.convolution,
 )
 def conv(
     x: Array,
@@ -222,6 +223,7 @@ def _spread_either_way(
         lambda *operands, **attributes: np.max(_spread_either_way(*operands, **attributes), 0),
         count=lambda _, x, w, *__, group, **___: len(w) // group * math.prod(w.shape[2:]),
     ),
+    cost=costs.transposed_convolution,
 )
 def conv_transpose(
     x: Array,
@@ -263,6 +265,8 @@ def conv_transpose(
     rules=(*RULES, OUTPUT_PADDING),
     open=(SURPLUS, ODD_PADDING),
     infer=_spread_shape,
+    cost=costs.transposed_convolution,
+    upgrade=upgrades.same_meaning,
 )
 def conv_transpose_1(
     op: Ops,

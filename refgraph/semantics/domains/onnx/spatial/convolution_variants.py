@@ -9,7 +9,7 @@ from refgraph.ir import dims, dtypes
 from refgraph.ir.dims import UNKNOWN
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import allowances, shapes, typesets
+from refgraph.semantics import allowances, costs, shapes, typesets
 from refgraph.semantics.allowances import Allowance
 from refgraph.semantics.choices import OVERFLOW, Choices
 from refgraph.semantics.compose import Ops, Term
@@ -114,6 +114,7 @@ def _deformed_error(
         _deformed_error,
         accumulates=True,
     ),
+    cost=costs.convolution,
 )
 def deform_conv(
     x: Array,
@@ -243,7 +244,7 @@ def _fold(columns: Array, image_shape: Array, block_shape: Array, **geometry: An
 @family.primitive(
     "Col2Im",
     (18,),
-    "T, int64, int64 -> T",
+    "T, setting(int64), setting(int64) -> T",
     types={"T": typesets.CLASSIC_13},
     rules=(
         *(ADDABLE, shapes.VECTOR, IMAGE, COLUMNS),

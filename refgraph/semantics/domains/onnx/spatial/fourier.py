@@ -10,7 +10,7 @@ from refgraph.ir import dims, dtypes
 from refgraph.ir.dims import Dim
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import shapes, typesets
+from refgraph.semantics import costs, shapes, typesets, upgrades
 from refgraph.semantics.allowances import Allowance
 from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term, literal
@@ -107,7 +107,7 @@ _OPTIONS: Options = {
 @family.primitive(
     "DFT",
     (20,),
-    "T, I, int64 -> T",
+    "T, setting(I), setting(int64) -> T",
     infer=_transformed,
     allowance=Allowance(
         "Σ|x| + g sqrt(Σ|x|²) over the signal, scaled as the transform is. g is 2 log2(n) if n is a"
@@ -116,6 +116,7 @@ _OPTIONS: Options = {
         accumulates=True,
     ),
     **_OPTIONS | {"open": (NON_FINITE,)},
+    cost=costs.unknown,
 )
 def dft(
     x: Array,
@@ -153,7 +154,15 @@ def _transformed_17(x: Tensor, length: Tensor | None = None, *, axis: int, **opt
     return _transformed(x, length, literal(axis, dtypes.INT64), **options)
 
 
-@family.composite("DFT", (17,), "T, I -> T", infer=_transformed_17, **_OPTIONS)
+@family.composite(
+    "DFT",
+    (17,),
+    "T, setting(I) -> T",
+    infer=_transformed_17,
+    **_OPTIONS,
+    cost=costs.unknown,
+    upgrade=upgrades.dft,
+)
 def dft_17(
     op: Ops,
     x: Term,
@@ -200,10 +209,11 @@ def _framed(
 @family.composite(
     "STFT",
     (17,),
-    "T, I, T, I -> T",
+    "T, setting(I), T, setting(I) -> T",
     types={"T": typesets.FLOATS, "I": typesets.INDEX},
     rules=(PARTS, ONE_SIDED, shapes.SINGLE, FRAME_LENGTH, SIGNAL, FRAMES, WINDOW),
     infer=_framed,
+    cost=costs.unknown,
 )
 def stft(
     op: Ops,

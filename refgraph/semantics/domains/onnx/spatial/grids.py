@@ -8,7 +8,7 @@ import numpy as np
 from refgraph.ir import dims
 from refgraph.ir.dtypes import FLOAT32, FLOAT64, STRING, Array, DType, round_to, unit_roundoff
 from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import shapes, typesets
+from refgraph.semantics import shapes, typesets, upgrades
 from refgraph.semantics.allowances import Allowance
 from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
@@ -184,6 +184,7 @@ def _sampled_16(x: Tensor, grid: Tensor, *, mode: str, **attributes: Any) -> Sha
     types={"T": typesets.CLASSIC, "G": typesets.IEEE},
     rules=(KNOWN_MODES, interpolation.BLENDABLE, GRID, interpolation.READABLE, PLANAR),
     infer=_sampled_16,
+    upgrade=upgrades.grid_sample,
 )
 def grid_sample_16(
     op: Ops,
@@ -223,7 +224,7 @@ def _affine_error(result: Array, theta: Array, size: Array, **_: int) -> Array:
 @family.primitive(
     "AffineGrid",
     (20,),
-    "T, int64 -> T",
+    "T, setting(int64) -> T",
     types={"T": typesets.FLOATS},
     rules=(shapes.VECTOR, AFFINE),
     open=(LONE_POINT,),

@@ -10,7 +10,7 @@ import numpy as np
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import allowances, typesets
+from refgraph.semantics import allowances, typesets, upgrades
 from refgraph.semantics.allowances import Allowance
 from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
@@ -169,6 +169,7 @@ def max_pool(
     rules=(*windows.RULES, STORAGE_ORDER),
     open=(LATE_WINDOW,),
     infer=_max_pooled,
+    upgrade=upgrades.same_meaning,
 )
 def max_pool_1(
     op: Ops,
@@ -269,6 +270,7 @@ def average_pool(
     rules=windows.RULES,
     open=(LATE_WINDOW,),
     infer=_pooled,
+    upgrade=upgrades.same_meaning,
 )
 def average_pool_7(
     op: Ops,

@@ -7,7 +7,7 @@ import numpy as np
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor, shapes_differ
-from refgraph.semantics import shapes, typesets
+from refgraph.semantics import costs, shapes, typesets
 from refgraph.semantics.allowances import EXACT
 from refgraph.semantics.choices import Choices
 from refgraph.semantics.compose import Ops, Term
@@ -62,6 +62,7 @@ def _centred(codes: Array, zero_point: Array | None) -> Array:
     open=(FULL_ACCUMULATOR,),
     infer=_integer_shape,
     allowance=EXACT,
+    cost=costs.convolution,
 )
 def conv_integer(
     x: Array,
@@ -114,6 +115,7 @@ def _linear_shape(
     types={"X": typesets.BYTES, "W": typesets.BYTES, "Y": typesets.BYTES},
     rules=(*_RULES, convolution.BIAS),
     infer=_linear_shape,
+    cost=costs.quantised_convolution,
 )
 def qlinear_conv(
     op: Ops,

@@ -10,7 +10,7 @@ import numpy as np
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import shapes, typesets
+from refgraph.semantics import shapes, typesets, upgrades
 from refgraph.semantics.allowances import Allowance
 from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term, literal
@@ -206,7 +206,7 @@ _OPTIONS: Options = {
 @family.primitive(
     "Resize",
     (19,),
-    "T, R, float32, int64 -> T",
+    "T, setting(R), setting(float32), setting(int64) -> T",
     infer=_resized("half_pixel_symmetric"),
     allowance=_ALLOWANCE,
     **_OPTIONS,
@@ -275,20 +275,22 @@ def resize(
 family.primitive(
     "Resize",
     (13, 18),
-    "T, R, float32, int64 -> T",
+    "T, setting(R), setting(float32), setting(int64) -> T",
     infer=_resized(),
     allowance=_ALLOWANCE,
     **_OPTIONS,
+    upgrade=upgrades.resize,
 )(resize)
 
 
 @family.primitive(
     "Resize",
     (11,),
-    "T, R, float32, int64 -> T",
+    "T, setting(R), setting(float32), setting(int64) -> T",
     infer=_resized("tf_half_pixel_for_nn"),
     allowance=_ALLOWANCE,
     **_OPTIONS,
+    upgrade=upgrades.resize,
 )
 def resize_11(
     x: Array,
@@ -335,11 +337,12 @@ def _scaled(x: Tensor, scales: Tensor, *, mode: str) -> Shape:
 @family.composite(
     "Resize",
     (10,),
-    "T, float32 -> T",
+    "T, setting(float32) -> T",
     types={"T": typesets.CLASSIC},
     rules=(*_SCALE_RULES, resize_geometry.TARGET_RANGE),
     open=(SHRINKING_NEAREST,),
     infer=_scaled,
+    upgrade=upgrades.resize,
 )
 def resize_10(op: Ops, x: Term, scales: Term, *, mode: str = "nearest") -> Any:
     """`mode` is nearest or linear, and the transformation is asymmetric. Nearest rounds down on an
@@ -366,11 +369,12 @@ def _upsampled(x: Tensor, scales: Tensor, *, mode: str) -> Shape:
 @family.composite(
     "Upsample",
     (9, 10),
-    "T, float32 -> T",
+    "T, setting(float32) -> T",
     types={"T": typesets.CLASSIC},
     rules=(*_SCALE_RULES, ENLARGES),
     infer=_upsampled,
     removed=10,
+    upgrade=upgrades.resize,
 )
 def upsample(op: Ops, x: Term, scales: Term, *, mode: str = "nearest") -> Any:
     """Enlarges each axis of `x` by its element of `scales`, to floor(size * scale). Element i is
@@ -390,6 +394,7 @@ def upsample(op: Ops, x: Term, scales: Term, *, mode: str = "nearest") -> Any:
     types={"T": typesets.CLASSIC},
     rules=(KNOWN_MODES, interpolation.BLENDABLE, resize_geometry.PER_AXIS, ENLARGES),
     infer=lambda x, scales, mode: _upsampled(x, literal(scales, dtypes.FLOAT32), mode=mode),
+    upgrade=upgrades.resize,
 )
 def upsample_7(op: Ops, x: Term, *, mode: str = "nearest", scales: Floats) -> Any:
     """`scales` is an attribute.

@@ -9,7 +9,7 @@ from refgraph.ir import dims, dtypes
 from refgraph.ir.dims import UNKNOWN
 from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.values import Tensor
-from refgraph.semantics import allowances, shapes, typesets
+from refgraph.semantics import allowances, shapes, typesets, upgrades
 from refgraph.semantics.allowances import Allowance
 from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
@@ -69,7 +69,9 @@ def _cosine_sum(
     return choose.undefined(NO_PERIOD, y, where=np.full(y.shape, period == 0))
 
 
-@family.primitive("HannWindow", (17,), "I -> T", infer=_taper_type, allowance=_COSINES, **_TAPER)
+@family.primitive(
+    "HannWindow", (17,), "setting(I) -> T", infer=_taper_type, allowance=_COSINES, **_TAPER
+)
 def hann_window(
     size: Array, *, output_datatype: DType = dtypes.FLOAT32, periodic: int = 1, choose: Choices
 ) -> Array:
@@ -83,7 +85,9 @@ def hann_window(
     return _cosine_sum([0.5, -0.5], size, periodic, output_datatype, choose)
 
 
-@family.primitive("HammingWindow", (29,), "I -> T", infer=_taper_type, allowance=_COSINES, **_TAPER)
+@family.primitive(
+    "HammingWindow", (29,), "setting(I) -> T", infer=_taper_type, allowance=_COSINES, **_TAPER
+)
 def hamming_window(
     size: Array,
     *,
@@ -101,7 +105,14 @@ def hamming_window(
     return _cosine_sum([alpha, -beta], size, periodic, output_datatype, choose)
 
 
-@family.composite("HammingWindow", (17,), "I -> T", infer=_taper_type, **_TAPER)
+@family.composite(
+    "HammingWindow",
+    (17,),
+    "setting(I) -> T",
+    infer=_taper_type,
+    **_TAPER,
+    upgrade=upgrades.hamming_window,
+)
 def hamming_window_17(
     op: Ops, size: Term, *, output_datatype: DType = dtypes.FLOAT32, periodic: int = 1
 ) -> Any:
@@ -115,7 +126,7 @@ def hamming_window_17(
 
 
 @family.primitive(
-    "BlackmanWindow", (17,), "I -> T", infer=_taper_type, allowance=_COSINES, **_TAPER
+    "BlackmanWindow", (17,), "setting(I) -> T", infer=_taper_type, allowance=_COSINES, **_TAPER
 )
 def blackman_window(
     size: Array, *, output_datatype: DType = dtypes.FLOAT32, periodic: int = 1, choose: Choices
@@ -140,7 +151,7 @@ def _bands_type(*operands: Tensor, output_datatype: DType) -> Tensor:
 @family.primitive(
     "MelWeightMatrix",
     (17,),
-    "I, I, I, F, F -> T",
+    "setting(I), setting(I), I, F, F -> T",
     types={"I": typesets.INDEX, "F": typesets.FLOATS, "T": _NUMBERS},
     rules=(shapes.SINGLE, SIZES, SAMPLING, EDGES),
     infer=_bands_type,

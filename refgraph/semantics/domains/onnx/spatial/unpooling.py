@@ -56,7 +56,7 @@ def _unpooled(
 @family.primitive(
     "MaxUnpool",
     (9, 11, 22),
-    "T, int64, int64 -> T",
+    "T, int64, setting(int64) -> T",
     types={"T": typesets.FLOATS_22},
     rules=(*windows.GEOMETRY, PAIRED, shapes.VECTOR, UNPOOLED_SHAPE, FLAT_INDEX),
     open=(REPEATED_INDEX,),

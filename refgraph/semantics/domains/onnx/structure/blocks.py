@@ -60,6 +60,7 @@ _IN_DEPTH = {"DCR": "nijchw", "CRD": "ncijhw"}
     added={"mode": 11},
     rules=_BLOCK_RULES,
     infer=_spread,
+    moves=True,
 )
 def depth_to_space(op: Ops, x: Term, *, blocksize: int, mode: str = "DCR") -> Any:
     """Spreads the channels of each pixel over a square of side `blocksize`. With b for the side
@@ -82,6 +83,7 @@ def depth_to_space(op: Ops, x: Term, *, blocksize: int, mode: str = "DCR") -> An
     added={"mode": 28},
     rules=_BLOCK_RULES,
     infer=_stacked,
+    moves=True,
 )
 def space_to_depth(op: Ops, x: Term, *, blocksize: int, mode: str = "DCR") -> Any:
     """Stacks each square of side `blocksize` into the channels of one pixel. It undoes DepthToSpace

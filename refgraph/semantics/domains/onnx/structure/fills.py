@@ -10,7 +10,7 @@ from refgraph.ir import dims, dtypes
 from refgraph.ir.dims import UNKNOWN, Dim
 from refgraph.ir.dtypes import FLOAT32, Array, DType
 from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import shapes, typesets
+from refgraph.semantics import shapes, typesets, upgrades
 from refgraph.semantics.allowances import EXACT, MOVED, Allowance
 from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
@@ -58,7 +58,7 @@ def _filled(shape: Tensor, *, value: Array | None) -> Tensor:
 @family.primitive(
     "ConstantOfShape",
     (9, 20, 21, 23, 24, 25),
-    "int64 -> T",
+    "setting(int64) -> T",
     types={"T": _FILLERS},
     rules=(shapes.VECTOR, shapes.SIZES, ONE_FILLER),
     infer=_filled,
@@ -134,7 +134,7 @@ def _drift(result: Array, *operands: Array, **_: Any) -> Array:
 @family.primitive(
     "Range",
     (11, 27),
-    "T, T, T -> T",
+    "setting(T), setting(T), setting(T) -> T",
     types={
         "T": typesets.growing(
             typesets.of("float32 float64 int16 int32 int64"), {27: typesets.of("float16 bfloat16")}
@@ -223,7 +223,7 @@ _ONE_HOT_RULES = (shapes.SINGLE, DEPTH, OFF_AND_ON, shapes.AXIS)
 @family.primitive(
     "OneHot",
     (11, 28),
-    "I, D, T -> T",
+    "I, setting(D), T -> T",
     types={"I": _NUMBERS, "D": _NUMBERS, "T": typesets.CLASSIC_28},
     rules=_ONE_HOT_RULES,
     open=(WILD_CLASS,),
@@ -251,10 +251,11 @@ def one_hot(
 @family.composite(
     "OneHot",
     (9,),
-    "I, D, T -> T",
+    "I, setting(D), T -> T",
     types={"I": _NUMBERS, "D": _NUMBERS, "T": typesets.CLASSIC},
     rules=_ONE_HOT_RULES,
     infer=_one_hot,
+    upgrade=upgrades.one_hot,
 )
 def one_hot_9(op: Ops, indices: Term, depth: Term, values: Term, *, axis: int = -1) -> Any:
     """A negative index is out of range.

@@ -9,7 +9,7 @@ from refgraph.ir import dims
 from refgraph.ir.dims import UNKNOWN, Dim, Dims
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import shapes, typesets
+from refgraph.semantics import shapes, typesets, upgrades
 from refgraph.semantics.allowances import MOVED
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family
@@ -119,7 +119,7 @@ def _parts(
 @family.primitive(
     "Split",
     (18,),
-    "T, int64 -> T...",
+    "T, setting(int64) -> T...",
     types={"T": typesets.CLASSIC_13},
     rules=(ONE_WAY, shapes.VECTOR, PART_COUNT, shapes.SIZES, shapes.AXIS, WHOLE_AXIS),
     infer=_parts,
@@ -147,9 +147,11 @@ def split(
 @family.composite(
     "Split",
     (13,),
-    "T, int64 -> T...",
+    "T, setting(int64) -> T...",
     types={"T": typesets.CLASSIC_13},
     rules=(shapes.AXIS, EQUAL_PARTS),
+    moves=True,
+    upgrade=upgrades.split,
 )
 def split_13(op: Ops, x: Term, split: Term | None = None, *, axis: int = 0, results: int) -> Any:
     """Without `split`, there is one part for each output, and all have the same size.
@@ -166,7 +168,13 @@ def split_13(op: Ops, x: Term, split: Term | None = None, *, axis: int = 0, resu
 
 
 @family.composite(
-    "Split", (2, 11), "T -> T...", types={"T": typesets.CLASSIC}, rules=(shapes.AXIS, EQUAL_PARTS)
+    "Split",
+    (2, 11),
+    "T -> T...",
+    types={"T": typesets.CLASSIC},
+    rules=(shapes.AXIS, EQUAL_PARTS),
+    moves=True,
+    upgrade=upgrades.split,
 )
 def split_2(op: Ops, x: Term, *, axis: int = 0, split: Ints | None = None, results: int) -> Any:
     """`split` is an attribute.
@@ -184,7 +192,7 @@ def _expanded(x: Tensor, shape: Tensor) -> Shape:
 @family.primitive(
     "Expand",
     (8, 13),
-    "T, int64 -> T",
+    "T, setting(int64) -> T",
     types={"T": typesets.CLASSIC_13},
     rules=(shapes.VECTOR, shapes.SIZES, shapes.BROADCAST),
     infer=_expanded,
@@ -213,7 +221,7 @@ def _tiled(x: Tensor, repeats: Tensor) -> Shape:
 @family.primitive(
     "Tile",
     (6, 13),
-    "T, int64 -> T",
+    "T, setting(int64) -> T",
     types={"T": typesets.CLASSIC_13},
     rules=(shapes.VECTOR, shapes.SIZES, ONE_PER_AXIS),
     infer=_tiled,

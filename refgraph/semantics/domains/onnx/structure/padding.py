@@ -10,7 +10,7 @@ from refgraph.ir import dims, dtypes
 from refgraph.ir.dims import UNKNOWN, Dim
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import shapes, typesets
+from refgraph.semantics import shapes, typesets, upgrades
 from refgraph.semantics.allowances import MOVED
 from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
@@ -113,7 +113,7 @@ _PAD_RULES = (
 @family.primitive(
     "Pad",
     (19, 21, 23, 24, 25),
-    "T, int64, T, I -> T",
+    "T, setting(int64), T, setting(I) -> T",
     types={"T": typesets.REARRANGED, "I": typesets.INDEX},
     rules=_PAD_RULES,
     open=(CROP_FIRST,),
@@ -160,13 +160,15 @@ def pad(
 @family.composite(
     "Pad",
     (11, 13, 18),
-    "T, int64, T, I -> T",
+    "T, setting(int64), T, setting(I) -> T",
     types={
         "T": {1: typesets.IEEE | typesets.INTS, 13: typesets.CLASSIC | typesets.BFLOAT16},
         "I": typesets.INDEX,
     },
     added={"axes": 18},
     rules=(MODE,),
+    moves=True,
+    upgrade=upgrades.pad,
 )
 def pad_11(
     op: Ops,
@@ -186,7 +188,15 @@ def pad_11(
     return op.Pad(data, pads, constant_value, axes, mode=mode)
 
 
-@family.composite("Pad", (2,), "T -> T", types={"T": typesets.IEEE}, rules=(MODE,))
+@family.composite(
+    "Pad",
+    (2,),
+    "T -> T",
+    types={"T": typesets.IEEE},
+    rules=(MODE,),
+    moves=True,
+    upgrade=upgrades.pad,
+)
 def pad_2(op: Ops, data: Term, *, pads: Ints, mode: str = "constant", value: float = 0.0) -> Any:
     """`pads` is an attribute, and so is the constant, as `value`.
 
@@ -211,7 +221,7 @@ def _centered(data: Tensor, shape: Tensor, *, axes: Ints | None) -> Shape:
 @family.composite(
     "CenterCropPad",
     (18,),
-    "T, I -> T",
+    "T, setting(I) -> T",
     types={"T": typesets.CLASSIC_13, "I": typesets.INDEX},
     rules=(shapes.VECTOR, shapes.SIZES, shapes.AXIS, shapes.DISTINCT_AXES, ONE_PER_AXIS),
     infer=_centered,

@@ -8,7 +8,7 @@ from refgraph.ir import dims, dtypes
 from refgraph.ir.dims import UNKNOWN, Dim
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor, show_shape
-from refgraph.semantics import shapes, typesets
+from refgraph.semantics import shapes, typesets, upgrades
 from refgraph.semantics.allowances import MOVED
 from refgraph.semantics.compose import Ops, Term, literal
 from refgraph.semantics.operator import Family
@@ -94,7 +94,7 @@ def _reshaped(data: Tensor, shape: Tensor, *, allowzero: int) -> Shape:
 @family.primitive(
     "Reshape",
     (5, 13, 14, 19, 21, 23, 24, 25),
-    "T, int64 -> T",
+    "T, setting(int64) -> T",
     types={"T": typesets.STORABLE},
     added={"allowzero": 14},
     rules=(shapes.VECTOR, TARGET_SIZES, COPIED_SIZE, SAME_COUNT),
@@ -127,6 +127,7 @@ def _flattened(x: Tensor, *, axis: int) -> Shape:
     types={"T": {**typesets.REARRANGED, 1: typesets.IEEE, 9: typesets.CLASSIC}},
     rules=(CUT,),
     infer=_flattened,
+    moves=True,
 )
 def flatten(op: Ops, x: Term, *, axis: int = 1) -> Any:
     """A matrix of the same elements. The axes before `axis` merge into its rows, and the rest into
@@ -166,7 +167,7 @@ def _squeezed(data: Tensor, axes: Tensor | None = None) -> Shape:
 @family.primitive(
     "Squeeze",
     (13, 21, 23, 24, 25),
-    "T, int64 -> T",
+    "T, setting(int64) -> T",
     types={"T": typesets.REARRANGED},
     rules=(AXES, shapes.AXIS, shapes.DISTINCT_AXES, SIZE_ONE),
     infer=_squeezed,
@@ -183,7 +184,14 @@ def squeeze(data: Array, axes: Array | None = None) -> Array:
     return np.squeeze(data, None if axes is None else tuple(axes.flat))
 
 
-@family.composite("Squeeze", (1, 11), "T -> T", types={"T": typesets.CLASSIC})
+@family.composite(
+    "Squeeze",
+    (1, 11),
+    "T -> T",
+    types={"T": typesets.CLASSIC},
+    moves=True,
+    upgrade=upgrades.same_meaning,
+)
 def squeeze_1(op: Ops, data: Term, *, axes: Ints | None = None) -> Any:
     """`axes` is an attribute.
 
@@ -208,7 +216,7 @@ def _unsqueezed(data: Tensor, axes: Tensor) -> Shape:
 @family.primitive(
     "Unsqueeze",
     (13, 21, 23, 24, 25),
-    "T, int64 -> T",
+    "T, setting(int64) -> T",
     types={"T": typesets.REARRANGED},
     rules=(AXES, shapes.AXIS, shapes.DISTINCT_AXES),
     infer=_unsqueezed,
@@ -224,7 +232,14 @@ def unsqueeze(data: Array, axes: Array) -> Array:
     return np.expand_dims(data, tuple(axes.flat))
 
 
-@family.composite("Unsqueeze", (1, 11), "T -> T", types={"T": typesets.CLASSIC})
+@family.composite(
+    "Unsqueeze",
+    (1, 11),
+    "T -> T",
+    types={"T": typesets.CLASSIC},
+    moves=True,
+    upgrade=upgrades.same_meaning,
+)
 def unsqueeze_1(op: Ops, data: Term, *, axes: Ints) -> Any:
     """`axes` is an attribute.
 

@@ -8,7 +8,7 @@ import numpy as np
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import shapes, typesets
+from refgraph.semantics import shapes, typesets, upgrades
 from refgraph.semantics.allowances import Allowance
 from refgraph.semantics.choices import OVERFLOW, Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
@@ -169,7 +169,12 @@ def _older(reduction: str, *allowed: str) -> str:
 
 
 @family.composite(
-    "ScatterND", (18,), "T, int64, T -> T", types={"T": typesets.CLASSIC_13}, rules=(REDUCTION,)
+    "ScatterND",
+    (18,),
+    "T, int64, T -> T",
+    types={"T": typesets.CLASSIC_13},
+    rules=(REDUCTION,),
+    upgrade=upgrades.same_meaning,
 )
 def scatter_nd_18(
     op: Ops, data: Term, indices: Term, updates: Term, *, reduction: str = "none"
@@ -189,6 +194,7 @@ def scatter_nd_18(
     types={"T": typesets.CLASSIC_13},
     added={"reduction": 16},
     rules=(REDUCTION,),
+    upgrade=upgrades.same_meaning,
 )
 def scatter_nd_11(
     op: Ops, data: Term, indices: Term, updates: Term, *, reduction: str = "none"
@@ -244,7 +250,12 @@ def scatter_elements(
 
 
 @family.composite(
-    "ScatterElements", (18,), "T, I, T -> T", types=_ELEMENT_TYPES, rules=(REDUCTION,)
+    "ScatterElements",
+    (18,),
+    "T, I, T -> T",
+    types=_ELEMENT_TYPES,
+    rules=(REDUCTION,),
+    upgrade=upgrades.same_meaning,
 )
 def scatter_elements_18(
     op: Ops, data: Term, indices: Term, updates: Term, *, axis: int = 0, reduction: str = "none"
@@ -265,6 +276,7 @@ def scatter_elements_18(
     types=_ELEMENT_TYPES,
     added={"reduction": 16},
     rules=(REDUCTION,),
+    upgrade=upgrades.same_meaning,
 )
 def scatter_elements_11(
     op: Ops, data: Term, indices: Term, updates: Term, *, axis: int = 0, reduction: str = "none"
@@ -279,7 +291,13 @@ def scatter_elements_11(
 
 
 @family.composite(
-    "Scatter", (9, 11), "T, I, T -> T", types=_ELEMENT_TYPES, rules=_ELEMENT_RULES, removed=11
+    "Scatter",
+    (9, 11),
+    "T, I, T -> T",
+    types=_ELEMENT_TYPES,
+    rules=_ELEMENT_RULES,
+    removed=11,
+    upgrade=upgrades.scatter,
 )
 def scatter(op: Ops, data: Term, indices: Term, updates: Term, *, axis: int = 0) -> Any:
     """The first name of ScatterElements.

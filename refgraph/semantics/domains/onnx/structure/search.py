@@ -9,7 +9,7 @@ from refgraph.ir import dims, dtypes
 from refgraph.ir.dims import UNKNOWN, Dim
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import shapes, typesets
+from refgraph.semantics import shapes, typesets, upgrades
 from refgraph.semantics.allowances import EXACT, MOVED
 from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
@@ -48,7 +48,7 @@ def _top(x: Tensor, k: Tensor, *, axis: int, **_: int) -> list[Shape]:
 @family.primitive(
     "TopK",
     (10, 11, 24),
-    "T, int64 -> T, int64",
+    "T, setting(int64) -> T, int64",
     types={"T": typesets.growing(typesets.IEEE, {11: typesets.INTS, 24: typesets.BFLOAT16})},
     added={"largest": 11, "sorted": 11},
     rules=(shapes.SINGLE, shapes.AXIS, K_FITS),
@@ -79,7 +79,9 @@ def top_k(
     ]
 
 
-@family.composite("TopK", (1,), "T -> T, int64", types={"T": typesets.IEEE})
+@family.composite(
+    "TopK", (1,), "T -> T, int64", types={"T": typesets.IEEE}, upgrade=upgrades.same_meaning
+)
 def top_k_1(op: Ops, x: Term, *, k: int, axis: int = -1) -> Any:
     """`k` is an attribute.
 
@@ -103,6 +105,7 @@ def _count(x: Tensor) -> Dim:
     types={"T": typesets.CLASSIC_13},
     infer=lambda x: (UNKNOWN if x.rank is None else x.rank, _count(x)),
     allowance=MOVED,
+    sized_by_values=True,
 )
 def non_zero(x: Array) -> Array:
     """The coordinates of the elements that are not zero, false or the empty string: a row for each
@@ -133,6 +136,7 @@ def _compressed(x: Tensor, condition: Tensor, *, axis: int | None) -> Shape:
     types={"T": typesets.CLASSIC_28},
     rules=(MASK, shapes.AXIS, MASK_FITS),
     infer=_compressed,
+    sized_by_values=True,
 )
 def compress(op: Ops, x: Term, condition: Term, *, axis: int | None = None) -> Any:
     """The slices along `axis` at which `condition` is true, or without `axis` the elements of the
@@ -164,6 +168,7 @@ def _distinct(x: Tensor, *, axis: int | None, sorted: int) -> list[Shape]:
     open=(UNORDERED_NAN,),
     infer=_distinct,
     allowance=EXACT,
+    sized_by_values=True,
 )
 def unique(x: Array, *, axis: int | None = None, sorted: int = 1, choose: Choices) -> list[Array]:
     """The distinct slices along `axis`, or without `axis` the distinct elements of the flattened

@@ -9,7 +9,7 @@ from refgraph.ir import dims, dtypes
 from refgraph.ir.dims import UNKNOWN, Dim
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import shapes, typesets
+from refgraph.semantics import shapes, typesets, upgrades
 from refgraph.semantics.allowances import MOVED
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family
@@ -81,7 +81,7 @@ def _sliced(
 @family.primitive(
     "Slice",
     (10, 11, 13),
-    "T, I, I, I, I -> T",
+    "T, setting(I), setting(I), setting(I), setting(I) -> T",
     types={"T": typesets.CLASSIC_13, "I": typesets.INDEX},
     rules=(shapes.VECTOR, SAME_LENGTHS, shapes.AXIS, shapes.DISTINCT_AXES, NONZERO_STEP),
     infer=_sliced,
@@ -112,7 +112,14 @@ def slice_(
     return np.asarray(data[tuple(window)], data.dtype)
 
 
-@family.composite("Slice", (1,), "T -> T", types={"T": typesets.CLASSIC})
+@family.composite(
+    "Slice",
+    (1,),
+    "T -> T",
+    types={"T": typesets.CLASSIC},
+    moves=True,
+    upgrade=upgrades.same_meaning,
+)
 def slice_1(op: Ops, data: Term, *, starts: Ints, ends: Ints, axes: Ints | None = None) -> Any:
     """`starts`, `ends` and `axes` are attributes, and every step is 1.
 
@@ -132,7 +139,7 @@ def _triangle(x: Tensor, k: Tensor | None = None, *, upper: int) -> Shape:
 @family.primitive(
     "Trilu",
     (14,),
-    "T, int64 -> T",
+    "T, setting(int64) -> T",
     types={"T": typesets.CLASSIC_13},
     rules=(MATRICES, shapes.SINGLE),
     infer=_triangle,

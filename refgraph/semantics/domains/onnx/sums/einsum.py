@@ -9,7 +9,7 @@ import numpy as np
 
 from refgraph.errors import LimitError
 from refgraph.ir import dims
-from refgraph.ir.dims import Dim
+from refgraph.ir.dims import UNKNOWN, Dim, Dims
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import allowances, shapes, typesets
@@ -101,6 +101,13 @@ def _count(_: Array, *operands: Array, equation: str) -> Dim:
     return dims.product(size for name, size in sizes.items() if name not in kept)
 
 
+def _cost(given: Sequence[Dims], _: Dims, *, equation: str) -> Dim:
+    """That of more than two operands depends on the order of their products."""
+    terms, _output = _parse(equation, len(given))
+    sizes = _sizes([_named(term, _span(terms, given) or 0) for term in terms], given)
+    return len(given) * dims.product(sizes.values()) if len(given) < 3 else UNKNOWN
+
+
 def _contract(*operands: Array, equation: str) -> Any:
     names, kept, sizes = _layout(operands, equation)
     if len(sizes) > _MOST_NAMES:
@@ -123,6 +130,7 @@ def _contract(*operands: Array, equation: str) -> Any:
     open=(OVERFLOW,),
     infer=_result_shape,
     allowance=allowances.summed(_contract, _count),
+    cost=_cost,
 )
 def einsum(*operands: Array, equation: str) -> Any:
     """Multiplies the operands, lined up by the names that `equation` gives their axes, and sums

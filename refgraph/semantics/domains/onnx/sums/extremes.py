@@ -31,7 +31,7 @@ _ORDERED = typesets.growing(
 
 _primitive = partial(
     family.primitive,
-    signature="T, int64 -> T",
+    signature="T, setting(int64) -> T",
     infer=reduce_axes.result_shape,
     rules=reduce_axes.RULES,
 )

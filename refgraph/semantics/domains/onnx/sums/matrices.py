@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from refgraph.ir import dtypes
+from refgraph.ir import dims, dtypes
 from refgraph.ir.dims import UNKNOWN
 from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import allowances, shapes, typesets
+from refgraph.semantics import allowances, costs, shapes, typesets, upgrades
 from refgraph.semantics.allowances import Allowance
 from refgraph.semantics.choices import OVERFLOW, Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
@@ -63,6 +63,7 @@ def product_shape(a: Tensor, b: Tensor) -> Shape:
     open=(OVERFLOW,),
     infer=product_shape,
     allowance=allowances.summed(np.matmul, count=lambda _, a, b: a.shape[-1]),
+    cost=costs.matmul,
 )
 def matmul(a: Array, b: Array) -> Any:
     """The matrix product over the last two axes; the axes before them broadcast. A vector acts as
@@ -111,6 +112,7 @@ def _scaled(x: Term, factor: float) -> Term:
     rules=(GEMM_RANKS, INNER_SIZES, shapes.STRETCHES),
     open=(EARLY_FACTOR,),
     infer=_gemm_shape,
+    cost=costs.matmul,
 )
 def gemm(
     op: Ops,
@@ -159,7 +161,15 @@ _MATRIX_GEMM: Options = {
 }
 
 
-@family.composite("Gemm", (11, 13), "T, T, T -> T", infer=_matrix_gemm_shape, **_MATRIX_GEMM)
+@family.composite(
+    "Gemm",
+    (11, 13),
+    "T, T, T -> T",
+    infer=_matrix_gemm_shape,
+    **_MATRIX_GEMM,
+    cost=costs.matmul,
+    upgrade=upgrades.same_meaning,
+)
 def gemm_11(
     op: Ops,
     a: Term,
@@ -182,7 +192,15 @@ def gemm_11(
     return y
 
 
-@family.composite("Gemm", (7, 9), "T, T, T -> T", infer=_matrix_gemm_shape, **_MATRIX_GEMM)
+@family.composite(
+    "Gemm",
+    (7, 9),
+    "T, T, T -> T",
+    infer=_matrix_gemm_shape,
+    **_MATRIX_GEMM,
+    cost=costs.matmul,
+    upgrade=upgrades.same_meaning,
+)
 def gemm_7(
     op: Ops,
     a: Term,
@@ -277,6 +295,7 @@ def _determinant_error(_: Array, x: Array, **__: Any) -> Any:
         _determinant_error,
         accumulates=True,
     ),
+    cost=lambda given, _: 2 * dims.product(given[0]) * given[0][-1] // 3,
 )
 def determinant(x: Array, *, choose: Choices, dtypes: list[DType | None]) -> Array:
     """The determinant of each matrix in the last two axes. That of an empty matrix is 1.

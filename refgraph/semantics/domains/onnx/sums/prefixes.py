@@ -49,7 +49,7 @@ def _count(_: Array, x: Array, axis: Array | int, **attributes: int) -> Array:
 @family.primitive(
     "CumSum",
     (11, 14),
-    "T, I -> T",
+    "T, setting(I) -> T",
     types={"T": _NUMBERS, "I": typesets.INDEX},
     rules=(shapes.SINGLE, shapes.AXIS),
     open=(OVERFLOW,),
@@ -78,7 +78,7 @@ def _products(x: Array, axis: Array, *, exclusive: int, reverse: int) -> Any:
 @family.primitive(
     "CumProd",
     (26,),
-    "T, I -> T",
+    "T, setting(I) -> T",
     types={"T": _NUMBERS, "I": typesets.INDEX},
     rules=(shapes.SINGLE, shapes.AXIS),
     open=(OVERFLOW, partials.PARTIAL_PRODUCT),

@@ -8,7 +8,7 @@ import numpy as np
 from refgraph.ir.dims import UNKNOWN, Dims
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import shapes, typesets
+from refgraph.semantics import shapes, typesets, upgrades
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family
 from refgraph.semantics.signature import Ints
@@ -73,4 +73,6 @@ def define_attribute_form(family: Family, name: str, versions: Ints, example: fl
     float32[1] [{example}]
     """
     newer = next(operator for operator in family.operators if operator.name == name)
-    family.composite(name, versions, "T -> T", types=newer.signature.types)(meaning)
+    family.composite(
+        name, versions, "T -> T", types=newer.signature.types, upgrade=upgrades.same_meaning
+    )(meaning)

@@ -44,13 +44,13 @@ NO_INTEGER = Unspecified(
 _LOGARITHMIC = {**reduce_axes.NUMBERS, 28: typesets.FLOATS}
 _primitive = partial(
     family.primitive,
-    signature="T, int64 -> T",
+    signature="T, setting(int64) -> T",
     infer=reduce_axes.result_shape,
     rules=reduce_axes.RULES,
 )
 _composite = partial(
     family.composite,
-    signature="T, int64 -> T",
+    signature="T, setting(int64) -> T",
     infer=reduce_axes.result_shape,
     rules=reduce_axes.RULES,
 )

@@ -8,7 +8,7 @@ import numpy as np
 
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import shapes, typesets
+from refgraph.semantics import shapes, typesets, upgrades
 from refgraph.semantics.allowances import EXACT, Allowance
 from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
@@ -179,7 +179,7 @@ def _flattened(op: Ops, name: str, x: Term, axis: int) -> Any:
     return op.Reshape(op.step(name, matrix), x.shape, allowzero=1)
 
 
-@_composite("Softmax", (1, 11), types={"T": typesets.IEEE})
+@_composite("Softmax", (1, 11), types={"T": typesets.IEEE}, upgrade=upgrades.rows)
 def softmax_1(op: Ops, x: Term, *, axis: int = 1) -> Any:
     """A row spans `axis` and all later axes, as if they were flattened into one.
 
@@ -189,7 +189,7 @@ def softmax_1(op: Ops, x: Term, *, axis: int = 1) -> Any:
     return _flattened(op, "Softmax", x, axis)
 
 
-@_composite("LogSoftmax", (1, 11), types={"T": typesets.IEEE})
+@_composite("LogSoftmax", (1, 11), types={"T": typesets.IEEE}, upgrade=upgrades.rows)
 def log_softmax_1(op: Ops, x: Term, *, axis: int = 1) -> Any:
     """A row spans `axis` and all later axes, as if they were flattened into one.
 
@@ -199,7 +199,7 @@ def log_softmax_1(op: Ops, x: Term, *, axis: int = 1) -> Any:
     return _flattened(op, "LogSoftmax", x, axis)
 
 
-@_composite("Hardmax", (1, 11), types={"T": typesets.IEEE})
+@_composite("Hardmax", (1, 11), types={"T": typesets.IEEE}, upgrade=upgrades.rows)
 def hardmax_1(op: Ops, x: Term, *, axis: int = 1) -> Any:
     """A row spans `axis` and all later axes, as if they were flattened into one.
 

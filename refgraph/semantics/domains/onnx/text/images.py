@@ -43,6 +43,7 @@ def _image_shape(encoded: Tensor, *, pixel_format: str) -> Shape:
     open=(DECODER_ROUNDING,),
     infer=_image_shape,
     allowance=EXACT,
+    sized_by_values=True,
 )
 def image_decoder(encoded: Array, *, pixel_format: str = "RGB", choose: Choices) -> Array:
     r"""The pixels of a BMP, JPEG, JPEG 2000, TIFF, PNG, WebP or portable-map file, by row, column

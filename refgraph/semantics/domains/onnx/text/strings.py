@@ -108,6 +108,7 @@ def _padded_bytes(x: Tensor, *, delimiter: str | None, maxsplit: int | None) -> 
     infer=_split_shapes,
     result_bytes=_padded_bytes,
     allowance=EXACT,
+    sized_by_values=True,
 )
 def string_split(
     x: Array, *, delimiter: str | None = None, maxsplit: int | None = None, choose: Choices
@@ -172,6 +173,7 @@ def _in_ascii(change: Callable[[str], str], text: str) -> str:
     open=(LETTER_CASE,),
     infer=_normalized,
     allowance=EXACT,
+    sized_by_values=True,
 )
 def string_normalizer(
     x: Array,
