@@ -1,8 +1,7 @@
 """Building ONNX models node by node. See `docs/builder.md`.
 
-`GraphBuilder` is a stack of classes, one to a module, each using only those before it: `state`,
-`dimensions`, `results`, `constants`, `nodes`, `ports`, `sizes`, `rewriting`, `functions`,
-`graph_builder`.
+`graph_builder.py` has the documented methods. They work through the plain functions of the other
+modules, which take the builder's data, a `BuilderState`, as their first argument.
 """
 
 from refgraph.onnx.builder.functions import FunctionOptions

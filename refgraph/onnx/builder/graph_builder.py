@@ -1,32 +1,53 @@
-"""`GraphBuilder`: starting one, driving it from a traced graph, and exporting it."""
+"""`GraphBuilder`. A method that is long, or that others build on, is written as a function."""
 
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import onnx
 
-from refgraph.errors import GraphError, InputError, LimitError
-from refgraph.ir import dtypes
-from refgraph.ir.analysis import reachable_functions
+from refgraph.errors import GraphError, InputError
+from refgraph.ir import dims, dtypes
+from refgraph.ir.dim_text import parse_dim
+from refgraph.ir.dims import UNKNOWN
 from refgraph.ir.graphs import ONNX_DOMAIN, Program
-from refgraph.ir.values import Tensor, map_tensors
+from refgraph.ir.values import Seq, Tensor, map_tensors, type_of
+from refgraph.onnx.builder import (
+    constants,
+    dimensions,
+    export,
+    functions,
+    nodes,
+    optimise,
+    ports,
+    results,
+    sizes,
+)
 from refgraph.onnx.builder.conversions import as_array, as_dtype, as_names
-from refgraph.onnx.builder.functions import FunctionOptions, Functions
+from refgraph.onnx.builder.dimensions import Expression, Size, as_dim, as_dims, register_dims, shown
 from refgraph.onnx.builder.opset import Opset
-from refgraph.onnx.builder.optimise import Report
-from refgraph.onnx.builder.results import describe
-from refgraph.onnx.builder.typer import EMPTY, UNTYPED
-from refgraph.onnx.external import LargeModel, is_large
-from refgraph.onnx.reader import from_proto, read_function
-from refgraph.onnx.writer import to_proto, write_function, write_port
+from refgraph.onnx.builder.optimise import (
+    Report,
+    apply_passes,
+    inlined,
+    load_program,
+    only_passes,
+    read_program,
+    removed_by,
+)
+from refgraph.onnx.builder.ports import add_input, port_of
+from refgraph.onnx.builder.results import declare, describe, known_shape, known_type
+from refgraph.onnx.builder.state import BuilderState
+from refgraph.onnx.builder.typer import EMPTY, NO_DTYPE
+from refgraph.onnx.reader import from_proto, read_function, read_node
+from refgraph.onnx.writer import to_proto, write_port
 from refgraph.passes import OptimizationOptions
+from refgraph.semantics import shapes
 
-_FUNCTIONS_IR_VERSION = 8
 
-
-class GraphBuilder(Functions):
+class GraphBuilder(BuilderState):
     """Builds an ONNX model or function, checking and typing each node as it is added.
 
     It starts from an opset, a dictionary of opsets by domain, a model, a function or a loaded
@@ -98,10 +119,8 @@ class GraphBuilder(Functions):
         if self._function:  # a function's inputs are typed only in its value_info
             inputs = tuple(replace(port, type=self._claimed.get(port.name)) for port in inputs)
         self.input_names = [port.name for port in inputs]
-        self.inputs, self.outputs = (
-            list(map(write_port, inputs)),
-            list(map(write_port, main.outputs)),
-        )
+        self.inputs = list(map(write_port, inputs))
+        self.outputs = list(map(write_port, main.outputs))
         self.value_info = list(map(write_port, main.hints))
         described = replace(
             EMPTY, name=main.name, doc=main.doc, metadata=main.metadata, extras=main.extras
@@ -109,7 +128,7 @@ class GraphBuilder(Functions):
         self._origin = Program(
             described, header=program.header, metadata=program.metadata, extras=program.extras
         )
-        self._load(program)
+        load_program(self, program)
 
     @property
     def op(self) -> Opset:
@@ -149,110 +168,224 @@ class GraphBuilder(Functions):
                 error.add_note(f"while converting the traced node {node}")
                 raise
 
-    def to_program(self) -> Program:
-        """The graph as it stands, so that `refgraph.compile` and `refgraph.save` take a builder."""
-        if not self.outputs:
-            raise GraphError("the graph has no output; add one with make_tensor_output")
-        program = self._with_parameter_names(self._program(), self._parameter_renaming)
-        if program.functions and self.ir_version < _FUNCTIONS_IR_VERSION:
-            return replace(program, header={**program.header, "ir_version": _FUNCTIONS_IR_VERSION})
-        return program
+    # Dynamic dimensions.
 
-    def to_onnx(
-        self,
-        optimize: bool = True,
-        large_model: bool = False,
-        external_threshold: int = 1024,
-        return_optimize_report: bool = False,
-        inline: bool = False,
-        function_options: FunctionOptions | None = None,
+    WrapSym = dimensions.WrapSym
+    add_dynamic_object = dimensions.add_dynamic_object
+    register_constraint_dimension = dimensions.register_constraint_dimension
+    make_shape_from_results = sizes.make_shape_from_results
+
+    def has_dynamic_object(self, name: str) -> bool:
+        return name in self.dynamic_objects
+
+    def register_dynamic_objects_from_dim(self, dim: str) -> None:
+        register_dims(self, [as_dim(self, dim)])
+
+    def register_dynamic_objects_from_shape(self, shape: Iterable[Any]) -> None:
+        register_dims(self, as_dims(self, shape))
+
+    def verify_dynamic_shape(
+        self, shape: Any, name: str | None = None, add: bool = True
+    ) -> tuple[Size, ...] | None:
+        """The shape as integers and normalised text. `add` registers its dimensions."""
+        if shape is None:
+            return None
+        found = as_dims(self, shape, name)
+        if add:
+            register_dims(self, found)
+        return tuple(map(shown, found))
+
+    def parse_dimension_expression(self, expr: str, exc: bool = True) -> Expression | None:
+        """Parses an expression over registered dimensions. Without `exc`, a bad one gives None."""
+        try:
+            dim = dims.substitute(parse_dim(str(expr)), self._dynamic_alias)
+            if unknown := sorted(dims.symbols_in(dim) - self.dynamic_objects.keys()):
+                raise GraphError(f"{unknown[0]!r} in {expr!r} is not a registered dimension")
+        except GraphError:
+            if exc:
+                raise
+            return None
+        return Expression(dim)
+
+    # Types and shapes.
+
+    has_type = results.has_type
+    get_type = results.get_type
+    set_shape = results.set_shape
+    is_sequence = results.is_sequence
+    get_sequence = results.get_sequence
+    set_sequence = results.set_sequence
+    value_as_shape = results.value_as_shape
+    set_value_shape = results.set_value_shape
+    get_is_dimension = results.get_is_dimension
+
+    def set_type(self, name: str, dtype: Any, exc: bool = True) -> bool:
+        """Sets the element type, or checks it. Without `exc`, a mismatch gives False."""
+        tensor = Tensor(as_dtype(dtype), None)
+        return declare(self, name, Seq(tensor) if self.is_sequence(name) else tensor, exc=exc)
+
+    def get_type_known(self, name: str) -> int | None:
+        """The element type that the tracer recorded for a node that `process` has reached."""
+        return self._traced_types.get(name)
+
+    def has_rank(self, name: str) -> bool:
+        return known_shape(self, name) is not None
+
+    def get_rank(self, name: str) -> int:
+        return len(self.get_shape(name))
+
+    def rank(self, name: str) -> int:
+        return self.get_rank(name)
+
+    def set_rank(self, name: str, value: int) -> None:
+        if not isinstance(value, int | np.integer) or value < 0:
+            raise GraphError(f"the rank of {name!r} cannot be {value!r}")
+        declare(self, name, Tensor(NO_DTYPE, (UNKNOWN,) * int(value)))
+
+    def has_shape(self, name: str, full: bool = False) -> bool:
+        """Whether more than the rank is known; with `full`, whether every dim is a number."""
+        shape = known_shape(self, name)
+        if shape is None or full:
+            return shapes.all_known(shape) is not None
+        return set(shape) != {UNKNOWN}
+
+    def get_shape(self, name: str) -> tuple[Size, ...]:
+        value, shape = known_type(self, name), known_shape(self, name)
+        if shape is None:
+            advice = "; give it with set_shape" if isinstance(value, Tensor) else ""
+            raise InputError(f"{name!r} is {describe(value)}: its shape is not known{advice}")
+        return tuple(map(shown, shape))
+
+    def set_type_shape_or_rank(self, name: str, like: str) -> None:
+        declare(self, name, type_of(known_type(self, like)))
+
+    def elem_size(self, elem_type: Any) -> int:
+        """The bytes that one element takes in memory."""
+        dtype = as_dtype(elem_type)
+        if dtype == dtypes.STRING:
+            raise InputError("strings have no fixed size")
+        return dtype.itemsize
+
+    # Constants.
+
+    ShapeConstant = constants.ShapeConstant
+    is_constant = constants.is_constant
+    update_node_constant = constants.update_node_constant
+    get_constant = constants.get_constant
+    compute_constant = constants.compute_constant
+    make_key = constants.make_key
+    add_constant_node = constants.add_constant_node
+    is_exact_same_constant = constants.is_exact_same_constant
+    get_initializer_size = constants.get_initializer_size
+
+    def get_attribute(
+        self, node: onnx.NodeProto, att_name: str, exc: bool = True
+    ) -> onnx.AttributeProto | None:
+        found = next((one for one in node.attribute if one.name == att_name), None)
+        if found is None and exc:
+            raise InputError(f"node {node.name!r} ({node.op_type}) has no attribute {att_name!r}")
+        return found
+
+    def get_attributes_with_default(
+        self, node: onnx.NodeProto, **default_values: Any
+    ) -> dict[str, Any]:
+        """The value of each named attribute, or its default. A default of None is left out."""
+        given = read_node(node, self.opsets).attributes
+        found = {name: given.get(name, default) for name, default in default_values.items()}
+        return {name: value for name, value in found.items() if value is not None}
+
+    def is_constant_or_attribute(
+        self, node: onnx.NodeProto, input_index: int, att_name: str
+    ) -> bool:
+        """Whether an input is a constant, or is the attribute that it was in older opsets."""
+        if input_index < len(node.input) and node.input[input_index]:
+            return self.is_constant(node.input[input_index])
+        return self.get_attribute(node, att_name, exc=False) is not None
+
+    def get_constant_or_attribute(
+        self, node: onnx.NodeProto, input_index: int, att_name: str
     ) -> Any:
-        """Exports a ModelProto, a FunctionProto or, with `large_model`, a ModelContainer.
+        """A list comes as an array in either form. None if the node has neither."""
+        if input_index < len(node.input) and node.input[input_index]:
+            return self.get_constant(node.input[input_index], computed_value=True)
+        value = read_node(node, self.opsets).attributes.get(att_name)
+        return as_array(value) if isinstance(value, tuple) else value
 
-        The builder is not changed. With `return_optimize_report` it gives the report too.
-        """
-        options = function_options or FunctionOptions()
-        if not isinstance(options, FunctionOptions):
-            raise InputError(f"expected FunctionOptions, not {options!r}")
-        if self.as_function and not options.name:
-            domain, name, _ = self._function.id if self._function else ("", "function", "")
-            options = replace(options, name=name, domain=options.domain or domain)
-        if options.name and large_model:
-            raise InputError("a function cannot be a large model; use return_initializer")
-        program, report = self.to_program(), Report()
-        if inline or options.inline:
-            program = self._inlined(program)
-        if optimize:
-            program, report = self._optimized(program, self.optimization_options)
-        self._log(self.verbose, f"exporting {len(program.main.nodes)} of {len(self.nodes)} nodes")
-        exported: Any
-        if options.name:
-            exported = self._export_function(program, options)
-        elif large_model:
-            marked = {self._parameter_renaming.get(name, name) for name in self._external}
-            exported = LargeModel.of(
-                program, lambda name, array: name in marked or array.nbytes >= external_threshold
-            )
-        elif is_large(program):
-            raise LimitError("a ModelProto cannot hold over 2 GB of tensors; pass large_model=True")
-        else:
-            exported = to_proto(program)
-        return (exported, report) if return_optimize_report else exported
+    # Nodes.
 
-    def _export_function(self, program: Program, options: FunctionOptions) -> Any:
-        function, weights = self._as_function(program, options, options.return_initializer)
-        proto = write_function(function, program.opsets)
-        if not options.return_initializer:
-            return proto
-        original = {new: old for old, new in self._parameter_renaming.items()}
-        needed = reachable_functions(function.body.nodes, program.functions).values()
-        return {
-            "proto": proto,
-            "functions": [write_function(one, program.opsets) for one in needed],
-            "initializers_name": list(weights),
-            "initializers_dict": weights,
-            "initializers_renaming": {original.get(name, name): name for name in weights},
-        }
+    make_node = nodes.make_node
+    do_not_remove = nodes.do_not_remove
 
-    def get_debug_msg(self, limit: int = 1000) -> str:
-        """All that the builder knows, with at most `limit` lines in each section."""
+    def io_names(self) -> list[tuple[list[str], list[str]]]:
+        """The inputs and the outputs of each node."""
+        return [(list(node.input), list(node.output)) for node in self.nodes]
 
-        def typed(names: Iterable[str]) -> list[str]:
-            return [f"{name}: {describe(self._types.get(name, UNTYPED))}" for name in names]
+    # Inputs, outputs and initializers.
 
-        def listed(entries: Mapping[str, Any]) -> list[str]:
-            return [f"{key}: {value}" for key, value in entries.items()]
+    make_tensor_input = ports.make_tensor_input
+    make_tensor_output = ports.make_tensor_output
+    make_initializer = ports.make_initializer
+    add_initializer = ports.add_initializer
+    make_dynamic_object = ports.make_dynamic_object
 
-        shapes = {name: self.value_as_shape(name) for name in self._types}
-        given = {"signature": self.signature, "dynamic_shapes": self.dynamic_shapes}
-        sections = {
-            "opsets": [
-                f"{domain or 'ai.onnx'}: {version}" for domain, version in self.opsets.items()
-            ],
-            "given": listed({key: value for key, value in given.items() if value is not None}),
-            "example inputs": [
-                f"{getattr(x, 'dtype', type(x).__name__)}{list(getattr(x, 'shape', ()))}"
-                for x in self.input_args or ()
-            ],
-            "inputs": typed(port.name for port in self.inputs),
-            "initializers": [
-                f"{k}: {Tensor.of(as_array(x))!r}" for k, x in self.initializers_dict.items()
-            ],
-            "nodes": list(map(self._line, self.nodes)),
-            "outputs": typed(port.name for port in self.outputs),
-            "functions": [
-                f"{f.domain}.{f.name}({', '.join(f.input)})" for f in self.functions.values()
-            ],
-            "dimensions": listed(self.dynamic_objects),
-            "constraints": listed({k: sorted(x, key=str) for k, x in self.constraints_.items()}),
-            "values as shapes": listed({k: x for k, x in shapes.items() if x is not None}),
-            "parameter names": listed(self._parameter_renaming),
-            "users": listed({name: sorted(users) for name, users in self._users.items()}),
-            "statistics": listed({kind: dict(counts) for kind, counts in self.statistics_.items()}),
-        }
-        lines = []
-        for title, entries in sections.items():
-            more = [f"... and {len(entries) - limit} more"] if len(entries) > limit else []
-            if entries:
-                lines += [f"{title}:", *(f"  {line}" for line in (*entries[:limit], *more))]
-        return "\n".join(lines)
+    def make_tensor_sequence_input(self, name: str, elem_type: Any, shape: Any) -> str:
+        """Adds an input that is a sequence of tensors, each of this type and shape."""
+        sizes = None if shape is None else as_dims(self, shape, name)
+        add_input(self, name, Seq(Tensor(as_dtype(elem_type), sizes)), "")
+        return name
+
+    def select_outputs(self, output_names: Sequence[str]) -> None:
+        """Replaces the outputs. Nodes that they do not need stay until they are optimised away."""
+        names = as_names(output_names, "outputs")
+        self.outputs = [write_port(port_of(name, known_type(self, name))) for name in names]
+
+    # Functions.
+
+    has_local_function = functions.has_local_function
+    get_local_function = functions.get_local_function
+    add_function = functions.add_function
+    make_local_function = functions.make_local_function
+    make_nodes = functions.make_nodes
+    rename_in_local_functions = functions.rename_in_local_functions
+
+    def get_local_function_outputs(self, name: str, domain: str = "") -> list[str]:
+        return list(self.get_local_function(name, domain).output)
+
+    # Optimising and editing.
+
+    constant_folding = optimise.constant_folding
+    move_initializers_to_constant = optimise.move_initializers_to_constant
+    insert_and_remove_nodes = optimise.insert_and_remove_nodes
+
+    def optimize(self) -> Report:
+        """Applies `optimization_options` to the builder itself, and gives the report."""
+        return apply_passes(self, self.optimization_options)
+
+    def optimize_with_patterns(self) -> Report:
+        return apply_passes(
+            self, replace(self.optimization_options, constant_folding=False, order=None)
+        )
+
+    def remove_unused(self) -> int:
+        """Gives the number of nodes removed."""
+        before = len(self.nodes)
+        apply_passes(self, only_passes(remove_unused=True))
+        return before - len(self.nodes)
+
+    def remove_identity_nodes(self) -> tuple[int, int]:
+        """Gives the numbers of nodes removed and added."""
+        return removed_by(self, remove_identity=True), 0
+
+    def inline_functions(self, verbose: int = 0) -> int:
+        """Replaces each call by its function's body, and gives the number of calls replaced."""
+        program = read_program(self)
+        calls = sum(node.callee in program.functions for node in program.main.walk())
+        load_program(self, inlined(program))
+        self._log(verbose or self.verbose, f"inlined {calls} calls")
+        return calls
+
+    # Exporting.
+
+    to_program = export.to_program
+    to_onnx = export.to_onnx
+    get_debug_msg = export.get_debug_msg

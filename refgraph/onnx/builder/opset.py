@@ -8,8 +8,12 @@ import onnx
 from refgraph.errors import GraphError
 from refgraph.ir.graphs import ONNX_DOMAIN, FunctionId
 from refgraph.ir.proxy import OperatorProxy
+from refgraph.onnx.builder.constants import get_constant
 from refgraph.onnx.builder.conversions import is_tensor
-from refgraph.onnx.builder.ports import Ports
+from refgraph.onnx.builder.nodes import atomic, make_node
+from refgraph.onnx.builder.ports import make_initializer
+from refgraph.onnx.builder.results import known_shape
+from refgraph.onnx.builder.state import BuilderState
 from refgraph.semantics import table
 from refgraph.semantics.signature import Signature
 
@@ -23,7 +27,7 @@ class Opset(OperatorProxy[Any]):
     An input is a name, an array, which becomes an initializer, or None if it is omitted.
     """
 
-    def __init__(self, builder: Ports) -> None:
+    def __init__(self, builder: BuilderState) -> None:
         self.builder = builder
 
     def _call(self, op: str, /, *inputs: Any, **options: Any) -> Any:
@@ -44,13 +48,13 @@ class Opset(OperatorProxy[Any]):
                     " give a number its type with np.array(value, dtype)"
                 )
         g = self.builder
-        with g._atomic():
-            names = [g.make_initializer("", x) if is_tensor(x) else x for x in inputs]
+        with atomic(g):
+            names = [make_initializer(g, "", x) if is_tensor(x) else x for x in inputs]
             if outputs is None:
                 outputs = self._count(op_type, domain, names, options)
             if (domain, op_type) == (ONNX_DOMAIN, "Split") and g.main_opset < 18:
                 options.pop("num_outputs", None)  # there the outputs say it
-            return g.make_node(op_type, names, outputs, domain, **options)
+            return make_node(g, op_type, names, outputs, domain, **options)
 
     def _signature(self, op_type: str) -> Signature | None:
         versions = table.TABLE.get((ONNX_DOMAIN, op_type), {})
@@ -66,7 +70,7 @@ class Opset(OperatorProxy[Any]):
         if signature is None:
             return 1
         if op_type == "Split":
-            sizes = g._shape(inputs[1]) if inputs[1:] else None
+            sizes = known_shape(g, inputs[1]) if inputs[1:] else None
             listed = sizes[0] if sizes and isinstance(sizes[0], int) else 0
             return int(options.get("num_outputs") or listed or len(options.get("split", [0])))
         body = options.get("body", options.get("then_branch"))
@@ -90,5 +94,5 @@ class Opset(OperatorProxy[Any]):
             axes = axes.astype(np.int64)
         if not signature or "axes" not in signature.attributes:
             return self.make_node(op_type, data, axes, **options)
-        listed = g.get_constant(axes, as_shape=True) if isinstance(axes, str) else axes.tolist()
+        listed = get_constant(g, axes, as_shape=True) if isinstance(axes, str) else axes.tolist()
         return self.make_node(op_type, data, axes=listed, **options)

@@ -1,6 +1,7 @@
 """Shapes as results: the nodes that compute a dimension or an expression in a run."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,52 +12,55 @@ from refgraph.ir import dims, dtypes
 from refgraph.ir.dim_nodes import emit_dim
 from refgraph.ir.dims import UNKNOWN, Dim
 from refgraph.ir.values import shapes_differ
-from refgraph.onnx.builder.ports import Ports
-from refgraph.onnx.builder.results import describe
+from refgraph.onnx.builder.dimensions import as_dim
+from refgraph.onnx.builder.nodes import atomic, make_node
+from refgraph.onnx.builder.ports import make_initializer
+from refgraph.onnx.builder.results import describe, get_type, has_type, known_shape
+from refgraph.onnx.builder.state import BuilderState
 
 
-class Sizes(Ports):
-    def make_shape_from_results(self, shape: Sequence[Any], name: str = "") -> str:
-        """An int64 vector of numbers, results that hold one integer, dimensions and expressions.
+def make_shape_from_results(g: BuilderState, shape: Sequence[Any], name: str = "") -> str:
+    """An int64 vector of numbers, results that hold one integer, dimensions and expressions.
 
-        `name` names the node that joins them.
-        """
-        if not isinstance(shape, tuple | list):
-            raise GraphError(f"a shape is a tuple of dimensions, not {shape!r}")
-        sizes = tuple(
-            dims.symbol(x) if isinstance(x, str) and self.has_name(x) else self._dim(x)
-            for x in shape
-        )
-        if all(isinstance(size, int) for size in sizes):
-            return self.make_initializer("", np.array(sizes, np.int64))
-        if sizes not in self._cache_shape:
-            with self._atomic():
-                parts = list(map(self._size, sizes))
-                self._cache_shape[sizes] = self.make_node("Concat", parts, axis=0, name=name)
-        return self._cache_shape[sizes]
+    `name` names the node that joins them.
+    """
+    if not isinstance(shape, tuple | list):
+        raise GraphError(f"a shape is a tuple of dimensions, not {shape!r}")
+    sizes = tuple(
+        dims.symbol(x) if isinstance(x, str) and g.has_name(x) else as_dim(g, x) for x in shape
+    )
+    if all(isinstance(size, int) for size in sizes):
+        return make_initializer(g, "", np.array(sizes, np.int64))
+    if sizes not in g._cache_shape:
+        with atomic(g):
+            parts = [_size_result(g, x) for x in sizes]
+            g._cache_shape[sizes] = make_node(g, "Concat", parts, axis=0, name=name)
+    return g._cache_shape[sizes]
 
-    def _size(self, dim: Dim) -> str:
-        """A result of shape [1] that holds the dim."""
-        if isinstance(dim, int):
-            return self.make_initializer("", np.array([dim], np.int64))
-        if dim not in self._cache_shape:
-            self._cache_shape[dim] = self._computed_size(dim)
-        return self._cache_shape[dim]
 
-    def _computed_size(self, dim: dims.Expr) -> str:
-        def node(op: str, *inputs: str, **attributes: Any) -> str:
-            return str(self.make_node(op, inputs, **attributes))
+def _size_result(g: BuilderState, dim: Dim) -> str:
+    """A result of shape [1] that holds the dim."""
+    if isinstance(dim, int):
+        return make_initializer(g, "", np.array([dim], np.int64))
+    if dim not in g._cache_shape:
+        g._cache_shape[dim] = _computed_size(g, dim)
+    return g._cache_shape[dim]
 
-        name = dims.symbol_name(dim)
-        source = self._stated_sources.get(dim) or self._sources.get(dim)
-        if name and self.has_name(name) and (not source or name in self._dimension_names):
-            if shapes_differ((1,), (getattr(self._types[name], "size", UNKNOWN),)):
-                raise GraphError(f"{name!r} is {describe(self._types[name])}, not one integer")
-            if not self.has_type(name) or self.get_type(name) != onnx.TensorProto.INT64:
-                name = node("Cast", name, to=dtypes.INT64)
-            return name if self._shape(name) == (1,) else node("Reshape", name, self._size(1))
-        if source:
-            return node("Gather", node("Shape", source[0]), self._size(source[1]))
-        if name or dim == UNKNOWN:
-            raise GraphError(f"no result has or holds the dimension {name!r}")
-        return emit_dim(dim, self._size, node)
+
+def _computed_size(g: BuilderState, dim: dims.Expr) -> str:
+    def node(op: str, *inputs: str, **attributes: Any) -> str:
+        return str(make_node(g, op, inputs, **attributes))
+
+    name = dims.symbol_name(dim)
+    source = g._stated_sources.get(dim) or g._sources.get(dim)
+    if name and g.has_name(name) and (not source or name in g._dimension_names):
+        if shapes_differ((1,), (getattr(g._types[name], "size", UNKNOWN),)):
+            raise GraphError(f"{name!r} is {describe(g._types[name])}, not one integer")
+        if not has_type(g, name) or get_type(g, name) != onnx.TensorProto.INT64:
+            name = node("Cast", name, to=dtypes.INT64)
+        return name if known_shape(g, name) == (1,) else node("Reshape", name, _size_result(g, 1))
+    if source:
+        return node("Gather", node("Shape", source[0]), _size_result(g, source[1]))
+    if name or dim == UNKNOWN:
+        raise GraphError(f"no result has or holds the dimension {name!r}")
+    return emit_dim(dim, partial(_size_result, g), node)

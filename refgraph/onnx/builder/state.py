@@ -43,7 +43,7 @@ def function_key(key: FunctionId) -> tuple[str, ...]:
     return tuple(key) if key.overload else (key.domain, key.name)
 
 
-class State:
+class BuilderState:
     """The public protobufs and arrays are the graph. All else is derived from them, or noted."""
 
     as_function: bool
