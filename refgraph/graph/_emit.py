@@ -125,8 +125,8 @@ def result_types(
         version = node.opset if node.domain else table.NEWEST_OPSET[ONNX_DOMAIN]
         step.operator.signature.check_types(operands, (), version)
         return infer(step.operator, operands, step.attributes)
-    except RuleViolation as broken:
-        raise broken.as_error(GraphError).at(node.op) from None
+    except RuleViolation as violation:
+        raise violation.as_error(GraphError).at(node.op) from None
 
 
 def common_device(*operands: ShapedValue) -> DeviceRef:

@@ -97,10 +97,10 @@ class Rewriter:
         opset = imported if domain else self.opset
         try:
             signature = table.lookup(domain, op, opset).signature
-        except RuleViolation as broken:
+        except RuleViolation as violation:
             if (domain, op) not in table.TABLE:
-                raise InputError(broken.found) from None
-            raise Declined(broken.found) from None
+                raise InputError(violation.found) from None
+            raise Declined(violation.found) from None
         inputs = list(operands)
         # What is an attribute in one opset is an input in another.
         for position, slot in enumerate(signature.inputs):

@@ -19,8 +19,8 @@ def infer(operator: Operator, operands: Operands, attributes: Attributes) -> lis
         if operator.infer is None:
             return _expand(operator, operands, attributes)
         results = operator.result_types(operands, attributes)
-    except RuleViolation as broken:
-        operator.attach_label(broken)
+    except RuleViolation as violation:
+        operator.attach_label(violation)
         raise
     return _propagate(operator, operands, attributes, results) if operator.propagate else results
 

@@ -82,8 +82,8 @@ class Block:
 def link(program: Program) -> Block:
     try:
         return Linker(program.functions, program.operators).block(program.main, (), {})
-    except RuleViolation as broken:
-        raise broken.as_error(GraphError) from None
+    except RuleViolation as violation:
+        raise violation.as_error(GraphError) from None
 
 
 class Linker:
@@ -128,8 +128,8 @@ class Linker:
                     read(name)
                 for name in filter(None, node.outputs):
                     define(name)
-            except RuleViolation as broken:
-                raise broken.as_error(GraphError).at(str(node)) from None
+            except RuleViolation as violation:
+                raise violation.as_error(GraphError).at(str(node)) from None
             except RefgraphError as error:
                 raise error.at(str(node)) from None
         for port in region.outputs:

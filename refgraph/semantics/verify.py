@@ -75,8 +75,8 @@ def verify(program: Program) -> Typing:
         typing = Verifier().block(main, arguments, {})
         for port, found in zip(program.main.outputs, typing.outputs, strict=True):
             _check_output(port, found)
-    except RuleViolation as broken:
-        raise broken.as_error(GraphError) from None
+    except RuleViolation as violation:
+        raise violation.as_error(GraphError) from None
     return typing
 
 
@@ -93,8 +93,8 @@ class Verifier:
         for step in block.steps:
             try:
                 self.step(step, typing)
-            except RuleViolation as broken:
-                raise broken.as_error(GraphError).at(str(step.node)) from None
+            except RuleViolation as violation:
+                raise violation.as_error(GraphError).at(str(step.node)) from None
             except RefgraphError as error:
                 raise error.at(str(step.node)) from None
         for port in block.region.outputs:

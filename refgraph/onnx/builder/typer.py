@@ -13,7 +13,6 @@ from refgraph.ir.dtypes import DType
 from refgraph.ir.graphs import ONNX_DOMAIN, OWN_DOMAIN, Function, FunctionId, Node, Region
 from refgraph.ir.values import Tensor, Value, join_shapes, same_type
 from refgraph.semantics import table, typesets
-from refgraph.semantics.choices import RANDOM
 from refgraph.semantics.effects import Timeline
 from refgraph.semantics.link import Linker, Step
 from refgraph.semantics.rules import RuleViolation
@@ -78,8 +77,8 @@ class Typer:
             if all(map(is_typed, operands.values())):
                 return Checked(self._verify(step, operands, self._timeline), step)
             return Checked(self._without_dtypes(step, operands) or unknown, None)
-        except RuleViolation as broken:
-            raise broken.as_error(GraphError) from None
+        except RuleViolation as violation:
+            raise violation.as_error(GraphError) from None
 
     def _verify(self, step: Step, operands: Mapping[str, Value], timeline: Timeline) -> list[Value]:
         typing = self._verifier.node(step, operands, timeline)
@@ -125,6 +124,6 @@ def _agreed(a: Value, b: Value) -> Value:
 
 def is_pure(step: Step) -> bool:
     """Whether the same operands always give the same results, and nothing else happens."""
-    if step.operator.has_effect or RANDOM in step.operator.open:
+    if step.operator.has_effect or step.operator.is_random:
         return False
     return all(is_pure(inner) for body in step.bodies.values() for inner in body.steps)
