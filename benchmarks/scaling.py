@@ -25,7 +25,7 @@ def node(op, inputs, *outputs, domain=""):
     return Node(op, tuple(inputs), outputs, domain=domain, opset=1 if domain else 21)
 
 
-def chain(count):
+def line(count):
     """As deep as it is long, with a weight of its own for every third node."""
     nodes, weights = [], {}
     for i in range(count):
@@ -82,7 +82,7 @@ def seconds(region, file):
 def main(count):
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "model.onnx")
-        for make in (chain, fan, effects):
+        for make in (line, fan, effects):
             small = [seconds(make(count), file) for _ in range(3)]
             print(make.__name__, flush=True)
             for name, large in seconds(make(10 * count), file).items():

@@ -6,17 +6,17 @@
 #else
 #define BYTES 16
 #endif
-#define CHAINS 12
+#define SUMS 12
 
 typedef float Vector __attribute__((vector_size(BYTES)));
 
 double multiply_add(long rounds, float factor, float *sink) {
-    Vector sums[CHAINS];
-    for (int i = 0; i < CHAINS; i++) sums[i] = (Vector){0} + (float)i;
+    Vector sums[SUMS];
+    for (int i = 0; i < SUMS; i++) sums[i] = (Vector){0} + (float)i;
     for (long round = 0; round < rounds; round++)
 #pragma GCC unroll 12
-        for (int i = 0; i < CHAINS; i++) sums[i] = sums[i] * factor + factor;
-    for (int i = 0; i < CHAINS; i++)
+        for (int i = 0; i < SUMS; i++) sums[i] = sums[i] * factor + factor;
+    for (int i = 0; i < SUMS; i++)
         for (int lane = 0; lane < BYTES / 4; lane++) *sink += sums[i][lane];
-    return 2.0 * rounds * CHAINS * (BYTES / 4);
+    return 2.0 * rounds * SUMS * (BYTES / 4);
 }

@@ -19,7 +19,7 @@ from benchmarks.cuda import encoders
 
 ROUNDS = 200
 
-CHAIN = """<ir_version: 10, opset_import: ["" : 21]>
+SEQUENCE = """<ir_version: 10, opset_import: ["" : 21]>
 g (float[n] x) => (float[n] y) <float half = {0.5}, float one = {1}, float six = {6}> {
   a = Mul(x, half)  b = Add(a, one)  c = Relu(b)     d = Mul(c, c)  e = Sub(d, x)  f = Abs(e)
   h = Add(f, one)   i = Sqrt(h)      j = Min(i, six) k = Neg(j)     l = Mul(k, b)  y = Max(l, x)
@@ -58,14 +58,14 @@ def encoder_rows(shape, sizes):
     return [row(*size) for size in sizes]
 
 
-def chain_row(size):
+def sequence_row(size):
     """Both sides read and write each element once."""
-    chain = onnx.parser.parse_model(CHAIN)
-    model, x = refgraph.compile(chain, "cuda"), torch.randn(size, device="cuda")
+    sequence = onnx.parser.parse_model(SEQUENCE)
+    model, x = refgraph.compile(sequence, "cuda"), torch.randn(size, device="cuda")
     copy = torch.empty_like(x)
     ours, theirs = milliseconds(lambda: model.run({"x": x}), lambda: awaited(copy.copy_(x)))
     found = torch.from_dlpack(model.run({"x": x})[0])[-1000:].cpu().numpy()
-    (expected,) = refgraph.compile(chain).run({"x": x[-1000:].cpu().numpy()})
+    (expected,) = refgraph.compile(sequence).run({"x": x[-1000:].cpu().numpy()})
     np.testing.assert_allclose(found, expected, rtol=1e-5)
     figure = f"{theirs / ours:.0%} of its {8e-6 * size / theirs:,.0f} GB/s (at least 80%)"
     work = f"12 ops on 2^{size.bit_length() - 1} floats"
@@ -78,7 +78,7 @@ def main():
     torch.set_float32_matmul_precision("highest")
     rows = encoder_rows(encoders.Shape(), [(1, 128), (32, 128)])
     free, _ = torch.cuda.mem_get_info()
-    rows.append(chain_row(min(2**29, 1 << (free // 16).bit_length() - 1)))
+    rows.append(sequence_row(min(2**29, 1 << (free // 16).bit_length() - 1)))
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     for work, ours, peer, theirs, figure, met in rows:
         times = f"{ours:7.3f} ms   {peer:<14}{theirs:7.3f} ms"

@@ -1,8 +1,8 @@
-"""The `cpu` engine's compiled part. It knows places in memory, and nothing of graphs.
+"""The `cpu` engine's compiled part. It knows strided views, and nothing of graphs.
 
-`executor` runs a list of kernels without the GIL. A kernel, from `chains`, `products`, `windows` or
-`moves`, cuts its work into tasks for the threads, and hands the innermost loops to the C in
-`micro/`, of which `paths` has one copy for each instruction set.
+`executor` runs a list of kernels without the GIL. A kernel, from `fused_loops`, `products`,
+`windows` or `moves`, cuts its work into tasks for the threads, and hands the innermost loops to the
+C in `micro/`, of which `paths` has one copy for each instruction set.
 
-Kernels trust the places that the planner gives them. They check every index that a run computes.
+Kernels trust the views that the planner gives them. They check every index that a run computes.
 """

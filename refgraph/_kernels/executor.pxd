@@ -23,7 +23,7 @@ cdef class Kernel:
     cdef readonly Size scratch
     cdef list kept
 
-    cdef Address address(self, place) except *
+    cdef Address address(self, view) except *
     cdef int task(self, char** bases, Size index, char* scratch) noexcept nogil
 
 

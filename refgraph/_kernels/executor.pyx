@@ -29,10 +29,10 @@ cdef class Kernel:
     def __cinit__(self):
         self.kept = []
 
-    cdef Address address(self, place) except *:
-        storage = place.storage
+    cdef Address address(self, view) except *:
+        storage = view.storage
         cdef Address address
-        address.base, address.offset = storage.base, place.offset * place.dtype.itemsize
+        address.base, address.offset = storage.base, view.offset * view.dtype.itemsize
         if storage.data is None:
             address.offset += <Size>storage.offset
         else:

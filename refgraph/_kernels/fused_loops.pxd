@@ -22,12 +22,12 @@ cdef struct Step:
     Matrix matrix
 
 
-# Some rows and columns of a chain's values.
+# Some rows and columns of a fused loop's values.
 cdef struct Patch:
     Size row, rows, column, columns
 
 
-cdef class Program:
+cdef class LoopBody:
     cdef const Path* path
     cdef Step* steps
     cdef int count, result
@@ -37,4 +37,4 @@ cdef class Program:
     cdef int run(self, char** bases, Patch patch, float** value, char* scratch) noexcept nogil
 
 
-cdef Program assemble(Kernel owner, const Path* path, listing, Size elements)
+cdef LoopBody assemble(Kernel owner, const Path* path, code, Size elements)

@@ -1,4 +1,4 @@
-"""Fused chains. A program runs on one patch of rows and columns at a time, small enough that all
+"""Fused loops. A body runs on one patch of rows and columns at a time, small enough that all
 its registers stay in the first cache; each step is one tight loop over the patch."""
 
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
@@ -32,7 +32,7 @@ DTYPES = {
 cdef Size[6] WIDTHS = [4, 1, 1, 1, 4, 8]
 
 
-cdef class Program:
+cdef class LoopBody:
     """A register holds a patch row after row; or with `abreast`, column after column."""
 
     def __dealloc__(self):
@@ -80,23 +80,23 @@ cdef class Program:
         return DONE
 
 
-cdef Program assemble(Kernel owner, const Path* path, listing, Size elements):
-    """From a `Listing`, for patches of up to so many elements."""
-    if listing.registers > MOST_REGISTERS:
-        raise ValueError(f"a chain has at most {MOST_REGISTERS} registers")
-    cdef Program program = Program()
-    cdef InstructionPath names = listing.path
+cdef LoopBody assemble(Kernel owner, const Path* path, code, Size elements):
+    """From a `LoopCode`, for patches of up to so many elements."""
+    if code.registers > MOST_REGISTERS:
+        raise ValueError(f"a fused loop has at most {MOST_REGISTERS} registers")
+    cdef LoopBody body = LoopBody()
+    cdef InstructionPath names = code.path
     cdef Step* step
     cdef int i, lane
     cdef float number
-    program.path, program.count, program.result = path, len(listing.steps), listing.result
-    program.register_size = aligned(elements * listing.lane_bytes)
-    program.scratch = program.register_size * listing.registers
-    program.steps = <Step*>PyMem_Calloc(program.count + 1, sizeof(Step))
-    if program.steps == NULL:
+    body.path, body.count, body.result = path, len(code.steps), code.result
+    body.register_size = aligned(elements * code.lane_bytes)
+    body.scratch = body.register_size * code.registers
+    body.steps = <Step*>PyMem_Calloc(body.count + 1, sizeof(Step))
+    if body.steps == NULL:
         raise MemoryError
-    step = program.steps
-    for name, target, sources, by_row, dtype, place, overflow in listing.steps:
+    step = body.steps
+    for name, target, sources, by_row, dtype, view, overflow in code.steps:
         step.target, step.by_row, step.matrix.dtype = target, by_row, DTYPES[dtype]
         step.on_overflow = IGNORE if overflow is None else FORGIVE if overflow else REFUSE
         if name in names.maps:
@@ -111,21 +111,21 @@ cdef Program assemble(Kernel owner, const Path* path, listing, Size elements):
             step.sources[i], number = (-1, source) if isinstance(source, float) else (source, 0)
             for lane in range(MOST_LANES):
                 step.numbers[i][lane] = number
-        if place is not None:
-            step.matrix.start, step.matrix.column = owner.address(place), place.strides[-1]
-            step.matrix.rows = axes_of(place.shape[:-1], place.strides[:-1])
+        if view is not None:
+            step.matrix.start, step.matrix.column = owner.address(view), view.strides[-1]
+            step.matrix.rows = axes_of(view.shape[:-1], view.strides[:-1])
         step += 1
-    return program
+    return body
 
 
 cdef class FusedLoop(Kernel):
-    """A program over a whole matrix. `patches` is "any" if one may cut a row. Otherwise it is
+    """A body over a whole matrix. `patches` is "any" if one may cut a row. Otherwise it is
     "rows", or "abreast" to give each lane of a vector its own row."""
 
-    cdef Program program
+    cdef LoopBody body
     cdef Size rows, columns, patch_rows, patch_columns, patches, patches_each
 
-    def __init__(self, InstructionPath path, listing, Size rows, Size columns, str patches):
+    def __init__(self, InstructionPath path, code, Size rows, Size columns, str patches):
         cdef Size height = max(PATCH_ELEMENTS // columns, 1), elements
         if patches == "abreast":
             height = max(height, min(ABREAST_ELEMENTS // columns, 4 * MOST_LANES))
@@ -134,11 +134,11 @@ cdef class FusedLoop(Kernel):
         self.patch_rows = min(rows, height)
         self.patch_columns = min(columns, PATCH_ELEMENTS) if patches == "any" else columns
         elements = self.patch_rows * self.patch_columns
-        self.program = assemble(self, path.c, listing, elements)
-        self.program.abreast = patches == "abreast"
+        self.body = assemble(self, path.c, code, elements)
+        self.body.abreast = patches == "abreast"
         self.patches = parts(rows, self.patch_rows) * parts(columns, self.patch_columns)
-        self.patches_each = parts(TASK_STEPS, elements * self.program.count)
-        self.tasks, self.scratch = parts(self.patches, self.patches_each), self.program.scratch
+        self.patches_each = parts(TASK_STEPS, elements * self.body.count)
+        self.tasks, self.scratch = parts(self.patches, self.patches_each), self.body.scratch
 
     cdef int task(self, char** bases, Size index, char* scratch) noexcept nogil:
         cdef Size across = parts(self.columns, self.patch_columns), number
@@ -150,7 +150,7 @@ cdef class FusedLoop(Kernel):
             patch.column = number % across * self.patch_columns
             patch.rows = min(self.patch_rows, self.rows - patch.row)
             patch.columns = min(self.patch_columns, self.columns - patch.column)
-            if self.program.run(bases, patch, &value, scratch) != DONE:
+            if self.body.run(bases, patch, &value, scratch) != DONE:
                 return GIVE_UP
         return DONE
 
@@ -161,7 +161,7 @@ cdef struct Lines:
 
 
 cdef char* _transfer(
-    Program program, char** bases, const Matrix* matrix, Patch patch, char* register, bint storing
+    LoopBody body, char** bases, const Matrix* matrix, Patch patch, char* register, bint storing
 ) noexcept nogil:
     """Loads or stores a patch, and gives where it is: one that is dense in memory stays there."""
     cdef int dtype = matrix.dtype
@@ -177,7 +177,7 @@ cdef char* _transfer(
         rows = end - row if matrix.rows.count == 1 else min(end - row, length - row % length)
         offset = offset_of(&matrix.rows, row) + patch.column * matrix.column
         memory = find(bases, matrix.start) + offset * WIDTHS[dtype]
-        if program.abreast:
+        if body.abreast:
             lines = Lines(patch.columns, rows, patch.rows, matrix.column, stride)
             held = register + (row - patch.row) * lane
         else:
@@ -186,7 +186,7 @@ cdef char* _transfer(
         if not storing and rows == patch.rows and WIDTHS[dtype] == lane and _is_dense(lines):
             return memory
         if dtype == FLOAT32:
-            _copy(program.path, memory, held, lines, storing)
+            _copy(body.path, memory, held, lines, storing)
         elif dtype == BOOL:
             _convert(<uint8_t*>memory, <float*>held, lines, storing)
         elif dtype == INT8:
@@ -243,12 +243,12 @@ cdef inline void _convert(Stored* memory, Lane* held, Lines lines, bint storing)
         held += lines.pitch
 
 
-cdef void _spread(Program program, Patch patch, void* out, void* x, bint integers) noexcept nogil:
+cdef void _spread(LoopBody body, Patch patch, void* out, void* x, bint integers) noexcept nogil:
     """Repeats each row's one element along it."""
     cdef Lines lines = Lines(patch.rows, patch.columns, patch.columns, 1, 0)
-    if program.abreast:
+    if body.abreast:
         lines = Lines(patch.columns, patch.rows, patch.rows, 0, 1)
     if integers:
         _convert(<int64_t*>x, <int64_t*>out, lines, False)
     else:
-        _copy(program.path, x, out, lines, False)
+        _copy(body.path, x, out, lines, False)

@@ -14,7 +14,7 @@ cdef enum:
 
 
 cdef class Copy(Kernel):
-    """Between two places of the shape [batch..., rows, columns]."""
+    """Between two views of the shape [batch..., rows, columns]."""
 
     cdef const Path* path
     cdef Address source, target

@@ -1,4 +1,4 @@
-from refgraph._kernels.fused_loops cimport Patch, Program
+from refgraph._kernels.fused_loops cimport Patch, LoopBody
 from refgraph._kernels.executor cimport Address, Kernel
 from refgraph._kernels.paths cimport Path, Size
 
@@ -11,12 +11,12 @@ cdef struct Panels:
 
 cdef class Tiled(Kernel):
     cdef const Path* path
-    cdef Program program
+    cdef LoopBody body
     cdef Panels right
     cdef Size batches, rows, tile_rows, chunk, chunks, panels, panels_each, splits
     cdef Size table_size, sums_size, patch_rows
 
-    cdef void prepare(self, listing, Size threads) except *
+    cdef void prepare(self, code, Size threads) except *
     cdef void point(
         self, char** bases, Size batch, Size row, Size rows, const float** table
     ) noexcept nogil

@@ -1,4 +1,4 @@
-"""Matrix products: packing the right operand, GEMM with a chain as its epilogue, and attention.
+"""Matrix products: packing the right operand, GEMM with a fused loop as epilogue, and attention.
 
 The left operand is never packed. A table points at its rows, which lets a convolution use the same
 loop with no unfolded copy: there a row is made of one stretch of channels for each tap.
@@ -113,7 +113,7 @@ cdef class Tiled(Kernel):
     """A batch of results with `rows` rows. A task makes a chunk of those, panel by panel, and runs
     the epilogue on each while it is still in cache."""
 
-    cdef void prepare(self, listing, Size threads) except *:
+    cdef void prepare(self, code, Size threads) except *:
         """Cuts the rows into `chunks` and the panels into `splits`, for about `wanted` tasks."""
         cdef Size taps = max(self.right.taps, 1), entries = taps * MOST_ROWS  # of a tile's table
         cdef Size products = self.batches * self.rows * self.right.columns * self.right.depth * taps
@@ -132,10 +132,10 @@ cdef class Tiled(Kernel):
         self.splits = parts(self.panels, self.panels_each)
         self.tasks = self.batches * self.chunks * self.splits
         self.patch_rows = PATCH_ELEMENTS // self.right.width
-        self.program = assemble(self, self.path, listing, PATCH_ELEMENTS)
+        self.body = assemble(self, self.path, code, PATCH_ELEMENTS)
         self.table_size = aligned(self.chunk // self.tile_rows * entries * sizeof(float*))
         self.sums_size = aligned(self.chunk * self.right.width * sizeof(float))
-        self.scratch = self.table_size + self.sums_size + self.program.scratch
+        self.scratch = self.table_size + self.sums_size + self.body.scratch
 
     cdef void point(
         self, char** bases, Size batch, Size row, Size rows, const float** table
@@ -172,7 +172,7 @@ cdef class Tiled(Kernel):
             while done < patch.rows:
                 part.rows = min(self.patch_rows, patch.rows - done)
                 value = sums + done * patch.columns
-                if self.program.run(bases, part, &value, registers) != DONE:
+                if self.body.run(bases, part, &value, registers) != DONE:
                     return GIVE_UP
                 part.row += part.rows
                 done += part.rows
@@ -201,7 +201,7 @@ cdef class Product(Tiled):
     cdef Address left
     cdef Axes left_rows, right_batch
 
-    def __init__(self, InstructionPath path, left, packed, Size columns, listing, Size threads):
+    def __init__(self, InstructionPath path, left, packed, Size columns, code, Size threads):
         self.path, self.left = path.c, self.address(left)
         self.right = _panels(self, packed, columns)
         self.left_rows = axes_of(left.shape[:-1], left.strides[:-1])
@@ -210,7 +210,7 @@ cdef class Product(Tiled):
         for size in packed.shape[:-4]:
             self.batches *= <Size>size
         self.rows = left.size // self.right.depth // self.batches
-        self.prepare(listing, threads)
+        self.prepare(code, threads)
 
     cdef void point(
         self, char** bases, Size batch, Size row, Size rows, const float** table
@@ -239,16 +239,16 @@ cdef class Attention(Product):
     cdef Size out_row
 
     def __init__(
-        self, InstructionPath path, left, packed, Size columns, listing, values=None, out=None
+        self, InstructionPath path, left, packed, Size columns, code, values=None, out=None
     ):
-        super().__init__(path, left, packed, columns, listing, 1)
+        super().__init__(path, left, packed, columns, code, 1)
         self.chunk = min(self.rows, 24 if columns > 64 else 48)
         self.chunks = parts(self.rows, self.chunk)
-        self.program = assemble(self, self.path, listing, self.chunk * columns)
+        self.body = assemble(self, self.path, code, self.chunk * columns)
         self.table_size = aligned(self.chunk * MOST_ROWS * sizeof(float*))
         self.sums_size = aligned(self.chunk * columns * sizeof(float))
         self.tasks = self.batches * self.chunks
-        self.scratch = self.table_size + self.sums_size + self.program.scratch
+        self.scratch = self.table_size + self.sums_size + self.body.scratch
         if values is not None:
             self.values = _panels(self, values, out.shape[-1])
             self.values_batch = axes_of(values.shape[:-4], values.strides[:-4])
@@ -266,7 +266,7 @@ cdef class Attention(Product):
         self.point(bases, batch, row, rows, table)
         _all_panels(self.path, table, rows, &self.right, keys, scores, self.right.columns)
         cdef Patch patch = self.in_result(batch, Patch(row, rows, 0, self.right.columns))
-        if overflowed() or self.program.run(bases, patch, &scores, registers) != DONE:
+        if overflowed() or self.body.run(bases, patch, &scores, registers) != DONE:
             return GIVE_UP
         if not self.values.columns:
             return DONE

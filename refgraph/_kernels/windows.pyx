@@ -58,7 +58,7 @@ cdef class Window(Tiled):
 
     def __init__(
         self, InstructionPath path, mode, x, packed, bias, Size columns, counts, steps, shifts,
-        listing, Size threads,
+        code, Size threads,
     ):
         cdef int missing = RANK - len(counts), axis
         cdef Size i, channels = x.shape[1]
@@ -86,7 +86,7 @@ cdef class Window(Tiled):
                 self.taps[i].offset += self.taps[i].shift[axis] * self.strides[axis]
                 self.least[axis] = min(self.least[axis], self.taps[i].shift[axis])
                 self.most[axis] = max(self.most[axis], self.taps[i].shift[axis])
-        self.prepare(listing, threads)
+        self.prepare(code, threads)
 
     def __dealloc__(self):
         PyMem_Free(self.taps)

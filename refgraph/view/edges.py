@@ -28,7 +28,7 @@ class Bundle(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Wiring:
+class GroupEdges:
     entries: Sequence[int]
     """From left to right, the wires of the group around this one that come in."""
     exits: Sequence[int]
@@ -36,7 +36,7 @@ class Wiring:
     arrangement: layers.Arrangement
 
 
-def wired(root: Box, style_of: Callable[[int], Style]) -> dict[Box, Wiring]:
+def edges_of(root: Box, style_of: Callable[[int], Style]) -> dict[Box, GroupEdges]:
     needs: dict[Box, list[int]] = {}
     makes: dict[Box, set[int]] = {}
     for box in reversed(list(root.walk())):
@@ -45,7 +45,7 @@ def wired(root: Box, style_of: Callable[[int], Style]) -> dict[Box, Wiring]:
         needs[box] = [id for id in dict.fromkeys(read) if id not in makes[box]]
     # More starts save a few crossings, which is not worth minutes on a huge graph.
     starts = min(1 + _EFFORT // len(needs), _MOST_STARTS)
-    found: dict[Box, Wiring] = {}
+    found: dict[Box, GroupEdges] = {}
 
     def wire(group: Box, outer: Sequence[Bundle], entries: list[int], exits: list[int]) -> None:
         children = group.children
@@ -55,7 +55,7 @@ def wired(root: Box, style_of: Callable[[int], Style]) -> dict[Box, Wiring]:
         wires = [layers.Wire(x.source, x.targets, _WEIGHTS[x.style]) for x in bundles]
         count = len(wants) + len(exits)
         arrangement = layers.arrange(count, len(entries), len(exits), wires, starts)
-        found[group] = Wiring(entries, exits, bundles, arrangement)
+        found[group] = GroupEdges(entries, exits, bundles, arrangement)
         lanes = [item - count for column in arrangement.columns for item in column if item >= count]
         for index, child in enumerate(children):
             if child.children:

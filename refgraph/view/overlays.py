@@ -15,7 +15,7 @@ from refgraph.onnx.files import Source, as_program
 from refgraph.semantics import costs
 from refgraph.view import fusions, placements
 from refgraph.view.structure import structural
-from refgraph.view.unfold import Edge, Place, refuse_too_large
+from refgraph.view.unfold import DataEdge, Place, refuse_too_large
 
 MOST_SHOWN = 16
 """A tensor with more elements is shown as its type, even if it is no weight."""
@@ -63,7 +63,7 @@ def overlay(
     return described(placements.recorded(program, inputs, options), program)
 
 
-def described(found: placements.Fates, exported: Program) -> Overlay:
+def described(found: placements.Placements, exported: Program) -> Overlay:
     """`exported` has the nodes that any fused ones replaced."""
     graph = found.graph
     operators = {node.name or "".join(node.outputs[:1]): node.op for node in exported.walk()}
@@ -81,7 +81,7 @@ def described(found: placements.Fates, exported: Program) -> Overlay:
     return Overlay(name=name, nodes=nodes, segments=found.segments, values=values, outputs=outputs)
 
 
-def _node(place: Place, found: placements.Fates, shown: set[Edge]) -> Entry:
+def _node(place: Place, found: placements.Placements, shown: set[DataEdge]) -> Entry:
     node, step = place.node, place.step
     operands, results = (
         [found.types.get(edge, edge.type) if edge else None for edge in edges]
@@ -116,7 +116,7 @@ def _node(place: Place, found: placements.Fates, shown: set[Edge]) -> Entry:
     }
 
 
-def _value(edge: Edge, type: Value | None, shown: bool) -> Entry:
+def _value(edge: DataEdge, type: Value | None, shown: bool) -> Entry:
     held = edge.kind in ("constant", "weight") or (edge.place and edge.place.node.op == "Constant")
     size = type.size if isinstance(type, Tensor) else 0
     # Indices, axes and single numbers are settings, not what training learned.
@@ -144,7 +144,7 @@ def _dim(size: dims.Dim) -> int | str:
     return size if isinstance(size, int) else str(size)
 
 
-def _attribute(place: Place, key: str, shown: set[Edge]) -> Any:
+def _attribute(place: Place, key: str, shown: set[DataEdge]) -> Any:
     """One that may hold weights is given as its type."""
     node, value = place.node, place.node.attributes[key]
     if isinstance(value, str | bytes) and len(value) > _LONGEST_TEXT:

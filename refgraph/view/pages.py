@@ -19,7 +19,7 @@ from refgraph.view.overlays import Overlay, described, overlay
 from refgraph.view.pack import packed
 from refgraph.view.placements import foreseen
 from refgraph.view.scenes import Scene, opened, scene, spec_key
-from refgraph.view.scopes import adopted
+from refgraph.view.scopes import with_scopes
 from refgraph.view.trees import tree
 
 
@@ -99,7 +99,9 @@ def as_graph(
     found = [*marks.of_change(*overlays.values())] if len(overlays) > 1 else found
     scenes = [
         scene(name, one, tree(one, max_members, constants), marked)
-        for name, one, marked in zip(overlays, map(adopted, overlays.values()), found, strict=True)
+        for name, one, marked in zip(
+            overlays, map(with_scopes, overlays.values()), found, strict=True
+        )
     ]
     named = title or (str(model) if isinstance(model, str | os.PathLike) else program.main.name)
     named = os.path.basename(named) if os.path.exists(named) else without_folders(named)

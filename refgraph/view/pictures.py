@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 from refgraph.view import assets, coordinates, labels
 from refgraph.view.scenes import SHADES, Scene
 
-_BORDER, _LEGEND_ROW = 16, 22
+_MARGIN, _LEGEND_ROW = 16, 22
 
 
 def picture(scene: Scene, open: Set[str], title: str) -> str:
@@ -18,8 +18,8 @@ def picture(scene: Scene, open: Set[str], title: str) -> str:
         for index, (size, reason) in enumerate(scene["segments"])
     ]
     legend = [(name, labels.clipped(text, 90)) for name, text in legend]
-    width = max([frame.width, *(40 + labels.width(text, 11) for _, text in legend)]) + 2 * _BORDER
-    height = frame.height + _LEGEND_ROW * len(legend) + 2 * _BORDER
+    width = max([frame.width, *(40 + labels.width(text, 11) for _, text in legend)]) + 2 * _MARGIN
+    height = frame.height + _LEGEND_ROW * len(legend) + 2 * _MARGIN
     svg = Element(
         "svg", xmlns="http://www.w3.org/2000/svg", viewBox=f"0 0 {width:.0f} {height:.0f}"
     )
@@ -29,7 +29,7 @@ def picture(scene: Scene, open: Set[str], title: str) -> str:
     _add(svg, "rect", "paper", width="100%", height="100%")
     _contents(_add(svg, "g", "", transform=f"translate({width / 2:.1f})"), frame)
     for row, (name, text) in enumerate(legend):
-        at = f"translate({_BORDER} {frame.height + _BORDER + row * _LEGEND_ROW:.1f})"
+        at = f"translate({_MARGIN} {frame.height + _MARGIN + row * _LEGEND_ROW:.1f})"
         _add(entry := _add(svg, "g", "", transform=at), "text", "key", text, x=38, y=11)
         if name.startswith("wire"):
             _add(_add(entry, "g", name), "path", "line", d="M0 7H28")

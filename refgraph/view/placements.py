@@ -1,4 +1,4 @@
-"""What becomes of each node: as the engine recorded it, or as far as is known without a run."""
+"""Where each node runs: as the engine recorded it, or as far as is known without a run."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -15,30 +15,30 @@ from refgraph.engine.planning.specialisation import MOST_STATIC, Static
 from refgraph.engine.planning.tracer import placement
 from refgraph.engine.recording import record
 from refgraph.errors import InputError, RefgraphError
-from refgraph.interpreter import feeds as border
 from refgraph.interpreter.evaluate import Interpreter
+from refgraph.interpreter.feeds import admit
 from refgraph.interpreter.limits import WIDEST, Limits
 from refgraph.interpreter.policies import Canonical
 from refgraph.ir.graphs import Program, Region
 from refgraph.ir.values import Buffer, Tensor, Value
 from refgraph.semantics.verify import verify
-from refgraph.view.unfold import Edge, Place, Unfolded, refuse_too_large, typing_of
+from refgraph.view.unfold import DataEdge, Place, Unfolded, refuse_too_large, typing_of
 
 _UNSEEN = Tensor(np.dtype(bool), None)
 """Stands for any operand that only a run gives."""
 
 
 @dataclass
-class Fates:
+class Placements:
     graph: Unfolded
     nodes: dict[Place, dict[str, Any]] = field(default_factory=dict)
-    """The fields of an overlay's node that say what became of it. One that did not run has none."""
+    """The fields of an overlay's node that say where it ran. One that did not run has none."""
     segments: list[dict[str, Any]] = field(default_factory=list)
-    types: dict[Edge, Value] = field(default_factory=dict)
+    types: dict[DataEdge, Value] = field(default_factory=dict)
     """Those that a run met."""
 
 
-def recorded(program: Program, inputs: Mapping[str, Any], options: Mapping[str, Any]) -> Fates:
+def recorded(program: Program, inputs: Mapping[str, Any], options: Mapping[str, Any]) -> Placements:
     """What one real call did. Nothing is worked out here that the engine can tell."""
     if not isinstance(inputs, Mapping):
         raise InputError(f"inputs are given by name in a dict, not as a {type(inputs).__name__}")
@@ -48,8 +48,8 @@ def recorded(program: Program, inputs: Mapping[str, Any], options: Mapping[str, 
     feeds = {name: copy(x) if name in buffers else x for name, x in inputs.items()}
     feeds = {**model._given, **feeds}
     recording, graph = record(model, feeds), Unfolded(model.program, model._main)
-    fates, places = Fates(graph), {place.nodes: place for place in graph.places}
-    fates.segments = [
+    placed, places = Placements(graph), {place.nodes: place for place in graph.places}
+    placed.segments = [
         one._asdict() | {"stop": one.stop if one.reason else "end"} for one in recording.segments
     ]
     breaks: dict[int | None, dict[str, Any]] = {
@@ -58,13 +58,13 @@ def recorded(program: Program, inputs: Mapping[str, Any], options: Mapping[str, 
     }
     for edge in graph.inputs:
         if isinstance(edge.type, Tensor | Buffer) and edge.name in feeds:
-            fates.types[edge] = type(edge.type)(edge.type.dtype, np.shape(feeds[edge.name]))
+            placed.types[edge] = type(edge.type)(edge.type.dtype, np.shape(feeds[edge.name]))
     for path, place in places.items():
         if not (ran := recording.nodes.get(path)):
             continue
         served = [places[one] for kernel in ran.kernels for one in kernel.nodes]
         led = [one for x in ran.kernels if x.nodes[0] == path and x.nodes[1:] for one in x.nodes]
-        fates.nodes[place] = {
+        placed.nodes[place] = {
             "placement": ran.placement,
             "static": ran.static,
             "literals": list(ran.literals),
@@ -76,31 +76,34 @@ def recorded(program: Program, inputs: Mapping[str, Any], options: Mapping[str, 
             "fused": [f"{one[-1].op} {one[-1].name}".strip() for one in dict.fromkeys(led)],
             "seconds": ran.seconds,
         }
-        fates.types |= {edge: x for edge, x in zip(place.results, ran.types, strict=False) if edge}
-    _without_bodies_time(fates)
-    return fates
+        placed.types |= {edge: x for edge, x in zip(place.results, ran.types, strict=False) if edge}
+    _without_bodies_time(placed)
+    return placed
 
 
-def _without_bodies_time(fates: Fates) -> None:
+def _without_bodies_time(placed: Placements) -> None:
     """The engine times a loop with its body. Here no time is counted twice, so that it adds up."""
     within: defaultdict[Place | None, float] = defaultdict(float)
-    for place, fate in reversed(fates.nodes.items()):
-        fate["seconds"] = max(fate["seconds"] - within[place], 0)
-        within[place.parent] += within[place] + fate["seconds"]
+    for place, entry in reversed(placed.nodes.items()):
+        entry["seconds"] = max(entry["seconds"] - within[place], 0)
+        within[place.parent] += within[place] + entry["seconds"]
 
 
-def foreseen(program: Program, static_inputs: Mapping[str, Any]) -> Fates:
+def foreseen(program: Program, static_inputs: Mapping[str, Any]) -> Placements:
     """By the engine's rules for what is static, but with no shape known."""
     refuse_too_large(program)
     graph = Unfolded(program, typing_of(program))
-    known: dict[Edge | None, Value | None] = {None: None}
+    known: dict[DataEdge | None, Value | None] = {None: None}
     known |= {
         edge: specialisation.constant(edge.type)
         for edge in graph.edges
         if edge.kind == "constant" and isinstance(edge.type, Tensor)
     }
     known |= _admitted(graph, static_inputs)
-    host, fates = Interpreter(Canonical(), Limits(MOST_STATIC * WIDEST).unasked()), Fates(graph)
+    host, placed = (
+        Interpreter(Canonical(), Limits(MOST_STATIC * WIDEST).unasked()),
+        Placements(graph),
+    )
     for place in graph.places:
         if not (step := place.step):
             continue
@@ -111,7 +114,7 @@ def foreseen(program: Program, static_inputs: Mapping[str, Any]) -> Fates:
                 results = host.execute(step, dict(zip(step.node.inputs, operands, strict=True)))
         results = [_as_planned(x, is_constant=not operands) for x in results]
         known |= {edge: x for edge, x in zip(place.results, results, strict=False) if edge}
-        fates.nodes[place] = {
+        placed.nodes[place] = {
             "placement": where,
             "static": bool(results) and all(isinstance(x, Static) for x in results),
             "literals": [
@@ -120,7 +123,7 @@ def foreseen(program: Program, static_inputs: Mapping[str, Any]) -> Fates:
                 if isinstance(x, Static) and where == "device"
             ],
         }
-    return fates
+    return placed
 
 
 def _is_small(x: Value | None) -> bool:
@@ -135,14 +138,14 @@ def _as_planned(x: Value, *, is_constant: bool) -> Value:
     return Static(x.dtype, x.shape, x.data) if is_small else specialisation.constant(x)
 
 
-def _admitted(graph: Unfolded, given: Mapping[str, Any]) -> dict[Edge | None, Value | None]:
+def _admitted(graph: Unfolded, given: Mapping[str, Any]) -> dict[DataEdge | None, Value | None]:
     if not isinstance(given, Mapping):
         raise InputError(f"without inputs, `static_inputs` must be a dict, not {given!r}")
     ports = {port.name: port for port in graph.program.main.inputs if isinstance(port.type, Tensor)}
     if unknown := [name for name in given if name not in ports]:
         raise InputError(f"the static input {unknown[0]!r} is not among the tensors {list(ports)}")
     alone = Program(Region("", tuple(ports[name] for name in given), (), ()))
-    values = zip(given, border.admit(verify(alone), given), strict=True)
+    values = zip(given, admit(verify(alone), given), strict=True)
     return {
         graph.scope[k]: Static(x.dtype, x.shape, x.data) for k, x in values if isinstance(x, Tensor)
     }

@@ -10,7 +10,7 @@ from refgraph.errors import InputError
 from refgraph.view import labels
 from refgraph.view.boxes import Box, nested
 from refgraph.view.captions import Caption, Captioner, Mark
-from refgraph.view.edges import Bundle, Style, Wiring, wired
+from refgraph.view.edges import Bundle, GroupEdges, Style, edges_of
 from refgraph.view.overlays import Entry, Overlay
 from refgraph.view.trees import Member
 
@@ -46,19 +46,19 @@ def scene(title: str, overlay: Overlay, tree: Member, marks: Mapping[int, Mark])
         made = values[id]["kind"] == "result" and nodes[values[id]["node"]]["static"]
         return "chain" if values[id]["chain"] else "static" if made else "data"
 
-    wirings, captioner = wired(root, style_of), Captioner(overlay, marks)
+    by_group, captioner = edges_of(root, style_of), Captioner(overlay, marks)
     numbers = {box: index for index, box in enumerate(root.walk())}
     places = {box.node["id"]: at for box, at in numbers.items() if box.node and not box.children}
     boxes = []
     for box in numbers:
         drawn = _face(box, captioner.caption(box), len(overlay["segments"]) > 1)
         drawn |= _details(box, places)
-        if box in wirings:
+        if box in by_group:
             drawn["children"] = [numbers[child] for child in box.children]
-            drawn["plan"] = _plan(wirings[box], values, style_of)
+            drawn["plan"] = _plan(by_group[box], values, style_of)
         boxes.append(drawn)
     used = {name for box in boxes[1:] for name in box["classes"]}
-    used |= {f"wire {x.style}" for wiring in wirings.values() for x in wiring.bundles}
+    used |= {f"wire {x.style}" for edges in by_group.values() for x in edges.bundles}
     sizes = Counter(box.node["segment"] for box in numbers if box.node and not box.children)
     return {
         "title": title,
@@ -132,7 +132,7 @@ def spec_key(node: Entry) -> str:
     return f"{node['domain']}.{node['op_type']}"
 
 
-def _plan(wiring: Wiring, values: Sequence[Entry], style_of: Callable[[int], Style]) -> Entry:
+def _plan(edges: GroupEdges, values: Sequence[Entry], style_of: Callable[[int], Style]) -> Entry:
     def wire(bundle: Bundle) -> Entry:
         main = [id for id in bundle.values if style_of(id) == bundle.style]
         shapes = {labels.shape(values[id]) for id in main}
@@ -142,10 +142,10 @@ def _plan(wiring: Wiring, values: Sequence[Entry], style_of: Callable[[int], Sty
         return bundle._asdict() | {"label": label, "width": labels.width(label, 10)}
 
     return {
-        "entries": wiring.entries,
-        "exits": wiring.exits,
-        "wires": [wire(bundle) for bundle in wiring.bundles],
-        **wiring.arrangement._asdict(),
+        "entries": edges.entries,
+        "exits": edges.exits,
+        "wires": [wire(bundle) for bundle in edges.bundles],
+        **edges.arrangement._asdict(),
     }
 
 

@@ -9,7 +9,7 @@ from itertools import takewhile
 from refgraph.view.overlays import Entry, Overlay
 
 
-def adopted(overlay: Overlay) -> Overlay:
+def with_scopes(overlay: Overlay) -> Overlay:
     """Moves each connected set of such nodes into the scope that holds all of its neighbours."""
     nodes, values = list(overlay["nodes"]), overlay["values"]
     near: list[set[int]] = [set() for _ in nodes]

@@ -18,10 +18,10 @@ _MAX_DEPTH = 100
 
 
 @dataclass
-class _Scope:
+class _Prefix:
     members: list["Entry | str"] = field(default_factory=list)
     """Its nodes and the names of its inner scopes, in the order of the graph."""
-    inner: dict[str, "_Scope"] = field(default_factory=dict)
+    inner: dict[str, "_Prefix"] = field(default_factory=dict)
     constants: int = 0
 
 
@@ -32,7 +32,7 @@ def tree(overlay: Overlay, max_members: int = 40, constants: bool = False) -> Me
     """
     if not isinstance(max_members, int) or max_members < 1:
         raise InputError(f"max_members must be a whole number of at least 1, not {max_members!r}")
-    root, causes, top = _Scope(), {}, 0
+    root, causes, top = _Prefix(), {}, 0
     hidden = {n["id"] for n in overlay["nodes"] if n["op_type"] == "Constant" and not constants}
     for node in overlay["nodes"]:
         top = top if node["position"] is None else node["id"]
@@ -40,7 +40,7 @@ def tree(overlay: Overlay, max_members: int = 40, constants: bool = False) -> Me
         scope = root
         for name in node["path"][:-1][:_MAX_DEPTH]:
             if name not in scope.inner:
-                scope.inner[name] = _Scope()
+                scope.inner[name] = _Prefix()
                 scope.members.append(name)
             scope = scope.inner[name]
         if node["id"] in hidden:
@@ -57,7 +57,7 @@ class _Grouper:
     causes: dict[str, int]
     """The top-level node that each node is in. The nodes of a body share one break with it."""
 
-    def scope(self, scope: _Scope, name: str, path: str) -> Member:
+    def scope(self, scope: _Prefix, name: str, path: str) -> Member:
         children = [
             self.scope(scope.inner[x], x, f"{path}/{x}") if isinstance(x, str) else self._node(x)
             for x in scope.members

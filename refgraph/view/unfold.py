@@ -31,7 +31,7 @@ Kind: TypeAlias = Literal["input", "weight", "constant", "parameter", "result"]
 
 
 @dataclass(eq=False)
-class Edge:
+class DataEdge:
     """One value. Two may share a name, as one in a branch and one outside it do."""
 
     id: int
@@ -54,9 +54,9 @@ class Place:
     path: list[str]
     step: Step | None
     """None where the program could not be verified."""
-    operands: list[Edge | None]
-    results: list[Edge | None] = field(default_factory=list)
-    returned: list[Edge] = field(default_factory=list)
+    operands: list[DataEdge | None]
+    results: list[DataEdge | None] = field(default_factory=list)
+    returned: list[DataEdge] = field(default_factory=list)
     """The outputs of its bodies."""
     bodies: list[str] = field(default_factory=list)
     is_call: bool = False
@@ -66,7 +66,7 @@ class Place:
         return self.nodes[-1]
 
 
-Scope: TypeAlias = MutableMapping[str, Edge | None]
+Visible: TypeAlias = MutableMapping[str, DataEdge | None]
 
 
 def refuse_too_large(program: Program) -> None:
@@ -98,7 +98,7 @@ class Unfolded:
     def __init__(self, program: Program, typing: Typing | None) -> None:
         self.program = program
         self.places: list[Place] = []
-        self.edges: list[Edge] = []
+        self.edges: list[DataEdge] = []
         self._calling: list[FunctionId] = []
         self._owners = Names()
         main, block = program.main, typing.block if typing else None
@@ -107,7 +107,7 @@ class Unfolded:
         types = typing.types if typing else _best_guess(program)
         given = [port for port in main.inputs if port.name not in main.constants]
         self.inputs = [self._edge(port.name, _kind_of(port), port.type) for port in given]
-        self.scope: Scope = {edge.name: edge for edge in self.inputs}
+        self.scope: Visible = {edge.name: edge for edge in self.inputs}
         self.outputs = self._region(main, block, typing, types, self.scope, None, [])
 
     def _region(
@@ -116,10 +116,10 @@ class Unfolded:
         block: Block | None,
         typing: Typing | None,
         types: Mapping[str, Value | None],
-        scope: Scope,
+        scope: Visible,
         parent: Place | None,
         prefix: list[str],
-    ) -> list[Edge]:
+    ) -> list[DataEdge]:
         inputs = {port.name for port in region.inputs}
         for name, data in region.constants.items():
             if name not in inputs:
@@ -146,7 +146,7 @@ class Unfolded:
                 scope[name] = edge
         return [edge for port in region.outputs if (edge := scope.get(port.name))]
 
-    def _enter(self, place: Place, outer: Typing | None, scope: Scope) -> None:
+    def _enter(self, place: Place, outer: Typing | None, scope: Visible) -> None:
         node, step = place.node, place.step
         if not (bodies := self._bodies(place)):
             return
@@ -160,9 +160,9 @@ class Unfolded:
             typing = outer.inner.get((step, key)) if outer and step else None
             types = typing.types if typing else {p.name: p.type for p in _declared(region)}
             names = [port.name for port in region.inputs]
-            inner: Scope = dict(zip(names, place.operands, strict=False))
+            inner: Visible = dict(zip(names, place.operands, strict=False))
             if not place.is_call:
-                own: Scope = {x: self._edge(x, "parameter", types.get(x), place) for x in names}
+                own: Visible = {x: self._edge(x, "parameter", types.get(x), place) for x in names}
                 inner = ChainMap(own, scope)
             block, prefix = step.bodies[key] if step else None, [*place.path, key]
             place.returned += self._region(region, block, typing, types, inner, place, prefix)
@@ -177,8 +177,10 @@ class Unfolded:
         recursive = place.node.callee in self._calling
         return {} if recursive else {"body": self.program.functions[place.node.callee].body}
 
-    def _edge(self, name: str, kind: Kind, type: Value | None, place: Place | None = None) -> Edge:
-        self.edges.append(Edge(len(self.edges), name, kind, type, place))
+    def _edge(
+        self, name: str, kind: Kind, type: Value | None, place: Place | None = None
+    ) -> DataEdge:
+        self.edges.append(DataEdge(len(self.edges), name, kind, type, place))
         return self.edges[-1]
 
 

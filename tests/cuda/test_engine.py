@@ -1,4 +1,4 @@
-"""What stays on a GPU, what crosses its border, and when the host waits."""
+"""What stays on a GPU, what is copied to and from it, and when the host waits."""
 
 import gc
 import sys

@@ -274,7 +274,7 @@ def test_64_bit_indices(device, monkeypatch):
     check(device, cases)
 
 
-def test_a_chain_and_a_norm_read_memory_once_in_packs():
+def test_a_fused_loop_and_a_norm_read_memory_once_in_packs():
     """In what NVRTC makes of them. A row kernel leaves it to the compiler to reuse its loads."""
     needs_nvrtc()
     cases = [graph("a = Gelu(x) y = Add(a, b)", x=(4, 64), b=(64,))]

@@ -41,7 +41,7 @@ def test_branches_that_meet_are_one_kernel():
     assert len(fused(body, fuse=False, x=(3, 900), z=(3, 900))) == 3
 
 
-def test_a_long_chain_is_cut():
+def test_a_long_fused_loop_is_cut():
     body = " ".join(f"v{i + 1} = Add(v{i}, v0)" for i in range(100))
     assert len(fused(body, outputs="v100", v0=(19,))) == 3
 
@@ -93,7 +93,7 @@ def test_composites_reach_the_kernels_through_their_expansions():
     assert "matmul" in dict(fused("y = LSTM<hidden_size=5>(x, w, r)", ["w", "r"], **shapes))
 
 
-def test_integers_truths_and_floats_share_a_chain():
+def test_integers_truths_and_floats_share_a_fused_loop():
     model = parse("""g (int32[3, 19] i, float[3, 19] x) => (y, k) <int32 two = {2}> {
         j = Mul(i, two)  f = Cast<to=1>(j)  c = Less(f, x)  k = Where(c, j, i)  y = Where(c, f, x)
     }""")

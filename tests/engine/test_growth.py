@@ -43,7 +43,7 @@ def test_a_loop_over_constants_keeps_no_iteration():
     assert megabytes_kept(compiled(text, w=normal(MEGABYTE)), {"n": np.int64(20)}) < 3
 
 
-def test_a_loop_that_passes_a_weight_on_is_linked_once(monkeypatch):
+def test_a_loop_that_passes_a_weight_on_is_lowered_once(monkeypatch):
     builds = calls_of(monkeypatch, CpuTarget, "build")
     text = """g (int64 n, float[1, 9] x) => (y, z) {
         y, z = Loop(n, "", x, w) <body = b (i, c, v, m) => (c, u, m) { u = MatMul(v, m) }>

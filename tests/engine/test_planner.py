@@ -207,7 +207,7 @@ def test_storages_that_are_alive_together_do_not_overlap(lives):
         assert ends == sorted(ends) and all(end <= size for end in ends)
 
 
-def test_a_chain_of_kernels_takes_turns_in_two_buffers():
+def test_a_sequence_of_kernels_takes_turns_in_two_buffers():
     storages = [Storage(640) for _ in range(50)]
     assert memory.pack([storages[i : i + 2] for i in range(49)]) == 1280
 
@@ -216,7 +216,7 @@ def test_a_chain_of_kernels_takes_turns_in_two_buffers():
 def test_a_reshape_is_a_view_exactly_when_numpy_s_is(shape, order, data):
     x = np.arange(120).reshape(shape).transpose(order)
     target = data.draw(st.sampled_from([(120,), (6, 20), (2, 1, 60), (4, 30), (5, 2, 12), (24, 5)]))
-    place = dense(x.dtype, tuple(shape)).transposed(order).reshaped(target)
-    assert (place is not None) == np.shares_memory(x, x.reshape(target))
-    if place:
-        assert_same(place.array(np.arange(120)), x.reshape(target))
+    view = dense(x.dtype, tuple(shape)).transposed(order).reshaped(target)
+    assert (view is not None) == np.shares_memory(x, x.reshape(target))
+    if view:
+        assert_same(view.array(np.arange(120)), x.reshape(target))

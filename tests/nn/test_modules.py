@@ -33,7 +33,7 @@ def linears(count):
     return nn.Sequential([nn.Linear(4, 4, FLOAT, CPU, has_bias=True) for _ in range(count)])
 
 
-def chained(x, state, count):
+def in_sequence(x, state, count):
     for i in range(count):
         x = x @ state[f"{i}.weight"].T + state[f"{i}.bias"]
     return x
@@ -65,8 +65,8 @@ def test_a_module_loads_a_file_and_runs_in_each_way(tmp_path):
     loaded = InferenceSession().load(graph, weights_registry=model.state_dict())
     others = model.compile(SPEC), linears(2).compile(SPEC, weights=state)
     for run in (loaded, *others, copy.deepcopy(model).compile(SPEC)):
-        close(run(X)[0], chained(X, state, 2))
-    close(compile(model)(SPEC)(X), chained(X, state, 2))
+        close(run(X)[0], in_sequence(X, state, 2))
+    close(compile(model)(SPEC)(X), in_sequence(X, state, 2))
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_a_tied_weight_is_loaded_under_either_path():
     with pytest.raises(InputError, match="are one weight"):
         model.load_state_dict(state)
     model.load_state_dict({name: x for name, x in state.items() if name != "0.weight"})
-    close(model.compile(SPEC)(X)[0], chained(X, state | {"0.weight": state["1.weight"]}, 2))
+    close(model.compile(SPEC)(X)[0], in_sequence(X, state | {"0.weight": state["1.weight"]}, 2))
 
 
 def test_build_subgraph_serves_every_layer_and_leaves_the_module_usable():
@@ -133,7 +133,7 @@ def test_build_subgraph_serves_every_layer_and_leaves_the_module_usable():
         graph.output(x, model(graph.inputs[0]))
     assert len(graph.to_program().functions) == 1
     for found in InferenceSession().load(graph, weights_registry=state)(X):
-        close(found, chained(X, state, 3))
+        close(found, in_sequence(X, state, 3))
 
 
 def test_build_subgraph_takes_nested_examples_and_inner_subgraphs():

@@ -64,7 +64,7 @@ def test_nothing_overlaps_or_leaves_its_frame(seed):
                 assert abs(a.x - b.x) > (a.width + b.width) / 2
 
 
-def test_edges_point_down_and_a_chain_of_nodes_is_straight():
+def test_edges_point_down_and_a_line_of_nodes_is_straight():
     (frame,) = frames(scene_of(flat(10)))
     assert {item.x for item in frame.items} == {0}
     heights = [item.y for item in frame.items if item.box]

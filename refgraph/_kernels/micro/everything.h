@@ -1,7 +1,7 @@
 /* A whole path, for the file that has defined its vectors. */
 #include "vectors.h"
 
-#include "copying.h"
+#include "copies.h"
 #include "elementary.h"
 #include "maps.h"
 #include "rows.h"

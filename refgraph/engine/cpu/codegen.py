@@ -1,4 +1,4 @@
-"""Translates a group's elementwise and row operations into the steps of a chain."""
+"""Translates a group's elementwise and row operations into the steps of a fused loop."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 from refgraph._kernels.paths import InstructionPath
 from refgraph.engine.cpu.support import INTEGERS
 from refgraph.engine.planning.plan import Kind, Op, Sizes, sizes_of
-from refgraph.engine.planning.strided_views import Place
+from refgraph.engine.planning.strided_views import Strided
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import BOOL, FLOAT32, DType
 from refgraph.ir.values import Tensor, Value
@@ -27,43 +27,43 @@ class Step(NamedTuple):
     by_row: bool
     """It has one element for each row."""
     dtype: str
-    place: Place | None
+    view: Strided | None
     may_overflow: bool | None
     """Whether an overflow since the last step that said so is a result, or a reason to give up."""
 
 
-class Listing(NamedTuple):
+class LoopCode(NamedTuple):
     path: InstructionPath
     steps: list[Step]
     registers: int
     result: int
     lane_bytes: int
 
-    def arranged(self, arrange: Callable[[Place, bool], Place]) -> "Listing":
-        """With other places. `arrange` is told whether one has an element for each row only."""
+    def arranged(self, arrange: Callable[[Strided, bool], Strided]) -> "LoopCode":
+        """With other views. `arrange` is told whether one has an element for each row only."""
         steps = [
-            step._replace(place=arrange(step.place, step.by_row)) if step.place else step
+            step._replace(view=arrange(step.view, step.by_row)) if step.view else step
             for step in self.steps
         ]
         return self._replace(steps=steps)
 
     @property
-    def places(self) -> list[Place]:
-        return [step.place for step in self.steps if step.place]
+    def views(self) -> list[Strided]:
+        return [step.view for step in self.steps if step.view]
 
 
 def translate(
     path: InstructionPath,
     ops: Sequence[Op],
     size: int,
-    place: Callable[[Tensor], Place],
-    stores: dict[Value, Place],
+    view: Callable[[Tensor], Strided],
+    stores: dict[Value, Strided],
     first: Tensor | None = None,
     result: Tensor | None = None,
-) -> Listing:
+) -> LoopCode:
     """`size` counts all the rows and columns. `first` is in register 0 at the start, and `result`
-    is wanted in a register at the end. The places in the listing have their values' shapes."""
-    writer = _Writer(size, place, stores)
+    is wanted in a register at the end. The views in the code have their values' shapes."""
+    writer = _Writer(size, view, stores)
     if first:
         writer.finish(first, 0)
     for op in ops:
@@ -71,14 +71,14 @@ def translate(
     kept = writer.values[result] if result else 0
     steps, registers, kept = _allocated(_with_fewer_checks(writer.steps), kept)
     wide = any(dtypes.BY_NAME[step.dtype] in INTEGERS for step in steps)
-    return Listing(path, steps, registers, kept, 8 if wide else 4)
+    return LoopCode(path, steps, registers, kept, 8 if wide else 4)
 
 
 class _Writer:
     """Gives each step a new register."""
 
-    def __init__(self, size: int, place: Callable[[Tensor], Place], stores: dict[Value, Place]):
-        self._size, self._place, self._stores = size, place, stores
+    def __init__(self, size: int, view: Callable[[Tensor], Strided], stores: dict[Value, Strided]):
+        self._size, self._view, self._stores = size, view, stores
         self.steps: list[Step] = []
         self.values: dict[Value, int] = {}
         self._widened: dict[tuple[Value, Sizes], int] = {}
@@ -108,9 +108,9 @@ class _Writer:
 
     def _source(self, x: Tensor, shape: Sizes) -> Source:
         if x not in self.values and x.dtype not in INTEGERS:
-            place = self._place(x)
-            if place.is_constant and place.size == 1:
-                return float(place.array().item())
+            view = self._view(x)
+            if view.is_constant and view.size == 1:
+                return float(view.array().item())
         return self._register(x, shape)
 
     def _register(self, x: Tensor, shape: Sizes) -> int:
@@ -120,9 +120,9 @@ class _Writer:
             if x in self.values:
                 register = self._add("spread", (self.values[x],), shape, x.dtype)
             else:
-                place = self._place(x)
-                place = place.transposed(()) if place.size == 1 else place
-                register = self._add("load", (), shape, x.dtype, place.broadcast(shape))
+                view = self._view(x)
+                view = view.transposed(()) if view.size == 1 else view
+                register = self._add("load", (), shape, x.dtype, view.broadcast(shape))
             self._widened[x, shape] = register
         return self._widened[x, shape]
 
@@ -132,12 +132,12 @@ class _Writer:
         sources: tuple[Source, ...],
         shape: Sizes,
         dtype: DType,
-        place: Place | None = None,
+        view: Strided | None = None,
         may_overflow: bool | None = None,
     ) -> int:
         target, by_row = len(self.steps) + 1, math.prod(shape) < self._size
         kind = dtypes.name_of(dtype)
-        self.steps.append(Step(name, target, sources, by_row, kind, place, may_overflow))
+        self.steps.append(Step(name, target, sources, by_row, kind, view, may_overflow))
         return target
 
 

@@ -13,12 +13,12 @@ from refgraph._kernels.paths import InstructionPath
 from refgraph._kernels.products import Attention, Pack, Product, panel_width
 from refgraph._kernels.windows import Window
 from refgraph.engine.cpu import codegen, windows
-from refgraph.engine.cpu.codegen import Listing
+from refgraph.engine.cpu.codegen import LoopCode
 from refgraph.engine.planning import moves
 from refgraph.engine.planning.lowering import GaveUp, Lowering
 from refgraph.engine.planning.memory import aligned_bytes
 from refgraph.engine.planning.plan import Group, Kind, Op, Sizes, sizes_of
-from refgraph.engine.planning.strided_views import Place, Storage, dense, holding
+from refgraph.engine.planning.strided_views import Storage, Strided, dense, holding
 from refgraph.interpreter.limits import Limits
 from refgraph.ir.dtypes import FLOAT32, Array
 from refgraph.ir.values import Tensor, Value
@@ -50,12 +50,12 @@ class CpuLowering(Lowering):
         else:
             self._reducing(group)
 
-    def copy(self, source: Place, target: Place) -> None:
+    def copy(self, source: Strided, target: Strided) -> None:
         if target.size:
             self.launch(partial(Copy, self._path, *_paired(source, target)), source, target)
 
     def indexed(
-        self, starts: Place, picked: Place, indices: Place, listed: Place, scatter: bool
+        self, starts: Strided, picked: Strided, indices: Strided, listed: Strided, scatter: bool
     ) -> None:
         make = partial(Indexed, starts, picked, indices, listed, scatter)
         self.launch(make, starts, indices, listed)
@@ -64,11 +64,11 @@ class CpuLowering(Lowering):
         """Any rows and columns will do, so it follows an operand's layout, in long rows."""
         leader = self._leader(group)
         order = leader.order if leader else range(len(group.shape))
-        listing = self._listing(group, group.ops, order).arranged(lambda x, _: x.transposed(order))
-        width = min((x.runs() or [(1, 1)])[-1][0] for x in listing.places)
-        listing = listing.arranged(lambda x, _: self._matrix(x, width))
+        code = self._code(group, group.ops, order).arranged(lambda x, _: x.transposed(order))
+        width = min((x.runs() or [(1, 1)])[-1][0] for x in code.views)
+        code = code.arranged(lambda x, _: self._matrix(x, width))
         rows = math.prod(group.shape) // width
-        self.launch(partial(FusedLoop, self._path, listing, rows, width, "any"), *listing.places)
+        self.launch(partial(FusedLoop, self._path, code, rows, width, "any"), *code.views)
 
     def _reducing(self, group: Group) -> None:
         """A vector lies along a row, unless the rows are short or lie side by side in memory."""
@@ -76,23 +76,21 @@ class CpuLowering(Lowering):
         rows = math.prod(group.shape) // width
         order = _interleaved(group, leader) if leader else None
         abreast = order or (1 < width < FEW and rows >= 4 * FEW)
-        listing = self._in_rows(group, self._listing(group, group.ops, order))
-        make = partial(
-            FusedLoop, self._path, listing, rows, width, "abreast" if abreast else "rows"
-        )
-        self.launch(make, *listing.places)
+        code = self._in_rows(group, self._code(group, group.ops, order))
+        make = partial(FusedLoop, self._path, code, rows, width, "abreast" if abreast else "rows")
+        self.launch(make, *code.views)
 
-    def _leader(self, group: Group) -> Place | None:
+    def _leader(self, group: Group) -> Strided | None:
         """The first operand that has an element of its own for each row and column."""
         made = {op.result for op in group.ops}
         read = (x for op in group.ops for x in op.operands if isinstance(x, Tensor))
-        whole = (self.place(x) for x in read if x.shape == group.shape and x not in made)
+        whole = (self.view(x) for x in read if x.shape == group.shape and x not in made)
         return next((x for x in whole if 0 not in x.strides), None)
 
     def _product(self, group: Group) -> None:
         first, *rest = group.ops
         second = rest.pop() if rest and rest[-1].kind is Kind.PRODUCT else None
-        a, b = (self.place(first.tensor(position)) for position in (0, 1))
+        a, b = (self.view(first.tensor(position)) for position in (0, 1))
         a = a if len(a.shape) > 1 else a.broadcast((1, *a.shape))
         b = b if len(b.shape) > 1 else b.with_axes((*b.shape, 1), (*b.strides, 1))
         (depth, columns), batch = b.shape[-2:], np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
@@ -101,51 +99,51 @@ class CpuLowering(Lowering):
         right = self._packed(b)
         if group.kind is Kind.ATTENTION or math.prod(right.shape[:-4]) > 1:
             right = right.broadcast(batch + right.shape[-4:])
-        listing = self._in_rows(group, self._listing(group, rest, None, first.result, second))
-        arguments = (self._path, left, right, columns, listing)
+        code = self._in_rows(group, self._code(group, rest, None, first.result, second))
+        arguments = (self._path, left, right, columns, code)
         if group.kind is Kind.PRODUCT:
-            self.launch(partial(Product, *arguments, self._threads), left, right, *listing.places)
+            self.launch(partial(Product, *arguments, self._threads), left, right, *code.views)
             return
-        more: list[Place] = []
+        more: list[Strided] = []
         if second:
-            values, rank = self._packed(self.place(second.tensor(1))), len(batch) + 2
+            values, rank = self._packed(self.view(second.tensor(1))), len(batch) + 2
             order = self.wanted_order(second.result)  # so that joining the heads moves nothing
             out = self.define(second.result, order if order and order[-1] == rank - 1 else None)
             more = [values.broadcast(batch + values.shape[-4:]), out]
-        self.launch(partial(Attention, *arguments, *more), left, right, *more, *listing.places)
+        self.launch(partial(Attention, *arguments, *more), left, right, *more, *code.views)
 
     def _window(self, group: Group) -> None:
         op, rank = group.ops[0], len(group.shape)
-        x = self.place(op.tensor(0))
+        x = self.view(op.tensor(0))
         x = x if x.strides[1] == 1 or x.shape[1] == 1 else self.copied(x, (0, *range(2, rank), 1))
-        weights, bias = (self.place(one) if one else None for one in map(op.optional, (1, 2)))
+        weights, bias = (self.view(one) if one else None for one in map(op.optional, (1, 2)))
         bias = bias and self.densely(bias)
-        whole = self._listing(group, group.ops[1:], None, op.result)
+        whole = self._code(group, group.ops[1:], None, op.result)
         for part in windows.parts(op, weights):
             # A tap that has no element reads a zero, which must not meet an infinity.
             packed = part.weights and self._packed(part.weights, rank - 2, op.name != "Conv")
-            listing = self._in_rows(group, whole.arranged(part.select))
+            code = self._in_rows(group, whole.arranged(part.select))
             sizes = (part.columns, part.counts, part.steps, part.shifts)
             self.launch(
                 partial(
-                    Window, self._path, part.mode, x, packed, bias, *sizes, listing, self._threads
+                    Window, self._path, part.mode, x, packed, bias, *sizes, code, self._threads
                 ),
                 *filter(None, (x, packed, bias)),
-                *listing.places,
+                *code.views,
             )
 
-    def _listing(
+    def _code(
         self,
         group: Group,
         ops: Sequence[Op],
         order: Sequence[int] | None = None,
         first: Tensor | None = None,
         consumer: Op | None = None,
-    ) -> Listing:
+    ) -> LoopCode:
         """It also defines the outputs: those of the group's shape in `order`, if there is one, and
         other full ones with their columns last."""
         size = math.prod(group.shape)
-        stores: dict[Value, Place] = {}
+        stores: dict[Value, Strided] = {}
         for x in group.outputs:
             assert isinstance(x, Tensor)
             if not consumer or x is not consumer.result:
@@ -153,19 +151,19 @@ class CpuLowering(Lowering):
                 usual = _columns_last(group, x.rank) if full else None
                 stores[x] = self.define(x, order if order and x.shape == group.shape else usual)
         result = consumer.tensor(0) if consumer else None
-        return codegen.translate(self._path, ops, size, self.place, stores, first, result)
+        return codegen.translate(self._path, ops, size, self.view, stores, first, result)
 
-    def _in_rows(self, group: Group, listing: Listing) -> Listing:
+    def _in_rows(self, group: Group, code: LoopCode) -> LoopCode:
         width = _width(group)
 
-        def arrange(x: Place, by_row: bool) -> Place:
+        def arrange(x: Strided, by_row: bool) -> Strided:
             if by_row or width == 1:
                 return self._matrix(x, 1)
             return self._matrix(x.transposed(_columns_last(group, len(x.shape))), width)
 
-        return listing.arranged(arrange)
+        return code.arranged(arrange)
 
-    def _matrix(self, x: Place, columns: int) -> Place:
+    def _matrix(self, x: Strided, columns: int) -> Strided:
         """The same elements as [rows..., columns]; copied if no one stride steps along a row."""
         *rows, (size, stride) = x.runs() if columns > 1 else [*x.runs(), (1, 1)]
         if size % columns:
@@ -174,7 +172,7 @@ class CpuLowering(Lowering):
         shape, strides = zip(*rows, (columns, stride), strict=True)
         return x.with_axes(shape, strides)
 
-    def _packed(self, x: Place, tap_axes: int = 0, finite: bool = False) -> Place:
+    def _packed(self, x: Strided, tap_axes: int = 0, finite: bool = False) -> Strided:
         """A right operand in panels. A constant is packed now, and once for the whole model."""
         batch = len(x.shape) - tap_axes - 2
         for axis in range(batch):
@@ -199,7 +197,7 @@ class CpuLowering(Lowering):
         return self.derived(("packed", x.key, tap_axes, finite), x, FLOAT32, shape, pack)
 
 
-def _paired(source: Place, target: Place) -> tuple[Place, Place]:
+def _paired(source: Strided, target: Strided) -> tuple[Strided, Strided]:
     """Both with the fewest axes, two at least. The last is dense in the target, and the one before
     it in the source, where they have such axes."""
     axes: list[tuple[int, int, int]] = []
@@ -215,7 +213,7 @@ def _paired(source: Place, target: Place) -> tuple[Place, Place]:
     return source.with_axes(shape, reads), target.with_axes(shape, writes)
 
 
-def _interleaved(group: Group, x: Place) -> Sizes | None:
+def _interleaved(group: Group, x: Strided) -> Sizes | None:
     """If neighbouring rows of `x` are neighbours in memory, an order of axes that keeps them so."""
     rank, count = len(x.shape), len(group.columns or ())
     order = _columns_last(group, rank)

@@ -20,7 +20,7 @@ from refgraph.ir.dtypes import BOOL, FLOAT32, INT8, INT32, INT64, UINT8
 
 INTEGERS = frozenset({INT8, UINT8, INT32, INT64})
 LANES = INTEGERS | {FLOAT32, BOOL}
-"""The dtypes that a chain can hold."""
+"""The dtypes that a fused loop can hold."""
 
 MOST_PHASES = 256
 

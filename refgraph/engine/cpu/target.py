@@ -1,4 +1,4 @@
-"""Runs a linked segment: its kernels in the executor, and what has none on the reference."""
+"""Runs a lowered segment: its kernels in the executor, and what has none on the reference."""
 
 import os
 import time
@@ -14,15 +14,15 @@ from refgraph._kernels.paths import PATHS, InstructionPath
 from refgraph.engine.cpu.lowering import CpuLowering
 from refgraph.engine.cpu.support import kind_of
 from refgraph.engine.planning.fallback import run_on_host
-from refgraph.engine.planning.lowering import WORKSPACE, GaveUp, Held, HostOp, Linked
+from refgraph.engine.planning.lowering import WORKSPACE, GaveUp, Held, HostOp, Lowered
 from refgraph.engine.planning.memory import aligned_bytes
 from refgraph.engine.planning.plan import Segment
 from refgraph.engine.planning.runner import Mark
 from refgraph.engine.planning.specialisation import Fresh
-from refgraph.engine.planning.strided_views import Place, Storage
+from refgraph.engine.planning.strided_views import Storage, Strided
 from refgraph.errors import InputError
-from refgraph.interpreter import feeds as border
 from refgraph.interpreter.evaluate import Interpreter
+from refgraph.interpreter.feeds import release
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.main_graph import run_main
 from refgraph.ir.dtypes import Array
@@ -43,8 +43,10 @@ class CpuTarget:
         self._workspaces: list[Array] = []
 
     def build(self, segment: Segment, arguments: Sequence[Value]) -> "_Executable":
-        linker = CpuLowering(self._constants, self._limits, self._path, self._threads)
-        return _Executable(linker.link(segment, arguments), self._threads, self._workspaces)
+        lowering = CpuLowering(self._constants, self._limits, self._path, self._threads)
+        return _Executable(
+            lowering.lower_segment(segment, arguments), self._threads, self._workspaces
+        )
 
     def run(
         self, main: Typing, feeds: Mapping[str, Any], run: Interpreter, mark: Mark
@@ -53,14 +55,14 @@ class CpuTarget:
 
 
 class _Executable:
-    def __init__(self, linked: Linked, threads: int, workspaces: list[Array]) -> None:
+    def __init__(self, lowered: Lowered, threads: int, workspaces: list[Array]) -> None:
         """`workspaces` are the model's idle ones. It has as many as it has had runs at once."""
-        self.launches, self._linked = linked.launches, linked
+        self.launches, self._lowered = lowered.launches, lowered
         self._threads, self._workspaces = threads, workspaces
-        works = [launch.work for launch in linked.launches]
+        works = [launch.work for launch in lowered.launches]
         self._kernels = tuple(None if isinstance(work, HostOp) else work() for work in works)
         scratches = (x.scratch * min(x.tasks, threads) for x in self._kernels if x)
-        self._size = linked.workspace + max(scratches, default=0)
+        self._size = lowered.workspace + max(scratches, default=0)
         self._stages: list[range | HostOp] = []
         for _, stretch in groupby(enumerate(works), lambda pair: isinstance(pair[1], HostOp)):
             positions, members = zip(*stretch, strict=True)
@@ -91,16 +93,16 @@ class _Executable:
     ) -> list[Value | Held]:
         """Adds the inputs and new arrays for the outputs, and gives those."""
         given: list[Value] = []
-        for location, x in zip(self._linked.inputs, arguments, strict=True):
+        for location, x in zip(self._lowered.inputs, arguments, strict=True):
             if isinstance(location, Held):
                 held[location] = x
-            elif isinstance(location, Place) and location.storage.base and isinstance(x, Tensor):
+            elif isinstance(location, Strided) and location.storage.base and isinstance(x, Tensor):
                 flags = x.array.flags
                 arrays.append(x.array if flags.c_contiguous and flags.aligned else x.array.copy())
                 given.append(x)
         results: list[Value | Held] = []
-        for out in self._linked.outputs:
-            if not isinstance(out, Place):
+        for out in self._lowered.outputs:
+            if not isinstance(out, Strided):
                 results.append(out)
             elif out.storage.base - WORKSPACE <= len(given):
                 results.append(given[out.storage.base - WORKSPACE - 1])
@@ -116,13 +118,13 @@ class _Executable:
         run: Interpreter,
         seconds: list[float] | None,
     ) -> None:
-        def read(x: Place) -> Array:
+        def read(x: Strided) -> Array:
             return x.array() if x.is_constant else x.array(arrays[x.storage.base - WORKSPACE])
 
-        def write(x: Place, array: Array) -> None:
+        def write(x: Strided, array: Array) -> None:
             read(x)[...] = array
 
-        scratch = arrays[0][self._linked.workspace : self._size]
+        scratch = arrays[0][self._lowered.workspace : self._size]
         for stage in self._stages:
             if isinstance(stage, HostOp):
                 start = time.perf_counter()
@@ -139,7 +141,7 @@ def _handed_over(outputs: list[Value]) -> list[Any]:
     """A kernel's own array needs no copy, unless it is given twice."""
     last = {x: position for position, x in enumerate(outputs) if isinstance(x, Fresh)}
     return [
-        x.array if isinstance(x, Fresh) and last[x] == position else border.release(x)
+        x.array if isinstance(x, Fresh) and last[x] == position else release(x)
         for position, x in enumerate(outputs)
     ]
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from refgraph.engine.planning.plan import Op, Sizes, sizes_of
-from refgraph.engine.planning.strided_views import Place
+from refgraph.engine.planning.strided_views import Strided
 from refgraph.semantics.domains.onnx.spatial import windows
 from refgraph.semantics.domains.onnx.spatial.windows import Axis
 
@@ -26,7 +26,7 @@ class Part(NamedTuple):
     """Positions of a result that all use the same taps."""
 
     mode: str
-    weights: Place | None
+    weights: Strided | None
     """As [groups, taps..., depth, columns]."""
     columns: int
     slides: tuple[_Slide, ...]
@@ -43,12 +43,12 @@ class Part(NamedTuple):
     def shifts(self) -> list[Sizes]:
         return list(itertools.product(*(slide.shifts for slide in self.slides)))
 
-    def select(self, x: Place, _: bool) -> Place:
+    def select(self, x: Strided, _: bool) -> Strided:
         """These positions of a tensor that has the result's shape."""
         return _within(x, 2, [slide.positions for slide in self.slides])
 
 
-def parts(op: Op, weights: Place | None) -> Iterator[Part]:
+def parts(op: Op, weights: Strided | None) -> Iterator[Part]:
     sizes, channels = sizes_of(op.tensor(0))[2:], sizes_of(op.result)[1]
     kernel = weights.shape[2:] if weights else op.attributes["kernel_shape"]
     if op.name == "ConvTranspose":
@@ -81,7 +81,7 @@ def _phases(axis: Axis) -> list[_Slide]:
     return slides
 
 
-def _matrices(op: Op, w: Place) -> tuple[str, Place]:
+def _matrices(op: Op, w: Strided) -> tuple[str, Strided]:
     groups, (first, *rest) = op.attributes["group"], w.shape
     each = first // groups
     w = w.with_axes((groups, each, *rest), (each * w.strides[0], *w.strides))
@@ -97,7 +97,7 @@ def _pooling(op: Op) -> str:
     return "mean" if op.attributes["count_include_pad"] else "mean of elements"
 
 
-def _within(x: Place, first_axis: int, ranges: list[range]) -> Place:
+def _within(x: Strided, first_axis: int, ranges: list[range]) -> Strided:
     for axis, kept in enumerate(ranges, first_axis):
         x = x.sliced(axis, kept.start, len(kept), kept.step)
     return x

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from refgraph.engine.cuda.kernels import TYPES, lane, literal, rounded
 from refgraph.engine.planning.plan import Group, Kind, Op, Sizes, sizes_of
-from refgraph.engine.planning.strided_views import Place
+from refgraph.engine.planning.strided_views import Strided
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import BOOL, FLOAT32, DType
 from refgraph.ir.values import Tensor, Value
@@ -85,7 +85,7 @@ class Line(NamedTuple):
     """The expression that is computed, reduced or stored."""
     by_row: bool
     """It has one element for each row."""
-    place: Place | None = None
+    view: Strided | None = None
     inner: bool = False
     """What is stored belongs to a composite's inner step."""
     combine: str = ""
@@ -93,14 +93,14 @@ class Line(NamedTuple):
     start: str = ""
 
 
-class Formula:
+class ElementCode:
     """What a kernel does for one element."""
 
     def __init__(self) -> None:
         self.lines: list[Line] = []
 
-    def load(self, place: Place, by_row: bool = False) -> str:
-        return self._add(Line("load", "", place.dtype, "", by_row, place))
+    def load(self, view: Strided, by_row: bool = False) -> str:
+        return self._add(Line("load", "", view.dtype, "", by_row, view))
 
     def compute(self, dtype: DType, text: str, by_row: bool = False) -> str:
         return self._add(Line("compute", "", dtype, text, by_row))
@@ -108,8 +108,8 @@ class Formula:
     def reduce(self, dtype: DType, text: str, combine: str, start: str) -> str:
         return self._add(Line("reduce", "", dtype, text, True, combine=combine, start=start))
 
-    def store(self, text: str, place: Place, by_row: bool = False, inner: bool = False) -> None:
-        self._add(Line("store", "", place.dtype, text, by_row, place, inner))
+    def store(self, text: str, view: Strided, by_row: bool = False, inner: bool = False) -> None:
+        self._add(Line("store", "", view.dtype, text, by_row, view, inner))
 
     def needed_by(self, wanted: Iterable[Line]) -> list[Line]:
         """The lines behind these that have an element for each column, in order."""
@@ -131,23 +131,23 @@ def _reads(line: Line) -> list[str]:
 
 
 def translate(
-    group: Group, place: Callable[[Tensor], Place], stores: dict[Value, Place]
-) -> Formula:
-    """The places in the formula have their values' shapes."""
-    writer = _Writer(group, place)
+    group: Group, view: Callable[[Tensor], Strided], stores: dict[Value, Strided]
+) -> ElementCode:
+    """The views in the code have their values' shapes."""
+    writer = _Writer(group, view)
     for op in group.ops:
         writer.values[op.result] = value = writer.operation(op)
         if op.result in stores:
             by_row = writer.is_by_row(sizes_of(op.result))
-            writer.formula.store(value, stores[op.result], by_row, op.inner)
-    return writer.formula
+            writer.code.store(value, stores[op.result], by_row, op.inner)
+    return writer.code
 
 
 class _Writer:
-    def __init__(self, group: Group, place: Callable[[Tensor], Place]) -> None:
-        self._size, self._place = math.prod(group.shape), place
+    def __init__(self, group: Group, view: Callable[[Tensor], Strided]) -> None:
+        self._size, self._view = math.prod(group.shape), view
         self._width = math.prod(group.shape[axis] for axis in group.columns or ())
-        self.formula = Formula()
+        self.code = ElementCode()
         self.values: dict[Value, str] = {}
         self._loaded: dict[tuple[Value, Sizes], str] = {}
 
@@ -167,10 +167,10 @@ class _Writer:
         else:
             x = self._operand(op.tensor(0), sizes_of(op.tensor(0)))
             text = self._softmax(op, x) if op.kind is Kind.SOFTMAX else self._reduction(op, x)
-        value = self.formula.compute(dtype, text, self.is_by_row(shape))
+        value = self.code.compute(dtype, text, self.is_by_row(shape))
         if op.inner or lane(dtype) == dtype:
             return value
-        return self.formula.compute(dtype, rounded(value, dtype), self.is_by_row(shape))
+        return self.code.compute(dtype, rounded(value, dtype), self.is_by_row(shape))
 
     def _operand(self, x: Tensor, shape: Sizes) -> str:
         if x in self.values:
@@ -178,17 +178,17 @@ class _Writer:
         if x.data is not None and x.data.size == 1:  # an expansion's literal is not yet rounded
             return literal(x.data.item(), x.dtype)
         if (x, shape) not in self._loaded:
-            place = self._place(x)
-            if place.is_constant and place.size == 1:
-                return literal(place.array().item(), x.dtype)
-            place = (place.transposed(()) if place.size == 1 else place).broadcast(shape)
-            self._loaded[x, shape] = self.formula.load(place, self.is_by_row(shape))
+            view = self._view(x)
+            if view.is_constant and view.size == 1:
+                return literal(view.array().item(), x.dtype)
+            view = (view.transposed(()) if view.size == 1 else view).broadcast(shape)
+            self._loaded[x, shape] = self.code.load(view, self.is_by_row(shape))
         return self._loaded[x, shape]
 
     def _combined(self, dtype: DType, x: str, combine: str, start: float) -> str:
         if self._width == 1:
             return x
-        return self.formula.reduce(dtype, x, combine, literal(start, dtype))
+        return self.code.reduce(dtype, x, combine, literal(start, dtype))
 
     def _reduction(self, op: Op, x: str) -> str:
         dtype, name = op.result.dtype, COMBINED_BY[op.name]
@@ -202,7 +202,7 @@ class _Writer:
 
     def _softmax(self, op: Op, x: str) -> str:
         """A NaN in the row reaches the sum, whatever the top is."""
-        dtype, compute, by_row = op.result.dtype, self.formula.compute, self._width > 1
+        dtype, compute, by_row = op.result.dtype, self.code.compute, self._width > 1
         shifted = compute(dtype, f"{x} - {self._combined(dtype, x, 'fmax(a, b)', -math.inf)}")
         power = compute(dtype, f"exp({shifted})")
         total = self._combined(dtype, power, "a + b", 0)

@@ -1,14 +1,14 @@
 """Kernels that only move elements. They take them as unsigned integers, so any dtype will do."""
 
 from refgraph.engine.cuda import fused_loops, kernels
-from refgraph.engine.cuda.codegen import Formula
+from refgraph.engine.cuda.codegen import ElementCode
 from refgraph.engine.cuda.kernels import BLOCK, TYPES, Kernel, block, offset_of, raw
-from refgraph.engine.planning.strided_views import Place
+from refgraph.engine.planning.strided_views import Strided
 
 _TILE = 32
 
 
-def copy(source: Place, target: Place) -> Kernel:
+def copy(source: Strided, target: Strided) -> Kernel:
     order = [axis for axis in target.order if target.shape[axis] > 1]
     source, target = raw(source).transposed(order), raw(target).transposed(order)
     if 1 in source.strides[:-1] and source.strides[-1] not in (0, 1):
@@ -16,19 +16,19 @@ def copy(source: Place, target: Place) -> Kernel:
         if min(source.shape[across], source.shape[-1]) >= _TILE // 2:
             rest = [axis for axis in range(len(order) - 1) if axis != across]
             return _transposing(*(x.transposed([*rest, across, -1]) for x in (source, target)))
-    formula = Formula()
-    formula.store(formula.load(source), target)
-    return fused_loops.elementwise(formula, target.size)
+    code = ElementCode()
+    code.store(code.load(source), target)
+    return fused_loops.elementwise(code, target.size)
 
 
-def _transposing(source: Place, target: Place) -> Kernel:
+def _transposing(source: Strided, target: Strided) -> Kernel:
     """The source is dense down its columns, and the target along its rows. A block turns a tile in
     shared memory, so that both are reached in order."""
     *_, rows, columns = source.shape
     tiles = (source.size // (rows * columns), -(-rows // _TILE), -(-columns // _TILE))
     matrix, down, along = kernels.coordinates("(Index)blockIdx.x", tiles)
 
-    def sweep(row: str, column: str, x: Place, statement: str) -> list[str]:
+    def sweep(row: str, column: str, x: Strided, statement: str) -> list[str]:
         batch, plane = kernels.split(x, -2)
         offset = f"{offset_of(batch, matrix)} + {kernels.offset_at(plane, ['row', 'column'])}"
         body = [
@@ -50,7 +50,9 @@ def _transposing(source: Place, target: Place) -> Kernel:
     return kernels.kernel("transpose", lines, [source], [target], total)
 
 
-def indexed(starts: Place, picked: Place, indices: Place, listed: Place, scatter: bool) -> Kernel:
+def indexed(
+    starts: Strided, picked: Strided, indices: Strided, listed: Strided, scatter: bool
+) -> Kernel:
     """See `Lowering.indexed`."""
     piece, axes = listed.size // starts.size, len(picked.shape)
     count = kernels.pack_size([listed], piece)
@@ -70,7 +72,7 @@ def indexed(starts: Place, picked: Place, indices: Place, listed: Place, scatter
     return kernels.kernel(kind, lines, [raw(source), indices], [raw(target)], total)
 
 
-def placing(source: Place, whole: Place, starts: Place, steps: list[int]) -> Kernel:
+def placing(source: Strided, whole: Strided, starts: Strided, steps: list[int]) -> Kernel:
     """Writes `source` into part of `whole`, from `starts` that only the run knows."""
     strides = [stride * step for stride, step in zip(whole.strides, steps, strict=True)]
     part = whole.with_axes(source.shape, strides)

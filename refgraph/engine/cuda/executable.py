@@ -1,4 +1,4 @@
-"""Runs a linked segment: it queues all the work, and waits once, at the end.
+"""Runs a lowered segment: it queues all the work, and waits once, at the end.
 
 A CUDA graph has its addresses built in, while a run's inputs and outputs lie where they happen to.
 So those stretches are replayed that touch only constants and the workspace, and no input is copied.
@@ -24,8 +24,8 @@ from refgraph.engine.cuda.resident import Resident, resident
 from refgraph.engine.cuda.work_queue import Queued, Transfer
 from refgraph.engine.planning import memory as packing
 from refgraph.engine.planning.fallback import run_on_host
-from refgraph.engine.planning.lowering import WORKSPACE, GaveUp, Held, HostOp, Linked
-from refgraph.engine.planning.strided_views import Place, Storage
+from refgraph.engine.planning.lowering import WORKSPACE, GaveUp, Held, HostOp, Lowered
+from refgraph.engine.planning.strided_views import Storage, Strided
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Buffer, Cell, Tensor, Value
@@ -61,14 +61,19 @@ class Workspace:
 class Executable:
     def __init__(
         self,
-        linked: Linked,
+        lowered: Lowered,
         gpu_of: Callable[[Storage], int],
         uploaded: Callable[[Storage, int], Memory],
         idle: list[Workspace],
         tf32: bool,
     ) -> None:
         """`idle` are the model's workspaces. It has as many as it has had runs at once."""
-        self.launches, self.linked, self.gpu_of, self.tf32 = linked.launches, linked, gpu_of, tf32
+        self.launches, self.lowered, self.gpu_of, self.tf32 = (
+            lowered.launches,
+            lowered,
+            gpu_of,
+            tf32,
+        )
         self._idle, self._has_run = idle, False
         self.steps: list[Queued | HostOp] = [
             x.work if isinstance(x.work, HostOp) else x.work() for x in self.launches
@@ -157,18 +162,18 @@ class _Run:
 
     def bind(self, arguments: Sequence[Value]) -> list[Value | Held]:
         """Takes the inputs, and gives the outputs, in new memory."""
-        linked, values = self._owner.linked, {}
+        lowered, values = self._owner.lowered, {}
         for gpu, start in self._starts.items():
             devices.numbered(gpu).clear(start, 4)
-        for location, x in zip(linked.inputs, arguments, strict=True):
+        for location, x in zip(lowered.inputs, arguments, strict=True):
             if isinstance(location, Held):
                 self.held[location] = x
-            elif isinstance(location, Place) and not location.is_constant:
+            elif isinstance(location, Strided) and not location.is_constant:
                 values[location] = self._adopt(location, cast(Tensor, x))
-        for out in linked.outputs:
-            if isinstance(out, Place) and out not in values:
+        for out in lowered.outputs:
+            if isinstance(out, Strided) and out not in values:
                 values[out] = self._tensor(out)
-        return [values[x] if isinstance(x, Place) else x for x in linked.outputs]
+        return [values[x] if isinstance(x, Strided) else x for x in lowered.outputs]
 
     def enqueue(self, positions: range, stream: Any = None) -> None:
         for position in positions:
@@ -205,8 +210,8 @@ class _Run:
 
     def _carry_out(self, gpu: int, work: Any, stream: Any) -> None:
         match work:
-            case Kernel(name, _, blocks, threads, places):
-                addresses = (self._starts[gpu], *(self._address(x, gpu) for x in places))
+            case Kernel(name, _, blocks, threads, views):
+                addresses = (self._starts[gpu], *(self._address(x, gpu) for x in views))
                 function = self._owner.functions[gpu][name]
                 function((blocks,), (threads,), tuple(map(np.uint64, addresses)), 0, stream)
             case Gemm():
@@ -218,23 +223,23 @@ class _Run:
                     self._address(source, origin),
                     source.size * source.dtype.itemsize,
                 )
-            case Load(buffer, place):
-                self._adopt(place, self._cell(buffer).contents)
-            case Store(buffer, place, True):
-                self.held[buffer] = Buffer(place.dtype, place.shape, Cell(self._tensor(place)))
-            case Store(buffer, place):
-                self._cell(buffer).contents = self._tensor(place)
+            case Load(buffer, view):
+                self._adopt(view, self._cell(buffer).contents)
+            case Store(buffer, view, True):
+                self.held[buffer] = Buffer(view.dtype, view.shape, Cell(self._tensor(view)))
+            case Store(buffer, view):
+                self._cell(buffer).contents = self._tensor(view)
 
     def _multiply(self, gpu: int, gemm: Gemm, stream: Any) -> None:
         table = gemm.table
         a, b, out = (
             Operand(
-                self._address(table.sliced(0, i, 1) if table else x.place, gpu),
-                *(x.place.dtype, x.transposed, x.leading, None if table else x.step),
+                self._address(table.sliced(0, i, 1) if table else x.view, gpu),
+                *(x.view.dtype, x.transposed, x.leading, None if table else x.step),
             )
             for i, x in enumerate((gemm.a, gemm.b, gemm.out))
         )
-        (rows, depth), columns = gemm.a.place.shape[-2:], gemm.b.place.shape[-1]
+        (rows, depth), columns = gemm.a.view.shape[-2:], gemm.b.view.shape[-1]
         workspace = self._starts[gpu] + self._owner.sizes[gpu]
         devices.numbered(gpu).blas.multiply(
             stream.ptr, workspace, (a, b, out), (gemm.batch, rows, depth, columns), self._owner.tf32
@@ -243,12 +248,12 @@ class _Run:
     def _cell(self, buffer: Held) -> Cell:
         return cast(Cell, cast(Buffer, self.held[buffer]).cell)
 
-    def _adopt(self, place: Place, x: Tensor) -> Resident:
-        found = resident(x, devices.numbered(self._owner.gpu_of(place.storage)))
-        self._memories[place.storage] = found.memory
+    def _adopt(self, view: Strided, x: Tensor) -> Resident:
+        found = resident(x, devices.numbered(self._owner.gpu_of(view.storage)))
+        self._memories[view.storage] = found.memory
         return found
 
-    def _tensor(self, x: Place) -> Resident:
+    def _tensor(self, x: Strided) -> Resident:
         gpu = devices.numbered(self._owner.gpu_of(x.storage))
         return Resident(x.dtype, x.shape, gpu, self._memory(x.storage))
 
@@ -258,7 +263,7 @@ class _Run:
             self._memories[storage] = gpu.allocate(storage.size)
         return self._memories[storage]
 
-    def _address(self, x: Place, gpu: int) -> int:
+    def _address(self, x: Strided, gpu: int) -> int:
         if x.is_constant:
             start = self._owner.constants[x.storage, gpu].ptr
         elif x.storage.base == WORKSPACE:
@@ -267,7 +272,7 @@ class _Run:
             start = self._memory(x.storage).ptr
         return start + x.offset * x.dtype.itemsize
 
-    def _read(self, x: Place) -> Array:
+    def _read(self, x: Strided) -> Array:
         if x.is_constant:
             return x.array()
         if not x.size:
@@ -279,6 +284,6 @@ class _Run:
         span = devices.numbered(gpu).download(self._address(x, gpu) - before, size)
         return np.ndarray(x.shape, x.dtype, span, before, [stride * width for stride in x.strides])
 
-    def _write(self, x: Place, array: Array) -> None:
+    def _write(self, x: Strided, array: Array) -> None:
         gpu = self._owner.gpu_of(x.storage)
         devices.numbered(gpu).upload(self._address(x, gpu), array)

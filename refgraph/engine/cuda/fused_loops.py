@@ -1,4 +1,4 @@
-"""Kernels that carry out a formula: for each element, or for each row with its reductions.
+"""Kernels that run generated code: for each element, or for each row with its reductions.
 
 Neighbouring threads take neighbouring packs of elements. A row kernel passes over its row once for
 each reduction and once more to store, and computes again what an earlier pass had. A row is in
@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from refgraph.engine.cuda import kernels
-from refgraph.engine.cuda.codegen import Formula, Line
+from refgraph.engine.cuda.codegen import ElementCode, Line
 from refgraph.engine.cuda.kernels import TYPES, Kernel, block, lane, offset_of, stored
-from refgraph.engine.planning.strided_views import Place
+from refgraph.engine.planning.strided_views import Strided
 
 WARP = 32
 _ROW_BLOCK, _MOST_THREADS = 128, 1024
@@ -26,40 +26,40 @@ _MANY_ROWS = 4096
 
 
 class _Access(NamedTuple):
-    """A place as [rows, columns], each of which may have several axes."""
+    """A view as [rows, columns], each of which may have several axes."""
 
     pointer: str
-    rows: Place
-    columns: Place
+    rows: Strided
+    columns: Strided
 
 
-def elementwise(formula: Formula, size: int, order: Sequence[int] | None = None) -> Kernel:
+def elementwise(code: ElementCode, size: int, order: Sequence[int] | None = None) -> Kernel:
     """Threads take the elements with the axes in `order`."""
     reads, writes, accesses = _accesses(
-        formula, lambda _, x: kernels.split(x.transposed(order) if order else x, 0)
+        code, lambda _, x: kernels.split(x.transposed(order) if order else x, 0)
     )
     flat = size >= _LONG and all(len(x.columns.runs()) == 1 for x in accesses.values())
     count = kernels.pack_size([*reads, *writes], 0 if flat else size)
-    lines = _pass(formula.lines, accesses, count, [])
+    lines = _pass(code.lines, accesses, count, [])
     if size % count:  # the last thread takes what is left one by one
-        rest = block(f"for (; at < {size}; at++)", _pass(formula.lines, accesses, 1, []))
+        rest = block(f"for (; at < {size}; at++)", _pass(code.lines, accesses, 1, []))
         lines = [*block(f"if (at + {count} <= {size})", lines), *block("else", rest)]
     return kernels.kernel(
         "map", kernels.each(size, count) + lines, reads, writes, -(-size // count)
     )
 
 
-def by_rows(formula: Formula, rows: int, width: int, columns: tuple[int, ...]) -> Kernel:
+def by_rows(code: ElementCode, rows: int, width: int, columns: tuple[int, ...]) -> Kernel:
     """`columns` are axes, counted from the end, that have `width` elements together."""
 
-    def divide(line: Line, x: Place) -> tuple[Place, Place]:
+    def divide(line: Line, x: Strided) -> tuple[Strided, Strided]:
         if line.by_row:
             return kernels.split(x, len(x.shape))
         return kernels.split(
             x.transposed(kernels.columns_last(columns, len(x.shape))), -len(columns)
         )
 
-    reads, writes, accesses = _accesses(formula, divide)
+    reads, writes, accesses = _accesses(code, divide)
     full = [x for x in accesses.values() if x.columns.size > 1]
     count = kernels.pack_size([x.columns for x in full] or writes, width)
     team = _team(width // count)
@@ -70,7 +70,7 @@ def by_rows(formula: Formula, rows: int, width: int, columns: tuple[int, ...]) -
 
     def sweep(wanted: Sequence[Line], last: list[str]) -> list[str]:
         stores = [line for line in wanted if line.role == "store"]
-        body = _pass([*formula.needed_by(wanted), *stores], accesses, count, last)
+        body = _pass([*code.needed_by(wanted), *stores], accesses, count, last)
         turn = [
             f"const Index at = (turn * {team} + threadIdx.x % {team}) * {count};",
             *block(f"if (at < {width})", body),
@@ -83,7 +83,7 @@ def by_rows(formula: Formula, rows: int, width: int, columns: tuple[int, ...]) -
         f"const Index given = (Index)blockIdx.x * {threads // team} + threadIdx.x / {team};",
         f"const Index row = given < {rows} ? given : {rows - 1};",
     ]
-    for line in formula.lines:
+    for line in code.lines:
         if line.role == "reduce":
             name, type = line.name, TYPES[lane(line.dtype)]
             lines += [
@@ -95,8 +95,8 @@ def by_rows(formula: Formula, rows: int, width: int, columns: tuple[int, ...]) -
                 f"{name} = across<{team}>({name}, join_{name});",
             ]
         elif line.by_row:
-            lines.append(_statement(line, _element(accesses, line, "0") if line.place else ""))
-    if stores := [line for line in formula.lines if line.role == "store" and not line.by_row]:
+            lines.append(_statement(line, _element(accesses, line, "0") if line.view else ""))
+    if stores := [line for line in code.lines if line.role == "store" and not line.by_row]:
         lines += sweep(stores, [])
     return kernels.kernel("rows", lines, reads, writes, rows * team, threads)
 
@@ -108,16 +108,16 @@ def _team(packs: int) -> int:
 
 
 def _accesses(
-    formula: Formula, divide: Callable[[Line, Place], tuple[Place, Place]]
-) -> tuple[list[Place], list[Place], dict[str, _Access]]:
-    reads: list[Place] = []
-    writes: list[Place] = []
+    code: ElementCode, divide: Callable[[Line, Strided], tuple[Strided, Strided]]
+) -> tuple[list[Strided], list[Strided], dict[str, _Access]]:
+    reads: list[Strided] = []
+    writes: list[Strided] = []
     accesses = {}
-    for line in formula.lines:
-        if line.place:
+    for line in code.lines:
+        if line.view:
             listed, prefix = (reads, "in") if line.role == "load" else (writes, "out")
-            accesses[line.name] = _Access(f"{prefix}{len(listed)}", *divide(line, line.place))
-            listed.append(line.place)
+            accesses[line.name] = _Access(f"{prefix}{len(listed)}", *divide(line, line.view))
+            listed.append(line.view)
     return reads, writes, accesses
 
 
@@ -128,14 +128,14 @@ def _pass(
     before, inside, after = [], [], []
     for line in lines:
         element = f"pack_{line.name}.at[j]"
-        if line.place and _is_packed(accesses[line.name], count):
+        if line.view and _is_packed(accesses[line.name], count):
             pack, first = f"pack_{line.name}", _element(accesses, line, "at")
             if line.role == "load":
                 before.append(f"const auto {pack} = load<{count}>({first});")
             else:
                 before.append(f"Pack<{TYPES[line.dtype]}, {count}> {pack};")
                 after.append(f"store({first}, {pack});")
-        elif line.place:
+        elif line.view:
             columns = accesses[line.name].columns
             same = not _step(columns) and _is_whole(columns, count)
             element = _element(accesses, line, "at" if same else "(at + j)")
@@ -157,11 +157,11 @@ def _element(accesses: dict[str, _Access], line: Line, column: str) -> str:
     return f"{pointer}[{' + '.join(offsets) or 0}]"
 
 
-def _step(x: Place) -> int:
+def _step(x: Strided) -> int:
     return (x.runs() or [(1, 0)])[-1][1]
 
 
-def _is_whole(columns: Place, count: int) -> bool:
+def _is_whole(columns: Strided, count: int) -> bool:
     """Whether no pack has to step from one run to the next."""
     runs = columns.runs()
     return len(runs) <= 1 or runs[-1][0] % count == 0

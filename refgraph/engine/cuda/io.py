@@ -1,4 +1,4 @@
-"""The border between a caller's arrays, on the host or on a GPU, and the engine's tensors."""
+"""Inputs and outputs: a caller's arrays, on the host or on a GPU, as the engine's tensors."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -25,7 +25,7 @@ from refgraph.ir.values import Buffer, Cell, Tensor, Value
 from refgraph.semantics.verify import Typing
 
 
-class Border:
+class DeviceIO:
     """For one run."""
 
     def __init__(self, main: Typing, home: int, count: int, as_declared: bool) -> None:

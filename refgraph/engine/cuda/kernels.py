@@ -16,7 +16,7 @@ import numpy as np
 
 from refgraph.engine.planning.lowering import GaveUp
 from refgraph.engine.planning.plan import Sizes
-from refgraph.engine.planning.strided_views import Place
+from refgraph.engine.planning.strided_views import Strided
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 
@@ -52,22 +52,22 @@ class Kernel(NamedTuple):
     source: str
     blocks: int
     threads: int
-    places: tuple[Place, ...]
+    views: tuple[Strided, ...]
     """Its arguments, after the flag by which it gives up."""
 
 
 def kernel(
     kind: str,
     lines: Iterable[str],
-    reads: Sequence[Place],
-    writes: Sequence[Place],
+    reads: Sequence[Strided],
+    writes: Sequence[Strided],
     total: int,
     threads: int = BLOCK,
 ) -> Kernel:
     """`total` threads run `lines`, which see the pointers `in0`... and `out0`... Setting `spilled`
     gives up. An `Index` counts, and an `Offset` may be negative."""
-    places = (*reads, *writes)
-    reach = max(total, *(max(x.size, x.storage.size // x.dtype.itemsize) for x in places))
+    views = (*reads, *writes)
+    reach = max(total, *(max(x.size, x.storage.size // x.dtype.itemsize) for x in views))
     offset = "int" if reach < _NARROW_INDEX else "long long"
     parameters = [
         "int* trouble",
@@ -84,7 +84,7 @@ def kernel(
     text = "\n".join(block(f"({', '.join(parameters)})", body))
     name = f"{kind}_{hashlib.sha256(f'{threads}{text}'.encode()).hexdigest()[:20]}"
     source = f'extern "C" __global__ void __launch_bounds__({threads})\n{name}{text}\n'
-    return Kernel(name, source, -(-total // threads), threads, places)
+    return Kernel(name, source, -(-total // threads), threads, views)
 
 
 def program(kernels: Iterable[Kernel]) -> str:
@@ -119,35 +119,35 @@ def coordinates(position: str, shape: Sequence[int]) -> list[str]:
     return found
 
 
-def offset_at(x: Place, where: Sequence[str]) -> str:
+def offset_at(x: Strided, where: Sequence[str]) -> str:
     """Of the element with these coordinates. Unsigned arithmetic wraps into a negative one."""
     pairs = [(one, step) for one, step in zip(where, x.strides, strict=True) if step and one != "0"]
     return f"(Offset)({' + '.join(f'{one} * {step}' for one, step in pairs) or 0})"
 
 
-def offset_of(x: Place, position: str) -> str:
+def offset_of(x: Strided, position: str) -> str:
     """Of the element at a row-major position."""
     runs = x.runs()
     merged = x.with_axes([size for size, _ in runs], [stride for _, stride in runs])
     return offset_at(merged, coordinates(position, merged.shape))
 
 
-def pack_size(places: Iterable[Place], length: int) -> int:
+def pack_size(views: Iterable[Strided], length: int) -> int:
     """How many of `length` neighbouring elements a thread takes."""
-    return math.gcd(length, 8, PACK_BYTES // max(x.dtype.itemsize for x in places))
+    return math.gcd(length, 8, PACK_BYTES // max(x.dtype.itemsize for x in views))
 
 
-def is_aligned(x: Place, count: int) -> bool:
+def is_aligned(x: Strided, count: int) -> bool:
     """Whether each of its elements lies at a multiple of `count`."""
     return all(number % count == 0 for number in (x.offset, *(step for _, step in x.runs())))
 
 
-def raw(x: Place) -> Place:
+def raw(x: Strided) -> Strided:
     """For a kernel that only moves bits, of any dtype."""
     return replace(x, dtype=np.dtype(f"u{x.dtype.itemsize}"))
 
 
-def split(x: Place, axis: int) -> tuple[Place, Place]:
+def split(x: Strided, axis: int) -> tuple[Strided, Strided]:
     """The axes before `axis`, and the rest."""
     axes = range(len(x.shape))
     return x.transposed(axes[:axis]), x.transposed(axes[axis:])

@@ -11,7 +11,7 @@ from refgraph.engine.cuda.work_queue import Queue
 from refgraph.engine.planning import moves
 from refgraph.engine.planning.lowering import Held, Location
 from refgraph.engine.planning.plan import Group, Kind, Op, Sizes, sizes_of
-from refgraph.engine.planning.strided_views import Place, Storage, dense
+from refgraph.engine.planning.strided_views import Storage, Strided, dense
 from refgraph.interpreter.limits import Limits
 from refgraph.ir.values import Buffer, Tensor, Value
 
@@ -20,18 +20,18 @@ ALONE = -1
 
 
 class Load(NamedTuple):
-    """From here on, `place` is what the buffer holds now."""
+    """From here on, `view` is what the buffer holds now."""
 
     buffer: Held
-    place: Place
+    view: Strided
 
 
 class Store(NamedTuple):
-    """The buffer gives up its contents for `place`, which is never written again. So a load is no
+    """The buffer gives up its contents for `view`, which is never written again. So a load is no
     copy, and a run that fails has changed nothing."""
 
     buffer: Held
-    place: Place
+    view: Strided
     creates: bool
 
 
@@ -46,8 +46,8 @@ class CudaLowering(Queue):
     def argument(self, x: Value) -> Location:
         location = super().argument(x)
         tensor = x.cell.contents if isinstance(x, Buffer) and x.cell else x
-        if isinstance(tensor, Resident) and isinstance(location, Place | Held):
-            key = location.storage if isinstance(location, Place) else location
+        if isinstance(tensor, Resident) and isinstance(location, Strided | Held):
+            key = location.storage if isinstance(location, Strided) else location
             self.gpus[key] = tensor.gpu.number
         return location
 
@@ -58,73 +58,75 @@ class CudaLowering(Queue):
         elif group.kind is Kind.WINDOW:
             windows.lower(self, op)
         elif group.kind is Kind.MAP:
-            self._chain(group)
+            self._fused_loop(group)
         elif op.name in moves.LOWERINGS:
             moves.LOWERINGS[op.name](self, op)
         elif op.name == "Transfer":
             gpu = numbered(op.attributes["device"], self._count, self.home)
-            x = self.place(op.tensor(0))
+            x = self.view(op.tensor(0))
             self._frame.locations[op.result] = x if gpu is None else self.moved(x, gpu)
         else:
             self._effect(op)
 
-    def copy(self, source: Place, target: Place) -> None:
+    def copy(self, source: Strided, target: Strided) -> None:
         if target.size:
             outer, self.current = self.current, self.gpus.get(source.storage, self.current)
             self.kernel(copies.copy(source, target))
             self.current = outer
 
     def indexed(
-        self, starts: Place, picked: Place, indices: Place, listed: Place, scatter: bool
+        self, starts: Strided, picked: Strided, indices: Strided, listed: Strided, scatter: bool
     ) -> None:
         self.kernel(copies.indexed(starts, picked, indices, listed, scatter))
 
-    def _chain(self, group: Group) -> None:
+    def _fused_loop(self, group: Group) -> None:
         size, width = math.prod(group.shape), math.prod(group.shape[i] for i in group.columns or ())
         order = self._layout(group) if group.columns is None else None
-        stores: dict[Value, Place] = {x: self.define(cast(Tensor, x), order) for x in group.outputs}
-        formula = codegen.translate(group, self.place, stores)
+        stores: dict[Value, Strided] = {
+            x: self.define(cast(Tensor, x), order) for x in group.outputs
+        }
+        code = codegen.translate(group, self.view, stores)
         if group.columns and width > 1:
-            self.kernel(fused_loops.by_rows(formula, size // width, width, group.columns))
+            self.kernel(fused_loops.by_rows(code, size // width, width, group.columns))
         else:
-            self.kernel(fused_loops.elementwise(formula, size, order))
+            self.kernel(fused_loops.elementwise(code, size, order))
 
     def _layout(self, group: Group) -> Sizes | None:
         """Any order of elements will do, so it follows that of an operand."""
         read = (self._locate(x) for op in group.ops for x in op.operands if x is not None)
-        whole = (x for x in read if isinstance(x, Place) and x.shape == group.shape)
+        whole = (x for x in read if isinstance(x, Strided) and x.shape == group.shape)
         return next((x.order for x in whole if 0 not in x.strides), None)
 
     def _effect(self, op: Op) -> None:
         if op.name == "BufferCreate":
             buffer = self._frame.locations[op.results[1]] = Held()
             self.gpus[buffer] = self.current
-            self._store(buffer, self.place(op.tensor(1)), creates=True)
+            self._store(buffer, self.view(op.tensor(1)), creates=True)
             return
         buffer = cast(Held, self._locate(cast(Value, op.operands[1])))
         if op.name == "BufferLoad":
             self._load(buffer, self.define(cast(Tensor, op.results[1])))
         elif op.name == "BufferStore":
-            self._store(buffer, self.place(op.tensor(2)))
+            self._store(buffer, self.view(op.tensor(2)))
         else:
             self._store_slice(buffer, op)
 
-    def _load(self, buffer: Held, place: Place) -> Place:
-        place.storage.base = ALONE
-        self.add(Load(buffer, place), place)
-        return place
+    def _load(self, buffer: Held, view: Strided) -> Strided:
+        view.storage.base = ALONE
+        self.add(Load(buffer, view), view)
+        return view
 
-    def _store(self, buffer: Held, x: Place, creates: bool = False) -> None:
+    def _store(self, buffer: Held, x: Strided, creates: bool = False) -> None:
         whole = x.is_dense and x.size * x.dtype.itemsize == x.storage.size
         x = x if whole and not x.is_constant and not x.storage.base else self.copied(x)
         x.storage.base = ALONE
         self.add(Store(buffer, x, creates), x)
 
     def _store_slice(self, buffer: Held, op: Op) -> None:
-        x, steps = self.place(op.tensor(2)), op.listed(4)
+        x, steps = self.view(op.tensor(2)), op.listed(4)
         part = whole = self.copied(self._load(buffer, dense(x.dtype, sizes_of(op.tensor(1)))))
         if op.tensor(3).data is None:
-            self.kernel(copies.placing(x, whole, self.densely(self.place(op.tensor(3))), steps))
+            self.kernel(copies.placing(x, whole, self.densely(self.view(op.tensor(3))), steps))
         else:
             for axis, (start, step) in enumerate(zip(op.listed(3), steps, strict=True)):
                 part = part.sliced(axis, start % whole.shape[axis], x.shape[axis], step)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from refgraph.engine.cuda import fused_loops, kernels
-from refgraph.engine.cuda.codegen import Formula
+from refgraph.engine.cuda.codegen import ElementCode
 from refgraph.engine.cuda.kernels import PACK_BYTES, lane
 from refgraph.engine.cuda.work_queue import Queue
 from refgraph.engine.planning.plan import Op, Sizes
-from refgraph.engine.planning.strided_views import Place, dense
+from refgraph.engine.planning.strided_views import Strided, dense
 from refgraph.ir.dtypes import UINT64
 
 MOST_ELEMENTS = 2**31 - 1
@@ -20,7 +20,7 @@ MOST_ELEMENTS = 2**31 - 1
 class Matrices(NamedTuple):
     """One operand of a batch of products."""
 
-    place: Place
+    view: Strided
     transposed: bool
     """Its columns are dense, and not its rows."""
     leading: int
@@ -34,12 +34,12 @@ class Gemm(NamedTuple):
     b: Matrices
     out: Matrices
     batch: int
-    table: Place | None
+    table: Strided | None
     """If no one step leads through the batch: the addresses of the matrices, as [3, batch]."""
 
 
 def matmul(queue: Queue, op: Op) -> None:
-    a, b = (queue.place(op.tensor(position)) for position in (0, 1))
+    a, b = (queue.view(op.tensor(position)) for position in (0, 1))
     both_matrices = len(a.shape) > 1 and len(b.shape) > 1
     a = a if len(a.shape) > 1 else a.broadcast((1, *a.shape))
     b = b if len(b.shape) > 1 else b.with_axes((*b.shape, 1), (*b.strides, 1))
@@ -60,7 +60,7 @@ def matmul(queue: Queue, op: Op) -> None:
         multiply(queue, a, b, out)
 
 
-def multiply(queue: Queue, a: Place, b: Place, out: Place) -> None:
+def multiply(queue: Queue, a: Strided, b: Strided, out: Strided) -> None:
     """`out` has dense rows and the whole batch. It may be float32 for 16-bit operands."""
     a, b = (_usable(queue, x) for x in (a, b))
     a, b = (x.broadcast(out.shape[:-2] + x.shape[-2:]) for x in (a, b))
@@ -78,28 +78,28 @@ def multiply(queue: Queue, a: Place, b: Place, out: Place) -> None:
     queue.add(gemm, a, b, out, *filter(None, [table]))
 
 
-def finish(queue: Queue, sums: Place, bias: Place | None, out: Place, inner: bool) -> None:
+def finish(queue: Queue, sums: Strided, bias: Strided | None, out: Strided, inner: bool) -> None:
     """Rounds the sums of products to their result's type, once the bias is in them."""
-    formula = Formula()
-    value = formula.load(sums)
+    code = ElementCode()
+    value = code.load(sums)
     if bias:
-        value = formula.compute(sums.dtype, f"{value} + {formula.load(bias.broadcast(sums.shape))}")
-    formula.store(value, out, inner=inner)
-    queue.kernel(fused_loops.elementwise(formula, out.size))
+        value = code.compute(sums.dtype, f"{value} + {code.load(bias.broadcast(sums.shape))}")
+    code.store(value, out, inner=inner)
+    queue.kernel(fused_loops.elementwise(code, out.size))
 
 
-def reshaped(x: Place, shape: Sizes) -> Place:
-    """For a place that is known to allow it, as a dense one does."""
+def reshaped(x: Strided, shape: Sizes) -> Strided:
+    """For a view that is known to allow it, as a dense one does."""
     found = x.reshaped(shape)
     assert found
     return found
 
 
-def _batch(x: Place) -> Place:
+def _batch(x: Strided) -> Strided:
     return kernels.split(x, -2)[0]
 
 
-def _layout(x: Place) -> tuple[bool, int] | None:
+def _layout(x: Strided) -> tuple[bool, int] | None:
     """Whether it is transposed, and its leading step; None if cuBLAS cannot read it."""
     axes = list(zip(x.shape[-2:], x.strides[-2:], strict=True))
     for transposed, ((lines, leading), (length, step)) in ((False, axes), (True, axes[::-1])):
@@ -109,23 +109,23 @@ def _layout(x: Place) -> tuple[bool, int] | None:
     return None
 
 
-def _usable(queue: Queue, x: Place) -> Place:
+def _usable(queue: Queue, x: Strided) -> Strided:
     forward = all(step >= 0 for _, step in x.runs())
     return x if forward and _layout(x) else queue.densely(x)
 
 
-def _matrices(x: Place) -> Matrices:
+def _matrices(x: Strided) -> Matrices:
     layout = _layout(x)
     assert layout
     return Matrices(x, *layout, (_batch(x).runs() or [(1, math.prod(x.shape[-2:]))])[0][1])
 
 
-def _can_be_listed(*operands: Place) -> bool:
+def _can_be_listed(*operands: Strided) -> bool:
     """cuBLAS cannot see how the addresses in a table are aligned, and so assumes it."""
     return all(kernels.is_aligned(_batch(x), PACK_BYTES // x.dtype.itemsize) for x in operands)
 
 
-def _addresses(queue: Queue, *operands: Place) -> Place:
+def _addresses(queue: Queue, *operands: Strided) -> Strided:
     count = _batch(operands[0]).size
     table, lines = dense(UINT64, (len(operands), count)), kernels.each(count)
     for i, x in enumerate(operands):

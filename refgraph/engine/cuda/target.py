@@ -9,7 +9,7 @@ from refgraph.engine.cuda import gpu as devices
 from refgraph.engine.cuda import libraries
 from refgraph.engine.cuda.executable import Executable, Workspace
 from refgraph.engine.cuda.gpu import Memory
-from refgraph.engine.cuda.io import Border
+from refgraph.engine.cuda.io import DeviceIO
 from refgraph.engine.cuda.lowering import CudaLowering
 from refgraph.engine.cuda.support import kind_of
 from refgraph.engine.planning.plan import Segment
@@ -23,7 +23,7 @@ from refgraph.semantics.verify import Typing
 
 class CudaTarget:
     kind_of = staticmethod(kind_of)
-    epilogues = False  # cuBLAS has none, and a bias is better off in the next chain
+    epilogues = False  # cuBLAS has none, and a bias is better off in the next fused loop
 
     def __init__(self, limits: Limits, tf32: bool, home: int | None, as_declared: bool) -> None:
         """`home` is the GPU for what is on no other, by default CuPy's current one. With
@@ -38,16 +38,20 @@ class CudaTarget:
         self._workspaces: list[Workspace] = []
 
     def build(self, segment: Segment, arguments: Sequence[Value]) -> Executable:
-        linker = CudaLowering(self._constants, self._limits, self._home, self._count)
-        linked, located, home = linker.link(segment, arguments), linker.gpus, self._home
+        lowering = CudaLowering(self._constants, self._limits, self._home, self._count)
+        lowered, located, home = (
+            lowering.lower_segment(segment, arguments),
+            lowering.gpus,
+            self._home,
+        )
         return Executable(
-            linked, lambda x: located.get(x, home), self._uploaded, self._workspaces, self._tf32
+            lowered, lambda x: located.get(x, home), self._uploaded, self._workspaces, self._tf32
         )
 
     def run(
         self, main: Typing, feeds: Mapping[str, Any], run: Interpreter, mark: Mark
     ) -> list[Any]:
-        return Border(main, self._home, self._count, self._as_declared).run(feeds, run, mark)
+        return DeviceIO(main, self._home, self._count, self._as_declared).run(feeds, run, mark)
 
     def _uploaded(self, storage: Storage, number: int) -> Memory:
         copies = self._uploads.setdefault(storage, {})

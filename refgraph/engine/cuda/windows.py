@@ -9,7 +9,7 @@ from refgraph.engine.cuda.kernels import TYPES, Kernel, block, lane, literal, of
 from refgraph.engine.cuda.products import reshaped
 from refgraph.engine.cuda.work_queue import Queue
 from refgraph.engine.planning.plan import Op
-from refgraph.engine.planning.strided_views import Place, dense
+from refgraph.engine.planning.strided_views import Strided, dense
 from refgraph.semantics.domains.onnx.spatial import windows
 from refgraph.semantics.domains.onnx.spatial.windows import Axis, Window
 
@@ -18,13 +18,13 @@ UNFOLDED_ELEMENTS = 2**26
 
 
 def lower(queue: Queue, op: Op) -> None:
-    x, out = queue.place(op.tensor(0)), queue.define(op.result)
+    x, out = queue.view(op.tensor(0)), queue.define(op.result)
     if op.name in ("MaxPool", "AveragePool"):
         window = windows.sliding(x.shape[2:], op.attributes["kernel_shape"], **op.attributes)
         queue.kernel(_pooling(op, x, out, window))
         return
-    weights, given = queue.densely(queue.place(op.tensor(1))), op.optional(2)
-    bias = queue.place(given) if given else None
+    weights, given = queue.densely(queue.view(op.tensor(1))), op.optional(2)
+    bias = queue.view(given) if given else None
     if op.name == "ConvTranspose":
         window = windows.spreading(x.shape[2:], weights.shape[2:], **op.attributes)
         _transposed(queue, op, queue.densely(x), weights, bias, out, window)
@@ -37,7 +37,13 @@ def lower(queue: Queue, op: Op) -> None:
 
 
 def _convolution(
-    queue: Queue, op: Op, x: Place, weights: Place, bias: Place | None, out: Place, window: Window
+    queue: Queue,
+    op: Op,
+    x: Strided,
+    weights: Strided,
+    bias: Strided | None,
+    out: Strided,
+    window: Window,
 ) -> None:
     groups, (maps, *rest) = op.attributes["group"], weights.shape
     depth, positions = math.prod(rest), math.prod(window.counts)
@@ -62,7 +68,13 @@ def _convolution(
 
 
 def _transposed(
-    queue: Queue, op: Op, x: Place, weights: Place, bias: Place | None, out: Place, window: Window
+    queue: Queue,
+    op: Op,
+    x: Strided,
+    weights: Strided,
+    bias: Strided | None,
+    out: Strided,
+    window: Window,
 ) -> None:
     groups, (channels, *rest) = op.attributes["group"], weights.shape
     depth, spread, positions = channels // groups, math.prod(rest), math.prod(window.counts)
@@ -81,7 +93,7 @@ def _parts(batch: int, each: int) -> list[tuple[int, int]]:
     return [(first, min(most, batch - first)) for first in range(0, batch, most)]
 
 
-def _unfolding(x: Place, columns: Place, window: Window) -> Kernel:
+def _unfolding(x: Strided, columns: Strided, window: Window) -> Kernel:
     image, channel, *rest = kernels.coordinates("at", columns.shape)
     rank, lines = len(window.axes), kernels.each(columns.size)
     for i, axis in enumerate(window.axes):
@@ -93,7 +105,7 @@ def _unfolding(x: Place, columns: Place, window: Window) -> Kernel:
     return kernels.kernel("unfold", lines, [kernels.raw(x)], [kernels.raw(columns)], columns.size)
 
 
-def _pooling(op: Op, x: Place, out: Place, window: Window) -> Kernel:
+def _pooling(op: Op, x: Strided, out: Strided, window: Window) -> Kernel:
     image, channel, *positions = kernels.coordinates("at", out.shape)
     element = f"widened(in0[{offset_at(x, [image, channel, *_named('i', len(positions))])}])"
     if op.name == "MaxPool":
@@ -108,7 +120,7 @@ def _pooling(op: Op, x: Place, out: Place, window: Window) -> Kernel:
 
 
 def _depthwise(
-    op: Op, x: Place, weights: Place, bias: Place | None, out: Place, window: Window
+    op: Op, x: Strided, weights: Strided, bias: Strided | None, out: Strided, window: Window
 ) -> Kernel:
     """Each product would have a single term for each tap, which wastes a GEMM."""
     image, map_, *positions = kernels.coordinates("at", out.shape)
@@ -122,7 +134,9 @@ def _depthwise(
     return _visiting("depthwise", op, [x, weights, *filter(None, [bias])], out, start, lines)
 
 
-def _folding(op: Op, columns: Place, bias: Place | None, out: Place, window: Window) -> Kernel:
+def _folding(
+    op: Op, columns: Strided, bias: Strided | None, out: Strided, window: Window
+) -> Kernel:
     """Adds up, for each element, the taps that lie on it."""
     image, map_, *elements = kernels.coordinates("at", out.shape)
     rank = len(elements)
@@ -143,8 +157,8 @@ def _folding(op: Op, columns: Place, bias: Place | None, out: Place, window: Win
 def _visiting(
     kind: str,
     op: Op,
-    reads: Sequence[Place],
-    out: Place,
+    reads: Sequence[Strided],
+    out: Strided,
     start: str,
     lines: list[str],
     result: str = "total",

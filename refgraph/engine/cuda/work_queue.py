@@ -1,4 +1,4 @@
-"""A linker that knows on which GPU each storage lies, and each piece of work runs."""
+"""A lowering that knows on which GPU each storage lies, and each piece of work runs."""
 
 from abc import ABC
 from collections.abc import Hashable, MutableMapping
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from refgraph.engine.cuda.kernels import Kernel
 from refgraph.engine.planning.lowering import Held, Lowering
 from refgraph.engine.planning.plan import Group
-from refgraph.engine.planning.strided_views import Place, Storage, dense
+from refgraph.engine.planning.strided_views import Storage, Strided, dense
 from refgraph.interpreter.limits import Limits
 from refgraph.ir.values import Tensor
 
@@ -19,11 +19,11 @@ class Queued(NamedTuple):
 
 
 class Transfer(NamedTuple):
-    """A copy between dense places, from the GPU `origin`."""
+    """A copy between dense views, from the GPU `origin`."""
 
     origin: int
-    source: Place
-    target: Place
+    source: Strided
+    target: Strided
 
 
 class Queue(Lowering, ABC):
@@ -34,7 +34,7 @@ class Queue(Lowering, ABC):
         self.gpus: dict[Storage | Held, int] = {}
         self.current = self.home = home
 
-    def add(self, work: Any, *touched: Place) -> None:
+    def add(self, work: Any, *touched: Strided) -> None:
         for x in touched:
             if not x.is_constant:
                 self.gpus.setdefault(x.storage, self.current)
@@ -42,12 +42,12 @@ class Queue(Lowering, ABC):
         self.launch(lambda: queued, *touched)
 
     def kernel(self, kernel: Kernel) -> None:
-        self.add(kernel, *kernel.places)
+        self.add(kernel, *kernel.views)
 
-    def place(self, x: Tensor) -> Place:
-        return self.moved(super().place(x), self.current)
+    def view(self, x: Tensor) -> Strided:
+        return self.moved(super().view(x), self.current)
 
-    def moved(self, x: Place, gpu: int) -> Place:
+    def moved(self, x: Strided, gpu: int) -> Strided:
         origin = gpu if x.is_constant else self.gpus.setdefault(x.storage, gpu)
         if origin == gpu or not x.size:
             return x
@@ -59,7 +59,7 @@ class Queue(Lowering, ABC):
 
     def _instruction(self, group: Group) -> None:
         found = (self._locate(x) for op in group.ops for x in op.operands if x is not None)
-        keys = (x.storage if isinstance(x, Place) else x for x in found)
+        keys = (x.storage if isinstance(x, Strided) else x for x in found)
         known = (self.gpus[x] for x in keys if isinstance(x, Storage | Held) and x in self.gpus)
         self.current = next(known, self.home)
         super()._instruction(group)

@@ -95,7 +95,7 @@ def _indices(node: Op, size: int, *operands: Array | None, **options: Any) -> Ar
     return np.asarray(node.operator.meaning(positions, *operands, **options, choose=Choices()))
 
 
-SHORTCUTS: dict[Operator, Callable[[Ops, Op], list[Term]]] = {
+DECOMPOSITIONS: dict[Operator, Callable[[Ops, Op], list[Term]]] = {
     table.newest("Dropout")[0]: _dropout,
     table.newest("Pad")[0]: _pad,
     table.newest("Trilu")[0]: _trilu,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from refgraph.engine.planning.lowering import GaveUp, Held, HostOp, Location
-from refgraph.engine.planning.strided_views import Place
+from refgraph.engine.planning.strided_views import Strided
 from refgraph.errors import RefgraphError
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.policies import rounded
@@ -17,8 +17,8 @@ def run_on_host(
     work: HostOp,
     interpreter: Interpreter,
     held: dict[Held, Value],
-    read: Callable[[Place], Array],
-    write: Callable[[Place, Array], None],
+    read: Callable[[Strided], Array],
+    write: Callable[[Strided, Array], None],
 ) -> None:
     """`read` and `write` reach the engine's memory. `held` has the run's other values."""
     op = work.op
@@ -27,7 +27,7 @@ def run_on_host(
     keeps = is_structural or any(isinstance(x, Held) for x in work.results)
 
     def operand(location: Location | None) -> Value | None:
-        if not isinstance(location, Place):
+        if not isinstance(location, Strided):
             return held[location] if isinstance(location, Held) else location
         array = read(location)
         return Tensor.of(array.copy() if keeps and not location.is_constant else array)
@@ -45,6 +45,6 @@ def run_on_host(
         result = result if is_structural else map_tensors(result, rounded)
         if isinstance(location, Held):
             held[location] = result
-        elif isinstance(location, Place):
+        elif isinstance(location, Strided):
             assert isinstance(result, Tensor) and result.shape == location.shape
             write(location, result.array)

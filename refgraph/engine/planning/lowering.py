@@ -1,6 +1,6 @@
-"""From a segment and its constants to a list of launches, with a place for every value.
+"""From a segment and its constants to a list of launches, with a strided view for every value.
 
-Calls are flattened, views become strides, and what depends only on constants is computed here,
+Calls are flattened, reshapes become strides, and what depends only on constants is computed here,
 once. An engine subclasses `Lowering` to say which kernels carry out a group.
 """
 
@@ -14,7 +14,7 @@ import numpy as np
 from refgraph.engine.planning import memory
 from refgraph.engine.planning.plan import Call, Group, Kind, Op, Path, Segment, Sizes, sizes_of
 from refgraph.engine.planning.specialisation import Fixed, signature, static
-from refgraph.engine.planning.strided_views import VIEWS, Place, Storage, dense, holding
+from refgraph.engine.planning.strided_views import VIEWS, Storage, Strided, dense, holding
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical, rounded
@@ -34,7 +34,7 @@ class Held:
     """Stands for a value that stays a Python object: a sequence, a buffer, strings."""
 
 
-Location: TypeAlias = Place | Held | Value
+Location: TypeAlias = Strided | Held | Value
 """A value stands for itself if the plan knows all of it."""
 
 
@@ -50,17 +50,17 @@ class HostOp(NamedTuple):
 class Launch(NamedTuple):
     work: Callable[[], Any] | HostOp
     """A function that makes the kernel, once every storage has its offset."""
-    touched: Sequence[Place]
+    touched: Sequence[Strided]
     group: Group | None
     outer: Path
     """The calls around the group."""
 
 
-class Linked(NamedTuple):
+class Lowered(NamedTuple):
     launches: list[Launch]
     inputs: list[Location]
     outputs: list[Location]
-    """A place here is dense, and is an input or has its base to itself."""
+    """A view here is dense, and is an input or has its base to itself."""
     workspace: int
     """In bytes."""
 
@@ -88,12 +88,12 @@ class Lowering(ABC):
         """Launches the kernels of a group, and defines its outputs."""
 
     @abstractmethod
-    def copy(self, source: Place, target: Place) -> None:
-        """Launches a copy between two places of one shape."""
+    def copy(self, source: Strided, target: Strided) -> None:
+        """Launches a copy between two views of one shape."""
 
     @abstractmethod
     def indexed(
-        self, starts: Place, picked: Place, indices: Place, listed: Place, scatter: bool
+        self, starts: Strided, picked: Strided, indices: Strided, listed: Strided, scatter: bool
     ) -> None:
         """Launches a gather of pieces into the dense `listed`, or a scatter back from it.
 
@@ -101,16 +101,16 @@ class Lowering(ABC):
         of the dense `indices`. Those are used again from the first when they run out.
         """
 
-    def link(self, segment: Segment, arguments: Sequence[Value]) -> Linked:
+    def lower_segment(self, segment: Segment, arguments: Sequence[Value]) -> Lowered:
         """Of the arguments, only the contents of the fixed ones are used."""
         inputs = list(map(self.argument, arguments))
-        bases = [x.storage for x in inputs if isinstance(x, Place) and not x.is_constant]
+        bases = [x.storage for x in inputs if isinstance(x, Strided) and not x.is_constant]
         for base, storage in enumerate(bases, WORKSPACE + 1):
             storage.base = base
         outputs = self._segment(segment, inputs, ())
         self._group, given = None, dict(zip(inputs, arguments, strict=True))
         for position, x in enumerate(outputs):
-            if not isinstance(x, Place):
+            if not isinstance(x, Strided):
                 continue
             length = x.size * x.dtype.itemsize
             if x.is_constant and length <= x.storage.size:
@@ -129,34 +129,34 @@ class Lowering(ABC):
         for used in uses:
             for storage in used:
                 storage.base = WORKSPACE
-        return Linked(self._launches, inputs, outputs, size)
+        return Lowered(self._launches, inputs, outputs, size)
 
     def argument(self, x: Value) -> Location:
         return self._weight(x) if isinstance(x, Fixed) else self._new(x)
 
-    def launch(self, make: Callable[[], Any], *touched: Place) -> None:
+    def launch(self, make: Callable[[], Any], *touched: Strided) -> None:
         self._launches.append(Launch(make, touched, self._group, self._frame.path))
 
-    def place(self, x: Tensor) -> Place:
+    def view(self, x: Tensor) -> Strided:
         location = self._locate(x)
-        if isinstance(location, Place):
+        if isinstance(location, Strided):
             return location
         return holding(_as_stored(x).array, signature(static(x)))
 
-    def define(self, x: Tensor, order: Sequence[int] | None = None) -> Place:
+    def define(self, x: Tensor, order: Sequence[int] | None = None) -> Strided:
         """Gives a result new storage."""
-        place = self._frame.locations[x] = dense(x.dtype, sizes_of(x), order)
-        return place
+        view = self._frame.locations[x] = dense(x.dtype, sizes_of(x), order)
+        return view
 
     def wanted_order(self, x: Tensor) -> Sizes | None:
         return self._frame.orders.get(x)
 
-    def copied(self, x: Place, order: Sequence[int] | None = None) -> Place:
+    def copied(self, x: Strided, order: Sequence[int] | None = None) -> Strided:
         target = dense(x.dtype, x.shape, order)
         self.copy(x, target)
         return target
 
-    def densely(self, x: Place) -> Place:
+    def densely(self, x: Strided) -> Strided:
         if x.is_dense:
             return x
         if x.is_constant and 0 not in x.strides:
@@ -165,7 +165,7 @@ class Lowering(ABC):
 
     def derived(
         self, key: Hashable, source: Any, dtype: dtypes.DType, shape: Sizes, make: Callable[[], Any]
-    ) -> Place:
+    ) -> Strided:
         """A constant that is made from others, once for all the model's plans."""
         storage = self._shared.get(key)
         if storage is None:
@@ -195,18 +195,18 @@ class Lowering(ABC):
     def _instruction(self, group: Group) -> None:
         self._group, op = group, group.ops[0]
         if group.kind is Kind.VIEW:
-            source = self.place(op.tensor(0))
+            source = self.view(op.tensor(0))
             views = VIEWS[op.operator.qualified_name](op, source)
             if None in views:
                 views = VIEWS[op.operator.qualified_name](op, self.densely(source))
-            self._frame.locations.update(zip(op.results, cast(list[Place], views), strict=True))
+            self._frame.locations.update(zip(op.results, cast(list[Strided], views), strict=True))
         elif group.kind is Kind.ONCE and all(map(self._is_constant, op.operands)):
             self._compute_now(op)
         elif group.kind in (Kind.ONCE, Kind.REFERENCE):
             operands = [x and self._locate(x) for x in op.operands]
             results = list(map(self._new, op.results))
             self._frame.locations.update(zip(op.results, results, strict=True))
-            touched = [x for x in (*operands, *results) if isinstance(x, Place)]
+            touched = [x for x in (*operands, *results) if isinstance(x, Strided)]
             work = HostOp(op, self._frame.path + op.path, operands, results)
             self._launches.append(Launch(work, touched, group, self._frame.path))
         elif group.outputs or group.kind is Kind.MOVE:  # a Gather that nobody reads can still fail
@@ -215,14 +215,14 @@ class Lowering(ABC):
     def _compute_now(self, op: Op) -> None:
         found = [x and self._locate(x) for x in op.operands]
         keys = [
-            x.key if isinstance(x, Place) else x and signature(static(cast(Tensor, x)))
+            x.key if isinstance(x, Strided) else x and signature(static(cast(Tensor, x)))
             for x in found
         ]
         answers: list[Value] = []
 
         def compute(position: int) -> Any:
             if not answers:
-                operands = [Tensor.of(x.array()) if isinstance(x, Place) else x for x in found]
+                operands = [Tensor.of(x.array()) if isinstance(x, Strided) else x for x in found]
                 host = Interpreter(Canonical(), self._limits)
                 answers.extend(host.apply(op.operator, cast(list[Value], operands), op.attributes))
             answer = cast(Tensor, answers[position])
@@ -241,7 +241,7 @@ class Lowering(ABC):
     def _locate(self, x: Value) -> Location:
         return self._frame.locations.get(x, x)
 
-    def _weight(self, x: Tensor) -> Place:
+    def _weight(self, x: Tensor) -> Strided:
         data = x.array
         key = (data.ctypes.data, data.dtype, data.shape, data.strides)
         return self.derived(key, data, x.dtype, data.shape, lambda: data)
@@ -254,9 +254,9 @@ class Lowering(ABC):
 
 
 def _weights(
-    weights: Mapping[Value, Tensor], place: Callable[[Tensor], Place]
+    weights: Mapping[Value, Tensor], view: Callable[[Tensor], Strided]
 ) -> dict[Value, Location]:
-    return {hidden: place(weight) for hidden, weight in weights.items()}
+    return {hidden: view(weight) for hidden, weight in weights.items()}
 
 
 def _as_stored(x: Tensor) -> Tensor:

@@ -32,7 +32,7 @@ class Kind(Enum):
     PRODUCT = "matmul"
     WINDOW = "window"
     ATTENTION = "attention"
-    """Only of a group: a product, a chain with a softmax, and perhaps a second product."""
+    """Only of a group: a product, a fused loop with a softmax, and perhaps a second product."""
     MOVE = "movement"
     REFERENCE = "reference"
     """The engine has no kernel for it."""

@@ -9,7 +9,7 @@ from refgraph.engine.planning.cache import Recent
 from refgraph.engine.planning.fusion import fuse
 from refgraph.engine.planning.plan import Kind, Op, Segment
 from refgraph.engine.planning.specialisation import Static, signature, stand_in
-from refgraph.engine.planning.tracer import Scope, Tracer
+from refgraph.engine.planning.tracer import Locals, Tracer
 from refgraph.interpreter.limits import Limits
 from refgraph.ir.values import Chain, Tensor, Value
 from refgraph.semantics.link import Block
@@ -27,7 +27,7 @@ class Planner:
         self._fusing, self._epilogues = fusing, epilogues
         self._blocks: dict[Block, _Facts] = {}
 
-    def segment(self, block: Block, start: int, scope: Scope) -> Segment:
+    def segment(self, block: Block, start: int, scope: Locals) -> Segment:
         """The plan of the nodes from `start` on. `scope` has the values that they may read."""
         facts = self._facts(block)
         reach, names, plans = facts.plans.get(start) or (-1, [], Recent(1))
@@ -48,7 +48,7 @@ class Planner:
     def function(self, block: Block, arguments: Operands) -> Segment:
         return self.segment(block, 0, self.bind(block, arguments))
 
-    def bind(self, block: Block, arguments: Operands) -> Scope:
+    def bind(self, block: Block, arguments: Operands) -> Locals:
         """A block's parameters. Its constants are not put in a scope, since no key needs them."""
         given = iter(arguments)
         constants = self.constants(block)
@@ -65,10 +65,10 @@ class Planner:
     def _facts(self, block: Block) -> "_Facts":
         return self._blocks.get(block) or self._blocks.setdefault(block, _Facts(block))
 
-    def _plan(self, block: Block, start: int, outer: Scope) -> Segment:
+    def _plan(self, block: Block, start: int, outer: Locals) -> Segment:
         """It looks only at the values that its nodes read, however many others are alive."""
-        scope: Scope = {}
-        given: Scope = {}
+        scope: Locals = {}
+        given: Locals = {}
         tracer, stop, reason = Tracer(self), start, None
         try:
             while True:

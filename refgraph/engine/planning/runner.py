@@ -10,7 +10,7 @@ from refgraph.engine.planning.lowering import GaveUp, Launch
 from refgraph.engine.planning.plan import Kind, Op, Path, Segment
 from refgraph.engine.planning.planner import Planner
 from refgraph.engine.planning.specialisation import Fixed, varying
-from refgraph.engine.planning.tracer import Scope
+from refgraph.engine.planning.tracer import Locals
 from refgraph.errors import DeviceError, RefgraphError
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.evaluate import Scope as Captured
@@ -124,7 +124,7 @@ class PlannedRun(Interpreter):
             for name in segment.spent:
                 scope.pop(name, None)
 
-    def _run_segment(self, block: Block, segment: Segment, scope: Scope) -> None:
+    def _run_segment(self, block: Block, segment: Segment, scope: Locals) -> None:
         arguments = [x for name in segment.inputs if (x := scope[name]) is not None]
         undo = self._checkpoint(arguments)
         seconds: list[float] = []
@@ -167,7 +167,7 @@ class PlannedRun(Interpreter):
 
         return undo
 
-    def _run_node(self, block: Block, step: Step, scope: Scope, reason: str | None) -> None:
+    def _run_node(self, block: Block, step: Step, scope: Locals, reason: str | None) -> None:
         constants = self._engine.planner.constants(block)
         read = {name: scope[name] if name in scope else constants[name] for name in step.reads}
         start = time.perf_counter()

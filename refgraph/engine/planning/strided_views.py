@@ -1,4 +1,4 @@
-"""Where a tensor lies: in some storage, at an offset, with strides. A view changes only those."""
+"""Where a tensor lies: in some storage, at an offset, with strides. `VIEWS` change only those."""
 
 import math
 from collections.abc import Callable, Hashable, Sequence
@@ -31,7 +31,7 @@ class Storage:
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class Strided:
     storage: Storage
     dtype: DType
     shape: Sizes
@@ -79,14 +79,14 @@ class Place:
                 runs.append((size, stride))
         return runs
 
-    def with_axes(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> "Place":
-        return Place(self.storage, self.dtype, tuple(shape), tuple(strides), self.offset + shift)
+    def with_axes(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> "Strided":
+        return Strided(self.storage, self.dtype, tuple(shape), tuple(strides), self.offset + shift)
 
-    def transposed(self, order: Sequence[int]) -> "Place":
+    def transposed(self, order: Sequence[int]) -> "Strided":
         """An axis that is left out is taken at position 0."""
         return self.with_axes([self.shape[i] for i in order], [self.strides[i] for i in order])
 
-    def broadcast(self, shape: Sizes) -> "Place":
+    def broadcast(self, shape: Sizes) -> "Strided":
         if shape == self.shape:
             return self
         own = [
@@ -94,12 +94,12 @@ class Place:
         ]
         return self.with_axes(shape, [0] * (len(shape) - len(own)) + own)
 
-    def sliced(self, axis: int, first: int, count: int, step: int = 1) -> "Place":
+    def sliced(self, axis: int, first: int, count: int, step: int = 1) -> "Strided":
         shape, strides = list(self.shape), list(self.strides)
         shape[axis], strides[axis] = count, strides[axis] * (step if count > 1 else 1)
         return self.with_axes(shape, strides, first * self.strides[axis])
 
-    def reshaped(self, shape: Sizes) -> "Place | None":
+    def reshaped(self, shape: Sizes) -> "Strided | None":
         """None if that takes a copy: each new axis has to lie within one run."""
         runs, strides = self.runs(), []
         left, stride = 1, 1
@@ -113,31 +113,31 @@ class Place:
         return self.with_axes(shape, strides[::-1])
 
 
-def dense(dtype: DType, shape: Sizes, order: Sequence[int] | None = None) -> Place:
-    """A place in new storage. `order` lists the axes from the slowest to the fastest."""
+def dense(dtype: DType, shape: Sizes, order: Sequence[int] | None = None) -> Strided:
+    """A view in new storage. `order` lists the axes from the slowest to the fastest."""
     strides, step = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis], step = step, step * shape[axis]
-    return Place(Storage(step * dtype.itemsize), dtype, shape, tuple(strides))
+    return Strided(Storage(step * dtype.itemsize), dtype, shape, tuple(strides))
 
 
-def holding(array: Array, key: Hashable, source: Any = None) -> Place:
-    """The place of a constant."""
-    place = dense(array.dtype, array.shape)
+def holding(array: Array, key: Hashable, source: Any = None) -> Strided:
+    """The view of a constant."""
+    view = dense(array.dtype, array.shape)
     data = np.require(array, requirements=["C", "A"]).reshape(-1).view(np.uint8)
-    return replace(place, storage=Storage(data.size, data, key, source))
+    return replace(view, storage=Storage(data.size, data, key, source))
 
 
-def _reshape(op: Op, x: Place) -> list[Place | None]:
+def _reshape(op: Op, x: Strided) -> list[Strided | None]:
     return [x.reshaped(sizes_of(op.result))]
 
 
-def _transpose(op: Op, x: Place) -> list[Place | None]:
+def _transpose(op: Op, x: Strided) -> list[Strided | None]:
     order = op.attributes["perm"]
     return [x.transposed(range(len(x.shape))[::-1] if order is None else order)]
 
 
-def _slice(op: Op, x: Place) -> list[Place | None]:
+def _slice(op: Op, x: Strided) -> list[Strided | None]:
     starts, ends, axes, steps = map(op.listed, range(1, 5))
     for i, axis in enumerate(axes or range(len(starts))):
         step = steps[i] if steps else 1
@@ -147,19 +147,19 @@ def _slice(op: Op, x: Place) -> list[Place | None]:
     return [x]
 
 
-def _split(op: Op, x: Place) -> list[Place | None]:
+def _split(op: Op, x: Strided) -> list[Strided | None]:
     axis = op.attributes["axis"]
     counts = [sizes_of(part)[axis] for part in op.results if isinstance(part, Tensor)]
     return list(map(x.sliced, [axis] * len(counts), accumulate(counts, initial=0), counts))
 
 
-def _pick(op: Op, x: Place) -> list[Place | None]:
+def _pick(op: Op, x: Strided) -> list[Strided | None]:
     """A Gather of one known index."""
     axis = op.attributes["axis"]
     return _reshape(op, x.sliced(axis, op.tensor(1).array.item() % x.shape[axis], 1))
 
 
-VIEWS: dict[str, Callable[[Op, Place], list[Place | None]]] = {
+VIEWS: dict[str, Callable[[Op, Strided], list[Strided | None]]] = {
     "Expand": lambda op, x: [x.broadcast(sizes_of(op.result))],
     "Gather": _pick,
     "refgraph.Rebind": _reshape,

@@ -6,7 +6,7 @@ from typing import Protocol, TypeAlias, TypeGuard
 
 from refgraph.engine.planning import breaks, specialisation
 from refgraph.engine.planning.breaks import Break
-from refgraph.engine.planning.decompositions import SHORTCUTS
+from refgraph.engine.planning.decompositions import DECOMPOSITIONS
 from refgraph.engine.planning.plan import (
     Call,
     Kind,
@@ -34,7 +34,7 @@ from refgraph.semantics.link import Block, Step
 from refgraph.semantics.operator import Attributes, Form, Operands, Operator
 from refgraph.semantics.rules import RuleViolation
 
-Scope: TypeAlias = dict[str, Value | None]
+Locals: TypeAlias = dict[str, Value | None]
 
 MOST_OPS = 200_000
 """A call that would make a segment larger breaks it, so nested calls cannot multiply for ever."""
@@ -83,7 +83,7 @@ class Tracer:
         self._host = Interpreter(Canonical(), Limits(small))
         self._steps = Ops(self._step, table.newest, Choices())
 
-    def node(self, step: Step, block: Block, scope: Scope, outer: Path = ()) -> None:
+    def node(self, step: Step, block: Block, scope: Locals, outer: Path = ()) -> None:
         """Adds a node's results to `scope`, or raises Break and leaves all as it was."""
         before = len(self.ops), len(self.nodes), self.size, self.entered
         self._path = path = (*outer, step.node)
@@ -100,7 +100,7 @@ class Tracer:
         self.nodes.append(Planned(path, placement(step, operands), operands, tuple(results)))
         scope.update(zip(step.node.outputs, results, strict=False))
 
-    def read(self, name: str, block: Block, scope: Scope) -> Value | None:
+    def read(self, name: str, block: Block, scope: Locals) -> Value | None:
         return scope[name] if name in scope else self._hide(self._context.constants(block)[name])
 
     def _hide(self, constant: Tensor) -> Value:
@@ -111,7 +111,7 @@ class Tracer:
             self.weights[hidden] = constant
         return self._stand_ins[constant]
 
-    def _results(self, step: Step, operands: Operands, block: Block, scope: Scope) -> list[Value]:
+    def _results(self, step: Step, operands: Operands, block: Block, scope: Locals) -> list[Value]:
         operator = step.operator
         if operator is CALL:
             return self._call(step.bodies["body"], operands)
@@ -141,7 +141,7 @@ class Tracer:
         op = Op(step.operator, (x,), step.attributes, (x,), self._path)
         return self._context.kind_of(op) is Kind.MOVE
 
-    def _branch(self, block: Block, scope: Scope) -> list[Value]:
+    def _branch(self, block: Block, scope: Locals) -> list[Value]:
         path = self._path
         self.entered += 1
         for step in block.steps:
@@ -188,7 +188,7 @@ class Tracer:
             op.kind = Kind.VIEW if op.kind is Kind.VIEW else Kind.ONCE
             op.results = tuple(Fixed(x.dtype, x.shape) for x in results if isinstance(x, Tensor))
         is_composite = pure and operator.form is Form.COMPOSITE
-        if op.kind is Kind.REFERENCE and (is_composite or operator in SHORTCUTS):
+        if op.kind is Kind.REFERENCE and (is_composite or operator in DECOMPOSITIONS):
             expanded = self._expand(op)
             if expanded is not None:
                 return expanded
@@ -221,8 +221,8 @@ class Tracer:
         before, size, outermost = len(self.ops), self.size, not self._last_step
         self._last_step = self._last_step or before + MOST_STEPS
         try:
-            if op.operator in SHORTCUTS:
-                return [term.value for term in SHORTCUTS[op.operator](self._steps, op)]
+            if op.operator in DECOMPOSITIONS:
+                return [term.value for term in DECOMPOSITIONS[op.operator](self._steps, op)]
             return self._steps.expand(op.operator, op.operands, op.attributes)
         except (NotKnown, _NoKernel, Break):
             del self.ops[before:]
