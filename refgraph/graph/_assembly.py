@@ -1,6 +1,6 @@
 """Finishing a graph: from a builder's scopes to regions, a function and a program."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from refgraph.graph.builder import OPSET, Builder, Definition
@@ -8,6 +8,7 @@ from refgraph.graph.hidden_inputs import DEVICE
 from refgraph.graph.type import HOST
 from refgraph.graph.value import ShapedValue, TensorValue, Value
 from refgraph.ir import dtypes
+from refgraph.ir.edit import map_bodies, map_nodes
 from refgraph.ir.graphs import ONNX_DOMAIN, OWN_DOMAIN, OWN_VERSION, Node, Port, Program, Region
 from refgraph.ir.values import Buffer, Tensor, type_of
 from refgraph.semantics import table, typesets
@@ -69,22 +70,6 @@ def untyped(body: Region) -> Region:
     return replace(body, inputs=inputs, outputs=outputs)
 
 
-def map_nodes(program: Program, change: Callable[[Node], Node]) -> Program:
-    functions = {
-        id: replace(function, body=map_region(function.body, change))
-        for id, function in program.functions.items()
-    }
-    return replace(program, main=map_region(program.main, change), functions=functions)
-
-
-def map_region(region: Region, change: Callable[[Node], Node]) -> Region:
-    def changed(node: Node) -> Node:
-        inner = {key: map_region(one, change) for key, one in node.regions.items()}
-        return change(replace(node, attributes={**node.attributes, **inner}) if inner else node)
-
-    return replace(region, nodes=tuple(map(changed, region.nodes)))
-
-
 def with_opsets(program: Program) -> Program:
     """Imports the domains in use, with ONNX's at the first opset that has all the dtypes."""
     needed = max(map(_first_opset, _dtypes_in(program)), default=OPSET)
@@ -93,7 +78,7 @@ def with_opsets(program: Program) -> Program:
         ours = node.domain == ONNX_DOMAIN and OPSET <= node.opset < needed
         return replace(node, opset=needed) if ours else node
 
-    program = map_nodes(program, raised) if needed > OPSET else program
+    program = map_bodies(program, lambda x: map_nodes(x, raised)) if needed > OPSET else program
     used = {node.domain: node.opset for node in program.walk()}
     return replace(program, opsets=used | {ONNX_DOMAIN: needed})
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from refgraph.dtype import DType
 from refgraph.errors import GraphError
-from refgraph.graph._assembly import map_nodes, untyped
+from refgraph.graph._assembly import untyped
 from refgraph.graph.builder import LOCAL_DOMAIN, Builder, Definition
 from refgraph.graph.dim import from_form
 from refgraph.graph.hidden_inputs import (
@@ -24,6 +24,7 @@ from refgraph.graph.hidden_inputs import (
 )
 from refgraph.graph.type import HOST, BufferType, DeviceKind, DeviceRef, TensorType
 from refgraph.ir import dims
+from refgraph.ir.edit import map_bodies, map_nodes
 from refgraph.ir.graphs import OWN_DOMAIN, OWN_VERSION, FunctionId, Node, Port, Program, Region
 from refgraph.ir.names import Names
 from refgraph.ir.values import Buffer, Chain, Tensor
@@ -161,7 +162,7 @@ def _relocated(program: Program, domain: str) -> Program:
             return replace(node, op=id.name, domain=domain, overload="", opset=OWN_VERSION)
         return node
 
-    program = map_nodes(program, redirected)
+    program = map_bodies(program, lambda body: map_nodes(body, redirected))
     functions = {moved[id]: replace(one, id=moved[id]) for id, one in program.functions.items()}
     opsets = {key: version for key, version in program.opsets.items() if key != LOCAL_DOMAIN}
     return replace(program, functions=functions, opsets=opsets)

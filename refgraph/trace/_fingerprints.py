@@ -13,7 +13,7 @@ import logging
 import sys
 import types
 from collections import deque
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, TypeAlias
@@ -77,6 +77,8 @@ class Fingerprint:
     prefix: str
     liftable: Collection[Tensor]
     """Tensors without a name that may be passed as arguments, and so count by their type."""
+    opaque: tuple[type, ...] = ()
+    """The types whose instances count by identity, and are not looked into."""
     trusted: bool = True
     """False if it met something that it cannot see into, such as an iterator."""
     weights: set[str] = field(default_factory=set)
@@ -100,8 +102,8 @@ class _Behaviour:
 class Reader:
     """Takes the fingerprints of one trace."""
 
-    def __init__(self, trace: Trace) -> None:
-        self._trace = trace
+    def __init__(self, names: Mapping[Tensor, str]) -> None:
+        self._names = names
         self._way_of = functools.cache(_way_of)
         self._slots_of = functools.cache(_slots_of)
         self._standing = functools.cache(standing)
@@ -123,7 +125,7 @@ class Reader:
 
         description = [refer(root)]
         for position, item in enumerate(queue, 1):
-            token = self._token(item, found)
+            token = id(item) if isinstance(item, found.opaque) else self._token(item, found)
             if token is None:
                 parts = self._parts(item, position, found) if len(queue) < MAX_OBJECTS else None
                 if parts is None:
@@ -183,7 +185,7 @@ class Reader:
 
     def _weight(self, item: Tensor | Weight, found: Fingerprint) -> Hashable:
         source, type = item._source if isinstance(item, Tensor) else item, _type_key(item)
-        if name := name_of(item, self._trace):
+        if name := name_of(item, self._names):
             found.weights.add(name)
             return name.startswith(found.prefix), name.removeprefix(found.prefix), type
         if isinstance(source, External | Weight):
@@ -290,7 +292,7 @@ class Reader:
 
 
 def reader_of(trace: Trace) -> Reader:
-    reader = trace.reader = trace.reader or Reader(trace)
+    reader = trace.reader = trace.reader or Reader(trace.names)
     return reader
 
 

@@ -1,6 +1,7 @@
 """`compile`: from a function on tensors to one that runs its graph."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from types import MappingProxyType
 from typing import Any
@@ -16,10 +17,10 @@ from refgraph.graph import SymbolicDim, TensorType
 from refgraph.graph.kernels import PathLike
 from refgraph.graph.weights import as_registry
 from refgraph.trace import model_weights, pytrees, state_dicts
-from refgraph.trace._fingerprints import digest
+from refgraph.trace._fingerprints import Fingerprint, Reader, digest
 from refgraph.trace.layout import TensorLayout
 from refgraph.trace.pytrees import Slot
-from refgraph.trace.staging import Job, StagedGraph, stage
+from refgraph.trace.staging import StagedGraph, stage
 from refgraph.trace.tensor import Tensor
 
 __all__ = ["CompiledCallable", "compile"]
@@ -60,7 +61,7 @@ class CompiledCallable:
         """Whether it has been initialised or run."""
         self._weight_types: dict[str, TensorType] | None = None
         self._variants: dict[tuple[Any, ...], tuple[StagedGraph, Model]] = {}
-        self._constants: list[Hashable] | None = None
+        self._constants: Counter[Hashable] = Counter()
         self._lock = threading.Lock()
         if not staged._waits(self._weights if self._given else staged._values):
             self._variant({})
@@ -176,12 +177,23 @@ class CompiledCallable:
         key = tuple(sorted(sizes.items())) if self._staged.open_dims else ()
         with self._lock:
             if key not in self._variants:
-                staged = self._staged.bind(**sizes) if key else self._staged
+                staged = self._bound(sizes) if key else self._staged
                 self._variants[key] = staged, self._load(staged, sizes)
             self._variants[key] = self._variants.pop(key)  # the latest used comes last
             if len(self._variants) > MAX_VARIANTS:
                 del self._variants[next(iter(self._variants))]
             return self._variants[key]
+
+    def _bound(self, sizes: dict[str, int]) -> StagedGraph:
+        """Traces again, unless some data is no longer as the last trace left it."""
+        if self._constants and not self._constants <= _constants_of(self._staged):
+            raise InputError(
+                f"a tensor or an array that the function uses has changed, so the graph for {sizes}"
+                " would not match the earlier ones; compile the function again"
+            )
+        staged = self._staged.bind(**sizes)
+        self._constants = _constants_of(self._staged)
+        return staged
 
     def _load(self, staged: StagedGraph, sizes: dict[str, int]) -> Model:
         types, before = staged.weight_types, self._weight_types
@@ -191,26 +203,22 @@ class CompiledCallable:
                 f"the weight {name!r} was initialised as {before.get(name)}, but with {sizes} a"
                 f" deferred layer makes it {types.get(name)}"
             )
-        constants = _constants_of(self._staged._job) if self._staged.open_dims else []
-        if self._constants not in (None, constants):
-            raise InputError(
-                f"a tensor that the function uses has changed, so the graph for {sizes} would not"
-                " match the earlier ones; compile the function again"
-            )
         weights = self._weights if self._given else staged._values | self._weights
         # The graphs for later sizes get these very values.
         weights = weights | weights_from(weights, types)
         model = self._session.load(staged.graph, weights_registry=weights)
         self._weights.update(weights)
-        self._weight_types, self._constants = types, constants
+        self._weight_types = types
         return model
 
 
-def _constants_of(job: Job) -> list[Hashable]:
-    """Digests of the tensors that a plain function refers to, which each trace reads anew."""
-    holders = [] if job.model is not None else model_weights.holders(job.fn)
-    held = (one for _, one in model_weights.weights_below(holders))
-    return [digest(one._source) for one in held if isinstance(one, Tensor) and one.real]
+def _constants_of(staged: StagedGraph) -> Counter[Hashable]:
+    """Digests of the data that the function can reach and no model names. Each trace reads it."""
+    found = Fingerprint("", (), opaque=(np.ndarray, Buffer, Tensor, CompiledCallable, Model))
+    Reader({}).read((staged._job.fn, staged._arguments), found)
+    named = {id(one) for _, one in model_weights.weights_below(staged._job.model)}
+    data = (x._source if isinstance(x, Tensor) else x for x in found.reached if id(x) not in named)
+    return Counter(digest(x) for x in data if isinstance(x, np.ndarray | Buffer))
 
 
 def _argument(path: tuple[Any, ...]) -> str:

@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import takewhile
 from types import CodeType, FunctionType, MethodType
 from typing import Any, TypeAlias
@@ -82,13 +82,13 @@ def describe(layer: Layer) -> str:
     return f"{type(layer).__name__}({weights}\n)" if weights else f"{type(layer).__name__}()"
 
 
-def name_of(weight: Held, trace: Trace) -> str | None:
+def name_of(weight: Held, names: Mapping[Tensor, str]) -> str | None:
     """Its name in the registry. A placeholder has none, nor has data that no module has named."""
     if isinstance(weight, Tensor):
         if isinstance(weight._source, External):
             return None if weight._source.placeholder else weight._source.name
         if not isinstance(weight._source, Weight):
-            return trace.names.get(weight)
+            return names.get(weight)
         weight = weight._source
     return None if weight._placeholder else weight.name
 
@@ -145,7 +145,7 @@ def position(holdings: Iterable[list[tuple[str, Held]]], trace: Trace) -> str:
     """The prefix under which the holders sit in their model, read from their weights' names."""
     places = []
     for held in holdings:
-        named = [(path, name) for path, one in held if (name := name_of(one, trace))]
+        named = [(path, name) for path, one in held if (name := name_of(one, trace.names))]
         votes = Counter(
             name.removesuffix(path) for path, name in named if path and name.endswith(f".{path}")
         )

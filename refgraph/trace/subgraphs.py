@@ -85,7 +85,7 @@ def _enter(holders: list[Any], prefix: str | None, outer: Frame) -> tuple[Frame,
         prefix = model_weights.position(holdings, trace) or outer.prefix
     elif not prefix.startswith(outer.prefix):
         # In another subgraph, a prefix continues that one's, unless it already leads to a weight.
-        names = (model_weights.name_of(x, trace) for held in holdings for _, x in held)
+        names = (model_weights.name_of(x, trace.names) for held in holdings for _, x in held)
         if not any(name and name.startswith(prefix) for name in names):
             prefix = outer.prefix + prefix
     return replace(outer, prefix=prefix), {x for x in unnamed if x not in trace.names}

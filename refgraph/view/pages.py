@@ -97,11 +97,10 @@ def as_graph(
         overlays = {"Exported": plain, "Fused": first}
     found = [marks.of_report(first, report) if report else {}]
     found = [*marks.of_change(*overlays.values())] if len(overlays) > 1 else found
+    scoped = map(with_scopes, overlays.values())
     scenes = [
         scene(name, one, tree(one, max_members, constants), marked)
-        for name, one, marked in zip(
-            overlays, map(with_scopes, overlays.values()), found, strict=True
-        )
+        for name, one, marked in zip(overlays, scoped, found, strict=True)
     ]
     named = title or (str(model) if isinstance(model, str | os.PathLike) else program.main.name)
     named = os.path.basename(named) if os.path.exists(named) else without_folders(named)

@@ -100,10 +100,8 @@ def foreseen(program: Program, static_inputs: Mapping[str, Any]) -> Placements:
         if edge.kind == "constant" and isinstance(edge.type, Tensor)
     }
     known |= _admitted(graph, static_inputs)
-    host, placed = (
-        Interpreter(Canonical(), Limits(MOST_STATIC * WIDEST).unasked()),
-        Placements(graph),
-    )
+    host = Interpreter(Canonical(), Limits(MOST_STATIC * WIDEST).unasked())
+    placed = Placements(graph)
     for place in graph.places:
         if not (step := place.step):
             continue

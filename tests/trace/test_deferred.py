@@ -305,6 +305,31 @@ def test_a_graph_for_new_sizes_is_refused_once_an_unnamed_tensor_has_changed():
         run(np.resize(X, (5, 3)))
 
 
+def scaled_by(kept):
+    return lambda x: autoencoder(x * Tensor(kept["scale"]))
+
+
+class Scaled(nn.Module):
+    def __init__(self, kept):
+        self.kept = kept
+
+    def forward(self, x):
+        return scaled_by(self.kept)(x)
+
+
+@pytest.mark.parametrize("in_place", [True, False])
+@pytest.mark.parametrize("make", [scaled_by, Scaled])
+def test_a_graph_for_new_sizes_is_refused_once_an_array_has_changed(make, in_place):
+    kept = {"scale": np.ones(3, np.float32), "other": np.array(["2020"], "datetime64[Y]")}
+    run = kept["run"] = compile(make(kept))(floats("batch", 3))
+    first = kept["first"] = run(X).to_numpy()  # new data changes nothing that was read
+    np.testing.assert_allclose(run(X[:1]).to_numpy(), first[:1], rtol=1e-6)
+    kept["scale"] = np.multiply(kept["scale"], 2, out=kept["scale"] if in_place else None)
+    np.testing.assert_array_equal(run(X).to_numpy(), first)
+    with pytest.raises(InputError, match="has changed"):
+        run(np.resize(X, (5, 3)))
+
+
 def test_initialize_names_the_dims_that_it_lacks():
     with pytest.raises(InputError, match=r"sizes of the dims \['batch'\]"):
         compile(autoencoder)(OPEN).initialize(features=3)

@@ -44,9 +44,8 @@ class CpuTarget:
 
     def build(self, segment: Segment, arguments: Sequence[Value]) -> "_Executable":
         lowering = CpuLowering(self._constants, self._limits, self._path, self._threads)
-        return _Executable(
-            lowering.lower_segment(segment, arguments), self._threads, self._workspaces
-        )
+        lowered = lowering.lower_segment(segment, arguments)
+        return _Executable(lowered, self._threads, self._workspaces)
 
     def run(
         self, main: Typing, feeds: Mapping[str, Any], run: Interpreter, mark: Mark

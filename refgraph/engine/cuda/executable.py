@@ -68,12 +68,8 @@ class Executable:
         tf32: bool,
     ) -> None:
         """`idle` are the model's workspaces. It has as many as it has had runs at once."""
-        self.launches, self.lowered, self.gpu_of, self.tf32 = (
-            lowered.launches,
-            lowered,
-            gpu_of,
-            tf32,
-        )
+        self.launches, self.lowered = lowered.launches, lowered
+        self.gpu_of, self.tf32 = gpu_of, tf32
         self._idle, self._has_run = idle, False
         self.steps: list[Queued | HostOp] = [
             x.work if isinstance(x.work, HostOp) else x.work() for x in self.launches

@@ -39,11 +39,8 @@ class CudaTarget:
 
     def build(self, segment: Segment, arguments: Sequence[Value]) -> Executable:
         lowering = CudaLowering(self._constants, self._limits, self._home, self._count)
-        lowered, located, home = (
-            lowering.lower_segment(segment, arguments),
-            lowering.gpus,
-            self._home,
-        )
+        lowered = lowering.lower_segment(segment, arguments)
+        located, home = lowering.gpus, self._home
         return Executable(
             lowered, lambda x: located.get(x, home), self._uploaded, self._workspaces, self._tf32
         )

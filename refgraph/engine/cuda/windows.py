@@ -27,24 +27,19 @@ def lower(queue: Queue, op: Op) -> None:
     bias = queue.view(given) if given else None
     if op.name == "ConvTranspose":
         window = windows.spreading(x.shape[2:], weights.shape[2:], **op.attributes)
-        _transposed(queue, op, queue.densely(x), weights, bias, out, window)
+        _transposed(queue, op, queue.densely(x), weights, bias, window)
         return
     window = windows.sliding(x.shape[2:], weights.shape[2:], **op.attributes)
     if weights.shape[1] == 1 and op.attributes["group"] > 1:
         queue.kernel(_depthwise(op, x, weights, bias, out, window))
     else:
-        _convolution(queue, op, x, weights, bias, out, window)
+        _convolution(queue, op, x, weights, bias, window)
 
 
 def _convolution(
-    queue: Queue,
-    op: Op,
-    x: Strided,
-    weights: Strided,
-    bias: Strided | None,
-    out: Strided,
-    window: Window,
+    queue: Queue, op: Op, x: Strided, weights: Strided, bias: Strided | None, window: Window
 ) -> None:
+    out = queue.view(op.result)
     groups, (maps, *rest) = op.attributes["group"], weights.shape
     depth, positions = math.prod(rest), math.prod(window.counts)
     matrices = reshaped(weights, (groups, maps // groups, depth))
@@ -68,14 +63,9 @@ def _convolution(
 
 
 def _transposed(
-    queue: Queue,
-    op: Op,
-    x: Strided,
-    weights: Strided,
-    bias: Strided | None,
-    out: Strided,
-    window: Window,
+    queue: Queue, op: Op, x: Strided, weights: Strided, bias: Strided | None, window: Window
 ) -> None:
+    out = queue.view(op.result)
     groups, (channels, *rest) = op.attributes["group"], weights.shape
     depth, spread, positions = channels // groups, math.prod(rest), math.prod(window.counts)
     matrices = reshaped(weights, (groups, depth, spread)).transposed((0, 2, 1))
