@@ -39,9 +39,10 @@ class Box:
         return self.kind == "group" and self.key == f"g:{self.scope}#{self.title}"
 
     def walk(self) -> Iterator[Box]:
-        yield self
-        for child in self.children:
-            yield from child.walk()
+        waiting = [self]
+        while waiting:
+            yield (box := waiting.pop())
+            waiting += reversed(box.children)
 
 
 def nested(overlay: Overlay, root: Member) -> Box:

@@ -1,7 +1,7 @@
 """What each box says: on its face, and in the details panel."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from refgraph.view import labels
@@ -90,7 +90,7 @@ class Captioner:
 
     def _group(self, box: Box, nodes: Sequence[Member]) -> Caption:
         breaks = sum(bool(node["reason"]) for node in nodes)
-        marked = Counter(self._mark(node).kind for node in nodes)
+        marked = Counter(mark.kind for mark in self._marks(nodes))
         counts = {
             "static": sum(bool(node["static"]) for node in nodes),
             "fused": sum(bool(node["fused"]) for node in nodes),
@@ -121,7 +121,7 @@ class Captioner:
 
     def _measures(self, nodes: Sequence[Member]) -> dict[str, tuple[float, str]]:
         measures: dict[str, tuple[float, str]] = {}
-        if errors := [x for node in nodes if (x := self._mark(node).error) is not None]:
+        if errors := [mark.error for mark in self._marks(nodes) if mark.error is not None]:
             measures["error"] = min(max(errors), 1), labels.share_of_allowance(max(errors))
         if seconds := sum(node["seconds"] or 0 for node in nodes):
             measures["time"] = seconds, labels.duration(seconds)
@@ -132,6 +132,9 @@ class Captioner:
         if parameters := sum(self.overlay["values"][id]["parameters"] for id in read):
             measures["parameters"] = parameters, labels.amount(parameters)
         return measures
+
+    def _marks(self, nodes: Sequence[Member]) -> Iterator[Mark]:
+        return map(self._mark, nodes if self.marks else ())
 
     def _mark(self, node: Entry) -> Mark:
         return self.marks.get(int(node["id"][1:]), _UNMARKED)

@@ -7,6 +7,7 @@ goes on inside it from a point on the frame, so each group is arranged on its ow
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal, NamedTuple, TypeAlias
 
 from refgraph.view import layers
@@ -46,15 +47,16 @@ def edges_of(root: Box, style_of: Callable[[int], Style]) -> dict[Box, GroupEdge
     # More starts save a few crossings, which is not worth minutes on a huge graph.
     starts = min(1 + _EFFORT // len(needs), _MOST_STARTS)
     found: dict[Box, GroupEdges] = {}
+    arrange = cache(layers.arrange)  # the calls of one function are all wired alike
 
     def wire(group: Box, outer: Sequence[Bundle], entries: list[int], exits: list[int]) -> None:
         children = group.children
         offers = [*(makes[x] for x in children), *(outer[at].values for at in entries)]
         wants = [*(needs[x] for x in children), *[[]] * len(entries)]
         bundles = _bundles(offers, [*wants, *(outer[at].values for at in exits)], style_of)
-        wires = [layers.Wire(x.source, x.targets, _WEIGHTS[x.style]) for x in bundles]
+        wires = tuple(layers.Wire(x.source, x.targets, _WEIGHTS[x.style]) for x in bundles)
         count = len(wants) + len(exits)
-        arrangement = layers.arrange(count, len(entries), len(exits), wires, starts)
+        arrangement = arrange(count, len(entries), len(exits), wires, starts)
         found[group] = GroupEdges(entries, exits, bundles, arrangement)
         lanes = [item - count for column in arrangement.columns for item in column if item >= count]
         for index, child in enumerate(children):

@@ -8,7 +8,10 @@ The last item is the whole.
 import json
 from typing import Any
 
+from refgraph.ir.collection import uncollected
 
+
+@uncollected()
 def packed(data: Any) -> str:
     """The text holds no `<`, so no name in it can end the element that it stands in."""
     items: list[Any] = []
@@ -20,7 +23,7 @@ def packed(data: Any) -> str:
             item = {"o": (add(tuple(x)), *map(add, x.values()))}
             key = dict, item["o"]
         else:
-            item = tuple(map(add, x)) if isinstance(x, list | tuple) else x
+            item = tuple(map(add, x)) if isinstance(x, (list, tuple)) else x
             key = type(item), item
         if (place := places.setdefault(key, len(items))) == len(items):
             items.append(item)

@@ -12,6 +12,7 @@ from refgraph._shipped import SPEC
 from refgraph.check.folders import without_folders
 from refgraph.check.report import Report
 from refgraph.errors import InputError
+from refgraph.ir.collection import uncollected
 from refgraph.onnx.files import Source, as_program, write_bytes
 from refgraph.semantics import table
 from refgraph.view import assets, labels, marks, pictures
@@ -65,6 +66,7 @@ class View:
         return f"<View of {self.title!r}>"
 
 
+@uncollected()
 def as_graph(
     model: Source,
     inputs: Mapping[str, Any] | None = None,

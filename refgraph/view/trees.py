@@ -56,6 +56,8 @@ class _Grouper:
     hidden: set[int]
     causes: dict[str, int]
     """The top-level node that each node is in. The nodes of a body share one break with it."""
+    breaks: dict[str, set[int]] = field(default_factory=dict)
+    """Those causes, for each group so far."""
 
     def scope(self, scope: _Prefix, name: str, path: str) -> Member:
         children = [
@@ -75,18 +77,22 @@ class _Grouper:
     def _group(
         self, id: str, name: str, scope: str, children: Sequence[Member], constants: int
     ) -> Member:
-        group = {"id": id, "kind": "group", "name": name, "scope": scope, "children": children}
-        nodes = list(_nodes_in(group))
-        inner = sum(child["counts"]["constants"] for child in children if child["kind"] == "group")
-        counts = {
+        nodes = [child for child in children if child["kind"] == "node"]
+        groups = [child for child in children if child["kind"] == "group"]
+        breaks = {self.causes[node["id"]] for node in nodes if node["break"]}
+        self.breaks[id] = breaks = breaks.union(*(self.breaks[x["id"]] for x in groups))
+        own = {
             "nodes": len(nodes),
             "static": sum(bool(node["static"]) for node in nodes),
             "fused": sum(bool(node["fused"]) for node in nodes),
-            "breaks": len({self.causes[node["id"]] for node in nodes if node["break"]}),
-            "constants": constants + inner,
+            "breaks": 0,
+            "constants": constants,
         }
-        segments = sorted({node["segment"] for node in nodes} - {None})
-        return group | {"segments": segments, "counts": counts}
+        counts = {key: n + sum(x["counts"][key] for x in groups) for key, n in own.items()}
+        segments = {node["segment"] for node in nodes}.union(*(x["segments"] for x in groups))
+        group = {"id": id, "kind": "group", "name": name, "scope": scope, "children": children}
+        counts["breaks"] = len(breaks)
+        return group | {"segments": sorted(segments - {None}), "counts": counts}
 
     def _node(self, node: Entry) -> Member:
         label = "/".join(node["path"][min(len(node["path"]) - 1, _MAX_DEPTH) :])
@@ -107,10 +113,3 @@ def equal_runs(items: Sequence[T], most: int) -> Iterator[tuple[int, Sequence[T]
     for index in range(count):
         start = index * size + min(index, longer)
         yield start + 1, items[start : start + size + (index < longer)]
-
-
-def _nodes_in(member: Member) -> Iterator[Member]:
-    if member["kind"] == "node":
-        yield member
-    for child in member.get("children", ()):
-        yield from _nodes_in(child)

@@ -109,3 +109,13 @@ def test_no_group_has_very_many_members():
     assert max(len(box.get("children", ())) for box in scene["boxes"]) <= 100
     assert sum(box["kind"] == "node" for box in scene["boxes"]) == 450
     assert len(scene_of(scoped())["boxes"][0]["children"]) == 7
+
+
+def test_calls_that_are_wired_alike_are_arranged_once(monkeypatch):
+    arranged, arrange = [], layers.arrange
+    monkeypatch.setattr(layers, "arrange", lambda *given: arranged.append(1) or arrange(*given))
+    twice = "<local> f{0} (x) => (y) {{ a = local.f{1}(x)  y = local.f{1}(a) }}"
+    functions = [twice.format(i, i + 1) for i in range(6)] + ["<local> f6 (x) => (y) {y=Neg(x)}"]
+    scene = scene_of(support.parse("g (float x) => (y) { y = local.f0(x) }" + " ".join(functions)))
+    assert sum("plan" in box for box in scene["boxes"]) == 128
+    assert len(arranged) == 3  # the root, a call of calls, and a call of f6
