@@ -16,6 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import refgraph
+from refgraph.backends import worker
 from refgraph.check import assert_conforms
 from refgraph.data.generated_inputs import make_inputs
 from refgraph.onnx.files import locate, with_original
@@ -63,17 +64,18 @@ def measure(file: Path, dims: dict[str, int], repeats: int) -> None:
     model = refgraph.compile(loaded.program)
     outputs = model.run(feeds)
 
-    def quick(backend: str) -> None:
-        assert_conforms(loaded, feeds, backend=backend, quick=True)
+    def run_check(*, quick: bool, cold: bool) -> None:
+        if cold:
+            worker._SPARE.clear()
+        assert_conforms(loaded, feeds, backend="onnxruntime", quick=quick)
 
     seconds = best_seconds(
         {
             "reference run": lambda: model.run(feeds),
             "judging its outputs": lambda: judge(loaded.program, feeds, outputs),
-            # Code that is named by its module gets a new worker every time.
-            "quick check, cold": lambda: quick("refgraph.backends.adapters.for_onnxruntime:run"),
-            "full check, cold": lambda: assert_conforms(loaded, feeds, backend="onnxruntime"),
-            "quick check, warm": lambda: quick("onnxruntime"),
+            "quick check, cold": lambda: run_check(quick=True, cold=True),
+            "full check, cold": lambda: run_check(quick=False, cold=True),
+            "quick check, warm": lambda: run_check(quick=True, cold=False),
         },
         repeats,
     )

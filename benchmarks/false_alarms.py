@@ -63,8 +63,8 @@ def survey(seed: int, backends: Iterable[str], tally: Counter[str], alarms: list
     tally.update({"graphs": 1, "with effects": orders > 0, "several orders": orders > 1})
     trial = case.trial(SETTINGS)
     for backend in backends:
-        judgement, evidence = judge_outcome(case, outcome(backend, case), trial, SETTINGS)
-        verdict = evidence.verdict if evidence else judgement.verdict
+        judgement, example = judge_outcome(case, outcome(backend, case), trial, SETTINGS)
+        verdict = example.verdict if example else judgement.verdict
         tally[f"{backend} {verdict}"] += 1
         if verdict in ("violation", "crash"):
             alarms.append(f"{backend}: a {verdict} at seed {seed}")

@@ -36,7 +36,7 @@ def on_onnxruntime(model: Any, feeds: dict[str, Any]) -> tuple[float, Any]:
     from refgraph.backends.adapters import for_onnxruntime
 
     try:
-        return timed(for_onnxruntime.run, model, feeds)
+        return timed(lambda: for_onnxruntime.prepare(model)(feeds))
     except Exception:
         return 0, None
 

@@ -8,7 +8,7 @@ from refgraph.errors import RefgraphError
 from refgraph.fuzz.conformance import render, suite
 
 GIVEN = pytest.StashKey[dict]()
-SITTING = pytest.StashKey[suite.Sitting]()
+SUITE_RUN = pytest.StashKey[suite.SuiteRun]()
 
 
 def pytest_addoption(parser):
@@ -32,24 +32,24 @@ def pytest_configure(config):
         given = config.stash[GIVEN] = conform.make_context("conform", list(arguments)).params
         setup = setup_from(given)
         given["groups"] = suite.groups(setup.sample, given["only"])
-        sitting = config.stash[SITTING] = suite.Sitting(setup)
+        suite_run = config.stash[SUITE_RUN] = suite.SuiteRun(setup)
     except click.ClickException as error:
         raise pytest.UsageError(error.format_message()) from None
     except RefgraphError as error:
         raise pytest.UsageError(str(error)) from None
-    config.add_cleanup(sitting.close)
+    config.add_cleanup(suite_run.close)
 
 
 def pytest_generate_tests(metafunc):
     stash = metafunc.config.stash
-    for name, items in (("group", stash[GIVEN]["groups"]), ("entry", stash[SITTING].entries)):
+    for name, items in (("group", stash[GIVEN]["groups"]), ("entry", stash[SUITE_RUN].entries)):
         if name in metafunc.fixturenames:
             metafunc.parametrize(name, items, ids=[item.name for item in items])
 
 
 @pytest.fixture
-def sitting(request):
-    return request.config.stash[SITTING]
+def suite_run(request):
+    return request.config.stash[SUITE_RUN]
 
 
 @pytest.fixture
@@ -58,8 +58,8 @@ def strict_entries(request):
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    if config.stash[SITTING].results:
-        summary = config.stash[SITTING].summary()
+    if config.stash[SUITE_RUN].results:
+        summary = config.stash[SUITE_RUN].summary()
         terminalreporter.section("conformance")
         terminalreporter.line("\n".join(render.lines(summary, failures=False)))
         write_reports(summary, config.stash[GIVEN])

@@ -5,8 +5,8 @@ import pytest
 from refgraph.fuzz.conformance import render
 
 
-def test_property(sitting, group):
-    results = list(sitting.run(group))
+def test_property(suite_run, group):
+    results = list(suite_run.run(group))
     if failed := [result for result in results if result.status == "failed"]:
         pytest.fail("\n\n".join(map(render.failure, failed)), pytrace=False)
     if entries := {result.entry for result in results if result.entry}:
@@ -15,8 +15,8 @@ def test_property(sitting, group):
         pytest.skip(f"{results[0].status}: {results[0].report.reason}" if results else "no case")
 
 
-def test_known_failure(sitting, entry, strict_entries):
-    found = sitting.state_of(entry)
+def test_known_failure(suite_run, entry, strict_entries):
+    found = suite_run.state_of(entry)
     if found.state == "confirmed":
         pytest.xfail(entry.reason)
     if strict_entries:

@@ -48,7 +48,7 @@ def hasty_backend(model: onnx.ModelProto, feeds: dict) -> list:
             if node.op_type == "Gelu":
                 node.ClearField("attribute")
                 node.attribute.append(onnx.helper.make_attribute("approximate", "tanh"))
-    return for_onnxruntime.run(model, feeds)
+    return for_onnxruntime.prepare(model)(feeds)
 
 
 def main() -> None:

@@ -81,7 +81,7 @@ def _holds(operator, opset):
 def _lines(subject, rule, cases):
     for one in cases:
         try:
-            line = _line(subject, rule, one.in_standard_operators())
+            line = _line(subject, rule, one.lowered())
         except (margins.Indefinite, RefgraphError):
             continue
         if len(line) <= MOST_BYTES:

@@ -24,7 +24,7 @@ class Failure(NamedTuple):
     message: str
     """A sentence for people. Nothing is decided by it."""
     label: str = ""
-    """The exception's or the returned value's type, the signal, the exit code, or our rule."""
+    """The exception's type, the signal, the exit code, what was returned, or our rule."""
     text: str = ""
     """What the exception says. It is only ever compared with another failure's."""
 

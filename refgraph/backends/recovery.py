@@ -9,10 +9,9 @@ there is a good answer, a doubtful one is asked for again in a new process.
 import pickle
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import Any
 
 from refgraph.backends.worker import Died, Worker
-from refgraph.backends.worker_main import Answer
+from refgraph.backends.worker_main import Answer, Request
 
 _SPOT_CHECKS = frozenset(4**n for n in range(16))
 """Which failures are repeated in a new process, although nothing speaks against them."""
@@ -29,7 +28,7 @@ class Recovery:
         """The verdicts of the failures that the present process has had."""
         self._just_raised = False
         self._ever_answered = False
-        self._good: tuple[Any, Answer] | None = None
+        self._good: tuple[Request, Answer] | None = None
         """The latest request that got results, if repeating it is quicker than a new start."""
         self._breaks = False
         """An exception was seen to change a later answer, so no process is kept after one."""
@@ -38,7 +37,7 @@ class Recovery:
         self._unrepeated: Counter[str] = Counter()
 
     def call(
-        self, request: Any, operators: frozenset[str], meanwhile: Iterable[None] = ()
+        self, request: Request, operators: frozenset[str], meanwhile: Iterable[None] = ()
     ) -> Answer:
         if self._just_raised and not self._may_go_on():
             self.renew()
@@ -84,10 +83,10 @@ class Recovery:
         return self._unrepeated[verdict] in _SPOT_CHECKS
 
     def _ask(
-        self, request: Any, operators: frozenset[str], meanwhile: Iterable[None] = ()
+        self, request: Request, operators: frozenset[str], meanwhile: Iterable[None] = ()
     ) -> Answer:
         try:
-            answer: Answer = self._worker.call(request, meanwhile)
+            answer = self._worker.call(request, meanwhile)
         except Died as died:
             self._raised, self._just_raised = set(), False
             return Answer(died.args[0])

@@ -11,12 +11,19 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from refgraph.backends.adapters import BUILT_IN, TELEMETRY_OFF, Adapter, standard_interface
 from refgraph.errors import DeviceError, InputError
 
 Role = Literal["backend", "optimizer"]
+
+
+class Compiler(NamedTuple):
+    """A backend that compiles a model once, to a function of the feeds."""
+
+    prepare: Callable[[Any], Callable[..., Any]]
+    reads_files: bool = False
 
 
 @dataclass(frozen=True)
@@ -29,7 +36,11 @@ class Target:
     options: Mapping[str, str] = field(default_factory=dict)
     adapter: Adapter | None = None
 
-    def load(self) -> Callable[..., Any]:
+    @property
+    def native(self) -> bool:
+        return bool(self.adapter and self.adapter.native)
+
+    def load(self) -> Callable[..., Any] | Compiler:
         os.environ.update(TELEMETRY_OFF)
         try:
             found: Any = _import(self.module)
@@ -43,7 +54,16 @@ class Target:
                 raise InputError(f"{self.name} is not installed ({error}); run: {advice}") from None
             raise InputError(f"cannot load {self.name}: {type(error).__name__}: {error}") from None
         self._check_setup()
+        if self.adapter and self.role == "backend":
+            return Compiler(partial(found, **self.options), self.adapter.reads_files)
         return as_function(found, self.name, self.role, self.options)
+
+    def adapter_source(self) -> str:
+        """For a reproducer. It imports none of refgraph's private names, which may move."""
+        if self.native:
+            return f"from refgraph.backends import built_in\nprepare = built_in({self.name!r})\n"
+        folder = Path(standard_interface.__file__).parent
+        return (folder / f"{self.adapter.module}.py").read_text() if self.adapter else ""
 
     def stated_version(self) -> str | None:
         """After `load`."""
@@ -65,9 +85,11 @@ class Target:
 
 def as_function(
     found: Any, name: str, role: Role, options: Mapping[str, str]
-) -> Callable[..., Any]:
+) -> Callable[..., Any] | Compiler:
     if role == "backend" and hasattr(found, "prepare"):
-        found = partial(standard_interface.run, found)
+        if options:
+            raise InputError(f"{name} has the onnx.backend interface, which takes no options")
+        return Compiler(partial(standard_interface.prepare, found))
     arguments = ("model", "feeds") if role == "backend" else ("model",)
     if not callable(found):
         raise InputError(f"{name} is not a function of ({', '.join(arguments)})")
@@ -86,7 +108,9 @@ def find(name: str, role: Role, options: Mapping[str, str]) -> Target:
     if adapter := BUILT_IN[role].get(name):
         adapter.check_options(name, options)
         module = f"refgraph.backends.adapters.{adapter.module}"
-        return Target(name, role, module, "run", options, adapter)
+        return Target(
+            name, role, module, "prepare" if role == "backend" else "run", options, adapter
+        )
     registered = importlib.metadata.entry_points(group=f"refgraph.{role}s")
     if name in registered.names:
         return Target(name, role, registered[name].module, registered[name].attr or "", options)
@@ -102,6 +126,11 @@ def find(name: str, role: Role, options: Mapping[str, str]) -> Target:
             raise InputError(f"cannot load {name}: there is no file {module}")
         module = str(Path(module).resolve())
     return Target(name, role, module, attribute, options)
+
+
+def built_in(name: str) -> Any:
+    """`built_in("max")(model, **options)` gives a function from feeds to outputs."""
+    return _import(find(name, "backend", {}).module).prepare
 
 
 def home_of(found: Any, name: str, role: Role, options: Mapping[str, str]) -> Target:

@@ -16,6 +16,7 @@ from typing import Any
 
 from refgraph.backends import guard
 from refgraph.backends.failure import Failure, Kind
+from refgraph.backends.worker_main import Answer, Request
 from refgraph.errors import InputError
 
 START_SECONDS = 120
@@ -59,7 +60,7 @@ class Worker:
             seconds = max(self.seconds, START_SECONDS)
             self._greeting = _Exchange(self._process, self._setup, seconds, self._memory)
 
-    def call(self, request: Any, meanwhile: Iterable[None] = ()) -> Any:
+    def call(self, request: Request, meanwhile: Iterable[None] = ()) -> Answer:
         """Takes steps of `meanwhile` for as long as there is no answer."""
         if self._process is None:
             self.start()
@@ -72,8 +73,10 @@ class Worker:
                 process.version = _version(greeting, steps)
                 process.start_seconds = greeting.seconds
             self.version = process.version
-            exchange = _Exchange(process, request, self.seconds, self._memory)
-            answer = exchange.answer(steps)
+            sent = request._replace(artifact=None) if request.artifact is process.holds else request
+            exchange = _Exchange(process, sent, self.seconds, self._memory)
+            answer: Answer = exchange.answer(steps)
+            process.holds = None if answer.failure or request.last else request.artifact
         except BaseException:
             self.close()
             raise
@@ -145,6 +148,7 @@ class _Process(subprocess.Popen[bytes]):
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  # lives as long as the process
         self.version: str | None = None
         self.start_seconds = 0.0
+        self.holds: object = None  # the artifact that need not be sent again
         home, search_path = str(Path(__file__).parents[2]), [str(x) for x in sys.path if x]
         if home not in search_path:
             search_path.insert(0, home)

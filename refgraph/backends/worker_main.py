@@ -1,21 +1,32 @@
 """The worker's side: load the function under test, then answer requests until the pipe closes."""
 
-import mmap
 import os
 import pickle
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+import zlib
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import onnx
 
 from refgraph.backends.failure import Failure, Kind
 from refgraph.backends.guard import kill_family
-from refgraph.backends.resolve import Target
+from refgraph.backends.resolve import Compiler, Target
 from refgraph.errors import RefgraphError
+
+if TYPE_CHECKING:
+    from refgraph.formats import Artifact
+
+
+class Request(NamedTuple):
+    artifact: "Artifact | None"
+    """None for the one whose session the server holds."""
+    buffers: Sequence[str] = ()
+    """The feeds that the backend is meant to change in place. They follow its outputs."""
+    feeds: Mapping[str, Any] | None = None
+    last: bool = True
 
 
 class Answer(NamedTuple):
@@ -23,52 +34,57 @@ class Answer(NamedTuple):
     value: Any = None
     on_cpu: tuple[tuple[str, str, tuple[str, ...]], ...] = ()
     """The name, operator and outputs of each node that the device under test left to the CPU."""
+    changed_feeds: tuple[str, ...] = ()
+    """The feeds, other than buffers, that the run wrote to."""
 
 
-def answer(
-    function: Callable[..., Any],
-    model: Path | bytes,
-    feeds: Mapping[str, Any] | None,
-    buffers: list[str],
-    reads_files: bool = False,
-) -> Answer:
-    """An optimiser gets no feeds.
+class Server:
+    """Calls the code under test, in a worker or in the caller's process."""
 
-    `buffers` names the feeds that the function changes in place; they follow its outputs.
-    """
-    proto = model if reads_files and _is_one_file(model) else _load(model)
-    try:
-        if feeds is None:
-            new = function(proto)
-            if not isinstance(new, onnx.ModelProto):
-                return _bad_return(new, "a model")
-            return Answer(None, new.SerializeToString())
-        results = function(proto, dict(feeds))
+    def __init__(self, code: Callable[..., Any] | Compiler) -> None:
+        self._code = code
+        self._artifact: Artifact | None = None
+        self._compiled: Callable[..., Any] | None = None
+
+    def answer(self, request: Request) -> Answer:
+        if request.artifact is not None and request.artifact is not self._artifact:
+            self._artifact, self._compiled = request.artifact, None
+        assert self._artifact is not None
+        # A plain function may change its model, so it gets a new copy each time.
+        reads_files = isinstance(self._code, Compiler) and self._code.reads_files
+        model = None if self._compiled else self._artifact.open(reads_files)
+        try:
+            answer = self._call(self._artifact, model, request.feeds, request.buffers)
+        except NotImplementedError as error:
+            message = _brief(error) or "it raised NotImplementedError"
+            answer = Answer(Failure(Kind.DECLINED, message))
+        except Exception as error:
+            answer = Answer(_raised(error))
+        if answer.failure or request.last:
+            self._artifact = self._compiled = None
+        return answer
+
+    def _call(self, artifact: "Artifact", model: Any, feeds: Any, buffers: Sequence[str]) -> Answer:
+        before = {name: _contents(feeds[name]) for name in feeds or () if name not in buffers}
+        if isinstance(self._code, Compiler):
+            self._compiled = self._compiled or self._code.prepare(model)
+            results = self._compiled(dict(feeds))
+        elif feeds is None:
+            new = artifact.like(returned := self._code(model))
+            return _bad_return(returned, "a model") if new is None else Answer(None, new)
+        else:
+            results = self._code(model, dict(feeds))
         if not isinstance(results, list | tuple):
             return _bad_return(results, "a list of outputs")
         outputs = _plain([*results, *(feeds[name] for name in buffers)])
-        return Answer(None, outputs, getattr(results, "on_cpu", ()))
-    except NotImplementedError as error:
-        return Answer(Failure(Kind.DECLINED, _brief(error) or "it raised NotImplementedError"))
-    except Exception as error:
-        return Answer(_raised(error))
+        changed = tuple(name for name, old in before.items() if _contents(feeds[name]) != old)
+        return Answer(None, outputs, getattr(results, "on_cpu", ()), changed)
 
 
-def _load(model: Path | bytes) -> onnx.ModelProto:
-    if isinstance(model, bytes):
-        return onnx.ModelProto.FromString(model)
-    if _is_one_file(model):  # then a slow import can be skipped
-        return onnx.ModelProto.FromString(model.read_bytes())
-    from refgraph.onnx.files import model_with_data
-
-    return model_with_data(model)
-
-
-def _is_one_file(model: Path | bytes) -> bool:
-    if isinstance(model, bytes) or model.suffix != ".onnx":
-        return False
-    with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        return data.find(b"location") < 0  # a tensor that is stored elsewhere has this key
+def _contents(feed: Any) -> Any:
+    if isinstance(feed, list | tuple):
+        return [_contents(item) for item in feed]
+    return np.shape(feed), zlib.crc32(np.asarray(feed).tobytes())
 
 
 def _plain(result: Any) -> Any:
@@ -98,8 +114,8 @@ def _raised(error: Exception) -> Failure:
 
 
 def _bad_return(value: object, due: str) -> Answer:
-    label = type(value).__name__
-    return Answer(Failure(Kind.BAD_RETURN, f"it returned {label}, not {due}", label, due))
+    label = f"{type(value).__name__}, not {due}"
+    return Answer(Failure(Kind.BAD_RETURN, f"it returned {label}", label))
 
 
 def main() -> None:
@@ -115,12 +131,12 @@ def main() -> None:
 
     target: Target = pickle.load(requests)
     try:
-        function = target.load()
+        server = Server(target.load())
     except RefgraphError as error:
         return reply((str(error), None))
     reply((None, target.stated_version()))
     while requests.peek(1):
-        reply(answer(function, *pickle.load(requests)))
+        reply(server.answer(pickle.load(requests)))
     if os.name == "posix":
         kill_family(os.getpid())  # the guard could not find its children once it has left
     return None

@@ -7,36 +7,36 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from refgraph.backends.resolve import Target
+from refgraph.backends.backend import Backend
 from refgraph.check import findings, node_errors, redaction
 from refgraph.check.case import Case, Settings
-from refgraph.check.counterexample import Fault, Outcome, System
-from refgraph.check.equivalence import Optimizer, run_in_place_of
+from refgraph.check.counterexample import Fault, Outcome
+from refgraph.check.equivalence import run_in_place_of
 from refgraph.check.intermediates import as_result
 from refgraph.check.pipeline import examine, examine_results
 from refgraph.check.report import Report
-from refgraph.check.tools import Backend, Tool
+from refgraph.check.system import SystemUnderTest
 from refgraph.data.generated_inputs import make_inputs
 from refgraph.errors import InputError, RunError
-from refgraph.interpreter import feeds as border
+from refgraph.formats import format_of
+from refgraph.interpreter.feeds import admit
 from refgraph.interpreter.limits import Limits
 from refgraph.ir.graphs import Program
 from refgraph.ir.values import Opt
 from refgraph.ir.weights import bind_weights
-from refgraph.onnx.files import Source, as_program, with_original
 from refgraph.oracle.profile import Profile
 from refgraph.oracle.subjects import result_names
 from refgraph.semantics.verify import verify
 
 
 def check(
-    model: Source,
+    model: Any,
     feeds: Mapping[str, Any] | None = None,
     *,
     backend: Any = None,
     optimizer: Any = None,
     outputs: Sequence[Any] | Mapping[str, Any] | None = None,
-    against: Source | None = None,
+    against: Any = None,
     weights: Mapping[str, Any] | None = None,
     dims: Mapping[str, int] | None = None,
     seed: int = 0,
@@ -68,14 +68,14 @@ def check(
     settings = replace(settings, progress=progress or settings.progress)
 
     def load() -> Case:
-        program, original = with_original(model)
+        program, original = format_of(model).load(model)
         if weights is not None:
             program, original = bind_weights(program, weights), None
         if outputs is not None and feeds is None:
             _refuse_made_up_inputs(program)
         given = make_inputs(program, dims or {}, seed, settings.limits) if feeds is None else feeds
         case = Case(program, given, original)
-        border.admit(case.main, given)  # bad feeds are the caller's mistake, not the backend's
+        admit(case.main, given)  # bad feeds are the caller's mistake, not the backend's
         return case
 
     with settings.limits.in_force():
@@ -85,30 +85,28 @@ def check(
                 listed = zip(result_names(case.main), outputs, strict=False)
                 shown = outputs if isinstance(outputs, Mapping) else dict(listed)
                 report = replace(report, errors=node_errors.errors_of_values(case, shown, settings))
-            return _recorded(replace(report, subject="the outputs"), fault, folder, None, settings)
+            return _recorded(replace(report, subject="the outputs"), fault, folder, settings)
         if against is not None:
-            case, other = load(), as_program(against)
+            case, other = load(), format_of(against).load(against)[0]
             other = other if weights is None else bind_weights(other, weights)
             report, fault = _check_against(case, other, settings, measure)
-            return _recorded(
-                replace(report, subject="the other model"), fault, folder, None, settings
-            )
+            return _recorded(replace(report, subject="the other model"), fault, folder, settings)
 
         role: Any = "backend" if optimizer is None else "optimizer"
         what = backend if optimizer is None else optimizer
-        with closing(Tool(what, role, options or {}, timeout, memory)) as tool:
-            system = Backend(tool) if optimizer is None else Optimizer(tool, settings)
+        with closing(Backend(what, role, options or {}, timeout, memory)) as tested:
+            system = SystemUnderTest(tested, settings)
             case = load()
             report, fault = examine(case, system, settings, quick=quick, shrink=folder is not None)
             if measure and report.verdict not in ("crash", "unsupported"):
                 report = replace(
                     report, errors=node_errors.errors_of_system(case, system, settings)
                 )
-            report = replace(report, subject=tool.name, version=tool.version)
-            return _recorded(report, fault, folder, tool.target, settings, timeout, system)
+            report = replace(report, subject=tested.name, version=tested.version)
+            return _recorded(report, fault, folder, settings, system)
 
 
-def assert_conforms(model: Source, feeds: Mapping[str, Any] | None = None, **how: Any) -> Report:
+def assert_conforms(model: Any, feeds: Mapping[str, Any] | None = None, **how: Any) -> Report:
     """`check` for tests: fails with the report unless the verdict is `conforms`."""
     __tracebackhide__ = True
     report = check(model, feeds, **how)
@@ -145,7 +143,7 @@ def _check_against(
     case: Case, other: Program, settings: Settings, measure: bool
 ) -> tuple[Report, Fault | None]:
     verify(other)  # an invalid file is bad input, not a finding
-    flat, stand_in = case.in_standard_operators(), Case(other, case.feeds).in_standard_operators()
+    flat, stand_in = case.lowered(), Case(other, case.feeds).lowered()
     outcome = run_in_place_of(flat, stand_in.program, settings)
     report, fault = examine_results(flat, outcome, {}, settings)
     if (fault or measure) and outcome.results is not None:
@@ -162,16 +160,12 @@ def _recorded(
     report: Report,
     fault: Fault | None,
     out: Path | None,
-    target: Target | None,
     settings: Settings,
-    timeout: float | None = None,
-    system: System | None = None,
+    system: SystemUnderTest | None = None,
 ) -> Report:
     if fault is None or out is None:
         return report
     settings.progress("writing the reproducer")
-    evidence, holds = redaction.redacted(fault, system, settings)
-    nodes = sum(1 for _ in evidence.case.program.walk())
-    report = replace(report, reproducer_nodes=nodes, reproducer_holds=holds)
-    folder = findings.write(out, evidence, report, target, timeout, settings)
-    return replace(report, reproducer=folder)
+    example, holds = redaction.redacted(fault, system, settings)
+    report = replace(report, reproducer_holds=holds)
+    return findings.write(out, example, report, system.backend if system else None, settings)

@@ -5,15 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from refgraph.backends.failure import Failure, Kind
 from refgraph.check import extract
 from refgraph.check.case import Case, Settings
-from refgraph.check.counterexample import Outcome, System
+from refgraph.check.counterexample import Outcome, System, declined
 from refgraph.errors import GraphError, RunError
-from refgraph.interpreter import feeds as border
 from refgraph.interpreter.evaluate import Interpreter, Scope
+from refgraph.interpreter.feeds import release
 from refgraph.interpreter.policies import Canonical
 from refgraph.ir import dtypes
+from refgraph.ir.analysis import live_in, producers
+from refgraph.ir.edit import prune_functions
 from refgraph.ir.graphs import ONNX_DOMAIN, Function, Node, Port, Region
 from refgraph.ir.names import Names
 from refgraph.ir.values import Tensor, Value
@@ -23,7 +24,7 @@ from refgraph.semantics.operator import Operands
 from refgraph.semantics.verify import bind
 
 
-def interiors(
+def extract_bodies(
     case: Case, step: Step, operands: Mapping[str, Value], settings: Settings
 ) -> Iterator[Case]:
     """Each of a node's bodies that runs, on the values of its first and of its last entry."""
@@ -44,21 +45,22 @@ def interiors(
     static = [operands[name] for name in step.reads if extract.is_static(case.main.types[name])]
     for (block, _), scope in entries.items():
         region = block.region
-        given = {name: scope[name] for name in extract.live_in(region.nodes)}
-        made = {name for node in region.nodes for name in node.outputs}
+        given = {name: scope[name] for name in live_in(region.nodes)}
+        made = producers(region.nodes)
         results = [port.name for port in region.outputs if port.name in made]
         if not results:
             continue
         present = {name: value for name, value in given.items() if value is not None}
         fixed = [*static, *block.constants.values()]
-        constants = {name: border.release(x) for name, x in present.items() if x in fixed}
+        constants = {name: release(x) for name, x in present.items() if x in fixed}
         fed = {name: value for name, value in present.items() if name not in constants}
         inputs = tuple(Port(name, extract.declared_type(value)) for name, value in fed.items())
         nodes = tuple(_omitting(node, given.keys() - present.keys()) for node in region.nodes)
         body = Region(region.name, inputs, nodes, (), constants)
-        feeds = {name: border.release(value) for name, value in fed.items()}
+        feeds = {name: release(value) for name, value in fed.items()}
+        program = prune_functions(replace(case.program, main=body))
         try:
-            yield extract.with_outputs(Case(extract.around(body, case.program), feeds), results)
+            yield extract.with_outputs(Case(program, feeds), results)
         except GraphError:
             continue  # an omitted argument is read from deeper inside
 
@@ -81,12 +83,12 @@ class Enclosed:
         try:
             whole = self.enclose(case)
         except GraphError as error:
-            return Outcome(failure=Failure(Kind.DECLINED, str(error)))
+            return declined(str(error))
         outcome = replace(self.system.run(whole, meanwhile), redraw=None)
         if outcome.results is None or not self._stacks:
             return outcome
         if any(np.shape(x)[:1] != (1,) for x in outcome.results):
-            return Outcome(failure=Failure(Kind.DECLINED, "one iteration gave no stack of one"))
+            return declined("one iteration gave no stack of one")
         return Outcome([x[0, ...] for x in outcome.results])
 
     def enclose(self, case: Case) -> Case:

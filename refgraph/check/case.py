@@ -1,18 +1,18 @@
 """A program with its inputs, and the reference's own run of it."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-from refgraph.interpreter import feeds as border
+from refgraph.formats import Format, Original, format_of
 from refgraph.interpreter.evaluate import Interpreter, Watcher
+from refgraph.interpreter.feeds import admit
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical
+from refgraph.ir import analysis
 from refgraph.ir.graphs import Node, Program
 from refgraph.ir.values import Tensor, Value
-from refgraph.onnx import portable
 from refgraph.oracle.profile import Profile
 from refgraph.oracle.subjects import whole_program
 from refgraph.oracle.trial import Trial
@@ -31,8 +31,12 @@ class Settings:
 class Case:
     program: Program
     feeds: Mapping[str, Any]
-    original: Path | bytes | None = None
-    """The user's own file or protobuf, which a backend gets in place of our export of it."""
+    original: Original = None
+    """What a backend gets in place of our export of the program."""
+
+    @property
+    def format(self) -> Format:
+        return format_of(self.program)
 
     @cached_property
     def main(self) -> Typing:
@@ -56,29 +60,35 @@ class Case:
 
     @cached_property
     def readers(self) -> dict[str, list[Node]]:
-        readers: dict[str, list[Node]] = {}
-        for node in self.program.main.nodes:
-            for name in node.reads:
-                readers.setdefault(name, []).append(node)
-        return readers
+        return analysis.consumers(self.program.main.nodes)
+
+    def live_out(self, nodes: Collection[Node]) -> list[str]:
+        return analysis.live_out(nodes, self.program.main, self.readers)
 
     @cached_property
     def given(self) -> dict[str, Value]:
         """The values that are known without a run: inputs and constants."""
         names = (port.name for port in self.program.main.inputs)
-        fed = dict(zip(names, border.admit(self.main, self.feeds), strict=True))
+        fed = dict(zip(names, admit(self.main, self.feeds), strict=True))
         held = {node.outputs[0]: value for node, value in self.held.items()}
         return {**self.main.block.constants, **held, **fed}
 
-    def in_standard_operators(self) -> "Case":
-        if portable.is_portable(self.program):
-            return self
-        return Case(portable.lower(self.program), self.feeds)
+    @property
+    def is_lowered(self) -> bool:
+        return self.format.is_lowered(self.program)
+
+    def lowered(self) -> "Case":
+        """With only what any backend takes: in ONNX, the standard operators."""
+        return self if self.is_lowered else Case(self.format.lower(self.program), self.feeds)
+
+    def with_main(self, **changes: Any) -> "Case":
+        """With these fields of the main graph replaced."""
+        return Case(replace(self.program, main=replace(self.program.main, **changes)), self.feeds)
 
     def run(self, settings: Settings, watch: Watcher | None = None, seed: int = 0) -> list[Value]:
         """The canonical outputs. The seed is for random operators."""
         interpreter = Interpreter(Canonical(seed), settings.limits, watch)
-        return interpreter.run(self.main.block, border.admit(self.main, self.feeds))
+        return interpreter.run(self.main.block, admit(self.main, self.feeds))
 
     def values(self, names: Collection[str], settings: Settings) -> dict[str, Value]:
         """The canonical values of these top-level names."""

@@ -1,4 +1,4 @@
-"""Turning a suspicion into evidence.
+"""Turning a suspicion into a counterexample.
 
 That a node's result is wrong for the operands that a backend showed proves nothing: the backend may
 compute a value twice, and show the copy that the node did not use. So a node is blamed only once
@@ -16,6 +16,7 @@ from refgraph.check.case import Case, Settings
 from refgraph.check.counterexample import Counterexample, System, reproduces
 from refgraph.errors import RefgraphError
 from refgraph.ir import dtypes
+from refgraph.ir.analysis import live_in, producers
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Value
 
@@ -41,15 +42,15 @@ class Confirmer:
         self, suspects: Sequence[Node], shown: Mapping[str, Value]
     ) -> Counterexample | None:
         self.settings.progress(f"confirming a fault at {suspects[-1]}")
-        focus = extract.live_out(self.case, suspects)
+        focus = self.case.live_out(suspects)
         place = tuple(node.op for node in (*suspects, *_makers(self.case, suspects)))
         trials = islice(self._trials(suspects, shown), 1 if place in self.cleared else None)
         self.cleared.add(place)
         try:
             for trial in trials:
                 exposed = extract.with_outputs(trial, focus)
-                if evidence := reproduces(exposed, self.system, self.settings, focus=focus):
-                    return evidence
+                if example := reproduces(exposed, self.system, self.settings, focus=focus):
+                    return example
         except RefgraphError:
             pass  # the values that were shown do not fit the graph
         return None
@@ -57,9 +58,9 @@ class Confirmer:
     def _trials(self, suspects: Sequence[Node], shown: Mapping[str, Value]) -> Iterator[Case]:
         contexts = (tuple(_with_neighbours(self.case, suspects, count)) for count in CONTEXT)
         for nodes in dict.fromkeys(contexts):
-            missing = [name for name in extract.live_in(nodes) if name not in shown]
+            missing = [name for name in live_in(nodes) if name not in shown]
             values = {**shown, **self.case.values(missing, self.settings)}
-            part = extract.excerpt(self.case, nodes, values)
+            part = extract.subgraph(self.case, nodes, values)
             yield part
             if len(nodes) > 1:
                 yield Case(part.program, {name: _shrunk(x) for name, x in part.feeds.items()})
@@ -69,13 +70,13 @@ class Confirmer:
 
 
 def _makers(case: Case, nodes: Sequence[Node]) -> list[Node]:
-    names = set(extract.live_in(nodes))
+    names = set(live_in(nodes))
     return [node for node in case.computing if not names.isdisjoint(node.outputs)]
 
 
 def _with_neighbours(case: Case, nodes: Sequence[Node], count: int) -> list[Node]:
     """The nodes and those nearest to them, before or after, in the graph's order."""
-    maker = {name: other for other in case.computing for name in other.outputs}
+    maker = producers(case.computing)
     nearest = list(nodes)
     for node in nearest:
         if len(nearest) >= len(nodes) + count:

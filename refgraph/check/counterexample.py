@@ -26,7 +26,7 @@ _KEYS = {
     Kind.EXITED: "it exited with code {label}",
     Kind.HUNG: "it hung",
     Kind.OUT_OF_MEMORY: "it ran out of memory",
-    Kind.BAD_RETURN: "it returned {label}, not {text}",
+    Kind.BAD_RETURN: "it returned {label}",
     Kind.INVALID_MODEL: "the new model is not valid: {text}",
     Kind.OTHER_INTERFACE: "the interface differs: {text}",
     Kind.MODEL_FAILS: "the new model fails: {text}",
@@ -49,7 +49,7 @@ class Symptom(NamedTuple):
     @property
     def tells_its_cause(self) -> bool:
         """An exception's text tells one cause from another. A signal, say, does not."""
-        return bool(self.text) and self.kind is not Kind.BAD_RETURN
+        return bool(self.text)
 
 
 WRONG_RESULT = Symptom()
@@ -63,10 +63,16 @@ class Outcome:
     """The results for another seed, if the system's random draws are ours to make."""
     on_cpu: tuple[Culprit, ...] = ()
     """The nodes that the device under test left to the CPU. They say nothing about the device."""
+    changed_feeds: tuple[str, ...] = ()
+    """The feeds, other than buffers, that the system wrote to."""
 
     @property
     def declined(self) -> bool:
         return self.failure is not None and self.failure.verdict == "unsupported"
+
+
+def declined(message: str, kind: Kind = Kind.DECLINED) -> Outcome:
+    return Outcome(failure=Failure(kind, message))
 
 
 class System(Protocol):
@@ -89,11 +95,11 @@ class Counterexample:
 
 @dataclass(frozen=True)
 class Fault:
-    """Evidence, with as much as is known of where it comes from."""
+    """A counterexample, with as much as is known of where it comes from."""
 
-    evidence: Counterexample
+    counterexample: Counterexample
     around: tuple[Node, ...] = ()
-    """The calls, branches and loops that the evidence was taken out of, outermost first."""
+    """The calls, branches and loops that it was taken out of, outermost first."""
     node: Node | None = None
     together_with: tuple[Node, ...] = ()
 
@@ -101,7 +107,7 @@ class Fault:
 def judge_outcome(
     case: Case, outcome: Outcome, trial: Trial, settings: Settings, *, quick: bool = False
 ) -> tuple[Judgement, Counterexample | None]:
-    """The judgement on an outcome other than `unsupported`, and any evidence that it makes."""
+    """The judgement on an outcome other than `unsupported`, and any counterexample in it."""
     judgement = trial.judge(outcome.results, quick=quick)
     if failure := outcome.failure:
         on_any_input = failure.kind in (Kind.INVALID_MODEL, Kind.OTHER_INTERFACE)
@@ -122,9 +128,7 @@ def judge_outcome(
 def _symptom(case: Case, failure: Failure) -> Symptom:
     """The case's own names, numbers and types are blanked in the text."""
     program = case.program
-    regions = [program.main, *(function.body for function in program.functions.values())]
-    regions += [region for node in program.walk() for region in node.regions.values()]
-    names = {name for region in regions for name in (region.name, *region.names)}
+    names = {name for region in program.walk_regions() for name in (region.name, *region.names)}
     names |= {node.name for node in program.walk()} | {key.name for key in program.functions}
     text = _TYPES.sub("#", failure.text)
     text = _WORD.sub(lambda m: "#" if m[0] in names or re.search(r"\d", m[0]) else m[0], text)
@@ -139,9 +143,9 @@ def reproduces(
     focus: Sequence[str] = (),
     quick: bool = False,
 ) -> Counterexample | None:
-    """Runs the system on the case, and gives evidence if it is certainly wrong there.
+    """Runs the system on the case, and gives a counterexample if it is certainly wrong there.
 
-    With a `focus`, only those outputs are judged, and a failure to give results is no evidence.
+    With a `focus`, only those outputs are judged, and a failure to give results does not count.
     """
     outcome = system.run(case)
     if outcome.declined:
@@ -154,5 +158,5 @@ def reproduces(
         judged = extract.backward_slice(case, [name for name in focus if name in names])
         picked = [outcome.results[names.index(port.name)] for port in judged.program.main.outputs]
         outcome = Outcome(picked)
-    _, evidence = judge_outcome(judged, outcome, judged.trial(settings), settings, quick=quick)
-    return evidence and replace(evidence, case=case)
+    _, example = judge_outcome(judged, outcome, judged.trial(settings), settings, quick=quick)
+    return example and replace(example, case=case)

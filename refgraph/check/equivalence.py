@@ -1,12 +1,10 @@
 """A model that claims to be the same as another. Both run on the reference."""
 
 import warnings
-from collections.abc import Iterable
 
 from refgraph.backends.failure import Failure, Kind
 from refgraph.check.case import Case, Settings
 from refgraph.check.counterexample import Outcome
-from refgraph.check.tools import Tool
 from refgraph.errors import (
     GraphError,
     InputError,
@@ -15,27 +13,19 @@ from refgraph.errors import (
     RefgraphWarning,
     RunError,
 )
-from refgraph.interpreter import feeds as border
+from refgraph.formats import Artifact
+from refgraph.interpreter.feeds import release
 from refgraph.ir.graphs import Program, Region
 from refgraph.ir.values import Tensor, Value, join, shapes_differ
-from refgraph.onnx.files import model_with_data
-from refgraph.onnx.reader import from_proto
 from refgraph.semantics import rules, table
 
 
-class Optimizer:
-    def __init__(self, tool: Tool, settings: Settings) -> None:
-        self._tool, self._settings = tool, settings
-
-    def run(self, case: Case, meanwhile: Iterable[None] = ()) -> Outcome:
-        failure, answer, _ = self._tool.call(case, meanwhile)
-        if failure:
-            return Outcome(failure=failure)
-        try:
-            other = from_proto(model_with_data(answer))
-        except GraphError as error:
-            return _failed(Kind.INVALID_MODEL, "is not valid", error)
-        return run_in_place_of(case.in_standard_operators(), other, self._settings)
+def run_optimised(case: Case, artifact: Artifact, settings: Settings) -> Outcome:
+    try:
+        other, _ = case.format.load(artifact)
+    except GraphError as error:
+        return _failed(Kind.INVALID_MODEL, "is not valid", error)
+    return run_in_place_of(case, other, settings)
 
 
 def run_in_place_of(case: Case, other: Program, settings: Settings) -> Outcome:
@@ -56,7 +46,7 @@ def run_in_place_of(case: Case, other: Program, settings: Settings) -> Outcome:
         if error.rule == rules.KNOWN_OPERATOR.label and _leaves_the_standard(other):
             return _failed(Kind.DECLINED, "cannot be run", error)
         return _failed(Kind.INVALID_MODEL, "is not valid", error)
-    arrays = [border.release(value) for value in results]
+    arrays = [release(value) for value in results]
     return Outcome(arrays, redraw=lambda seed: stand_in.run(settings, seed=seed))
 
 

@@ -4,8 +4,11 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from refgraph.check.case import Case
-from refgraph.interpreter import feeds as border
-from refgraph.ir.graphs import Node, Port, Program, Region
+from refgraph.interpreter.feeds import release
+from refgraph.ir import analysis
+from refgraph.ir.analysis import live_in
+from refgraph.ir.edit import prune_functions
+from refgraph.ir.graphs import Node, Port, Region
 from refgraph.ir.names import Names
 from refgraph.ir.values import Opt, Seq, Tensor, Value, join_shapes, map_tensors, type_of
 from refgraph.semantics import shapes
@@ -16,8 +19,7 @@ def with_outputs(case: Case, names: Iterable[str]) -> Case:
     main = case.program.main
     listed = {port.name for port in main.outputs}
     more = [_output(name, case) for name in dict.fromkeys(names) if name not in listed]
-    region = replace(main, outputs=(*main.outputs, *more))
-    return Case(replace(case.program, main=region), case.feeds)
+    return case.with_main(outputs=(*main.outputs, *more))
 
 
 def sized(case: Case) -> Case:
@@ -29,41 +31,17 @@ def sized(case: Case) -> Case:
         else port
         for port in main.inputs
     )
-    return Case(replace(case.program, main=replace(main, inputs=inputs)), case.feeds)
+    return case.with_main(inputs=inputs)
 
 
 def backward_slice(case: Case, names: Collection[str]) -> Case:
     """Only these outputs, and the nodes that they depend on."""
-    main, needed, nodes = case.program.main, set(names), []
-    for node in reversed(main.nodes):
-        if not needed.isdisjoint(node.outputs):
-            needed.update(node.reads)
-            nodes.append(node)
+    main = case.program.main
     outputs = tuple(port for port in main.outputs if port.name in names)
-    region = replace(main, nodes=tuple(reversed(nodes)), outputs=outputs)
-    return Case(replace(case.program, main=region), case.feeds)
+    return case.with_main(nodes=tuple(analysis.backward_slice(main.nodes, names)), outputs=outputs)
 
 
-def live_in(nodes: Collection[Node]) -> list[str]:
-    """The names that these nodes read and do not make."""
-    made = {name for node in nodes for name in node.outputs}
-    return list(dict.fromkeys(name for node in nodes for name in node.reads if name not in made))
-
-
-def live_out(case: Case, nodes: Collection[Node]) -> list[str]:
-    """The names that these nodes make for the rest of the graph, or for nothing."""
-    main, chosen = case.program.main, set(nodes)
-    wanted = {port.name for port in main.outputs}
-    inner = {name for node in nodes for name in node.reads}
-    return [
-        name
-        for node in nodes
-        for name in filter(None, node.outputs)
-        if name in wanted or name not in inner or not chosen.issuperset(case.readers[name])
-    ]
-
-
-def excerpt(case: Case, nodes: Collection[Node], values: Mapping[str, Value]) -> Case:
+def subgraph(case: Case, nodes: Collection[Node], values: Mapping[str, Value]) -> Case:
     """Only these nodes, with `values` for what they read from the rest.
 
     What only they read stays an inner value, so that a backend can still fuse.
@@ -81,13 +59,14 @@ def excerpt(case: Case, nodes: Collection[Node], values: Mapping[str, Value]) ->
         elif name in held:
             chosen.add(held[name])
         elif name not in constants and is_static(case.main.types[name]):
-            constants[name] = border.release(values[name])
+            constants[name] = release(values[name])
         elif name not in constants:
             inputs.append(Port(name, declared_type(values[name])))
-            feeds[name] = border.release(values[name])
+            feeds[name] = release(values[name])
     kept = tuple(node for node in main.nodes if node in chosen)
     region = Region(main.name, tuple(inputs), kept, (), constants)
-    return with_outputs(Case(around(region, case.program), feeds), live_out(case, nodes))
+    program = prune_functions(replace(case.program, main=region))
+    return with_outputs(Case(program, feeds), case.live_out(nodes))
 
 
 def detached(case: Case, nodes: Collection[Node], values: Mapping[str, Value]) -> Case:
@@ -99,9 +78,9 @@ def detached(case: Case, nodes: Collection[Node], values: Mapping[str, Value]) -
     region = replace(
         main, nodes=tuple(copies.get(n, n) for n in main.nodes), inputs=(*main.inputs, *ports)
     )
-    feeds = {new: border.release(values[old]) for old, new in fed.items()}
+    feeds = {new: release(values[old]) for old, new in fed.items()}
     whole = Case(replace(case.program, main=region), {**case.feeds, **feeds})
-    return with_outputs(whole, live_out(case, nodes))
+    return with_outputs(whole, case.live_out(nodes))
 
 
 def declared_type(value: Value) -> Value:
@@ -119,19 +98,6 @@ def declared_type(value: Value) -> Value:
 def is_static(found: Value | None) -> bool:
     """Whether it follows from shapes alone. Some backends need such a value to be constant."""
     return isinstance(found, Tensor) and (found.data is not None or found.symbolic is not None)
-
-
-def around(main: Region, program: Program) -> Program:
-    """The program with another main graph, and only the functions that it still calls."""
-    functions = {}
-    waiting = [main]
-    while waiting:
-        for node in waiting.pop().walk():
-            if node.callee in program.functions and node.callee not in functions:
-                functions[node.callee] = program.functions[node.callee]
-                waiting.append(functions[node.callee].body)
-    ordered = {key: function for key, function in program.functions.items() if key in functions}
-    return replace(program, main=main, functions=ordered)
 
 
 def _output(name: str, case: Case) -> Port:

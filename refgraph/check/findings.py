@@ -8,27 +8,18 @@ import shutil
 import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
-from importlib import resources
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from refgraph.backends import adapters
 from refgraph.backends.adapters import TELEMETRY_OFF
-from refgraph.backends.resolve import Target
+from refgraph.backends.backend import Backend
 from refgraph.check import folders
 from refgraph.check.case import Case, Settings
 from refgraph.check.counterexample import Counterexample
 from refgraph.check.report import Report
 from refgraph.data import npz
 from refgraph.errors import InputError, RunError
-from refgraph.interpreter import feeds as border
-from refgraph.ir.graphs import Program
-from refgraph.ir.values import Tensor, Value
-from refgraph.onnx.extras import strip
-from refgraph.onnx.files import model_with_data
-from refgraph.onnx.tensors import serialize_value
-from refgraph.onnx.writer import to_proto
-from refgraph.semantics import shapes
+from refgraph.interpreter.feeds import release
 
 
 class Finding(NamedTuple):
@@ -47,29 +38,30 @@ def usable(out: Path) -> Path:
 
 
 def write(
-    out: Path,
-    evidence: Counterexample,
-    report: Report,
-    target: Target | None,
-    timeout: float | None,
-    settings: Settings,
-) -> Path:
-    return store(out, draft(evidence, report, target, timeout, settings))
+    out: Path, example: Counterexample, report: Report, backend: Backend | None, settings: Settings
+) -> Report:
+    """Gives the report, with the finding's folder and size."""
+    folder = store(out, draft(example, report, backend, settings))
+    return replace(report, reproducer=folder, reproducer_nodes=_size(example.case.lowered()))
 
 
 def draft(
-    evidence: Counterexample,
+    example: Counterexample,
     report: Report,
-    target: Target | None,
-    timeout: float | None,
+    backend: Backend | None,
     settings: Settings,
-    more: Mapping[str, Any] | None = None,
+    **more: Any,
 ) -> Finding:
     """`more` has further fields for the report."""
-    files = _data(evidence.case, settings)
-    document = _document(evidence, report, target, timeout, more or {})
+    case, judgement = example.case.lowered(), example.judgement
+    # This report speaks of the model in the folder, which is smaller than the one checked.
+    report = replace(report.citing(judgement), reproducer_nodes=_size(case))
+    report = replace(report, version=backend.version) if backend else report
+    files = _data(case, settings)
+    document = _document(case, report, backend, more)
     files["report.json"] = (json.dumps(document, indent=2, default=str) + "\n").encode()
-    files["repro.py"] = _script(target).encode()
+    adapter = backend.target.adapter_source() if backend else ""
+    files["repro.py"] = case.format.script(adapter, TELEMETRY_OFF).encode()
     digest = hashlib.sha256(b"".join(files.values())).hexdigest()[:8]
     words = (report.verdict, report.node.op_type if report.node else "", digest)
     plain = (re.sub(r"\W", "", word, flags=re.ASCII)[:40] for word in words)
@@ -93,58 +85,32 @@ def store(out: Path, finding: Finding) -> Path:
     return folder
 
 
+def _size(case: Case) -> int:
+    return sum(1 for _ in case.program.walk())
+
+
 def _data(case: Case, settings: Settings) -> dict[str, bytes]:
     main = case.program.main
-    ports = [port for port in main.inputs if port.name in case.feeds]
-    inputs = {port.name: case.feeds[port.name] for port in ports}
+    inputs = {port.name: case.feeds[port.name] for port in main.inputs if port.name in case.feeds}
     try:
         values = case.run(settings)
     except RunError:
         values = []  # an optimiser is at fault for an invalid model, whatever the inputs
-    outputs = list(zip(main.outputs, values, strict=False))
-    expected = {port.name: border.release(value) for port, value in outputs}
-
-    model = model_with_data(case.original) if case.original else to_proto(_ranked(case, values))
-    strip(model)
-    files = {"model.onnx": model.SerializeToString()}
-    for i, port in enumerate(ports):
-        data = serialize_value(port.name, inputs[port.name], port.type)
-        files[f"test_data_set_0/input_{i}.pb"] = data
-    for i, (port, value) in enumerate(outputs):
-        data = serialize_value(port.name, expected[port.name], port.type or value)
-        files[f"test_data_set_0/output_{i}.pb"] = data
+    expected = {port.name: release(x) for port, x in zip(main.outputs, values, strict=False)}
+    files = case.format.reproducer(case.program, case.original, inputs, values)
     for name, arrays in (("inputs.npz", inputs), ("expected.npz", expected)):
         if npz.is_lossless(arrays):
             files[name] = npz.to_bytes(arrays)
     return files
 
 
-def _ranked(case: Case, values: list[Value]) -> Program:
-    """ONNX's checker wants a rank for each output, and we may have known none before the run."""
-    main = case.program.main
-    outputs = list(main.outputs)
-    for i, (port, value) in enumerate(zip(outputs, values, strict=False)):
-        if isinstance(value, Tensor) and getattr(port.type, "shape", None) is None:
-            outputs[i] = replace(port, type=Tensor(value.dtype, shapes.unknown(value.array.ndim)))
-    return replace(case.program, main=replace(main, outputs=tuple(outputs)))
-
-
 def _document(
-    evidence: Counterexample,
-    report: Report,
-    target: Target | None,
-    timeout: float | None,
-    more: Mapping[str, Any],
+    case: Case, report: Report, backend: Backend | None, more: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """This report speaks of the model in the folder, which is smaller than the one checked."""
-    case, judgement = evidence.case, evidence.judgement
-    own = replace(
-        report, reason=judgement.reason, output=judgement.output, element=judgement.element
-    )
+    target, timeout = (backend.target, backend.seconds) if backend else (None, None)
     inputs = [port.name for port in case.program.main.inputs if port.name in case.feeds]
-    document: dict[str, Any] = own.to_json()
-    document |= {"inputs": inputs, "timeout": timeout, "target": None}
-    document |= more
+    document = report.to_json()
+    document |= {"inputs": inputs, "timeout": timeout, "target": None, **more}
     paths = {"": target.module, **target.options} if target else {}
     paths = {key: x for key, x in paths.items() if isinstance(x, str) and os.path.isabs(x)}
     known = [Path(x).parent for x in (*paths.values(), case.original) if isinstance(x, str | Path)]
@@ -163,18 +129,3 @@ def _document(
         if "" in bare:
             document["subject"] = f"{bare['']}:{target.attribute}".rstrip(":")
     return document
-
-
-def _script(target: Target | None) -> str:
-    """Nothing from the model is written into the script: it reads that from the files beside it."""
-    package = resources.files("refgraph.check")
-    script = package.joinpath("repro_template.py").read_text()
-    adapter = ""
-    if target and target.adapter:
-        adapter = resources.files(adapters).joinpath(f"{target.adapter.module}.py").read_text()
-    script = script.replace(
-        "TELEMETRY_OFF: dict[str, str] = {}", f"TELEMETRY_OFF = {TELEMETRY_OFF}"
-    )
-    return script.replace(
-        'ADAPTER = ""', f"ADAPTER = r'''\n{adapter}'''" if adapter else 'ADAPTER = ""'
-    )

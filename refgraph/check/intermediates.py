@@ -1,6 +1,6 @@
 """Getting a system to show the values inside a graph."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from refgraph.backends.failure import Kind
@@ -8,6 +8,7 @@ from refgraph.check import extract
 from refgraph.check.case import Case, Settings
 from refgraph.check.counterexample import Outcome, System
 from refgraph.errors import RunError
+from refgraph.ir.analysis import live_in
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Opt, Seq, Tensor, Value, shapes_differ
 from refgraph.oracle.results import as_value, tensors_in
@@ -41,17 +42,24 @@ def show(
             retries -= 1
             waiting += [batch[len(batch) // 2 :], batch[: len(batch) // 2]]
             continue
-        values = {**(shown or {}), **case.given}
+        values = shown or case.given
         on_cpu = {node.outputs for node in outcome.on_cpu}
         for group in batch:
             yield group, case.given if all(node.outputs in on_cpu for node in group) else values
 
 
-def as_declared(result: object, declared: Value | None) -> Value | None:
+def as_operands(case: Case, shown: Mapping[str, object]) -> dict[str, Value]:
+    """Those of a system's values that fit the graph, and the case's own inputs and constants."""
+    types = case.main.types
+    typed = {name: _as_declared(x, types[name]) for name, x in shown.items() if name in types}
+    return {name: value for name, value in typed.items() if value is not None} | case.given
+
+
+def _as_declared(result: object, declared: Value | None) -> Value | None:
     """A backend's value as an operand, or None if it is not even of the right kind and dtype."""
     value = as_value(result)
     if isinstance(declared, Opt):
-        inner = as_declared(result, declared.element)
+        inner = _as_declared(result, declared.element)
         if isinstance(inner, Tensor | Seq):
             return Opt(inner, present=True)
         return Opt(declared.element, present=False) if value is None else None
@@ -87,7 +95,7 @@ def _batches(case: Case, groups: Sequence[Group], settings: Settings) -> Iterato
     batch: list[Group] = []
     total = 0
     for group in groups:
-        size = sum(sizes[name] for name in extract.live_out(case, group))
+        size = sum(sizes[name] for name in case.live_out(group))
         if batch and total + size > BATCH_BYTES:
             yield batch
             batch, total = [], 0
@@ -101,14 +109,13 @@ def _shown(
     case: Case, batch: list[Group], system: System
 ) -> tuple[dict[str, Value] | None, Outcome]:
     """The values are None if the system gave no results."""
-    borders = ((*extract.live_in(group), *extract.live_out(case, group)) for group in batch)
+    boundaries = ((*live_in(group), *case.live_out(group)) for group in batch)
     exposed = extract.with_outputs(
-        case, (n for names in borders for n in names if n not in case.given)
+        case, (n for names in boundaries for n in names if n not in case.given)
     )
     # With hundreds of outputs of unknown shape, a compiler can take minutes and gigabytes.
     outcome, ports = system.run(extract.sized(exposed)), exposed.program.main.outputs
     if outcome.results is None or len(outcome.results) != len(ports):
         return None, outcome
-    pairs = zip(ports, outcome.results, strict=True)
-    values = {port.name: as_declared(x, case.main.types[port.name]) for port, x in pairs}
-    return {name: x for name, x in values.items() if x is not None}, outcome
+    shown = {port.name: x for port, x in zip(ports, outcome.results, strict=True)}
+    return as_operands(case, shown), outcome

@@ -2,43 +2,43 @@
 
 from dataclasses import replace
 
-from refgraph.check import extract
-from refgraph.check.bodies import Enclosed, interiors
+from refgraph.check.bodies import Enclosed, extract_bodies
 from refgraph.check.case import Settings
 from refgraph.check.counterexample import Fault, System, reproduces
 from refgraph.check.reduce import values
 from refgraph.check.reduce.nodes import Reducer
+from refgraph.ir.analysis import live_in
 
 SECONDS = 40
 """After cutting nodes for this long, or shrinking for half as long, the best so far stands."""
 
 
-def corner(fault: Fault, system: System, settings: Settings, *, shrink: bool) -> Fault:
-    """Cuts the evidence down. Where no node is wrong alone, as in a faulty fusion, what is left
-    says which are wrong together."""
-    reducer = Reducer(fault.evidence, system, settings, fault.node)
+def localise(fault: Fault, system: System, settings: Settings, *, shrink: bool) -> Fault:
+    """Reduces the counterexample. Where no node is wrong alone, as in a faulty fusion, what is
+    left says which are wrong together."""
+    reducer = Reducer(fault.counterexample, system, settings, fault.node)
     reducer.allow(SECONDS)
     reducer.cut_nodes()
     reducer.confirm()
-    cornered = replace(fault, evidence=reducer.best)
+    reduced = replace(fault, counterexample=reducer.best)
     if not reducer.out_of_time:
-        if inside := _within(cornered, system, settings, shrink):
+        if inside := _within(reduced, system, settings, shrink):
             return inside
-        cornered = named(cornered)
+        reduced = named(reduced)
     if shrink:
         reducer.allow(SECONDS / 2)
         reducer.follow(values.STAGES)
         reducer.confirm()
-    evidence = reducer.best
+    example = reducer.best
     while isinstance(system, Enclosed):
-        whole, system = system.enclose(evidence.case), system.system
-        evidence = reproduces(whole, system, settings) or replace(evidence, case=whole)
-    return replace(cornered, evidence=evidence)
+        whole, system = system.enclose(example.case), system.system
+        example = reproduces(whole, system, settings) or replace(example, case=whole)
+    return replace(reduced, counterexample=example)
 
 
 def named(fault: Fault) -> Fault:
     """Puts the fault down to the node that makes the wrong value, together with the rest."""
-    nodes, output = fault.evidence.case.computing, fault.evidence.judgement.output
+    nodes, output = fault.counterexample.case.computing, fault.counterexample.judgement.output
     makers = [node for node in nodes if output in node.outputs] or nodes
     if not makers:
         return fault
@@ -49,16 +49,16 @@ def named(fault: Fault) -> Fault:
 
 def _within(fault: Fault, system: System, settings: Settings, shrink: bool) -> Fault | None:
     """Follows a fault that needs only one call, branch or loop into its body."""
-    case = fault.evidence.case
+    case = fault.counterexample.case
     steps = [step for step in case.main.block.steps if step.node not in case.held]
     if len(steps) != 1 or not steps[0].bodies:
         return None
     (step,) = steps
-    operands = case.values(extract.live_in([step.node]), settings)
-    for body in interiors(case, step, operands, settings):
+    operands = case.values(live_in([step.node]), settings)
+    for body in extract_bodies(case, step, operands, settings):
         for tried in (system, Enclosed(system, step)):
-            evidence = reproduces(body, tried, settings)
-            if evidence and evidence.symptom == fault.evidence.symptom:
-                inner = Fault(evidence, (*fault.around, step.node))
-                return corner(inner, tried, settings, shrink=shrink)
+            example = reproduces(body, tried, settings)
+            if example and example.symptom == fault.counterexample.symptom:
+                inner = Fault(example, (*fault.around, step.node))
+                return localise(inner, tried, settings, shrink=shrink)
     return None

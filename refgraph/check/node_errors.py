@@ -1,4 +1,4 @@
-"""Each node's error against its allowance. Unlike a survey, this goes on past a fault."""
+"""Each node's error against its allowance. This goes on past a fault."""
 
 import math
 import warnings
@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from refgraph.check.bodies import interiors
+from refgraph.check.bodies import extract_bodies
 from refgraph.check.case import Case, Settings
 from refgraph.check.counterexample import System
-from refgraph.check.intermediates import as_declared, show
+from refgraph.check.intermediates import as_operands, show
 from refgraph.check.per_node import judge_node
 from refgraph.check.report import NodeError
 from refgraph.errors import GraphError, RefgraphWarning
@@ -23,7 +23,7 @@ from refgraph.semantics.link import Step
 def errors_of_system(case: Case, system: System, settings: Settings) -> tuple[NodeError, ...]:
     """A node in a loop is listed for its first iteration and for its last."""
     with warnings.catch_warnings(action="ignore", category=RefgraphWarning), suppress(GraphError):
-        return tuple(_shown_by(system, case.in_standard_operators(), settings, ()))
+        return tuple(_shown_by(system, case.lowered(), settings, ()))
     return ()  # only the whole of it can be run
 
 
@@ -31,9 +31,7 @@ def errors_of_values(
     case: Case, shown: Mapping[str, Any], settings: Settings
 ) -> tuple[NodeError, ...]:
     """For the nodes whose operands and results are all among `shown`, or are given."""
-    types = case.main.types
-    typed = {name: as_declared(x, types[name]) for name, x in shown.items() if name in types}
-    values = {name: value for name, value in typed.items() if value is not None} | case.given
+    values = as_operands(case, shown)
     steps = (step for step in case.main.block.steps if step.node not in case.held)
     return tuple(error for step in steps for error in _error(case, step, values, settings, ()))
 
@@ -48,7 +46,7 @@ def _shown_by(
         errors = list(_error(case, steps[node], values, settings, inside))
         yield from errors
         if errors and steps[node].bodies:
-            for body in interiors(case, steps[node], values, settings):
+            for body in extract_bodies(case, steps[node], values, settings):
                 yield from _shown_by(system, body, settings, (*inside, str(node)))
 
 

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from refgraph.check import extract
-from refgraph.check.bodies import Enclosed, interiors
+from refgraph.check.bodies import Enclosed, extract_bodies
 from refgraph.check.case import Case, Settings
 from refgraph.check.confirm import Confirmer
 from refgraph.check.counterexample import Fault, System
 from refgraph.check.intermediates import as_result, show
 from refgraph.errors import LimitError, RefgraphError
 from refgraph.ir import dtypes
+from refgraph.ir.analysis import live_in
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Tensor, Value
 from refgraph.oracle.subjects import one_node, whole_program
@@ -22,7 +23,7 @@ Path = tuple[Node, ...]
 
 
 @dataclass
-class Survey:
+class NodeJudge:
     settings: Settings
     judged: dict[Path, bool] = field(default_factory=dict)
     """Each node met, and whether it got a verdict every time."""
@@ -30,7 +31,7 @@ class Survey:
     def by_nodes(
         self, case: Case, system: System, around: Path = ()
     ) -> tuple[Fault, System] | None:
-        """The first node that is wrong, and the system that its evidence is against."""
+        """The first node that is wrong, and the system on which it is wrong."""
         steps = {step.node: step for step in case.main.block.steps}
         confirmer = Confirmer(case, system, self.settings)
         for node in case.computing:
@@ -47,8 +48,8 @@ class Survey:
                 inside = self._inside(case, steps[node], values, system, around, verdict)
                 if inside:
                     return inside
-            if verdict == "violation" and (evidence := confirmer.confirm([node], values)):
-                return Fault(evidence, around, node), system
+            if verdict == "violation" and (example := confirmer.confirm([node], values)):
+                return Fault(example, around, node), system
             self.judged[(*around, node)] &= verdict == "conforms"
         self.judged.update(((*around, node), False) for node in unseen)
         return None
@@ -66,8 +67,8 @@ class Survey:
         for done, (group, values) in enumerate(shown):
             self.settings.progress(f"judging stage {done + 1} of {len(groups)}")
             suspect = _looks_wrong(case, group, values, self.settings)
-            if suspect and (evidence := confirmer.confirm(group, values)):
-                return Fault(evidence)
+            if suspect and (example := confirmer.confirm(group, values)):
+                return Fault(example)
         return None
 
     def _inside(
@@ -79,7 +80,7 @@ class Survey:
         around: Path,
         verdict: str | None,
     ) -> tuple[Fault, System] | None:
-        bodies = list(interiors(case, step, values, self.settings))
+        bodies = list(extract_bodies(case, step, values, self.settings))
         for tried in (system, Enclosed(system, step)) if verdict == "violation" else (system,):
             for body in bodies:
                 if found := self.by_nodes(body, tried, (*around, step.node)):
@@ -105,11 +106,11 @@ def judge_node(
 def _looks_wrong(
     case: Case, stage: Sequence[Node], values: Mapping[str, Value], settings: Settings
 ) -> bool:
-    made = extract.live_out(case, stage)
-    if not all(name in values for name in (*extract.live_in(stage), *made)):
+    made = case.live_out(stage)
+    if not all(name in values for name in (*live_in(stage), *made)):
         return False
     try:
-        part = extract.excerpt(case, stage, values)
+        part = extract.subgraph(case, stage, values)
         subject = replace(whole_program(part.main, part.feeds), end_to_end=False)
         trial = Trial(subject, settings.profile, settings.limits)
         return trial.judge([as_result(values[n]) for n in made], quick=True).verdict == "violation"

@@ -6,12 +6,20 @@ from dataclasses import replace
 from typing import Any
 
 from refgraph.check.case import Case, Settings
-from refgraph.check.counterexample import Fault, Outcome, System, judge_outcome, reproduces
-from refgraph.check.intermediates import as_declared
-from refgraph.check.localise import corner
-from refgraph.check.per_node import Survey, judge_node
+from refgraph.check.counterexample import (
+    Counterexample,
+    Fault,
+    Outcome,
+    System,
+    judge_outcome,
+    reproduces,
+)
+from refgraph.check.intermediates import as_operands
+from refgraph.check.localise import localise, named
+from refgraph.check.per_node import NodeJudge, judge_node
 from refgraph.check.report import Culprit, Report
 from refgraph.errors import GraphError, RefgraphWarning
+from refgraph.oracle.profile import Profile
 from refgraph.oracle.trial import Judgement, Trial
 from refgraph.semantics import table
 
@@ -28,7 +36,7 @@ def examine(
     report, fault = _end_to_end(case, outcome, trial, settings)
     if not fault and (quick or outcome.results is None):
         return report, None
-    # What the model deserves has been said once; its excerpts would say it again for each shape.
+    # What the model deserves has been said once; its subgraphs would say it again for each shape.
     with warnings.catch_warnings(action="ignore", category=RefgraphWarning):
         return _look_inside(case, system, settings, outcome, report, fault, shrink)
 
@@ -43,28 +51,28 @@ def _look_inside(
     shrink: bool,
 ) -> tuple[Report, Fault | None]:
     try:
-        flat = case.in_standard_operators()
+        flat = case.lowered()
     except GraphError:
         return report, fault  # only the whole of it can be run
 
-    survey, against = Survey(settings), system
-    found = None if outcome.results is None else survey.by_nodes(flat, system)
+    judge, against = NodeJudge(settings), system
+    found = None if outcome.results is None else judge.by_nodes(flat, system)
     if found:
         fault, against = found
     elif not fault:
-        fault = survey.by_stages(flat, system)
+        fault = judge.by_stages(flat, system)
     elif flat is not case:
-        if not (evidence := reproduces(flat, system, settings)):
-            return report, fault  # it needs the buffers, which an excerpt cannot have
-        fault = Fault(evidence)
+        if not (example := reproduces(flat, system, settings)):
+            return report, fault  # it needs the buffers, which a subgraph cannot have
+        fault = Fault(example)
     if not fault:
-        judged = survey.judged.values()
+        judged = judge.judged.values()
         return replace(report, nodes_judged=sum(judged), nodes_total=len(judged)), None
 
-    first = fault.evidence.judgement
-    fault = corner(fault, against, settings, shrink=shrink)
+    first = fault.counterexample.judgement
+    fault = localise(fault, against, settings, shrink=shrink)
     # The values reported are those met on the user's inputs, not those of the reproducer.
-    return blaming(report, first, fault), fault
+    return _blaming(report, first, fault), fault
 
 
 def examine_results(
@@ -75,14 +83,12 @@ def examine_results(
     report, fault = _end_to_end(case, outcome, case.trial(settings), settings)
     if not fault or outcome.results is None:
         return report, fault
-    types = case.main.types
-    typed = {name: as_declared(x, types[name]) for name, x in shown.items() if name in types}
-    values = {name: value for name, value in typed.items() if value is not None} | case.given
+    values = as_operands(case, shown)
     for step in case.main.block.steps:
         judgement = judge_node(step, values, case.given, settings)
         if judgement and judgement.verdict == "violation":
             fault = replace(fault, node=step.node)
-            return blaming(report, judgement, fault), fault
+            return _blaming(report, judgement, fault), fault
     return report, fault
 
 
@@ -95,24 +101,25 @@ def _end_to_end(
     if failure and outcome.declined:
         return replace(report, reason=failure.message), None
     settings.progress("judging the outputs")
-    judgement, evidence = judge_outcome(case, outcome, trial, settings)
-    verdict = evidence.verdict if evidence else judgement.verdict
+    judgement, example = judge_outcome(case, outcome, trial, settings)
+    verdict = example.verdict if example else judgement.verdict
     rule = REPLACEMENT if outcome.failure else CONFORMANCE
     report = replace(report, verdict=verdict, end_to_end=verdict)
     report = replace(report, rule=rule if verdict == "violation" else None)
-    return _citing(report, judgement), Fault(evidence) if evidence else None
+    return report.citing(judgement), Fault(example) if example else None
 
 
-def _citing(report: Report, judgement: Judgement) -> Report:
-    return replace(
-        report, reason=judgement.reason, output=judgement.output, element=judgement.element
-    )
+def report_of(example: Counterexample, profile: Profile) -> Report:
+    """For a counterexample that is already reduced."""
+    verdict, rule = example.verdict, REPLACEMENT if example.verdict == "violation" else None
+    report = Report(verdict, profile=profile.name, precision=profile.precision, end_to_end=verdict)
+    return _blaming(replace(report, rule=rule), example.judgement, named(Fault(example)))
 
 
-def blaming(report: Report, judgement: Judgement, fault: Fault) -> Report:
-    failure = fault.evidence.symptom.kind
+def _blaming(report: Report, judgement: Judgement, fault: Fault) -> Report:
+    failure = fault.counterexample.symptom.kind
     report, rule = replace(report, failure=failure), report.rule if failure else CONFORMANCE
-    report = replace(_citing(report, judgement), verdict=fault.evidence.verdict, rule=rule)
+    report = replace(report.citing(judgement), verdict=fault.counterexample.verdict, rule=rule)
     if (node := fault.node) is None:
         return report
     company = tuple(other.name or other.op for other in fault.together_with)

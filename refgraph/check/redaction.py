@@ -11,14 +11,10 @@ import numpy as np
 from refgraph.check.case import Case, Settings
 from refgraph.check.counterexample import Counterexample, Fault, System
 from refgraph.check.reduce.nodes import Reducer
-from refgraph.interpreter import feeds as border
+from refgraph.interpreter.feeds import release
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Node, Region
-from refgraph.onnx.extras import strip
-from refgraph.onnx.files import model_with_data
-from refgraph.onnx.reader import from_proto
-from refgraph.onnx.writer import to_proto
 from refgraph.semantics import table
 
 SECONDS = 20
@@ -36,20 +32,23 @@ _Change: TypeAlias = Callable[[int, str, Array], Array]
 
 
 def redacted(fault: Fault, system: System | None, settings: Settings) -> tuple[Counterexample, str]:
-    """The evidence to write as a finding, and in words which real values it still holds.
+    """The counterexample to write as a finding, and in words which real values it still holds.
 
     There is no `system` where the results were given, and cannot be asked for again.
     """
-    evidence = replace(fault.evidence, case=fault.evidence.case.in_standard_operators())
+    example = replace(fault.counterexample, case=fault.counterexample.case.lowered())
     if system is None:
-        names = list(_tensors(evidence.case).values())
-        return evidence, _holding(names, "since the results cannot be computed again")
-    case = _stripped(evidence.case)
+        names = list(_tensors(example.case).values())
+        return example, _holding(names, "since the results cannot be computed again")
+    # What is tried is what will be written. An error message may quote the model's notes too.
+    case = example.case
+    program, original = case.format.strip(case.program, case.original)
+    case = Case(program, case.feeds, original)
     names_by_number = _tensors(case)
     # A wrong result has to stay at the culprit. A crash has no results to look at.
     outputs = {port.name for port in case.program.main.outputs}
-    is_here = not evidence.symptom.kind and fault.node and outputs & set(fault.node.outputs)
-    reducer = Reducer(evidence, system, settings, fault.node if is_here else None, quick=False)
+    is_here = not example.symptom.kind and fault.node and outputs & set(fault.node.outputs)
+    reducer = Reducer(example, system, settings, fault.node if is_here else None, quick=False)
     reducer.allow(SECONDS)
     styles: dict[int, int] = {}
     waiting = [list(names_by_number)] if names_by_number else []
@@ -77,13 +76,6 @@ def _holding(names: list[str], why: str) -> str:
         return "none of the real weights and inputs"
     more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
     return f"real weights or inputs, {why}: {', '.join(map(repr, names[:_MOST_NAMED]))}{more}"
-
-
-def _stripped(case: Case) -> Case:
-    """What is tried is what will be written. An error message may quote the model's notes too."""
-    model = model_with_data(case.original) if case.original else to_proto(case.program)
-    strip(model)
-    return Case(from_proto(model), case.feeds, case.original and model.SerializeToString())
 
 
 def _tensors(case: Case) -> dict[int, str]:
@@ -153,7 +145,7 @@ def _mapped(case: Case, change: _Change) -> Case:
         return replace(one, constants=constants, nodes=tuple(node(x, left) for x in one.nodes))
 
     left = settings_of(program.main)
-    feeds = {name: value(name, border.release(case.given[name]), left) for name in case.feeds}
+    feeds = {name: value(name, release(case.given[name]), left) for name in case.feeds}
     functions = {
         key: replace(
             one,

@@ -1,13 +1,13 @@
 """What a check found, as data. The JSON form is described in `docs/checking.md`."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from refgraph.backends.failure import Kind
 from refgraph.errors import printable
-from refgraph.oracle import Element
+from refgraph.oracle import Element, Judgement
 
 FORMAT = 1
 
@@ -81,6 +81,11 @@ class Report:
     @property
     def operators_on_cpu(self) -> set[str]:
         return {node.op_type for node in self.on_cpu}
+
+    def citing(self, judgement: Judgement) -> "Report":
+        return replace(
+            self, reason=judgement.reason, output=judgement.output, element=judgement.element
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {"format": FORMAT, **_plain(asdict(self))}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from refgraph.cli.destinations import check_destinations, data_files, model_files, tool_files
+from refgraph.cli.destinations import backend_files, check_destinations, data_files, model_files
 from refgraph.cli.options import (
     FILE,
     FILE_OR_FOLDER,
@@ -18,8 +18,8 @@ from refgraph.cli.options import (
     Setup,
     note_unused,
     refuse_unused,
+    with_backend,
     with_setup,
-    with_tool,
 )
 from refgraph.cli.reports import show, show_lines, write_json
 from refgraph.errors import RefgraphWarning, printable
@@ -34,7 +34,7 @@ _WORST_FIRST = (1, 3, 0)
 
 @click.command(cls=Command)
 @click.argument("model")
-@with_tool(timeout=120, several=True)
+@with_backend(timeout=120, several=True)
 @click.option("--outputs", type=FILE_OR_FOLDER, metavar="F", help="Results from anywhere.")
 @click.option("--against", metavar="OTHER", help="A model that should mean the same.")
 @click.option("--quick", is_flag=True, help="Look at nodes only if the outputs are wrong.")
@@ -73,8 +73,8 @@ def check(
         model_files(how["against"], "the other model"),
         data_files("--inputs", *setup.inputs),
         data_files("--outputs", how["outputs"]),
-        tool_files(how["optimizer"], "optimizer", how["options"]),
-        *(tool_files(name, "backend", how["options"]) for name in backend),
+        backend_files(how["optimizer"], "optimizer", how["options"]),
+        *(backend_files(name, "backend", how["options"]) for name in backend),
         folders={"--out": how["out"]},
     )
     console = Console(stderr=True)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from refgraph.cli.destinations import check_destinations, tool_files
-from refgraph.cli.options import FILE, FOLDER, Command, with_tool
+from refgraph.cli.destinations import backend_files, check_destinations
+from refgraph.cli.options import FILE, FOLDER, Command, with_backend
 from refgraph.cli.reports import COLOURS, write_json
 from refgraph.errors import printable
 
@@ -22,9 +22,9 @@ _REPORTS = ("json", "junit", "draft")
 
 
 @click.command(cls=Command)
-@with_tool(timeout=20)
+@with_backend(timeout=20)
 @click.option(
-    "--known-failures", type=FILE, metavar="F.toml", help="In place of a built-in tool's own file."
+    "--known-failures", type=FILE, metavar="F.toml", help="In place of the file that is shipped."
 )
 @click.option("--strict-entries", is_flag=True, help="Fail on a stale or unmatched entry.")
 @click.option("--only", multiple=True, metavar="PATTERN", help="A property or an operator.")
@@ -50,13 +50,13 @@ def conform(**given: Any) -> int:
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn())
     progress = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    with closing(suite.Sitting(setup)) as sitting, progress, _leaving_no_cache():
+    with closing(suite.SuiteRun(setup)) as suite_run, progress, _leaving_no_cache():
         task, failed = progress.add_task("", total=len(groups)), 0
         for group in groups:
             progress.update(task, description=f"{group.name:<40.40}{failed:>4} failed")
-            failed += sum(result.status == "failed" for result in sitting.run(group))
+            failed += sum(result.status == "failed" for result in suite_run.run(group))
             progress.advance(task)
-        summary = sitting.summary()
+        summary = suite_run.summary()
     *details, verdict = render.lines(summary)
     code = summary.exit_code(given["strict_entries"])
     try:
@@ -92,7 +92,7 @@ def setup_from(given: Mapping[str, Any]) -> Setup:
     check_destinations(
         {f"--{report}": given[report] for report in _REPORTS},
         [("the known-failures file", known)] if known else [],
-        tool_files(given[role], role, given["options"]),
+        backend_files(given[role], role, given["options"]),
         folders={"--out": given["out"]},
     )
     if given["draft"] and given["draft"].exists():

@@ -96,7 +96,7 @@ def data_files(option: str, *paths: Path | None) -> Iterator[Named]:
         yield from ((f"a file of {option}", file) for file in files_behind(path))
 
 
-def tool_files(name: str | None, role: Any, options: Mapping[str, str]) -> Iterator[Named]:
+def backend_files(name: str | None, role: Any, options: Mapping[str, str]) -> Iterator[Named]:
     """Nothing is imported: a backend's code runs only in its worker."""
     from refgraph.backends import resolve
 

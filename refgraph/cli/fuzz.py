@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from refgraph.cli.destinations import check_destinations, tool_files
-from refgraph.cli.options import FILE, FOLDER, POSITIVE, Command, refuse_unused, with_tool
+from refgraph.cli.destinations import backend_files, check_destinations
+from refgraph.cli.options import FILE, FOLDER, POSITIVE, Command, refuse_unused, with_backend
 from refgraph.cli.reports import note, show_lines, write_json
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ _LOGGING = 10
 
 
 @click.command(cls=Command)
-@with_tool(timeout=10)
+@with_backend(timeout=10)
 @click.option("--seconds", type=POSITIVE, metavar="N", help="How long to go on. Default 60.")
 @click.option("--graphs", type=click.IntRange(1), metavar="N", help="Stop at this many in all.")
 @click.option("--seed", type=click.IntRange(0), metavar="N", help="Replay a campaign.")
@@ -75,7 +75,7 @@ def fuzz(
     folder = out or _new_folder(plan)
     check_destinations(
         {"--json": json_file, "the campaign": folder / STATE},
-        tool_files(how[plan.role], plan.role, how["options"]),
+        backend_files(how[plan.role], plan.role, how["options"]),
         (
             ("a file of a finding", file)
             for one in folder.glob("*/report.json")

@@ -150,7 +150,7 @@ def with_setup(command: Callable[..., int]) -> Callable[..., int]:
     return decorated
 
 
-def with_tool(
+def with_backend(
     timeout: float, several: bool = False
 ) -> Callable[[Callable[..., int]], Callable[..., int]]:
     """Adds the options that name a backend or an optimiser, and say how it is run and judged."""

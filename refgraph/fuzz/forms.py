@@ -59,7 +59,7 @@ def reordered(case: Case, seed: int) -> Case:
 def through_text(case: Case) -> Case | None:
     """Saved as text and loaded again, if text can hold it. Its tensors are then stored as lists of
     numbers, where a binary file has raw bytes."""
-    if not (text := text_of(to_proto(case.in_standard_operators().program))):
+    if not (text := text_of(to_proto(case.lowered().program))):
         return None
     model = parse_text(text)
     return Case(from_proto(model), case.feeds, model.SerializeToString())

@@ -3,12 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from refgraph.onnx.portable import to_portable
-from refgraph.onnx.reader import from_proto
-from refgraph.onnx.writer import to_proto
-
 if TYPE_CHECKING:
     from refgraph.onnx.builder import FunctionOptions, GraphBuilder, OptimizationOptions
+    from refgraph.onnx.portable import to_portable
+    from refgraph.onnx.reader import from_proto
+    from refgraph.onnx.writer import to_proto
 
 __all__ = [
     "FunctionOptions",
@@ -21,7 +20,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """Imports the builder on first use, so that loading a file does not wait for the optimiser."""
+    """Imports on first use, so that neither loading a file nor a worker waits for the rest."""
     if name not in __all__:
         raise AttributeError(f"module 'refgraph.onnx' has no attribute {name!r}")
-    return getattr(import_module("refgraph.onnx.builder"), name)
+    home = {"from_proto": "reader", "to_portable": "portable", "to_proto": "writer"}
+    return getattr(import_module(f"{__name__}.{home.get(name, 'builder')}"), name)

@@ -12,11 +12,12 @@ import pytest
 
 from benchmarks import false_alarms, faulty_backends
 from refgraph._shipped import KNOWN_FAILURES
+from refgraph.backends.backend import Backend
 from refgraph.backends.failure import Kind
 from refgraph.backends.resolve import find
 from refgraph.check.case import Case, Settings
 from refgraph.check.counterexample import Symptom, reproduces
-from refgraph.check.tools import Backend, Tool
+from refgraph.check.system import SystemUnderTest
 from refgraph.fuzz.campaign import support
 from refgraph.fuzz.campaign.batches import Record
 from refgraph.fuzz.campaign.deduplication import Cause, Remains
@@ -63,7 +64,8 @@ INFINITE = {"c": [True, True], "a": [1, 2], "b": [np.inf, 0]}
 def test_only_what_the_fault_needs_is_left(backend, text, given, cause, nodes, monkeypatch):
     monkeypatch.syspath_prepend(faulty_backends.FOLDER)
     function = find(faulty_backends.BACKENDS[backend], "backend", {}).load()
-    system, program = Backend(Tool(function, "backend", {}, 1, 1)), models.program(text)
+    system = SystemUnderTest(Backend(function, "backend", {}, 1, 1), Settings())
+    program = models.program(text)
     suspect = reproduces(
         Case(program, models.feeds_for(program.main, given)), system, Settings(), quick=True
     )
@@ -73,10 +75,10 @@ def test_only_what_the_fault_needs_is_left(backend, text, given, cause, nodes, m
             suspect, lambda: True
         )
 
-    found, evidence = minimise(())
+    found, example = minimise(())
     assert found.key == f"a wrong result: {cause}"
-    assert len(list(evidence.case.program.walk())) == nodes
-    onnx.checker.check_model(to_proto(evidence.case.program), full_check=True)
+    assert len(list(example.case.program.walk())) == nodes
+    onnx.checker.check_model(to_proto(example.case.program), full_check=True)
     assert minimise({found.key}) == (found, None)
 
 

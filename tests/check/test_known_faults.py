@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from refgraph.backends.adapters import BUILT_IN
+from refgraph.backends.backend import Backend
 from refgraph.check.case import Case, Settings
-from refgraph.check.equivalence import Optimizer
 from refgraph.check.pipeline import examine
-from refgraph.check.tools import Backend, Tool
+from refgraph.check.system import SystemUnderTest
 from refgraph.onnx.files import with_original
 from refgraph.oracle.profile import Profile
 from tests.faults.cases import UNSPECIFIED, VERSIONS, WRONG
@@ -45,11 +45,11 @@ def tool(request):
 
     def report(case, profile="default"):
         settings = Settings(Profile(profile))
-        system = Backend(worker) if role == "backend" else Optimizer(worker, settings)
+        system = SystemUnderTest(worker, settings)
         program, original = with_original(case.model)
         return examine(Case(program, case.inputs, original), system, settings)[0]
 
-    with closing(Tool(name, role, {}, 60, 2**33)) as worker:
+    with closing(Backend(name, role, {}, 60, 2**33)) as worker:
         yield request.param, report
 
 

@@ -6,8 +6,9 @@ import pytest
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from refgraph.check import check, repro_template
+from refgraph.check import check
 from refgraph.check.folders import trail, without_folders
+from refgraph.onnx import repro_template
 from tests import support
 
 X = np.float32([7101, 7102])

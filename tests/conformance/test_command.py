@@ -40,10 +40,10 @@ def sit(monkeypatch):
         monkeypatch.setattr(suite, "groups", lambda _: groups)
         Path("known.toml").write_text(text)
         setup = suite.Setup(backend, known_failures=Path("known.toml"))
-        with closing(suite.Sitting(setup)) as sitting:
+        with closing(suite.SuiteRun(setup)) as suite_run:
             for group in groups if run else ():
-                assert list(sitting.run(group))
-            return sitting.summary()
+                assert list(suite_run.run(group))
+            return suite_run.summary()
 
     return summary
 

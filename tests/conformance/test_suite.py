@@ -18,9 +18,9 @@ LAWS = {name: law for name, law in vars(laws).items() if isinstance(law, laws.La
 
 def sit(backend, *only, scale=1.0, until=lambda result: False, **setup):
     sample = Sample(scale=scale)
-    with closing(suite.Sitting(suite.Setup(backend, sample=sample, **setup))) as sitting:
-        any(until(one) for group in suite.groups(sample, only) for one in sitting.run(group))
-        return sitting.summary()
+    with closing(suite.SuiteRun(suite.Setup(backend, sample=sample, **setup))) as suite_run:
+        any(until(one) for group in suite.groups(sample, only) for one in suite_run.run(group))
+        return suite_run.summary()
 
 
 def has_failed(result):
@@ -95,7 +95,7 @@ def test_the_forms_of_a_law_differ_and_mean_the_same(law):
         assert len(cases) == 3
         for forms in cases:
             first, *others = forms.values()
-            for other in (one.in_standard_operators() for one in others):
+            for other in (one.lowered() for one in others):
                 results = [border.release(x) for x in other.run(Settings())]
                 assert judge(first.program, first.feeds, results).verdict != "violation"
             written = {(str(one.program), one.original) for one in forms.values()}

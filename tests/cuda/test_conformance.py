@@ -29,8 +29,8 @@ LONG = pytest.mark.cuda_long
 
 
 def sit(backend, sample, only=()):
-    with closing(suite.Sitting(suite.Setup(backend, sample=sample))) as sitting:
-        return [result for group in suite.groups(sample, only) for result in sitting.run(group)]
+    with closing(suite.SuiteRun(suite.Setup(backend, sample=sample))) as suite_run:
+        return [result for group in suite.groups(sample, only) for result in suite_run.run(group)]
 
 
 def assert_passed(found):

@@ -133,7 +133,7 @@ def test_values_are_mostly_moderate_with_a_share_at_the_boundaries():
 def test_nothing_is_undefined_and_nine_graphs_in_ten_get_a_verdict():
     verdicts = Counter()
     for one in cases()[::3]:
-        flat = one.in_standard_operators()
+        flat = one.lowered()
         judgement = flat.trial(Settings()).judge([release(x) for x in flat.run(Settings())])
         verdicts.update({judgement.verdict: 1, "undefined": judgement.undefined, "all": 1})
     assert verdicts["conforms"] >= 0.95 * verdicts["all"]

@@ -23,7 +23,7 @@ def verdict(text, feeds, *results, opset=21, **how):
 def openvino(model, feeds):
     from refgraph.backends.adapters import for_openvino
 
-    return for_openvino.run(model, feeds)
+    return for_openvino.prepare(model)(feeds)
 
 
 @pytest.fixture(params=["onnxruntime", "openvino"])

@@ -1,10 +1,11 @@
 """The built-in backends and optimisers.
 
-Each `for_` module has a function `run`, which raises NotImplementedError when the tool declines a
-model. Its text goes into reproducers as it is, so it imports no more than it must.
+An optimiser's module has `run(model)`. A backend's has `prepare(model)`, which gives a function
+from feeds to outputs. They raise NotImplementedError to decline a model. Unless an adapter is
+`native`, its text goes into reproducers as it is, so it imports no more than it must.
 
 A module may also have `check_setup`, which gets the options once and raises if they cannot work on
-this machine; and `VERSION`, if the tool comes in several distributions.
+this machine; and `VERSION`, if the backend comes in several distributions.
 """
 
 from collections.abc import Mapping

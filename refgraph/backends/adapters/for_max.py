@@ -1,8 +1,7 @@
-"""MAX, which reads no ONNX: the graph is replayed through `max.graph`, for the shapes at hand.
+"""MAX, which reads no ONNX: the graph is replayed through `max.graph`, for the shapes at hand."""
 
-Unlike the other tools' adapters this one needs refgraph, and so do its reproducers.
-"""
-
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,16 +10,19 @@ from max import driver, engine
 from max.graph import Graph
 
 from refgraph.backends.adapters.max_replay import Replay, max_type
-from refgraph.interpreter import feeds as border
+from refgraph.interpreter.feeds import admit
 from refgraph.ir.values import Buffer, Tensor, type_of
 from refgraph.onnx import from_proto
 from refgraph.oracle.results import tensors_in
-from refgraph.semantics.verify import verify
+from refgraph.semantics.verify import Typing, verify
 
 
-def run(model: onnx.ModelProto, feeds: dict[str, Any]) -> list[Any]:
-    main = verify(from_proto(model))
-    arguments = border.admit(main, feeds)
+def prepare(model: onnx.ModelProto) -> Callable[..., list[Any]]:
+    return partial(run, verify(from_proto(model)))
+
+
+def run(main: Typing, feeds: dict[str, Any]) -> list[Any]:
+    arguments = admit(main, feeds)
     types = [type_of(x) for x in arguments]
     replay = Replay()
     with Graph("replay", input_types=[max_type(x) for x in types]) as graph:

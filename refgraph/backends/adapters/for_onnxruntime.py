@@ -1,7 +1,8 @@
 """onnxruntime."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -38,34 +39,43 @@ def check_setup(level: str = "all", provider: str = CPU) -> None:
     _session(onnx.parser.parse_model(text), _options(level), provider)
 
 
-def run(
-    model: onnx.ModelProto | Path,
-    feeds: dict[str, Any],
-    level: str = "all",
-    provider: str = CPU,
-) -> list[Any]:
-    options, results = _options(level), Results()
-    try:
+def prepare(
+    model: onnx.ModelProto | Path, level: str = "all", provider: str = CPU
+) -> Callable[..., list[Any]]:
+    options, on_cpu = _options(level), Results.on_cpu
+    with _declining():
         if provider == CPU:
             session = _session(model, options, provider)
         elif hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info"):
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
             model = _with_names(onnx.load(model) if isinstance(model, Path) else model)
             session = _session(model, options, provider)
-            results.on_cpu = tuple(
+            on_cpu = tuple(
                 (node.name.rpartition("#")[0], node.op_type, tuple(node.output))
                 for node in _left_to_cpu(model.graph, session, provider)
             )
         else:  # before 1.24 it does not say who runs a node, so the provider has to take them all
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
             session = _session(model, options, provider)
-        types = [output.type for output in session.get_outputs()]
-        results.extend(map(_as_declared, session.run(None, feeds), types))
+    types = [output.type for output in session.get_outputs()]
+
+    def run(feeds: dict[str, Any]) -> list[Any]:
+        with _declining():
+            results = Results(map(_as_declared, session.run(None, feeds), types))
+        results.on_cpu = on_cpu
+        return results
+
+    return run
+
+
+@contextmanager
+def _declining() -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
         if DECLINED.search(str(error)):
             raise NotImplementedError(str(error)) from None
         raise
-    return results
 
 
 def _options(level: str) -> Any:

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -29,7 +30,7 @@ def check_setup(device: str = "CPU", precision: str = "f32") -> None:
             f"it does not say which device to check; name one of {_core().available_devices}"
         )
     text = '<ir_version: 7, opset_import: ["": 13]> g (float[1] x) => (float[1] y) { y = Relu(x) }'
-    probe = _core().read_model(onnx.parser.parse_model(text).SerializeToString())
+    probe = _read(onnx.parser.parse_model(text))
     try:
         for one in dict.fromkeys([wanted, device]):
             _compiled(probe, one, precision)
@@ -39,31 +40,39 @@ def check_setup(device: str = "CPU", precision: str = "f32") -> None:
         ) from None
 
 
-def run(
-    model: onnx.ModelProto, feeds: dict[str, Any], device: str = "CPU", precision: str = "f32"
-) -> list[Any]:
-    if not all(map(_is_plain, feeds.values())):
-        raise NotImplementedError("only tensors of NumPy's own numbers can be fed")
+def prepare(
+    model: onnx.ModelProto, device: str = "CPU", precision: str = "f32"
+) -> Callable[..., list[Any]]:
     if not all(one.type.HasField("tensor_type") for one in model.graph.output):
         raise NotImplementedError("only tensors can be outputs")
-    if any(one.name in feeds for one in model.graph.initializer):
-        raise NotImplementedError("an input with a default is taken for a constant")
-    feeds = {one.name: feeds[one.name] for one in model.graph.input if one.name in feeds}
+    # Not before the feeds are known to be acceptable: it may die on a model that it cannot be fed.
+    compile_once = cache(lambda: _compiled(_read(model), device, precision))
+
+    def run(feeds: dict[str, Any]) -> list[Any]:
+        if not all(map(_is_plain, feeds.values())):
+            raise NotImplementedError("only tensors of NumPy's own numbers can be fed")
+        if any(one.name in feeds for one in model.graph.initializer):
+            raise NotImplementedError("an input with a default is taken for a constant")
+        feeds = {one.name: feeds[one.name] for one in model.graph.input if one.name in feeds}
+        try:
+            compiled = compile_once()
+            results = compiled(_in_order(compiled.inputs, feeds))
+        except Exception as error:
+            declined = isinstance(error, NotImplementedError) or DECLINED.search(str(error))
+            raise (NotImplementedError if declined else RuntimeError)(_last_lines(error)) from None
+        if device.startswith(VIRTUAL):
+            _refuse_stand_ins(compiled.get_property("EXECUTION_DEVICES"), _under_test(device))
+        pairs = zip(compiled.outputs, results.to_tuple(), strict=True)
+        return [_retyped(x, port.element_type) for port, x in pairs]
+
+    return run
+
+
+def _read(model: onnx.ModelProto) -> Any:
     try:
-        converted = _core().read_model(model.SerializeToString())
+        return _core().read_model(model.SerializeToString())
     except Exception as error:
-        raise NotImplementedError(_last_lines(error)) from None
-    try:
-        compiled = _compiled(converted, device, precision)
-        results = compiled(_in_order(compiled.inputs, feeds))
-    except Exception as error:
-        if DECLINED.search(str(error)):
-            raise NotImplementedError(_last_lines(error)) from None
-        raise RuntimeError(_last_lines(error)) from None
-    if device.startswith(VIRTUAL):
-        _refuse_stand_ins(compiled.get_property("EXECUTION_DEVICES"), _under_test(device))
-    pairs = zip(compiled.outputs, results.to_tuple(), strict=True)
-    return [_retyped(x, port.element_type) for port, x in pairs]
+        raise NotImplementedError(str(error)) from None
 
 
 def _compiled(model: Any, device: str, precision: str) -> Any:

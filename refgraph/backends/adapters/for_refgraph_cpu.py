@@ -11,10 +11,10 @@ SMALL = 2**16
 """A model of up to so many bytes is kept, so that its later runs are put to the test too."""
 
 
-def run(model: onnx.ModelProto, feeds: dict[str, Any]) -> list[Any]:
+def prepare(model: onnx.ModelProto) -> Any:
     if model.ByteSize() > SMALL:
-        return refgraph.compile(model, engine="cpu").run(feeds)
-    return list(_compiled(model.SerializeToString()).run(feeds))
+        return refgraph.compile(model, engine="cpu").run
+    return _compiled(model.SerializeToString()).run
 
 
 @lru_cache(maxsize=16)

@@ -13,9 +13,9 @@ _kept: dict[tuple[bytes, str], Any] = {}
 """The latest model, so that its later runs, which replay CUDA graphs, are put to the test too."""
 
 
-def run(model: onnx.ModelProto, feeds: dict[str, Any], precision: str = "f32") -> list[Any]:
+def prepare(model: onnx.ModelProto, precision: str = "f32") -> Any:
     key = model.SerializeToString(), precision
     if key not in _kept:
         _kept.clear()
         _kept[key] = refgraph.compile(model, engine="cuda", tf32=precision == "tf32")
-    return list(_kept[key].run(feeds))
+    return _kept[key].run

@@ -12,6 +12,7 @@ from refgraph.check.case import Case, Settings
 from refgraph.check.counterexample import Counterexample, System, reproduces
 from refgraph.check.reduce.values import Stage
 from refgraph.errors import RefgraphError, RefgraphWarning
+from refgraph.ir.analysis import live_in
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Value
 from refgraph.oracle.constants import THRESHOLD
@@ -22,7 +23,7 @@ CLEAR_SCORE = 4 * THRESHOLD
 
 @dataclass
 class Reducer:
-    """Searches in haste, so what it finds counts only once `confirm` has made it the best."""
+    """Judges quickly, so what it finds counts only once `confirm` has made it the best."""
 
     best: Counterexample
     system: System
@@ -49,12 +50,12 @@ class Reducer:
         nodes = case.computing
 
         def only(kept: list[Node]) -> Case:
-            if not values.keys() >= set(extract.live_in(kept)):
+            if not values.keys() >= set(live_in(kept)):
                 # One run serves all later cuts, once there are few enough nodes to keep it all.
                 likely = [name for node in nodes for name in node.reads] if len(nodes) < 200 else []
                 values.clear()
-                values.update(case.values([*extract.live_in(kept), *likely], self.settings))
-            return extract.excerpt(case, kept, values)
+                values.update(case.values([*live_in(kept), *likely], self.settings))
+            return extract.subgraph(case, kept, values)
 
         def keep(kept: list[Node]) -> bool:
             nonlocal nodes
@@ -136,6 +137,6 @@ def _halves(nodes: list[Node]) -> list[list[Node]]:
     ]
 
 
-def _score(evidence: Counterexample) -> float:
-    element = evidence.judgement.element
+def _score(example: Counterexample) -> float:
+    element = example.judgement.element
     return element.score if element else CLEAR_SCORE

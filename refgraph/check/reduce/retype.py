@@ -7,7 +7,7 @@ from typing import Any
 from refgraph.check import extract
 from refgraph.check.case import Case
 from refgraph.ir.dims import UNKNOWN
-from refgraph.ir.edit import map_regions
+from refgraph.ir.edit import map_bodies, map_regions
 from refgraph.ir.graphs import Port, Program, Region
 from refgraph.ir.values import Tensor, Value, join, map_tensors, type_of
 from refgraph.semantics.verify import Typing
@@ -31,7 +31,7 @@ class Types:
 
 def redeclared(program: Program, feeds: Mapping[str, Any]) -> Case:
     names = [port.name for port in program.main.outputs]
-    bare = Case(replace(program, main=replace(program.main, outputs=(), hints=())), feeds)
+    bare = Case(program, feeds).with_main(outputs=(), hints=())
     types = Types(bare.main)
 
     def ports(region: Region, old: tuple[Port, ...]) -> tuple[Port, ...]:
@@ -45,9 +45,7 @@ def redeclared(program: Program, feeds: Mapping[str, Any]) -> Case:
     def around(region: Region) -> Region:
         return replace(region, nodes=tuple(map_regions(node, body) for node in region.nodes))
 
-    new = extract.with_outputs(bare, names).program
-    functions = {key: replace(one, body=around(one.body)) for key, one in new.functions.items()}
-    return Case(replace(new, main=around(new.main), functions=functions), feeds)
+    return Case(map_bodies(extract.with_outputs(bare, names).program, around), feeds)
 
 
 def _plain(found: Value) -> Value:

@@ -17,19 +17,22 @@ from refgraph.check.reduce.retype import Types, redeclared
 from refgraph.check.reduce.values import Candidates
 from refgraph.errors import GraphError
 from refgraph.ir import dtypes
+from refgraph.ir.analysis import use_counts
 from refgraph.ir.dtypes import Array
-from refgraph.ir.edit import map_regions, rename_node, with_distinct_names
-from refgraph.ir.graphs import (
-    ONNX_DOMAIN,
-    OWN_DOMAIN,
-    AttributeRef,
-    FunctionId,
-    Node,
-    Program,
-    Region,
+from refgraph.ir.edit import (
+    map_bodies,
+    map_nested,
+    map_nodes,
+    prune,
+    prune_functions,
+    rename_node,
+    splice,
+    with_distinct_names,
 )
+from refgraph.ir.graphs import ONNX_DOMAIN, AttributeRef, FunctionId, Node, Program, Region
 from refgraph.ir.values import Tensor, Value
 from refgraph.passes import inline_calls
+from refgraph.passes.effects import Effects
 from refgraph.semantics import table
 
 T = TypeVar("T")
@@ -58,13 +61,12 @@ def fewer_features(case: Case) -> Candidates:
     sized = extract.sized(case).program
     if [str(port.type) for port in sized.main.inputs] != [str(port.type) for port in main.inputs]:
         yield partial(_tidy, sized, case)
-    if _pruned(main, with_inputs=True).names != main.names:
+    if _pruned(program).main.names != main.names:
         yield partial(_with_main, case, main)
 
 
 def reuses_names(main: Region) -> bool:
-    inner = (region for node in main.walk() for region in node.regions.values())
-    names = [name for region in (main, *inner) for name in region.names]
+    names = [name for region in main.walk_regions() for name in region.names]
     return len(set(names)) < len(names)
 
 
@@ -103,7 +105,7 @@ def _bypassed(opset: int | None, region: Region) -> Iterator[Region]:
                 yield replace(region, nodes=(*region.nodes[:i], *later))
             elif node.op != "Identity" and opset:
                 copies = (Node("Identity", (source,), (name,), opset=opset) for name in made)
-                yield _replacing(region, i, *copies)
+                yield splice(region, i, *copies)
 
 
 def _made_constant(opset: int | None, types: Types, region: Region) -> Iterator[Region]:
@@ -113,10 +115,10 @@ def _made_constant(opset: int | None, types: Types, region: Region) -> Iterator[
         # A function has no constants of its own, and a backend may want a node for each result.
         if node.outputs[0] not in (port.name for port in region.outputs) and _is_typed(region):
             constants = {**region.constants, node.outputs[0]: data}
-            yield replace(_replacing(region, i), constants=constants)
+            yield replace(splice(region, i), constants=constants)
         elif node.reads and opset:
             constant = Node("Constant", (), node.outputs, {"value": data}, opset=opset)
-            yield _replacing(region, i, constant)
+            yield splice(region, i, constant)
 
 
 def _fewer_results(region: Region) -> Iterator[Region]:
@@ -126,7 +128,7 @@ def _fewer_results(region: Region) -> Iterator[Region]:
             # Before opset 11, a Loop has to carry something.
             first = node.op == "Loop" and node.opset < 11 and len(node.inputs) == 3
             for position in range(first, len(node.outputs)):
-                yield _replacing(region, i, _dropping(node, position))
+                yield splice(region, i, _dropping(node, position))
 
 
 def _dropping(node: Node, position: int) -> Node:
@@ -156,23 +158,21 @@ def _without_port(case: Case, key: FunctionId, side: str, position: int) -> Case
     def shortened(whole: T) -> T:
         return replace(whole, **{side: _without(getattr(whole, side), position)})  # type: ignore[type-var]
 
-    def with_calls(region: Region) -> Region:
-        nodes = (map_regions(node, with_calls) for node in region.nodes)
-        return replace(region, nodes=tuple(shortened(x) if x.callee == key else x for x in nodes))
+    def call(node: Node) -> Node:
+        return shortened(node) if node.callee == key else node
 
-    program = case.program
-    functions = {k: replace(f, body=with_calls(f.body)) for k, f in program.functions.items()}
-    functions[key] = replace(functions[key], body=shortened(functions[key].body))
-    return _tidy(replace(program, main=with_calls(program.main), functions=functions), case)
+    program = map_bodies(case.program, lambda body: map_nodes(body, call))
+    function = replace(program.functions[key], body=shortened(program.functions[key].body))
+    return _tidy(replace(program, functions={**program.functions, key: function}), case)
 
 
 def _with_defaults(region: Region) -> Iterator[Region]:
     for i, node in enumerate(region.nodes):
         for key in (key for key in node.attributes if key not in node.regions):
             others = {name: value for name, value in node.attributes.items() if name != key}
-            yield _replacing(region, i, replace(node, attributes=others))
+            yield splice(region, i, replace(node, attributes=others))
         if len(node.inputs) > 1 and not node.regions and node.domain == ONNX_DOMAIN:
-            yield _replacing(region, i, replace(node, inputs=node.inputs[:-1]))
+            yield splice(region, i, replace(node, inputs=node.inputs[:-1]))
 
 
 def _everywhere(case: Case, edit: Edit, *, top: bool = True) -> Candidates:
@@ -184,7 +184,7 @@ def _everywhere(case: Case, edit: Edit, *, top: bool = True) -> Candidates:
             for key, body in node.regions.items():
                 for changed in inside(body):
                     attributes = {**node.attributes, key: changed}
-                    yield _replacing(region, i, replace(node, attributes=attributes))
+                    yield splice(region, i, replace(node, attributes=attributes))
 
     program = case.program
     for main in inside(program.main, top):
@@ -204,29 +204,21 @@ def _tidy(program: Program, old: Case) -> Case:
     outputs = tuple(port for port in program.main.outputs if port.name in program.main.names)
     if not outputs:
         raise GraphError("no output is left")
-    main = _pruned(replace(program.main, outputs=outputs), with_inputs=True)
-    functions = {key: replace(f, body=_pruned(f.body)) for key, f in program.functions.items()}
-    feeds = {port.name: old.feeds[port.name] for port in main.inputs if port.name in old.feeds}
-    return redeclared(extract.around(main, replace(program, functions=functions)), feeds)
+    program = _pruned(replace(program, main=replace(program.main, outputs=outputs)))
+    fed = (port.name for port in program.main.inputs if port.name in old.feeds)
+    return redeclared(program, {name: old.feeds[name] for name in fed})
 
 
-def _pruned(region: Region, *, with_inputs: bool = False) -> Region:
-    needed, nodes = {port.name for port in region.outputs}, []
-    for node in reversed(region.nodes):
-        if not needed.isdisjoint(node.outputs) or node.domain == OWN_DOMAIN:  # an effect
-            nodes.append(map_regions(node, _pruned))
-            needed.update(nodes[-1].reads)
-    return replace(
-        region,
-        inputs=tuple(port for port in region.inputs if port.name in needed or not with_inputs),
-        nodes=tuple(reversed(nodes)),
-        constants={name: x for name, x in region.constants.items() if name in needed},
-        hints=(),
-    )
+def _pruned(program: Program) -> Program:
+    has_effect = Effects(program).has_effect
 
+    def pruned(region: Region) -> Region:
+        return replace(prune(region, has_effect), hints=())
 
-def _replacing(region: Region, position: int, *nodes: Node) -> Region:
-    return replace(region, nodes=(*region.nodes[:position], *nodes, *region.nodes[position + 1 :]))
+    program = map_bodies(program, lambda body: map_nested(body, pruned))
+    used = use_counts(program.main)
+    inputs = tuple(port for port in program.main.inputs if port.name in used)
+    return prune_functions(replace(program, main=pruned(replace(program.main, inputs=inputs))))
 
 
 def _without(items: tuple[T, ...], position: int) -> tuple[T, ...]:

@@ -22,9 +22,9 @@ Stage: TypeAlias = Callable[[Case], Candidates]
 def _without_constant_nodes(case: Case) -> Candidates:
     main = case.program.main
     arrays = {node.outputs[0]: value.array for node, value in case.held.items()}
+    constants = {**main.constants, **arrays}
     if arrays and case.computing:
-        region = replace(main, nodes=tuple(case.computing), constants={**main.constants, **arrays})
-        yield lambda: Case(replace(case.program, main=region), case.feeds)
+        yield partial(case.with_main, nodes=tuple(case.computing), constants=constants)
 
 
 def _smaller_shapes(case: Case) -> Candidates:

@@ -10,23 +10,15 @@ from functools import partial
 from typing import Literal, TypeAlias
 
 from refgraph import fuzz
+from refgraph.backends.backend import Backend
 from refgraph.backends.failure import Kind
 from refgraph.backends.worker import StartError
 from refgraph.check import findings
 from refgraph.check.case import Case
-from refgraph.check.counterexample import (
-    Counterexample,
-    Fault,
-    Outcome,
-    System,
-    judge_outcome,
-    reproduces,
-)
-from refgraph.check.equivalence import Optimizer
-from refgraph.check.localise import named
-from refgraph.check.pipeline import REPLACEMENT, blaming
-from refgraph.check.report import Report, Verdict
-from refgraph.check.tools import Backend, Tool
+from refgraph.check.counterexample import Counterexample, Outcome, judge_outcome, reproduces
+from refgraph.check.pipeline import report_of
+from refgraph.check.report import Verdict
+from refgraph.check.system import SystemUnderTest
 from refgraph.errors import InputError, LimitError, RefgraphWarning
 from refgraph.fuzz.campaign import support
 from refgraph.fuzz.campaign.deduplication import Cause
@@ -90,11 +82,8 @@ class Bench:
 
     def __init__(self, run: str, plan: Plan) -> None:
         self.run, self._plan, self._settings = run, plan, plan.settings
-        self.tool = Tool(plan.subject, plan.role, plan.options, plan.timeout, plan.memory)
-        is_backend = plan.role == "backend"
-        self._system: System = (
-            Backend(self.tool) if is_backend else Optimizer(self.tool, plan.settings)
-        )
+        self.backend = Backend(plan.subject, plan.role, plan.options, plan.timeout, plan.memory)
+        self._system = SystemUnderTest(self.backend, plan.settings)
 
     def work(self, batch: Batch) -> list[Record]:
         """The records of the batch's first graphs. A finding is handed back at once."""
@@ -146,7 +135,7 @@ class Bench:
         self,
         record: Record,
         suspect: Counterexample,
-        weigh_fully: Callable[[], tuple[Judgement, Counterexample | None]],
+        judge_fully: Callable[[], tuple[Judgement, Counterexample | None]],
         known: Collection[str],
         end: float,
     ) -> None:
@@ -156,50 +145,37 @@ class Bench:
         def is_certain() -> bool:
             if suspect.symptom.kind:
                 return self._recurs(suspect)
-            judgement, evidence = weigh_fully()
+            judgement, example = judge_fully()
             record.ending = judgement.verdict
-            return evidence is not None
+            return example is not None
 
         deadline = min(time.monotonic() + _REDUCING * plan.timeout, end + GRACE)
         hung = suspect.symptom.kind is Kind.HUNG
-        with self.tool.within(plan.timeout / 5) if hung else nullcontext():
+        with self.backend.within(plan.timeout / 5) if hung else nullcontext():
             found = Minimiser(self._system, settings, known, deadline).minimise(suspect, is_certain)
         if found is None:
             return
-        cause, evidence = found
-        if evidence and known and time.monotonic() > end + GRACE:
+        cause, example = found
+        if example and known and time.monotonic() > end + GRACE:
             raise _OutOfTime  # half reduced, a repeat would pass for a new cause
-        if evidence and evidence.symptom.kind:
-            self.tool.renew()
-            if not self._recurs(evidence):
+        if example and example.symptom.kind:
+            self.backend.renew()
+            if not self._recurs(example):
                 return  # it was only slow, or an earlier graph had broken the process
         record.ending, record.cause = suspect.verdict, cause
-        record.finding = self._draft(record.graph, cause, evidence) if evidence else None
+        record.finding = self._draft(record.graph, cause, example) if example else None
 
-    def _recurs(self, evidence: Counterexample) -> bool:
+    def _recurs(self, example: Counterexample) -> bool:
         """A process can also be killed, or kept waiting, by the machine."""
-        again = reproduces(evidence.case, self._system, self._settings)
-        return again is not None and again.symptom == evidence.symptom
+        again = reproduces(example.case, self._system, self._settings)
+        return again is not None and again.symptom == example.symptom
 
-    def _draft(self, graph: int, cause: Cause, evidence: Counterexample) -> findings.Finding:
-        plan, fault = self._plan, named(Fault(evidence))
-        evidence = replace(evidence, case=evidence.case.in_standard_operators())
-        report = Report(
-            evidence.verdict,
-            subject=plan.subject,
-            version=self.tool.version,
-            profile=plan.profile,
-            precision=plan.precision,
-            end_to_end=evidence.verdict,
-            rule=REPLACEMENT if evidence.verdict == "violation" else None,
-            reproducer_nodes=sum(1 for _ in evidence.case.program.walk()),
-        )
-        report = blaming(report, evidence.judgement, fault)
+    def _draft(self, graph: int, cause: Cause, example: Counterexample) -> findings.Finding:
+        plan = self._plan
+        report = replace(report_of(example, self._settings.profile), subject=plan.subject)
         needs = list(map(str, cause.needs))
         more = {"cause": cause.key, "needs": needs, "seed": plan.seed, "graph": graph}
-        return findings.draft(
-            evidence, report, self.tool.target, plan.timeout, self._settings, more
-        )
+        return findings.draft(example, report, self.backend, self._settings, **more)
 
 
 def _on_the_device(traits: Traits, outcome: Outcome) -> Traits:
@@ -227,4 +203,4 @@ def work(batch: Batch) -> list[Record]:
 def release() -> None:
     """Stops the code under test, even in the middle of a batch."""
     while _BENCHES:
-        _BENCHES.pop().tool.close()
+        _BENCHES.pop().backend.close()

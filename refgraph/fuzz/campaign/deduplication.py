@@ -7,13 +7,11 @@ import numpy as np
 
 from refgraph.check.case import Case
 from refgraph.check.counterexample import Counterexample, Symptom
-from refgraph.check.reduce.structure import reuses_names
-from refgraph.check.reduce.values import data_operands, tensors_of
+from refgraph.check.reduce import data_operands, reuses_names, tensors_of
 from refgraph.fuzz.campaign.traits import Trait, TraitKind
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Tensor
-from refgraph.onnx.portable import is_portable
 
 
 class Remains(Enum):
@@ -60,12 +58,12 @@ class Cause:
         return f"{self.symptom.key.partition(':')[0]}: {left}"
 
 
-def cause_of(evidence: Counterexample) -> Cause:
+def cause_of(example: Counterexample) -> Cause:
     """For a counterexample from which all that the fault does not need has been taken."""
-    case = evidence.case
+    case = example.case
     if remains := _structure(case):
         needs = tuple(Trait(TraitKind.FEATURE, name) for name in _FEATURES[remains])
-        return Cause(evidence.symptom, remains=remains, needs=needs)
+        return Cause(example.symptom, remains=remains, needs=needs)
     nodes = [node for node in case.computing if node.op != "Identity"] or case.program.main.nodes
     trait, family = Trait(TraitKind.OPERATOR, nodes[0].op), None
     if not any(node.regions for node in nodes):
@@ -79,13 +77,13 @@ def cause_of(evidence: Counterexample) -> Cause:
         elif any(dtypes.is_float(x.dtype) and not np.isfinite(x).all() for x in tensors.values()):
             remains = Remains.NOT_FINITE
     operators = tuple(sorted({_label(node) for node in nodes}))
-    return Cause(evidence.symptom, operators, family, remains, (trait,) if len(nodes) == 1 else ())
+    return Cause(example.symptom, operators, family, remains, (trait,) if len(nodes) == 1 else ())
 
 
 def _structure(case: Case) -> Remains | None:
     """Whatever nodes are left beside one of these are only there to show the fault."""
     main = case.program.main
-    if not is_portable(case.program):
+    if not case.is_lowered:
         return Remains.EFFECTS
     if case.program.functions:
         return Remains.CALL

@@ -52,18 +52,18 @@ def try_nodes(
     taken: set[Trait] = set()
     declined, rest = [], None
     with suppress(RefgraphError):  # without a run there are no operands to offer
-        flat = case.in_standard_operators()
+        flat = case.lowered()
         values = flat.values(flat.readers, settings)
         kept = []
         for node in flat.computing:
-            alone = extract.excerpt(flat, [node], values)
+            alone = extract.subgraph(flat, [node], values)
             traits = traits_of(alone)
             if not traits <= accepted and system.run(alone).declined:
                 declined.append(traits)
             else:
                 taken |= traits
                 kept.append(node)
-        rest = extract.excerpt(flat, kept, values) if kept and declined else None
+        rest = extract.subgraph(flat, kept, values) if kept and declined else None
     return taken, declined or [traits_of(case)], rest
 
 

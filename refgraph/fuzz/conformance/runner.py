@@ -1,13 +1,13 @@
-"""The backend or optimiser that sits the suite, and what it made of one case."""
+"""The backend or optimiser under test, and what it made of one case."""
 
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from refgraph.backends.failure import Failure, Kind
+from refgraph.backends.failure import Kind
 from refgraph.check.case import Case, Settings
-from refgraph.check.counterexample import Fault, Outcome, System
+from refgraph.check.counterexample import Fault, Outcome, System, declined
 from refgraph.check.pipeline import examine, examine_results
 from refgraph.check.report import Report
 from refgraph.errors import InputError
@@ -102,11 +102,11 @@ class _Replaying:
         return self.outcome if case is self.case else self.system.run(case, meanwhile)
 
 
+def _not_tried(why: str) -> Outcome:
+    return declined(f"not tried: {why}", Kind.NOT_TRIED)
+
+
 def citing(attempt: Attempt, rule: str, remark: str) -> Attempt:
     """A failure, put down to a more telling rule than A1."""
     report = replace(attempt.report, rule=rule, reason=f"{remark}: {attempt.report.reason}")
     return replace(attempt, report=report)
-
-
-def _not_tried(why: str) -> Outcome:
-    return Outcome(failure=Failure(Kind.NOT_TRIED, f"not tried: {why}"))

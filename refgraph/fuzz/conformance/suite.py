@@ -1,4 +1,4 @@
-"""The list of properties, and one sitting of a backend for them."""
+"""The list of properties, and one run of them on a backend."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,15 +9,13 @@ from typing import Any
 import numpy as np
 
 from refgraph._shipped import KNOWN_FAILURES
+from refgraph.backends.backend import Backend
 from refgraph.backends.failure import Kind
 from refgraph.backends.resolve import Role
 from refgraph.check import findings
 from refgraph.check.case import Case, Settings
-from refgraph.check.counterexample import Fault, System
-from refgraph.check.equivalence import Optimizer
 from refgraph.check.pipeline import examine_results
-from refgraph.check.report import Report
-from refgraph.check.tools import Backend, Tool
+from refgraph.check.system import SystemUnderTest
 from refgraph.errors import InputError
 from refgraph.fuzz.conformance import buffers, known, laws, operators, vectors
 from refgraph.fuzz.conformance.covers import describes
@@ -82,13 +80,13 @@ class Setup:
     profile: Profile = field(default_factory=Profile)
     sample: Sample = field(default_factory=Sample)
     known_failures: Path | None = None
-    """By default, the file that refgraph ships for a built-in tool."""
+    """By default, the file that refgraph ships for a built-in backend."""
     out: Path | None = None
     timeout: float = 20
     memory: int = 2**34
 
 
-class Sitting:
+class SuiteRun:
     """Runs groups in any order on one worker, and keeps their results."""
 
     def __init__(self, setup: Setup) -> None:
@@ -100,18 +98,17 @@ class Sitting:
         self._waiting = {group.name for group in groups(setup.sample)}
         self._matched: set[tuple[str, int]] = set()
         self._replayed: dict[str, Result] = {}
-        self._tool = Tool(setup.subject, setup.role, setup.options, setup.timeout, setup.memory)
-        self._system: System = Backend(self._tool)
-        if setup.role == "optimizer":
-            self._system = Optimizer(self._tool, self._settings)
-        self._candidate = Runner(self._system, self._settings, setup.timeout, bool(self._out))
+        limits = setup.timeout, setup.memory
+        self._backend = Backend(setup.subject, setup.role, setup.options, *limits)
+        self._system = SystemUnderTest(self._backend, self._settings)
+        self._runner = Runner(self._system, self._settings, setup.timeout, bool(self._out))
 
     def close(self) -> None:
-        self._tool.close()
+        self._backend.close()
 
     def run(self, group: Group) -> Iterator[Result]:
         try:
-            for attempt in group.attempts(self._candidate):
+            for attempt in group.attempts(self._runner):
                 self.results.append(self._result(f"{group.name}/{attempt.name}", attempt))
                 yield self.results[-1]
             self._waiting.discard(group.name)
@@ -120,18 +117,22 @@ class Sitting:
             yield self.results[-1]
 
     def _result(self, name: str, attempt: Attempt) -> Result:
-        report = replace(attempt.report, subject=self._tool.name)
+        report = replace(attempt.report, subject=self._backend.name)
         if not attempt.fault:
             if (operator := name.split("/")[1]) in report.operators_on_cpu:
                 reason = f"{operator} was left to the CPU"
                 report = replace(report, verdict="unsupported", reason=reason)
             status = "skipped" if report.failure is Kind.NOT_TRIED else report.verdict
             return Result(name, status, report, _uses(attempt.case))
-        failing = attempt.fault.evidence.case
+        failing = attempt.fault.counterexample.case
         result = Result(name, "failed", report, _uses(failing), failing)
         if entries := self._covering(result):
             return replace(result, status="known", entry=entries[0])
-        return replace(result, report=self._recorded(report, attempt.fault))
+        if self._out:
+            report = replace(report, version=self._backend.version)
+            example = attempt.fault.counterexample
+            report = findings.write(self._out, example, report, self._backend, self._settings)
+        return replace(result, report=report)
 
     def _covering(self, result: Result) -> list[str]:
         """Rule B12: an entry excuses a failure only while its own example fails."""
@@ -146,15 +147,6 @@ class Sitting:
 
     def _applies(self, entry: known.Entry) -> bool:
         return self._setup.profile.strict or not entry.profile.strict
-
-    def _recorded(self, report: Report, fault: Fault) -> Report:
-        if not self._out:
-            return report
-        evidence = replace(fault.evidence, case=fault.evidence.case.in_standard_operators())
-        nodes = sum(1 for _ in evidence.case.program.walk())
-        report = replace(report, version=self._tool.version, reproducer_nodes=nodes)
-        how = (self._tool.target, self._setup.timeout, self._settings)
-        return replace(report, reproducer=findings.write(self._out, evidence, report, *how))
 
     def _replay(self, entry: known.Entry) -> Result:
         if entry.name not in self._replayed:
@@ -179,7 +171,7 @@ class Sitting:
         return EntryState(entry.name, "confirmed", entry.reason)
 
     def summary(self) -> Summary:
-        setup, given_up = self._setup, self._candidate.given_up
+        setup, given_up = self._setup, self._runner.given_up
         entries = [] if given_up else [self.state_of(entry) for entry in self.entries]
         how = {
             "options": dict(setup.options),
@@ -188,9 +180,9 @@ class Sitting:
             **vars(setup.sample),
         }
         rules = {name: one.rule for name, one in PROPERTIES.items()}
-        tool = self._tool
+        tested = self._backend
         return Summary(
-            tool.name, tool.version, how, rules, self.results, entries, self.file, given_up
+            tested.name, tested.version, how, rules, self.results, entries, self.file, given_up
         )
 
 

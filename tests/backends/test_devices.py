@@ -8,8 +8,8 @@ import pytest
 
 from refgraph import InputError
 from refgraph.backends.adapters import for_onnxruntime, for_openvino
-from refgraph.backends.worker_main import answer
-from refgraph.check import check, tools
+from refgraph.backends.worker_main import Server
+from refgraph.check import check
 from refgraph.cli import main
 from tests import support
 from tests.check.common import X, chain
@@ -25,10 +25,10 @@ class InProcess:
     was_quick, version = True, None
 
     def __init__(self, target, seconds, memory):
-        self.function = target.load()
+        self.server = Server(target.load())
 
     def call(self, request, meanwhile=()):
-        return answer(self.function, *request)
+        return self.server.answer(request)
 
     start = close = retire = lambda _: None
 
@@ -56,7 +56,7 @@ def gpu(monkeypatch, tmp_path):
 
     monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [GPU, CPU])
-    monkeypatch.setattr(tools, "Worker", InProcess)
+    monkeypatch.setattr("refgraph.backends.backend.Worker", InProcess)
     monkeypatch.chdir(tmp_path)
     return state
 
@@ -100,7 +100,7 @@ def test_an_old_onnxruntime_may_leave_nothing_to_the_cpu(monkeypatch):
     if "AzureExecutionProvider" not in onnxruntime.get_available_providers():
         pytest.skip("this build has no provider but the CPU's")
     with pytest.raises(NotImplementedError, match="fallback to CPU"):
-        for_onnxruntime.run(chain(), {"x": X}, provider="AzureExecutionProvider")
+        for_onnxruntime.prepare(chain(), provider="AzureExecutionProvider")
 
 
 def test_the_suite_gives_no_credit_for_an_operator_on_the_cpu(gpu, tmp_path, capsys):
@@ -144,7 +144,7 @@ def test_the_version_is_that_of_the_onnxruntime_that_ran(tmp_path, monkeypatch):
 @pytest.mark.parametrize("device", ["AUTO:CPU", "HETERO:CPU"])
 def test_openvino_may_reach_the_device_through_a_virtual_one(device):
     for_openvino.check_setup(device)
-    assert len(for_openvino.run(chain(), {"x": X}, device)) == 1
+    assert len(for_openvino.prepare(chain(), device)({"x": X})) == 1
 
 
 @pytest.mark.parametrize("device", ["AUTO:GPU,CPU", "HETERO:GPU.1,CPU"])
@@ -152,4 +152,4 @@ def test_openvino_may_not_put_the_cpu_in_the_device_s_place(device, monkeypatch)
     compiled = for_openvino._compiled
     monkeypatch.setattr(for_openvino, "_compiled", lambda model, *_: compiled(model, "CPU", "f32"))
     with pytest.raises(NotImplementedError, match=r"GPU.* left some or all of the model to CPU"):
-        for_openvino.run(chain(), {"x": X}, device)
+        for_openvino.prepare(chain(), device)({"x": X})

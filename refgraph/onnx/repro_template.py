@@ -41,8 +41,9 @@ def load_function(target: dict[str, Any]) -> Any:
     if len(sys.argv) > 1:
         module, _, attribute = sys.argv[1].rpartition(":")
     elif ADAPTER:
-        exec(ADAPTER, namespace := {"__name__": "adapter"})
-        return namespace["run"]
+        exec(ADAPTER, namespace := dict[str, Any](__name__="adapter"))
+        prepare: Any = namespace.get("prepare")
+        return namespace.get("run") or (lambda model, feeds, **how: prepare(model, **how)(feeds))
     elif target.get("module"):
         module, attribute = located(target["module"], target["trails"].get("")), target["attribute"]
     else:

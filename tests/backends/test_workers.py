@@ -13,9 +13,10 @@ import pytest
 
 from refgraph import InputError
 from refgraph.backends.adapters import TELEMETRY_OFF
+from refgraph.backends.backend import Backend
 from refgraph.check import check
-from refgraph.check.case import Case
-from refgraph.check.tools import Backend, Tool
+from refgraph.check.case import Case, Settings
+from refgraph.check.system import SystemUnderTest
 from refgraph.onnx import from_proto
 from tests import support
 from tests.check.common import X, chain, named
@@ -26,8 +27,8 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc"
 
 def run_twice(function):
     case = Case(from_proto(chain()), {"x": X})
-    with closing(Tool(named(function), "backend", {}, 60, 2**33)) as tool:
-        return [int(Backend(tool).run(case).results[0]) for _ in range(2)]
+    with closing(Backend(named(function), "backend", {}, 60, 2**33)) as backend:
+        return [int(SystemUnderTest(backend, Settings()).run(case).results[0]) for _ in range(2)]
 
 
 @pytest.mark.parametrize(
@@ -116,17 +117,17 @@ def test_a_backend_stuck_in_native_code_ends_with_a_killed_command(tmp_path):
 
 
 def test_a_worker_outlives_the_thread_that_started_it():
-    case, tools, pids = Case(from_proto(chain()), {"x": X}), [], []
+    case, backends, pids = Case(from_proto(chain()), {"x": X}), [], []
 
     def start():
-        tools.append(Tool(named("tells_its_process"), "backend", {}, 60, 2**33))
-        pids.append(tools[0].call(case).value)
+        backends.append(Backend(named("tells_its_process"), "backend", {}, 60, 2**33))
+        pids.append(SystemUnderTest(backends[0], Settings()).run(case).results)
 
     (thread := threading.Thread(target=start)).start()
     thread.join()
     time.sleep(0.3)
-    with closing(tools[0]) as tool:
-        assert [tool.call(case).value] == pids
+    with closing(backends[0]) as backend:
+        assert [SystemUnderTest(backend, Settings()).run(case).results] == pids
 
 
 @pytest.mark.parametrize("own", [None, "some/folder"])
