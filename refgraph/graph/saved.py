@@ -1,14 +1,12 @@
 """A saved graph, or any ONNX model, as a finished Graph."""
 
-import ast
-import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from refgraph.dtype import DType
-from refgraph.errors import GraphError
+from refgraph.errors import GraphError, LimitError
 from refgraph.graph._assembly import untyped
 from refgraph.graph.builder import LOCAL_DOMAIN, Builder, Definition
 from refgraph.graph.dim import from_form
@@ -24,20 +22,13 @@ from refgraph.graph.hidden_inputs import (
 )
 from refgraph.graph.type import HOST, BufferType, DeviceKind, DeviceRef, TensorType
 from refgraph.ir import dims
+from refgraph.ir.dim_text import parse_dim
 from refgraph.ir.edit import map_bodies, map_nodes
 from refgraph.ir.graphs import OWN_DOMAIN, OWN_VERSION, FunctionId, Node, Port, Program, Region
 from refgraph.ir.names import Names
 from refgraph.ir.values import Buffer, Chain, Tensor
 from refgraph.ir.weights import WEIGHT
 from refgraph.semantics.verify import Typing, verify
-
-_ARITHMETIC: Mapping[type, Callable[[Any, Any], dims.Dim]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.FloorDiv: operator.floordiv,
-}
-_FUNCTIONS = {"max": dims.maximum, "min": dims.minimum, "broadcast": dims.broadcast}
 
 
 def adopt_program(builder: Builder, program: Program) -> Definition:
@@ -124,26 +115,11 @@ def _parsed(port: Port) -> Port:
 
     def parse(dim: dims.Dim) -> dims.Dim:
         try:
-            return _evaluate(ast.parse(dims.symbol_name(dim) or "?", mode="eval").body)
-        except (SyntaxError, ValueError, ZeroDivisionError, RecursionError):
+            return parse_dim(dims.symbol_name(dim) or "?")
+        except (GraphError, LimitError):
             return dim
 
     return _map_dims(port, parse)
-
-
-def _evaluate(tree: ast.expr) -> dims.Dim:
-    match tree:
-        case ast.Constant(int(number)):
-            return number
-        case ast.Name(name):
-            return dims.symbol(name)
-        case ast.UnaryOp(ast.USub(), inner):
-            return -_evaluate(inner)
-        case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
-            return _ARITHMETIC[type(op)](_evaluate(left), _evaluate(right))
-        case ast.Call(ast.Name(name), [left, right]) if name in _FUNCTIONS:
-            return _FUNCTIONS[name](_evaluate(left), _evaluate(right))
-    raise ValueError("not a dim")
 
 
 def _map_dims(port: Port, change: Callable[[dims.Dim], dims.Dim]) -> Port:

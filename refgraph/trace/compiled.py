@@ -11,6 +11,7 @@ import numpy as np
 from refgraph.driver import Buffer, DLPackArray
 from refgraph.driver.buffer import memory_of
 from refgraph.engine import InferenceSession, Model
+from refgraph.engine.planning.cache import Recent
 from refgraph.engine.session import weights_from
 from refgraph.errors import InputError
 from refgraph.graph import SymbolicDim, TensorType
@@ -60,7 +61,7 @@ class CompiledCallable:
         self._settled = False
         """Whether it has been initialised or run."""
         self._weight_types: dict[str, TensorType] | None = None
-        self._variants: dict[tuple[Any, ...], tuple[StagedGraph, Model]] = {}
+        self._variants: Recent[tuple[StagedGraph, Model]] = Recent(MAX_VARIANTS)
         self._constants: Counter[Hashable] = Counter()
         self._lock = threading.Lock()
         if not staged._waits(self._weights if self._given else staged._values):
@@ -118,7 +119,7 @@ class CompiledCallable:
         for name in missing:
             if initializer and (name in staged._deferred_weights or name not in staged._values):
                 made[name] = initializer(name, types[name])
-                self._variants.clear()
+                self._variants = Recent(MAX_VARIANTS)
             elif name not in staged._values:
                 raise InputError(
                     f"the weight {name!r} has no value; give it one, or give `initialize` an"
@@ -176,13 +177,7 @@ class CompiledCallable:
         """The graph for these sizes, loaded. All variants have the same weights."""
         key = tuple(sorted(sizes.items())) if self._staged.open_dims else ()
         with self._lock:
-            if key not in self._variants:
-                staged = self._bound(sizes) if key else self._staged
-                self._variants[key] = staged, self._load(staged, sizes)
-            self._variants[key] = self._variants.pop(key)  # the latest used comes last
-            if len(self._variants) > MAX_VARIANTS:
-                del self._variants[next(iter(self._variants))]
-            return self._variants[key]
+            return self._variants.get(key, lambda: self._load(sizes))
 
     def _bound(self, sizes: dict[str, int]) -> StagedGraph:
         """Traces again, unless some data is no longer as the last trace left it."""
@@ -195,7 +190,8 @@ class CompiledCallable:
         self._constants = _constants_of(self._staged)
         return staged
 
-    def _load(self, staged: StagedGraph, sizes: dict[str, int]) -> Model:
+    def _load(self, sizes: dict[str, int]) -> tuple[StagedGraph, Model]:
+        staged = self._bound(sizes) if sizes and self._staged.open_dims else self._staged
         types, before = staged.weight_types, self._weight_types
         if before is not None and before != types:
             name = next(x for x in (*types, *before) if types.get(x) != before.get(x))
@@ -209,7 +205,7 @@ class CompiledCallable:
         model = self._session.load(staged.graph, weights_registry=weights)
         self._weights.update(weights)
         self._weight_types = types
-        return model
+        return staged, model
 
 
 def _constants_of(staged: StagedGraph) -> Counter[Hashable]:
