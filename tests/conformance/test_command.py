@@ -97,6 +97,7 @@ def test_each_key_of_a_cover_narrows_it(sit):
         "dtypes": (["int64"], ["float32"]),
         "opsets": ([7, 21], [7, 20]),
         "verdict": ("violation", "crash"),
+        "symptoms": (["died", "element"], ["whole", "raised"]),
         "message": (r"not -\d", "hung"),
     }
     fitting = {key: right for key, (right, _) in pairs.items()}
@@ -195,6 +196,7 @@ def test_pytest_passes_fails_and_expects_failures():
         (COVER, "{ operators = [1] }", "`$.covers[0].operators[0]`"),
         (COVER, '{ cases = ["*"], opsets = [9] }', "length 2, got 1 - at `$.covers[0].opsets`"),
         (COVER, '{ cases = ["*"], message = "(" }', "regular expression"),
+        (COVER, '{ cases = ["*"], symptoms = ["slow"] }', "`symptoms` may list only"),
         ("Div(a, b)", "Div(a", "not valid ONNX text"),
         ("Div(a, b)", "Dvi(a, b)", "did you mean Div"),
         ("model =", "model_base64 =", "base64"),

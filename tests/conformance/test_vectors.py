@@ -73,7 +73,7 @@ def test_float32_results_that_are_a_thousandth_off_fail_nearly_all():
 def test_b10(results, objection):
     output = {"dtype": "float32", "shape": [3], "values": [1, "nan", 0], "error": [0.25, 0, 0]}
     found = vectors.Vector("", "", "", {}, [output]).objection(list(map(support.as_array, results)))
-    assert found is None if objection is None else objection in found
+    assert found is None if objection is None else objection in found.reason
 
 
 @pytest.mark.parametrize("name", sorted(dtypes.BY_NAME.keys() - {"string"}))

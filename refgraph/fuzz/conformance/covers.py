@@ -7,9 +7,12 @@ from typing import Any
 
 import msgspec
 
+from refgraph.backends.failure import Kind
 from refgraph.fuzz.conformance.results import Result
 from refgraph.ir.graphs import Node
 from refgraph.semantics.signature import as_stored
+
+_SYMPTOMS = {"element", "whole", *Kind} - {Kind.DECLINED, Kind.NOT_TRIED}
 
 
 class Cover(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, frozen=True):
@@ -23,11 +26,14 @@ class Cover(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, froz
     attributes: dict[str, Any] = {}
     opsets: tuple[int, int] | None = None
     verdict: str | None = None
+    symptoms: list[str] | None = None
     message: str = ""
 
     def __post_init__(self) -> None:
         if self.cases is None and self.operators is None:
             raise ValueError("a cover has to name `cases` or `operators`")
+        if not _SYMPTOMS.issuperset(self.symptoms or ()):
+            raise ValueError(f"`symptoms` may list only {', '.join(sorted(_SYMPTOMS))}")
         try:
             re.compile(self.message)
         except re.error as error:
@@ -51,6 +57,7 @@ def describes(cover: Cover, result: Result) -> bool:
         and _meets(cover.features, used.features)
         and low <= used.opset <= high
         and cover.verdict in (None, report.verdict)
+        and _meets(cover.symptoms, [report.failure or ("element" if report.element else "whole")])
         and bool(re.search(cover.message, report.reason))
     )
 

@@ -1,6 +1,7 @@
 """Rule B10: the vectors, which are cases with their allowed results written out as plain data."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
@@ -19,7 +20,7 @@ from refgraph.fuzz.conformance.runner import Attempt, Group, Runner, Sample
 from refgraph.ir import dtypes
 from refgraph.onnx.files import parse_bytes
 from refgraph.onnx.reader import from_proto
-from refgraph.oracle import Judgement
+from refgraph.oracle import Element, Judgement
 from refgraph.oracle.profile import Profile
 from refgraph.oracle.results import as_value, outline, tensors_in
 
@@ -42,24 +43,27 @@ class Vector:
         feeds = {name: json_codec.decode(x) for name, x in self.inputs.items()}
         return Case(from_proto(parse_bytes(data, self.id)), feeds, data)
 
-    def objection(self, results: Sequence[Any]) -> str | None:
+    def objection(self, results: Sequence[Any]) -> Judgement | None:
         """Why these are not the vector's outputs. It needs neither interpreter nor oracle."""
         if len(results) != len(self.outputs):
-            return f"there are {len(results)} results, not {len(self.outputs)}"
+            return _wrong(f"there are {len(results)} results, not {len(self.outputs)}")
         for position, (result, stored) in enumerate(zip(results, self.outputs, strict=True)):
             got, due = as_value(result), as_value(json_codec.decode(stored))
             if outline(got) != outline(due):
-                return f"result {position} is {outline(got)}, not {outline(due)}"
+                return _wrong(f"result {position} is {outline(got)}, not {outline(due)}")
             items = stored if isinstance(stored, list) else [stored]
             for x, y, item in zip(tensors_in(got), tensors_in(due), items, strict=False):
-                if wrong := _outside(
-                    x.array.reshape(-1), y.array.reshape(-1), item.get("error", 0)
-                ):
-                    return f"result {position} has {wrong}"
+                if objection := _outside(position, x.array, y.array, item.get("error", 0)):
+                    return objection
         return None
 
 
-def _outside(got: dtypes.Array, due: dtypes.Array, error: Any) -> str | None:
+def _wrong(reason: str, element: Element | None = None) -> Judgement:
+    return Judgement("violation", reason, element=element)
+
+
+def _outside(position: int, got: dtypes.Array, due: dtypes.Array, error: Any) -> Judgement | None:
+    shape, got, due = due.shape, got.reshape(-1), due.reshape(-1)
     if not dtypes.is_float(due.dtype):
         fits = got == due
     else:
@@ -69,8 +73,11 @@ def _outside(got: dtypes.Array, due: dtypes.Array, error: Any) -> str | None:
     if fits.all():
         return None
     at = int(np.argmin(fits))
-    margin = np.broadcast_to(error, due.shape)[at]
-    return f"{got.item(at)!r} at {at}, not {due.item(at)!r}" + (f" ± {margin:g}" if margin else "")
+    x, y, margin = got.item(at), due.item(at), np.broadcast_to(error, due.shape).item(at)
+    found = f"{x!r} at {at}, not {y!r}" + (f" ± {margin:g}" if margin else "")
+    low, high = (y - margin, y + margin) if margin else (y, y)
+    index = tuple(map(int, np.unravel_index(at, shape)))
+    return _wrong(f"result {position} has {found}", Element(index, x, y, low, high, math.inf))
 
 
 def read(path: Path) -> list[Vector]:
@@ -102,9 +109,13 @@ def _attempts(vectors: Sequence[Vector], runner: Runner) -> Iterator[Attempt]:
             yield runner.attempt(name, case, outcome)
         elif objection := vector.objection(outcome.results):
             located = runner.attempt(name, case, outcome)
-            fault = Fault(Counterexample(case, "violation", Judgement("violation", objection)))
+            fault = Fault(Counterexample(case, "violation", objection))
             report = replace(
-                located.report, verdict="violation", reason=objection, rule=vector.rule
+                located.report,
+                verdict="violation",
+                reason=objection.reason,
+                element=located.report.element or objection.element,
+                rule=vector.rule,
             )
             yield Attempt(name, case, report, located.fault or fault)
         else:
