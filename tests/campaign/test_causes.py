@@ -41,7 +41,7 @@ IN_A_BRANCH = """g (bool c, int32[2] a, int32[2] b) => (int32[2] y) {
 CALL = """g (float[2] x) => (float[2] y) { s = Sin(x)  t, u = local.f<a = 0.5>(s)  y = Add(t, u) }
     <local> f <a: float = 2.0> (v) => (w, z) {
         n = Sinh(v)  w = Elu<alpha: float = @a>(n)  z = Exp(v) }"""
-CHAIN = """g (float[3] x, float[3] w) => (float[3] y) <float[3] w = {1, 2, 3}> {
+CASTS = """g (float[3] x, float[3] w) => (float[3] y) <float[3] w = {1, 2, 3}> {
     s = Mul(x, w)  h = Cast<to=6>(s)  f = Cast<to=1>(h)  y = Tanh(f) }"""
 WHERE = """g (bool[2] c, double[2] a, double[2] b) => (double[2] y) { y = Where(c, a, b) }"""
 X = {"x": [0.5, 1.25, 2.5], "w": [1.5, 1.5, 1.5]}
@@ -55,8 +55,8 @@ INFINITE = {"c": [True, True], "a": [1, 2], "b": [np.inf, 0]}
         ("loop_counts_from_one", LOOP, {"n": 2, "go": True, "x": [1, 2], "k": 0}, "Loop", 3),
         ("integer_division_floors", IN_A_BRANCH, NEGATIVE, "Div on integers", 1),
         ("attribute_default_wins", CALL, {"x": [-1, -2]}, "a call", 2),
-        ("middle_cast_dropped", CHAIN, X, "Cast", 2),
-        ("default_folded", CHAIN, X, "an input with a default", 1),
+        ("middle_cast_dropped", CASTS, X, "Cast", 2),
+        ("default_folded", CASTS, X, "an input with a default", 1),
         ("where_by_arithmetic", WHERE, INFINITE, "Where, with a NaN or an infinity", 1),
     ],
     ids=lambda value: value if value in [*faulty_backends.BACKENDS] else "",

@@ -87,7 +87,7 @@ def test_an_entry_of_the_strict_profile_covers_nothing_outside_it(sit):
 
 def test_each_key_of_a_cover_narrows_it(sit):
     failure = next(
-        one for one in sit(backends.div_floors, "format = 1").failed if "int64" in one.uses.dtypes
+        one for one in sit(backends.div_floors, "format = 1").failed if "int64" in one.usage.dtypes
     )
     pairs = {
         "cases": (["x", "vectors/Div/*"], ["operators/*"]),

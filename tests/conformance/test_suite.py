@@ -48,7 +48,7 @@ def test_every_operator_has_cases_that_get_a_verdict():
     assert summary.verdict == "conforms", summary.failed
     judged = {one.id.split("/")[1] for one in summary.results if one.status == "conforms"}
     assert len(judged) >= 195
-    assert all(one.id.split("/")[1] in one.uses.operators for one in summary.results)
+    assert all(one.id.split("/")[1] in one.usage.operators for one in summary.results)
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 from refgraph.check.case import Case
 from refgraph.check.counterexample import Outcome
 from refgraph.check.report import Culprit, Report
-from refgraph.fuzz.conformance.machine_steps import MOVES, Move
+from refgraph.fuzz.conformance.machine_steps import MACHINE_STEPS, MachineStep
 from refgraph.fuzz.conformance.runner import Attempt, Group, Runner, Sample, citing
 from refgraph.ir.dtypes import Array
 
@@ -45,11 +45,11 @@ _MACHINES = {
 
 
 def groups(sample: Sample) -> Iterator[Group]:
-    for name, moves in _MACHINES.items():
-        yield Group(name, partial(_attempts, [MOVES[move] for move in moves], sample))
+    for name, steps in _MACHINES.items():
+        yield Group(name, partial(_attempts, [MACHINE_STEPS[step] for step in steps], sample))
 
 
-def _attempts(moves: Sequence[Move], sample: Sample, runner: Runner) -> Iterator[Attempt]:
+def _attempts(steps: Sequence[MachineStep], sample: Sample, runner: Runner) -> Iterator[Attempt]:
     for dtype in ("float32", "int32"):
         log = _Log()
         how = settings(
@@ -62,7 +62,7 @@ def _attempts(moves: Sequence[Move], sample: Sample, runner: Runner) -> Iterator
             suppress_health_check=list(HealthCheck),
             verbosity=Verbosity.quiet,
         )
-        machine = seed(sample.seed)(_machine(runner, moves, dtype, log))
+        machine = seed(sample.seed)(_machine(runner, steps, dtype, log))
         # A backend that keeps something between runs fails differently on each replay.
         with suppress(_Wrong, _Enough, Flaky):
             run_state_machine_as_test(machine, settings=how)
@@ -102,7 +102,7 @@ class _Log:
 
 
 def _machine(
-    runner: Runner, moves: Sequence[Move], dtype: str, log: _Log
+    runner: Runner, steps: Sequence[MachineStep], dtype: str, log: _Log
 ) -> type[RuleBasedStateMachine]:
     class Buffers(RuleBasedStateMachine):
         @initialize(size=_SIZES)
@@ -110,19 +110,19 @@ def _machine(
             # Its graphs have a name of their own, so that no cache links it to earlier sequences.
             log.sequences += 1
             self.history: list[str] = []
-            self.latest = moves[0]
+            self.latest = steps[0]
             self.allocate(size)
 
-        @rule(move=st.sampled_from(moves), order=_ORDERS, x=_NUMBERS, k=st.integers(0, 3))
-        def run(self, move: Move, order: Sequence[int], x: int, k: int) -> None:
+        @rule(step=st.sampled_from(steps), order=_ORDERS, x=_NUMBERS, k=st.integers(0, 3))
+        def run(self, step: MachineStep, order: Sequence[int], x: int, k: int) -> None:
             a, b = self.held[order[0]], self.held[order[1]]
             tensor, count = x + np.arange(a.size, dtype=dtype), np.array(k, np.int64)
             values = {"a": a.copy(), "b": b.copy(), "x": tensor, "k": count}
-            case = move.case(f"sequence{log.sequences}", dtype, values)
-            self.history.append(f"{move.name}({_arguments(case, order)})")
-            self.latest = move
-            y = move.meaning(a, b, tensor, k)
-            self.expect(case, [y, *({"a": a, "b": b}[name] for name in move.writes)])
+            case = step.case(f"sequence{log.sequences}", dtype, values)
+            self.history.append(f"{step.name}({_arguments(case, order)})")
+            self.latest = step
+            y = step.meaning(a, b, tensor, k)
+            self.expect(case, [y, *({"a": a, "b": b}[name] for name in step.writes)])
 
         @rule(order=_ORDERS, value=_NUMBERS)
         def write_and_run_again(self, order: Sequence[int], value: int) -> None:

@@ -46,7 +46,7 @@ class Cover(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, froz
 def describes(cover: Cover, result: Result) -> bool:
     """Every key has to fit. A list fits if one of its items does."""
     assert result.failing
-    used, report = result.uses, result.report
+    used, report = result.usage, result.report
     nodes = (node for node in result.failing.program.walk() if _meets(cover.operators, [node.op]))
     low, high = cover.opsets or (0, used.opset)
     return (

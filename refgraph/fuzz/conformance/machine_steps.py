@@ -28,7 +28,7 @@ Meaning = Callable[[Array, Array, Array, int], Array]
 
 
 @dataclass(frozen=True)
-class Move:
+class MachineStep:
     name: str
     nodes: str
     writes: str
@@ -61,30 +61,30 @@ def _program(nodes: str, dtype: str) -> Program:
     return replace(program, main=replace(program.main, inputs=inputs))
 
 
-MOVES: dict[str, Move] = {}
+MACHINE_STEPS: dict[str, MachineStep] = {}
 
 
-def _move(nodes: str, writes: str = "") -> Callable[[Meaning], Meaning]:
+def _step(nodes: str, writes: str = "") -> Callable[[Meaning], Meaning]:
     def define(meaning: Meaning) -> Meaning:
-        MOVES[meaning.__name__] = Move(meaning.__name__, nodes, writes, meaning)
+        MACHINE_STEPS[meaning.__name__] = MachineStep(meaning.__name__, nodes, writes, meaning)
         return meaning
 
     return define
 
 
-@_move("c1, old = refgraph.BufferLoad(start, a)  y = Sub(old, x)")
+@_step("c1, old = refgraph.BufferLoad(start, a)  y = Sub(old, x)")
 def read(a: Array, b: Array, x: Array, k: int) -> Array:
     return a - x
 
 
-@_move("c1, y = refgraph.BufferLoad(start, a)  c2 = refgraph.BufferStore(c1, a, x)", writes="a")
+@_step("c1, y = refgraph.BufferLoad(start, a)  c2 = refgraph.BufferStore(c1, a, x)", writes="a")
 def store(a: Array, b: Array, x: Array, k: int) -> Array:
     before = a.copy()
     a[:] = x
     return before
 
 
-@_move(
+@_step(
     """c1, old = refgraph.BufferLoad(start, a)
     new = Add(old, x)
     c2 = refgraph.BufferStore(c1, a, new)
@@ -96,7 +96,7 @@ def add(a: Array, b: Array, x: Array, k: int) -> Array:
     return a.copy()
 
 
-@_move(
+@_step(
     """c1, first = refgraph.BufferLoad(start, a)
     c2, second = refgraph.BufferLoad(start, b)
     c3 = refgraph.BufferStore(c1, a, second)
@@ -109,7 +109,7 @@ def swap(a: Array, b: Array, x: Array, k: int) -> Array:
     return b - a
 
 
-@_move(
+@_step(
     """one = Constant<value = T[1] {1}>()
     c1, own = refgraph.BufferCreate(start, one)
     c2, old = refgraph.BufferLoad(c1, own)
@@ -123,7 +123,7 @@ def scratch(a: Array, b: Array, x: Array, k: int) -> Array:
     return x * 2
 
 
-@_move(
+@_step(
     """zero = Constant<value = int64[1] {0}>()
     one = Constant<value = int64[1] {1}>()
     size = Shape(x)
@@ -139,7 +139,7 @@ def put(a: Array, b: Array, x: Array, k: int) -> Array:
     return a.copy()
 
 
-@_move(
+@_step(
     """c1 = local.add_to(start, a, x)
     c2, y = refgraph.BufferLoad(c1, a)
     c3 = local.add_to(c2, b, x)
@@ -152,7 +152,7 @@ def add_twice(a: Array, b: Array, x: Array, k: int) -> Array:
     return a - x
 
 
-@_move(
+@_step(
     """zero = Constant<value = int64 {0}>()
     wanted = Greater(k, zero)
     c1 = If(wanted) <
@@ -166,7 +166,7 @@ def maybe_store(a: Array, b: Array, x: Array, k: int) -> Array:
     return a.copy()
 
 
-@_move(
+@_step(
     """true = Constant<value = bool {1}>()
     c1 = Loop(k, true, start) <body = again (int64 i, bool going, c) => (bool still, next) {
         still = Identity(going)

@@ -49,14 +49,14 @@ def failure(result: Result) -> str:
     assert result.failing
     feeds = (f"{name} = {result.failing.given[name]!r}" for name in result.failing.feeds)
     case = map(printable, [*str(result.failing.program).split("\n"), *feeds])
-    text = "\n".join([str(result.report), f"{'opset':<13}{result.uses.opset}", *case])
+    text = "\n".join([str(result.report), f"{'opset':<13}{result.usage.opset}", *case])
     return f"FAILED {printable(result.id)}\n{textwrap.indent(text, '  ')}"
 
 
 def _by_cause(failed: Sequence[Result]) -> list[list[Result]]:
     groups: dict[tuple[frozenset[str], str], list[Result]] = {}
     for result in failed:
-        groups.setdefault((result.uses.operators, result.report.verdict), []).append(result)
+        groups.setdefault((result.usage.operators, result.report.verdict), []).append(result)
     return list(groups.values())
 
 
@@ -84,8 +84,8 @@ def junit(summary: Summary, strict_entries: bool) -> bytes:
             suites[result.property], "testcase", classname=group.replace("/", "."), name=name
         )
         facts = [("rule", summary.rules[result.property])]
-        facts += [("operator", operator) for operator in sorted(result.uses.operators)]
-        facts += [("feature", feature) for feature in sorted(result.uses.features)]
+        facts += [("operator", operator) for operator in sorted(result.usage.operators)]
+        facts += [("feature", feature) for feature in sorted(result.usage.features)]
         listed = ElementTree.SubElement(test, "properties")
         for key, value in facts:
             ElementTree.SubElement(listed, "property", name=key, value=printable(value))

@@ -21,7 +21,7 @@ class Result:
     """`property/group/case`."""
     status: str
     report: Report
-    uses: Uses
+    usage: Uses
     """For a failure, what is left once it is cut down."""
     failing: Case | None = None
     entry: str | None = None
@@ -42,10 +42,10 @@ class Result:
         return {
             "id": self.id,
             "status": self.status,
-            "operators": sorted(self.uses.operators),
-            "features": sorted(self.uses.features),
-            "dtypes": sorted(self.uses.dtypes),
-            "opset": self.uses.opset,
+            "operators": sorted(self.usage.operators),
+            "features": sorted(self.usage.features),
+            "dtypes": sorted(self.usage.dtypes),
+            "opset": self.usage.opset,
             "reason": self.report.reason or None,
             "entry": self.entry,
             "on_cpu": sorted(self.report.operators_on_cpu),
@@ -109,7 +109,7 @@ class Summary:
         return self._tally(lambda result: [result.property])
 
     def by_feature(self) -> dict[str, Counter[str]]:
-        return dict(sorted(self._tally(lambda result: result.uses.features).items()))
+        return dict(sorted(self._tally(lambda result: result.usage.features).items()))
 
     def by_operator(self) -> dict[str, Counter[str]]:
         return dict(sorted(self._tally(_operators_concerned).items()))
@@ -145,7 +145,7 @@ class Summary:
 
 
 def _operators_concerned(result: Result) -> Iterable[str]:
-    operators = result.uses.operators
+    operators = result.usage.operators
     if result.failing:  # a fault that needs its loop is the loop's, whatever is left in the body
         return operators & {node.op for node in result.failing.program.main.nodes} or operators
     if result.status == "conforms":
