@@ -113,9 +113,9 @@ def _plan(backend: str | None, optimizer: str | None, seed: int | None, **how: A
     is_file = target.name.rpartition(":")[0].lower().endswith(".py")
     subject = f"{target.module}:{target.attribute}" if is_file else target.name
     lists = (re.findall(r"[^,\s]+", how.pop(name) or "") for name in ("operators", "without"))
-    left_out = support.left_out(*lists)
+    left_out, added = support.select(*lists)
     seed = secrets.randbelow(10**6) if seed is None else seed
-    return Plan(subject, role, seed, left_out=left_out, **how)
+    return Plan(subject, role, seed, left_out=left_out, added=added, **how)
 
 
 def _new_folder(plan: Plan) -> Path:
@@ -132,7 +132,7 @@ def _resumed(state: Campaign | None, plan: Plan, seed: int | None) -> Campaign |
     for name in (field.name for field in fields(plan) if field.compare):
         if (old := getattr(state.plan, name)) != (new := getattr(plan, name)):
             how = f"the {name} {old}, not {new}"
-            how = "other --operators or --without" if name == "left_out" else how
+            how = "other --operators or --without" if name in ("left_out", "added") else how
             raise click.UsageError(
                 f"the campaign in {state.folder} has {how}; give another --out for a new one"
             )

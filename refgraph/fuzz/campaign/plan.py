@@ -24,6 +24,8 @@ class Plan:
     precision: str | None = None
     left_out: Traits = frozenset()
     """What the user does not want generated."""
+    added: frozenset[str] = frozenset()
+    """The operators that are generated only when asked for, such as a vendor's."""
     timeout: float = field(default=10, compare=False)
     memory: int = field(default=2**34, compare=False)
     """The two limits may change when a campaign is resumed."""

@@ -12,7 +12,7 @@ from refgraph.check.case import Case, Settings
 from refgraph.check.counterexample import System
 from refgraph.errors import InputError, RefgraphError
 from refgraph.fuzz.campaign.traits import Trait, TraitKind, Traits, of_kind
-from refgraph.fuzz.generator.options import Options
+from refgraph.fuzz.generator.options import OPERATORS, Options
 from refgraph.fuzz.generator.usage import uses
 from refgraph.semantics.domains.onnx.text.extras import require_extra
 
@@ -83,14 +83,13 @@ def unsupported(declined: Counter[Traits], accepted: Set[Trait]) -> Traits:
     )
 
 
-def left_out(operators: Collection[str], without: Collection[str]) -> Traits:
-    """The traits to avoid for just these operators, if any are named, and none of `without`."""
-    everything = Options()
-    Options(operators=operators or everything.operators)  # which refuses an unknown one
+def select(operators: Collection[str], without: Collection[str]) -> tuple[Traits, frozenset[str]]:
+    """A plan's `left_out` and `added`: these operators, if any are named, and none of `without`."""
+    named = frozenset(Options(operators=operators or OPERATORS).operators)
     for operator in operators:
         require_extra(operator)
-    others = (x for x in everything.operators if operators and x not in operators)
-    traits = {Trait(TraitKind.OPERATOR, name) for name in others}
+    everything = Options(operators=OPERATORS | named)
+    traits = {Trait(TraitKind.OPERATOR, name) for name in OPERATORS - named}
     known = {
         str(name): Trait(kind, name)
         for kind, field in _FIELDS.items()
@@ -101,14 +100,15 @@ def left_out(operators: Collection[str], without: Collection[str]) -> Traits:
             features = ", ".join(sorted(everything.features))
             raise InputError(f"{name!r} is no operator, dtype or opset, nor one of {features}")
         traits.add(known[name])
-    fuzz.case(0, options_without(frozenset(traits)))  # which refuses to make nothing
-    return frozenset(traits)
+    selection = frozenset(traits), named - OPERATORS
+    fuzz.case(0, options_without(*selection))  # which refuses to make nothing
+    return selection
 
 
 @lru_cache(maxsize=4)
-def options_without(traits: Traits) -> Options:
+def options_without(traits: Traits, added: frozenset[str]) -> Options:
     """Raises an InputError if that leaves nothing to generate."""
-    everything = Options()
+    everything = Options(operators=OPERATORS | added)
     fields: dict[str, Collection[Any]] = {
         field: {one for one in getattr(everything, field) if Trait(kind, one) not in traits}
         for kind, field in _FIELDS.items()
