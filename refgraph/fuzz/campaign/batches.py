@@ -107,9 +107,8 @@ class Bench:
 
     def _fill(self, record: Record, batch: Batch, end: float) -> None:
         try:
-            options = support.options_without(
-                batch.guide.avoided | self._plan.left_out, self._plan.added
-            )
+            avoided = batch.guide.avoided | self._plan.left_out
+            options = support.options_without(avoided, self._plan.added)
             case = Case(*fuzz.case(self._plan.seed_of(record.graph), options))
         except InputError:
             record.ending = "exhausted"
