@@ -36,7 +36,7 @@ def make_inputs(
     main = verify(program)
     ports = _sized_ports(program, sizes, limits)
     feeder = partial(_Ordinary, ports, seed, _settings(program, ports))
-    integers = [port.name for port in ports if _is_integer(port.type)]
+    integers = [p.name for p in ports if (x := _innermost(p.type)) and dtypes.is_integer(x.dtype)]
     roles, limits = {}, limits.unasked()
     if integers:
         roles = find_roles(main, feeder({}, (0, 1)).feeds(ports), integers, limits)
@@ -122,11 +122,6 @@ def _innermost(declared: Value | None) -> Tensor | Buffer | None:
     while isinstance(declared, Opt | Seq):
         declared = declared.element
     return declared if isinstance(declared, Tensor | Buffer) else None
-
-
-def _is_integer(declared: Value | None) -> bool:
-    tensor = _innermost(declared)
-    return tensor is not None and dtypes.is_integer(tensor.dtype)
 
 
 class _Ordinary(Feeder):

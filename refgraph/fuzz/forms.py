@@ -5,7 +5,8 @@ from dataclasses import replace
 from random import Random
 
 from refgraph.check.case import Case
-from refgraph.ir.graphs import Node, Port, Region
+from refgraph.ir.edit import map_bodies, map_regions
+from refgraph.ir.graphs import Port, Region
 from refgraph.ir.topological import legal_order
 from refgraph.ir.values import Tensor
 from refgraph.onnx.files import parse_text, text_of
@@ -39,21 +40,15 @@ def reordered(case: Case, seed: int) -> Case:
     """Every region lists its nodes in a random legal order."""
     random = Random(seed)
 
-    def node_with_shuffled_regions(node: Node) -> Node:
-        inner = {key: shuffled(body) for key, body in node.regions.items()}
-        return replace(node, attributes={**node.attributes, **inner})
-
     def shuffled(region: Region) -> Region:
         nodes = region.nodes
         # A name that a node's region defines would be hidden if the outer one came first.
         inner = (body for node in region.walk() for body in node.regions.values())
         if all(region.names.isdisjoint(body.names) for body in inner):
             nodes = tuple(nodes[i] for i in legal_order(nodes, [random.random() for _ in nodes]))
-        return replace(region, nodes=tuple(map(node_with_shuffled_regions, nodes)))
+        return replace(region, nodes=tuple(map_regions(node, shuffled) for node in nodes))
 
-    program = case.program
-    functions = {key: replace(f, body=shuffled(f.body)) for key, f in program.functions.items()}
-    return Case(replace(program, main=shuffled(program.main), functions=functions), case.feeds)
+    return Case(map_bodies(case.program, shuffled), case.feeds)
 
 
 def through_text(case: Case) -> Case | None:

@@ -8,6 +8,7 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from refgraph._shipped import VECTORS
@@ -84,7 +85,7 @@ def read(path: Path) -> list[Vector]:
     header, *lines = map(json.loads, path.read_text(encoding="utf-8").split("\n")[:-1])
     if header.get("format") != FORMAT:
         raise InputError(f"{path} has format {header.get('format')!r}, not {FORMAT}")
-    return [Vector(**{key: line[key] for key in Vector.__dataclass_fields__}) for line in lines]
+    return msgspec.convert(lines, list[Vector])
 
 
 @cache
