@@ -1,9 +1,10 @@
 """A domain: a set of operators that share a name space and a series of opsets."""
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from refgraph.semantics.operator import Family, Operator
 from refgraph.semantics.rules import KNOWN_OPERATOR
@@ -33,6 +34,10 @@ class Domain:
             versions = table.setdefault(operator.name, {})
             versions.update(dict.fromkeys(operator.versions, operator))
         return table
+
+    @cached_property
+    def recipes(self) -> dict[str, Callable[[Any], object]]:
+        return {name: one for family in self.families for name, one in family.recipes.items()}
 
     def lookup(self, name: str, opset: int) -> Operator:
         """The definition in force at an opset. A newer one never stands in for an older one."""

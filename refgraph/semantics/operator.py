@@ -138,6 +138,16 @@ class Family:
     def __init__(self, title: str, domain: str = ONNX_DOMAIN) -> None:
         self.title, self.domain = title, domain
         self.operators: list[Operator] = []
+        self.recipes: dict[str, Callable[[Any], object]] = {}
+
+    def recipe(self, *names: str) -> Callable[[F], F]:
+        """How the generator adds a node: a function of `fuzz.generator.context.Context`."""
+
+        def define(recipe: F) -> F:
+            self.recipes.update(dict.fromkeys(names, recipe))
+            return recipe
+
+        return define
 
     def primitive(
         self,

@@ -134,7 +134,7 @@ def _operators(overlay: Overlay) -> dict[str, tuple[str, str]]:
     """For each operator that is used, where the specification has it and what it says there."""
     pages = {}
     for key, node in {spec_key(x): x for x in overlay["nodes"] if not x["call"]}.items():
-        if versions := table.TABLE.get(name := (node["domain"], node["op_type"])):
+        if versions := table.definitions(node["domain"], name := node["op_type"]):
             chapter = (
                 f"operators/{versions[max(versions)].meaning.__module__.rpartition('.')[2]}.md"
             )

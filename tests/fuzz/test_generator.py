@@ -14,7 +14,7 @@ from refgraph import InputError
 from refgraph.check.case import Case, Settings
 from refgraph.fuzz import FEATURES, OPERATORS, Options, case, uses, versions
 from refgraph.fuzz.generator import scope
-from refgraph.fuzz.generator.constraints import CONTROL_FLOW, signature_of
+from refgraph.fuzz.generator.constraints import is_control_flow, signature_of
 from refgraph.fuzz.generator.details import details_of
 from refgraph.fuzz.generator.motifs import MOTIFS
 from refgraph.interpreter.feeds import release
@@ -153,7 +153,7 @@ def test_one_operator_can_be_asked_for_at_each_version(op, monkeypatch):
     # A recipe is right by construction: it may not lean on the retry that mutations need.
     monkeypatch.setattr(scope, "Invalid", AssertionError)
     monkeypatch.setattr("refgraph.fuzz.generator.coverage_targets.details_of", lambda *_: ())
-    brings_others = op in CONTROL_FLOW or "Sequence" in op or "Optional" in op
+    brings_others = is_control_flow(op) or "Sequence" in op or "Optional" in op
     for opset in versions(op):
         options = Options(operators={op}, opsets={opset}, max_steps=1, features=())
         program, _ = case(opset, options)

@@ -6,6 +6,7 @@ import numpy as np
 
 from refgraph.fuzz.generator import operands
 from refgraph.fuzz.generator.constraints import signature_of
+from refgraph.fuzz.generator.options import own_opset
 from refgraph.fuzz.generator.scope import Edge, Scope, Unfit
 from refgraph.fuzz.generator.sources import Source
 from refgraph.ir import dtypes
@@ -118,7 +119,7 @@ def apply(
     attributes = {}
     for name, value in parameters.items():
         name = name if name in positions else _FORMER_NAMES.get(name, name)
-        if value is None or not signature.has(name, draft.opset):
+        if value is None or not signature.has(name, own_opset(op, draft.opset)):
             continue
         if name in positions:
             if not isinstance(value, Edge):

@@ -3,23 +3,18 @@
 from collections.abc import Iterable
 from functools import cache, lru_cache
 
-from refgraph.fuzz.generator.options import Options, version_at
+from refgraph.fuzz.generator.options import (
+    OPERATORS,
+    Options,
+    any_definition,
+    own_opset,
+    version_at,
+)
 from refgraph.fuzz.generator.usage import is_data
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import DType
-from refgraph.ir.graphs import ONNX_DOMAIN
 from refgraph.semantics import table, typesets
 from refgraph.semantics.signature import Signature, Slot
-
-CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")
-RANDOM = (
-    "Bernoulli",
-    "Multinomial",
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-)
 
 _FOR_BODIES = frozenset({"Identity", "Add", "Sub", "Less"})
 _FOR_CONTAINERS = frozenset(
@@ -34,15 +29,16 @@ class Constraints:
         self.features, self.operators = set(options.features), set(options.operators)
         if len(self.operators) == 1:  # asking for one operator is asking for what it needs
             (only,) = self.operators
-            if only in CONTROL_FLOW:
+            if is_control_flow(only):
                 self.operators |= _FOR_BODIES
             if "Sequence" in only or "Optional" in only:
                 self.operators |= _FOR_CONTAINERS
-            self.features |= {"random"} if only in RANDOM else set()
+            self.features |= {"random"} if is_random(only) else set()
         elif "control_flow" not in self.features:
-            self.operators -= set(CONTROL_FLOW)
+            self.operators -= {op for op in self.operators if is_control_flow(op)}
         if "random" not in self.features:
-            self.operators -= set(RANDOM)
+            self.operators -= {op for op in self.operators if is_random(op)}
+        self.others = tuple(sorted(set(options.operators) - OPERATORS))
         self.allows, self.dtypes = cache(self._allows), cache(self._dtypes)
 
     def _allows(self, op: str, opset: int) -> bool:
@@ -55,7 +51,7 @@ class Constraints:
     def _dtypes(self, op: str, opset: int, slot: Slot) -> tuple[DType, ...]:
         signature = signature_of(op, opset)
         if slot.type in signature.types:
-            legal = typesets.in_force(signature.types[slot.type], opset)
+            legal = typesets.in_force(signature.types[slot.type], own_opset(op, opset))
         else:
             legal = typesets.of(slot.type) if slot.type else typesets.CLASSIC
         listed = [dtype for dtype in dtypes.TABLE if dtype in legal]
@@ -74,4 +70,14 @@ def constraints_for(options: Options) -> Constraints:
 
 
 def signature_of(op: str, opset: int) -> Signature:
-    return table.lookup(ONNX_DOMAIN, op, opset).signature
+    """`opset` is the standard one, as everywhere in the generator."""
+    return table.lookup(*table.split(op), own_opset(op, opset)).signature
+
+
+def is_control_flow(op: str) -> bool:
+    return any_definition(op).has_regions
+
+
+def is_random(op: str) -> bool:
+    """Dropout is not: it only moves elements, unless it is told to train."""
+    return any_definition(op).is_random and not any_definition(op).moves

@@ -9,6 +9,7 @@ from refgraph.fuzz.generator import attributes, operands
 from refgraph.fuzz.generator.constraints import signature_of
 from refgraph.fuzz.generator.exclusions import NEGATIVE_AXES
 from refgraph.fuzz.generator.operands import RANKS, Shape
+from refgraph.fuzz.generator.options import own_opset
 from refgraph.fuzz.generator.scope import Edge, Scope, Unfit
 from refgraph.fuzz.generator.swarm import any_dtype
 from refgraph.ir import dtypes
@@ -37,7 +38,7 @@ class Context:
         """Whether this version has an attribute or an input."""
         inputs = (slot.name for slot in self.signature.inputs)
         known = name in self.signature.attributes or name in inputs
-        return known and self.signature.has(name, self.opset)
+        return known and self.signature.has(name, own_opset(self.op, self.opset))
 
     def wants(self, names: str, probability: float) -> bool:
         """A chance, or a certainty if one of these details should matter."""

@@ -237,7 +237,7 @@ def _some_lanes(scope: Scope) -> tuple[list[str], list[Edge]]:
 
 
 def _last(body: Scope, lanes: list[str]) -> list[Edge]:
-    return [body.one("ChainMerge", effects.wait(body, lanes))] if lanes else []
+    return [body.one("refgraph.ChainMerge", effects.wait(body, lanes))] if lanes else []
 
 
 def _finish(scope: Scope, results: Sequence[Edge], lanes: list[str], chain: Edge) -> None:

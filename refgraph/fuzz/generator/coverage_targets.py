@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from refgraph.fuzz.generator import attributes, selection
-from refgraph.fuzz.generator.constraints import CONTROL_FLOW, Constraints, signature_of
+from refgraph.fuzz.generator.constraints import Constraints, is_control_flow, signature_of
 from refgraph.fuzz.generator.details import details_of
 from refgraph.fuzz.generator.motifs import MOTIFS
 from refgraph.fuzz.generator.options import OPSETS, version_at, versions
@@ -30,9 +30,9 @@ class Lead(NamedTuple):
 
 
 @cache
-def _leads() -> list[Lead]:
-    weighted = selection.weighted_operators()
-    leads = [Lead((op,)) for op in weighted if op in CONTROL_FLOW]
+def _leads(others: tuple[str, ...]) -> list[Lead]:
+    weighted = selection.weighted_operators(others)
+    leads = [Lead((op,)) for op in weighted if is_control_flow(op)]
     leads += [Lead(MOTIFS[name].needs, name) for name in selection.WEIGHTED_MOTIFS]
     for op in dict.fromkeys(weighted):
         leads.append(Lead((op,)))
@@ -53,7 +53,7 @@ def draw_lead(source: Source, constraints: Constraints) -> tuple[Lead | None, in
         if not constraints.allows(op, opset):
             return None, opset
         return Lead((op,), detail=source.choice(["", *details_of(op, opset)])), opset
-    lead = source.turn(_leads())
+    lead = source.turn(_leads(constraints.others))
     if lead and (not lead.motif or "motifs" in constraints.features):
         fitting = {
             opset for opset in constraints.options.opsets if _suits(constraints, lead, opset)

@@ -8,11 +8,13 @@ from functools import cache
 
 import numpy as np
 
-from refgraph.fuzz.generator.constraints import RANDOM, signature_of
+from refgraph.fuzz.generator.constraints import is_random, signature_of
+from refgraph.fuzz.generator.options import own_opset
 from refgraph.fuzz.generator.scope import Scope, Unfit
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Tensor, Value
+from refgraph.semantics import table
 
 _HINTS = """chunk_size hidden_size kernel_shape locale precision seed softmax_precision stash_type
 v_num_heads"""
@@ -24,14 +26,16 @@ def details_of(op: str, opset: int) -> tuple[str, ...]:
     signature = signature_of(op, opset)
     names = [name for name, attribute in signature.attributes.items() if not attribute.required]
     names += [slot.name for slot in signature.inputs if slot.optional and not slot.variadic]
-    if op in (*RANDOM, "Constant", "Dropout", "Loop", "Optional", "Scan"):
+    if is_random(op) or op in ("Constant", "Dropout", "Loop", "Optional", "Scan"):
         return ()
-    return tuple(x for x in names if signature.has(x, opset) and x not in _HINTS.split())
+    return tuple(
+        x for x in names if signature.has(x, own_opset(op, opset)) and x not in _HINTS.split()
+    )
 
 
 def require_to_matter(scope: Scope, op: str, detail: str) -> None:
     """Of the operator's last node."""
-    node = next(node for node in reversed(scope.nodes) if node.op == op)
+    node = next(node for node in reversed(scope.nodes) if (node.domain, node.op) == table.split(op))
     without = _without(node, detail)
     if (without.inputs, without.attributes.keys()) == (node.inputs, node.attributes.keys()):
         raise Unfit
@@ -45,7 +49,7 @@ def require_to_matter(scope: Scope, op: str, detail: str) -> None:
 
 
 def _without(node: Node, detail: str) -> Node:
-    signature = signature_of(node.op, node.opset)
+    signature = table.lookup(node.domain, node.op, node.opset).signature
     inputs = ("" if signature.input(i).name == detail else x for i, x in enumerate(node.inputs))
     attributes = {name: x for name, x in node.attributes.items() if name != detail}
     return replace(node, inputs=tuple(inputs), attributes=attributes)

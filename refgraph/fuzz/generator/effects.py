@@ -21,7 +21,7 @@ def add_buffer(scope: Scope) -> None:
     dtype, shape = operands.draw_dtype(scope, allowed), operands.draw_shape(scope, (1, 2, 3, 0))
     lane = scope.source.choice(_DEVICES) if "devices" in scope.swarm else str(len(draft.lanes))
     if lane not in scope.histories:
-        scope.histories[lane] = History(scope.one("ChainStart"))
+        scope.histories[lane] = History(scope.one("refgraph.ChainStart"))
     if scope.source.chance(0.6):
         values = operands.draw_values(scope, dtype, shape)
         example = Buffer(dtype, shape, Cell(Tensor.of(values)))
@@ -29,7 +29,7 @@ def add_buffer(scope: Scope) -> None:
         buffer = operands.declare(scope, declared, example, values.copy(), Note(shape))
     else:
         initial = _on(scope, lane, _value(scope, dtype, shape))
-        chain, buffer = scope.add("BufferCreate", wait(scope, [lane]), initial, results=2)
+        chain, buffer = scope.add("refgraph.BufferCreate", wait(scope, [lane]), initial, results=2)
         scope.histories[lane] = History(chain)
     draft.lanes[buffer] = lane
 
@@ -50,12 +50,14 @@ def wait(scope: Scope, lanes: list[str], *, to_write: bool = True) -> Edge:
     chains = [history.written for history in histories]
     chains += [chain for history in histories for chain in history.read if to_write]
     chains = list(dict.fromkeys(chains))
-    return chains[0] if len(chains) == 1 else scope.one("ChainMerge", *chains)
+    return chains[0] if len(chains) == 1 else scope.one("refgraph.ChainMerge", *chains)
 
 
 def load(scope: Scope, buffer: Edge) -> Edge:
     lane = scope.draft.lanes[buffer]
-    chain, value = scope.add("BufferLoad", wait(scope, [lane], to_write=False), buffer, results=2)
+    chain, value = scope.add(
+        "refgraph.BufferLoad", wait(scope, [lane], to_write=False), buffer, results=2
+    )
     written, read = scope.histories[lane]
     scope.histories[lane] = History(written, (*read, chain))
     value = _on(scope, _DEVICES[0], value) if lane in _DEVICES[1:] else value
@@ -71,14 +73,17 @@ def _write(scope: Scope, op: str, buffer: Edge, value: Edge, *places: Edge) -> N
 
 def _store(scope: Scope, buffer: Edge) -> None:
     held = _contents(buffer)
-    _write(scope, "BufferStore", buffer, _value(scope, held.dtype, held.shape))
+    _write(scope, "refgraph.BufferStore", buffer, _value(scope, held.dtype, held.shape))
 
 
 def _update(scope: Scope, buffer: Edge) -> None:
     old = load(scope, buffer)
     change = operands.operand(scope, old.dtype, old.shape)
     _write(
-        scope, "BufferStore", buffer, scope.one(scope.source.choice(["Add", "Sub"]), old, change)
+        scope,
+        "refgraph.BufferStore",
+        buffer,
+        scope.one(scope.source.choice(["Add", "Sub"]), old, change),
     )
 
 
@@ -91,7 +96,9 @@ def _store_slice(scope: Scope, buffer: Edge) -> None:
     room = (len(range(a % n, n, b)) for a, b, n in zip(starts, steps, held.shape, strict=True))
     shape = tuple(source.integer(int("zero_dims" not in scope.swarm), most) for most in room)
     places = (operands.parameter(scope, entries) for entries in (starts, steps))
-    return _write(scope, "BufferStoreSlice", buffer, _value(scope, held.dtype, shape), *places)
+    return _write(
+        scope, "refgraph.BufferStoreSlice", buffer, _value(scope, held.dtype, shape), *places
+    )
 
 
 def _value(scope: Scope, dtype: dtypes.DType, shape: operands.Shape) -> Edge:
@@ -106,4 +113,4 @@ def _contents(buffer: Edge) -> np.ndarray:
 
 
 def _on(scope: Scope, lane: str, value: Edge) -> Edge:
-    return scope.one("Transfer", value, device=lane) if lane in _DEVICES else value
+    return scope.one("refgraph.Transfer", value, device=lane) if lane in _DEVICES else value

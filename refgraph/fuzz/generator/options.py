@@ -9,8 +9,9 @@ from hypothesis.errors import InvalidArgument
 
 from refgraph.errors import InputError
 from refgraph.ir import dtypes
-from refgraph.ir.graphs import ONNX_DOMAIN
+from refgraph.ir.graphs import OWN_DOMAIN
 from refgraph.semantics import table
+from refgraph.semantics.operator import Operator
 
 FEATURES = frozenset(
     {
@@ -29,12 +30,9 @@ FEATURES = frozenset(
         "zero_dims",
     }
 )
-OPERATORS = frozenset(name for domain, name in table.TABLE if domain == ONNX_DOMAIN) - {
-    "ImageDecoder"  # its input is a file
-}
+OPERATORS = frozenset(table.STANDARD.operators) - {"ImageDecoder"}  # its input is a file
 DTYPES = frozenset(dtypes.BY_NAME)
-OPSETS = frozenset(range(table.OLDEST_OPSET, table.NEWEST_OPSET[ONNX_DOMAIN] + 1))
-
+OPSETS = frozenset(table.STANDARD.opsets)
 
 _WITHDRAWN_BEFORE = {"GroupNormalization": 21}
 """ONNX's checker refuses the earlier version."""
@@ -55,7 +53,7 @@ class Options:
     """A step adds one operator, motif, effect, call, branch or loop, with what feeds it."""
     features: Collection[str] = FEATURES
     operators: Collection[str] = OPERATORS
-    """The only standard operators that appear."""
+    """The only ones that appear. Another domain's are qualified; its name stands for them all."""
     dtypes: Collection[str] = DTYPES
     """For data. Indices, conditions and whatever else has one fixed dtype keep theirs."""
     opsets: Collection[int] = OPSETS
@@ -69,7 +67,14 @@ class Options:
             if not isinstance(number := getattr(self, name), int) or number < 1:
                 raise OptionError(f"{name} is {number!r}, and must be at least 1")
         self._keep("features", self.features, FEATURES)
-        self._keep("operators", self.operators, OPERATORS)
+        others = {
+            name: {f"{name}.{op}" for op in domain.operators}
+            for name, domain in table.DOMAINS.items()
+            if domain is not table.STANDARD and name != OWN_DOMAIN  # features bring our own
+        }
+        self._keep("operators", self.operators, OPERATORS.union(others, *others.values()))
+        named = frozenset(op for name in self.operators for op in others.get(name, [name]))
+        object.__setattr__(self, "operators", named)
         self._keep("dtypes", self.dtypes, DTYPES)
         self._keep("opsets", self.opsets, OPSETS)
         if not all(isinstance(x, tuple | list) and len(x) == 2 for x in self.excluded):
@@ -81,7 +86,7 @@ class Options:
         if isinstance(given, str) or not isinstance(given, Collection):
             raise OptionError(f"{name} must be a collection, not {given!r}")
         if unknown := sorted(set(given) - known, key=str):
-            choices = "refgraph.fuzz.OPERATORS" if known is OPERATORS else sorted(known)
+            choices = "refgraph.fuzz.OPERATORS" if name == "operators" else sorted(known)
             raise OptionError(f"unknown {name} {unknown}; choose from {choices}")
         if not given and known is not FEATURES:
             raise OptionError(f"{name} is empty, so there is nothing to generate")
@@ -89,17 +94,31 @@ class Options:
 
 
 def versions(operator: str) -> list[int]:
-    """One opset for each version of a standard operator: the first that is generated."""
-    defined = table.TABLE[ONNX_DOMAIN, operator]
+    """One standard opset for each version of an operator: the first at which it is generated."""
+    domain, name = table.split(operator)
+    defined, firsts = table.DOMAINS[domain].operators[name], table.DOMAINS[domain].opsets
     live = (since for since, one in defined.items() if not one.removed or since < one.removed)
-    oldest = _WITHDRAWN_BEFORE.get(operator, table.OLDEST_OPSET)
-    return sorted({max(since, oldest) for since in live})
+    oldest = _WITHDRAWN_BEFORE.get(operator, min(firsts.values()))
+    return sorted({max(firsts.get(since, 0), oldest) for since in live})
 
 
 @cache
 def version_at(operator: str, opset: int) -> int | None:
     """The entry of `versions` that is in force at an opset, if the operator exists there."""
-    removed = next(iter(table.TABLE[ONNX_DOMAIN, operator].values())).removed
-    if removed and opset >= removed:
+    removed = any_definition(operator).removed
+    if removed and own_opset(operator, opset) >= removed:
         return None
     return max((since for since in versions(operator) if since <= opset), default=None)
+
+
+@cache
+def own_opset(operator: str, opset: int) -> int:
+    """The opset of the operator's domain that goes with a standard one."""
+    firsts = table.DOMAINS[table.split(operator)[0]].opsets
+    return max((own for own, first in firsts.items() if first <= opset), default=0)
+
+
+@cache
+def any_definition(operator: str) -> Operator:
+    """For a trait that all its versions share."""
+    return next(iter(table.definitions(*table.split(operator)).values()))

@@ -5,14 +5,14 @@ from functools import partial
 from typing import Any
 
 from refgraph.fuzz.generator import coverage_targets, effects, steps
-from refgraph.fuzz.generator.constraints import RANDOM, Constraints, constraints_for
+from refgraph.fuzz.generator.constraints import Constraints, constraints_for, is_random
 from refgraph.fuzz.generator.motifs import add_motif
 from refgraph.fuzz.generator.name_reuse import reuse_names, separate_names
 from refgraph.fuzz.generator.options import OptionError, Options
 from refgraph.fuzz.generator.scope import Draft, Scope
 from refgraph.fuzz.generator.sources import Seeded, Source
 from refgraph.fuzz.generator.swarm import draw_style
-from refgraph.ir.graphs import ONNX_DOMAIN, Program
+from refgraph.ir.graphs import ONNX_DOMAIN, OWN_DOMAIN, Program
 from refgraph.ir.values import Tensor
 from refgraph.semantics.domains.onnx.text.extras import require_extra
 
@@ -37,7 +37,7 @@ def generate(source: Source, options: Options) -> Case:
 def _program(source: Source, constraints: Constraints) -> Case | None:
     lead, opset = coverage_targets.draw_lead(source, constraints)
     swarm = draw_style(source, constraints, coverage_targets.dtypes_for(constraints, opset, lead))
-    if lead and set(lead.needs) & set(RANDOM):
+    if lead and any(map(is_random, lead.needs)):
         swarm = replace(swarm, features=swarm.features | {"random"})
     scope = Scope(Draft(source, constraints, opset, swarm))
 
@@ -78,7 +78,8 @@ def _finished(scope: Scope) -> Case | None:
     outputs = [x for x in scope.results() if x.computed or x in scope.offered]
     outputs = outputs or [x for x in scope.results() if isinstance(x.example, Tensor)]
     bodies = [node for function in draft.functions.values() for node in function.body.nodes]
-    if not outputs or all(node.domain for node in (*scope.nodes, *bodies)):
+    computing = (x for x in (*scope.nodes, *bodies) if x.callee not in draft.functions)
+    if not outputs or all(node.domain == OWN_DOMAIN for node in computing):
         return None
     read = {name for node in scope.nodes for name in node.reads}
     inputs = [one for one in draft.inputs if one.port.name in read]

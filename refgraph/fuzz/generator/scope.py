@@ -14,6 +14,7 @@ import numpy as np
 from refgraph.errors import RefgraphError
 from refgraph.fuzz.generator.constraints import Constraints
 from refgraph.fuzz.generator.exclusions import is_disputed
+from refgraph.fuzz.generator.options import own_opset
 from refgraph.fuzz.generator.sources import Source
 from refgraph.fuzz.generator.swarm import Swarm
 from refgraph.fuzz.generator.usage import data_dtypes
@@ -23,16 +24,7 @@ from refgraph.interpreter.policies import Canonical
 from refgraph.ir import dtypes
 from refgraph.ir.dims import UNKNOWN, Dim
 from refgraph.ir.dtypes import Array, DType
-from refgraph.ir.graphs import (
-    ONNX_DOMAIN,
-    OWN_DOMAIN,
-    OWN_VERSION,
-    Function,
-    FunctionId,
-    Node,
-    Port,
-    Region,
-)
+from refgraph.ir.graphs import OWN_DOMAIN, Function, FunctionId, Node, Port, Region
 from refgraph.ir.values import Buffer, Chain, Tensor, Value, type_of
 from refgraph.semantics import table
 from refgraph.semantics.choices import RANDOM
@@ -149,15 +141,14 @@ class Scope:
         """By lane. A region gets them only with a chain."""
 
     def add(self, op: str, *inputs: Edge | None, results: int = 1, **attributes: Any) -> list[Edge]:
-        """Adds a node of a standard operator, or of one of refgraph's own."""
-        own = (OWN_DOMAIN, op) in table.TABLE
-        if not own and not self.draft.allows(op):
+        """`op` is qualified, unless it is a standard operator."""
+        (domain, name), opset = table.split(op), own_opset(op, self.draft.opset)
+        if domain != OWN_DOMAIN and not self.draft.allows(op):
             raise Unfit
-        domain, opset = (OWN_DOMAIN, OWN_VERSION) if own else (ONNX_DOMAIN, self.draft.opset)
         names = [x.name if x else "" for x in inputs]
         while names and not names[-1] and op != "Loop":
             names.pop()
-        return self.add_node(Node(op, tuple(names), (), attributes, domain, opset), results)
+        return self.add_node(Node(name, tuple(names), (), attributes, domain, opset), results)
 
     def one(self, op: str, *inputs: Edge | None, **attributes: Any) -> Edge:
         return self.add(op, *inputs, **attributes)[0]
@@ -205,10 +196,10 @@ class Scope:
             inner = typing.inner[step, "body"]
             for one in inner.block.steps:
                 self._check_dtypes(one, inner)
-        elif node.domain == ONNX_DOMAIN:
+        elif node.domain != OWN_DOMAIN:
             operands, results = ([types.get(x) for x in xs] for xs in (node.inputs, node.outputs))
             data = data_dtypes(step.operator.signature, operands, results)
-            if not self.draft.constraints.allows_data(node.op, data):
+            if not self.draft.constraints.allows_data(step.operator.qualified_name, data):
                 raise Unfit
 
     def check_shape(self, shape: Sequence[int]) -> None:

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from refgraph.fuzz.generator import operands
-from refgraph.fuzz.generator.constraints import CONTROL_FLOW, RANDOM, signature_of
+from refgraph.fuzz.generator import control, operands
+from refgraph.fuzz.generator.constraints import is_random, signature_of
 from refgraph.fuzz.generator.motifs import MOTIFS
-from refgraph.fuzz.generator.options import OPSETS, version_at, versions
+from refgraph.fuzz.generator.options import OPERATORS, OPSETS, version_at, versions
 from refgraph.fuzz.generator.recipes import RECIPES
 from refgraph.fuzz.generator.scope import Scope, Unfit
 
@@ -18,7 +18,7 @@ _WEIGHTS = {
     **dict.fromkeys(["Div", "Gather", "MatMul", "Mod", "Pow", "Reshape", "Softmax", "Where"], 5),
     **dict.fromkeys(["Attention", "GRU", "LSTM", "RNN"], 3),  # these are costly to judge
     **dict.fromkeys(["Constant", "SequenceMap", "TfIdfVectorizer"], 2),
-    **dict.fromkeys([*RANDOM, "StringNormalizer"], 1),
+    "StringNormalizer": 1,
 }
 
 _ARITHMETIC = """Add Sub Mul Div Mod Max Min Equal Less Greater LessOrEqual GreaterOrEqual Cast
@@ -37,12 +37,16 @@ def _weight(op: str) -> int:
     signature = signature_of(op, versions(op)[-1])
     knobs = len(signature.attributes) + sum(slot.optional for slot in signature.inputs)
     recent = versions(op)[0] >= 18  # it can be chosen in few graphs
-    return _WEIGHTS.get(op, min(2 + knobs // 2, 6) + 2 * recent)
+    return _WEIGHTS.get(op, 1 if is_random(op) else min(2 + knobs // 2, 6) + 2 * recent)
 
 
 @cache
-def weighted_operators() -> tuple[str, ...]:
-    return tuple(op for op in (*RECIPES, *CONTROL_FLOW) for _ in range(_weight(op)))
+def weighted_operators(others: tuple[str, ...] = ()) -> tuple[str, ...]:
+    """The standard operators, and then these of other domains."""
+    rest = sorted(OPERATORS.difference(RECIPES, control.RECIPES))
+    return tuple(
+        op for op in (*RECIPES, *rest, *control.RECIPES, *others) for _ in range(_weight(op))
+    )
 
 
 WEIGHTED_MOTIFS = tuple(name for name, motif in MOTIFS.items() for _ in range(motif.weight))
@@ -65,7 +69,7 @@ def any_operator(scope: Scope, fits: Callable[[str], bool]) -> str:
     draft, source, swarm = scope.draft, scope.source, scope.swarm
 
     def allowed(op: str) -> bool:
-        return fits(op) and draft.allows(op) and (op not in RANDOM or "random" in swarm)
+        return fits(op) and draft.allows(op) and (not is_random(op) or "random" in swarm)
 
     if swarm.boundary and source.chance(0.8):
         for op in (source.choice(_SENSITIVE) for _ in range(4)):
@@ -74,13 +78,13 @@ def any_operator(scope: Scope, fits: Callable[[str], bool]) -> str:
     old = draft.opset < 13 and source.chance(0.35)
     if old and allowed(op := source.choice(_redefined_after(draft.opset))):
         return op
-    return _any(scope, weighted_operators(), allowed)
+    return _any(scope, weighted_operators(draft.constraints.others), allowed)
 
 
 def any_motif(scope: Scope) -> str:
     def allowed(name: str) -> bool:
         needs = MOTIFS[name].needs
-        return scope.draft.allows(*needs) and (needs[0] not in RANDOM or "random" in scope.swarm)
+        return scope.draft.allows(*needs) and (not is_random(needs[0]) or "random" in scope.swarm)
 
     name = _any(scope, WEIGHTED_MOTIFS, allowed)
     suits = scope.swarm.dtype in operands.dtypes_for(scope, MOTIFS[name].needs[0])

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import partial
 
 from refgraph.fuzz.generator import attributes, calls, control, details, effects, selection
-from refgraph.fuzz.generator.constraints import CONTROL_FLOW, signature_of
+from refgraph.fuzz.generator.constraints import is_control_flow, signature_of
 from refgraph.fuzz.generator.context import Context
 from refgraph.fuzz.generator.motifs import add_motif
-from refgraph.fuzz.generator.recipes import RECIPES
+from refgraph.fuzz.generator.recipes import recipe_for
 from refgraph.fuzz.generator.scope import Scope, Unfit
 from refgraph.ir.graphs import ONNX_DOMAIN
 
@@ -37,7 +37,7 @@ def add_operator(scope: Scope, op: str, depth: int = 0, detail: str = "", tries:
 
     def add(detail: str) -> None:
         foldable = len(scope.draft.constraints.operators) > 1 and scope.source.chance(0.1)
-        RECIPES[op](Context(scope, op, foldable=foldable, detail=detail))
+        recipe_for(op)(Context(scope, op, foldable=foldable, detail=detail))
         if detail:
             details.require_to_matter(scope, op, detail)
 
@@ -57,7 +57,7 @@ def _add_any_operator(scope: Scope, depth: int) -> None:
     alone = len(asked) == 1  # then what it brings with it is only for its bodies
 
     def fits(op: str) -> bool:
-        nests = op in CONTROL_FLOW and depth >= (1 if alone else _MAX_DEPTH)
+        nests = is_control_flow(op) and depth >= (1 if alone else _MAX_DEPTH)
         return not nests and (op in asked or depth > 0)
 
     op = selection.any_operator(scope, fits)

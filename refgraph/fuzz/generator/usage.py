@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from refgraph.fuzz.generator.options import version_at
 from refgraph.ir import dims, dtypes
 from refgraph.ir.dtypes import DType
-from refgraph.ir.graphs import ONNX_DOMAIN, Program, Region
+from refgraph.ir.graphs import ONNX_DOMAIN, OWN_DOMAIN, Program, Region
 from refgraph.ir.values import Buffer, Chain, Opt, Seq, Tensor, Value
-from refgraph.semantics import typesets
-from refgraph.semantics.choices import RANDOM
+from refgraph.semantics import table, typesets
 from refgraph.semantics.domains.onnx.flow.control import CALL
 from refgraph.semantics.link import Step
 from refgraph.semantics.operator import Operands
@@ -29,7 +28,7 @@ class Uses:
 
 
 def uses(program: Program, main: Typing | None = None) -> Uses:
-    """The standard operators, dtypes and features of any valid program. `main` is its
+    """The operators, dtypes and features of any valid program. `main` is its
     typing, for a caller that has verified it already."""
     pairs: set[tuple[str, str | int]] = set()
     features = set(_at_the_border(program))
@@ -42,11 +41,13 @@ def uses(program: Program, main: Typing | None = None) -> Uses:
             operands = [typing.types[name] if name else None for name in node.inputs]
             results = [typing.types[name] if name else None for name in node.outputs]
             features.update(_of_step(step, operands, results, fed))
-            if node.domain == ONNX_DOMAIN and step.operator is not CALL:
+            if step.operator.domain != OWN_DOMAIN and table.definitions(node.domain, node.op):
+                op = step.operator.qualified_name
+                opset = table.DOMAINS[node.domain].opsets.get(node.opset, node.opset)
                 data = data_dtypes(step.operator.signature, operands, results)
                 names.update(data)
-                pairs.update((node.op, name) for name in data)
-                pairs.add((node.op, version_at(node.op, node.opset) or node.opset))
+                pairs.update((op, name) for name in data)
+                pairs.add((op, version_at(op, opset) or opset))
     operators = frozenset(operator for operator, _ in pairs)
     opset = program.opsets.get(ONNX_DOMAIN, 0)
     return Uses(operators, frozenset(pairs), frozenset(names), opset, frozenset(features))
@@ -111,7 +112,7 @@ def _of_step(
         yield "buffers"
     elif operator.name == "Transfer":
         yield "devices"
-    if RANDOM in operator.open and operator.name != "Dropout":
+    if operator.is_random and not operator.moves:
         yield "random"
     if any(isinstance(x, Tensor) and 0 in (x.shape or ()) for x in results):
         yield "zero_dims"

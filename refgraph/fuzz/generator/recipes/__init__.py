@@ -1,8 +1,6 @@
 """Recipes: each adds one operator, with operands and attributes that fit one another."""
 
-from refgraph.fuzz.generator.constraints import CONTROL_FLOW
 from refgraph.fuzz.generator.context import Context, Recipe
-from refgraph.fuzz.generator.options import OPERATORS
 from refgraph.fuzz.generator.recipes import (
     containers,
     elementwise,
@@ -15,6 +13,7 @@ from refgraph.fuzz.generator.recipes import (
     text,
     windows,
 )
+from refgraph.semantics import table
 
 RECIPES: dict[str, Recipe] = {
     **elementwise.RECIPES,
@@ -28,7 +27,8 @@ RECIPES: dict[str, Recipe] = {
     **containers.RECIPES,
     **text.RECIPES,
 }
-"""The simplest come first, since that is where Hypothesis shrinks to."""
+"""Those of the standard domain that are not beside their definitions, since they use more of the
+generator than its context. The simplest come first, since that is where Hypothesis shrinks to."""
 
 
 def _all_of_one_shape(s: Context) -> None:
@@ -39,4 +39,6 @@ def _all_of_one_shape(s: Context) -> None:
     s.emit(x, *(s.operand(dtype, x.shape) for dtype in dtypes))
 
 
-RECIPES |= dict.fromkeys(sorted(OPERATORS.difference(RECIPES, CONTROL_FLOW)), _all_of_one_shape)
+def recipe_for(op: str) -> Recipe:
+    domain, name = table.split(op)
+    return table.DOMAINS[domain].recipes.get(name) or RECIPES.get(op, _all_of_one_shape)
