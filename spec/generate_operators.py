@@ -11,6 +11,8 @@ from refgraph.semantics.signature import Slot
 
 FOLDER = Path(__file__).with_name("operators")
 FAMILIES = [family for domain in table.DOMAINS.values() for family in domain.families]
+LABELS = FOLDER / "labels.txt"
+"""Every label that a constraint has ever had, with its text."""
 NOTICE = "<!-- Generated from the definitions by spec/generate_operators.py. -->"
 
 _INDEX = """\
@@ -38,6 +40,21 @@ def pages() -> dict[str, str]:
     ]
     index = "\n".join([NOTICE, _INDEX, "| Family | Operators |", "|---|---|", *rows, ""])
     return {"README.md": index} | {_file(f): "\n\n".join(_family(f)) + "\n" for f in FAMILIES}
+
+
+def labels(recorded: str) -> str:
+    """The record with the new constraints added. Raises if a label has gone to another rule."""
+    known = dict(line.split(" ", 1) for line in recorded.splitlines())
+    for operator in (one for family in FAMILIES for one in family.operators):
+        for rule in operator.rules:
+            label = operator.label(rule)
+            if known.setdefault(label, rule.text) != rule.text:
+                raise ValueError(
+                    f"{label} is {known[label]!r}, not {rule.text!r}. A label never changes: give"
+                    " a new rule the next free number, as in `rules=(A, B, (7, NEW))`. If the rule"
+                    f" was only reworded, reword it in {LABELS.name} too."
+                )
+    return "".join(f"{label} {text}\n" for label, text in sorted(known.items()))
 
 
 def _module(family: Family) -> str:
@@ -139,7 +156,7 @@ def _listed(items: Iterable[object]) -> str:
 
 
 if __name__ == "__main__":
-    FOLDER.mkdir(exist_ok=True)
+    LABELS.write_text(labels(LABELS.read_text(encoding="utf-8")), encoding="utf-8")
     for old in FOLDER.glob("*.md"):
         old.unlink()
     for file_name, page in pages().items():

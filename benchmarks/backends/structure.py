@@ -84,7 +84,7 @@ def symbolic_dim_folded_as_one(view: View, node: Node) -> Node | None:
 @rewriting()
 def function_taken_for_an_operator(view: View, node: Node) -> Node | None:
     """A local function that is named like a standard operator is taken for it."""
-    if node.callee not in view.program.functions or ("", node.op) not in table.TABLE:
+    if node.callee not in view.program.functions or not table.definitions("", node.op):
         return None
     return replace(node, domain="", overload="", opset=view.program.opsets[""], attributes={})
 

@@ -22,7 +22,7 @@ from refgraph.fuzz.conformance.runner import Sample
 from refgraph.fuzz.generator.options import OptionError
 from refgraph.ir.values import type_of
 from refgraph.onnx import to_proto
-from refgraph.semantics.table import TABLE
+from refgraph.semantics.table import STANDARD
 
 COMMON_OPSET = 21
 """Where it makes no difference, a vector is written for this opset, which most backends read."""
@@ -39,8 +39,8 @@ FEATURES = {
 
 
 def operator_lines():
-    for name in sorted(name for domain, name in TABLE if not domain):
-        for operator in dict.fromkeys(TABLE["", name].values()):
+    for name in sorted(STANDARD.operators):
+        for operator in dict.fromkeys(STANDARD.operators[name].values()):
             usable = range(versions(name)[0], max(OPSETS) + 1)
             if not (opsets := [opset for opset in usable if _holds(operator, opset)]):
                 continue
@@ -73,7 +73,7 @@ def _seeds(subject):
 
 
 def _holds(operator, opset):
-    definitions = TABLE["", operator.name]
+    definitions = STANDARD.operators[operator.name]
     version = max((since for since in definitions if since <= opset), default=None)
     return definitions.get(version) is operator and opset < (operator.removed or opset + 1)
 

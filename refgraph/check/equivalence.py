@@ -57,7 +57,7 @@ def _failed(kind: Kind, how: str, error: RefgraphError) -> Outcome:
 
 def _leaves_the_standard(program: Program) -> bool:
     nodes = (node for node in program.walk() if node.callee not in program.functions)
-    return any(node.domain or node.opset > table.NEWEST_OPSET[node.domain] for node in nodes)
+    return any(node.domain or node.opset > table.DOMAINS[node.domain].newest for node in nodes)
 
 
 def _output_change(old: Region, new: Region) -> str | None:

@@ -64,10 +64,12 @@ def _find(given: str) -> tuple[str, str]:
     """A domain and a name. Case is free, and so is the domain where the name decides it."""
     from difflib import get_close_matches
 
-    from refgraph.semantics.table import TABLE
+    from refgraph.semantics.table import DOMAINS
 
-    spellings: dict[str, tuple[str, str]] = {}
-    for domain, name in sorted(TABLE):  # the standard domain comes first
+    spellings: dict[str, tuple[str, str]] = {}  # the standard domain sorts first, and wins
+    for domain, name in sorted(
+        (key, name) for key, one in DOMAINS.items() for name in one.operators
+    ):
         spellings.setdefault(name.lower(), (domain, name))
         spellings[f"{domain or 'ai.onnx'}.{name}".lower()] = domain, name
     wanted = re.sub(r"\.c\d+$", "", given.lower())
@@ -87,7 +89,7 @@ def _operator(domain: str, name: str, opset: int | None) -> Iterator[str]:
     from refgraph.semantics import table
     from refgraph.semantics.rules import RuleViolation
 
-    definitions = list(dict.fromkeys(table.TABLE[domain, name].values()))
+    definitions = list(dict.fromkeys(table.definitions(domain, name).values()))
     try:
         shown = [table.lookup(domain, name, opset)] if opset else definitions
     except RuleViolation as broken:

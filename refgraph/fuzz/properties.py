@@ -10,8 +10,8 @@ from refgraph.check import extract
 from refgraph.check.case import Case, Settings
 from refgraph.engine.model import compile
 from refgraph.fuzz import forms
-from refgraph.interpreter import feeds as border
 from refgraph.interpreter.evaluate import Interpreter
+from refgraph.interpreter.feeds import admit, release, written_buffers
 from refgraph.interpreter.policies import Canonical
 from refgraph.ir import dims, dtypes
 from refgraph.ir.graphs import Node, Program
@@ -136,11 +136,9 @@ def misfit(
 def _results(program: Program, feeds: Feeds, policy: Canonical | None = None) -> list[Any]:
     """The outputs, then what the written buffers end up holding. The feeds are left alone."""
     main = verify(program)
-    arguments = border.admit(main, feeds)
+    arguments = admit(main, feeds)
     outputs = Interpreter(policy or Canonical()).run(main.block, arguments)
-    return [
-        border.release(x) for x in (*outputs, *border.written_buffers(main, arguments).values())
-    ]
+    return [release(x) for x in (*outputs, *written_buffers(main, arguments).values())]
 
 
 def _assert_identical(found: Sequence[Any], expected: Sequence[Any]) -> None:

@@ -95,7 +95,7 @@ def _dtypes_in(program: Program) -> set[dtypes.DType]:
 
 
 def _first_opset(dtype: dtypes.DType) -> int:
-    newest = table.NEWEST_OPSET[ONNX_DOMAIN]
+    newest = table.STANDARD.newest
     signature = table.lookup(ONNX_DOMAIN, "Cast", newest).signature
     history = signature.types[signature.input(0).type]
     able = (

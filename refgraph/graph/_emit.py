@@ -16,7 +16,7 @@ from refgraph.graph.value import BufferValue, ShapedValue, TensorValue, Value
 from refgraph.ir import dims, dtypes, values
 from refgraph.ir.dim_nodes import emit_dim
 from refgraph.ir.dtypes import Array
-from refgraph.ir.graphs import ONNX_DOMAIN, Node
+from refgraph.ir.graphs import Node
 from refgraph.semantics import table, typesets
 from refgraph.semantics.compose import literal
 from refgraph.semantics.infer import infer
@@ -122,7 +122,7 @@ def result_types(
     operands = [None if x is None else x._known for x in inputs[: len(node.inputs)]]
     try:
         step = builder.linker.node(node)
-        version = node.opset if node.domain else table.NEWEST_OPSET[ONNX_DOMAIN]
+        version = node.opset if node.domain else table.STANDARD.newest
         step.operator.signature.check_types(operands, (), version)
         return infer(step.operator, operands, step.attributes)
     except RuleViolation as violation:

@@ -40,7 +40,7 @@ def eager_under(
                 operator.signature.check_types(operands, (), opsets[operator.domain])
                 results = interpreter.apply(operator, operands, attributes)
                 return [map_tensors(result, interpreter.policy.round) for result in results]
-        except RuleViolation as broken:
-            raise broken.as_error(RunError) from None
+        except RuleViolation as violation:
+            raise violation.as_error(RunError) from None
 
     return Ops(apply, lookup, interpreter.policy)

@@ -76,8 +76,8 @@ class Interpreter:
             if self._watch:
                 self._watch(self.policy.path, operands, results)
             return results
-        except RuleViolation as broken:
-            raise broken.as_error(RunError).at(str(step.node)) from None
+        except RuleViolation as violation:
+            raise violation.as_error(RunError).at(str(step.node)) from None
         except RefgraphError as error:
             raise error.at(str(step.node)) from None
         except MemoryError:
@@ -109,8 +109,8 @@ class Interpreter:
                 return results
             ops = Ops(self.apply, table.newest, self.policy)
             return ops.expand(operator, operands, attributes)
-        except RuleViolation as broken:
-            operator.attach_label(broken)
+        except RuleViolation as violation:
+            operator.attach_label(violation)
             raise
 
     def _afford(

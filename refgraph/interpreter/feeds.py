@@ -1,4 +1,4 @@
-"""The border between a caller's arrays and the interpreter's values."""
+"""The conversions between a caller's arrays and the interpreter's values."""
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from refgraph.errors import InputError
-from refgraph.interpreter import feeds as border
 from refgraph.interpreter.evaluate import Interpreter
+from refgraph.interpreter.feeds import admit, release, written_buffers
 from refgraph.ir.values import Value
 from refgraph.semantics.verify import Typing
 
 
 def write_back(feeds: Mapping[str, Any], written: Mapping[str, Value]) -> None:
     # All are copied out first: one buffer may hold an input that is a view of another's array.
-    contents = {name: border.release(buffer) for name, buffer in written.items()}
+    contents = {name: release(buffer) for name, buffer in written.items()}
     for name, array in contents.items():
         np.copyto(feeds[name], array)
 
@@ -24,7 +24,7 @@ def run_main(
     feeds: Mapping[str, Any],
     interpreter: Interpreter,
     mark: Callable[[list[Value]], list[Value]] = list,
-    release: Callable[[list[Value]], list[Any]] = lambda values: list(map(border.release, values)),
+    release: Callable[[list[Value]], list[Any]] = lambda values: list(map(release, values)),
     write: Callable[[Mapping[str, Any], Mapping[str, Value]], None] = write_back,
 ) -> list[Any]:
     """The outputs, in the graph's order. Buffers are written back only if the run succeeds.
@@ -34,7 +34,7 @@ def run_main(
     seed: object = interpreter.policy.seed
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise InputError(f"the seed must be an integer from 0 up, not {seed!r}")
-    arguments = border.admit(main, feeds)
+    arguments = admit(main, feeds)
     outputs = release(interpreter.run(main.block, mark(arguments)))
-    write(feeds, border.written_buffers(main, arguments))
+    write(feeds, written_buffers(main, arguments))
     return outputs

@@ -19,7 +19,7 @@ from refgraph.interpreter.policies import Canonical
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import ONNX_DOMAIN
 from refgraph.onnx.files import Source, as_program
-from refgraph.semantics.table import NEWEST_OPSET
+from refgraph.semantics.table import DOMAINS
 from refgraph.semantics.verify import verify
 
 __all__ = [
@@ -99,7 +99,7 @@ class Backend(base.Backend):
             [onnx.helper.make_value_info(name, _type(name, fed)) for name, fed in feeds.items()],
             [onnx.ValueInfoProto(name=name) for name in node.output if name],
         )
-        versions = {**NEWEST_OPSET}
+        versions = {name: domain.newest for name, domain in DOMAINS.items()}
         versions[ONNX_DOMAIN] = options.get("opset_version", versions[ONNX_DOMAIN])
         opsets = [onnx.helper.make_opsetid(*entry) for entry in versions.items()]
         model = onnx.helper.make_model(graph, opset_imports=opsets)

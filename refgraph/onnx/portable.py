@@ -14,7 +14,6 @@ import onnx
 
 from refgraph.errors import GraphError
 from refgraph.ir.graphs import (
-    MICROSOFT_DOMAIN,
     ONNX_DOMAIN,
     OWN_DOMAIN,
     Function,
@@ -50,7 +49,7 @@ def is_portable(program: Program) -> bool:
 def _foreign(program: Program) -> list[Node]:
     """The nodes that are neither calls nor operators of a domain that ONNX backends know."""
     nodes = (node for node in program.walk() if node.callee not in program.functions)
-    return [node for node in nodes if node.domain not in (ONNX_DOMAIN, MICROSOFT_DOMAIN)]
+    return [x for x in nodes if x.domain == OWN_DOMAIN or x.domain not in table.DOMAINS]
 
 
 def lower(program: Program) -> Program:

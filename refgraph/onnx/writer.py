@@ -47,7 +47,7 @@ def to_proto(program: Program) -> onnx.ModelProto:
     model = onnx.ModelProto(**(program.header or {"producer_name": "refgraph"}))
     model.opset_import.extend(_imports(opsets))
     if not model.ir_version:
-        standard = _imports({ONNX_DOMAIN: opsets.get(ONNX_DOMAIN, table.OLDEST_OPSET)})
+        standard = _imports({ONNX_DOMAIN: opsets.get(ONNX_DOMAIN, table.STANDARD.oldest)})
         needed = helper.find_min_ir_version_for(standard, ignore_unknown=True)
         model.ir_version = max(needed, _FUNCTIONS_IR_VERSION)
     model.ir_version = max(model.ir_version, 4)  # from 4 on, a constant need not be an input
@@ -114,7 +114,7 @@ def write_node(node: Node) -> onnx.NodeProto:
 
 def _declared_kind(node: Node, name: str) -> str:
     """An empty list does not show what it is a list of, nor `2` that it is a float."""
-    for operator in table.TABLE.get((node.domain, node.op), {}).values():
+    for operator in table.definitions(node.domain, node.op).values():
         if name in operator.signature.attributes:
             return operator.signature.attributes[name].kind
     return ""
@@ -169,7 +169,7 @@ def _opsets(region: Region, stated: Mapping[str, int]) -> dict[str, int]:
     opsets = dict(stated)
     for node in region.walk():
         opset = opsets.setdefault(node.domain, node.opset or 1)
-        versions = table.TABLE.get((node.domain, node.op), {})
+        versions = table.definitions(node.domain, node.op)
         low, high = sorted((node.opset or opset, opset))
         if any(low < version <= high for version in versions):
             raise GraphError(f"{node} is of opset {node.opset}, and differs in opset {opset}")

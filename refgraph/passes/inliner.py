@@ -36,7 +36,7 @@ def inline_calls(program: Program) -> Program:
     """
     typing = verify(program)
     _check_growth(program, typing.block.size)
-    opset = table.standard_opset(program) or table.NEWEST_OPSET[ONNX_DOMAIN]
+    opset = table.standard_opset(program) or table.STANDARD.newest
     main = _Inliner(program, opset).region(typing, _Frame({}))
     used = {node.domain: node.opset for node in main.walk()}
     local = {function.domain for function in program.functions} - {ONNX_DOMAIN, *used}

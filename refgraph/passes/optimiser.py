@@ -70,7 +70,7 @@ def _is_verifiable(program: Program) -> bool:
     return all(port.type for port in program.main.inputs) and all(
         node.domain == ONNX_DOMAIN
         or node.callee in program.functions
-        or node.callee[:2] in table.TABLE
+        or bool(table.definitions(*node.callee[:2]))
         or node.callee[:2] in program.operators
         for node in program.walk()
     )
@@ -153,7 +153,7 @@ def _optimized(program: Program, patterns: PatternApplicator, budget: FoldingBud
 def _opset(root: Region, program: Program) -> int:
     """A function may be written against another opset than the program."""
     standard = (node.opset for node in root.walk() if node.domain == ONNX_DOMAIN and node.opset)
-    return next(standard, table.standard_opset(program) or table.NEWEST_OPSET[ONNX_DOMAIN])
+    return next(standard, table.standard_opset(program) or table.STANDARD.newest)
 
 
 def _without_unused_functions(new: Program, old: Program, statistics: Statistics) -> Program:

@@ -20,7 +20,7 @@ def pinned(program: Program) -> Program:
     names = _mentioned(program)
     if not names and not any(node.extras.names for node in program.walk()):
         return program
-    opset = table.standard_opset(program) or table.OLDEST_OPSET
+    opset = table.standard_opset(program) or table.STANDARD.oldest
 
     def pin(node: Node) -> Node:
         wanted = node.extras.names or not names.isdisjoint(node.outputs)

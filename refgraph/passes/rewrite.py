@@ -93,12 +93,13 @@ class Rewriter:
     ) -> list[Handle]:
         """Adds a node with `count` outputs. An operator that the opset lacks, or lacks for these
         dtypes, declines the match."""
-        imported = self._context.program.opsets.get(domain, table.NEWEST_OPSET.get(domain, 1))
+        newest = table.DOMAINS[domain].newest if domain in table.DOMAINS else 1
+        imported = self._context.program.opsets.get(domain, newest)
         opset = imported if domain else self.opset
         try:
             signature = table.lookup(domain, op, opset).signature
         except RuleViolation as violation:
-            if (domain, op) not in table.TABLE:
+            if not table.definitions(domain, op):
                 raise InputError(violation.found) from None
             raise Declined(violation.found) from None
         inputs = list(operands)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
+from itertools import count
 from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
 
 from refgraph.ir.dims import Dim
@@ -52,8 +53,8 @@ class Operator:
     carries a shape through arithmetic. It is often the meaning itself."""
     removed: int | None = None
     """The opset that withdrew the operator."""
-    numbered: list[Rule] = field(default_factory=list)
-    """The rules of all definitions under this name, in the order that numbers them."""
+    numbers: dict[Rule, int] = field(default_factory=dict)
+    """For the rules of all definitions of this name. `spec/operators/labels.txt` pins them."""
     iterations: Callable[..., int] | None = None
     """How often the meaning goes round a loop of its own, which counts against the limit on steps.
     It takes what the type rule takes, and so does `result_bytes`."""
@@ -90,7 +91,7 @@ class Operator:
         return any(one.kind == "graph" for one in self.signature.attributes.values())
 
     def label(self, rule: Rule) -> str:
-        return f"{self.name}.C{self.numbered.index(rule) + 1}"
+        return f"{self.name}.C{self.numbers[rule]}"
 
     def attach_label(self, violation: RuleViolation) -> None:
         """Gives a violation this operator's label for its rule. The outermost operator's stands."""
@@ -117,7 +118,8 @@ class Options(TypedDict, total=False):
 
     types: Mapping[str, TypeSet | History]
     added: Mapping[str, int]
-    rules: tuple[Rule, ...]
+    rules: tuple[Rule | tuple[int, Rule], ...]
+    """Each gets the lowest number that is free for the name, unless it is paired with one."""
     open: tuple[Unspecified, ...]
     removed: int
     iterations: Callable[..., int]
@@ -206,15 +208,23 @@ class Family:
             variable: allowed if isinstance(allowed, Mapping) else {1: allowed}
             for variable, allowed in traits.pop("types", {}).items()
         }
-        numbered = next((other.numbered for other in self.operators if other.name == name), [])
-        numbered += [rule for rule in options.get("rules", ()) if rule not in numbered]
+        numbers = next((other.numbers for other in self.operators if other.name == name), {})
+        traits["rules"] = tuple(_numbered(numbers, entry) for entry in options.get("rules", ()))
 
         def define(meaning: F) -> F:
             signature = Signature(text, meaning, types, added)
             rule = infer or (meaning if form is Form.STRUCTURAL else None)
             traits["propagate"] = meaning if propagate is True else propagate or None
             parts = (name, self.domain, tuple(versions), form, signature, rule, allowance)
-            self.operators.append(Operator(*parts, numbered=numbered, **traits))
+            self.operators.append(Operator(*parts, numbers=numbers, **traits))
             return meaning
 
         return define
+
+
+def _numbered(numbers: dict[Rule, int], entry: Rule | tuple[int, Rule]) -> Rule:
+    free = next(number for number in count(1) if number not in numbers.values())
+    number, rule = entry if isinstance(entry, tuple) else (free, entry)
+    assert rule in numbers or number not in numbers.values(), f"two rules are C{number}"
+    numbers.setdefault(rule, number)
+    return rule

@@ -17,7 +17,7 @@ from refgraph.ir.values import Shape, Tensor, shapes_differ, show_shape
 from refgraph.semantics.rules import Rule
 
 MAX_PROPAGATED = 64
-"""The verifier follows the contents of tensors up to this size, which is also the highest rank."""
+"""The verifier propagates the data of tensors up to this size, which is also the highest rank."""
 
 BROADCAST = Rule("The shapes broadcast: aligned from the last, sizes are equal or 1.")
 STRETCHES = Rule("An operand that only broadcasts one way has no more axes, and sizes equal or 1.")

@@ -13,10 +13,6 @@ from refgraph.semantics.signature import Slot
 STANDARD = onnx.DOMAIN
 DOMAINS = {domain.name: domain for domain in (STANDARD, refgraph.DOMAIN, microsoft.DOMAIN)}
 
-OLDEST_OPSET = STANDARD.oldest
-NEWEST_OPSET = {name: domain.newest for name, domain in DOMAINS.items()}
-TABLE = {(d.name, name): x for d in DOMAINS.values() for name, x in d.operators.items()}
-
 
 def definitions(domain: str, name: str) -> Mapping[int, Operator]:
     """The definition of each version of an operator. An unknown one has none."""

@@ -135,9 +135,9 @@ def _operators(overlay: Overlay) -> dict[str, tuple[str, str]]:
     pages = {}
     for key, node in {spec_key(x): x for x in overlay["nodes"] if not x["call"]}.items():
         if versions := table.definitions(node["domain"], name := node["op_type"]):
-            chapter = (
-                f"operators/{versions[max(versions)].meaning.__module__.rpartition('.')[2]}.md"
-            )
-            after = (SPEC / chapter).read_text(encoding="utf-8").partition(f"\n## {name[1]}\n")[2]
-            pages[key] = f"spec/{chapter}#{name[1].lower()}", after.partition("\n## ")[0]
+            meaning = versions[max(versions)].meaning
+            chapter = f"operators/{meaning.__module__.rpartition('.')[2]}.md"
+            page = (SPEC / chapter).read_text(encoding="utf-8") if (SPEC / chapter).exists() else ""
+            text = page.partition(f"\n## {name}\n")[2].partition("\n## ")[0]
+            pages[key] = f"spec/{chapter}#{name.lower()}", text or meaning.__doc__ or ""
     return pages

@@ -3,7 +3,7 @@
 import pytest
 
 from refgraph.cli import main
-from refgraph.semantics.table import TABLE
+from refgraph.semantics.table import DOMAINS
 from tests.documents.pages import STATED
 
 
@@ -24,7 +24,8 @@ def test_it_shows_rules_versions_source_and_an_example(explain):
 
 
 def test_every_definition_has_its_text_before_its_source(explain):
-    for (domain, name), versions in TABLE.items():
+    rows = ((key, *row) for key, one in DOMAINS.items() for row in one.operators.items())
+    for domain, name, versions in rows:
         *pieces, _ = explain(f"{domain or 'ai.onnx'}.{name}").split("```python\n")
         for piece, operator in zip(pieces, dict.fromkeys(versions.values()), strict=True):
             assert ">>> " in piece, name

@@ -109,6 +109,13 @@ def test_the_operator_pages_are_up_to_date():
     assert not stale, "run: make spec"
 
 
+def test_a_label_keeps_its_rule():
+    recorded = read(generate_operators.LABELS)
+    assert generate_operators.labels(recorded) == recorded, "run: make spec"
+    with pytest.raises(ValueError, match=r"Gather\.C1 is 'Another rule\.'"):
+        generate_operators.labels("Gather.C1 Another rule.")
+
+
 def test_the_operator_pages_state_each_constraint_and_no_other():
     text = "".join(map(read, generate_operators.FOLDER.glob("*.md")))
     operators = [operator for family in FAMILIES for operator in family.operators]

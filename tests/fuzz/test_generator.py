@@ -25,7 +25,7 @@ from refgraph.semantics import table
 from tests import support
 
 SEEDS = 1_000
-"""A little more than one turn of the leads."""
+"""A little more than one turn of the targets."""
 
 
 @cache
@@ -48,7 +48,7 @@ def test_portable_exports_pass_onnxs_checker():
 
 
 def test_every_standard_operator_but_one_comes_up():
-    assert {name for domain, name in table.TABLE if not domain} - OPERATORS == {"ImageDecoder"}
+    assert table.STANDARD.operators.keys() - OPERATORS == {"ImageDecoder"}
     assert {op for one in used() for op in one.operators} == OPERATORS
 
 

@@ -19,24 +19,24 @@ OTHER_DTYPES = {("Constant", 1)}
 def schemas_in_force():
     by_name = defaultdict(list)
     for schema in onnx.defs.get_all_schemas_with_history():
-        if schema.domain == "" and schema.since_version <= table.NEWEST_OPSET[""]:
+        if schema.domain == "" and schema.since_version <= table.STANDARD.newest:
             by_name[schema.name].append(schema)
     for _, history in sorted(by_name.items()):
         history.sort(key=lambda schema: schema.since_version)
         for schema, successor in zip(history, [*history[1:], None], strict=True):
-            if successor is None or successor.since_version > table.OLDEST_OPSET:
+            if successor is None or successor.since_version > table.STANDARD.oldest:
                 yield schema
 
 
 SCHEMAS = list(schemas_in_force())
-MAPPED = [s for s in SCHEMAS if s.since_version in table.TABLE.get(("", s.name), {})]
+MAPPED = [s for s in SCHEMAS if s.since_version in table.definitions("", s.name)]
 each_version = pytest.mark.parametrize(
     "schema", MAPPED, ids=lambda schema: f"{schema.name}-{schema.since_version}"
 )
 
 
 def ours(schema):
-    return table.TABLE["", schema.name][schema.since_version].signature
+    return table.definitions("", schema.name)[schema.since_version].signature
 
 
 def slots(schema):
@@ -46,13 +46,13 @@ def slots(schema):
 
 
 def test_every_version_is_mapped():
-    assert onnx.defs.onnx_opset_version() == table.NEWEST_OPSET[""]
+    assert onnx.defs.onnx_opset_version() == table.STANDARD.newest
     assert [f"{s.name}-{s.since_version}" for s in SCHEMAS if s not in MAPPED] == []
 
 
 def test_no_version_is_invented():
     real = {(schema.name, schema.since_version) for schema in SCHEMAS}
-    listed = {(name, v) for (domain, name), one in table.TABLE.items() for v in one if not domain}
+    listed = {(name, v) for name, one in table.STANDARD.operators.items() for v in one}
     assert listed <= real
 
 

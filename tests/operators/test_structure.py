@@ -232,7 +232,7 @@ PRELUDE = """
     first = Constant<value_ints = [-9223372036854775807]>()
     n, m = Split<num_outputs = 2>(shape)
 """
-CHAINS = {
+SHAPE_PROGRAMS = {
     "s = Slice(shape, minus, first, zero, minus)  y = ConstantOfShape(s)": (M, N),
     "s = Concat<axis = 0>(m, one, n)  y = Expand(one, s)": (M, 1, N),
     "k = Size(x)  s = Unsqueeze(k, zero)  y = Reshape(x, s)": (N * M,),
@@ -260,10 +260,10 @@ CHAINS = {
 }
 
 
-@pytest.mark.parametrize("chain", CHAINS)
+@pytest.mark.parametrize("chain", SHAPE_PROGRAMS)
 def test_sizes_are_followed_through_a_chain(chain):
     text = f"g (float[N, M] x) => (out) {{ {PRELUDE} {chain}  out = Identity(y) }}"
     (result,) = verify(support.program(text)).outputs
-    assert result.shape == CHAINS[chain]
+    assert result.shape == SHAPE_PROGRAMS[chain]
     (found,) = support.run(text, x=np.ones((5, 3), np.float32))
     assert found.shape == tuple(dims.substitute(dim, {"N": 5, "M": 3}) for dim in result.shape)

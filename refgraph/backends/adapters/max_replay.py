@@ -79,7 +79,7 @@ class Replay(Interpreter):
 
 
 def _is_newest(operator: Operator) -> bool:
-    versions = table.TABLE[operator.domain, operator.name]
+    versions = table.definitions(operator.domain, operator.name)
     return versions[max(versions)] is operator
 
 

@@ -11,7 +11,7 @@ from refgraph.check.counterexample import Counterexample, Outcome, System, decli
 from refgraph.check.reduce import isolate, polish
 from refgraph.errors import GraphError, RunError
 from refgraph.fuzz.campaign.deduplication import Cause, cause_of
-from refgraph.fuzz.generator.exclusions import is_disputed
+from refgraph.fuzz.generator.exclusions import is_excluded
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class _Undisputed:
         disputed: list[bool] = []
         with suppress(RunError):
             case.run(
-                self.settings, lambda path, *ends: disputed.append(is_disputed(path[-1], *ends))
+                self.settings, lambda path, *ends: disputed.append(is_excluded(path[-1], *ends))
             )
         if any(disputed):
             return declined("its validity is disputed", Kind.NOT_TRIED)

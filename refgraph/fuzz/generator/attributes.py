@@ -7,7 +7,7 @@ import numpy as np
 from refgraph.fuzz.generator import operands
 from refgraph.fuzz.generator.constraints import signature_of
 from refgraph.fuzz.generator.options import own_opset
-from refgraph.fuzz.generator.scope import Edge, Scope, Unfit
+from refgraph.fuzz.generator.scope import GeneratorScope, Unfit, Variable
 from refgraph.fuzz.generator.sources import Source
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import DType
@@ -106,8 +106,8 @@ def varied(source: Source, op: str, name: str, value: Any) -> Any:
 
 
 def apply(
-    scope: Scope, op: str, *inputs: Edge | None, results: int = 1, **parameters: Any
-) -> list[Edge]:
+    scope: GeneratorScope, op: str, *inputs: Variable | None, results: int = 1, **parameters: Any
+) -> list[Variable]:
     """Adds a node. Each parameter becomes an attribute or an input, as the opset has it, and is
     left out if the opset has neither. An attribute at its default is written only now and then."""
     draft = scope.draft
@@ -122,7 +122,7 @@ def apply(
         if value is None or not signature.has(name, own_opset(op, draft.opset)):
             continue
         if name in positions:
-            if not isinstance(value, Edge):
+            if not isinstance(value, Variable):
                 dtype = _dtype_of(scope, op, signature, signature.inputs[positions[name]], given)
                 value = operands.parameter(scope, value, dtype)
             given[positions[name]] = value
@@ -135,7 +135,7 @@ def apply(
 
 
 def _as_attribute(value: Any, kind: str) -> Any:
-    if isinstance(value, Edge):  # what is an input in later versions
+    if isinstance(value, Variable):  # what is an input in later versions
         value = value.array.tolist()
         if not np.all(np.isfinite(value)):
             raise Unfit
@@ -145,7 +145,7 @@ def _as_attribute(value: Any, kind: str) -> Any:
 
 
 def _dtype_of(
-    scope: Scope, op: str, signature: Signature, slot: Slot, given: list[Edge | None]
+    scope: GeneratorScope, op: str, signature: Signature, slot: Slot, given: list[Variable | None]
 ) -> DType:
     if fixed := signature.dtype_for(slot, [x.type if x else None for x in given]):
         return fixed
@@ -153,7 +153,7 @@ def _dtype_of(
     return index_dtype(scope, allowed)
 
 
-def index_dtype(scope: Scope, allowed: tuple[DType, ...]) -> DType:
+def index_dtype(scope: GeneratorScope, allowed: tuple[DType, ...]) -> DType:
     if dtypes.INT64 not in allowed:
         return operands.draw_dtype(scope, allowed)
     return dtypes.INT32 if dtypes.INT32 in allowed and scope.source.chance(0.2) else dtypes.INT64

@@ -6,7 +6,7 @@ from typing import Any
 
 from refgraph.fuzz.generator import attributes, operands
 from refgraph.fuzz.generator.constraints import signature_of
-from refgraph.fuzz.generator.scope import Edge, Scope, Unfit
+from refgraph.fuzz.generator.scope import GeneratorScope, Unfit, Variable
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import (
     ONNX_DOMAIN,
@@ -34,15 +34,15 @@ class _Attributes:
     given: dict[str, Any] = field(default_factory=dict)
 
 
-def add_call(scope: Scope, grow: Callable[[Scope], object]) -> None:
+def add_call(scope: GeneratorScope, grow: Callable[[GeneratorScope], object]) -> None:
     draft, start = scope.draft, len(scope.nodes)
     grow(scope)
     nodes, needed = scope.nodes[start:], scope.results(start)
-    made = [draft.edges[name] for node in nodes for name in node.outputs]
+    made = [draft.variables[name] for node in nodes for name in node.outputs]
     outputs = [x for x in made if x in needed or isinstance(x.type, Chain)]
     if not outputs:
         raise Unfit
-    reads = dict.fromkeys(draft.edges[name] for node in nodes for name in node.reads)
+    reads = dict.fromkeys(draft.variables[name] for node in nodes for name in node.reads)
     arguments = [x for x in reads if x not in made]
     own = [x for x in arguments if _may_move(scope, x) and scope.source.chance(0.6)]
     arguments = [x for x in arguments if x not in own]
@@ -51,7 +51,7 @@ def add_call(scope: Scope, grow: Callable[[Scope], object]) -> None:
     inner = [Node("Constant", (), (x.name,), {"value": x.array}, opset=draft.opset) for x in own]
     inner += [_with_references(scope, node, known) for node in nodes]
     identity = _identity(scope)
-    takes, gives = (tuple(x.name for x in edges) for edges in (arguments, outputs))
+    takes, gives = (tuple(x.name for x in variables) for variables in (arguments, outputs))
     body = Region(identity.name, tuple(map(Port, takes)), tuple(inner), tuple(map(Port, gives)))
     draft.functions[identity] = Function(identity, body, known.defaults)
     call = Node(identity.name, takes, gives, known.given, identity.domain, 1)
@@ -61,11 +61,11 @@ def add_call(scope: Scope, grow: Callable[[Scope], object]) -> None:
         scope.attempt(lambda: _call_again(scope, scope.nodes[-1], arguments))
 
 
-def _may_move(scope: Scope, x: Edge) -> bool:
+def _may_move(scope: GeneratorScope, x: Variable) -> bool:
     return x in (*scope.constants, *scope.main.constants) and operands.may_be_node(scope, x.dtype)
 
 
-def _identity(scope: Scope) -> FunctionId:
+def _identity(scope: GeneratorScope) -> FunctionId:
     functions, source = scope.draft.functions, scope.source
     names = [FunctionId(_DOMAIN, f"f{len(functions)}")]
     if "reused_names" in scope.swarm:
@@ -75,7 +75,7 @@ def _identity(scope: Scope) -> FunctionId:
     return source.choice([name for name in names if name not in functions])
 
 
-def _with_references(scope: Scope, node: Node, known: _Attributes) -> Node:
+def _with_references(scope: GeneratorScope, node: Node, known: _Attributes) -> Node:
     """Makes some of a node's attributes the function's: given by the call, or by a default."""
     source, changed = scope.source, dict(node.attributes)
     for key, value in node.attributes.items():
@@ -111,7 +111,7 @@ def _kind(node: Node, value: Any) -> int | None:
     return None if node.op == "Transfer" else _KINDS.get(type(value))
 
 
-def _attribute_name(scope: Scope, key: str, known: _Attributes) -> str:
+def _attribute_name(scope: GeneratorScope, key: str, known: _Attributes) -> str:
     plain = key not in known.defaults and scope.source.chance(0.5)
     return (
         key
@@ -120,11 +120,11 @@ def _attribute_name(scope: Scope, key: str, known: _Attributes) -> str:
     )
 
 
-def _call_again(scope: Scope, call: Node, arguments: Sequence[Edge]) -> None:
+def _call_again(scope: GeneratorScope, call: Node, arguments: Sequence[Variable]) -> None:
     """With other data, and other values for the attributes that cannot change a shape."""
     function = scope.draft.functions[call.callee]
 
-    def other(x: Edge) -> Edge:
+    def other(x: Variable) -> Variable:
         free = dtypes.is_float(x.dtype) and x in scope.offered and scope.source.chance(0.7)
         return operands.operand(scope, x.dtype, x.shape) if free else x
 
@@ -133,6 +133,6 @@ def _call_again(scope: Scope, call: Node, arguments: Sequence[Edge]) -> None:
         if isinstance(value := given.get(name, default), float) and scope.source.chance(0.7):
             given[name] = value / 2
     inputs = tuple(other(x).name for x in arguments)
-    first = [scope.draft.edges[name] for name in call.outputs]
+    first = [scope.draft.variables[name] for name in call.outputs]
     again = scope.add_node(replace(call, inputs=inputs, attributes=given), len(first))
     scope.offer(*(new for new, old in zip(again, first, strict=True) if old in scope.offered))

@@ -10,7 +10,7 @@ from refgraph.fuzz.generator.constraints import signature_of
 from refgraph.fuzz.generator.exclusions import NEGATIVE_AXES
 from refgraph.fuzz.generator.operands import RANKS, Shape
 from refgraph.fuzz.generator.options import own_opset
-from refgraph.fuzz.generator.scope import Edge, Scope, Unfit
+from refgraph.fuzz.generator.scope import GeneratorScope, Unfit, Variable
 from refgraph.fuzz.generator.swarm import any_dtype
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import DType
@@ -25,8 +25,10 @@ _TRAPS |= dict.fromkeys(["IsInf", "IsNaN"], ("not finite", 0.8))
 
 
 class Context:
-    def __init__(self, scope: Scope, op: str, *, foldable: bool = False, detail: str = "") -> None:
-        """In a foldable site all operands are constants. `detail` is what should matter."""
+    def __init__(
+        self, scope: GeneratorScope, op: str, *, foldable: bool = False, detail: str = ""
+    ) -> None:
+        """In a foldable context all operands are constants. `detail` is what should matter."""
         self.detail = detail
         self.scope, self.op, self._foldable = scope, op, foldable
         self.source, self.opset = scope.source, scope.draft.opset
@@ -68,16 +70,16 @@ class Context:
     def data(
         self,
         ranks: Sequence[int] = RANKS,
-        domain: Interval = ANY,
+        interval: Interval = ANY,
         *,
         empty: bool = True,
         shape: Shape | None = None,
-    ) -> Edge:
+    ) -> Variable:
         """The first operand: an earlier result if one fits, or else a new tensor of `shape`."""
         allowed = self.allowed()
         swarm = self.scope.swarm
         if swarm.boundary and self.chance(0.6):
-            domain = ANY
+            interval = ANY
 
         trap, share = _TRAPS.get(self.op, ("", 0))
         if (
@@ -88,54 +90,54 @@ class Context:
             values = operands.draw_values(self.scope, self.dtype(), self.shape(ranks), ANY, trap)
             return operands.new_input(self.scope, values)
 
-        def fits(x: Edge) -> bool:
+        def fits(x: Variable) -> bool:
             sized = x.rank in ranks and (empty or 0 not in x.shape)
             typed = x.dtype == swarm.dtype if swarm.boundary else x.dtype in allowed
-            return sized and typed and x.dtype in allowed and domain.holds(x.array)
+            return sized and typed and x.dtype in allowed and interval.holds(x.array)
 
         reuse = not self._foldable and self.chance(0.35 if swarm.boundary else 0.65)
         if reuse and (found := operands.existing(self.scope, fits)):
             return found
         shape = self.shape(ranks, empty=empty) if shape is None else shape
-        return operands.fresh(self.scope, self.dtype(), shape, domain, float(self._foldable))
+        return operands.fresh(self.scope, self.dtype(), shape, interval, float(self._foldable))
 
-    def hollow(self, ranks: Sequence[int] = RANKS, domain: Interval = ANY) -> Edge:
+    def hollow(self, ranks: Sequence[int] = RANKS, interval: Interval = ANY) -> Variable:
         """The first operand of an operator for which an empty axis is a case of its own."""
         if "zero_dims" not in self.scope.draft.constraints.features or not self.chance(0.15):
-            return self.data(ranks, domain)
+            return self.data(ranks, interval)
         shape = list(self.shape((2, 1, 3)))
         shape[self.integer(0, len(shape) - 1)] = 0
         return self.shaped(*shape)
 
-    def tied(self, ranks: Sequence[int] = RANKS, *, empty: bool = True) -> Edge:
+    def tied(self, ranks: Sequence[int] = RANKS, *, empty: bool = True) -> Variable:
         """The first operand of an operator that has to settle ties."""
         return self.data(ranks, TIES if self.wants("select_last_index", 0.45) else ANY, empty=empty)
 
     def operand(
-        self, dtype: DType, shape: Sequence[int], domain: Interval = ANY, constancy: float = 0.4
-    ) -> Edge:
+        self, dtype: DType, shape: Sequence[int], interval: Interval = ANY, constancy: float = 0.4
+    ) -> Variable:
         if self._foldable:
-            return operands.fresh(self.scope, dtype, tuple(shape), domain, 1)
-        return operands.operand(self.scope, dtype, tuple(shape), domain, constancy)
+            return operands.fresh(self.scope, dtype, tuple(shape), interval, 1)
+        return operands.operand(self.scope, dtype, tuple(shape), interval, constancy)
 
-    def shaped(self, *shape: int, domain: Interval = ANY) -> Edge:
+    def shaped(self, *shape: int, interval: Interval = ANY) -> Variable:
         """A first operand of just this shape."""
-        return self.operand(self.dtype(), shape, domain, 0)
+        return self.operand(self.dtype(), shape, interval, 0)
 
-    def partner(self, x: Edge, domain: Interval = ANY) -> Edge:
+    def partner(self, x: Variable, interval: Interval = ANY) -> Variable:
         """A second operand. Some are the numbers that kernels and optimisers treat apart."""
         if x.dtype not in _SIGNED or not self.chance(0.25):
-            return self.operand(x.dtype, self.compatible(x.shape), domain)
-        number: float = self.choice([1, 2, -1, 1, 4, *[0, 0] * (not domain.nonzero)])
+            return self.operand(x.dtype, self.compatible(x.shape), interval)
+        number: float = self.choice([1, 2, -1, 1, 4, *[0, 0] * (not interval.nonzero)])
         if dtypes.is_float(x.dtype) and self.chance(0.5):
             number = elements.nearly(self.source, number)
         return operands.constant(self.scope, number, x.dtype)
 
-    def weight(self, x: Edge, *shape: int, domain: Interval = ANY) -> Edge:
-        return self.operand(x.dtype, shape, domain, 0.7)
+    def weight(self, x: Variable, *shape: int, interval: Interval = ANY) -> Variable:
+        return self.operand(x.dtype, shape, interval, 0.7)
 
-    def optional(self, x: Edge, *shape: int, domain: Interval = ANY) -> Edge | None:
-        return self.weight(x, *shape, domain=domain) if self.chance(0.6) else None
+    def optional(self, x: Variable, *shape: int, interval: Interval = ANY) -> Variable | None:
+        return self.weight(x, *shape, interval=interval) if self.chance(0.6) else None
 
     def narrowed(self, shape: Shape) -> Shape:
         """A shape that broadcasts to this one."""
@@ -168,19 +170,19 @@ class Context:
     def index_dtype(self, position: int = 1) -> DType:
         return attributes.index_dtype(self.scope, self.allowed(position))
 
-    def within(self, dtype: DType, shape: Sequence[int], low: float, high: float) -> Edge:
+    def within(self, dtype: DType, shape: Sequence[int], low: float, high: float) -> Variable:
         if self._foldable:
             values = operands.draw_values(self.scope, dtype, tuple(shape), Interval(low, high))
             return operands.constant(self.scope, values)
         return operands.bounded(self.scope, dtype, tuple(shape), low, high)
 
-    def indices(self, shape: Sequence[int], size: int) -> Edge:
+    def indices(self, shape: Sequence[int], size: int) -> Variable:
         """The second operand, as places on an axis of this size."""
         if not size:
             raise Unfit
         return self.within(self.index_dtype(), shape, self.signed(0, size), size - 1)
 
-    def emit(self, *inputs: Edge | None, results: int = 1, **parameters: Any) -> list[Edge]:
+    def emit(self, *inputs: Variable | None, results: int = 1, **parameters: Any) -> list[Variable]:
         """Adds the node. An attribute that the recipe does not mention is drawn from the table."""
         for name, attribute in self.signature.attributes.items():
             options = () if name in parameters else attributes.choices(self.op, name)

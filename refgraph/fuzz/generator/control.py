@@ -7,14 +7,14 @@ from refgraph.fuzz.generator import attributes, effects, operands
 from refgraph.fuzz.generator.context import Context
 from refgraph.fuzz.generator.recipes import containers
 from refgraph.fuzz.generator.recipes.structure import replaced
-from refgraph.fuzz.generator.scope import Edge, History, Scope, Unfit
+from refgraph.fuzz.generator.scope import GeneratorScope, History, Unfit, Variable
 from refgraph.ir import dtypes
 from refgraph.ir.dims import UNKNOWN
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Port
 from refgraph.ir.values import Chain, Tensor
 
-Grow = Callable[[Scope], object]
+Grow = Callable[[GeneratorScope], object]
 
 _MOST_RESULTS = 2
 
@@ -23,7 +23,7 @@ def _if(s: Context, grow: Grow) -> None:
     scope, condition = s.scope, _condition(s.scope)
     lanes, chain = _some_lanes(scope)
     restore_buffers = scope.save_buffers()
-    branches = [Scope(scope.draft, scope), Scope(scope.draft, scope)]
+    branches = [GeneratorScope(scope.draft, scope), GeneratorScope(scope.draft, scope)]
     x = _state(s) if "reused_names" in scope.swarm and s.chance(0.5) else None
     for branch in branches:
         _use_own_constant(branch, x)
@@ -46,20 +46,20 @@ def _if(s: Context, grow: Grow) -> None:
         scope.offer(scope.one("Add", x, namesake))
 
 
-def _use_own_constant(branch: Scope, x: Edge | None) -> None:
+def _use_own_constant(branch: GeneratorScope, x: Variable | None) -> None:
     """Constants of one type, which will get one name, are easily taken for one another."""
     if x:
         values = operands.draw_values(branch, x.dtype, x.shape)
-        branch.constants.append(branch.draft.edge("w", Tensor.of(values), Tensor.of(values)))
+        branch.constants.append(branch.draft.variable("w", Tensor.of(values), Tensor.of(values)))
         branch.offer(branch.one("Add", x, branch.constants[-1]))
 
 
-def _like(branch: Scope, x: Edge, ragged: bool) -> Edge:
+def _like(branch: GeneratorScope, x: Variable, ragged: bool) -> Variable:
     shape = replaced(x.shape, 0, x.shape[0] + 1) if ragged and x.rank else x.shape
     return operands.operand(branch, x.dtype, shape)
 
 
-def _condition(scope: Scope) -> Edge:
+def _condition(scope: GeneratorScope) -> Variable:
     """A constant, an input, or a test of some tensor's size or contents."""
     source, tests = scope.source, scope.draft.opset >= 9 and scope.draft.allows("Less", "ReduceSum")
     summable = operands.dtypes_for(scope, "ReduceSum") if tests else ()
@@ -86,13 +86,13 @@ def _loop(s: Context, grow: Grow) -> None:
     runs = enters and (count or mode == "while")  # if not, scan outputs would be undefined
     grows = bool(starts and starts[0].rank) and scope.draft.allows("Concat") and s.chance(0.12)
 
-    body = Scope(scope.draft, scope)
+    body = GeneratorScope(scope.draft, scope)
     counter = _parameter(body, dtypes.zero(dtypes.INT64))
     going = _parameter(body, ~dtypes.zero(dtypes.BOOL), offer=False)
     carried = [_parameter(body, x.array, x, offer=not grows) for x in starts]
     if grows:
         carried[0].type = Tensor(starts[0].dtype, (UNKNOWN, *starts[0].shape[1:]))
-    link = [scope.draft.edge("c", Chain(), Chain()) for _ in chain]
+    link = [scope.draft.variable("c", Chain(), Chain()) for _ in chain]
     body.histories = {lane: History(link[0]) for lane in lanes}
     grow(body)
     made = _results(body)
@@ -119,15 +119,17 @@ def _loop(s: Context, grow: Grow) -> None:
     _finish(scope, results, lanes, results[min(len(starts), len(results) - 1)])
 
 
-def _steering(scope: Scope, value: Any, dtype: dtypes.DType) -> Edge:
+def _steering(scope: GeneratorScope, value: Any, dtype: dtypes.DType) -> Variable:
     return operands.parameter(scope, value, dtype, fed=0.4)
 
 
-def _state(s: Context) -> Edge:
+def _state(s: Context) -> Variable:
     return Context(s.scope, "Add").data((1, 2, 0, 3), empty=False)
 
 
-def _next(body: Scope, state: Edge, made: Sequence[Edge], counter: Edge | None = None) -> Edge:
+def _next(
+    body: GeneratorScope, state: Variable, made: Sequence[Variable], counter: Variable | None = None
+) -> Variable:
     """The next value of a state. It depends on this one, so that each iteration shows."""
     source = body.source
     alike = [x for x in made if x.dtype == state.dtype and x.shape in (state.shape, ())]
@@ -153,7 +155,7 @@ def _scan(s: Context, grow: Grow) -> None:
         s.operand(dtype, (*batch, *shape[:axis], length, *shape[axis:]), constancy=0.1)
         for shape, axis in zip(slices, axes, strict=True)
     ]
-    body = Scope(scope.draft, scope)
+    body = GeneratorScope(scope.draft, scope)
     states = [_parameter(body, x.array[0, ...] if batch else x.array) for x in starts]
     items = [
         _parameter(body, _first_slice(x.array[0] if batch else x.array, a))
@@ -193,7 +195,7 @@ def _first_slice(x: Array, axis: int) -> Array:
 
 def _sequence_map(s: Context, grow: Grow) -> None:
     sequence = containers.sequence(s)
-    body = Scope(s.scope.draft, s.scope)
+    body = GeneratorScope(s.scope.draft, s.scope)
     item = _parameter(body, containers.items_of(sequence)[0].array)
     others = [s.operand(item.dtype, item.shape) for _ in range(s.integer(0, 1))]
     parameters = [item, *(_parameter(body, x.array) for x in others)]
@@ -205,21 +207,23 @@ def _sequence_map(s: Context, grow: Grow) -> None:
         containers.reveal(s.scope, result)
 
 
-def _parameter(body: Scope, first: Array, like: Edge | None = None, *, offer: bool = True) -> Edge:
+def _parameter(
+    body: GeneratorScope, first: Array, like: Variable | None = None, *, offer: bool = True
+) -> Variable:
     """An input of a body, with the value that it has in the first iteration."""
     fixed = "symbolic_dims" not in body.swarm
     declared = Tensor(first.dtype, first.shape if fixed else (UNKNOWN,) * first.ndim)
-    edge = body.draft.edge("p", (like and like.port.type) or declared, Tensor.of(first))
-    edge.computed = True
-    body.offered += [edge] * offer
-    return edge
+    variable = body.draft.variable("p", (like and like.port.type) or declared, Tensor.of(first))
+    variable.computed = True
+    body.offered += [variable] * offer
+    return variable
 
 
-def _results(body: Scope) -> list[Edge]:
+def _results(body: GeneratorScope) -> list[Variable]:
     return [x for x in reversed(body.results()) if x in body.offered][:_MOST_RESULTS]
 
 
-def _ports(body: Scope, given: Sequence[Edge]) -> list[Port]:
+def _ports(body: GeneratorScope, given: Sequence[Variable]) -> list[Port]:
     """ONNX wants each output of a region to be made by one of its nodes, and listed once."""
     unused = {name for node in body.nodes for name in node.outputs}
     ports = []
@@ -230,17 +234,19 @@ def _ports(body: Scope, given: Sequence[Edge]) -> list[Port]:
     return ports
 
 
-def _some_lanes(scope: Scope) -> tuple[list[str], list[Edge]]:
+def _some_lanes(scope: GeneratorScope) -> tuple[list[str], list[Variable]]:
     """The buffers that a region may touch, and its chain if there are any."""
     lanes = [lane for lane in scope.histories if scope.source.chance(0.6)]
     return lanes, [effects.wait(scope, lanes)] if lanes else []
 
 
-def _last(body: Scope, lanes: list[str]) -> list[Edge]:
+def _last(body: GeneratorScope, lanes: list[str]) -> list[Variable]:
     return [body.one("refgraph.ChainMerge", effects.wait(body, lanes))] if lanes else []
 
 
-def _finish(scope: Scope, results: Sequence[Edge], lanes: list[str], chain: Edge) -> None:
+def _finish(
+    scope: GeneratorScope, results: Sequence[Variable], lanes: list[str], chain: Variable
+) -> None:
     scope.offer(*results)
     scope.histories.update(dict.fromkeys(lanes, History(chain)))
 

@@ -1,6 +1,6 @@
 """What a program starts with. Its opset and its dtype are chosen to suit that.
 
-Consecutive seeds take the leads in turn, so a campaign soon meets every one.
+Consecutive seeds take the targets in turn, so a campaign soon meets every one.
 """
 
 from functools import cache
@@ -21,7 +21,7 @@ _OPSETS = (*(21, 18, 17, 13, 20, 19, 22, 14) * 4, *(11, 12, 15, 16, 23, 24) * 2,
 _MANY_VALUED = ("auto_pad", "coordinate_transformation_mode", "mode", "reduction")
 
 
-class Lead(NamedTuple):
+class CoverageTarget(NamedTuple):
     needs: tuple[str, ...]
     """The operator, or those of the motif."""
     motif: str = ""
@@ -30,21 +30,21 @@ class Lead(NamedTuple):
 
 
 @cache
-def _leads(others: tuple[str, ...]) -> list[Lead]:
+def _targets(others: tuple[str, ...]) -> list[CoverageTarget]:
     weighted = selection.weighted_operators(others)
-    leads = [Lead((op,)) for op in weighted if is_control_flow(op)]
-    leads += [Lead(MOTIFS[name].needs, name) for name in selection.WEIGHTED_MOTIFS]
+    targets = [CoverageTarget((op,)) for op in weighted if is_control_flow(op)]
+    targets += [CoverageTarget(MOTIFS[name].needs, name) for name in selection.WEIGHTED_MOTIFS]
     for op in dict.fromkeys(weighted):
-        leads.append(Lead((op,)))
+        targets.append(CoverageTarget((op,)))
         for detail in dict.fromkeys(x for n in versions(op) for x in details_of(op, n)):
             count = max(len(attributes.choices(op, detail)) - 1, 2) if detail in _MANY_VALUED else 1
-            leads += [Lead((op,), detail=detail)] * count
+            targets += [CoverageTarget((op,), detail=detail)] * count
         old = {signature_of(op, n): n for n in versions(op) if selection.is_outdated(op, n)}
-        leads += [Lead((op,), version=n) for n in old.values() if n < 13] * 2
-    return leads
+        targets += [CoverageTarget((op,), version=n) for n in old.values() if n < 13] * 2
+    return targets
 
 
-def draw_lead(source: Source, constraints: Constraints) -> tuple[Lead | None, int]:
+def draw_target(source: Source, constraints: Constraints) -> tuple[CoverageTarget | None, int]:
     """With an opset for it. There is none if the options bar the one whose turn it is."""
     opsets = [opset for opset in _OPSETS if opset in constraints.options.opsets]
     if len(constraints.options.operators) == 1:
@@ -52,33 +52,33 @@ def draw_lead(source: Source, constraints: Constraints) -> tuple[Lead | None, in
         opset = source.choice([n for n in opsets if constraints.allows(op, n)] or opsets)
         if not constraints.allows(op, opset):
             return None, opset
-        return Lead((op,), detail=source.choice(["", *details_of(op, opset)])), opset
-    lead = source.turn(_leads(constraints.others))
-    if lead and (not lead.motif or "motifs" in constraints.features):
+        return CoverageTarget((op,), detail=source.choice(["", *details_of(op, opset)])), opset
+    target = source.turn(_targets(constraints.others))
+    if target and (not target.motif or "motifs" in constraints.features):
         fitting = {
-            opset for opset in constraints.options.opsets if _suits(constraints, lead, opset)
+            opset for opset in constraints.options.opsets if _suits(constraints, target, opset)
         }
         if fitting:
-            return lead, source.choice([opset for opset in opsets if opset in fitting])
+            return target, source.choice([opset for opset in opsets if opset in fitting])
     return None, source.choice(opsets)
 
 
-def _suits(constraints: Constraints, lead: Lead, opset: int) -> bool:
-    op = lead.needs[0]
+def _suits(constraints: Constraints, target: CoverageTarget, opset: int) -> bool:
+    op = target.needs[0]
     return (
-        all(constraints.allows(needed, opset) for needed in lead.needs)
-        and (not lead.version or version_at(op, opset) == lead.version)
-        and (not lead.detail or lead.detail in details_of(op, opset))
+        all(constraints.allows(needed, opset) for needed in target.needs)
+        and (not target.version or version_at(op, opset) == target.version)
+        and (not target.detail or target.detail in details_of(op, opset))
     )
 
 
-def dtypes_for(constraints: Constraints, opset: int, lead: Lead | None) -> list[DType]:
+def dtypes_for(constraints: Constraints, opset: int, target: CoverageTarget | None) -> list[DType]:
     allowed = [
         dtype for name, dtype in dtypes.BY_NAME.items() if name in constraints.options.dtypes
     ]
-    if lead is None:
+    if target is None:
         return allowed
-    signature = signature_of(lead.needs[0], opset)
+    signature = signature_of(target.needs[0], opset)
     slots = [x for x in (*signature.inputs, *signature.outputs) if x.type in signature.types]
-    own = constraints.dtypes(lead.needs[0], opset, slots[0]) if slots else allowed
+    own = constraints.dtypes(target.needs[0], opset, slots[0]) if slots else allowed
     return [dtype for dtype in own if dtype in allowed] or allowed

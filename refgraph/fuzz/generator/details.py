@@ -10,7 +10,7 @@ import numpy as np
 
 from refgraph.fuzz.generator.constraints import is_random, signature_of
 from refgraph.fuzz.generator.options import own_opset
-from refgraph.fuzz.generator.scope import Scope, Unfit
+from refgraph.fuzz.generator.scope import GeneratorScope, Unfit
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Tensor, Value
@@ -33,7 +33,7 @@ def details_of(op: str, opset: int) -> tuple[str, ...]:
     )
 
 
-def require_to_matter(scope: Scope, op: str, detail: str) -> None:
+def require_to_matter(scope: GeneratorScope, op: str, detail: str) -> None:
     """Of the operator's last node."""
     node = next(node for node in reversed(scope.nodes) if (node.domain, node.op) == table.split(op))
     without = _without(node, detail)
@@ -43,7 +43,7 @@ def require_to_matter(scope: Scope, op: str, detail: str) -> None:
         _, others = scope.evaluate(without)
     except Unfit:
         return
-    results = (scope.draft.edges[name].example for name in node.outputs)
+    results = (scope.draft.variables[name].example for name in node.outputs)
     if all(map(_alike, results, others)):
         raise Unfit
 

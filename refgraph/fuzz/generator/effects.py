@@ -4,7 +4,7 @@ import numpy as np
 
 from refgraph.data.notes import Note
 from refgraph.fuzz.generator import operands
-from refgraph.fuzz.generator.scope import Edge, History, Scope
+from refgraph.fuzz.generator.scope import GeneratorScope, History, Variable
 from refgraph.ir import dtypes
 from refgraph.ir.values import Buffer, Cell, Tensor
 from refgraph.onnx import portable
@@ -13,7 +13,7 @@ _DTYPES = (dtypes.FLOAT32, dtypes.INT64, dtypes.INT32, dtypes.FLOAT64, dtypes.FL
 _DEVICES = ("cpu:0", "gpu:0", "gpu:1")
 
 
-def add_buffer(scope: Scope) -> None:
+def add_buffer(scope: GeneratorScope) -> None:
     """An input, or a buffer that the graph creates. With devices, each has one chain for all its
     buffers, as in MAX."""
     draft = scope.draft
@@ -34,17 +34,17 @@ def add_buffer(scope: Scope) -> None:
     draft.lanes[buffer] = lane
 
 
-def reachable(scope: Scope) -> list[Edge]:
+def reachable(scope: GeneratorScope) -> list[Variable]:
     return [buffer for buffer, lane in scope.draft.lanes.items() if lane in scope.histories]
 
 
-def add_effects(scope: Scope) -> None:
+def add_effects(scope: GeneratorScope) -> None:
     for _ in range(scope.source.integer(1, 3)):
         effect = scope.source.choice([load, _update, _store, _store_slice])
         effect(scope, scope.source.choice(reachable(scope)))
 
 
-def wait(scope: Scope, lanes: list[str], *, to_write: bool = True) -> Edge:
+def wait(scope: GeneratorScope, lanes: list[str], *, to_write: bool = True) -> Variable:
     """A chain after exactly the effects that must come first, so that others stay free."""
     histories = [scope.histories[lane] for lane in lanes]
     chains = [history.written for history in histories]
@@ -53,7 +53,7 @@ def wait(scope: Scope, lanes: list[str], *, to_write: bool = True) -> Edge:
     return chains[0] if len(chains) == 1 else scope.one("refgraph.ChainMerge", *chains)
 
 
-def load(scope: Scope, buffer: Edge) -> Edge:
+def load(scope: GeneratorScope, buffer: Variable) -> Variable:
     lane = scope.draft.lanes[buffer]
     chain, value = scope.add(
         "refgraph.BufferLoad", wait(scope, [lane], to_write=False), buffer, results=2
@@ -65,18 +65,20 @@ def load(scope: Scope, buffer: Edge) -> Edge:
     return value
 
 
-def _write(scope: Scope, op: str, buffer: Edge, value: Edge, *places: Edge) -> None:
+def _write(
+    scope: GeneratorScope, op: str, buffer: Variable, value: Variable, *places: Variable
+) -> None:
     lane = scope.draft.lanes[buffer]
     value = _on(scope, lane, value) if lane in _DEVICES[1:] else value
     scope.histories[lane] = History(scope.one(op, wait(scope, [lane]), buffer, value, *places))
 
 
-def _store(scope: Scope, buffer: Edge) -> None:
+def _store(scope: GeneratorScope, buffer: Variable) -> None:
     held = _contents(buffer)
     _write(scope, "refgraph.BufferStore", buffer, _value(scope, held.dtype, held.shape))
 
 
-def _update(scope: Scope, buffer: Edge) -> None:
+def _update(scope: GeneratorScope, buffer: Variable) -> None:
     old = load(scope, buffer)
     change = operands.operand(scope, old.dtype, old.shape)
     _write(
@@ -87,7 +89,7 @@ def _update(scope: Scope, buffer: Edge) -> None:
     )
 
 
-def _store_slice(scope: Scope, buffer: Edge) -> None:
+def _store_slice(scope: GeneratorScope, buffer: Variable) -> None:
     held, source = _contents(buffer), scope.source
     if not held.ndim or scope.draft.opset < portable.OLDEST_OPSET:
         return _store(scope, buffer)
@@ -101,16 +103,16 @@ def _store_slice(scope: Scope, buffer: Edge) -> None:
     )
 
 
-def _value(scope: Scope, dtype: dtypes.DType, shape: operands.Shape) -> Edge:
+def _value(scope: GeneratorScope, dtype: dtypes.DType, shape: operands.Shape) -> Variable:
     value = operands.operand(scope, dtype, shape)
     known = isinstance(value.type, Tensor) and value.type.shape is not None
     return value if known else operands.constant(scope, value.array)
 
 
-def _contents(buffer: Edge) -> np.ndarray:
+def _contents(buffer: Variable) -> np.ndarray:
     assert isinstance(buffer.example, Buffer) and buffer.example.cell
     return buffer.example.cell.contents.array
 
 
-def _on(scope: Scope, lane: str, value: Edge) -> Edge:
+def _on(scope: GeneratorScope, lane: str, value: Variable) -> Variable:
     return scope.one("refgraph.Transfer", value, device=lane) if lane in _DEVICES else value

@@ -19,14 +19,14 @@ NEGATIVE_AXES = 11
 Values = Sequence[Any]
 
 
-def is_disputed(node: Node, operands: Values, results: Values) -> bool:
+def is_excluded(node: Node, operands: Values, results: Values) -> bool:
     if node.domain != ONNX_DOMAIN:
         return False
     if node.opset < NEGATIVE_AXES:
         axes = [node.attributes.get("axis", 0), *node.attributes.get("axes", ())]
         if min(axes) < 0:
             return True
-    return node.op in _DISPUTES and bool(_DISPUTES[node.op](node, operands, results))
+    return node.op in _EXCLUSIONS and bool(_EXCLUSIONS[node.op](node, operands, results))
 
 
 def _has_no_window(node: Node, operands: Values, results: Values) -> bool:
@@ -91,7 +91,7 @@ def _shrinks_by_a_fraction(node: Node, operands: Values, results: Values) -> boo
     return dtypes.is_integer(results[0].dtype) and bool(node.attributes.get("bias", 0) % 1)
 
 
-_DISPUTES: dict[str, Callable[[Node, Values, Values], object]] = {
+_EXCLUSIONS: dict[str, Callable[[Node, Values, Values], object]] = {
     **dict.fromkeys(["AveragePool", "LpPool", "MaxPool"], _window_starts_past_the_input),
     **dict.fromkeys(["If", "Loop", "Scan", "SequenceMap"], _passes_a_new_dtype),
     **dict.fromkeys(["Clip", "Range"], _has_a_vector_for_a_scalar),

@@ -10,7 +10,7 @@ from refgraph.data import elements
 from refgraph.data.elements import ANY, Interval
 from refgraph.data.notes import Note
 from refgraph.fuzz.generator.constraints import signature_of
-from refgraph.fuzz.generator.scope import Edge, Input, Scope, Unfit
+from refgraph.fuzz.generator.scope import GeneratorScope, Input, Unfit, Variable
 from refgraph.fuzz.generator.swarm import usual_dtype
 from refgraph.ir import dims, dtypes
 from refgraph.ir.dtypes import Array, DType
@@ -26,12 +26,14 @@ _WIDE_SIZES = (8, 9, 16, 17, 19, 32, 33, 35, 64, 67, 129, 260)
 _SYMBOLS = "nmkpqrst"
 
 
-def draw_size(scope: Scope) -> int:
+def draw_size(scope: GeneratorScope) -> int:
     wide = scope.swarm.wide and scope.source.chance(0.25)
     return scope.source.early(_WIDE_SIZES) if wide else scope.source.choice(_SIZES)
 
 
-def draw_shape(scope: Scope, ranks: Sequence[int] = RANKS, *, empty: bool = False) -> Shape:
+def draw_shape(
+    scope: GeneratorScope, ranks: Sequence[int] = RANKS, *, empty: bool = False
+) -> Shape:
     source, most = scope.source, scope.draft.constraints.options.max_size
     rank = source.choice(ranks)
     shape = [source.choice(_SIZES) for _ in range(rank)]
@@ -49,13 +51,13 @@ def draw_shape(scope: Scope, ranks: Sequence[int] = RANKS, *, empty: bool = Fals
     return tuple(shape)
 
 
-def draw_dtype(scope: Scope, allowed: Sequence[DType]) -> DType:
+def draw_dtype(scope: GeneratorScope, allowed: Sequence[DType]) -> DType:
     if not allowed:
         raise Unfit
     return scope.swarm.dtype if scope.swarm.dtype in allowed else usual_dtype(scope.source, allowed)
 
 
-def dtypes_for(scope: Scope, op: str, position: int = 0) -> tuple[DType, ...]:
+def dtypes_for(scope: GeneratorScope, op: str, position: int = 0) -> tuple[DType, ...]:
     """What an input of an operator may be, or its result if it has no inputs."""
     if not scope.draft.allows(op):
         raise Unfit
@@ -65,13 +67,13 @@ def dtypes_for(scope: Scope, op: str, position: int = 0) -> tuple[DType, ...]:
 
 
 def draw_values(
-    scope: Scope, dtype: DType, shape: Shape, domain: Interval = ANY, flavour: str = ""
+    scope: GeneratorScope, dtype: DType, shape: Shape, interval: Interval = ANY, flavour: str = ""
 ) -> Array:
     scope.check_shape(shape)
-    return elements.draw_array(scope.source, dtype, shape, domain, flavour or _flavour(scope))
+    return elements.draw_array(scope.source, dtype, shape, interval, flavour or _flavour(scope))
 
 
-def _flavour(scope: Scope) -> str:
+def _flavour(scope: GeneratorScope) -> str:
     source = scope.source
     if scope.swarm.boundary and source.chance(0.7):
         return (
@@ -82,49 +84,57 @@ def _flavour(scope: Scope) -> str:
     return source.choice(elements.FLAVOURS) if source.chance(0.3) else scope.swarm.flavour
 
 
-def existing(scope: Scope, fits: Callable[[Edge], object]) -> Edge | None:
+def existing(scope: GeneratorScope, fits: Callable[[Variable], object]) -> Variable | None:
     """An offered tensor, more likely a recent one."""
-    fitting = [edge for edge in reversed(scope.offered) if fits(edge)]
+    fitting = [variable for variable in reversed(scope.offered) if fits(variable)]
     return scope.source.early(fitting) if fitting else None
 
 
 def operand(
-    scope: Scope, dtype: DType, shape: Shape, domain: Interval = ANY, constancy: float = 0.4
-) -> Edge:
+    scope: GeneratorScope,
+    dtype: DType,
+    shape: Shape,
+    interval: Interval = ANY,
+    constancy: float = 0.4,
+) -> Variable:
     """Any tensor of this type. If it is a new one, `constancy` is the chance of a constant."""
 
-    def fits(edge: Edge) -> bool:
-        return edge.shape == shape and edge.dtype == dtype and domain.holds(edge.array)
+    def fits(variable: Variable) -> bool:
+        return (
+            variable.shape == shape and variable.dtype == dtype and interval.holds(variable.array)
+        )
 
     if scope.source.chance(0.4) and (found := existing(scope, fits)):
         return found
-    return fresh(scope, dtype, shape, domain, constancy)
+    return fresh(scope, dtype, shape, interval, constancy)
 
 
-def fresh(scope: Scope, dtype: DType, shape: Shape, domain: Interval, constancy: float) -> Edge:
-    values = draw_values(scope, dtype, shape, domain)
+def fresh(
+    scope: GeneratorScope, dtype: DType, shape: Shape, interval: Interval, constancy: float
+) -> Variable:
+    values = draw_values(scope, dtype, shape, interval)
     if not scope.source.chance(constancy):
-        edge = new_input(scope, values, domain)
+        variable = new_input(scope, values, interval)
     elif "defaults" in scope.swarm and scope.source.chance(0.5):
-        edge = overridable(scope, values, draw_values(scope, dtype, shape, domain), domain)
+        variable = overridable(scope, values, draw_values(scope, dtype, shape, interval), interval)
     else:
-        edge = constant(scope, values)
-    scope.offered.insert(0, edge)
-    return edge
+        variable = constant(scope, values)
+    scope.offered.insert(0, variable)
+    return variable
 
 
-def new_input(scope: Scope, values: Array, domain: Interval = ANY) -> Edge:
+def new_input(scope: GeneratorScope, values: Array, interval: Interval = ANY) -> Variable:
     declared = Tensor(values.dtype, declared_shape(scope, values.shape))
-    return declare(scope, declared, Tensor.of(values), values, Note(values.shape, domain))
+    return declare(scope, declared, Tensor.of(values), values, Note(values.shape, interval))
 
 
-def declare(scope: Scope, type_: Value, example: Value, feed: Any, note: Note) -> Edge:
-    edge = scope.draft.edge("x", type_, example)
-    scope.draft.inputs.append(Input(Port(edge.name, type_, metadata=note.metadata), feed))
-    return edge
+def declare(scope: GeneratorScope, type_: Value, example: Value, feed: Any, note: Note) -> Variable:
+    variable = scope.draft.variable("x", type_, example)
+    scope.draft.inputs.append(Input(Port(variable.name, type_, metadata=note.metadata), feed))
+    return variable
 
 
-def declared_shape(scope: Scope, shape: Shape) -> dims.Dims:
+def declared_shape(scope: GeneratorScope, shape: Shape) -> dims.Dims:
     """Equal sizes get one symbol, so most operands that agree go on agreeing at other sizes."""
     source, known = scope.source, scope.draft.dims
     if "symbolic_dims" not in scope.swarm:
@@ -136,35 +146,39 @@ def declared_shape(scope: Scope, shape: Shape) -> dims.Dims:
     return tuple(dims.UNKNOWN if source.chance(0.06) else known[size] for size in shape)
 
 
-def overridable(scope: Scope, default: Array, other: Array, domain: Interval = ANY) -> Edge:
+def overridable(
+    scope: GeneratorScope, default: Array, other: Array, interval: Interval = ANY
+) -> Variable:
     """An input with a default, which is most often fed the other value."""
     fed = scope.source.chance(0.75)
     values = other if fed else default
     declared = Tensor(values.dtype, values.shape)
-    edge = declare(scope, declared, Tensor.of(values), values, Note(values.shape, domain))
+    variable = declare(scope, declared, Tensor.of(values), values, Note(values.shape, interval))
     scope.draft.inputs[-1] = scope.draft.inputs[-1]._replace(default=default, fed=fed)
-    return edge
+    return variable
 
 
-def constant(scope: Scope, contents: Any, dtype: DType | None = None) -> Edge:
+def constant(scope: GeneratorScope, contents: Any, dtype: DType | None = None) -> Variable:
     """A Constant node, or an initializer of this region or of the main one."""
     values = np.asarray(contents, dtype)
     scope.check_shape(values.shape)
     if scope.swarm.literal and scope.source.chance(0.6) and may_be_node(scope, values.dtype):
         return scope.one("Constant", value=values)
-    edge = scope.draft.edge("w", Tensor.of(values), Tensor.of(values))
+    variable = scope.draft.variable("w", Tensor.of(values), Tensor.of(values))
     (scope if scope is scope.main or scope.source.chance(0.5) else scope.main).constants.append(
-        edge
+        variable
     )
-    return edge
+    return variable
 
 
-def may_be_node(scope: Scope, dtype: DType) -> bool:
+def may_be_node(scope: GeneratorScope, dtype: DType) -> bool:
     draft = scope.draft
     return draft.opset >= 9 and draft.allows("Constant") and dtype in dtypes_for(scope, "Constant")
 
 
-def parameter(scope: Scope, contents: Any, dtype: DType = dtypes.INT64, fed: float = 0) -> Edge:
+def parameter(
+    scope: GeneratorScope, contents: Any, dtype: DType = dtypes.INT64, fed: float = 0
+) -> Variable:
     """An operand that has to have just this value, such as a list of axes. `fed` is the least
     chance that it is an input."""
     try:
@@ -180,7 +194,7 @@ def parameter(scope: Scope, contents: Any, dtype: DType = dtypes.INT64, fed: flo
     return declare(scope, Tensor(dtype, values.shape), Tensor.of(values), values, note)
 
 
-def bounded(scope: Scope, dtype: DType, shape: Shape, low: float, high: float) -> Edge:
+def bounded(scope: GeneratorScope, dtype: DType, shape: Shape, low: float, high: float) -> Variable:
     """An operand that has to lie in a range, such as indices. No earlier result is sure to."""
     values = draw_values(scope, dtype, shape, Interval(low, high))
     if "fed_parameters" in scope.draft.constraints.features and scope.source.chance(0.4):

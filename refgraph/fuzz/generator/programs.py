@@ -9,9 +9,9 @@ from refgraph.fuzz.generator.constraints import Constraints, constraints_for, is
 from refgraph.fuzz.generator.motifs import add_motif
 from refgraph.fuzz.generator.name_reuse import reuse_names, separate_names
 from refgraph.fuzz.generator.options import OptionError, Options
-from refgraph.fuzz.generator.scope import Draft, Scope
+from refgraph.fuzz.generator.scope import GeneratorScope, ProgramDraft
 from refgraph.fuzz.generator.sources import Seeded, Source
-from refgraph.fuzz.generator.swarm import draw_style
+from refgraph.fuzz.generator.swarm import draw_swarm
 from refgraph.ir.graphs import ONNX_DOMAIN, OWN_DOMAIN, Program
 from refgraph.ir.values import Tensor
 from refgraph.semantics.domains.onnx.text.extras import require_extra
@@ -35,25 +35,25 @@ def generate(source: Source, options: Options) -> Case:
 
 
 def _program(source: Source, constraints: Constraints) -> Case | None:
-    lead, opset = coverage_targets.draw_lead(source, constraints)
-    swarm = draw_style(source, constraints, coverage_targets.dtypes_for(constraints, opset, lead))
-    if lead and any(map(is_random, lead.needs)):
+    target, opset = coverage_targets.draw_target(source, constraints)
+    swarm = draw_swarm(source, constraints, coverage_targets.dtypes_for(constraints, opset, target))
+    if target and any(map(is_random, target.needs)):
         swarm = replace(swarm, features=swarm.features | {"random"})
-    scope = Scope(Draft(source, constraints, opset, swarm))
+    scope = GeneratorScope(ProgramDraft(source, constraints, opset, swarm))
 
     for _ in range(source.choice([2, 3, 2, 1]) if "buffers" in swarm else 0):
         scope.attempt(partial(effects.add_buffer, scope))
-    if lead and lead.motif:
-        scope.attempt(partial(add_motif, scope, lead.motif), 2)
-    elif lead:
-        scope.attempt(partial(steps.add_operator, scope, lead.needs[0], 0, lead.detail, 8), 4)
-    _grow(scope, constraints.options.max_steps - (lead is not None), must=lead is None)
+    if target and target.motif:
+        scope.attempt(partial(add_motif, scope, target.motif), 2)
+    elif target:
+        scope.attempt(partial(steps.add_operator, scope, target.needs[0], 0, target.detail, 8), 4)
+    _grow(scope, constraints.options.max_steps - (target is not None), must=target is None)
     for buffer in scope.draft.lanes:  # or nothing would show what was stored
         scope.attempt(partial(effects.load, scope, buffer))
     return _finished(scope)
 
 
-def _grow(scope: Scope, most: int, *, must: bool) -> None:
+def _grow(scope: GeneratorScope, most: int, *, must: bool) -> None:
     source, odds = scope.source, 0.82 if scope.swarm.boundary else 0.72
 
     def step(is_last: bool) -> bool:
@@ -67,7 +67,7 @@ def _grow(scope: Scope, most: int, *, must: bool) -> None:
         more = source.apart(partial(step, most == 0))
 
 
-def _finished(scope: Scope) -> Case | None:
+def _finished(scope: GeneratorScope) -> Case | None:
     draft, source = scope.draft, scope.source
     # A result that is also an output cannot be hidden by what reads it, but nor can it be fused.
     share = (

@@ -13,7 +13,7 @@ import numpy as np
 
 from refgraph.errors import RefgraphError
 from refgraph.fuzz.generator.constraints import Constraints
-from refgraph.fuzz.generator.exclusions import is_disputed
+from refgraph.fuzz.generator.exclusions import is_excluded
 from refgraph.fuzz.generator.options import own_opset
 from refgraph.fuzz.generator.sources import Source
 from refgraph.fuzz.generator.swarm import Swarm
@@ -47,7 +47,7 @@ class Invalid(Unfit):
 
 
 @dataclass(eq=False)
-class Edge:
+class Variable:
     """A name, with its type and with its value on the example inputs."""
 
     name: str
@@ -94,12 +94,12 @@ class Input(NamedTuple):
 class History(NamedTuple):
     """The chains that the next effect has to wait for."""
 
-    written: Edge
-    read: tuple[Edge, ...] = ()
+    written: Variable
+    read: tuple[Variable, ...] = ()
 
 
 @dataclass
-class Draft:
+class ProgramDraft:
     """What all regions of the program share."""
 
     source: Source
@@ -108,39 +108,41 @@ class Draft:
     swarm: Swarm
     inputs: list[Input] = field(default_factory=list)
     functions: dict[FunctionId, Function] = field(default_factory=dict)
-    edges: dict[str, Edge] = field(default_factory=dict)
+    variables: dict[str, Variable] = field(default_factory=dict)
     dims: dict[int, Dim] = field(default_factory=dict)
     """How inputs declare each size: as itself, or as a symbol."""
-    lanes: dict[Edge, str] = field(default_factory=dict)
+    lanes: dict[Variable, str] = field(default_factory=dict)
     """Buffers in one lane are ordered as if they were one."""
     motifs: list[str] = field(default_factory=list)
     numbers: Iterator[int] = field(default_factory=count)
 
-    def edge(self, prefix: str, type_: Value, example: Value) -> Edge:
+    def variable(self, prefix: str, type_: Value, example: Value) -> Variable:
         name = f"{prefix}{next(self.numbers)}"
-        self.edges[name] = Edge(name, type_, example)
-        return self.edges[name]
+        self.variables[name] = Variable(name, type_, example)
+        return self.variables[name]
 
     def allows(self, *ops: str) -> bool:
         return all(self.constraints.allows(op, self.opset) for op in ops)
 
 
-class Scope:
+class GeneratorScope:
     """One region. It sees the tensors of the regions around it."""
 
-    def __init__(self, draft: Draft, outer: "Scope | None" = None) -> None:
+    def __init__(self, draft: ProgramDraft, outer: "GeneratorScope | None" = None) -> None:
         self.draft, self.source, self.swarm = draft, draft.source, draft.swarm
-        self.main: Scope = outer.main if outer else self
+        self.main: GeneratorScope = outer.main if outer else self
         self.nodes: list[Node] = []
-        self.constants: list[Edge] = []
-        self.offered: list[Edge] = list(outer.offered) if outer else []
+        self.constants: list[Variable] = []
+        self.offered: list[Variable] = list(outer.offered) if outer else []
         """The tensors that a new node may take, oldest first. Values never decide their shapes."""
-        self.shown: list[Edge] = []
+        self.shown: list[Variable] = []
         """What should be an output even if a node reads it."""
         self.histories: dict[str, History] = {}
         """By lane. A region gets them only with a chain."""
 
-    def add(self, op: str, *inputs: Edge | None, results: int = 1, **attributes: Any) -> list[Edge]:
+    def add(
+        self, op: str, *inputs: Variable | None, results: int = 1, **attributes: Any
+    ) -> list[Variable]:
         """`op` is qualified, unless it is a standard operator."""
         (domain, name), opset = table.split(op), own_opset(op, self.draft.opset)
         if domain != OWN_DOMAIN and not self.draft.allows(op):
@@ -150,19 +152,19 @@ class Scope:
             names.pop()
         return self.add_node(Node(name, tuple(names), (), attributes, domain, opset), results)
 
-    def one(self, op: str, *inputs: Edge | None, **attributes: Any) -> Edge:
+    def one(self, op: str, *inputs: Variable | None, **attributes: Any) -> Variable:
         return self.add(op, *inputs, **attributes)[0]
 
-    def add_node(self, node: Node, results: int) -> list[Edge]:
+    def add_node(self, node: Node, results: int) -> list[Variable]:
         draft = self.draft
         outputs = tuple(f"v{next(draft.numbers)}" for _ in range(results))
         node = replace(node, outputs=outputs)
         types, examples = self.evaluate(node)
-        made = list(map(Edge, outputs, types, examples, [bool(node.inputs)] * results))
-        for edge in made:
-            if isinstance(edge.example, Tensor):
-                self.check_shape(edge.shape)
-        draft.edges.update(zip(outputs, made, strict=True))
+        made = list(map(Variable, outputs, types, examples, [bool(node.inputs)] * results))
+        for variable in made:
+            if isinstance(variable.example, Tensor):
+                self.check_shape(variable.shape)
+        draft.variables.update(zip(outputs, made, strict=True))
         self.nodes.append(node)
         return made
 
@@ -175,15 +177,15 @@ class Scope:
 
     def _evaluate(self, node: Node) -> tuple[list[Any], list[Value]]:
         draft = self.draft
-        read = {name: draft.edges[name] for name in node.reads}
+        read = {name: draft.variables[name] for name in node.reads}
         step = Linker(draft.functions).node(node)
-        typing = Verifier().node(step, {name: edge.type for name, edge in read.items()})
+        typing = Verifier().node(step, {name: variable.type for name, variable in read.items()})
         self._check_dtypes(step, typing)
         policy = Canonical()
         with np.errstate(all="ignore"):
-            values = {name: edge.example for name, edge in read.items()}
+            values = {name: variable.example for name, variable in read.items()}
             examples = Interpreter(policy, _LIMITS).execute(step, values)
-        if is_disputed(node, [values.get(name) for name in node.inputs], examples):
+        if is_excluded(node, [values.get(name) for name in node.inputs], examples):
             raise Unfit
         for question, _ in policy.events:
             if question.undefined or (question is RANDOM and "random" not in self.swarm):
@@ -210,15 +212,15 @@ class Scope:
         if too_large or (0 in shape and "zero_dims" not in self.draft.constraints.features):
             raise Unfit
 
-    def offer(self, *edges: Edge) -> None:
+    def offer(self, *variables: Variable) -> None:
         """Lets later nodes take these results, unless that would spoil theirs."""
         if self.nodes and _is_sized_by_values(self.nodes[-1]):
             return
-        for edge in edges:
-            if isinstance(edge.example, Tensor) and edge not in self.offered:
-                wild = dtypes.is_float(edge.dtype) and not (abs(edge.array) < _TAME).all()
+        for variable in variables:
+            if isinstance(variable.example, Tensor) and variable not in self.offered:
+                wild = dtypes.is_float(variable.dtype) and not (abs(variable.array) < _TAME).all()
                 if not wild or "boundary_values" in self.swarm:
-                    self.offered.append(edge)
+                    self.offered.append(variable)
 
     def attempt(self, step: Callable[[], object], tries: int = 1) -> bool:
         """Takes a step. One that turns out unfit leaves no trace."""
@@ -242,7 +244,7 @@ class Scope:
 
     def save_buffers(self) -> Callable[[], None]:
         """Gives a function that puts back what the buffers hold now."""
-        buffers = (edge.example for edge in self.draft.lanes)
+        buffers = (variable.example for variable in self.draft.lanes)
         saved = [(x.cell, x.cell.contents) for x in buffers if isinstance(x, Buffer) and x.cell]
 
         def restore() -> None:
@@ -251,17 +253,21 @@ class Scope:
 
         return restore
 
-    def results(self, start: int = 0) -> list[Edge]:
+    def results(self, start: int = 0) -> list[Variable]:
         """What the nodes from `start` on have made and that has to leave them to be seen."""
         nodes = self.nodes[start:]
         read = {name for node in nodes for name in node.reads}
-        made = (self.draft.edges[name] for node in nodes for name in node.outputs if name)
-        data = (edge for edge in made if not isinstance(edge.type, Chain | Buffer))
-        return [edge for edge in data if edge.name not in read or edge in self.shown]
+        made = (self.draft.variables[name] for node in nodes for name in node.outputs if name)
+        data = (variable for variable in made if not isinstance(variable.type, Chain | Buffer))
+        return [
+            variable for variable in data if variable.name not in read or variable in self.shown
+        ]
 
     def region(self, name: str, inputs: Sequence[Port], outputs: Sequence[Port]) -> Region:
         read = {name for node in self.nodes for name in node.reads}
-        constants = {edge.name: edge.array for edge in self.constants if edge.name in read}
+        constants = {
+            variable.name: variable.array for variable in self.constants if variable.name in read
+        }
         return Region(name, tuple(inputs), tuple(self.nodes), tuple(outputs), constants)
 
 

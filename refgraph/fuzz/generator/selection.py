@@ -8,7 +8,7 @@ from refgraph.fuzz.generator.constraints import is_random, signature_of
 from refgraph.fuzz.generator.motifs import MOTIFS
 from refgraph.fuzz.generator.options import OPERATORS, OPSETS, version_at, versions
 from refgraph.fuzz.generator.recipes import RECIPES
-from refgraph.fuzz.generator.scope import Scope, Unfit
+from refgraph.fuzz.generator.scope import GeneratorScope, Unfit
 
 _WEIGHTS = {
     "Loop": 28,
@@ -65,7 +65,7 @@ def _redefined_after(opset: int) -> tuple[str, ...]:
     return tuple(op for op in defined if is_outdated(op, opset))
 
 
-def any_operator(scope: Scope, fits: Callable[[str], bool]) -> str:
+def any_operator(scope: GeneratorScope, fits: Callable[[str], bool]) -> str:
     draft, source, swarm = scope.draft, scope.source, scope.swarm
 
     def allowed(op: str) -> bool:
@@ -81,7 +81,7 @@ def any_operator(scope: Scope, fits: Callable[[str], bool]) -> str:
     return _any(scope, weighted_operators(draft.constraints.others), allowed)
 
 
-def any_motif(scope: Scope) -> str:
+def any_motif(scope: GeneratorScope) -> str:
     def allowed(name: str) -> bool:
         needs = MOTIFS[name].needs
         return scope.draft.allows(*needs) and (not is_random(needs[0]) or "random" in scope.swarm)
@@ -91,7 +91,7 @@ def any_motif(scope: Scope) -> str:
     return name if suits else _any(scope, WEIGHTED_MOTIFS, allowed)
 
 
-def _any(scope: Scope, names: Sequence[str], fits: Callable[[str], bool]) -> str:
+def _any(scope: GeneratorScope, names: Sequence[str], fits: Callable[[str], bool]) -> str:
     """The first tries spare looking at them all."""
     for name in (scope.source.choice(names) for _ in range(3)):
         if fits(name):

@@ -8,7 +8,7 @@ from refgraph.fuzz.generator.constraints import is_control_flow, signature_of
 from refgraph.fuzz.generator.context import Context
 from refgraph.fuzz.generator.motifs import add_motif
 from refgraph.fuzz.generator.recipes import recipe_for
-from refgraph.fuzz.generator.scope import Scope, Unfit
+from refgraph.fuzz.generator.scope import GeneratorScope, Unfit
 from refgraph.ir.graphs import ONNX_DOMAIN
 
 _MAX_DEPTH = 2
@@ -17,7 +17,7 @@ _TRIES = 3
 _ORDERED = ("Sub", "Div", "Less", "Greater", "Concat", "MatMul")
 
 
-def add_step(scope: Scope, depth: int) -> None:
+def add_step(scope: GeneratorScope, depth: int) -> None:
     kinds: list[Callable[[], object]] = [partial(_add_any_operator, scope, depth)] * 12
     if scope.nodes:
         kinds.append(partial(_echo, scope))
@@ -32,7 +32,9 @@ def add_step(scope: Scope, depth: int) -> None:
     scope.attempt(lambda: scope.source.choice(kinds)(), _TRIES)
 
 
-def add_operator(scope: Scope, op: str, depth: int = 0, detail: str = "", tries: int = 1) -> None:
+def add_operator(
+    scope: GeneratorScope, op: str, depth: int = 0, detail: str = "", tries: int = 1
+) -> None:
     """If a detail is named, it tries so often to make that matter."""
 
     def add(detail: str) -> None:
@@ -47,12 +49,12 @@ def add_operator(scope: Scope, op: str, depth: int = 0, detail: str = "", tries:
         add("")
 
 
-def _grow(scope: Scope, depth: int) -> None:
+def _grow(scope: GeneratorScope, depth: int) -> None:
     for _ in range(scope.source.choice([1, 2, 1, 3])):
         scope.source.apart(partial(add_step, scope, depth))
 
 
-def _add_any_operator(scope: Scope, depth: int) -> None:
+def _add_any_operator(scope: GeneratorScope, depth: int) -> None:
     asked = scope.draft.constraints.options.operators
     alone = len(asked) == 1  # then what it brings with it is only for its bodies
 
@@ -66,7 +68,7 @@ def _add_any_operator(scope: Scope, depth: int) -> None:
     add_operator(scope, op, depth, detail, tries=2)
 
 
-def _echo(scope: Scope) -> None:
+def _echo(scope: GeneratorScope) -> None:
     """The last node again, with one attribute changed: the two must not be taken for the same."""
     node, source = scope.nodes[-1], scope.source
     if node.domain != ONNX_DOMAIN or node.regions or not node.inputs:
@@ -77,6 +79,6 @@ def _echo(scope: Scope) -> None:
         key = source.choice(keys)
         old = changed.get(key, signature.attributes[key].default)
         changed[key] = attributes.varied(source, node.op, key, old)
-    inputs = [scope.draft.edges.get(name) for name in node.inputs]
+    inputs = [scope.draft.variables.get(name) for name in node.inputs]
     inputs = inputs if keys or len(inputs) != 2 or node.op not in _ORDERED else inputs[::-1]
     scope.offer(*scope.add(node.op, *inputs, results=len(node.outputs), **changed))

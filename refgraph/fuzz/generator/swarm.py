@@ -53,7 +53,7 @@ class Swarm:
         return feature in self.features
 
 
-def draw_style(source: Source, constraints: Constraints, among: Sequence[DType]) -> Swarm:
+def draw_swarm(source: Source, constraints: Constraints, among: Sequence[DType]) -> Swarm:
     # Who asks for few features wants to see them.
     least = min(0.7, 2 / len(constraints.features)) if 0 < len(constraints.features) <= _FEW else 0
     features = frozenset(

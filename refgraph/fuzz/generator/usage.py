@@ -31,7 +31,7 @@ def uses(program: Program, main: Typing | None = None) -> Uses:
     """The operators, dtypes and features of any valid program. `main` is its
     typing, for a caller that has verified it already."""
     pairs: set[tuple[str, str | int]] = set()
-    features = set(_at_the_border(program))
+    features = set(_of_the_interface(program))
     names: set[str] = set()
     main = main or verify(program)
     fed = {main.types[port.name] for port in program.main.inputs}
@@ -80,7 +80,7 @@ def _typings(typing: Typing) -> Iterator[Typing]:
         yield from _typings(inner)
 
 
-def _at_the_border(program: Program) -> Iterator[str]:
+def _of_the_interface(program: Program) -> Iterator[str]:
     main = program.main
     for port in main.inputs:
         if port.name in main.constants:

@@ -144,7 +144,7 @@ def _check_opsets(g: BuilderState, nodes: Sequence[Node]) -> None:
     for node in nodes:
         here = g.opsets.get(node.domain, node.opset)
         low, high = sorted((node.opset or here, here))
-        versions = table.TABLE.get((node.domain, node.op), {})
+        versions = table.definitions(node.domain, node.op)
         changes = versions or (
             [] if node.domain == "" or node.callee in g._typer.functions else [high]
         )

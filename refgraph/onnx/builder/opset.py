@@ -36,7 +36,7 @@ class Opset(OperatorProxy[Any]):
         return self.make_node(op, *inputs, **options)
 
     def __dir__(self) -> list[str]:
-        return ["make_node", *(name for domain, name in table.TABLE if domain == ONNX_DOMAIN)]
+        return ["make_node", *table.STANDARD.operators]
 
     def make_node(
         self, op_type: str, /, *inputs: Any, outputs: Any = None, domain: str = "", **options: Any
@@ -57,7 +57,7 @@ class Opset(OperatorProxy[Any]):
             return make_node(g, op_type, names, outputs, domain, **options)
 
     def _signature(self, op_type: str) -> Signature | None:
-        versions = table.TABLE.get((ONNX_DOMAIN, op_type), {})
+        versions = table.definitions(ONNX_DOMAIN, op_type)
         usable = [version for version in versions if version <= self.builder.main_opset]
         return versions[max(usable)].signature if usable else None
 

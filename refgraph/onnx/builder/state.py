@@ -124,7 +124,7 @@ class BuilderState:
         if not isinstance(domain, str) or type(version) is not int or version < 1:
             raise GraphError(f"an opset is a domain and a version, not {domain!r}: {version!r}")
         domain = ONNX_DOMAIN if domain == "ai.onnx" else domain
-        newest = table.NEWEST_OPSET[ONNX_DOMAIN]
+        newest = table.STANDARD.newest
         if domain == ONNX_DOMAIN and version > newest:
             raise GraphError(
                 f"the newest opset that this refgraph knows is {newest}, not {version}"

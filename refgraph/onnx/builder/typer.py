@@ -55,7 +55,7 @@ class Typer:
     def _is_foreign(self, node: Node) -> bool:
         key = node.callee
         if key not in self.functions:
-            return key.domain not in (ONNX_DOMAIN, OWN_DOMAIN) and key[:2] not in table.TABLE
+            return key.domain not in (ONNX_DOMAIN, OWN_DOMAIN) and not table.definitions(*key[:2])
         if key not in self._foreign:
             self._foreign[key] = False  # ends a recursion, which the linker then reports
             self._foreign[key] = any(map(self._is_foreign, self.functions[key].body.walk()))

@@ -7,7 +7,7 @@ from refgraph.fuzz.generator.motifs import algebra, layers, layout, matrices
 from refgraph.fuzz.generator.motifs.insert import Builder
 from refgraph.fuzz.generator.motifs.mutations import mutated
 from refgraph.fuzz.generator.motifs.sketch import Motif, Sketch
-from refgraph.fuzz.generator.scope import Scope, Unfit
+from refgraph.fuzz.generator.scope import GeneratorScope, Unfit
 from refgraph.semantics import typesets
 
 MOTIFS: dict[str, Motif] = {**algebra.MOTIFS, **layout.MOTIFS, **matrices.MOTIFS, **layers.MOTIFS}
@@ -16,7 +16,7 @@ _NUMBERS = typesets.FLOATS | typesets.INTS
 _TRIES = 4
 
 
-def add_motif(scope: Scope, name: str) -> None:
+def add_motif(scope: GeneratorScope, name: str) -> None:
     """Adds a motif, and often variants beside it that share some of its operands."""
     motif, source = MOTIFS[name], scope.source
     numbers = [x for x in operands.dtypes_for(scope, motif.needs[0]) if x in _NUMBERS]

@@ -58,7 +58,7 @@ def _two_constants(m: Sketch) -> None:
     shape = m.shape(1, 2, 3)
     y, first = m.data(shape), m.choice(_ARITHMETIC)
     for op in (first, m.choice([first, *_ARITHMETIC])):
-        k = m.weight(*m.choice([(), shape[-1:]]), domain=NONZERO)
+        k = m.weight(*m.choice([(), shape[-1:]]), interval=NONZERO)
         y = m.line(op, y, k) if op == "Div" else m.either_way(op, y, k)
 
 
@@ -71,7 +71,7 @@ def _reciprocal_product(m: Sketch) -> None:
 @MOTIFS.add("Div Mul")
 def _common_factor(m: Sketch) -> None:
     shape = m.shape(1, 2)
-    k, op = m.weight(domain=NONZERO), m.choice(["Mul", "Div"])
+    k, op = m.weight(interval=NONZERO), m.choice(["Mul", "Div"])
     if m.chance(0.5):
         m.line(op, m.data(shape), k) + m.line(op, m.data(shape), k)
     else:
@@ -82,7 +82,7 @@ def _common_factor(m: Sketch) -> None:
 def _inverse_pair(m: Sketch) -> None:
     pairs = "Neg Neg, Exp Log, Log Exp, Reciprocal Reciprocal, Abs Abs, Relu Relu, Neg Abs, Abs Neg"
     first, second = m.choice(f"{pairs}, Sqrt Reciprocal, Neg Relu, Floor Ceil".split(", ")).split()
-    m.line(second, m.line(first, m.data(domain=MODERATE)))
+    m.line(second, m.line(first, m.data(interval=MODERATE)))
 
 
 @MOTIFS.add("Pow Sqrt", 2)
@@ -94,7 +94,7 @@ def _powers(m: Sketch) -> None:
 
 @MOTIFS.add("Abs Cast", 6)
 def _cast_chain(m: Sketch) -> None:
-    y = x = m.data(domain=m.choice([Interval(), Interval(), Interval(0, 100)]))
+    y = x = m.data(interval=m.choice([Interval(), Interval(), Interval(0, 100)]))
     for _ in range(m.choice([1, 1, 2])):
         y = m.Cast(y, to=dtypes.BY_NAME[m.choice(_CASTS)])
     if m.chance(0.5):
@@ -179,7 +179,7 @@ def _gelu(m: Sketch) -> None:
 
 @MOTIFS.add("Tanh Pow", 2)
 def _tanh_gelu(m: Sketch) -> None:
-    x = m.data(domain=MODERATE)
+    x = m.data(interval=MODERATE)
     cube = m.Pow(x, 3) if m.chance(0.6) else x * x * x
     x * 0.5 * (m.Tanh((x + cube * 0.044715) * math.sqrt(2 / math.pi)) + 1)
 
@@ -200,14 +200,14 @@ def _gated_by_itself(m: Sketch) -> None:
 
 @MOTIFS.add("Sigmoid Clip", 2)
 def _hard_swish(m: Sketch) -> None:
-    x = m.data(domain=Interval(-5, 5))
+    x = m.data(interval=Interval(-5, 5))
     gate = clipped(m, x + 3, 0, 6)
     m.one_of(lambda: x * gate / 6, lambda: gate / 6, lambda: x * (gate * (1 / 6)))
 
 
 @MOTIFS.add("Exp Log")
 def _through_exp(m: Sketch) -> None:
-    x = m.data(domain=MODERATE)
+    x = m.data(interval=MODERATE)
     m.Log(m.Exp(x) + 1) if m.chance(0.5) else m.Div(1, m.Exp(m.Neg(x)) + 1)
 
 
@@ -217,7 +217,7 @@ def _quantised(m: Sketch) -> None:
     shape = m.shape(2, 3)
 
     def grid() -> tuple[Part, Part]:
-        scale = m.weight(domain=Interval(0.02, 0.2))
+        scale = m.weight(interval=Interval(0.02, 0.2))
         return scale, m.constant(m.choice([0, 3, 100]), code)
 
     first, y = grid(), m.data(shape)

@@ -5,7 +5,7 @@ import numpy as np
 from refgraph.data import elements
 from refgraph.fuzz.generator import attributes, operands
 from refgraph.fuzz.generator.motifs.sketch import Further, Leaf, Line, Sketch
-from refgraph.fuzz.generator.scope import Edge, Scope, Unfit
+from refgraph.fuzz.generator.scope import GeneratorScope, Unfit, Variable
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import DType
 
@@ -13,14 +13,14 @@ from refgraph.ir.dtypes import DType
 class Builder:
     """What it has added for one variant of a sketch, it may share with the next."""
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: GeneratorScope) -> None:
         self._scope = scope
-        self._earlier: dict[object, list[Edge]] = {}
+        self._earlier: dict[object, list[Variable]] = {}
 
     def build(self, sketch: Sketch) -> None:
         scope, source = self._scope, self._scope.source
-        made: list[list[Edge]] = []
-        added: dict[object, list[Edge]] = {}
+        made: list[list[Variable]] = []
+        added: dict[object, list[Variable]] = {}
         for place, entry in enumerate(sketch.entries):
             if isinstance(entry, Further):
                 made.append(made[entry.line][entry.position :])
@@ -46,7 +46,7 @@ class Builder:
         scope.offer(self._reader(result) if source.chance(0.4) else result)
         self._earlier = added
 
-    def _reader(self, x: Edge) -> Edge:
+    def _reader(self, x: Variable) -> Variable:
         """Something that reads `x` and loses nothing of it."""
         op = {"bool": "Not", "float": "Neg", "int": "Neg"}.get(
             dtypes.TABLE[x.dtype].kind, "Identity"
@@ -55,15 +55,15 @@ class Builder:
         fits = scope.draft.allows(op) and x.dtype in operands.dtypes_for(scope, op)
         return scope.one(op, x) if fits else x
 
-    def _leaf(self, leaf: Leaf, dtype: DType) -> Edge:
+    def _leaf(self, leaf: Leaf, dtype: DType) -> Variable:
         scope = self._scope
         if leaf.role == "data" and not leaf.flavour:
-            return operands.operand(scope, dtype, leaf.shape, leaf.domain, constancy=0)
+            return operands.operand(scope, dtype, leaf.shape, leaf.interval, constancy=0)
         if leaf.values is None:
             # Weights that are not finite would leave nothing to compare.
             usual = scope.source.choice(elements.FLAVOURS[:16]) if dtypes.is_float(dtype) else ""
             flavour = leaf.flavour or usual
-            values = operands.draw_values(scope, dtype, leaf.shape, leaf.domain, flavour)
+            values = operands.draw_values(scope, dtype, leaf.shape, leaf.interval, flavour)
         elif dtypes.is_float(dtype) or np.isfinite(leaf.values).all():
             with np.errstate(all="ignore"):
                 values = leaf.values.astype(dtype)
@@ -75,6 +75,6 @@ class Builder:
             case "constant":
                 return operands.constant(scope, values)
             case "default":
-                other = operands.draw_values(scope, dtype, leaf.shape, leaf.domain, "plain")
-                return operands.overridable(scope, values, other, leaf.domain)
-        return operands.new_input(scope, values, leaf.domain)
+                other = operands.draw_values(scope, dtype, leaf.shape, leaf.interval, "plain")
+                return operands.overridable(scope, values, other, leaf.interval)
+        return operands.new_input(scope, values, leaf.interval)

@@ -16,7 +16,7 @@ def activated(m: Sketch, x: Part) -> Part:
 
 def normalised(m: Sketch, x: Part, channels: int) -> Part:
     statistics = [m.weight(channels) for _ in range(3)]
-    variance = m.weight(channels, domain=m.choice([POSITIVE, Interval(0.001, 0.01)]))
+    variance = m.weight(channels, interval=m.choice([POSITIVE, Interval(0.001, 0.01)]))
     return m.BatchNormalization(x, *statistics, variance, epsilon=m.choice([1e-5, 1e-2, 0.5]))
 
 
@@ -59,7 +59,7 @@ def _scaled_product(m: Sketch) -> None:
     def scaled(x: Part, place: str) -> Part:
         if where not in (place, "all"):
             return x
-        k = m.weight(domain=NONZERO)
+        k = m.weight(interval=NONZERO)
         return x * k if m.chance(0.6) else x / k
 
     right = m.weight(inner, columns) if m.chance(0.5) else m.data((inner, columns))

@@ -10,7 +10,7 @@ from refgraph.data.elements import ANY, Interval
 from refgraph.fuzz.generator import operands
 from refgraph.fuzz.generator.exclusions import NEGATIVE_AXES
 from refgraph.fuzz.generator.operands import Shape
-from refgraph.fuzz.generator.scope import Scope
+from refgraph.fuzz.generator.scope import GeneratorScope
 from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.proxy import OperatorProxy
 
@@ -25,7 +25,7 @@ class Leaf:
     shape: Shape
     values: Array | None = None
     """Drawn when the pattern is added, if there are none."""
-    domain: Interval = ANY
+    interval: Interval = ANY
     dtype: DType | None = None
     """By default, the sketch's."""
     flavour: str = ""
@@ -87,7 +87,7 @@ class Part:
 class Sketch(OperatorProxy[Part]):
     """Each operator is a method. A number among the operands is a constant."""
 
-    scope: Scope
+    scope: GeneratorScope
     dtype: DType
     entries: list[Leaf | Line | Further] = field(default_factory=list)
     read_outside: int | None = None
@@ -131,12 +131,14 @@ class Sketch(OperatorProxy[Part]):
         *outer, last = self.shape(*ranks)
         return (*outer, max(last, 2))
 
-    def data(self, shape: Sequence[int] | None = None, domain: Interval = ANY, **more: Any) -> Part:
+    def data(
+        self, shape: Sequence[int] | None = None, interval: Interval = ANY, **more: Any
+    ) -> Part:
         shape = self.shape(1, 2, 3, 2, 4) if shape is None else shape
-        return self.keep(Leaf("data", tuple(shape), None, domain, **more))
+        return self.keep(Leaf("data", tuple(shape), None, interval, **more))
 
-    def weight(self, *shape: int, domain: Interval = ANY, dtype: DType | None = None) -> Part:
-        return self.keep(Leaf("constant", shape, None, domain, dtype))
+    def weight(self, *shape: int, interval: Interval = ANY, dtype: DType | None = None) -> Part:
+        return self.keep(Leaf("constant", shape, None, interval, dtype))
 
     def constant(self, contents: Any, dtype: DType | None = None) -> Part:
         return self.keep(Leaf("constant", np.shape(contents), np.asarray(contents), dtype=dtype))

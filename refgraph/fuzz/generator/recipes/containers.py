@@ -4,21 +4,21 @@ from refgraph.data.notes import Note
 from refgraph.fuzz.generator import operands
 from refgraph.fuzz.generator.context import Context, Recipe
 from refgraph.fuzz.generator.recipes.structure import cuts, replaced
-from refgraph.fuzz.generator.scope import Edge, Scope
+from refgraph.fuzz.generator.scope import GeneratorScope, Variable
 from refgraph.ir import dtypes
 from refgraph.ir.values import Opt, Seq, Tensor
 
 
-def items_of(sequence: Edge) -> tuple[Tensor, ...]:
+def items_of(sequence: Variable) -> tuple[Tensor, ...]:
     assert isinstance(sequence.example, Seq) and sequence.example.items is not None
     return tuple(sequence.example.items)
 
 
-def _item(s: Context) -> Edge:
+def _item(s: Context) -> Variable:
     return Context(s.scope, "SequenceConstruct").data((1, 2, 3), empty=False)
 
 
-def sequence(s: Context, *, ragged: int | None = None) -> Edge:
+def sequence(s: Context, *, ragged: int | None = None) -> Variable:
     """A sequence that is not empty. Its items may differ in size along the axis `ragged`."""
     dtype, shape, length = s.dtype(), s.shape((1, 2, 3)), s.integer(1, 3)
     if "containers" in s.scope.swarm and s.chance(0.3):
@@ -30,7 +30,7 @@ def sequence(s: Context, *, ragged: int | None = None) -> Edge:
     return s.scope.one("SequenceConstruct", *(s.operand(dtype, one) for one in shapes))
 
 
-def reveal(scope: Scope, container: Edge) -> None:
+def reveal(scope: GeneratorScope, container: Variable) -> None:
     """Leaves a container as an output, or reads all that it holds."""
     if "containers" in scope.swarm and scope is scope.main and scope.source.chance(0.5):
         return
@@ -88,7 +88,7 @@ def _split(s: Context) -> None:
     reveal(s.scope, *s.emit(x, split=split, axis=axis))
 
 
-def _optional(s: Context, *, present: bool) -> Edge:
+def _optional(s: Context, *, present: bool) -> Variable:
     x = s.data((1, 2, 0), empty=False)
     item = Tensor(x.dtype, x.shape)
     if "containers" in s.scope.swarm and s.op != "Optional" and s.chance(0.3):

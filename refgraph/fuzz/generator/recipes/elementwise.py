@@ -7,7 +7,7 @@ from refgraph.fuzz.generator import attributes, operands
 from refgraph.fuzz.generator.context import Context, Recipe, each
 from refgraph.ir import dtypes
 
-_DOMAINS = {
+_INTERVALS = {
     **dict.fromkeys(["Log", "Log1p", "Sqrt"], POSITIVE),
     **dict.fromkeys(["Acos", "Asin", "Atanh"], UNIT),
     **dict.fromkeys(["Cosh", "Exp", "Expm1", "Sinh"], Interval(-9, 9)),
@@ -18,7 +18,7 @@ _DOMAINS = {
 
 
 def _unary(s: Context) -> None:
-    s.emit(s.data(domain=_DOMAINS.get(s.op, ANY)))
+    s.emit(s.data(interval=_INTERVALS.get(s.op, ANY)))
 
 
 def _stepped(s: Context) -> None:
@@ -56,7 +56,7 @@ def _quotient(s: Context) -> None:
 
 def _power(s: Context) -> None:
     whole = s.chance(0.5)
-    x = s.data(domain=ANY if whole else POSITIVE)
+    x = s.data(interval=ANY if whole else POSITIVE)
     dtype = s.choice(s.allowed(1)) if s.opset >= 12 and s.chance(0.2) else x.dtype
     shape = s.compatible(x.shape)
     if dtypes.is_float(x.dtype) and dtypes.is_float(dtype):
@@ -96,7 +96,7 @@ def _clip(s: Context) -> None:
         low, high = (s.maybe(s.choice(some), 0.75) for some in ((-1.0, 0.0, 0.5), (1.0, 2.5)))
         s.emit(x, min=low, max=high)
     else:
-        s.emit(x, *(s.optional(x, domain=domain) for domain in ends))
+        s.emit(x, *(s.optional(x, interval=interval) for interval in ends))
 
 
 def _where(s: Context) -> None:
@@ -130,7 +130,7 @@ def _random(s: Context) -> None:
 
 
 def _bernoulli(s: Context) -> None:
-    x = s.shaped(*s.shape(), domain=Interval(0, 1))
+    x = s.shaped(*s.shape(), interval=Interval(0, 1))
     s.emit(x, dtype=s.maybe(s.result_dtype()), seed=s.maybe(3.0))
 
 

@@ -11,7 +11,7 @@ from refgraph.fuzz.generator.operands import Shape
 from refgraph.fuzz.generator.recipes import windows
 from refgraph.fuzz.generator.recipes.structure import WITH_AXES, replaced
 from refgraph.fuzz.generator.recipes.sums import right_factor
-from refgraph.fuzz.generator.scope import Edge, Unfit
+from refgraph.fuzz.generator.scope import Unfit, Variable
 from refgraph.fuzz.generator.swarm import any_dtype
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import DType
@@ -28,7 +28,7 @@ def _cast(s: Context) -> None:
     targets = [x for x in targets if x in narrow] or targets
     to = s.choice(targets) if s.chance(0.3) else any_dtype(s.source, targets)
     unsigned = dtypes.TABLE[to].kind == "uint" or to == dtypes.FLOAT8_E8M0
-    x = s.data(domain=POSITIVE if unsigned and s.chance(0.7) else ANY)
+    x = s.data(interval=POSITIVE if unsigned and s.chance(0.7) else ANY)
     if x.dtype == dtypes.STRING:
         x = operands.constant(s.scope, ["42", "-7", "0", "100"][: s.integer(1, 4)], dtypes.STRING)
     unused: dict[str, Any] = {} if to == dtypes.FLOAT8_E8M0 else {"round_mode": None}
@@ -60,20 +60,20 @@ def _whole_range(dtype: DType) -> Interval:
     return Interval(max(low, -300), min(high, 300))
 
 
-def _zero_point(s: Context, dtype: DType, shape: Shape) -> Edge:
+def _zero_point(s: Context, dtype: DType, shape: Shape) -> Variable:
     if not dtypes.is_integer(dtype) or dtype == dtypes.INT32:
         return operands.constant(s.scope, np.zeros(shape, dtype))
     return s.operand(dtype, shape, Interval(-3, s.choice([3, 130])), 0.85)
 
 
-def _scale(s: Context, dtype: DType, shape: Shape = (), low: float = 0.02) -> Edge:
+def _scale(s: Context, dtype: DType, shape: Shape = (), low: float = 0.02) -> Variable:
     if s.chance(0.3):  # a power of two puts halves exactly between two codes
         power = s.choice([1.0, 0.5, 0.25]) if dtypes.is_float(dtype) else 2
         return operands.constant(s.scope, np.full(shape, power, dtype))
     return s.operand(dtype, shape, Interval(low, 10 * low if dtypes.is_float(dtype) else 4), 0.85)
 
 
-def _granularity(s: Context, x: Edge) -> tuple[Shape, dict[str, Any]]:
+def _granularity(s: Context, x: Variable) -> tuple[Shape, dict[str, Any]]:
     """The shape of a scale: for the tensor, for each place on an axis, or for each block."""
     if not x.rank or not s.has("axis") or not s.wants("axis block_size", 0.6):
         return (), {}
@@ -101,7 +101,7 @@ def _quantize(s: Context) -> None:
     s.emit(x, scale, zero, **layout, output_dtype=to if named else None, precision=precision)
 
 
-def _codes(s: Context, position: int, shape: Shape, constancy: float = 0.1) -> Edge:
+def _codes(s: Context, position: int, shape: Shape, constancy: float = 0.1) -> Variable:
     allowed = s.allowed(position)
     dtype = s.choice(allowed) if s.chance(0.2) else any_dtype(s.source, allowed)
     return s.operand(dtype, shape, _whole_range(dtype), constancy)

@@ -8,7 +8,7 @@ from refgraph.fuzz.generator import attributes, operands
 from refgraph.fuzz.generator.context import Context, Recipe, each
 from refgraph.fuzz.generator.exclusions import NEGATIVE_AXES
 from refgraph.fuzz.generator.recipes.structure import MATRICES, WITH_AXES, replaced
-from refgraph.fuzz.generator.scope import Edge
+from refgraph.fuzz.generator.scope import Variable
 from refgraph.ir import dtypes
 
 
@@ -53,7 +53,7 @@ def _gather_elements(s: Context) -> None:
     s.emit(x, s.indices(replaced(shape, axis, s.integer(1, 4)), x.shape[axis]), axis=axis)
 
 
-def _from_the_end(s: Context, places: dtypes.Array, sizes: object) -> Edge:
+def _from_the_end(s: Context, places: dtypes.Array, sizes: object) -> Variable:
     """The indices, of which some may count from the end."""
     if s.opset >= NEGATIVE_AXES and s.chance(0.4):
         places = places - (s.source.units(places.size).reshape(places.shape) >= 0.5) * np.array(
@@ -71,7 +71,7 @@ def _gather_nd(s: Context) -> None:
     s.emit(x, _from_the_end(s, places, sizes), batch_dims=batch)
 
 
-def _reduction(s: Context, x: Edge) -> str:
+def _reduction(s: Context, x: Variable) -> str:
     known = sum(s.opset >= since for since in (0, 16, 16, 18, 18, 29))
     plain = dtypes.is_float(x.dtype) or dtypes.is_integer(x.dtype)
     names = attributes.choices("ScatterND", "reduction")[: known if plain else 1]

@@ -3,7 +3,7 @@
 from refgraph.data.elements import POSITIVE, UNIT, Interval
 from refgraph.fuzz.generator.context import Context, Recipe, each
 from refgraph.fuzz.generator.recipes.structure import MATRICES, WITH_AXES
-from refgraph.fuzz.generator.scope import Edge
+from refgraph.fuzz.generator.scope import Variable
 from refgraph.ir import dtypes
 
 _GATES = {"RNN": (1, ["Tanh"]), "GRU": (3, ["Sigmoid", "Tanh"])}
@@ -13,7 +13,7 @@ _ACTIVATIONS |= {"LeakyRelu": 1, "Elu": 1, "HardSigmoid": 2, "Affine": 2, "Scale
 """How many of alpha and beta each takes."""
 
 
-def _spread_out(s: Context, ranks: tuple[int, ...]) -> Edge:
+def _spread_out(s: Context, ranks: tuple[int, ...]) -> Variable:
     """Data with several values on each axis. Normalising one value gives rounding noise."""
     shape = tuple(max(size, 2) for size in s.shape(ranks))
     x = s.data(ranks, empty=False, shape=shape)
@@ -52,7 +52,7 @@ def _batch_norm(s: Context) -> None:
     x = _spread_out(s, MATRICES) if training else s.data(MATRICES, empty=False)
     spatial = int(not s.has("spatial") or s.chance(0.8))
     shape = x.shape[1:2] if spatial else x.shape[1:]
-    given = [*(s.weight(x, *shape) for _ in range(3)), s.weight(x, *shape, domain=POSITIVE)]
+    given = [*(s.weight(x, *shape) for _ in range(3)), s.weight(x, *shape, interval=POSITIVE)]
     s.emit(x, *given, spatial=spatial, training_mode=int(training), results=3 if training else 1)
 
 
@@ -80,7 +80,7 @@ def _loss(s: Context) -> None:
     ignored = s.maybe(s.choice([0, classes - 1, -1, classes]))
     low, high = min(ignored or 0, 0), max(ignored or 0, classes - 1)
     target = s.within(s.index_dtype(), (x.shape[0], *x.shape[2:]), low, high)
-    weight = s.optional(x, classes, domain=POSITIVE)
+    weight = s.optional(x, classes, interval=POSITIVE)
     s.emit(x, target, weight, ignore_index=ignored, results=s.integer(1, len(s.signature.outputs)))
 
 
@@ -93,18 +93,21 @@ def _recurrent(s: Context) -> None:
         int(s.has("layout") and s.wants("layout", 0.15)),
     )
     order = -1 if layout else 1
-    x = s.shaped(*(steps, batch)[::order], size, domain=Interval(-2, 2))
-    given: list[Edge | None] = [
-        s.weight(x, ways, gates * hidden, n, domain=UNIT) for n in (size, hidden)
+    x = s.shaped(*(steps, batch)[::order], size, interval=Interval(-2, 2))
+    given: list[Variable | None] = [
+        s.weight(x, ways, gates * hidden, n, interval=UNIT) for n in (size, hidden)
     ]
-    given.append(s.optional(x, ways, 2 * gates * hidden, domain=UNIT))
+    given.append(s.optional(x, ways, 2 * gates * hidden, interval=UNIT))
     given.append(
         s.within(dtypes.INT32, [batch], 1, steps) if s.wants("sequence_lens", 0.35) else None
     )
     state = (*(ways, batch)[::order], hidden)
-    given.append(s.optional(x, *state, domain=UNIT))
+    given.append(s.optional(x, *state, interval=UNIT))
     if s.op == "LSTM":
-        given += [s.optional(x, *state, domain=UNIT), s.optional(x, ways, 3 * hidden, domain=UNIT)]
+        given += [
+            s.optional(x, *state, interval=UNIT),
+            s.optional(x, ways, 3 * hidden, interval=UNIT),
+        ]
     own = "activations activation_alpha activation_beta"
     names = [s.choice(list(_ACTIVATIONS)) for _ in usual * ways] if s.wants(own, 0.3) else []
     s.emit(
@@ -127,7 +130,7 @@ def _attention(s: Context) -> None:
     queries, keys, size, value_size = (s.choice([2, 3, 4, 1, 3]) for _ in range(4))
     packed, dtype = s.chance(0.4), s.dtype()
 
-    def laid_out(count: int, steps: int, width: int) -> Edge:
+    def laid_out(count: int, steps: int, width: int) -> Variable:
         shape = (batch, steps, count * width) if packed else (batch, count, steps, width)
         return s.operand(dtype, shape, Interval(-2, 2), 0.1)
 
@@ -160,7 +163,7 @@ def _rotary_embedding(s: Context) -> None:
     places = s.within(dtypes.INT64, (batch, steps), 0, rows - 1) if s.chance(0.6) else None
     shape = (rows, pairs) if places else (batch, steps, pairs)
     s.emit(
-        *(x, s.weight(x, *shape, domain=UNIT), s.weight(x, *shape, domain=UNIT), places),
+        *(x, s.weight(x, *shape, interval=UNIT), s.weight(x, *shape, interval=UNIT), places),
         num_heads=heads if packed else None,
         rotary_embedding_dim=2 * pairs if pairs < half or s.chance(0.3) else 0,
     )
@@ -170,12 +173,12 @@ def _linear_attention(s: Context) -> None:
     batch, heads, shared = (s.integer(1, 2) for _ in range(3))
     steps, size, value_size = (s.integer(1, 3) for _ in range(3))
     rule = s.choice(["linear", "gated", "delta", "gated_delta"])
-    q = s.shaped(batch, steps, heads * shared * size, domain=UNIT)
+    q = s.shaped(batch, steps, heads * shared * size, interval=UNIT)
     k, v = (s.operand(q.dtype, (batch, steps, heads * n), UNIT) for n in (size, value_size))
-    state = s.optional(q, batch, heads, size, value_size, domain=UNIT)
+    state = s.optional(q, batch, heads, size, value_size, interval=UNIT)
     decays, rates = heads * s.choice([1, size]), s.choice([1, heads])
-    decay = s.weight(q, batch, steps, decays, domain=Interval(-1, 0)) if "gated" in rule else None
-    beta = s.weight(q, batch, steps, rates, domain=Interval(0, 1)) if "delta" in rule else None
+    decay = s.weight(q, batch, steps, decays, interval=Interval(-1, 0)) if "gated" in rule else None
+    beta = s.weight(q, batch, steps, rates, interval=Interval(0, 1)) if "delta" in rule else None
     s.emit(
         *(q, k, v, state, decay, beta),
         q_num_heads=heads * shared,

@@ -8,7 +8,7 @@ from refgraph.data.elements import MODERATE, Interval
 from refgraph.fuzz.generator import operands
 from refgraph.fuzz.generator.context import Context, Recipe, each
 from refgraph.fuzz.generator.recipes.windows import image
-from refgraph.fuzz.generator.scope import Edge
+from refgraph.fuzz.generator.scope import Variable
 from refgraph.ir import dtypes
 
 _CROP = "tf_crop_and_resize"
@@ -19,7 +19,7 @@ _MODE_FOR = {"antialias": "linear", "nearest_mode": "nearest"}
 _MODE_FOR |= dict.fromkeys(["cubic_coeff_a", "exclude_outside"], "cubic")
 
 
-def _mode(s: Context, x: Edge, *modes: str) -> str:
+def _mode(s: Context, x: Variable, *modes: str) -> str:
     """Only floats are interpolated: ONNX does not say how an integer result is rounded."""
     return s.choice(["nearest", *modes]) if dtypes.is_float(x.dtype) else "nearest"
 
@@ -85,7 +85,7 @@ def _affine_grid(s: Context) -> None:
     s.emit(s.shaped(batch, rank, rank + 1), size=size)
 
 
-def _regions(s: Context, x: Edge, step: float) -> list[list[float]]:
+def _regions(s: Context, x: Variable, step: float) -> list[list[float]]:
     """Corners, the lesser first."""
     starts = [[s.integer(0, n - 1) * step for n in x.shape[:1:-1]] for _ in range(s.integer(1, 3))]
     return [[*start, *(at + s.integer(1, 4) * step for at in start)] for start in starts]
@@ -121,7 +121,7 @@ def _dft(s: Context) -> None:
     inverse, onesided = s.integer(0, 1), int(s.chance(0.3))
     parts = 1 + inverse if onesided else s.integer(1, 2)
     sizes = [s.choice([4, 3, 2, 5, 8]) for _ in range(s.integer(1, 2))]
-    x = s.shaped(s.integer(1, 2), *sizes, parts, domain=MODERATE)
+    x = s.shaped(s.integer(1, 2), *sizes, parts, interval=MODERATE)
     axis = s.maybe(s.signed(s.integer(1, len(sizes)), x.rank), 0.7)
     length = s.maybe(s.integer(2, 8), 0.4)
     s.emit(x, dft_length=length, axis=axis, inverse=inverse, onesided=onesided)
@@ -130,8 +130,8 @@ def _dft(s: Context) -> None:
 def _stft(s: Context) -> None:
     onesided, frame = s.integer(0, 1), s.choice([4, 2, 3, 8])
     parts = 1 if onesided else s.integer(1, 2)
-    x = s.shaped(s.integer(1, 2), frame + s.integer(0, 8), parts, domain=MODERATE)
-    window = s.optional(x, frame, domain=Interval(0, 1))
+    x = s.shaped(s.integer(1, 2), frame + s.integer(0, 8), parts, interval=MODERATE)
+    window = s.optional(x, frame, interval=Interval(0, 1))
     length = s.maybe(frame) if window else frame
     s.emit(x, frame_step=s.integer(1, 3), window=window, frame_length=length, onesided=onesided)
 

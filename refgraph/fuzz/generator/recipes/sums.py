@@ -8,11 +8,11 @@ from refgraph.fuzz.generator.operands import RANKS, Shape
 from refgraph.fuzz.generator.recipes.structure import WITH_AXES
 from refgraph.ir import dtypes
 
-_DOMAINS = {"ReduceLogSum": POSITIVE, "ReduceProd": Interval(-2, 2), "CumProd": Interval(-2, 2)}
+_INTERVALS = {"ReduceLogSum": POSITIVE, "ReduceProd": Interval(-2, 2), "CumProd": Interval(-2, 2)}
 
 
 def _reduce(s: Context) -> None:
-    x = s.hollow(RANKS, _DOMAINS.get(s.op, ANY))
+    x = s.hollow(RANKS, _INTERVALS.get(s.op, ANY))
     axes = (
         s.axes(x.rank) if x.rank and s.detail != "noop_with_empty_axes" and s.chance(0.7) else None
     )
@@ -34,7 +34,7 @@ def _row_wise(s: Context) -> None:
 
 
 def _running(s: Context) -> None:
-    x = s.data(WITH_AXES, _DOMAINS.get(s.op, ANY))
+    x = s.data(WITH_AXES, _INTERVALS.get(s.op, ANY))
     s.emit(x, axis=s.axis(x.rank))
 
 
@@ -71,7 +71,7 @@ def _grouped_mat_mul(s: Context) -> None:
 
 def _det(s: Context) -> None:
     size = s.integer(1, 4)
-    s.emit(s.shaped(*s.shape((0, 1, 2)), size, size, domain=MODERATE))
+    s.emit(s.shaped(*s.shape((0, 1, 2)), size, size, interval=MODERATE))
 
 
 def _einsum(s: Context) -> None:

@@ -7,7 +7,7 @@ from refgraph.data.elements import ANY, TIES, Interval
 from refgraph.fuzz.generator import operands
 from refgraph.fuzz.generator.context import Context, Recipe, each
 from refgraph.fuzz.generator.operands import Shape
-from refgraph.fuzz.generator.scope import Edge
+from refgraph.fuzz.generator.scope import Variable
 from refgraph.fuzz.generator.sources import Source
 from refgraph.ir import dtypes
 
@@ -25,10 +25,10 @@ def image_shape(s: Context, ranks: tuple[int, ...] = _RANKS) -> Shape:
     return tuple(shape)
 
 
-def image(s: Context, ranks: tuple[int, ...] = _RANKS, domain: Interval = ANY) -> Edge:
+def image(s: Context, ranks: tuple[int, ...] = _RANKS, interval: Interval = ANY) -> Variable:
     shape = image_shape(s, ranks)
-    x = s.data(ranks, domain, empty=False, shape=shape)
-    return x if max(x.shape[2:]) > 2 else s.shaped(*shape, domain=domain)
+    x = s.data(ranks, interval, empty=False, shape=shape)
+    return x if max(x.shape[2:]) > 2 else s.shaped(*shape, interval=interval)
 
 
 def draw_window(
@@ -61,7 +61,7 @@ def _positions(sizes: Shape, window: Window) -> list[int]:
     return [(sizes[i] + pads[i] + pads[rank + i] - spans[i]) // strides[i] + 1 for i in range(rank)]
 
 
-def filters(s: Context, x: Edge, *, auto: bool = True) -> tuple[Shape, Window]:
+def filters(s: Context, x: Variable, *, auto: bool = True) -> tuple[Shape, Window]:
     """The shape of a convolution's weights, and its attributes."""
     channels = x.shape[1]
     group = s.choice([n for n in (1, 1, 2, channels) if channels % n == 0])
@@ -100,8 +100,8 @@ def _deform_conv(s: Context) -> None:
     shape, window = filters(s, x, auto=False)
     groups = s.choice([n for n in (1, 2) if x.shape[1] % n == 0])
     taps, places = groups * math.prod(shape[2:]), _positions(x.shape[2:], window)
-    offset = s.weight(x, x.shape[0], 2 * taps, *places, domain=Interval(-1.5, 1.5))
-    mask = s.optional(x, x.shape[0], taps, *places, domain=Interval(0, 1))
+    offset = s.weight(x, x.shape[0], 2 * taps, *places, interval=Interval(-1.5, 1.5))
+    mask = s.optional(x, x.shape[0], taps, *places, interval=Interval(0, 1))
     w, bias = s.weight(x, *shape), s.optional(x, shape[0])
     s.emit(x, w, offset, bias, mask, offset_group=groups, **window)
 
@@ -125,7 +125,7 @@ def _col2im(s: Context) -> None:
 
 
 def _pool(s: Context) -> None:
-    x = image(s, domain=TIES if s.op == "MaxPool" and s.chance(0.15) else ANY)
+    x = image(s, interval=TIES if s.op == "MaxPool" and s.chance(0.15) else ANY)
     auto = s.detail not in ("ceil_mode", "pads")
     window = draw_window(
         s.source, x.shape[2:], dilates=s.has("dilations"), auto=auto, sure=s.detail

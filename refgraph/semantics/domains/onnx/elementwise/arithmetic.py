@@ -15,8 +15,8 @@ from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.elementwise.common import (
     SAME_SHAPES,
     are_whole,
-    following,
     one_shape,
+    propagation,
 )
 from refgraph.semantics.operator import Family, Options
 from refgraph.semantics.rules import Rule
@@ -104,7 +104,7 @@ def _follow_quotient(a: Array, b: Array) -> Any:
         # Truncating and flooring agree only where nothing is negative.
         return a // b if dims.at_least(a, 0) and dims.at_least(b, 0) else UNKNOWN
 
-    return None if np.any(b == 0) else following(_truncated_quotient, quotient)(a, b)
+    return None if np.any(b == 0) else propagation(_truncated_quotient, quotient)(a, b)
 
 
 @family.primitive(
@@ -167,7 +167,7 @@ def negate(x: Array) -> Any:
     open=(OVERFLOW,),
     infer=shapes.same_shape,
     allowance=allowances.EXACT,
-    propagate=following(np.abs, lambda x: dims.maximum(x, -x)),
+    propagate=propagation(np.abs, lambda x: dims.maximum(x, -x)),
 )
 def absolute(x: Array) -> Any:
     """`x` without its sign.
@@ -190,7 +190,7 @@ def _follow_remainder(a: Array, b: Array, *, fmod: int) -> Any:
 
     if not are_whole(a, b) or np.any(b == 0):
         return None
-    return following(np.fmod if fmod else np.mod, remainder)(a, b)
+    return propagation(np.fmod if fmod else np.mod, remainder)(a, b)
 
 
 @family.primitive(

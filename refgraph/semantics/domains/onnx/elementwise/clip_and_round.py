@@ -60,7 +60,7 @@ def extreme(a: Array, b: Array, choose: Choices, *, larger: bool) -> Array:
 
 
 def _fold(pick: Callable[[Dim, Dim], Dim], *operands: Array) -> Any:
-    """Follows Max or Min through integers and dims."""
+    """Data propagation for Max or Min, on integers and dims."""
     return reduce(np.frompyfunc(pick, 2, 1), operands) if are_whole(*operands) else None
 
 

@@ -47,7 +47,7 @@ def unary(
     )
 
 
-def following(numbers: Callable[..., Any], symbols: Callable[..., Dim]) -> Callable[..., Any]:
+def propagation(numbers: Callable[..., Any], symbols: Callable[..., Dim]) -> Callable[..., Any]:
     """A `propagate` that applies `symbols` element by element if there is any symbolic dim, and
     else `numbers` to the whole arrays."""
 

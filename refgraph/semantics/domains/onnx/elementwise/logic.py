@@ -1,6 +1,6 @@
 """Comparisons, tests, Boolean operators and selection.
 
-The verifier follows these through dims. There a truth is 1, 0 or unknown.
+The verifier propagates dims through these. There a truth is 1, 0 or unknown.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from refgraph.ir.dims import UNKNOWN, Dim
 from refgraph.ir.dtypes import Array
 from refgraph.semantics import shapes, typesets
 from refgraph.semantics.allowances import EXACT, MOVED
-from refgraph.semantics.domains.onnx.elementwise.common import following
+from refgraph.semantics.domains.onnx.elementwise.common import propagation
 from refgraph.semantics.operator import F, Family
 from refgraph.semantics.typesets import History, TypeSet
 
@@ -38,7 +38,7 @@ def _predicate(
             rules=(shapes.BROADCAST,),
             infer=shapes.broadcast,
             allowance=EXACT,
-            propagate=following(meaning, on_dims),
+            propagate=propagation(meaning, on_dims),
             commutative=commutative,
         )(meaning)
 
@@ -115,7 +115,7 @@ def greater_or_equal(a: Array, b: Array) -> Any:
     return a >= b
 
 
-@_predicate("And", (7,), typesets.BOOL, lambda a, b: _truth(a == b == 1, 0 in (a, b)))
+@_predicate("And", (7,), typesets.BOOL, lambda a, b: _truth(a == b == 1, 0 in (a, b)), commutative=True)
 def both(a: Array, b: Array) -> Any:
     """Whether `a` and `b` are both true.
 
@@ -125,7 +125,7 @@ def both(a: Array, b: Array) -> Any:
     return np.logical_and(a, b)
 
 
-@_predicate("Or", (7,), typesets.BOOL, lambda a, b: _truth(1 in (a, b), a == b == 0))
+@_predicate("Or", (7,), typesets.BOOL, lambda a, b: _truth(1 in (a, b), a == b == 0), commutative=True)
 def either(a: Array, b: Array) -> Any:
     """Whether at least one of `a` and `b` is true.
 
@@ -135,7 +135,7 @@ def either(a: Array, b: Array) -> Any:
     return np.logical_or(a, b)
 
 
-@_predicate("Xor", (7,), typesets.BOOL, lambda a, b: 1 - _equal(a, b))
+@_predicate("Xor", (7,), typesets.BOOL, lambda a, b: 1 - _equal(a, b), commutative=True)
 def exactly_one(a: Array, b: Array) -> Any:
     """Whether exactly one of `a` and `b` is true.
 
@@ -151,7 +151,7 @@ def exactly_one(a: Array, b: Array) -> Any:
     "bool -> bool",
     infer=shapes.same_shape,
     allowance=EXACT,
-    propagate=following(np.logical_not, lambda x: 1 - x),
+    propagate=propagation(np.logical_not, lambda x: 1 - x),
 )
 def negation(x: Array) -> Any:
     """Whether `x` is false.
@@ -211,7 +211,7 @@ def _select(condition: Dim, x: Dim, y: Dim) -> Dim:
     rules=(shapes.BROADCAST,),
     infer=shapes.broadcast,
     allowance=MOVED,
-    propagate=following(np.where, _select),
+    propagate=propagation(np.where, _select),
 )
 def where(condition: Array, x: Array, y: Array) -> Array:
     """`x` where `condition` is true, and `y` elsewhere. It only copies: a zero keeps its sign, and
