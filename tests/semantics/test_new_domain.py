@@ -7,6 +7,7 @@ import pytest
 import refgraph
 from refgraph import fuzz
 from refgraph.check import check
+from refgraph.onnx.files import as_program
 from refgraph.passes import fold_constants
 from refgraph.semantics import table, typesets
 from refgraph.semantics.domain import Domain
@@ -87,7 +88,7 @@ def test_its_constraints_have_the_numbers_that_it_gives_them():
 
 def test_it_folds():
     constant = model("", "<float[2, 2] a = {0, 0, 3, 1}, float[1, 2] b = {3, 4}>")
-    folded = fold_constants(refgraph.load(constant))
+    folded = fold_constants(as_program(constant))
     assert "Distance" not in {node.op for node in folded.walk()}
     np.testing.assert_allclose(refgraph.compile(folded).run({})[0], EXPECTED)
 
@@ -95,7 +96,7 @@ def test_it_folds():
 def test_it_is_viewed(tmp_path):
     node = overlay(model(), FEEDS)["nodes"][0]
     assert (node["op_type"], node["flops"]) == ("Distance", 3 * 2 * 1 * 2)
-    to_html(overlay(model(), FEEDS), tmp_path / "page.html")
+    to_html(model(), tmp_path / "page.html")
     assert "The Gelu of the sum" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 

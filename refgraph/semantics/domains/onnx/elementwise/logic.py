@@ -115,7 +115,9 @@ def greater_or_equal(a: Array, b: Array) -> Any:
     return a >= b
 
 
-@_predicate("And", (7,), typesets.BOOL, lambda a, b: _truth(a == b == 1, 0 in (a, b)), commutative=True)
+@_predicate(
+    "And", (7,), typesets.BOOL, lambda a, b: _truth(a == b == 1, 0 in (a, b)), commutative=True
+)
 def both(a: Array, b: Array) -> Any:
     """Whether `a` and `b` are both true.
 
@@ -125,7 +127,9 @@ def both(a: Array, b: Array) -> Any:
     return np.logical_and(a, b)
 
 
-@_predicate("Or", (7,), typesets.BOOL, lambda a, b: _truth(1 in (a, b), a == b == 0), commutative=True)
+@_predicate(
+    "Or", (7,), typesets.BOOL, lambda a, b: _truth(1 in (a, b), a == b == 0), commutative=True
+)
 def either(a: Array, b: Array) -> Any:
     """Whether at least one of `a` and `b` is true.
 
