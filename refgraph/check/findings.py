@@ -41,6 +41,7 @@ def write(
     out: Path, example: Counterexample, report: Report, backend: Backend | None, settings: Settings
 ) -> Report:
     """Gives the report, with the finding's folder and size."""
+    report = replace(report, version=backend.version) if backend else report
     folder = store(out, draft(example, report, backend, settings))
     return replace(report, reproducer=folder, reproducer_nodes=_size(example.case.lowered()))
 
@@ -56,7 +57,6 @@ def draft(
     case, judgement = example.case.lowered(), example.judgement
     # This report speaks of the model in the folder, which is smaller than the one checked.
     report = replace(report.citing(judgement), reproducer_nodes=_size(case))
-    report = replace(report, version=backend.version) if backend else report
     files = _data(case, settings)
     document = _document(case, report, backend, more)
     files["report.json"] = (json.dumps(document, indent=2, default=str) + "\n").encode()

@@ -32,16 +32,14 @@ class SystemUnderTest:
             artifact = sent.format.export(sent.program, sent.original)
         except NotImplementedError as error:
             return _declining(error)
-        program = sent.program
+        program, inputs = sent.program, [port.name for port in sent.program.main.inputs]
         buffers = result_names(case.main)[len(program.main.outputs) :] if target.native else []
         session = self.backend.prepare(artifact, (node.op for node in program.walk()), buffers)
 
         def run(
             feeds: Mapping[str, Any], meanwhile: Iterable[None] = (), last: bool = False
         ) -> Outcome:
-            fed = {
-                port.name: feeds[port.name] for port in program.main.inputs if port.name in feeds
-            }
+            fed = {name: feeds[name] for name in inputs if name in feeds}
             answer = session.run(fed if target.role == "backend" else None, meanwhile, last)
             if target.role == "optimizer" and not answer.failure:
                 return run_optimised(Case(program, feeds), answer.value, self.settings)

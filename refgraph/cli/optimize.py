@@ -62,7 +62,7 @@ def optimize(
     from rich.console import Console
 
     from refgraph import passes
-    from refgraph.onnx.files import format_of, load, save
+    from refgraph.onnx.files import load, save, serialization_of
 
     options = passes.OptimizationOptions(constant_folding=True, recursive=True, **choices)
     if no_check:
@@ -87,7 +87,7 @@ def optimize(
         if refused:
             note(f"{out} is not written; --verifies can name the rewrite")
         else:
-            save(_without_origins(program) if format_of(out) == "onnxtxt" else program, out)
+            save(_without_origins(program) if serialization_of(out) == "onnxtxt" else program, out)
         if json_file:
             summary = {"verdict": verdict, "nodes_before": _count(original).total()}
             summary |= {"nodes_after": _count(program).total(), "report": report}
@@ -146,14 +146,13 @@ def _check(original: Program, optimised: Program, setup: Setup) -> tuple[str, st
 
 def _without_origins(program: Program) -> Program:
     """ONNX's text syntax has no place for the note of what a fused node replaced."""
-    from refgraph.ir.edit import map_nodes
+    from refgraph.ir.edit import map_bodies, map_nodes
     from refgraph.passes import FUSED
 
     def bare(node: Node) -> Node:
         return replace(node, metadata={k: text for k, text in node.metadata.items() if k != FUSED})
 
-    functions = {k: replace(f, body=map_nodes(f.body, bare)) for k, f in program.functions.items()}
-    return replace(program, main=map_nodes(program.main, bare), functions=functions)
+    return map_bodies(program, lambda body: map_nodes(body, bare))
 
 
 def _count(program: Program) -> Counter[str]:

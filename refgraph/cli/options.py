@@ -144,10 +144,7 @@ def with_setup(command: Callable[..., int]) -> Callable[..., int]:
         with limits.in_force():
             return command(setup=Setup(inputs, dim, seed, limits), **others)
 
-    decorated: Callable[..., int] = gathered
-    for option in reversed(_OPTIONS):
-        decorated = option(decorated)
-    return decorated
+    return reduce(lambda inner, option: option(inner), _OPTIONS[::-1], gathered)
 
 
 def with_backend(

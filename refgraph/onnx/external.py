@@ -1,6 +1,7 @@
 """Models whose large tensors stay outside the protobuf, which holds less than 2 GiB."""
 
 import contextlib
+import copy
 import os
 import shutil
 import tempfile
@@ -22,7 +23,13 @@ from refgraph.ir.graphs import Node, Program, Region
 from refgraph.ir.names import Names
 from refgraph.onnx.extras import INTERPRETED
 from refgraph.onnx.reader import from_proto
-from refgraph.onnx.tensors import external_tensors, read_tensor, tensors_in, write_tensor
+from refgraph.onnx.tensors import (
+    external_entries,
+    external_tensors,
+    read_tensor,
+    tensors_in,
+    write_tensor,
+)
 from refgraph.onnx.writer import to_proto
 
 MAX_EMBEDDED_BYTES = 2_000_000_000
@@ -68,7 +75,7 @@ class LargeModel(ModelContainer):
         return model
 
     def to_program(self) -> Program:
-        proto, stand_ins = _copy(self.model_proto), _StandIns()
+        proto, stand_ins = copy.deepcopy(self.model_proto), _StandIns()
         for tensor, array in self._outside(proto):
             _refill(tensor, write_tensor(stand_ins.make(array), tensor.name))
 
@@ -84,7 +91,7 @@ class LargeModel(ModelContainer):
         """Writes the model, and the arrays to `<file_path>.data` or else to a file each."""
         if not all_tensors_to_one_file:
             return super().save(os.path.abspath(file_path), all_tensors_to_one_file=False)
-        proto, path = _copy(self.model_proto), Path(file_path)
+        proto, path = copy.deepcopy(self.model_proto), Path(file_path)
         outside = self._outside(proto)
         try:
             with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
@@ -113,7 +120,7 @@ class LargeModel(ModelContainer):
     def _outside(self, proto: onnx.ModelProto) -> list[tuple[onnx.TensorProto, Array]]:
         found = []
         for tensor in external_tensors(proto):
-            location = _entries(tensor).get("location", "")
+            location = external_entries(tensor).get("location", "")
             if location not in self.large_initializers:
                 raise InputError(f"the tensor {tensor.name!r} was not loaded from {location!r}")
             found.append((tensor, self.large_initializers[location]))
@@ -160,7 +167,7 @@ def _install(
 
     def write_model(location: Path) -> Path:
         for tensor in tensors:
-            _refer(tensor, **_entries(tensor) | {"location": location.name})
+            _refer(tensor, **external_entries(tensor) | {"location": location.name})
         with open(scratch / f"{location.suffix}.model", "wb") as file:
             file.write(model.SerializeToString())
             _flush(file)
@@ -189,16 +196,6 @@ def _install(
 def _flush(file: BinaryIO) -> None:
     file.flush()
     os.fsync(file.fileno())
-
-
-def _copy(model: onnx.ModelProto) -> onnx.ModelProto:
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    return copy
-
-
-def _entries(tensor: onnx.TensorProto) -> dict[str, str]:
-    return {entry.key: entry.value for entry in tensor.external_data}
 
 
 def _refer(tensor: onnx.TensorProto, **entries: str | int) -> None:

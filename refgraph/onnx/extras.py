@@ -46,6 +46,7 @@ _OWNERS = (onnx.GraphProto, onnx.FunctionProto, onnx.NodeProto, onnx.ValueInfoPr
 _READ = {kind.fields_by_name[name] for kind, names in _FIELDS.items() for name in names}
 _BRANCHES = {x for x in _READ if x.message_type in _FIELDS.keys() - {y.DESCRIPTOR for y in _OWNERS}}
 _LEAVES = _READ - _BRANCHES
+_NODE_OTHERS = [field.name for field in onnx.NodeProto.DESCRIPTOR.fields if field not in _READ]
 
 _KEYS: dict[str, Callable[[Any], str]] = {
     "attribute": lambda one: one.name,
@@ -125,11 +126,14 @@ def _has_none(message: Any) -> bool:
     """A quick test for the usual node or port. It skips tensors, whose data it would copy."""
     if isinstance(message, onnx.TensorProto) or len(UnknownFieldSet(message)):
         return False
+    if isinstance(message, onnx.NodeProto):  # listing its many fields would take twice as long
+        others = [getattr(message, name) for name in _NODE_OTHERS]
+        return not any(others) and all(map(_has_none, message.attribute[:]))
     for field, value in message.ListFields():
         if field in _LEAVES:
             continue
         if field not in _BRANCHES or not all(
-            map(_has_none, value[:] if field.is_repeated else [value])
+            map(_has_none, value if field.is_repeated else [value])
         ):
             return False
     return True

@@ -38,7 +38,7 @@ class Buildable(Protocol):
 Source: TypeAlias = Program | Buildable | onnx.ModelProto | str | os.PathLike[str]
 
 
-def format_of(path: str | os.PathLike[str]) -> str:
+def serialization_of(path: str | os.PathLike[str]) -> str:
     """By the suffixes that onnx registers: protobuf, onnxtxt, textproto or json."""
     suffix = _as_path(path).suffix.lower()
     return onnx.serialization.registry.get_format_from_file_extension(suffix) or "protobuf"
@@ -92,7 +92,7 @@ def load(path: str | os.PathLike[str]) -> Program:
 
 
 def _read_program(file: Path, name: str) -> Program:
-    skeleton = read_skeleton(file) if format_of(file) == "protobuf" else None
+    skeleton = read_skeleton(file) if serialization_of(file) == "protobuf" else None
     model = read_model(file) if skeleton is None else _whole(skeleton, str(file))
     try:
         return from_proto(model, file.parent, file)
@@ -106,7 +106,7 @@ def save(source: Source, path: str | os.PathLike[str]) -> None:
     The tensors of a model over 2 GB go to `<path>.data`.
     """
     program = as_program(source)
-    as_text = format_of(path) != "protobuf"
+    as_text = serialization_of(path) != "protobuf"
     if is_large(program):
         if as_text:
             raise LimitError(f"cannot write {path}: a model over 2 GB has no text form; use .onnx")
@@ -131,7 +131,7 @@ def text_of(model: onnx.ModelProto) -> str | None:
 
 
 def _faithful_text(model: onnx.ModelProto, path: str | os.PathLike[str]) -> bytes:
-    if (form := format_of(path)) != "onnxtxt":
+    if (form := serialization_of(path)) != "onnxtxt":
         serializer = onnx.serialization.registry.get(form)
         with contextlib.suppress(*_TEXT_ERRORS):
             data: bytes = serializer.serialize_proto(model)
@@ -187,7 +187,7 @@ def read_model(file: Path) -> onnx.ModelProto:
         raise GraphError(f"{file} is empty")
     if data.startswith(b"version https://git-lfs"):
         raise GraphError(f"{file} is a Git LFS pointer; fetch the model with `git lfs pull`")
-    form = format_of(file)
+    form = serialization_of(file)
     if form == "protobuf" or data.startswith(_BINARY_START):
         return parse_bytes(data, str(file))
     if form == "onnxtxt":

@@ -5,7 +5,7 @@ from pathlib import Path
 from refgraph.errors import RefgraphError
 from refgraph.onnx.files import read_model
 from refgraph.onnx.skeleton import read_skeleton
-from refgraph.onnx.tensors import external_tensors
+from refgraph.onnx.tensors import external_entries, external_tensors
 
 
 def external_locations(file: Path) -> set[str]:
@@ -14,6 +14,5 @@ def external_locations(file: Path) -> set[str]:
         model = read_skeleton(file) or read_model(file)
     except RefgraphError:
         return set()
-    entries = (entry for tensor in external_tensors(model) for entry in tensor.external_data)
-    locations = {entry.value for entry in entries if entry.key == "location"}
+    locations = (external_entries(tensor).get("location") for tensor in external_tensors(model))
     return {x for x in locations if isinstance(x, str) and "\0" not in x} - {file.name}

@@ -1,6 +1,6 @@
 """From ONNX's protobuf to the IR. Nothing is converted or checked that the verifier can check."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,15 @@ HEADER = (
     "model_version",
     "doc_string",
 )
+_PLAIN: dict[int, Callable[[AttributeProto], Any]] = {
+    AttributeProto.INT: lambda proto: proto.i,
+    AttributeProto.FLOAT: lambda proto: proto.f,
+    AttributeProto.STRING: lambda proto: _text(proto.s),
+    AttributeProto.INTS: lambda proto: tuple(proto.ints[:]),
+    AttributeProto.FLOATS: lambda proto: tuple(proto.floats[:]),
+    AttributeProto.STRINGS: lambda proto: tuple(map(_text, proto.strings)),
+    AttributeProto.TYPE_PROTO: lambda proto: read_type(proto.tp),
+}
 
 
 @uncollected()
@@ -152,19 +161,9 @@ class _Reader:
     def attribute(self, proto: AttributeProto) -> Any:
         if proto.ref_attr_name:
             return AttributeRef(proto.ref_attr_name, proto.type)
+        if read := _PLAIN.get(proto.type):
+            return read(proto)
         match proto.type:
-            case AttributeProto.INT:
-                return proto.i
-            case AttributeProto.FLOAT:
-                return proto.f
-            case AttributeProto.STRING:
-                return _text(proto.s)
-            case AttributeProto.INTS:
-                return tuple(proto.ints)
-            case AttributeProto.FLOATS:
-                return tuple(proto.floats)
-            case AttributeProto.STRINGS:
-                return tuple(map(_text, proto.strings))
             case AttributeProto.TENSOR:
                 return read_tensor(proto.t, self.folder)
             case AttributeProto.SPARSE_TENSOR:
@@ -172,8 +171,6 @@ class _Reader:
             case AttributeProto.GRAPH:
                 check_depth(self.depth + 1)
                 return replace(self, depth=self.depth + 1).region(proto.g)
-            case AttributeProto.TYPE_PROTO:
-                return read_type(proto.tp)
         kind = AttributeProto.AttributeType.Name(proto.type)
         raise GraphError(f"the attribute {proto.name!r} is of kind {kind}, which no operator takes")
 
@@ -187,12 +184,11 @@ def read_port(proto: onnx.ValueInfoProto) -> Port:
         raise error.at(f"the type of {proto.name!r}") from None
 
 
-def _trimmed(names: Sequence[str]) -> tuple[str, ...]:
+def _trimmed(names: list[str]) -> tuple[str, ...]:
     """Omitting the last inputs and naming them "" mean the same."""
-    kept = list(names)
-    while kept and not kept[-1]:
-        kept.pop()
-    return tuple(kept)
+    while names and not names[-1]:
+        names.pop()
+    return tuple(names)
 
 
 def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
@@ -215,4 +211,5 @@ def _prose(text: Any) -> Any:
 
 
 def _metadata(proto: Any) -> dict[str, str]:
-    return {_prose(entry.key): _prose(entry.value) for entry in proto.metadata_props[:]}
+    entries = proto.metadata_props
+    return {_prose(entry.key): _prose(entry.value) for entry in entries} if entries else {}

@@ -20,9 +20,9 @@ from refgraph.ir.values import Opt, Seq, Tensor, Value
 
 def check_names(*names: str | bytes) -> None:
     """Protobuf gives a string that is not UTF-8 as bytes."""
-    for name in names:
-        if isinstance(name, bytes):
-            raise GraphError(f"the name {name!r} is not UTF-8 text")
+    if bytes in map(type, names):
+        name = next(name for name in names if isinstance(name, bytes))
+        raise GraphError(f"the name {name!r} is not UTF-8 text")
 
 
 def read_tensor(
@@ -57,7 +57,7 @@ def _describe(proto: onnx.TensorProto) -> str:
 
 def _external_bytes(proto: onnx.TensorProto, folder: Path | None, own: Path | None = None) -> bytes:
     what = _describe(proto)
-    entries = {entry.key: entry.value for entry in proto.external_data}
+    entries = external_entries(proto)
     check_names(*entries.values())
     location = Path(entries.get("location", ""))
     if folder is None:
@@ -108,6 +108,10 @@ def tensors_in(message: Message) -> Iterator[onnx.TensorProto]:
 
 def external_tensors(model: Message) -> Iterator[onnx.TensorProto]:
     return (one for one in tensors_in(model) if one.data_location == onnx.TensorProto.EXTERNAL)
+
+
+def external_entries(tensor: onnx.TensorProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in tensor.external_data}
 
 
 def embed_external_data(model: Message, folder: Path) -> None:

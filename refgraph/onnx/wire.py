@@ -72,6 +72,8 @@ def fields(data: Bytes, start: int, stop: int) -> Iterator[Field]:
 
 
 def _varint(data: Bytes, at: int) -> tuple[int, int]:
+    if at < len(data) and data[at] < 128:  # nearly every tag and length
+        return data[at], at + 1
     value = 0
     for count in range(min(10, len(data) - at)):
         value |= (data[at + count] & 127) << 7 * count

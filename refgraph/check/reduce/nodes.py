@@ -12,7 +12,7 @@ from refgraph.check.case import Case, Settings
 from refgraph.check.counterexample import Counterexample, System, reproduces
 from refgraph.check.reduce.values import Stage
 from refgraph.errors import RefgraphError, RefgraphWarning
-from refgraph.ir.analysis import live_in
+from refgraph.ir.analysis import live_in, producers
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Value
 from refgraph.oracle.constants import THRESHOLD
@@ -59,8 +59,7 @@ class Reducer:
 
         def keep(kept: list[Node]) -> bool:
             nonlocal nodes
-            made = {name for node in kept for name in node.outputs}
-            if not 0 < len(kept) < len(nodes) or not made.issuperset(self._focus):
+            if not 0 < len(kept) < len(nodes) or not producers(kept).keys() >= set(self._focus):
                 return False
             if not self.attempt(lambda: extract.with_outputs(only(kept), self._focus)):
                 return False

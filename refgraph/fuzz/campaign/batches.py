@@ -173,7 +173,8 @@ class Bench:
 
     def _draft(self, graph: int, cause: Cause, example: Counterexample) -> findings.Finding:
         plan = self._plan
-        report = replace(report_of(example, self._settings.profile), subject=plan.subject)
+        report = report_of(example, self._settings.profile)
+        report = replace(report, subject=plan.subject, version=self.backend.version)
         needs = list(map(str, cause.needs))
         more = {"cause": cause.key, "needs": needs, "seed": plan.seed, "graph": graph}
         return findings.draft(example, report, self.backend, self._settings, **more)

@@ -129,7 +129,6 @@ class SuiteRun:
         if entries := self._covering(result):
             return replace(result, status="known", entry=entries[0])
         if self._out:
-            report = replace(report, version=self._backend.version)
             example = attempt.fault.counterexample
             report = findings.write(self._out, example, report, self._backend, self._settings)
         return replace(result, report=report)
