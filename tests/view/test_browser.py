@@ -230,14 +230,15 @@ def test_a_fault_inside_a_call_is_shown_in_its_body(show):
 
 def test_markup_in_a_model_is_only_text(show):
     nasty = "</script><img src=x onerror='alert(1)'>\"&amp;<!--<script>{{data}}\u2028"
-    model, _ = support.one_node("Constant", value_string=nasty)
+    model, _ = support.one_node("StringSplit", np.array(["a"], object), delimiter=nasty, outputs=2)
     model.graph.name = model.graph.node[0].name = nasty
     model.graph.node[0].output[0] = model.graph.output[0].name = f"v{nasty}"
-    page = show(model, constants=True)
+    page = show(model)
     page.click("#stage .node")
     page.fill("#search", "<img")
     shown = page.locator("#details").text_content()
-    assert shown.count(nasty.strip()) >= 3 and nasty.strip() in page.title()
+    assert shown.count(nasty.strip()) >= 3
+    assert nasty.strip().replace("/", "") in page.title()  # a title loses what looks like a folder
     assert (page.locator("img").count(), page.locator("script").count()) == (0, 2)
 
 
