@@ -52,11 +52,11 @@ def _fetch(repo: str, inside: PurePosixPath) -> Path:
 
 def _reason(error: BaseException) -> str:
     """The client says "check your connection" for many reasons; the real one is its cause."""
-    chain = [error, error.__cause__] if error.__cause__ else [error]
-    for one in chain:
+    causes = [error, error.__cause__] if error.__cause__ else [error]
+    for one in causes:
         if reason := _REASONS.get(type(one).__name__):
             return reason
-    texts = [" ".join(str(one).split()) or type(one).__name__ for one in chain]
+    texts = [" ".join(str(one).split()) or type(one).__name__ for one in causes]
     if type(error).__name__ == "LocalEntryNotFoundError":
         return f"it is not in the cache, and the hub is offline or out of reach: {texts[-1]}"
     return texts[0]

@@ -232,7 +232,7 @@ def test_constants():
         assert old.get_constant_or_attribute(old.nodes[0], 1, "axes").tolist() == [1]
 
 
-def test_a_long_chain_of_constants():
+def test_a_long_line_of_constants():
     g, y = start(), np.float32(0)
     one = g.make_initializer("one", np.float32(1))
     for _ in range(1500):

@@ -84,32 +84,32 @@ FAULTS = {
 
 
 def matches(graph, fault):
-    """Every chain of nodes that fits the fault's pattern."""
+    """Every line of nodes that fits the fault's pattern."""
     readers = {}
     for node in graph.node:
         for name in node.input:
             readers.setdefault(name, []).append(node)
-    chains = [[node] for node in graph.node if node.op_type == fault.pattern[0]]
+    sites = [[node] for node in graph.node if node.op_type == fault.pattern[0]]
     for op in fault.pattern[1:]:
-        chains = [
-            [*chain, node]
-            for chain in chains
-            for node in readers.get(chain[-1].output[0], ())
+        sites = [
+            [*site, node]
+            for site in sites
+            for node in readers.get(site[-1].output[0], ())
             if node.op_type == op
         ]
-    return [chain for chain in chains if _weights(graph, chain)]
+    return [site for site in sites if _weights(graph, site)]
 
 
-def _weights(graph, chain):
+def _weights(graph, site):
     stored = {one.name for one in graph.initializer if one.dims}
-    return {name for node in chain for name in node.input if name in stored}
+    return {name for node in site for name in node.input if name in stored}
 
 
 def plant(model, fault, style, place):
     """The backend, the name of the node that it gets wrong, and those of the whole pattern."""
-    chain = matches(model.graph, fault)[place]
-    name, op = chain[fault.main].name, fault.pattern[fault.main]
-    weights = _weights(model.graph, chain)
+    site = matches(model.graph, fault)[place]
+    name, op = site[fault.main].name, fault.pattern[fault.main]
+    weights = _weights(model.graph, site)
     position = [node.name for node in model.graph.node if node.op_type == op].index(name)
 
     def victims(graph):
@@ -134,7 +134,7 @@ def plant(model, fault, style, place):
                 given.graph.node.insert(at + offset, node)
         return support.onnxruntime_run(given, feeds)
 
-    return backend, name, [node.name for node in chain]
+    return backend, name, [node.name for node in site]
 
 
 def encoder(layers=3, width=32):

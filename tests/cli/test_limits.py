@@ -24,9 +24,9 @@ def branches(depth):
 
 
 def calls(depth):
-    chain = (f"{FUNCTION} f{i} (a) => (b) {{ b = local.f{i - 1}(a) }}" for i in range(2, depth + 1))
+    line = (f"{FUNCTION} f{i} (a) => (b) {{ b = local.f{i - 1}(a) }}" for i in range(2, depth + 1))
     last = f"{FUNCTION} f1 (a) => (b) {{ b = Neg(a) }}"
-    return f"{HEADER} g (float x) => (y) {{ y = local.f{depth}(x) }} {last} {' '.join(chain)}"
+    return f"{HEADER} g (float x) => (y) {{ y = local.f{depth}(x) }} {last} {' '.join(line)}"
 
 
 LOOP = """g (float x) => (y) <int64 n = {%s}> {

@@ -35,8 +35,8 @@ def test_minilm_conforms(backend, seed):
 @pytest.mark.parametrize("fault", planted.FAULTS)
 def test_a_fault_planted_in_minilm_is_found(fault, style, layer, tmp_path):
     model, kind = onnx.load(locate(MINILM)), planted.FAULTS[fault]
-    chains = planted.matches(model.graph, kind)
-    places = [i for i, chain in enumerate(chains) if f"layer.{layer}/" in chain[0].name]
+    sites = planted.matches(model.graph, kind)
+    places = [i for i, site in enumerate(sites) if f"layer.{layer}/" in site[0].name]
     backend, name, pattern = planted.plant(model, kind, style, places[-1 - layer % len(places)])
     start = time.monotonic()
     report = check(MINILM, backend=backend, dims=SENTENCE, seed=layer, out=tmp_path)

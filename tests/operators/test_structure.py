@@ -260,10 +260,10 @@ SHAPE_PROGRAMS = {
 }
 
 
-@pytest.mark.parametrize("chain", SHAPE_PROGRAMS)
-def test_sizes_are_followed_through_a_chain(chain):
-    text = f"g (float[N, M] x) => (out) {{ {PRELUDE} {chain}  out = Identity(y) }}"
+@pytest.mark.parametrize("steps", SHAPE_PROGRAMS)
+def test_sizes_are_followed_through_a_sequence(steps):
+    text = f"g (float[N, M] x) => (out) {{ {PRELUDE} {steps}  out = Identity(y) }}"
     (result,) = verify(support.program(text)).outputs
-    assert result.shape == SHAPE_PROGRAMS[chain]
+    assert result.shape == SHAPE_PROGRAMS[steps]
     (found,) = support.run(text, x=np.ones((5, 3), np.float32))
     assert found.shape == tuple(dims.substitute(dim, {"N": 5, "M": 3}) for dim in result.shape)

@@ -77,8 +77,8 @@ def test_one_weight_is_not_copied_for_each_reader(fold):
 
 @FOLDERS
 def test_a_constant_that_goes_makes_room(fold):
-    chain = " ".join(f"w{i + 1} = Neg(w{i or ''})" for i in range(12))
-    program = with_weight(f"g (float[1] x) => (y) {{ {chain}  y = Add(x, w12) }}", MIB)
+    line = " ".join(f"w{i + 1} = Neg(w{i or ''})" for i in range(12))
+    program = with_weight(f"g (float[1] x) => (y) {{ {line}  y = Add(x, w12) }}", MIB)
     assert ops(fold(program)) == ["Add"]
 
 

@@ -227,17 +227,17 @@ def test_the_memory_order_finishes_one_branch_before_the_next():
     assert 3 * peak_bytes(optimised(old, order="memory").main, types) < peak_bytes(old.main, types)
 
 
-CHAIN = """g (float[2,3] x, float[2,4] w, float[4] b) => (y) { [same] c = Cast<to = 1>(x)
+LINE = """g (float[2,3] x, float[2,4] w, float[4] b) => (y) { [same] c = Cast<to = 1>(x)
   [turn] t = Transpose(c)  [product] p = MatMul(t, w)  [bias] y = Add(p, b) }"""
 
 
 def test_a_fused_node_remembers_what_it_replaced():
-    (node,) = optimised(program(CHAIN)).main.nodes
+    (node,) = optimised(program(LINE)).main.nodes
     assert (node.name, json.loads(node.metadata[FUSED])) == ("bias", ["bias", "product", "turn"])
 
 
 def test_the_report_adds_up():
-    new, report = optimize(program(CHAIN))
+    new, report = optimize(program(LINE))
     assert applied(report) == {"Cast": 1, "TransposeMatMul": 1, "MatMulAdd": 1}
     total = report[-1]
     assert (total["pattern"], total["removed"] - total["added"]) == ("optimization", 3)
@@ -245,7 +245,7 @@ def test_the_report_adds_up():
 
 
 def test_bisecting(tmp_path):
-    old = program(CHAIN)
+    old = program(LINE)
     assert [len(ops(optimised(old, stop_after=n))) for n in range(5)] == [4, 3, 2, 1, 1]
     assert len(ops(optimised(old, max_iter=0))) == 4
     optimize(old, OptimizationOptions(dump_applied_patterns=str(tmp_path)), save=refgraph.save)

@@ -124,7 +124,7 @@ def compute_constant(
 
 def _compute(g: BuilderState, wanted: str) -> Array:
     values: dict[str, Value] = {}
-    waiting = [wanted]  # not by recursion: a chain of constants may be long
+    waiting = [wanted]  # not by recursion: a line of constants may be long
     while waiting:
         name = waiting[-1]
         if name not in values and (array := _known_array(g, name)) is not None:
