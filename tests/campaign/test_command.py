@@ -14,7 +14,11 @@ from pathlib import Path
 import pytest
 
 from refgraph.cli import main
+from refgraph.fuzz.campaign import support
+from refgraph.fuzz.campaign.plan import Plan
 from refgraph.fuzz.campaign.state import Campaign, claimed
+from refgraph.semantics import table
+from tests.semantics.test_new_domain import DOMAIN
 
 HERE = Path(__file__).parent
 GRAPHS = 64
@@ -158,6 +162,15 @@ def test_a_death_or_a_hang_is_a_finding(function, reason, tmp_path):
 def test_seconds_end_it(tmp_path, capsys):
     code, report = campaign("right", tmp_path / "out", "--seconds", "0.01", graphs=10**9)
     assert (code, report["graphs"]) == (0, 1) and "1 judged" in capsys.readouterr().out
+
+
+def test_another_domain_is_generated_if_named_and_resumes(tmp_path, monkeypatch):
+    monkeypatch.setitem(table.DOMAINS, DOMAIN.name, DOMAIN)
+    left_out, added = support.select(["org.example", "Neg"], [])
+    Campaign(tmp_path, Plan("", "backend", 0, left_out=left_out, added=added)).save()
+    plan = Campaign.read(tmp_path).plan
+    options = support.options_without(plan.left_out, plan.added)
+    assert options.operators == {"org.example.Distance", "Neg"}
 
 
 def test_a_campaign_is_written_as_format_1_has_it(tmp_path):

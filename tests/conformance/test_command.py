@@ -76,7 +76,9 @@ def test_b12_a_cover_that_fits_nothing_is_unmatched_after_a_whole_run(sit):
 
 
 def test_a_cover_that_fits_its_own_example_is_matched(sit):
-    text = TEXT.replace(COVER, COVER + ', { operators = ["Mod"] }').replace("Div(", "Mod(")
+    text = TEXT.replace(COVER, COVER + ', { operators = ["Mod"], symptoms = ["element"] }').replace(
+        "Div(", "Mod("
+    )
     assert outcome(sit(backends.always_off_by_one, text))[2] == ["confirmed"]
 
 
