@@ -27,6 +27,14 @@ class NotKnown(Exception):
     """An expansion that is being typed asked for something that only a run knows."""
 
 
+def _binary(name: str) -> Callable[["Term", Any], "Term"]:
+    return lambda self, other: self._step(name, self, other)
+
+
+def _reflected(name: str) -> Callable[["Term", Any], "Term"]:
+    return lambda self, other: self._step(name, other, self)
+
+
 @dataclass(frozen=True, eq=False)
 class Term:
     """A tensor inside an expansion."""
@@ -68,38 +76,11 @@ class Term:
     def __neg__(self) -> "Term":
         return self._step("Neg", self)
 
-    def __add__(self, other: Any) -> "Term":
-        return self._step("Add", self, other)
-
-    def __radd__(self, other: Any) -> "Term":
-        return self._step("Add", other, self)
-
-    def __sub__(self, other: Any) -> "Term":
-        return self._step("Sub", self, other)
-
-    def __rsub__(self, other: Any) -> "Term":
-        return self._step("Sub", other, self)
-
-    def __mul__(self, other: Any) -> "Term":
-        return self._step("Mul", self, other)
-
-    def __rmul__(self, other: Any) -> "Term":
-        return self._step("Mul", other, self)
-
-    def __truediv__(self, other: Any) -> "Term":
-        return self._step("Div", self, other)
-
-    def __rtruediv__(self, other: Any) -> "Term":
-        return self._step("Div", other, self)
-
-    def __matmul__(self, other: Any) -> "Term":
-        return self._step("MatMul", self, other)
-
-    def __lt__(self, other: Any) -> "Term":
-        return self._step("Less", self, other)
-
-    def __gt__(self, other: Any) -> "Term":
-        return self._step("Greater", self, other)
+    __add__, __radd__ = _binary("Add"), _reflected("Add")
+    __sub__, __rsub__ = _binary("Sub"), _reflected("Sub")
+    __mul__, __rmul__ = _binary("Mul"), _reflected("Mul")
+    __truediv__, __rtruediv__ = _binary("Div"), _reflected("Div")
+    __matmul__, __lt__, __gt__ = _binary("MatMul"), _binary("Less"), _binary("Greater")
 
     def __repr__(self) -> str:
         return repr(self.value)

@@ -10,13 +10,13 @@ from refgraph.ir import dims, dtypes
 from refgraph.ir.dims import UNKNOWN, Dim, Dims
 from refgraph.ir.values import Tensor
 from refgraph.semantics.allowances import MOVED
-from refgraph.semantics.operator import Attributes, Form, Operands, Operator
+from refgraph.semantics.operator import Attributes, Operands, Operator
 
 
 def flops(operator: Operator, operands: Operands, attributes: Attributes, results: Operands) -> Dim:
     """Without a `cost`, float arithmetic counts one for each element of the largest operand or
     result, and moving elements counts nothing."""
-    if operator.form is Form.STRUCTURAL or operator.allowance is MOVED or operator.moves:
+    if operator.allowance is MOVED or operator.moves:
         return 0
     tensors = [x for x in (*results, *operands) if isinstance(x, Tensor)]
     if not any(results) or any(x.shape is None for x in tensors):

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
-from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack
+from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack
 
 from refgraph.ir.dims import Dim
 from refgraph.ir.graphs import ONNX_DOMAIN
@@ -63,12 +63,12 @@ class Operator:
     cost: Callable[..., Dim] | None = None
     """Its FLOPs, if they are not one for each element. See `costs.py`."""
     moves: bool = False
-    """It does no arithmetic, although its form and its allowance do not say so."""
+    """It does no arithmetic at any version, even where its allowance is not `MOVED`."""
     commutative: bool = False
     sized_by_values: bool = False
     """The size of its result depends on the elements of its data."""
     upgrade: Callable[[Conversion], None] | None = None
-    """Rewrites a node of this definition for a later one. Without it, an upgrade is refused."""
+    """Rewrites a node of an old definition for a later one. Without it, an upgrade is refused."""
 
     @property
     def meaning(self) -> Callable[..., Any]:
@@ -127,6 +127,7 @@ class Options(TypedDict, total=False):
 
 
 class Traits(Options, total=False):
+    infer: TypeRule
     cost: Callable[..., Dim]
     moves: bool
     commutative: bool
@@ -134,8 +135,20 @@ class Traits(Options, total=False):
     upgrade: Callable[[Conversion], None]
 
 
+class Primitive(Traits, total=False):
+    allowance: Allowance
+    propagate: Callable[..., Any] | Literal[True]
+    """True says that the meaning itself works on arrays of dims."""
+
+
+_SHARED = ("numbers", "cost", "moves", "commutative", "sized_by_values", "upgrade")
+
+
 class Family:
-    """The operators that one module defines. Its decorators leave the function as it is."""
+    """The operators that one module defines. Its decorators leave the function as it is.
+
+    The first definition of a name gives the later ones its `types` and its `_SHARED` traits.
+    """
 
     def __init__(self, title: str, domain: str = ONNX_DOMAIN) -> None:
         self.title, self.domain = title, domain
@@ -152,74 +165,43 @@ class Family:
         return define
 
     def primitive(
-        self,
-        name: str,
-        versions: Sequence[int],
-        signature: str,
-        *,
-        infer: TypeRule,
-        allowance: Allowance,
-        propagate: Callable[..., Any] | bool = False,
-        **options: Unpack[Traits],
+        self, name: str, versions: Sequence[int], signature: str, **traits: Unpack[Primitive]
     ) -> Callable[[F], F]:
-        """`propagate=True` says that the meaning itself works on arrays of dims."""
-        form = Form.PRIMITIVE
-        return self._define(name, versions, signature, form, infer, allowance, propagate, options)
+        if missing := {"infer", "allowance"}.difference(traits):
+            raise TypeError(f"the primitive {name!r} needs {' and '.join(sorted(missing))}")
+        return partial(self._define, Form.PRIMITIVE, name, versions, signature, traits)
 
     def composite(
-        self,
-        name: str,
-        versions: Sequence[int],
-        signature: str,
-        *,
-        infer: TypeRule | None = None,
-        **options: Unpack[Traits],
+        self, name: str, versions: Sequence[int], signature: str, **traits: Unpack[Traits]
     ) -> Callable[[F], F]:
-        form = Form.COMPOSITE
-        return self._define(name, versions, signature, form, infer, STEPWISE, False, options)
+        given = {"allowance": STEPWISE, **traits}
+        return partial(self._define, Form.COMPOSITE, name, versions, signature, given)
 
     def structural(
-        self,
-        name: str,
-        versions: Sequence[int],
-        signature: str,
-        *,
-        infer: TypeRule | None = None,
-        **options: Unpack[Traits],
+        self, name: str, versions: Sequence[int], signature: str, **traits: Unpack[Traits]
     ) -> Callable[[F], F]:
         """Without `infer`, the meaning works on types too and is its own type rule."""
-        form = Form.STRUCTURAL
-        return self._define(name, versions, signature, form, infer, MOVED, False, options)
+        return partial(self._define, Form.STRUCTURAL, name, versions, signature, traits)
 
     def _define(
-        self,
-        name: str,
-        versions: Sequence[int],
-        text: str,
-        form: Form,
-        infer: TypeRule | None,
-        allowance: Allowance,
-        propagate: Callable[..., Any] | bool,
-        options: Traits,
-    ) -> Callable[[F], F]:
-        traits: dict[str, Any] = {**options}
-        added = traits.pop("added", {})
+        self, form: Form, name: str, versions: Sequence[int], text: str, given: Any, meaning: F
+    ) -> F:
+        traits: dict[str, Any] = {"infer": meaning if form is Form.STRUCTURAL else None}
+        if first := next((other for other in self.operators if other.name == name), None):
+            traits |= {"types": first.signature.types} | {x: getattr(first, x) for x in _SHARED}
+        traits |= given
         types = {
             variable: allowed if isinstance(allowed, Mapping) else {1: allowed}
             for variable, allowed in traits.pop("types", {}).items()
         }
-        numbers = next((other.numbers for other in self.operators if other.name == name), {})
-        traits["rules"] = tuple(_numbered(numbers, entry) for entry in options.get("rules", ()))
-
-        def define(meaning: F) -> F:
-            signature = Signature(text, meaning, types, added)
-            rule = infer or (meaning if form is Form.STRUCTURAL else None)
-            traits["propagate"] = meaning if propagate is True else propagate or None
-            parts = (name, self.domain, tuple(versions), form, signature, rule, allowance)
-            self.operators.append(Operator(*parts, numbers=numbers, **traits))
-            return meaning
-
-        return define
+        signature = Signature(text, meaning, types, traits.pop("added", {}))
+        numbers = traits.setdefault("numbers", {})
+        traits["rules"] = tuple(_numbered(numbers, x) for x in given.get("rules", ()))
+        if traits.get("propagate") is True:
+            traits["propagate"] = meaning
+        operator = Operator(name, self.domain, tuple(versions), form, signature, **traits)
+        self.operators.append(operator)
+        return meaning
 
 
 def _numbered(numbers: dict[Rule, int], entry: Rule | tuple[int, Rule]) -> Rule:

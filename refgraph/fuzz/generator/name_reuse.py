@@ -4,18 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, count
 
-from refgraph.ir.edit import rename_region
+from refgraph.ir.edit import map_bodies, rename_region
 from refgraph.ir.graphs import Node, Port, Program, Region
 
 
 def reuse_names(program: Program) -> Program:
     """Functions take the main graph's names. Regions share theirs with their siblings, and with
     values that are defined after them."""
-    functions = {
-        identity: replace(function, body=_renamed(function.body, {}, (), ()))
-        for identity, function in program.functions.items()
-    }
-    return replace(program, main=_renamed(program.main, {}, (), ()), functions=functions)
+    return map_bodies(program, lambda body: _renamed(body, {}, (), ()))
 
 
 def separate_names(program: Program) -> Program:

@@ -22,10 +22,11 @@ from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical
 from refgraph.ir import dtypes
+from refgraph.ir.analysis import consumers
 from refgraph.ir.dims import UNKNOWN, Dim
 from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.graphs import OWN_DOMAIN, Function, FunctionId, Node, Port, Region
-from refgraph.ir.values import Buffer, Chain, Tensor, Value, type_of
+from refgraph.ir.values import Buffer, Chain, Tensor, Value, span, type_of
 from refgraph.semantics import table
 from refgraph.semantics.choices import RANDOM
 from refgraph.semantics.link import Linker, Step
@@ -205,9 +206,7 @@ class GeneratorScope:
                 raise Unfit
 
     def check_shape(self, shape: Sequence[int]) -> None:
-        size = 1
-        for dim in shape:
-            size *= dim or 1
+        size = span(tuple(shape))
         too_large = size > self.draft.constraints.options.max_size or len(shape) > MAX_RANK
         if too_large or (0 in shape and "zero_dims" not in self.draft.constraints.features):
             raise Unfit
@@ -256,7 +255,7 @@ class GeneratorScope:
     def results(self, start: int = 0) -> list[Variable]:
         """What the nodes from `start` on have made and that has to leave them to be seen."""
         nodes = self.nodes[start:]
-        read = {name for node in nodes for name in node.reads}
+        read = consumers(nodes)
         made = (self.draft.variables[name] for node in nodes for name in node.outputs if name)
         data = (variable for variable in made if not isinstance(variable.type, Chain | Buffer))
         return [
@@ -264,7 +263,7 @@ class GeneratorScope:
         ]
 
     def region(self, name: str, inputs: Sequence[Port], outputs: Sequence[Port]) -> Region:
-        read = {name for node in self.nodes for name in node.reads}
+        read = consumers(self.nodes)
         constants = {
             variable.name: variable.array for variable in self.constants if variable.name in read
         }

@@ -203,6 +203,7 @@ def _follow_remainder(a: Array, b: Array, *, fmod: int) -> Any:
     infer=_remainder_shape,
     allowance=allowances.EXACT,
     propagate=_follow_remainder,
+    upgrade=upgrades.same_meaning,
 )
 def modulo(a: Array, b: Array, *, fmod: int = 0, choose: Choices) -> Any:
     """What is left of `a` after taking a whole multiple of `b` from it. The quotient is rounded
@@ -226,10 +227,8 @@ def modulo(a: Array, b: Array, *, fmod: int = 0, choose: Choices) -> Any:
     "Mod",
     (10, 13),
     "T, T -> T",
-    types={"T": typesets.NUMBERS_13},
     rules=(shapes.BROADCAST, FMOD_FLAG, FLOATS_TRUNCATE),
     open=(DIVISION_BY_ZERO, REMAINDER_OF_ZERO),
-    upgrade=upgrades.same_meaning,
 )
 def modulo_10(op: Ops, a: Term, b: Term, *, fmod: int = 0) -> Any:
     """Floats have only the `fmod` form. Integers have both: version 13 reserves `fmod` for floats,
@@ -246,7 +245,9 @@ _VARIADIC: Options = {"types": {"T": typesets.FLOATS_13}, "rules": (shapes.BROAD
 _VARIADIC_6: Options = {"types": {"T": typesets.IEEE}, "rules": (SAME_SHAPES,)}
 
 
-@family.composite("Sum", (8, 13), "T -> T", infer=shapes.broadcast, **_VARIADIC)
+@family.composite(
+    "Sum", (8, 13), "T -> T", infer=shapes.broadcast, **_VARIADIC, upgrade=upgrades.same_meaning
+)
 def sum_of(op: Ops, *terms: Term) -> Any:
     """The sum of one or more tensors.
 
@@ -256,9 +257,7 @@ def sum_of(op: Ops, *terms: Term) -> Any:
     return reduce(op.Add, terms)
 
 
-@family.composite(
-    "Sum", (6,), "T -> T", infer=one_shape, **_VARIADIC_6, upgrade=upgrades.same_meaning
-)
+@family.composite("Sum", (6,), "T -> T", infer=one_shape, **_VARIADIC_6)
 def sum_6(op: Ops, *terms: Term) -> Any:
     """The inputs do not broadcast.
 
@@ -268,7 +267,9 @@ def sum_6(op: Ops, *terms: Term) -> Any:
     return op.Sum(*terms)
 
 
-@family.composite("Mean", (8, 13), "T -> T", infer=shapes.broadcast, **_VARIADIC)
+@family.composite(
+    "Mean", (8, 13), "T -> T", infer=shapes.broadcast, **_VARIADIC, upgrade=upgrades.same_meaning
+)
 def mean_of(op: Ops, *terms: Term) -> Any:
     """The sum of one or more tensors, divided by their number.
 
@@ -278,9 +279,7 @@ def mean_of(op: Ops, *terms: Term) -> Any:
     return op.Sum(*terms) / len(terms)
 
 
-@family.composite(
-    "Mean", (6,), "T -> T", infer=one_shape, **_VARIADIC_6, upgrade=upgrades.same_meaning
-)
+@family.composite("Mean", (6,), "T -> T", infer=one_shape, **_VARIADIC_6)
 def mean_6(op: Ops, *terms: Term) -> Any:
     """The inputs do not broadcast.
 

@@ -89,6 +89,7 @@ def _shifted(x: Tensor, places: Tensor, *, direction: str) -> Shape:
     rules=(shapes.BROADCAST, DIRECTION),
     infer=_shifted,
     allowance=EXACT,
+    upgrade=upgrades.same_meaning,
 )
 def shift(x: Array, places: Array, *, direction: str) -> Array:
     """The bits of `x`, moved by `places` to the LEFT or RIGHT. Bits that leave are lost. Zeros
@@ -115,7 +116,6 @@ def shift(x: Array, places: Array, *, direction: str) -> Array:
     open=(LONG_SHIFT,),
     infer=_shifted,
     allowance=EXACT,
-    upgrade=upgrades.same_meaning,
 )
 def shift_11(x: Array, places: Array, *, direction: str, choose: Choices) -> Array:
     """Only unsigned integers, and only counts below the type's width have a fixed result.

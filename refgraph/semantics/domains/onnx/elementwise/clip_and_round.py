@@ -77,6 +77,7 @@ _VARIADIC_6: Options = {"types": {"T": typesets.IEEE}, "rules": (SAME_SHAPES,), 
     allowance=EXACT,
     propagate=partial(_fold, dims.maximum),
     **_VARIADIC,
+    upgrade=upgrades.same_meaning,
 )
 def maximum(*operands: Array, choose: Choices) -> Array:
     """The largest of one or more tensors, at each position.
@@ -87,9 +88,7 @@ def maximum(*operands: Array, choose: Choices) -> Array:
     return reduce(lambda a, b: extreme(a, b, choose, larger=True), operands)
 
 
-@family.composite(
-    "Max", (6,), "T -> T", infer=one_shape, **_VARIADIC_6, upgrade=upgrades.same_meaning
-)
+@family.composite("Max", (6,), "T -> T", infer=one_shape, **_VARIADIC_6)
 def maximum_6(op: Ops, *operands: Term) -> Any:
     """The inputs do not broadcast.
 
@@ -107,6 +106,7 @@ def maximum_6(op: Ops, *operands: Term) -> Any:
     allowance=EXACT,
     propagate=partial(_fold, dims.minimum),
     **_VARIADIC,
+    upgrade=upgrades.same_meaning,
 )
 def minimum(*operands: Array, choose: Choices) -> Array:
     """The smallest of one or more tensors, at each position.
@@ -117,9 +117,7 @@ def minimum(*operands: Array, choose: Choices) -> Array:
     return reduce(lambda a, b: extreme(a, b, choose, larger=False), operands)
 
 
-@family.composite(
-    "Min", (6,), "T -> T", infer=one_shape, **_VARIADIC_6, upgrade=upgrades.same_meaning
-)
+@family.composite("Min", (6,), "T -> T", infer=one_shape, **_VARIADIC_6)
 def minimum_6(op: Ops, *operands: Term) -> Any:
     """The inputs do not broadcast.
 
@@ -155,6 +153,7 @@ def _follow_clip(x: Array, low: Array | None = None, high: Array | None = None) 
     infer=_clipped,
     allowance=EXACT,
     propagate=_follow_clip,
+    upgrade=upgrades.clip,
 )
 def clip(
     x: Array,
@@ -185,9 +184,7 @@ def clip(
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
-@family.composite(
-    "Clip", (6,), "T -> T", types={"T": typesets.IEEE}, open=COMPARING, upgrade=upgrades.clip
-)
+@family.composite("Clip", (6,), "T -> T", open=COMPARING)
 def clip_6(op: Ops, x: Term, *, min: float = -_FLOAT32_MAX, max: float = _FLOAT32_MAX) -> Any:
     """The bounds are attributes, and default to those of float32 whatever the dtype.
 

@@ -146,6 +146,7 @@ _POWER = Allowance(
     open=(OVERFLOW, NO_INTEGER_POWER, POWER_AS_ROOT),
     infer=shapes.broadcast,
     allowance=_POWER,
+    upgrade=upgrades.same_meaning,
 )
 def power(base: Array, exponent: Array, *, choose: Choices) -> Any:
     """`base` to the power `exponent`, in the dtype of `base`. Anything to the power 0 is 1, and a
@@ -195,7 +196,6 @@ def _integer_power(base: Array, exponent: Array, choose: Choices) -> Array:
     types={"T": typesets.IEEE},
     rules=(shapes.BROADCAST,),
     open=(POWER_AS_ROOT,),
-    upgrade=upgrades.same_meaning,
 )
 def power_7(op: Ops, base: Term, exponent: Term) -> Any:
     """Both inputs have one float type.

@@ -297,6 +297,7 @@ def _scaling_error(
     infer=_dropped,
     allowance=Allowance("2 |result| in training, and otherwise none.", _scaling_error),
     moves=True,
+    upgrade=upgrades.dropout,
 )
 def dropout(
     data: Array,
@@ -323,15 +324,7 @@ def dropout(
     return [data * mask / (1 - share), mask]
 
 
-@family.composite(
-    "Dropout",
-    (10,),
-    "T -> T, bool?",
-    types={"T": typesets.IEEE},
-    open=(IDLE_MASK,),
-    moves=True,
-    upgrade=upgrades.dropout,
-)
+@family.composite("Dropout", (10,), "T -> T, bool?", open=(IDLE_MASK,))
 def dropout_10(op: Ops, data: Term, *, ratio: float = 0.5, results: int) -> list[Term]:
     """There is no way to ask for training, so `ratio` has no effect and nothing is dropped.
 
@@ -344,15 +337,7 @@ def dropout_10(op: Ops, data: Term, *, ratio: float = 0.5, results: int) -> list
     return [data, op.And(mask, op.choose.either(IDLE_MASK, True, False))]
 
 
-@family.composite(
-    "Dropout",
-    (7,),
-    "T -> T, T?",
-    types={"T": typesets.IEEE},
-    open=(IDLE_MASK,),
-    moves=True,
-    upgrade=upgrades.dropout,
-)
+@family.composite("Dropout", (7,), "T -> T, T?", open=(IDLE_MASK,))
 def dropout_7(op: Ops, data: Term, *, ratio: float = 0.5, results: int) -> list[Term]:
     """Like version 10, but the mask has the dtype of `data`.
 

@@ -94,6 +94,7 @@ def _follow_cast(x: Array, *, to: DType, **attributes: Any) -> Any:
     allowance=EXACT,
     propagate=_follow_cast,
     moves=True,
+    upgrade=upgrades.cast,
 )
 def cast(
     x: Array,
@@ -148,7 +149,7 @@ def cast(
     return result
 
 
-@family.composite("Cast", (19, 21, 23), "T -> U", types=_TYPES, moves=True, upgrade=upgrades.cast)
+@family.composite("Cast", (19, 21, 23), "T -> U")
 def cast_19(op: Ops, x: Term, *, to: DType, saturate: int = 1) -> Any:
     """In the two `fnuz` types, an infinity becomes NaN even if `saturate` is set.
 
@@ -169,6 +170,7 @@ def cast_19(op: Ops, x: Term, *, to: DType, saturate: int = 1) -> Any:
     added={"saturate": 19, "round_mode": 24},
     rules=(ROUND_MODE,),
     moves=True,
+    upgrade=upgrades.cast,
 )
 def cast_like(op: Ops, x: Term, like: Term, *, saturate: int = 1, round_mode: str = "up") -> Any:
     """`x` cast to the type of `like`, whose shape and elements do not matter. The attributes are
@@ -180,9 +182,7 @@ def cast_like(op: Ops, x: Term, like: Term, *, saturate: int = 1, round_mode: st
     return op.Cast(x, to=like.dtype, saturate=saturate, round_mode=round_mode)
 
 
-@family.composite(
-    "CastLike", (19, 21, 23), "T, U -> U", types=_TYPES, moves=True, upgrade=upgrades.cast
-)
+@family.composite("CastLike", (19, 21, 23), "T, U -> U")
 def cast_like_19(op: Ops, x: Term, like: Term, *, saturate: int = 1) -> Any:
     """It casts as Cast does at these versions.
 

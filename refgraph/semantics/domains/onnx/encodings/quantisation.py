@@ -156,6 +156,7 @@ def _quantised(
     open=(NAN_CODE, conversions.NO_SUCH_FLOAT),
     infer=_quantised,
     allowance=allowances.EXACT,
+    upgrade=upgrades.same_meaning,
 )
 def quantize_linear(
     x: Array,
@@ -198,10 +199,8 @@ def quantize_linear(
     "QuantizeLinear",
     (19, 21),
     "T, T, Q -> Q",
-    types={"T": _QUANTISED, "Q": _CODES},
     added={"block_size": 21, "output_dtype": 21},
     rules=(*_LAYOUT_RULES, ONE_OUTPUT_TYPE),
-    upgrade=upgrades.same_meaning,
 )
 def quantize_linear_19(
     op: Ops,
@@ -225,14 +224,7 @@ def quantize_linear_19(
     )
 
 
-@family.composite(
-    "QuantizeLinear",
-    (10,),
-    "T, float32, Q -> Q",
-    types={"T": _QUANTISED, "Q": _CODES},
-    rules=(PAIRED, shapes.SINGLE),
-    upgrade=upgrades.same_meaning,
-)
+@family.composite("QuantizeLinear", (10,), "T, float32, Q -> Q", rules=(PAIRED, shapes.SINGLE))
 def quantize_linear_10(op: Ops, x: Term, y_scale: Term, y_zero_point: Term | None = None) -> Any:
     """There is one scale for the whole tensor.
 
@@ -274,6 +266,7 @@ def _products(_: Array, x: Array, scale: Array, zero: Array | None = None, **lay
         _products,
         accumulates=True,
     ),
+    upgrade=upgrades.same_meaning,
 )
 def dequantize_linear(
     x: Array,
@@ -297,12 +290,7 @@ def dequantize_linear(
 
 
 @family.composite(
-    "DequantizeLinear",
-    (10,),
-    "Q, float32, Q -> float32",
-    types={"Q": _DEQUANTISED},
-    rules=(PAIRED, shapes.SINGLE),
-    upgrade=upgrades.same_meaning,
+    "DequantizeLinear", (10,), "Q, float32, Q -> float32", rules=(PAIRED, shapes.SINGLE)
 )
 def dequantize_linear_10(op: Ops, x: Term, x_scale: Term, x_zero_point: Term | None = None) -> Any:
     """There is one scale for the whole tensor.

@@ -26,7 +26,7 @@ def optional(x: Value | None = None, *, type: Value | None = None) -> Opt:
     return Opt(element, present=x is not None)
 
 
-@family.structural("OptionalHasElement", (18, 28), "value -> bool")
+@family.structural("OptionalHasElement", (18, 28), "value -> bool", upgrade=upgrades.same_meaning)
 def optional_has_element(x: Value | None = None) -> Tensor:
     """Whether `x` holds an element. A tensor or a sequence does, and an omitted input does not.
 
@@ -37,7 +37,7 @@ def optional_has_element(x: Value | None = None) -> Tensor:
     return Tensor(dtypes.BOOL, ()) if present is None else literal(present, dtypes.BOOL)
 
 
-@family.structural("OptionalHasElement", (15,), "value -> bool", upgrade=upgrades.same_meaning)
+@family.structural("OptionalHasElement", (15,), "value -> bool")
 def optional_has_element_15(x: Value) -> Tensor:
     """`x` has to be an optional.
 
@@ -48,7 +48,13 @@ def optional_has_element_15(x: Value) -> Tensor:
     return optional_has_element(x)
 
 
-@family.structural("OptionalGetElement", (18, 28), "value -> value", rules=(PRESENT,))
+@family.structural(
+    "OptionalGetElement",
+    (18, 28),
+    "value -> value",
+    rules=(PRESENT,),
+    upgrade=upgrades.same_meaning,
+)
 def optional_get_element(x: Value) -> Value:
     """The element that `x` holds, or `x` itself if it is a tensor or a sequence.
 
@@ -61,9 +67,7 @@ def optional_get_element(x: Value) -> Value:
     return x.element
 
 
-@family.structural(
-    "OptionalGetElement", (15,), "value -> value", rules=(PRESENT,), upgrade=upgrades.same_meaning
-)
+@family.structural("OptionalGetElement", (15,), "value -> value", rules=(PRESENT,))
 def optional_get_element_15(x: Value) -> Value:
     """`x` has to be an optional.
 

@@ -142,6 +142,7 @@ def _hidden_keys(
     open=(ONE_COLUMN,),
     infer=_attention_types,
     cost=costs.attention,
+    upgrade=upgrades.attention,
 )
 def attention(
     op: Ops,
@@ -224,14 +225,7 @@ def _full_mask_types(
 
 
 @family.composite(
-    "Attention",
-    (23,),
-    "T, T, V, M, T, V -> T, T?, V?, T?",
-    types=_TYPES,
-    rules=_RULES,
-    infer=_full_mask_types,
-    cost=costs.attention,
-    upgrade=upgrades.attention,
+    "Attention", (23,), "T, T, V, M, T, V -> T, T?, V?, T?", rules=_RULES, infer=_full_mask_types
 )
 def attention_23(
     op: Ops,

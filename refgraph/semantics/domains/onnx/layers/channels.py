@@ -79,6 +79,7 @@ def _batch_moments(op: Ops, x: Term) -> list[Term]:
     types={"T": typesets.FLOATS, "S": typesets.FLOATS, "U": typesets.FLOATS},
     rules=(HAS_BATCH, PARAMETERS, TRAINING_OUTPUTS),
     infer=_batch_types,
+    upgrade=upgrades.batch_normalization,
 )
 def batch_normalization(
     op: Ops,
@@ -115,13 +116,7 @@ def batch_normalization(
     return [(x - shift) * gain + bias, *running]
 
 
-@family.composite(
-    "BatchNormalization",
-    (14,),
-    "T, T, T, U, U -> T, U?, U?",
-    types={"T": typesets.FLOATS, "U": typesets.FLOATS},
-    upgrade=upgrades.batch_normalization,
-)
+@family.composite("BatchNormalization", (14,), "T, T, T, U, U -> T, U?, U?")
 def batch_normalization_14(
     op: Ops,
     x: Term,
@@ -161,14 +156,7 @@ _OLD_OPTIONS: Options = {
 }
 
 
-@family.composite(
-    "BatchNormalization",
-    (9,),
-    _OLD_BATCH,
-    infer=_old_batch_types,
-    **_OLD_OPTIONS,
-    upgrade=upgrades.batch_normalization,
-)
+@family.composite("BatchNormalization", (9,), _OLD_BATCH, infer=_old_batch_types, **_OLD_OPTIONS)
 def batch_normalization_9(
     op: Ops,
     x: Term,
@@ -199,14 +187,7 @@ def batch_normalization_9(
     return [*outputs, centre.computed_as(x.dtype), variance.computed_as(x.dtype)][:results]
 
 
-@family.composite(
-    "BatchNormalization",
-    (7,),
-    _OLD_BATCH,
-    infer=_old_batch_types,
-    **_OLD_OPTIONS,
-    upgrade=upgrades.batch_normalization,
-)
+@family.composite("BatchNormalization", (7,), _OLD_BATCH, infer=_old_batch_types, **_OLD_OPTIONS)
 def batch_normalization_7(
     op: Ops,
     x: Term,
@@ -272,6 +253,7 @@ def _in_groups(
     rules=(HAS_CHANNELS, PARAMETERS, GROUPS, STASH_TYPE),
     open=(ONE_PASS,),
     infer=_group_shape,
+    upgrade=upgrades.group_normalization,
 )
 def group_normalization(
     op: Ops,
@@ -306,11 +288,9 @@ def _old_group_shape(x: Tensor, *parameters: Tensor, num_groups: int, epsilon: f
     "GroupNormalization",
     (18,),
     "T, T, T -> T",
-    types={"T": typesets.FLOATS},
     rules=(HAS_CHANNELS, PARAMETERS, GROUPS),
     open=(ONE_PASS,),
     infer=_old_group_shape,
-    upgrade=upgrades.group_normalization,
 )
 def group_normalization_18(
     op: Ops, x: Term, scale: Term, bias: Term, *, num_groups: int, epsilon: float = 1e-5

@@ -172,7 +172,7 @@ _define_mean_variance = partial(
 )
 
 
-@_define_mean_variance((29,))
+@_define_mean_variance((29,), upgrade=upgrades.same_meaning)
 def mean_variance_normalization(
     op: Ops, x: Term, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9
 ) -> Any:
@@ -186,7 +186,7 @@ def mean_variance_normalization(
     return (centred / (op.Sqrt(variance) + epsilon)).computed_as(x.dtype)
 
 
-@_define_mean_variance((13,), open=(ONE_PASS,), upgrade=upgrades.same_meaning)
+@_define_mean_variance((13,), open=(ONE_PASS,))
 def mean_variance_normalization_13(op: Ops, x: Term, *, axes: Ints = (0, 2, 3)) -> Any:
     """`epsilon` is always 1e-9, so equal elements give 0. Steps are as accurate as the type of `x`.
 
@@ -197,7 +197,7 @@ def mean_variance_normalization_13(op: Ops, x: Term, *, axes: Ints = (0, 2, 3)) 
     return centred / (op.Sqrt(variance) + 1e-9)
 
 
-@_define_mean_variance((9,), open=(ONE_PASS, NO_EPSILON), upgrade=upgrades.same_meaning)
+@_define_mean_variance((9,), open=(ONE_PASS, NO_EPSILON))
 def mean_variance_normalization_9(op: Ops, x: Term, *, axes: Ints = (0, 2, 3)) -> Any:
     """As version 13, except that ONNX's text gives no `epsilon` and its expansion does.
 

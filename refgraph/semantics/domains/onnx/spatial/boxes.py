@@ -173,6 +173,7 @@ def _aligned_error(result: Array, x: Array, rois: Array, images: Array, **attrib
         _aligned_error,
         accumulates=True,
     ),
+    upgrade=upgrades.roi_align,
 )
 def roi_align(
     x: Array,
@@ -219,10 +220,8 @@ def roi_align(
     "RoiAlign",
     (10,),
     "T, T, int64 -> T",
-    types={"T": typesets.IEEE},
     rules=(*_REGION_RULES, KNOWN_MODES, interpolation.READABLE),
     infer=_aligned,
-    upgrade=upgrades.roi_align,
 )
 def roi_align_10(
     op: Ops,

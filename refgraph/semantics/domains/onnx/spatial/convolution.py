@@ -224,6 +224,7 @@ def _spread_either_way(
         count=lambda _, x, w, *__, group, **___: len(w) // group * math.prod(w.shape[2:]),
     ),
     cost=costs.transposed_convolution,
+    upgrade=upgrades.same_meaning,
 )
 def conv_transpose(
     x: Array,
@@ -261,12 +262,9 @@ def conv_transpose(
     "ConvTranspose",
     (1,),
     "T, T, T -> T",
-    types={"T": typesets.IEEE},
     rules=(*RULES, OUTPUT_PADDING),
     open=(SURPLUS, ODD_PADDING),
     infer=_spread_shape,
-    cost=costs.transposed_convolution,
-    upgrade=upgrades.same_meaning,
 )
 def conv_transpose_1(
     op: Ops,

@@ -117,6 +117,7 @@ _OPTIONS: Options = {
     ),
     **_OPTIONS | {"open": (NON_FINITE,)},
     cost=costs.unknown,
+    upgrade=upgrades.dft,
 )
 def dft(
     x: Array,
@@ -154,15 +155,7 @@ def _transformed_17(x: Tensor, length: Tensor | None = None, *, axis: int, **opt
     return _transformed(x, length, literal(axis, dtypes.INT64), **options)
 
 
-@family.composite(
-    "DFT",
-    (17,),
-    "T, setting(I) -> T",
-    infer=_transformed_17,
-    **_OPTIONS,
-    cost=costs.unknown,
-    upgrade=upgrades.dft,
-)
+@family.composite("DFT", (17,), "T, setting(I) -> T", infer=_transformed_17, **_OPTIONS)
 def dft_17(
     op: Ops,
     x: Term,

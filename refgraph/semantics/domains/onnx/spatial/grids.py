@@ -123,6 +123,7 @@ def _error(
         _error,
         accumulates=True,
     ),
+    upgrade=upgrades.grid_sample,
 )
 def grid_sample(
     x: Array,
@@ -181,10 +182,8 @@ def _sampled_16(x: Tensor, grid: Tensor, *, mode: str, **attributes: Any) -> Sha
     "GridSample",
     (16,),
     "T, G -> T",
-    types={"T": typesets.CLASSIC, "G": typesets.IEEE},
     rules=(KNOWN_MODES, interpolation.BLENDABLE, GRID, interpolation.READABLE, PLANAR),
     infer=_sampled_16,
-    upgrade=upgrades.grid_sample,
 )
 def grid_sample_16(
     op: Ops,

@@ -120,6 +120,7 @@ def _places(x: Array, y: Array, window: Window, storage_order: int) -> list[Arra
     open=(UNUSED_ELEMENTS, ONLY_PADDING, UNORDERED, TIED_ZEROS, TIED_MAXIMA),
     infer=_max_pooled,
     allowance=allowances.MOVED,
+    upgrade=upgrades.same_meaning,
 )
 def max_pool(
     x: Array,
@@ -169,7 +170,6 @@ def max_pool(
     rules=(*windows.RULES, STORAGE_ORDER),
     open=(LATE_WINDOW,),
     infer=_max_pooled,
-    upgrade=upgrades.same_meaning,
 )
 def max_pool_1(
     op: Ops,
@@ -235,6 +235,7 @@ _MEAN = replace(
     open=(UNUSED_ELEMENTS, ONLY_PADDING, OVERHANG),
     infer=_pooled,
     allowance=_MEAN,
+    upgrade=upgrades.same_meaning,
 )
 def average_pool(
     x: Array,
@@ -270,7 +271,6 @@ def average_pool(
     rules=windows.RULES,
     open=(LATE_WINDOW,),
     infer=_pooled,
-    upgrade=upgrades.same_meaning,
 )
 def average_pool_7(
     op: Ops,

@@ -210,6 +210,7 @@ _OPTIONS: Options = {
     infer=_resized("half_pixel_symmetric"),
     allowance=_ALLOWANCE,
     **_OPTIONS,
+    upgrade=upgrades.resize,
 )
 def resize(
     x: Array,
@@ -279,7 +280,6 @@ family.primitive(
     infer=_resized(),
     allowance=_ALLOWANCE,
     **_OPTIONS,
-    upgrade=upgrades.resize,
 )(resize)
 
 
@@ -290,7 +290,6 @@ family.primitive(
     infer=_resized("tf_half_pixel_for_nn"),
     allowance=_ALLOWANCE,
     **_OPTIONS,
-    upgrade=upgrades.resize,
 )
 def resize_11(
     x: Array,
@@ -338,11 +337,9 @@ def _scaled(x: Tensor, scales: Tensor, *, mode: str) -> Shape:
     "Resize",
     (10,),
     "T, setting(float32) -> T",
-    types={"T": typesets.CLASSIC},
     rules=(*_SCALE_RULES, resize_geometry.TARGET_RANGE),
     open=(SHRINKING_NEAREST,),
     infer=_scaled,
-    upgrade=upgrades.resize,
 )
 def resize_10(op: Ops, x: Term, scales: Term, *, mode: str = "nearest") -> Any:
     """`mode` is nearest or linear, and the transformation is asymmetric. Nearest rounds down on an
@@ -391,10 +388,8 @@ def upsample(op: Ops, x: Term, scales: Term, *, mode: str = "nearest") -> Any:
     "Upsample",
     (7,),
     "T -> T",
-    types={"T": typesets.CLASSIC},
     rules=(KNOWN_MODES, interpolation.BLENDABLE, resize_geometry.PER_AXIS, ENLARGES),
     infer=lambda x, scales, mode: _upsampled(x, literal(scales, dtypes.FLOAT32), mode=mode),
-    upgrade=upgrades.resize,
 )
 def upsample_7(op: Ops, x: Term, *, mode: str = "nearest", scales: Floats) -> Any:
     """`scales` is an attribute.

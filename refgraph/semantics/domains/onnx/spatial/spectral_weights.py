@@ -86,7 +86,13 @@ def hann_window(
 
 
 @family.primitive(
-    "HammingWindow", (29,), "setting(I) -> T", infer=_taper_type, allowance=_COSINES, **_TAPER
+    "HammingWindow",
+    (29,),
+    "setting(I) -> T",
+    infer=_taper_type,
+    allowance=_COSINES,
+    **_TAPER,
+    upgrade=upgrades.hamming_window,
 )
 def hamming_window(
     size: Array,
@@ -105,14 +111,7 @@ def hamming_window(
     return _cosine_sum([alpha, -beta], size, periodic, output_datatype, choose)
 
 
-@family.composite(
-    "HammingWindow",
-    (17,),
-    "setting(I) -> T",
-    infer=_taper_type,
-    **_TAPER,
-    upgrade=upgrades.hamming_window,
-)
+@family.composite("HammingWindow", (17,), "setting(I) -> T", infer=_taper_type, **_TAPER)
 def hamming_window_17(
     op: Ops, size: Term, *, output_datatype: DType = dtypes.FLOAT32, periodic: int = 1
 ) -> Any:

@@ -229,6 +229,7 @@ _ONE_HOT_RULES = (shapes.SINGLE, DEPTH, OFF_AND_ON, shapes.AXIS)
     open=(WILD_CLASS,),
     infer=_one_hot,
     allowance=MOVED,
+    upgrade=upgrades.one_hot,
 )
 def one_hot(
     indices: Array, depth: Array, values: Array, *, axis: int = -1, choose: Choices
@@ -248,15 +249,7 @@ def one_hot(
     return choose.undefined(WILD_CLASS, result, wild)
 
 
-@family.composite(
-    "OneHot",
-    (9,),
-    "I, setting(D), T -> T",
-    types={"I": _NUMBERS, "D": _NUMBERS, "T": typesets.CLASSIC},
-    rules=_ONE_HOT_RULES,
-    infer=_one_hot,
-    upgrade=upgrades.one_hot,
-)
+@family.composite("OneHot", (9,), "I, setting(D), T -> T", rules=_ONE_HOT_RULES, infer=_one_hot)
 def one_hot_9(op: Ops, indices: Term, depth: Term, values: Term, *, axis: int = -1) -> Any:
     """A negative index is out of range.
 

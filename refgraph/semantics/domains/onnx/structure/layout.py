@@ -125,6 +125,8 @@ def _parts(
     infer=_parts,
     allowance=MOVED,
     propagate=True,
+    upgrade=upgrades.split,
+    moves=True,
 )
 def split(
     x: Array,
@@ -144,15 +146,7 @@ def split(
     return np.split(x, list(accumulate(parts[:-1])), axis)
 
 
-@family.composite(
-    "Split",
-    (13,),
-    "T, setting(int64) -> T...",
-    types={"T": typesets.CLASSIC_13},
-    rules=(shapes.AXIS, EQUAL_PARTS),
-    moves=True,
-    upgrade=upgrades.split,
-)
+@family.composite("Split", (13,), "T, setting(int64) -> T...", rules=(shapes.AXIS, EQUAL_PARTS))
 def split_13(op: Ops, x: Term, split: Term | None = None, *, axis: int = 0, results: int) -> Any:
     """Without `split`, there is one part for each output, and all have the same size.
 
@@ -167,15 +161,7 @@ def split_13(op: Ops, x: Term, split: Term | None = None, *, axis: int = 0, resu
     return op.Split(x, split, axis=axis, results=results)
 
 
-@family.composite(
-    "Split",
-    (2, 11),
-    "T -> T...",
-    types={"T": typesets.CLASSIC},
-    rules=(shapes.AXIS, EQUAL_PARTS),
-    moves=True,
-    upgrade=upgrades.split,
-)
+@family.composite("Split", (2, 11), "T -> T...", rules=(shapes.AXIS, EQUAL_PARTS))
 def split_2(op: Ops, x: Term, *, axis: int = 0, split: Ints | None = None, results: int) -> Any:
     """`split` is an attribute.
 

@@ -119,6 +119,8 @@ _PAD_RULES = (
     open=(CROP_FIRST,),
     infer=_padded,
     allowance=MOVED,
+    upgrade=upgrades.pad,
+    moves=True,
 )
 def pad(
     data: Array,
@@ -167,8 +169,6 @@ def pad(
     },
     added={"axes": 18},
     rules=(MODE,),
-    moves=True,
-    upgrade=upgrades.pad,
 )
 def pad_11(
     op: Ops,
@@ -188,15 +188,7 @@ def pad_11(
     return op.Pad(data, pads, constant_value, axes, mode=mode)
 
 
-@family.composite(
-    "Pad",
-    (2,),
-    "T -> T",
-    types={"T": typesets.IEEE},
-    rules=(MODE,),
-    moves=True,
-    upgrade=upgrades.pad,
-)
+@family.composite("Pad", (2,), "T -> T", types={"T": typesets.IEEE}, rules=(MODE,))
 def pad_2(op: Ops, data: Term, *, pads: Ints, mode: str = "constant", value: float = 0.0) -> Any:
     """`pads` is an attribute, and so is the constant, as `value`.
 

@@ -173,6 +173,8 @@ def _squeezed(data: Tensor, axes: Tensor | None = None) -> Shape:
     infer=_squeezed,
     allowance=MOVED,
     propagate=True,
+    upgrade=upgrades.same_meaning,
+    moves=True,
 )
 def squeeze(data: Array, axes: Array | None = None) -> Array:
     """Removes the axes listed in `axes`, or without that input every axis of size 1. An empty list
@@ -184,14 +186,7 @@ def squeeze(data: Array, axes: Array | None = None) -> Array:
     return np.squeeze(data, None if axes is None else tuple(axes.flat))
 
 
-@family.composite(
-    "Squeeze",
-    (1, 11),
-    "T -> T",
-    types={"T": typesets.CLASSIC},
-    moves=True,
-    upgrade=upgrades.same_meaning,
-)
+@family.composite("Squeeze", (1, 11), "T -> T")
 def squeeze_1(op: Ops, data: Term, *, axes: Ints | None = None) -> Any:
     """`axes` is an attribute.
 
@@ -222,6 +217,8 @@ def _unsqueezed(data: Tensor, axes: Tensor) -> Shape:
     infer=_unsqueezed,
     allowance=MOVED,
     propagate=True,
+    upgrade=upgrades.same_meaning,
+    moves=True,
 )
 def unsqueeze(data: Array, axes: Array) -> Array:
     """Inserts axes of size 1. `axes` gives their positions in the result.
@@ -232,14 +229,7 @@ def unsqueeze(data: Array, axes: Array) -> Array:
     return np.expand_dims(data, tuple(axes.flat))
 
 
-@family.composite(
-    "Unsqueeze",
-    (1, 11),
-    "T -> T",
-    types={"T": typesets.CLASSIC},
-    moves=True,
-    upgrade=upgrades.same_meaning,
-)
+@family.composite("Unsqueeze", (1, 11), "T -> T")
 def unsqueeze_1(op: Ops, data: Term, *, axes: Ints) -> Any:
     """`axes` is an attribute.
 

@@ -139,6 +139,7 @@ def _scattered_nd(data: Tensor, indices: Tensor, updates: Tensor, *, reduction: 
     open=(REPEATED_TARGET, *clip_and_round.COMPARING, OVERFLOW),
     infer=_scattered_nd,
     allowance=_ALLOWANCE,
+    upgrade=upgrades.same_meaning,
 )
 def scatter_nd(
     data: Array, indices: Array, updates: Array, *, reduction: str = "none", choose: Choices
@@ -168,14 +169,7 @@ def _older(reduction: str, *allowed: str) -> str:
     return reduction
 
 
-@family.composite(
-    "ScatterND",
-    (18,),
-    "T, int64, T -> T",
-    types={"T": typesets.CLASSIC_13},
-    rules=(REDUCTION,),
-    upgrade=upgrades.same_meaning,
-)
+@family.composite("ScatterND", (18,), "T, int64, T -> T", rules=(REDUCTION,))
 def scatter_nd_18(
     op: Ops, data: Term, indices: Term, updates: Term, *, reduction: str = "none"
 ) -> Any:
@@ -188,13 +182,7 @@ def scatter_nd_18(
 
 
 @family.composite(
-    "ScatterND",
-    (11, 13, 16),
-    "T, int64, T -> T",
-    types={"T": typesets.CLASSIC_13},
-    added={"reduction": 16},
-    rules=(REDUCTION,),
-    upgrade=upgrades.same_meaning,
+    "ScatterND", (11, 13, 16), "T, int64, T -> T", added={"reduction": 16}, rules=(REDUCTION,)
 )
 def scatter_nd_11(
     op: Ops, data: Term, indices: Term, updates: Term, *, reduction: str = "none"
@@ -233,6 +221,7 @@ _ELEMENT_RULES = (
     types=_ELEMENT_TYPES,
     rules=(REDUCTION, REDUCIBLE, *_ELEMENT_RULES),
     infer=_scattered_elements,
+    upgrade=upgrades.same_meaning,
 )
 def scatter_elements(
     op: Ops, data: Term, indices: Term, updates: Term, *, axis: int = 0, reduction: str = "none"
@@ -249,14 +238,7 @@ def scatter_elements(
     return op.ScatterND(data, op.Concat(*columns, axis=-1), updates, reduction=reduction)
 
 
-@family.composite(
-    "ScatterElements",
-    (18,),
-    "T, I, T -> T",
-    types=_ELEMENT_TYPES,
-    rules=(REDUCTION,),
-    upgrade=upgrades.same_meaning,
-)
+@family.composite("ScatterElements", (18,), "T, I, T -> T", rules=(REDUCTION,))
 def scatter_elements_18(
     op: Ops, data: Term, indices: Term, updates: Term, *, axis: int = 0, reduction: str = "none"
 ) -> Any:
@@ -270,13 +252,7 @@ def scatter_elements_18(
 
 
 @family.composite(
-    "ScatterElements",
-    (11, 13, 16),
-    "T, I, T -> T",
-    types=_ELEMENT_TYPES,
-    added={"reduction": 16},
-    rules=(REDUCTION,),
-    upgrade=upgrades.same_meaning,
+    "ScatterElements", (11, 13, 16), "T, I, T -> T", added={"reduction": 16}, rules=(REDUCTION,)
 )
 def scatter_elements_11(
     op: Ops, data: Term, indices: Term, updates: Term, *, axis: int = 0, reduction: str = "none"

@@ -55,6 +55,7 @@ def _top(x: Tensor, k: Tensor, *, axis: int, **_: int) -> list[Shape]:
     open=(UNORDERED_NAN, ANY_ORDER),
     infer=_top,
     allowance=EXACT,
+    upgrade=upgrades.same_meaning,
 )
 def top_k(
     x: Array, k: Array, *, axis: int = -1, largest: int = 1, sorted: int = 1, choose: Choices
@@ -79,9 +80,7 @@ def top_k(
     ]
 
 
-@family.composite(
-    "TopK", (1,), "T -> T, int64", types={"T": typesets.IEEE}, upgrade=upgrades.same_meaning
-)
+@family.composite("TopK", (1,), "T -> T, int64")
 def top_k_1(op: Ops, x: Term, *, k: int, axis: int = -1) -> Any:
     """`k` is an attribute.
 

@@ -87,6 +87,8 @@ def _sliced(
     infer=_sliced,
     allowance=MOVED,
     propagate=True,
+    upgrade=upgrades.same_meaning,
+    moves=True,
 )
 def slice_(
     data: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
@@ -112,14 +114,7 @@ def slice_(
     return np.asarray(data[tuple(window)], data.dtype)
 
 
-@family.composite(
-    "Slice",
-    (1,),
-    "T -> T",
-    types={"T": typesets.CLASSIC},
-    moves=True,
-    upgrade=upgrades.same_meaning,
-)
+@family.composite("Slice", (1,), "T -> T")
 def slice_1(op: Ops, data: Term, *, starts: Ints, ends: Ints, axes: Ints | None = None) -> Any:
     """`starts`, `ends` and `axes` are attributes, and every step is 1.
 

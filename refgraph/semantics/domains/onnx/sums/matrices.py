@@ -113,6 +113,7 @@ def _scaled(x: Term, factor: float) -> Term:
     open=(EARLY_FACTOR,),
     infer=_gemm_shape,
     cost=costs.matmul,
+    upgrade=upgrades.same_meaning,
 )
 def gemm(
     op: Ops,
@@ -161,15 +162,7 @@ _MATRIX_GEMM: Options = {
 }
 
 
-@family.composite(
-    "Gemm",
-    (11, 13),
-    "T, T, T -> T",
-    infer=_matrix_gemm_shape,
-    **_MATRIX_GEMM,
-    cost=costs.matmul,
-    upgrade=upgrades.same_meaning,
-)
+@family.composite("Gemm", (11, 13), "T, T, T -> T", infer=_matrix_gemm_shape, **_MATRIX_GEMM)
 def gemm_11(
     op: Ops,
     a: Term,
@@ -192,15 +185,7 @@ def gemm_11(
     return y
 
 
-@family.composite(
-    "Gemm",
-    (7, 9),
-    "T, T, T -> T",
-    infer=_matrix_gemm_shape,
-    **_MATRIX_GEMM,
-    cost=costs.matmul,
-    upgrade=upgrades.same_meaning,
-)
+@family.composite("Gemm", (7, 9), "T, T, T -> T", infer=_matrix_gemm_shape, **_MATRIX_GEMM)
 def gemm_7(
     op: Ops,
     a: Term,

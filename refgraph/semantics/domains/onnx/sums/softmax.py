@@ -125,6 +125,7 @@ _weighing = partial(
         lambda y, x, *, axis: y * (_row_error(x.shape[axis]) - _below_top(x, axis)),
         accumulates=True,
     ),
+    upgrade=upgrades.rows,
 )
 def softmax(x: Array, *, axis: int = -1, choose: Choices) -> Array:
     """Weights that sum to 1 along `axis`: exp(x) / Σ exp(x). They are finite however large `x` is.
@@ -144,6 +145,7 @@ def softmax(x: Array, *, axis: int = -1, choose: Choices) -> Array:
         lambda y, x, *, axis: np.abs(y) + _row_error(x.shape[axis]),
         accumulates=True,
     ),
+    upgrade=upgrades.rows,
 )
 def log_softmax(x: Array, *, axis: int = -1, choose: Choices) -> Array:
     """The natural logarithm of Softmax along `axis`. It stays finite where a weight is too small
@@ -160,7 +162,7 @@ def log_softmax(x: Array, *, axis: int = -1, choose: Choices) -> Array:
 _composite = partial(family.composite, signature="T -> T", rules=(shapes.AXIS,), infer=along_axis)
 
 
-@_composite("Hardmax", (13,), types={"T": typesets.FLOATS})
+@_composite("Hardmax", (13,), types={"T": typesets.FLOATS}, upgrade=upgrades.rows)
 def hardmax(op: Ops, x: Term, *, axis: int = -1) -> Any:
     """1 at the first greatest element along `axis`, and 0 at the others.
 
@@ -179,7 +181,7 @@ def _flattened(op: Ops, name: str, x: Term, axis: int) -> Any:
     return op.Reshape(op.step(name, matrix), x.shape, allowzero=1)
 
 
-@_composite("Softmax", (1, 11), types={"T": typesets.IEEE}, upgrade=upgrades.rows)
+@_composite("Softmax", (1, 11), types={"T": typesets.IEEE})
 def softmax_1(op: Ops, x: Term, *, axis: int = 1) -> Any:
     """A row spans `axis` and all later axes, as if they were flattened into one.
 
@@ -189,7 +191,7 @@ def softmax_1(op: Ops, x: Term, *, axis: int = 1) -> Any:
     return _flattened(op, "Softmax", x, axis)
 
 
-@_composite("LogSoftmax", (1, 11), types={"T": typesets.IEEE}, upgrade=upgrades.rows)
+@_composite("LogSoftmax", (1, 11), types={"T": typesets.IEEE})
 def log_softmax_1(op: Ops, x: Term, *, axis: int = 1) -> Any:
     """A row spans `axis` and all later axes, as if they were flattened into one.
 
@@ -199,7 +201,7 @@ def log_softmax_1(op: Ops, x: Term, *, axis: int = 1) -> Any:
     return _flattened(op, "LogSoftmax", x, axis)
 
 
-@_composite("Hardmax", (1, 11), types={"T": typesets.IEEE}, upgrade=upgrades.rows)
+@_composite("Hardmax", (1, 11), types={"T": typesets.IEEE})
 def hardmax_1(op: Ops, x: Term, *, axis: int = 1) -> Any:
     """A row spans `axis` and all later axes, as if they were flattened into one.
 
