@@ -1,8 +1,8 @@
 """Removing what nothing reads, and the copies that only give an output its name."""
 
-from collections import Counter
 from dataclasses import replace
 
+from refgraph.ir.analysis import use_counts
 from refgraph.ir.edit import map_nested, prune, rename_node
 from refgraph.ir.graphs import ONNX_DOMAIN, Node, Region
 from refgraph.passes.options import OptimizationOptions
@@ -35,7 +35,7 @@ def _with_direct_outputs(
     """An output has to be made by a node of its own region, and so some copies have to stay."""
     outputs = {port.name for port in region.outputs}
     fixed = outputs | {port.name for port in region.inputs}
-    readers = Counter(name for node in region.nodes for name in node.reads)
+    readers = use_counts(region)
     free = {x for node in region.nodes if not context.effects.must_stay(node) for x in node.outputs}
     constants, renamed, nodes = dict(region.constants), dict[str, str](), []
     for node in region.nodes:

@@ -9,14 +9,14 @@ from refgraph.errors import GraphError, RefgraphWarning
 from refgraph.ir.edit import map_regions
 from refgraph.ir.graphs import ONNX_DOMAIN, Node, Program, Region
 from refgraph.passes import FUSED, OptimizationOptions, optimize, upgrade_opset
-from refgraph.passes.patterns import attention, layers
+from refgraph.passes.patterns import attention, layers, patterns_in
 
 _OPSET = 24
 """One that has all the fused operators."""
 
 # Nothing else is tidied, so that the rest of the graph stays the one that its author knows.
 _OPTIONS = OptimizationOptions(
-    patterns=[*layers.PATTERNS, *attention.PATTERNS],
+    patterns=patterns_in(layers, attention),
     recursive=True,
     remove_unused=False,
     remove_identity=False,

@@ -8,16 +8,10 @@ from refgraph.errors import GraphError, InputError, LimitError
 from refgraph.ir.analysis import reachable_functions
 from refgraph.ir.graphs import Program
 from refgraph.ir.values import Tensor
+from refgraph.onnx.builder import optimise
 from refgraph.onnx.builder.conversions import as_array
 from refgraph.onnx.builder.functions import FunctionOptions, function_of
 from refgraph.onnx.builder.nodes import node_text
-from refgraph.onnx.builder.optimise import (
-    Report,
-    inlined,
-    optimized,
-    read_program,
-    with_parameter_names,
-)
 from refgraph.onnx.builder.results import describe, value_as_shape
 from refgraph.onnx.builder.state import BuilderState
 from refgraph.onnx.builder.typer import UNTYPED
@@ -31,7 +25,7 @@ def to_program(g: BuilderState) -> Program:
     """The graph as it stands, so that `refgraph.compile` and `refgraph.save` take a builder."""
     if not g.outputs:
         raise GraphError("the graph has no output; add one with make_tensor_output")
-    program = with_parameter_names(read_program(g), g._parameter_renaming)
+    program = optimise.with_parameter_names(optimise.read_program(g), g._parameter_renaming)
     if program.functions and g.ir_version < _FUNCTIONS_IR_VERSION:
         return replace(program, header={**program.header, "ir_version": _FUNCTIONS_IR_VERSION})
     return program
@@ -58,11 +52,11 @@ def to_onnx(
         options = replace(options, name=name, domain=options.domain or domain)
     if options.name and large_model:
         raise InputError("a function cannot be a large model; use return_initializer")
-    program, report = to_program(g), Report()
+    program, report = to_program(g), optimise.Report()
     if inline or options.inline:
-        program = inlined(program)
+        program = optimise.inlined(program)
     if optimize:
-        program, report = optimized(g, program, g.optimization_options)
+        program, report = optimise.optimized(g, program, g.optimization_options)
     g._log(g.verbose, f"exporting {len(program.main.nodes)} of {len(g.nodes)} nodes")
     exported: Any
     if options.name:

@@ -28,15 +28,6 @@ from refgraph.onnx.builder import (
 from refgraph.onnx.builder.conversions import as_array, as_dtype, as_names
 from refgraph.onnx.builder.dimensions import Expression, Size, as_dim, as_dims, register_dims, shown
 from refgraph.onnx.builder.opset import Opset
-from refgraph.onnx.builder.optimise import (
-    Report,
-    apply_passes,
-    inlined,
-    load_program,
-    only_passes,
-    read_program,
-    removed_by,
-)
 from refgraph.onnx.builder.ports import add_input, port_of
 from refgraph.onnx.builder.results import declare, describe, known_shape, known_type
 from refgraph.onnx.builder.state import BuilderState
@@ -128,17 +119,14 @@ class GraphBuilder(BuilderState):
         self._origin = Program(
             described, header=program.header, metadata=program.metadata, extras=program.extras
         )
-        load_program(self, program)
+        optimise.load_program(self, program)
 
     @property
     def op(self) -> Opset:
         """Every operator as a method: `g.op.Add("x", "y")`."""
         return Opset(self)
 
-    @property
-    def anyop(self) -> Opset:
-        """The same as `op`: both declare a new domain at version 1."""
-        return Opset(self)
+    anyop = op  # both declare a new domain at version 1
 
     def empty_copy(self, as_function: bool = False, constant_size: int = 2**24) -> "GraphBuilder":
         """A builder with no graph, and the same opsets and options."""
@@ -234,8 +222,7 @@ class GraphBuilder(BuilderState):
     def get_rank(self, name: str) -> int:
         return len(self.get_shape(name))
 
-    def rank(self, name: str) -> int:
-        return self.get_rank(name)
+    rank = get_rank
 
     def set_rank(self, name: str, value: int) -> None:
         if not isinstance(value, int | np.integer) or value < 0:
@@ -357,30 +344,30 @@ class GraphBuilder(BuilderState):
     move_initializers_to_constant = optimise.move_initializers_to_constant
     insert_and_remove_nodes = optimise.insert_and_remove_nodes
 
-    def optimize(self) -> Report:
+    def optimize(self) -> optimise.Report:
         """Applies `optimization_options` to the builder itself, and gives the report."""
-        return apply_passes(self, self.optimization_options)
+        return optimise.apply_passes(self, self.optimization_options)
 
-    def optimize_with_patterns(self) -> Report:
-        return apply_passes(
+    def optimize_with_patterns(self) -> optimise.Report:
+        return optimise.apply_passes(
             self, replace(self.optimization_options, constant_folding=False, order=None)
         )
 
     def remove_unused(self) -> int:
         """Gives the number of nodes removed."""
         before = len(self.nodes)
-        apply_passes(self, only_passes(remove_unused=True))
+        optimise.apply_passes(self, optimise.only_passes(remove_unused=True))
         return before - len(self.nodes)
 
     def remove_identity_nodes(self) -> tuple[int, int]:
         """Gives the numbers of nodes removed and added."""
-        return removed_by(self, remove_identity=True), 0
+        return optimise.removed_by(self, remove_identity=True), 0
 
     def inline_functions(self, verbose: int = 0) -> int:
         """Replaces each call by its function's body, and gives the number of calls replaced."""
-        program = read_program(self)
+        program = optimise.read_program(self)
         calls = sum(node.callee in program.functions for node in program.main.walk())
-        load_program(self, inlined(program))
+        optimise.load_program(self, optimise.inlined(program))
         self._log(verbose or self.verbose, f"inlined {calls} calls")
         return calls
 

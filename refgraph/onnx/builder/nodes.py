@@ -14,13 +14,7 @@ from refgraph.ir.dtypes import Array
 from refgraph.ir.edit import map_nodes, rename_node
 from refgraph.ir.graphs import ONNX_DOMAIN, Node
 from refgraph.ir.values import Tensor, Value
-from refgraph.onnx.builder.constants import (
-    add_constant_node,
-    define_initializer,
-    gives_constants,
-    is_exact_same_constant,
-    make_key,
-)
+from refgraph.onnx.builder import constants
 from refgraph.onnx.builder.conversions import as_array, as_attribute, as_names
 from refgraph.onnx.builder.dimensions import constrain
 from refgraph.onnx.builder.results import (
@@ -127,9 +121,9 @@ def add_node(g: BuilderState, node: Node, position: int | None = None) -> None:
         limit = g.optimization_options.constant_size
         if constant and isinstance(value, np.ndarray) and value.size >= limit:
             _checked(g, node)
-            define_initializer(g, node.outputs[0], value)
+            constants.define_initializer(g, node.outputs[0], value)
             return
-        if position is None and (same := is_exact_same_constant(g, proto)):
+        if position is None and (same := constants.is_exact_same_constant(g, proto)):
             copied = replace(node, op="Identity", inputs=(same.output[0],), attributes={})
             _add(g, copied, write_node(copied))
             g.constants_alias_[node.outputs[0]] = same.output[0]
@@ -174,7 +168,7 @@ def _checked(g: BuilderState, node: Node) -> tuple[dict[str, Value], bool]:
     except RefgraphError as error:
         operands = ", ".join(f"{name}: {describe(g._types[name])}" for name in node.reads)
         raise error.at(f"{node} on ({operands})" if operands else str(node)) from None
-    return types, step is not None and gives_constants(g, step)
+    return types, step is not None and constants.gives_constants(g, step)
 
 
 def _add(g: BuilderState, node: Node, proto: onnx.NodeProto, position: int | None = None) -> None:
@@ -188,7 +182,7 @@ def _add(g: BuilderState, node: Node, proto: onnx.NodeProto, position: int | Non
         define(g, name, value)
         if constant or (isinstance(value, Tensor) and value.data is not None):
             g.constants_[name] = proto
-    add_constant_node(g, proto)
+    constants.add_constant_node(g, proto)
     if node.op in _BROADCASTING and not node.domain:
         _note_broadcast(g, node)
     if g.verbose > 1:
@@ -231,8 +225,8 @@ def rebuild(
         if new.has_name(name):
             new.initializers_dict[name] = array  # only the input's default
         else:
-            define_initializer(new, name, array)
-            if name not in g._parameter_renaming and (key := make_key(g, array)):
+            constants.define_initializer(new, name, array)
+            if name not in g._parameter_renaming and (key := constants.make_key(g, array)):
                 new._values.setdefault(key, name)
     for proto in protos:
         _add(new, _adopted(new, read_node(proto, g.opsets)), proto)

@@ -12,6 +12,7 @@ from refgraph.ir import dims, dtypes
 from refgraph.ir.dim_text import dim_text
 from refgraph.ir.graphs import Port
 from refgraph.ir.values import Seq, Tensor, Value
+from refgraph.onnx.builder import results
 from refgraph.onnx.builder.constants import define_initializer, make_key, update_node_constant
 from refgraph.onnx.builder.conversions import as_array, as_dtype, as_names
 from refgraph.onnx.builder.dimensions import (
@@ -24,23 +25,13 @@ from refgraph.onnx.builder.dimensions import (
     size_text,
 )
 from refgraph.onnx.builder.nodes import make_node, rebuild
-from refgraph.onnx.builder.results import (
-    declare,
-    define,
-    describe,
-    has_type,
-    is_sequence,
-    merged,
-    spelled,
-    with_declared,
-)
 from refgraph.onnx.builder.state import BuilderState
 from refgraph.onnx.builder.typer import NO_DTYPE, UNTYPED, is_typed
 from refgraph.onnx.writer import write_port
 
 
 def port_of(name: str, value: Value) -> Port:
-    return Port(name, spelled(value) if is_typed(value) else None)
+    return Port(name, results.spelled(value) if is_typed(value) else None)
 
 
 def _tensor_type(g: BuilderState, name: str, elem_type: Any, shape: Any) -> Tensor:
@@ -87,14 +78,14 @@ def add_input(g: BuilderState, name: str, value: Value, marker: str) -> None:
     outer = g.input_names[position] if position < len(g.input_names) else name
     for one in (name, outer):
         g._check_new(one, marker)
-    value = with_declared(g, name, value)
+    value = results.with_declared(g, name, value)
     if not is_typed(value) and not g.as_function:
         raise GraphError(f"the input {name!r} needs a type, unless as_function is True", "G9")
-    define(g, outer, value)
+    results.define(g, outer, value)
     g._declared[outer] = value
     g.input_names[position : position + 1] = [outer]
     g.inputs.append(write_port(port_of(outer, value)))
-    g._log(g.verbose > 1, f"input {outer}: {describe(value)}")
+    g._log(g.verbose > 1, f"input {outer}: {results.describe(value)}")
     if outer != name:
         make_node(g, "Identity", [outer], [name])
 
@@ -138,13 +129,13 @@ def make_tensor_output(
     g._check_known(name)
     g._stop_at("ONNXSTOPOUTPUT", name, "it is becoming an output")
     said: Value = _tensor_type(g, name, elem_type, shape)
-    if is_sequence(g, name) and isinstance(said, Tensor):
+    if results.is_sequence(g, name) and isinstance(said, Tensor):
         said = Seq(said)
-    if not is_typed(said) and not has_type(g, name) and not g.as_function:
+    if not is_typed(said) and not results.has_type(g, name) and not g.as_function:
         raise GraphError(f"the type of the output {name!r} is not known; give its elem_type")
-    declare(g, name, said)
+    results.declare(g, name, said)
     # The user's names for the dims come first.
-    value = merged(said, g._types[name], precise=False) or said
+    value = results.merged(said, g._types[name], precise=False) or said
     g.outputs.append(write_port(port_of(name, value)))
     if is_dimension:
         g._dimension_names.add(name)
@@ -212,7 +203,7 @@ def add_initializer(
         raise GraphError(f"the initializer {name!r} cannot be converted: {error}") from None
     if not array.size and not allow_empty:
         raise GraphError(f"the initializer {name!r} is empty; pass allow_empty=True")
-    if existing and not has_type(g, name):
+    if existing and not results.has_type(g, name):
         raise GraphError(f"{name!r} has no type yet, but existing is True")
     if parameter_name not in (None, "", name, g._parameter_renaming.get(name)) and (
         parameter_name in g._taken or parameter_name in g._known_names
@@ -221,8 +212,8 @@ def add_initializer(
     replacing = name in g.initializers_dict or (g.has_name(name) and name in g.input_names)
     if replacing and existing is not False:
         old = g._types[name]
-        if merged(old, Tensor.of(array)) is None:
-            raise GraphError(f"{name!r} is {describe(old)}, not {Tensor.of(array)}")
+        if results.merged(old, Tensor.of(array)) is None:
+            raise GraphError(f"{name!r} is {results.describe(old)}, not {Tensor.of(array)}")
         rebuild(g, g.nodes, {**g.initializers_dict, name: array})
     else:
         g._check_new(name)

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Sequence
+from types import ModuleType
 
 from refgraph.errors import InputError
 from refgraph.passes.patterns import (
@@ -16,16 +17,16 @@ from refgraph.passes.patterns import (
 )
 from refgraph.passes.rewrite import Pattern
 
-SETS: dict[str, tuple[Pattern, ...]] = {
-    "default": (
-        *no_ops.PATTERNS,
-        *layout.PATTERNS,
-        *layers.PATTERNS,
-        *attention.PATTERNS,
-        *matrices.PATTERNS,
-    ),
-    "onnxruntime": onnxruntime.PATTERNS,
-    "experimental": experimental.PATTERNS,
+
+def patterns_in(*modules: ModuleType) -> tuple[Pattern, ...]:
+    """In the order in which they are defined."""
+    return tuple(x for module in modules for x in vars(module).values() if isinstance(x, Pattern))
+
+
+SETS = {
+    "default": patterns_in(no_ops, layout, layers, attention, matrices),
+    "onnxruntime": patterns_in(onnxruntime),
+    "experimental": patterns_in(experimental),
 }
 _BY_NAME = {one.name: (one,) for members in SETS.values() for one in members} | SETS
 _BY_NAME["FunctionAttention"] = _BY_NAME["Attention"]  # xbuilder's name for it

@@ -85,6 +85,3 @@ def attention_heads(
         require(packed.shape == (batch, steps, heads * size), "it is not a split into heads")
     counts = {"q_num_heads": q_heads.shape[1], "kv_num_heads": k_heads.shape[1]}
     return g.op.Attention(q, k, v, *mask, **{**core.node.attributes, **counts})
-
-
-PATTERNS = (attention, attention_heads)

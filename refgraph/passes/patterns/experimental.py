@@ -38,6 +38,3 @@ def mul_mul_mat_mul_batched(
     require(not c.rank and not d.rank, "a factor has axes")
     factor = rounded_safely(np.array(factor_of(left, c) * factor_of(right, d)), c.dtype)
     return g.op.Mul(g.op.MatMul(a, b), factor)
-
-
-PATTERNS = (add_zero, mul_zero, cast_round_trip, mul_mul_mat_mul_batched)

@@ -45,13 +45,6 @@ def layer_normalization(
     return g.op.LayerNormalization(x, scale, axis=axis, epsilon=float(epsilon.number))
 
 
-@pattern(_over_root_mean_square("x", "x"), name="RMSNormalization")
-def rms_normalization(g: Rewriter, x: Handle, spread: Handle, epsilon: Handle) -> Handle:
-    axis = _first_axis(spread, x)
-    scale = _unit_scale(x, axis, epsilon)
-    return g.op.RMSNormalization(x, scale, axis=axis, epsilon=float(epsilon.number))
-
-
 def _like_scale(factor: Handle, scale: Handle, norm: Handle) -> Handle | Array:
     """A factor or an addend with the shape of the scale, which is what kernels expect."""
     if factor.shape == scale.shape:
@@ -74,6 +67,13 @@ def layer_normalization_scale(
         )
     require(np.all(scale.data == 1), "it has a scale already")
     return g.op.LayerNormalization(x, _like_scale(w, scale, norm), **norm.node.attributes)
+
+
+@pattern(_over_root_mean_square("x", "x"), name="RMSNormalization")
+def rms_normalization(g: Rewriter, x: Handle, spread: Handle, epsilon: Handle) -> Handle:
+    axis = _first_axis(spread, x)
+    scale = _unit_scale(x, axis, epsilon)
+    return g.op.RMSNormalization(x, scale, axis=axis, epsilon=float(epsilon.number))
 
 
 @pattern("Mul(norm := RMSNormalization(x, scale), w)", name="RMSNormalizationMul")
@@ -106,13 +106,3 @@ def gelu(g: Rewriter, x: Handle) -> Handle:
 def gelu_erf(g: Rewriter, x: Handle) -> Handle:
     require(x.dtype in FUSED_TYPES, "the dtype has no fused kernel")
     return g.op.Gelu(x)
-
-
-PATTERNS = (
-    layer_normalization,
-    layer_normalization_scale,
-    rms_normalization,
-    rms_normalization_mul,
-    gelu,
-    gelu_erf,
-)

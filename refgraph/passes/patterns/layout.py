@@ -23,16 +23,6 @@ def transpose_transpose(g: Rewriter, root: Handle, inner: Handle, x: Handle) -> 
     return x if order == sorted(order) else g.op.Transpose(x, perm=order)
 
 
-@pattern(
-    "Reshape(Reshape(x, _) | Flatten(x) | Squeeze(x, *_) | Unsqueeze(x, *_), target)", shared=True
-)
-def reshape_reshape(g: Rewriter, root: Handle, x: Handle, target: Handle) -> Handle:
-    """A 0 in the target copies a size of the inner result, and so has to be spelled out."""
-    if root["allowzero"] or all(dims.differ(entry, 0) for entry in target.entries):
-        return g.op.Reshape(x, target, **root.node.attributes)
-    return g.op.Reshape(x, _constant_target(x, list(root.shape)))
-
-
 @pattern("Reshape(x, target := Concat(*_))", shared=True)
 def concat_reshape(g: Rewriter, x: Handle, target: Handle) -> Handle:
     """Where one entry of the target is computed, -1 can stand for it."""
@@ -55,6 +45,16 @@ def shape_based_edit_distance_reshape(
             -1 if entry == -1 else size for entry, size in zip(entries, root.shape, strict=True)
         ]
         return g.op.Reshape(x, _constant_target(x, sizes))
+    return g.op.Reshape(x, _constant_target(x, list(root.shape)))
+
+
+@pattern(
+    "Reshape(Reshape(x, _) | Flatten(x) | Squeeze(x, *_) | Unsqueeze(x, *_), target)", shared=True
+)
+def reshape_reshape(g: Rewriter, root: Handle, x: Handle, target: Handle) -> Handle:
+    """A 0 in the target copies a size of the inner result, and so has to be spelled out."""
+    if root["allowzero"] or all(dims.differ(entry, 0) for entry in target.entries):
+        return g.op.Reshape(x, target, **root.node.attributes)
     return g.op.Reshape(x, _constant_target(x, list(root.shape)))
 
 
@@ -167,17 +167,3 @@ def _span(
         return None
     start, end, _ = slice(starts[0], ends[0]).indices(size)
     return (axis, start, end) if start < end else None
-
-
-PATTERNS = (
-    transpose_transpose,
-    concat_reshape,
-    shape_based_edit_distance_reshape,
-    reshape_reshape,
-    concat_gather,
-    squeeze_unsqueeze,
-    unsqueeze_unsqueeze,
-    gather_unsqueeze,
-    shape_based_expand_broadcast,
-    slices_split,
-)

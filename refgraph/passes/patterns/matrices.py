@@ -123,13 +123,3 @@ def conv_add(g: Rewriter, conv: Handle, x: Handle, w: Handle, b: Handle) -> Hand
     aligned = (1,) * (w.rank - b.data.ndim) + b.data.shape
     require(aligned == (1, w.shape[0], *[1] * (w.rank - 2)), "it is not one entry a channel")
     return g.op.Conv(x, w, b.data.reshape(-1), **conv.node.attributes)
-
-
-PATTERNS = (
-    mat_mul_add,
-    transpose_mat_mul,
-    mul_mul_mat_mul,
-    scale_into_weights,
-    conv_batch_normalization,
-    conv_add,
-)

@@ -15,6 +15,18 @@ PLAIN_TYPES = typesets.INTS | typesets.FLOATS | typesets.BOOL
 _NEUTRAL = {"Add": -0.0, "Sub": 0.0, "Mul": 1, "Div": 1, "And": 1, "Or": 0}
 
 
+@pattern("_")
+def same_children(g: Rewriter) -> list[Handle | None]:
+    """A common subexpression. Two random nodes are never the same, nor two effects."""
+    return g.twin()
+
+
+@pattern("_")
+def shape_based_same_children(g: Rewriter, root: Handle) -> Handle:
+    """Two ways to compute the same sizes."""
+    return g.with_same_contents(root)
+
+
 @pattern("Add(x, c) | Sub(x, c) | Mul(x, c) | Div(x, c) | And(x, c) | Or(x, c) | Transpose(x)")
 def identity(root: Handle, x: Handle, c: Handle | None) -> Handle:
     """x * 1 and the like. The neutral addend of floats is -0.0, since -0.0 + 0.0 is 0.0."""
@@ -112,31 +124,3 @@ def conv_bias_null(g: Rewriter, root: Handle, x: Handle, w: Handle, bias: Handle
     """Whether a sum starts from zero or from its first term is free in every profile."""
     require(not bias.data.any(), "the bias is not zero")
     return g.op.Conv(x, w, **root.node.attributes)
-
-
-@pattern("_")
-def same_children(g: Rewriter) -> list[Handle | None]:
-    """A common subexpression. Two random nodes are never the same, nor two effects."""
-    return g.twin()
-
-
-@pattern("_")
-def shape_based_same_children(g: Rewriter, root: Handle) -> Handle:
-    """Two ways to compute the same sizes."""
-    return g.with_same_contents(root)
-
-
-PATTERNS = (
-    same_children,
-    shape_based_same_children,
-    identity,
-    shape_based_identity,
-    dropout,
-    cast,
-    cast_cast,
-    not_not,
-    reshape,
-    expand,
-    concat_empty,
-    conv_bias_null,
-)

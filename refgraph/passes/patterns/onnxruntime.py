@@ -73,13 +73,3 @@ def skip_layer_normalization(
     require(isinstance(x.shape[-1], int) and x.shape[-1], "the rows may be empty")
     require(root["stash_type"] == FLOAT32 and root["epsilon"] >= 0)
     return _fused(g, "SkipLayerNormalization", x, skip, scale, *bias, epsilon=root["epsilon"])
-
-
-PATTERNS = (
-    fused_mat_mul,
-    fused_mat_mul_div,
-    gelu_ort,
-    fast_gelu,
-    bias_gelu,
-    skip_layer_normalization,
-)
