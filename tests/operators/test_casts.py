@@ -186,14 +186,14 @@ def test_a_cast_through_an_integer_is_not_a_cast_to_bool():
 
 @pytest.mark.parametrize(("through", "shape"), [(6, "[n, 3]"), (3, "[?, 3]"), (1, "[?, ?]")])
 @pytest.mark.parametrize("opset", [13, 21, 25])
-def test_dims_are_followed_through_wide_integers(through, shape, opset):
+def test_dims_are_propagated_through_wide_integers(through, shape, opset):
     text = f"""g (float[n, 3] x) => (y) {{
       s = Shape(x) t = Cast<to={through}>(s) u = Cast<to=7>(t) y = ConstantOfShape(u)
     }}"""
     assert str(refgraph.compile(parse(text, opset)).outputs[0].type) == f"float32{shape}"
 
 
-def test_small_constants_are_followed():
+def test_small_constants_are_propagated():
     text = """g (int64 like) => (y) <float[2] k = {2.9, 4}> {
       s = CastLike(k, like) y = ConstantOfShape(s)
     }"""

@@ -280,7 +280,7 @@ def on_shape(body, declared="n, m, 3"):
         {{ s = Shape(x) {body} }}"""
 
 
-def followed(text):
+def propagated(text):
     y = verify(program(text)).types["y"]
     return (y.symbolic if y.data is None else y.data).tolist()
 
@@ -307,13 +307,13 @@ def followed(text):
         ("a = Greater(s, one) b = Greater(s, minus) y = Xor(a, b)", [UNKNOWN, UNKNOWN, False]),
     ],
 )
-def test_dims_are_followed_to_what_runs_give(body, expected):
-    assert followed(on_shape(body)) == expected
+def test_dims_are_propagated_to_what_runs_give(body, expected):
+    assert propagated(on_shape(body)) == expected
     for sizes in ({"n": 0, "m": 1}, {"n": 5, "m": 2}):
         (y,) = run(on_shape(body), x=np.zeros((*sizes.values(), 3), np.float32))
         for dim, value in zip(expected, y.tolist(), strict=True):
             assert dim == UNKNOWN or dims.substitute(dim, sizes) == value
-        assert followed(on_shape(body, "{n}, {m}, 3".format(**sizes))) == y.tolist()
+        assert propagated(on_shape(body, "{n}, {m}, 3".format(**sizes))) == y.tolist()
 
 
 @pytest.mark.parametrize("name", ["Div", "Mod"])
@@ -325,7 +325,7 @@ def test_a_constant_division_by_zero_is_left_to_the_run(name):
 
 def test_one_unknown_size_does_not_lose_the_others():
     text = on_shape("e = Equal(s, minus) y = Where(e, one, s)", "n, ?, 3")
-    first, _, last = followed(text)
+    first, _, last = propagated(text)
     assert (first, last) == (n, 3)
 
 

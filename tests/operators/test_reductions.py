@@ -132,7 +132,7 @@ def test_a_sequential_sum_is_allowed_its_drift():
     assert verdict(np.cumsum(x)[-1:], "ReduceSum", x) == "conforms"
 
 
-def test_a_count_of_elements_is_followed_into_a_shape():
+def test_a_count_of_elements_is_propagated_into_a_shape():
     text = """g (float[B, T, 3] x) => (float[?] y) {
         shape = Shape(x)
         count = ReduceProd(shape)

@@ -261,7 +261,7 @@ SHAPE_PROGRAMS = {
 
 
 @pytest.mark.parametrize("steps", SHAPE_PROGRAMS)
-def test_sizes_are_followed_through_a_sequence(steps):
+def test_sizes_are_propagated_through_a_sequence(steps):
     text = f"g (float[N, M] x) => (out) {{ {PRELUDE} {steps}  out = Identity(y) }}"
     (result,) = verify(support.program(text)).outputs
     assert result.shape == SHAPE_PROGRAMS[steps]

@@ -1,6 +1,6 @@
 """Elementwise arithmetic."""
 
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -36,19 +36,18 @@ FLOATS_TRUNCATE = Rule("Before opset 28, floats need `fmod` to be 1.")
 _NUMBERS = typesets.growing(
     typesets.IEEE | typesets.LONG_INTS, {13: typesets.BFLOAT16, 14: typesets.SHORT_INTS}
 )
-_BINARY: Options = {"types": {"T": _NUMBERS}, "rules": (shapes.BROADCAST,), "open": (OVERFLOW,)}
-
-
-@family.primitive(
-    "Add",
-    (7, 13, 14),
-    "T, T -> T",
+_binary = partial(
+    family.primitive,
+    versions=(7, 13, 14),
+    signature="T, T -> T",
+    types={"T": _NUMBERS},
+    rules=(shapes.BROADCAST,),
+    open=(OVERFLOW,),
     infer=shapes.broadcast,
-    allowance=allowances.OPERANDS,
-    propagate=True,
-    **_BINARY,
-    commutative=True,
 )
+
+
+@_binary("Add", allowance=allowances.OPERANDS, propagate=True, commutative=True)
 def add(a: Array, b: Array) -> Any:
     """The sum of `a` and `b`.
 
@@ -58,15 +57,7 @@ def add(a: Array, b: Array) -> Any:
     return a + b
 
 
-@family.primitive(
-    "Sub",
-    (7, 13, 14),
-    "T, T -> T",
-    infer=shapes.broadcast,
-    allowance=allowances.OPERANDS,
-    propagate=True,
-    **_BINARY,
-)
+@_binary("Sub", allowance=allowances.OPERANDS, propagate=True)
 def subtract(a: Array, b: Array) -> Any:
     """`a` less `b`.
 
@@ -76,16 +67,7 @@ def subtract(a: Array, b: Array) -> Any:
     return a - b
 
 
-@family.primitive(
-    "Mul",
-    (7, 13, 14),
-    "T, T -> T",
-    infer=shapes.broadcast,
-    allowance=allowances.PRODUCT,
-    propagate=True,
-    **_BINARY,
-    commutative=True,
-)
+@_binary("Mul", allowance=allowances.PRODUCT, propagate=True, commutative=True)
 def multiply(a: Array, b: Array) -> Any:
     """The product of `a` and `b`. As in IEEE 754, zero times an infinity or a NaN is NaN.
 
@@ -99,7 +81,7 @@ def _truncated_quotient(a: Array, b: Array) -> Any:
     return (a - np.fmod(a, b)) // b
 
 
-def _follow_quotient(a: Array, b: Array) -> Any:
+def _propagate_quotient(a: Array, b: Array) -> Any:
     def quotient(a: Dim, b: Dim) -> Dim:
         # Truncating and flooring agree only where nothing is negative.
         return a // b if dims.at_least(a, 0) and dims.at_least(b, 0) else UNKNOWN
@@ -107,17 +89,12 @@ def _follow_quotient(a: Array, b: Array) -> Any:
     return None if np.any(b == 0) else propagation(_truncated_quotient, quotient)(a, b)
 
 
-@family.primitive(
+@_binary(
     "Div",
-    (7, 13, 14),
-    "T, T -> T",
-    types={"T": _NUMBERS},
-    rules=(shapes.BROADCAST,),
     open=(OVERFLOW, DIVISION_BY_ZERO),
-    infer=shapes.broadcast,
     # Never exact, even for whole numbers: a backend may multiply by the reciprocal.
     allowance=allowances.relative(1),
-    propagate=_follow_quotient,
+    propagate=_propagate_quotient,
 )
 def divide(a: Array, b: Array, *, choose: Choices) -> Any:
     """`a` divided by `b`. An integer quotient is truncated toward zero.
@@ -183,7 +160,7 @@ def _remainder_shape(a: Tensor, b: Tensor, *, fmod: int) -> Shape:
     return shapes.broadcast(a, b)
 
 
-def _follow_remainder(a: Array, b: Array, *, fmod: int) -> Any:
+def _propagate_remainder(a: Array, b: Array, *, fmod: int) -> Any:
     def remainder(a: Dim, b: Dim) -> Dim:
         floors = not fmod or (dims.at_least(a, 0) and dims.at_least(b, 0))
         return a % b if floors else UNKNOWN
@@ -202,7 +179,7 @@ def _follow_remainder(a: Array, b: Array, *, fmod: int) -> Any:
     open=(DIVISION_BY_ZERO, REMAINDER_OF_ZERO),
     infer=_remainder_shape,
     allowance=allowances.EXACT,
-    propagate=_follow_remainder,
+    propagate=_propagate_remainder,
     upgrade=upgrades.same_meaning,
 )
 def modulo(a: Array, b: Array, *, fmod: int = 0, choose: Choices) -> Any:

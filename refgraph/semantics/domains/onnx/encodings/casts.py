@@ -60,7 +60,7 @@ def _cast_type(x: Tensor, *, to: DType, saturate: int, round_mode: str) -> Tenso
     return Tensor(to, x.shape)
 
 
-def _follow_cast(x: Array, *, to: DType, **attributes: Any) -> Any:
+def _propagate_cast(x: Array, *, to: DType, **attributes: Any) -> Any:
     if x.dtype != object or all(isinstance(item, str) for item in x.flat):
         return cast(x, to=to, **attributes, dtypes=[x.dtype], choose=Choices())
     if not is_integer(to):
@@ -92,7 +92,7 @@ def _follow_cast(x: Array, *, to: DType, **attributes: Any) -> Any:
     ),
     infer=_cast_type,
     allowance=EXACT,
-    propagate=_follow_cast,
+    propagate=_propagate_cast,
     moves=True,
     upgrade=upgrades.cast,
 )

@@ -1,5 +1,6 @@
 """Operators that read or change a shape and leave the elements in their order."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -164,18 +165,19 @@ def _squeezed(data: Tensor, axes: Tensor | None = None) -> Shape:
     return tuple(size for axis, size in enumerate(data.shape) if axis not in removed)
 
 
-@family.primitive(
-    "Squeeze",
-    (13, 21, 23, 24, 25),
-    "T, setting(int64) -> T",
+_by_axes = partial(
+    family.primitive,
+    versions=(13, 21, 23, 24, 25),
+    signature="T, setting(int64) -> T",
     types={"T": typesets.REARRANGED},
-    rules=(AXES, shapes.AXIS, shapes.DISTINCT_AXES, SIZE_ONE),
-    infer=_squeezed,
     allowance=MOVED,
     propagate=True,
     upgrade=upgrades.same_meaning,
     moves=True,
 )
+
+
+@_by_axes("Squeeze", rules=(AXES, shapes.AXIS, shapes.DISTINCT_AXES, SIZE_ONE), infer=_squeezed)
 def squeeze(data: Array, axes: Array | None = None) -> Array:
     """Removes the axes listed in `axes`, or without that input every axis of size 1. An empty list
     removes none.
@@ -208,18 +210,7 @@ def _unsqueezed(data: Tensor, axes: Tensor) -> Shape:
     return tuple(1 if axis in new else next(old) for axis in range(rank))
 
 
-@family.primitive(
-    "Unsqueeze",
-    (13, 21, 23, 24, 25),
-    "T, setting(int64) -> T",
-    types={"T": typesets.REARRANGED},
-    rules=(AXES, shapes.AXIS, shapes.DISTINCT_AXES),
-    infer=_unsqueezed,
-    allowance=MOVED,
-    propagate=True,
-    upgrade=upgrades.same_meaning,
-    moves=True,
-)
+@_by_axes("Unsqueeze", rules=(AXES, shapes.AXIS, shapes.DISTINCT_AXES), infer=_unsqueezed)
 def unsqueeze(data: Array, axes: Array) -> Array:
     """Inserts axes of size 1. `axes` gives their positions in the result.
 
