@@ -15,11 +15,14 @@ INSTALL = REFGRAPH_REQUIRE_KERNELS=1 $(VENV)/bin/python -m pip install \
 
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: test test-cuda-long gpu test-models test-sanitized lint demo spec vectors conform always
+.PHONY: test test-long test-cuda-long gpu test-models test-sanitized lint demo spec vectors conform always
 
 # One BLAS thread for each worker, or they fight over the cores.
 test: $(VENV)/installed-dev
-	OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python -m pytest -n 2
+	OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python -m pytest -n 2 --dist worksteal
+
+test-long: $(VENV)/installed-dev
+	OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python -m pytest -n 2 --dist worksteal -m long
 
 test-models: $(VENV)/installed-dev
 	$(VENV)/bin/python -m pytest -m models

@@ -23,6 +23,7 @@ TEXT = """g (string[rows] words) => (y, r) {
 WORDS = {"words": np.array(["a"])}
 
 
+@pytest.mark.long
 def test_mutants_of_onnxs_node_cases():
     with warnings.catch_warnings(action="ignore"):
         cases = [case for case in load_model_tests(kind="node") if case.model.ByteSize() < 2000]
@@ -39,6 +40,7 @@ def test_mutants_of_onnxs_node_cases():
     assert 0.2 < np.mean(ran) < 0.8
 
 
+@pytest.mark.long
 @settings(max_examples=30, phases=[Phase.generate])
 @given(program=graphs(), data=st.data())
 def test_mutants_of_generated_graphs(program, data):

@@ -134,6 +134,7 @@ def test_a_frequent_cause_is_avoided_only_while_it_is_frequent():
     assert [avoided[graph] for graph in (0, 100, 400, 999)] == [False, True, True, False]
 
 
+@pytest.mark.long
 def test_correct_backends_raise_no_alarm_on_a_seeded_sample():
     tally, alarms = Counter(), []
     for seed in range(200):

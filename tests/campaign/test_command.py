@@ -77,10 +77,12 @@ def test_a_reproducer_fails_until_the_fault_is_gone(plain):
     assert [run.returncode for run in runs] == [1, 0]
 
 
+@pytest.mark.long
 def test_several_processes_run_the_same_campaign(plain, tmp_path):
     assert essence(campaign("two_faults", tmp_path / "out", "--jobs", "2")[1]) == essence(plain)
 
 
+@pytest.mark.long
 def test_it_keeps_its_findings_and_resumes_after_ctrl_c_and_after_a_kill(plain, tmp_path):
     out = tmp_path / "out"
     arguments = [sys.executable, "-m", "refgraph.cli", *command("two_faults", out)]
@@ -103,6 +105,7 @@ def test_it_keeps_its_findings_and_resumes_after_ctrl_c_and_after_a_kill(plain, 
     assert essence(campaign("two_faults", out)[1]) == essence(plain)
 
 
+@pytest.mark.long
 def test_a_cluster_runs_the_same_campaign_although_a_worker_is_killed(plain, tmp_path):
     distributed = pytest.importorskip("distributed")
     out, killed = tmp_path / "out", []

@@ -36,9 +36,11 @@ ONLY_STRICT = {
     "where_keeps_negative_zero",
 }
 RANDOM = {"dropout_training_mode_removed", "two_random_nodes_merged"}
+QUICK = ("onnxruntime", "our passes", "our engine")
+PARAMS = [pytest.param(name, marks=[] if name in QUICK else pytest.mark.long) for name in TOOLS]
 
 
-@pytest.fixture(scope="module", params=TOOLS)
+@pytest.fixture(scope="module", params=PARAMS)
 def tool(request):
     """Its name in the case files, and a function from a case to a report. One worker serves all."""
     role, name = TOOLS[request.param]

@@ -10,7 +10,7 @@ STAGES = {
     "tests": ["pytest", "-q", "tests/cuda"],
     "benchmark": ["benchmarks.cuda.speed"],
 }
-NEEDED = ("click", "hypothesis", "ml_dtypes", "onnx", "pytest", "rich", "scipy", "torch")
+NEEDED = ("click", "hypothesis", "ml_dtypes", "msgspec", "onnx", "pytest", "rich", "scipy", "torch")
 
 
 def main():

@@ -44,7 +44,9 @@ def test_the_suite_on_a_gpu():
 
 
 @pytest.mark.skipif(ON_A_GPU, reason="the GPU sits the whole suite")
-@pytest.mark.parametrize("whole", [False, pytest.param(True, marks=LONG)])
+@pytest.mark.parametrize(
+    "whole", [pytest.param(False, marks=pytest.mark.long), pytest.param(True, marks=LONG)]
+)
 def test_the_suite_on_the_host(whole):
     """The part has each version of each operator once, and a few cases of each law."""
     part = Sample(scale=0.05), [name for name in suite.PROPERTIES if name != "vectors"]

@@ -42,6 +42,7 @@ def standard_nodes():
     return (node for one in cases() for node in one.program.walk() if not node.domain)
 
 
+@pytest.mark.long
 def test_portable_exports_pass_onnxs_checker():
     for one in cases():
         onnx.checker.check_model(to_portable(one.program), full_check=True)

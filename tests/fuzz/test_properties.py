@@ -37,8 +37,11 @@ def cases():
         properties.an_engine_conforms,
     ],
 )
-def test_law(law):
-    for program, feeds in cases():
+@pytest.mark.parametrize(
+    "part", [slice(20), pytest.param(slice(20, None), marks=pytest.mark.long)], ids=["few", "rest"]
+)
+def test_law(law, part):
+    for program, feeds in cases()[part]:
         law(program, feeds)
 
 

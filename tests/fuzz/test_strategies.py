@@ -19,6 +19,7 @@ from tests import support
 SHRINKING = settings(max_examples=2000, phases=[Phase.generate, Phase.shrink])
 
 
+@pytest.mark.long
 def test_drawn_graphs_are_valid_and_varied_and_run_on_drawn_inputs():
     features, operators = Counter(), set()
 
@@ -45,6 +46,7 @@ def test_a_symbol_that_turns_out_to_copy_a_size_is_excepted():
     properties.inferred_types_hold(program, feeds)
 
 
+@pytest.mark.long
 def test_a_failure_shrinks_to_a_small_graph():
     def has_matmul(program):
         return any(node.op == "MatMul" for node in program.walk())

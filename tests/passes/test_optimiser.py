@@ -39,6 +39,7 @@ from tests.support import assert_same, onnxruntime_run, program
 X = np.array([1.5, -0.0], np.float32)
 
 
+@pytest.mark.long
 @settings(max_examples=100, phases=[Phase.generate])
 @given(st.data(), st.sampled_from([None, "random", "memory", "shape"]), st.booleans())
 def test_generated_graphs_keep_their_meaning(data, order, folds):
