@@ -32,7 +32,7 @@ import runtimes  # noqa: E402
 from workloads import WORKLOADS  # noqa: E402
 
 import refgraph  # noqa: E402
-from refgraph.engine.recording import record  # noqa: E402
+from refgraph.engine.model import record  # noqa: E402
 
 PAUSE, TURN, SLOW, PATIENCE = 0.15, 0.1, 1.0, 30
 """In seconds. A runtime that takes longer than SLOW is timed in the first round only, and one that

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from refgraph.engine.planning.runner import Engine, Observer, PlannedRun, Target
+from refgraph.engine.planning.recording import Recording
+from refgraph.engine.planning.runner import Engine, PlannedRun, Target
 from refgraph.engine.planning.specialisation import Static
 from refgraph.engine.snapshots import with_snapshots
 from refgraph.errors import InputError, printable
@@ -62,26 +63,33 @@ class Model:
 
     def __init__(
         self,
-        program: Program,
+        source: Source,
         engine: str,
-        limits: Limits,
-        static_inputs: StaticInputs = (),
-        threads: int | None = None,
-        fuse: bool = True,
-        gpu: GpuOptions = GpuOptions(),  # noqa: B008
+        weights: Mapping[str, Array] | None,
+        limits: Limits | None,
+        static_inputs: StaticInputs,
+        threads: int | None,
+        fuse: bool,
+        gpu: GpuOptions,
     ) -> None:
+        if not isinstance(limits, Limits | None):
+            raise InputError(f"`limits` must be a refgraph.Limits, not {type(limits).__name__}")
         if not isinstance(engine, str) or engine not in ENGINES:
             raise InputError(f"there is no engine {engine!r}; choose from {', '.join(ENGINES)}")
         if threads is not None and (type(threads) is not int or threads < 1):
             raise InputError(f"`threads` must be an integer from 1 up, not {threads!r}")
         if not isinstance(gpu.tf32, bool):
             raise InputError(f"`tf32` must be True or False, not {gpu.tf32!r}")
-        self.program, self.engine, self._limits = program, engine, limits
-        self._static = _positions(program, static_inputs)
-        self._given = dict(static_inputs) if isinstance(static_inputs, Mapping) else {}
-        target = ENGINES[engine]
-        self._fast = target and Engine(target(self._limits, threads, gpu), self._limits, fuse)
-        self._main = verify(program)
+        self.engine, self._limits = engine, limits or Limits.current()
+        with self._limits.in_force():
+            program = as_program(source)
+            program = program if weights is None else bind_weights(program, weights)
+            self.program: Program = with_snapshots(program)
+            self._static = _positions(self.program, static_inputs)
+            self._given = dict(static_inputs) if isinstance(static_inputs, Mapping) else {}
+            target = ENGINES[engine]
+            self._fast = target and Engine(target(self._limits, threads, gpu), self._limits, fuse)
+            self._main = verify(self.program)
 
     @property
     def inputs(self) -> tuple[Port, ...]:
@@ -105,7 +113,7 @@ class Model:
         feeds: Mapping[str, Any],
         seed: int,
         trace: Callable[[str], None] | None = None,
-        observer: Observer | None = None,
+        recording: Recording | None = None,
     ) -> list[Any]:
         if self._given and isinstance(feeds, Mapping):
             feeds = {**self._given, **feeds}
@@ -116,7 +124,7 @@ class Model:
             return run_main(self._main, feeds, reference)
         if trace:
             raise InputError(f"only the reference can be traced: {self.engine} fuses its nodes")
-        run = PlannedRun(self._fast, policy, observer)
+        run = PlannedRun(self._fast, policy, recording)
         return self._fast.target.run(self._main, feeds, run, self._marked)
 
     def _marked(self, arguments: list[Value]) -> list[Value]:
@@ -168,24 +176,13 @@ def compile(
     core, and with `fuse=False` gives each node kernels of its own. `tf32` lets the engine "cuda"
     multiply float32 matrices with 10 bits of each element's fraction.
     """
-    return model_of(source, engine, weights, limits, static_inputs, threads, fuse, GpuOptions(tf32))
+    return Model(source, engine, weights, limits, static_inputs, threads, fuse, GpuOptions(tf32))
 
 
-def model_of(
-    source: Source,
-    engine: str,
-    weights: Mapping[str, Array] | None,
-    limits: Limits | None,
-    static_inputs: StaticInputs,
-    threads: int | None,
-    fuse: bool,
-    gpu: GpuOptions,
-) -> Model:
-    """`compile`, with the options that only a session sets."""
-    if not isinstance(limits, Limits | None):
-        raise InputError(f"`limits` must be a refgraph.Limits, not {type(limits).__name__}")
-    limits = limits or Limits.current()
-    with limits.in_force():
-        program = as_program(source)
-        program = program if weights is None else bind_weights(program, weights)
-        return Model(with_snapshots(program), engine, limits, static_inputs, threads, fuse, gpu)
+def record(model: Model, feeds: Mapping[str, Any] | None = None, *, seed: int = 0) -> Recording:
+    """Runs the model once. Planning and packing, which a first run also does, are not timed."""
+    if model.engine == "reference":
+        raise InputError("the reference engine has no plan to record; compile with engine='cpu'")
+    recording = Recording()
+    recording.outputs = model._run({} if feeds is None else feeds, seed, recording=recording)
+    return recording

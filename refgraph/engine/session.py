@@ -13,7 +13,8 @@ from refgraph.driver.buffer import array_of, is_unloaded, memory_of, placed
 from refgraph.driver.devices import is_gpu
 from refgraph.dtype import DType
 from refgraph.engine.cuda.aliasing import check_buffers
-from refgraph.engine.model import GpuOptions, model_of
+from refgraph.engine.model import GpuOptions
+from refgraph.engine.model import Model as Runnable
 from refgraph.engine.snapshots import with_snapshots
 from refgraph.errors import InputError, RefgraphError
 from refgraph.graph import DeviceRef, Graph, KernelLibrary, Module
@@ -62,7 +63,7 @@ class Model:
                 raise InputError(f"{name!r} needs its parent's dim {symbol!r}; load the parent")
         home = next((device.id for device in self.devices if is_gpu(device)), None)
         gpu, threads = GpuOptions(session.tf32, home, as_declared=True), session.num_threads or None
-        self._model = model_of(
+        self._model = Runnable(
             program, session.engine, weights, session.limits, (), threads, True, gpu
         )
         self._on_gpu = session.engine == "cuda"

@@ -81,6 +81,10 @@ class Node:
         return FunctionId(self.domain, self.op, self.overload)
 
     @property
+    def qualified_op(self) -> str:
+        return f"{self.domain}.{self.op}" if self.domain else self.op
+
+    @property
     def regions(self) -> dict[str, "Region"]:
         return {key: value for key, value in self.attributes.items() if isinstance(value, Region)}
 
@@ -229,8 +233,7 @@ def show_use(node: Node) -> str:
         for key, value in node.attributes.items()
         if not isinstance(value, Region)
     ]
-    op = f"{node.domain}.{node.op}" if node.domain else node.op
-    return f"{op}({', '.join(arguments)})"
+    return f"{node.qualified_op}({', '.join(arguments)})"
 
 
 def _node(node: Node) -> Iterator[str]:

@@ -3,5 +3,3 @@
 `operator.py` says what a definition holds, `domains/` has the definitions, `table.py` lists the
 domains, and `verify.py` checks a program against them.
 """
-
-__all__: list[str] = []

@@ -24,8 +24,6 @@ from refgraph.trace.pytrees import Slot
 from refgraph.trace.staging import StagedGraph, stage
 from refgraph.trace.tensor import Tensor
 
-__all__ = ["CompiledCallable", "compile"]
-
 MAX_VARIANTS = 8
 """How many lists of sizes a function with deferred layers keeps a loaded graph for."""
 

@@ -25,8 +25,6 @@ from refgraph.trace.frames import (
 from refgraph.trace.layout import layout_of
 from refgraph.trace.tensor import Tensor, as_tensors, run_at_once
 
-__all__ = ["deferred"]
-
 
 def deferred(
     parents: Traced | Sequence[Traced], factory: Callable[..., Any], *, name: str | None = None

@@ -8,8 +8,6 @@ from refgraph.dtype import DType
 from refgraph.graph import BufferType, DeviceRef, Shape, ShapeLike, TensorType
 from refgraph.graph.type import ShapedType
 
-__all__ = ["BufferLayout", "TensorLayout"]
-
 
 @dataclass(init=False, repr=False)
 class TensorLayout:

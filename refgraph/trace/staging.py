@@ -24,8 +24,6 @@ from refgraph.trace.pytrees import Layer
 from refgraph.trace.subgraphs import title_of
 from refgraph.trace.tensor import as_tensors
 
-__all__ = ["StagedGraph", "stage"]
-
 
 def stage(
     fn: Callable[..., Any],

@@ -16,8 +16,6 @@ from refgraph.trace.frames import FRAME, Frame, Misuse, current_frame, setting
 from refgraph.trace.pytrees import Layer
 from refgraph.trace.tensor import Tensor
 
-__all__ = ["as_subgraph"]
-
 P = ParamSpec("P")
 R = TypeVar("R")
 

@@ -36,8 +36,6 @@ from refgraph.trace.defaults import defaults
 from refgraph.trace.frames import Misuse, current_frame
 from refgraph.trace.layout import TensorLayout, layout_of, type_of
 
-__all__ = ["Tensor", "functional"]
-
 
 def functional(graph_op: Callable[..., Any]) -> Callable[..., Any]:
     """Makes a function on a graph's values into one on tensors."""

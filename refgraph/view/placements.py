@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from refgraph.engine.model import compile
+from refgraph.engine.model import compile, record
 from refgraph.engine.planning import specialisation
 from refgraph.engine.planning.specialisation import MOST_STATIC, Static
 from refgraph.engine.planning.tracer import placement
-from refgraph.engine.recording import record
 from refgraph.errors import InputError, RefgraphError
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.feeds import admit

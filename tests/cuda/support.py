@@ -14,7 +14,7 @@ from onnx import numpy_helper
 
 import refgraph
 from refgraph.engine.cuda import gpu, libraries
-from refgraph.engine.recording import record
+from refgraph.engine.model import record
 from refgraph.oracle import judge
 from refgraph.oracle.subjects import result_names
 from tests.cuda.grid import COMPILER, Grid

@@ -4,7 +4,7 @@ import numpy as np
 from onnx import numpy_helper
 
 import refgraph
-from refgraph.engine.recording import record
+from refgraph.engine.model import record
 from refgraph.oracle import judge
 from tests.support import apply, assert_same, one_node
 

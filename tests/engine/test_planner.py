@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from onnx import numpy_helper
 
 import refgraph
+from refgraph.engine.model import record
 from refgraph.engine.planning import memory, planner
 from refgraph.engine.planning.strided_views import Storage, dense
-from refgraph.engine.recording import record
 from tests.engine.support import judged, kernels_of, normal
 from tests.support import assert_same, feeds_for, parse
 

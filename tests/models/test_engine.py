@@ -5,7 +5,7 @@ import pytest
 
 import refgraph
 from refgraph.check import check
-from refgraph.engine.recording import record
+from refgraph.engine.model import record
 from refgraph.onnx.files import locate
 from tests.engine.support import assert_on_kernels, judged, kernels_of
 from tests.models.test_checking import KOKORO, MINILM, PIPER, QUANTISED, SPEECH

@@ -3,5 +3,3 @@
 `support.py` says which operations have a kernel, `lowering.py` and the modules that it calls on
 choose the kernels, and `target.py` runs them.
 """
-
-__all__: list[str] = []

@@ -6,5 +6,3 @@
 `executable.py` runs a segment, and `io.py` a whole model. Only `gpu.py` and `libraries.py` talk
 to the device. See `docs/cuda.md`.
 """
-
-__all__: list[str] = []

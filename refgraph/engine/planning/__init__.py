@@ -4,5 +4,3 @@
 says what comes out. `lowering.py` gives each value a strided view, and `runner.py` takes turns
 between segments and the nodes that break them. None of it defines what a graph means.
 """
-
-__all__: list[str] = []

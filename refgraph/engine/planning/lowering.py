@@ -5,7 +5,7 @@ once. An engine subclasses `Lowering` to say which kernels carry out a group.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias, cast
 
@@ -173,7 +173,8 @@ class Lowering(ABC):
         return replace(dense(dtype, shape), storage=storage)
 
     def _segment(self, segment: Segment, inputs: Sequence[Location], path: Path) -> list[Location]:
-        outer, frame = self._frame, _Frame(path, _weights(segment.weights, self._weight))
+        outer, frame = self._frame, _Frame(path, {})
+        frame.locations.update((key, self._weight(x)) for key, x in segment.weights.items())
         frame.locations.update(zip(segment.inputs.values(), inputs, strict=True))
         for one in segment.instructions:
             if isinstance(one, Group) and one.kind is Kind.VIEW:
@@ -251,12 +252,6 @@ class Lowering(ABC):
         if isinstance(x, Tensor) and x.dtype != dtypes.STRING:
             return dense(x.dtype, sizes_of(x))
         return x if isinstance(x, Chain) else Held()
-
-
-def _weights(
-    weights: Mapping[Value, Tensor], view: Callable[[Tensor], Strided]
-) -> dict[Value, Location]:
-    return {hidden: view(weight) for hidden, weight in weights.items()}
 
 
 def _as_stored(x: Tensor) -> Tensor:

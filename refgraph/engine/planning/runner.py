@@ -7,8 +7,9 @@ from weakref import WeakKeyDictionary
 
 from refgraph.engine.planning.cache import Recent
 from refgraph.engine.planning.lowering import GaveUp, Launch
-from refgraph.engine.planning.plan import Kind, Op, Path, Segment
+from refgraph.engine.planning.plan import Kind, Op, Segment
 from refgraph.engine.planning.planner import Planner
+from refgraph.engine.planning.recording import Recording
 from refgraph.engine.planning.specialisation import Fixed, varying
 from refgraph.engine.planning.tracer import Locals
 from refgraph.errors import DeviceError, RefgraphError
@@ -56,26 +57,6 @@ class Target(Protocol):
         """A whole run, from the caller's arrays to the caller's arrays."""
 
 
-class Observer(Protocol):
-    """Hears what a run does."""
-
-    def segment(
-        self, outer: Path, segment: Segment, launches: Sequence[Launch] | None, seconds: list[float]
-    ) -> None:
-        """`launches` is None if a kernel gave up."""
-
-    def node(
-        self,
-        path: Path,
-        step: Step,
-        operands: Operands,
-        results: Sequence[Value],
-        reason: str | None,
-        seconds: float,
-    ) -> None:
-        """A node that ran on the host, outside any segment."""
-
-
 class Engine:
     """A model's plans, and the executables made from them. Several threads may use it at once."""
 
@@ -96,9 +77,9 @@ class PlannedRun(Interpreter):
     """The interpreter, with each stretch of nodes that can be planned handed to an engine. The
     bodies of a node that runs on the host come back here, and have plans of their own."""
 
-    def __init__(self, engine: Engine, policy: Canonical, observer: Observer | None) -> None:
+    def __init__(self, engine: Engine, policy: Canonical, recording: Recording | None) -> None:
         super().__init__(policy, engine.planner.limits)
-        self._engine, self._observer = engine, observer
+        self._engine, self._recording = engine, recording
         self._functions: set[Block] = set()
 
     def evaluate(self, block: Block, arguments: Operands, captured: Captured) -> list[Value]:
@@ -133,15 +114,15 @@ class PlannedRun(Interpreter):
             self.entered += segment.entered
             self.limits.check_steps(self.entered)
             executable = self._engine.executable(segment, arguments)
-            results = executable(arguments, self, seconds if self._observer else None)
+            results = executable(arguments, self, seconds if self._recording else None)
             scope.update(zip(segment.outputs, results, strict=True))
             launches = executable.launches
         except DeviceError:
             raise  # the reference must not quietly stand in for a device
         except (GaveUp, RuleViolation, RefgraphError, MemoryError):
             undo()
-        if self._observer:
-            self._observer.segment(tuple(self.policy.path), segment, launches, seconds)
+        if self._recording:
+            self._recording.segment(tuple(self.policy.path), segment, launches, seconds)
         if launches is None:
             for step in block.steps[segment.start : segment.stop]:
                 self._run_node(block, step, scope, None)
@@ -177,7 +158,7 @@ class PlannedRun(Interpreter):
         if step.operator is not CALL:
             results = list(map(varying, results))
         scope.update(zip(step.node.outputs, results, strict=False))
-        if self._observer:
+        if self._recording:
             operands = [read.get(name) for name in step.node.inputs]
             path, seconds = (*self.policy.path, step.node), time.perf_counter() - start
-            self._observer.node(path, step, operands, results, reason, seconds)
+            self._recording.node(path, step, operands, results, reason, seconds)

@@ -65,13 +65,13 @@ def cause_of(example: Counterexample) -> Cause:
         needs = tuple(Trait(TraitKind.FEATURE, name) for name in _FEATURES[remains])
         return Cause(example.symptom, remains=remains, needs=needs)
     nodes = [node for node in case.computing if node.op != "Identity"] or case.program.main.nodes
-    trait, family = Trait(TraitKind.OPERATOR, _qualified(nodes[0])), None
+    trait, family = Trait(TraitKind.OPERATOR, nodes[0].qualified_op), None
     if not any(node.regions for node in nodes):
         tensors = tensors_of(case)
         first = next((tensors[name] for name in data_operands(case)), None)
         if first is not None and first.dtype != dtypes.FLOAT32:
             family = _family(first.dtype)
-            trait = Trait(TraitKind.PAIR, _qualified(nodes[0]), dtypes.name_of(first.dtype))
+            trait = Trait(TraitKind.PAIR, nodes[0].qualified_op, dtypes.name_of(first.dtype))
         if any(isinstance(x, Tensor) and x.size == 0 for x in case.main.types.values()):
             remains = Remains.EMPTY
         elif any(dtypes.is_float(x.dtype) and not np.isfinite(x).all() for x in tensors.values()):
@@ -92,11 +92,6 @@ def _structure(case: Case) -> Remains | None:
     if any(port.name in main.constants for port in main.inputs):
         return Remains.DEFAULT
     return None if main.nodes else Remains.NO_NODES
-
-
-def _qualified(node: Node) -> str:
-    """As the generator names it."""
-    return f"{node.domain}.{node.op}" if node.domain else node.op
 
 
 def _label(node: Node) -> str:

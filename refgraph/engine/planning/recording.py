@@ -1,15 +1,13 @@
 """What a fast engine did in one real run, node by node. The viewer shows it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from refgraph.engine.model import Model
 from refgraph.engine.planning.lowering import Launch
 from refgraph.engine.planning.plan import Call, Group, Kind, Path, Placement, Segment
 from refgraph.engine.planning.specialisation import Static
 from refgraph.engine.planning.tracer import placement
-from refgraph.errors import InputError
 from refgraph.ir.values import Value, type_of
 from refgraph.semantics.link import Step
 from refgraph.semantics.operator import Operands
@@ -64,6 +62,7 @@ class Recording:
     def segment(
         self, outer: Path, segment: Segment, launches: Sequence[Launch] | None, seconds: list[float]
     ) -> None:
+        """A segment ran. `launches` is None if a kernel gave up."""
         number = None if outer else len(self.segments)
         if not outer:
             compiled = launches is not None
@@ -94,6 +93,7 @@ class Recording:
         reason: str | None,
         seconds: float,
     ) -> None:
+        """A node ran on the host, outside any segment."""
         number = len(self.segments) - 1 if len(path) == 1 and not reason else None
         record = self._note(path, placement(step, operands), operands, results, number)
         record.reason, record.literals = reason, ()
@@ -117,15 +117,6 @@ class Recording:
             self.nodes[path] = NodeRecord(where, static, tuple(literals), types, segment)
         self.nodes[path].runs += 1
         return self.nodes[path]
-
-
-def record(model: Model, feeds: Mapping[str, Any] | None = None, *, seed: int = 0) -> Recording:
-    """Runs the model once. Planning and packing, which a first run also does, are not timed."""
-    if model.engine == "reference":
-        raise InputError("the reference engine has no plan to record; compile with engine='cpu'")
-    recording = Recording()
-    recording.outputs = model._run({} if feeds is None else feeds, seed, observer=recording)
-    return recording
 
 
 def _bodies(path: Path, segment: Segment) -> Iterator[tuple[Path, Segment]]:
