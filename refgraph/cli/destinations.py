@@ -77,7 +77,7 @@ def model_file(model: str | None, what: str = "the model") -> Iterator[Named]:
 
 
 def external_data(model: str | None, what: str = "the model") -> Iterator[Named]:
-    from refgraph.onnx.locations import external_locations
+    from refgraph.onnx.files import external_locations
 
     for _, file in model_file(model):
         # A pipe can be read only once, and that is for the command.

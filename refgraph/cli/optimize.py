@@ -156,7 +156,7 @@ def _without_origins(program: Program) -> Program:
 
 
 def _count(program: Program) -> Counter[str]:
-    return Counter(f"{node.domain}.{node.op}".lstrip(".") for node in program.walk())
+    return Counter(node.qualified_op for node in program.walk())
 
 
 def _show(original: Program, optimised: Program, report: list[dict[str, Any]]) -> None:

@@ -18,7 +18,7 @@ from refgraph.graph.type import HOST, ChainType, DeviceRef, ShapedType, TensorTy
 from refgraph.graph.value import BufferValue, ChainValue, ShapedValue, TensorValue, Value
 from refgraph.ir import dims, dtypes, values
 from refgraph.ir.graphs import OWN_DOMAIN, OWN_VERSION, Function, FunctionId, Node, Program, Region
-from refgraph.ir.names import Names
+from refgraph.ir.names import Names, trimmed
 from refgraph.semantics import typesets
 from refgraph.semantics.link import Linker
 
@@ -187,16 +187,14 @@ class Builder:
     ) -> Node:
         """A node with fresh names. It is not part of the graph until it is added to a scope."""
         self.check_open()
-        names = ["" if value is None else self.use(value)._name for value in inputs]
-        while names and not names[-1]:
-            names.pop()
+        names = trimmed(["" if value is None else self.use(value)._name for value in inputs])
         name = self.names.fresh(op)
         outputs = [name] if results == 1 else [self.names.fresh(name) for _ in range(results)]
         metadata = {"refgraph.scope": "/".join(self.labels)} if self.labels else {}
         opset = OWN_VERSION if domain else OPSET
         return Node(
             op,
-            tuple(names),
+            names,
             tuple(outputs),
             attributes or {},
             domain,

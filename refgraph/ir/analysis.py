@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
-from refgraph.ir.graphs import AttributeRef, Function, FunctionId, Node, Region
+from refgraph.ir.extent import EXTENT
+from refgraph.ir.graphs import AttributeRef, Function, FunctionId, Node, Program, Region
 
 
 def producers(nodes: Iterable[Node]) -> dict[str, Node]:
@@ -87,3 +88,21 @@ def definitions(region: Region) -> list[str]:
 def is_generic(node: Node) -> bool:
     """Whether it depends on an attribute of the function around it, which each call gives anew."""
     return any(isinstance(x, AttributeRef) for one in node.walk() for x in one.attributes.values())
+
+
+def unfolded_size(program: Program) -> int:
+    """Each node once for each call that reaches it. A call that is recursive, or nests too deep,
+    counts as one node: those are refused elsewhere."""
+    sizes: dict[FunctionId, int] = {}
+
+    def size(region: Region, depth: int) -> int:
+        total = 0
+        for node in region.walk():
+            callee = node.callee
+            if callee in program.functions and callee not in sizes and depth:
+                sizes[callee] = 0
+                sizes[callee] = size(program.functions[callee].body, depth - 1)
+            total += 1 + sizes.get(callee, 0)
+        return total
+
+    return size(program.main, EXTENT.get().call_depth)

@@ -23,3 +23,10 @@ class Names:
             name = f"{hint}_{self._tries[hint]}"
         self._taken.add(name)
         return name
+
+
+def trimmed(inputs: list[str]) -> tuple[str, ...]:
+    """Omitting a node's last inputs and naming them "" mean the same."""
+    while inputs and not inputs[-1]:
+        inputs.pop()
+    return tuple(inputs)

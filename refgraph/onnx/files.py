@@ -19,7 +19,7 @@ from refgraph.onnx import wire
 from refgraph.onnx.external import LargeModel, is_large
 from refgraph.onnx.reader import from_proto
 from refgraph.onnx.skeleton import read_skeleton
-from refgraph.onnx.tensors import embed_external_data
+from refgraph.onnx.tensors import embed_external_data, external_entries, external_tensors
 from refgraph.onnx.writer import to_proto
 
 HUB_PREFIX = "hf:"
@@ -236,3 +236,13 @@ def _decode(data: bytes, file: Path) -> str:
         return re.sub(r"\r\n?", "\n", data.decode(encoding))
     except UnicodeDecodeError as error:
         raise GraphError(f"{file} is not UTF-8 text (byte {error.start})") from None
+
+
+def external_locations(file: Path) -> set[str]:
+    """As the model spells them. A damaged model has none: its reader will say what is wrong."""
+    try:
+        model = read_skeleton(file) or read_model(file)
+    except RefgraphError:
+        return set()
+    locations = (external_entries(tensor).get("location") for tensor in external_tensors(model))
+    return {x for x in locations if isinstance(x, str) and "\0" not in x} - {file.name}

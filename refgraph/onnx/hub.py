@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from refgraph.errors import InputError
-from refgraph.onnx.locations import external_locations
+from refgraph.onnx.files import external_locations
 
 _NAME = re.compile(r"([^/@]+/[^/@]+(?:@(?:refs/(?:pr|convert)/)?[^/]+)?)/(.+)")
 """A revision is spelt as in the hub's own paths: any other slash in it is `%2F`."""

@@ -23,6 +23,7 @@ from refgraph.ir.graphs import (
     Program,
     Region,
 )
+from refgraph.ir.names import trimmed
 from refgraph.ir.topological import is_legal, legal_order
 from refgraph.onnx.extras import read_extras
 from refgraph.onnx.tensors import check_names, read_sparse, read_tensor
@@ -139,7 +140,7 @@ class _Reader:
     def node(self, proto: onnx.NodeProto) -> Node:
         # Slicing a protobuf list is several times faster than iterating over it.
         op, domain, overload = proto.op_type, _domain(proto.domain), proto.overload
-        inputs, outputs, name = _trimmed(proto.input[:]), tuple(proto.output[:]), _prose(proto.name)
+        inputs, outputs, name = trimmed(proto.input[:]), tuple(proto.output[:]), _prose(proto.name)
         try:
             check_names(op, domain, overload, *inputs, *outputs)
             attributes = self.attributes(proto.attribute[:])
@@ -182,13 +183,6 @@ def read_port(proto: onnx.ValueInfoProto) -> Port:
         return Port(proto.name, read_type(proto.type), *notes)
     except RefgraphError as error:
         raise error.at(f"the type of {proto.name!r}") from None
-
-
-def _trimmed(names: list[str]) -> tuple[str, ...]:
-    """Omitting the last inputs and naming them "" mean the same."""
-    while names and not names[-1]:
-        names.pop()
-    return tuple(names)
 
 
 def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:

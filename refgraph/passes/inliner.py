@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from refgraph.errors import GraphError, LimitError
+from refgraph.ir.analysis import unfolded_size
 from refgraph.ir.edit import map_nodes, with_names
 from refgraph.ir.extent import EXTENT
 from refgraph.ir.graphs import (
@@ -17,7 +18,6 @@ from refgraph.ir.graphs import (
     Region,
 )
 from refgraph.ir.names import Names
-from refgraph.ir.unfolded_size import unfolded_size
 from refgraph.ir.values import Chain
 from refgraph.semantics import table
 from refgraph.semantics.domains.onnx.flow.control import CALL

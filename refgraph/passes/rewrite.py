@@ -15,6 +15,7 @@ from refgraph.ir import dtypes
 from refgraph.ir.analysis import live_in
 from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.graphs import ONNX_DOMAIN, Node
+from refgraph.ir.names import trimmed
 from refgraph.ir.proxy import OperatorProxy
 from refgraph.ir.values import Tensor
 from refgraph.passes import matcher
@@ -107,12 +108,10 @@ class Rewriter:
         for position, slot in enumerate(signature.inputs):
             if slot.name in given:
                 inputs += [None] * (position - len(inputs)) + [given.pop(slot.name)]
-        names = [self._operand(x, inputs) for x in inputs]
-        while names and not names[-1]:
-            names.pop()
+        names = trimmed([self._operand(x, inputs) for x in inputs])
         results = tuple(self._fresh(op) for _ in range(count))
         attributes = {key: _stored(value) for key, value in given.items() if value is not None}
-        node = Node(op, tuple(names), results, attributes, domain, opset)
+        node = Node(op, names, results, attributes, domain, opset)
         require(node.callee not in self._context.program.functions, f"a function hides {op}")
         require(
             self._context.analysis.learn(node), f"{op} does not take these operands at this opset"

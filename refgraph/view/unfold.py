@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from refgraph.errors import GraphError, LimitError, RefgraphWarning
+from refgraph.ir.analysis import unfolded_size
 from refgraph.ir.extent import check_depth
 from refgraph.ir.graphs import FunctionId, Node, Port, Program, Region
 from refgraph.ir.names import Names
-from refgraph.ir.unfolded_size import unfolded_size
 from refgraph.ir.values import Tensor, Value
 from refgraph.ir.weights import WEIGHT
 from refgraph.passes.type_analysis import TypeAnalysis

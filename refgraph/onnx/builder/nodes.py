@@ -13,6 +13,7 @@ from refgraph.errors import GraphError, RefgraphError
 from refgraph.ir.dtypes import Array
 from refgraph.ir.edit import map_nodes, rename_node
 from refgraph.ir.graphs import ONNX_DOMAIN, Node
+from refgraph.ir.names import trimmed
 from refgraph.ir.values import Tensor, Value
 from refgraph.onnx.builder import constants
 from refgraph.onnx.builder.conversions import as_array, as_attribute, as_names
@@ -64,9 +65,7 @@ def make_node(
     if not isinstance(name, str | None) or not isinstance(domain, str | None):
         raise GraphError(f"a node's name and domain are strings, not {name!r} and {domain!r}")
     domain = ONNX_DOMAIN if domain in ("ai.onnx", None) else domain
-    reads = as_names(inputs, f"the inputs of {op_type}")
-    while reads and not reads[-1]:
-        reads.pop()
+    reads = trimmed(as_names(inputs, f"the inputs of {op_type}"))
     if outputs is None or isinstance(outputs, int):
         count = 1 if outputs is None else outputs
         made = [g.unique_name(f"_onx_{op_type.lower()}") for _ in range(count)]
@@ -86,7 +85,7 @@ def make_node(
             raise GraphError(f"the attribute {attribute.name!r} of {op_type} is given twice")
     node = Node(
         op_type,
-        tuple(reads),
+        reads,
         tuple(made),
         {key: as_attribute(key, value, g.opsets) for key, value in given.items()},
         domain,
