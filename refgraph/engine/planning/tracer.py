@@ -26,7 +26,7 @@ from refgraph.ir import dtypes
 from refgraph.ir.graphs import OWN_DOMAIN
 from refgraph.ir.values import Chain, Tensor, Value
 from refgraph.semantics import shapes, table
-from refgraph.semantics.choices import RANDOM, Choices
+from refgraph.semantics.choices import Choices
 from refgraph.semantics.compose import NotKnown, Ops
 from refgraph.semantics.domains.onnx.flow.control import CALL
 from refgraph.semantics.infer import infer
@@ -174,7 +174,7 @@ class Tracer:
 
     def _apply(self, operator: Operator, operands: Operands, attributes: Attributes) -> list[Value]:
         """A node or a step: computed now, or given to a kernel, or expanded, or left whole."""
-        pure = operator.form is not Form.STRUCTURAL and not is_random(operator)
+        pure = operator.form is not Form.STRUCTURAL and not operator.is_random
         present = [x for x in operands if x is not None]
         if pure and all(map(_is_known, present)):
             known = self._on_host(operator, operands, attributes)
@@ -242,14 +242,10 @@ class Tracer:
         return results
 
 
-def is_random(operator: Operator) -> bool:
-    return RANDOM in operator.open
-
-
 def placement(step: Step, operands: Sequence[Value | None]) -> Placement:
     if step.bodies:
         return "control"
-    if is_random(step.operator):
+    if step.operator.is_random:
         return "random"
     constant = all(isinstance(x, Static | Fixed | Chain | None) for x in operands)
     return "host" if constant else "device"
