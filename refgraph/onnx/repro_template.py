@@ -33,7 +33,10 @@ def located(name: Any, trail: list[int] | None) -> Any:
     for byte in trail:
         inside = [(one, x) for one in folders for x in next(os.walk(one), ("", [], []))[1]]
         folders = [os.path.join(*x) for x in inside if zlib.crc32(os.fsencode(x[1])) % 256 == byte]
-    return next(filter(os.path.exists, (os.path.join(one, name) for one in folders)), name)
+    # Two folders may share a byte. The file nearest to this script is then the likeliest.
+    files = filter(os.path.exists, (os.path.join(one, name) for one in folders))
+    around = set(HERE.resolve().parents)
+    return max(files, key=lambda x: len(around.intersection(Path(x).parents)), default=name)
 
 
 def load_function(target: dict[str, Any]) -> Any:

@@ -91,3 +91,15 @@ def test_the_script_finds_a_file_again_by_its_trail(tmp_path):
     (file := tmp_path / "mine.py").touch()
     assert repro_template.located("mine.py", trail(str(file))) == str(file)
     assert repro_template.located("gone.py", trail(str(file))) == "gone.py"
+
+
+def test_of_two_files_with_one_trail_the_script_takes_the_nearer(tmp_path, monkeypatch):
+    files = [tmp_path / str(n) / "mine.py" for n in range(3000)]
+    twins = [file for file in files if trail(str(file)) == trail(str(files[0]))][:2]
+    for file in twins:
+        file.parent.mkdir()
+        file.touch()
+    for file in twins:
+        monkeypatch.setattr(repro_template, "HERE", file.parent / "finding")
+        assert repro_template.located("mine.py", trail(str(file))) == str(file)
+    assert len(twins) == 2
