@@ -1,7 +1,7 @@
 """The verifier. It runs a program on types instead of contents, checking each rule on the way."""
 
 import warnings
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -64,6 +64,12 @@ class Typing(Typed):
         region = self.block.region
         outer = {*region.captures, *(port.name for port in region.inputs)}
         return {name: writes for name, writes in self.timeline.accesses.items() if name in outer}
+
+    def walk(self) -> Iterator["Typing"]:
+        """This typing, and those of the blocks inside it at any depth."""
+        yield self
+        for inner in self.inner.values():
+            yield from inner.walk()
 
 
 @uncollected()

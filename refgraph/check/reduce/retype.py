@@ -1,6 +1,6 @@
 """Bringing a changed program's declared types up to date. Backends rely on them."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +18,7 @@ class Types:
 
     def __init__(self, main: Typing) -> None:
         self._found: dict[Hashable, list[Typing]] = {}
-        for typing in _typings(main):
+        for typing in main.walk():
             self._found.setdefault(_key(typing.block.region), []).append(typing)
 
     def of(self, region: Region, name: str) -> Value | None:
@@ -62,9 +62,3 @@ def _plain(found: Value) -> Value:
 def _key(region: Region) -> Hashable:
     """Linking copies a function's regions, so they are not known by identity."""
     return region.name, region.names, tuple(node.op for node in region.nodes)
-
-
-def _typings(typing: Typing) -> Iterator[Typing]:
-    yield typing
-    for inner in typing.inner.values():
-        yield from _typings(inner)

@@ -35,7 +35,7 @@ def uses(program: Program, main: Typing | None = None) -> Uses:
     names: set[str] = set()
     main = main or verify(program)
     fed = {main.types[port.name] for port in program.main.inputs}
-    for typing in _typings(main):
+    for typing in main.walk():
         for step in typing.block.steps:
             node = step.node
             operands = [typing.types[name] if name else None for name in node.inputs]
@@ -72,12 +72,6 @@ def dtype_in(value: Value | None) -> DType | None:
     while isinstance(value, Seq | Opt):
         value = value.element
     return None if value is None or isinstance(value, Chain) else value.dtype
-
-
-def _typings(typing: Typing) -> Iterator[Typing]:
-    yield typing
-    for inner in typing.inner.values():
-        yield from _typings(inner)
 
 
 def _of_the_interface(program: Program) -> Iterator[str]:
