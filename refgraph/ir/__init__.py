@@ -1,6 +1,15 @@
 """The one representation of a graph. See `spec/values.md` and `spec/graphs.md`."""
 
-from refgraph.ir.graphs import AttributeRef, Function, FunctionId, Node, Port, Program, Region
+from refgraph.ir.graphs import (
+    AttributeRef,
+    Function,
+    FunctionId,
+    Node,
+    Port,
+    Program,
+    Region,
+    to_text,
+)
 from refgraph.ir.values import Buffer, Chain, Opt, Seq, Tensor, Value
 
 __all__ = [
@@ -17,4 +26,5 @@ __all__ = [
     "Seq",
     "Tensor",
     "Value",
+    "to_text",
 ]

@@ -194,11 +194,7 @@ class Program:
     extras: Extras = NO_EXTRAS
 
     def __str__(self) -> str:
-        """As text for people. Files are ONNX."""
-        lines = [*_region(f"graph {self.main.name}", self.main)]
-        for key, function in self.functions.items():
-            lines += ["", *_region(f"function {key.domain}.{key.name}", function.body)]
-        return "\n".join(lines)
+        return to_text(self)
 
     def _repr_pretty_(self, printer: Any, _: bool) -> None:
         """How IPython shows it, and Hypothesis a failing example."""
@@ -216,6 +212,14 @@ class Program:
     def walk_regions(self) -> Iterator[Region]:
         for body in self.bodies:
             yield from body.walk_regions()
+
+
+def to_text(program: Program) -> str:
+    """As text for people. Files are ONNX."""
+    lines = [*_region(f"graph {program.main.name}", program.main)]
+    for key, function in program.functions.items():
+        lines += ["", *_region(f"function {key.domain}.{key.name}", function.body)]
+    return "\n".join(lines)
 
 
 def _region(title: str, region: Region) -> Iterator[str]:

@@ -1,9 +1,9 @@
 """Rewrites of a program that keep its meaning. See `spec/folding.md` and `docs/optimising.md`."""
 
 from refgraph.passes.driver import FUSED
+from refgraph.passes.edges import Edge, require
 from refgraph.passes.effects import KEEP
 from refgraph.passes.folding import fold_constants
-from refgraph.passes.handles import Handle, require
 from refgraph.passes.inliner import inline_calls
 from refgraph.passes.optimiser import optimize
 from refgraph.passes.options import OptimizationOptions
@@ -15,7 +15,7 @@ from refgraph.passes.upgrade import upgrade_opset
 __all__ = [
     "FUSED",
     "KEEP",
-    "Handle",
+    "Edge",
     "OptimizationOptions",
     "OrderAlgorithm",
     "Pattern",

@@ -1,7 +1,7 @@
 """Finding the first pattern that applies at a node, and validating what it builds."""
 
 from refgraph.passes import matcher, validation
-from refgraph.passes.handles import Declined
+from refgraph.passes.edges import Declined
 from refgraph.passes.matcher import Matcher
 from refgraph.passes.options import OptimizationOptions
 from refgraph.passes.patterns import select_patterns

@@ -19,7 +19,7 @@ from refgraph.ir.names import trimmed
 from refgraph.ir.proxy import OperatorProxy
 from refgraph.ir.values import Tensor
 from refgraph.passes import matcher
-from refgraph.passes.handles import Declined, Handle, require, setting, unknown
+from refgraph.passes.edges import Declined, Edge, require, setting, unknown
 from refgraph.passes.matcher import Match, Matcher
 from refgraph.semantics import table
 from refgraph.semantics.rules import RuleViolation
@@ -27,10 +27,10 @@ from refgraph.semantics.signature import as_stored
 
 
 @dataclass(frozen=True)
-class _Operators(OperatorProxy[Handle]):
+class _Operators(OperatorProxy[Edge]):
     rewriter: "Rewriter"
 
-    def _call(self, op: str, /, *operands: Any, **given: Any) -> Handle:
+    def _call(self, op: str, /, *operands: Any, **given: Any) -> Edge:
         return self.rewriter.node(op, *operands, **given)
 
 
@@ -53,23 +53,23 @@ class Rewriter:
     def processors(self) -> frozenset[str]:
         return self._context.processors
 
-    def constant(self, contents: Any, dtype: DType | None = None) -> Handle:
+    def constant(self, contents: Any, dtype: DType | None = None) -> Edge:
         array = np.asarray(contents, dtype)
         name = self._fresh("constant")
         self.constants[name] = array
         self._context.analysis.note(name, Tensor.of(array))
-        return Handle(name, self._site)
+        return Edge(name, self._site)
 
-    def twin(self) -> list[Handle | None]:
+    def twin(self) -> list[Edge | None]:
         """The results of an earlier node that is the same as the root."""
         node = self._site.graph.twin(self._site.root) or unknown("a twin")
         self.reused.append(node)
-        return [Handle(name, self._site) if name else None for name in node.outputs]
+        return [Edge(name, self._site) if name else None for name in node.outputs]
 
-    def with_same_contents(self, x: Handle) -> Handle:
+    def with_same_contents(self, x: Edge) -> Edge:
         """An earlier value that holds the same dims as `x`."""
         found = self._site.graph.with_same_contents(x.name)
-        return Handle(found or unknown("an equal value"), self._site)
+        return Edge(found or unknown("an equal value"), self._site)
 
     def siblings(self, *settings: str, most: int = 256) -> list[tuple[Any, ...]]:
         """These settings of each node like the root that has the same first input, the root too.
@@ -85,13 +85,13 @@ class Rewriter:
                     continue
         return found
 
-    def node(self, op: str, /, *operands: Any, **given: Any) -> Handle:
+    def node(self, op: str, /, *operands: Any, **given: Any) -> Edge:
         """What `g.op.Add(...)` stands for."""
         return self.outputs(1, op, *operands, **given)[0]
 
     def outputs(
         self, count: int, op: str, /, *operands: Any, domain: str = ONNX_DOMAIN, **given: Any
-    ) -> list[Handle]:
+    ) -> list[Edge]:
         """Adds a node with `count` outputs. An operator that the opset lacks, or lacks for these
         dtypes, declines the match."""
         newest = table.DOMAINS[domain].newest if domain in table.DOMAINS else 1
@@ -117,16 +117,16 @@ class Rewriter:
             self._context.analysis.learn(node), f"{op} does not take these operands at this opset"
         )
         self.nodes.append(node)
-        return [Handle(name, self._site) for name in results]
+        return [Edge(name, self._site) for name in results]
 
     def _operand(self, x: Any, fellows: Sequence[Any]) -> str:
-        if x is None or isinstance(x, Handle):
+        if x is None or isinstance(x, Edge):
             return "" if x is None else x.name
         if isinstance(x, np.ndarray | np.generic):
             return self.constant(x).name
         if isinstance(x, list | tuple) and all(isinstance(item, int | np.integer) for item in x):
             return self.constant(x, dtypes.INT64).name
-        like = next((one.dtype for one in fellows if isinstance(one, Handle)), None)
+        like = next((one.dtype for one in fellows if isinstance(one, Edge)), None)
         return self.constant(x, like).name
 
     def _fresh(self, hint: str) -> str:
@@ -174,21 +174,21 @@ class Pattern:
         require(self.shared or _is_private(nodes, site), "an inner value is read elsewhere")
         if match.rank:
             # A constant of shape [1, 1] is no plain number if it is what gives the result its rank.
-            read = (Handle(name, site) for name in live_in(nodes))
+            read = (Edge(name, site) for name in live_in(nodes))
             ranks = [x.rank for x in read if not x.is_constant]
             require(match.rank <= min(ranks, default=0), "a constant adds axes")
         built = Rewriter(site)
-        given: dict[str, Any] = {"g": built, "root": Handle(root.outputs[0], site)}
+        given: dict[str, Any] = {"g": built, "root": Edge(root.outputs[0], site)}
         for variable, value in match.values.items():
             if isinstance(value, str):
-                given[variable] = Handle(value, site)
+                given[variable] = Edge(value, site)
             else:
-                given[variable] = [Handle(name, site) if name else None for name in value]
+                given[variable] = [Edge(name, site) if name else None for name in value]
         with np.errstate(all="ignore"):
             answer = self.replace(**{name: given.get(name) for name in self.parameters})
         require(answer is not None)
         answers = list(answer) if isinstance(answer, list | tuple) else [answer]
-        if not all(x is None or isinstance(x, Handle) for x in answers):
+        if not all(x is None or isinstance(x, Edge) for x in answers):
             raise InputError(f"the pattern {self.name} has to give values of the graph, or None")
         results = [x.name if x else "" for x in answers]
         results = (results + [""] * len(root.outputs))[: len(root.outputs)]

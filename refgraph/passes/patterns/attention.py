@@ -4,7 +4,7 @@ import numpy as np
 
 from refgraph.ir import dims
 from refgraph.ir.dtypes import FLOAT32
-from refgraph.passes.handles import Handle, require, stretches
+from refgraph.passes.edges import Edge, require, stretches
 from refgraph.passes.patterns.matrices import as_alpha, factor_of
 from refgraph.passes.rewrite import Rewriter, pattern
 
@@ -19,17 +19,17 @@ _FIRST_OPSET = 23
 @pattern(f"MatMul(weights := Softmax(Add(scores := {_SCORES}, mask) | {_SCORES}), v)")
 def attention(
     g: Rewriter,
-    weights: Handle,
-    scores: Handle,
-    q: Handle,
-    keys: Handle,
-    v: Handle,
-    mask: Handle | None,
-    scaled: Handle | None,
-    c: Handle,
-    also: Handle | None,
-    d: Handle,
-) -> Handle:
+    weights: Edge,
+    scores: Edge,
+    q: Edge,
+    keys: Edge,
+    v: Edge,
+    mask: Edge | None,
+    scaled: Edge | None,
+    c: Edge,
+    also: Edge | None,
+    d: Edge,
+) -> Edge:
     require(g.opset >= _FIRST_OPSET and q.dtype == FLOAT32, "there is no such kernel")
     require(q.rank == keys.rank == v.rank == 4 and weights["axis"] in (-1, 3), "these are no heads")
     require(q.shape[:2] == keys.shape[:2] == v.shape[:2], "batches or heads may broadcast")
@@ -41,7 +41,7 @@ def attention(
     return g.op.Attention(q, k, v, bias, scale=as_alpha(factor, q.dtype))
 
 
-def _as_bias(g: Rewriter, mask: Handle, scores: Handle, q: Handle, v: Handle) -> Handle:
+def _as_bias(g: Rewriter, mask: Edge, scores: Edge, q: Edge, v: Edge) -> Edge:
     require(mask.rank and stretches(mask, scores), "the mask may change the shape")
     finite = mask.is_constant and mask.data.size and np.isfinite(mask.data.max(-1)).all()
     if not finite:
@@ -67,16 +67,16 @@ def _heads(name: str) -> str:
 )
 def attention_heads(
     g: Rewriter,
-    root: Handle,
-    core: Handle,
-    q: Handle,
-    k: Handle,
-    v: Handle,
-    q_heads: Handle,
-    k_heads: Handle,
-    v_heads: Handle,
-    mask: list[Handle],
-) -> Handle:
+    root: Edge,
+    core: Edge,
+    q: Edge,
+    k: Edge,
+    v: Edge,
+    q_heads: Edge,
+    k_heads: Edge,
+    v_heads: Edge,
+    mask: list[Edge],
+) -> Edge:
     """Attention can split its operands into heads, and join the result, by itself."""
     require(len(mask) <= 1 and not any(core.node.outputs[1:]), "it has a cache")
     for packed, split in ((q, q_heads), (k, k_heads), (v, v_heads), (root, core)):

@@ -4,26 +4,26 @@ a rounding that the graph asks for."""
 import numpy as np
 
 from refgraph.ir import dtypes
-from refgraph.passes.handles import Handle, require, stretches
+from refgraph.passes.edges import Edge, require, stretches
 from refgraph.passes.patterns.matrices import SCALED_PRODUCT, factor_of, rounded_safely
 from refgraph.passes.rewrite import Rewriter, pattern
 
 
 @pattern("Add(x, c) | Sub(x, c)", strict=False)
-def add_zero(x: Handle, c: Handle) -> Handle:
+def add_zero(x: Edge, c: Edge) -> Edge:
     """Keeps a -0.0 that the sum would make 0.0."""
     require(not c.data.any() and stretches(c, x), "it is not zero, or changes the shape")
     return x
 
 
 @pattern("Mul(x, 0)", strict=False)
-def mul_zero(g: Rewriter, root: Handle, x: Handle) -> Handle:
+def mul_zero(g: Rewriter, root: Edge, x: Edge) -> Edge:
     """Gives 0.0 for what would be NaN or -0.0."""
     return g.op.Expand(np.zeros((), root.dtype), g.op.Shape(x))
 
 
 @pattern("Cast(inner := Cast(x))", shared=True, strict=False)
-def cast_round_trip(root: Handle, inner: Handle, x: Handle) -> Handle:
+def cast_round_trip(root: Edge, inner: Edge, x: Edge) -> Edge:
     """Drops the rounding to a narrower float, and its overflow."""
     narrow = inner.dtype in (dtypes.FLOAT16, dtypes.BFLOAT16, dtypes.FLOAT32)
     require(narrow and dtypes.is_float(x.dtype) and root.dtype == x.dtype, "it is no round trip")
@@ -32,8 +32,8 @@ def cast_round_trip(root: Handle, inner: Handle, x: Handle) -> Handle:
 
 @pattern(SCALED_PRODUCT, strict=False)
 def mul_mul_mat_mul_batched(
-    g: Rewriter, left: Handle, right: Handle, a: Handle, b: Handle, c: Handle, d: Handle
-) -> Handle:
+    g: Rewriter, left: Edge, right: Edge, a: Edge, b: Edge, c: Edge, d: Edge
+) -> Edge:
     """Scales once, after the product, which can then overflow."""
     require(not c.rank and not d.rank, "a factor has axes")
     factor = rounded_safely(np.array(factor_of(left, c) * factor_of(right, d)), c.dtype)

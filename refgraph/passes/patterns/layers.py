@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from refgraph.ir.dtypes import FLOAT16, FLOAT32, Array
-from refgraph.passes.handles import Handle, require
+from refgraph.passes.edges import Edge, require
 from refgraph.passes.rewrite import Rewriter, pattern
 from refgraph.semantics import shapes
 
@@ -19,7 +19,7 @@ def _over_root_mean_square(x: str, first: str) -> str:
     return f"Div({first}, {root}) | Mul({first}, Reciprocal({root}) | Div(1, {root}))"
 
 
-def _first_axis(mean: Handle, x: Handle) -> int:
+def _first_axis(mean: Edge, x: Edge) -> int:
     """Where the axes of a mean begin, counted from the back. They have to run to the last."""
     require(mean["keepdims"] and mean["axes"] and x.rank, "the mean drops its axes, or lists none")
     axes = sorted(axis % x.rank - x.rank for axis in np.ravel(mean["axes"]).tolist())
@@ -27,7 +27,7 @@ def _first_axis(mean: Handle, x: Handle) -> int:
     return -len(axes)
 
 
-def _unit_scale(x: Handle, axis: int, epsilon: Handle) -> Array:
+def _unit_scale(x: Edge, axis: int, epsilon: Edge) -> Array:
     require(x.dtype in FUSED_TYPES, "the dtype has no fused kernel")
     require(epsilon.rank <= x.rank and epsilon.number >= 0, "epsilon is no plain number")
     sizes = shapes.all_known(x.shape[axis:])
@@ -36,16 +36,14 @@ def _unit_scale(x: Handle, axis: int, epsilon: Handle) -> Array:
 
 
 @pattern(_over_root_mean_square("centred", "centred := Sub(x, mean := ReduceMean(x, *_))"))
-def layer_normalization(
-    g: Rewriter, x: Handle, mean: Handle, spread: Handle, epsilon: Handle
-) -> Handle:
+def layer_normalization(g: Rewriter, x: Edge, mean: Edge, spread: Edge, epsilon: Edge) -> Edge:
     axis = _first_axis(mean, x)
     require(_first_axis(spread, x) == axis, "the two means have different axes")
     scale = _unit_scale(x, axis, epsilon)
     return g.op.LayerNormalization(x, scale, axis=axis, epsilon=float(epsilon.number))
 
 
-def _like_scale(factor: Handle, scale: Handle, norm: Handle) -> Handle | Array:
+def _like_scale(factor: Edge, scale: Edge, norm: Edge) -> Edge | Array:
     """A factor or an addend with the shape of the scale, which is what kernels expect."""
     if factor.shape == scale.shape:
         return factor
@@ -59,8 +57,8 @@ def _like_scale(factor: Handle, scale: Handle, norm: Handle) -> Handle | Array:
     "Mul(norm := LayerNormalization(x, scale), w) | Add(norm := LayerNormalization(x, scale), b)"
 )
 def layer_normalization_scale(
-    g: Rewriter, norm: Handle, x: Handle, scale: Handle, w: Handle | None, b: Handle
-) -> Handle:
+    g: Rewriter, norm: Edge, x: Edge, scale: Edge, w: Edge | None, b: Edge
+) -> Edge:
     if w is None:
         return g.op.LayerNormalization(
             x, scale, _like_scale(b, scale, norm), **norm.node.attributes
@@ -70,14 +68,14 @@ def layer_normalization_scale(
 
 
 @pattern(_over_root_mean_square("x", "x"), name="RMSNormalization")
-def rms_normalization(g: Rewriter, x: Handle, spread: Handle, epsilon: Handle) -> Handle:
+def rms_normalization(g: Rewriter, x: Edge, spread: Edge, epsilon: Edge) -> Edge:
     axis = _first_axis(spread, x)
     scale = _unit_scale(x, axis, epsilon)
     return g.op.RMSNormalization(x, scale, axis=axis, epsilon=float(epsilon.number))
 
 
 @pattern("Mul(norm := RMSNormalization(x, scale), w)", name="RMSNormalizationMul")
-def rms_normalization_mul(g: Rewriter, norm: Handle, x: Handle, scale: Handle, w: Handle) -> Handle:
+def rms_normalization_mul(g: Rewriter, norm: Edge, x: Edge, scale: Edge, w: Edge) -> Edge:
     require(np.all(scale.data == 1), "it has a scale already")
     return g.op.RMSNormalization(x, _like_scale(w, scale, norm), **norm.node.attributes)
 
@@ -97,12 +95,12 @@ TANH_GELU = _halved_product(f"Tanh(Mul({_CUBIC}, {math.sqrt(2 / math.pi)}))")
 
 
 @pattern(TANH_GELU)
-def gelu(g: Rewriter, x: Handle) -> Handle:
+def gelu(g: Rewriter, x: Edge) -> Edge:
     require(x.dtype in FUSED_TYPES, "the dtype has no fused kernel")
     return g.op.Gelu(x, approximate="tanh")
 
 
 @pattern(ERF_GELU)
-def gelu_erf(g: Rewriter, x: Handle) -> Handle:
+def gelu_erf(g: Rewriter, x: Edge) -> Edge:
     require(x.dtype in FUSED_TYPES, "the dtype has no fused kernel")
     return g.op.Gelu(x)

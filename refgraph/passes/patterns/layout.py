@@ -6,7 +6,7 @@ import numpy as np
 
 from refgraph.ir import dims
 from refgraph.ir.dims import Dim
-from refgraph.passes.handles import Handle, require
+from refgraph.passes.edges import Edge, require
 from refgraph.passes.patterns.no_ops import permutation
 from refgraph.passes.rewrite import Rewriter, pattern
 from refgraph.semantics import shapes
@@ -16,7 +16,7 @@ _BROADCASTING = "Add Sub Mul Div And Or Xor Equal Less Greater LessOrEqual Great
 
 
 @pattern("Transpose(inner := Transpose(x))", shared=True)
-def transpose_transpose(g: Rewriter, root: Handle, inner: Handle, x: Handle) -> Handle:
+def transpose_transpose(g: Rewriter, root: Edge, inner: Edge, x: Edge) -> Edge:
     first, second = permutation(inner), permutation(root)
     require(len(first) == len(second))
     order = [first[axis] for axis in second]
@@ -24,7 +24,7 @@ def transpose_transpose(g: Rewriter, root: Handle, inner: Handle, x: Handle) -> 
 
 
 @pattern("Reshape(x, target := Concat(*_))", shared=True)
-def concat_reshape(g: Rewriter, x: Handle, target: Handle) -> Handle:
+def concat_reshape(g: Rewriter, x: Edge, target: Edge) -> Edge:
     """Where one entry of the target is computed, -1 can stand for it."""
     entries = target.entries
     computed = [entry for entry in entries if not isinstance(entry, int)]
@@ -34,9 +34,7 @@ def concat_reshape(g: Rewriter, x: Handle, target: Handle) -> Handle:
 
 
 @pattern("Reshape(x, target)")
-def shape_based_edit_distance_reshape(
-    g: Rewriter, root: Handle, x: Handle, target: Handle
-) -> Handle:
+def shape_based_edit_distance_reshape(g: Rewriter, root: Edge, x: Edge, target: Edge) -> Edge:
     """A computed target becomes a constant one, in which 0 and -1 stand for the dynamic sizes."""
     require(not target.is_constant, "the target is constant already")
     entries = target.entries
@@ -51,14 +49,14 @@ def shape_based_edit_distance_reshape(
 @pattern(
     "Reshape(Reshape(x, _) | Flatten(x) | Squeeze(x, *_) | Unsqueeze(x, *_), target)", shared=True
 )
-def reshape_reshape(g: Rewriter, root: Handle, x: Handle, target: Handle) -> Handle:
+def reshape_reshape(g: Rewriter, root: Edge, x: Edge, target: Edge) -> Edge:
     """A 0 in the target copies a size of the inner result, and so has to be spelled out."""
     if root["allowzero"] or all(dims.differ(entry, 0) for entry in target.entries):
         return g.op.Reshape(x, target, **root.node.attributes)
     return g.op.Reshape(x, _constant_target(x, list(root.shape)))
 
 
-def _constant_target(x: Handle, sizes: list[Dim]) -> list[int]:
+def _constant_target(x: Edge, sizes: list[Dim]) -> list[int]:
     old = x.type.shape or ()
     target, computed = [], False
     for axis, size in enumerate(sizes):
@@ -76,7 +74,7 @@ def _constant_target(x: Handle, sizes: list[Dim]) -> list[int]:
 
 
 @pattern("Gather(joined := Concat(*parts), index)", shared=True)
-def concat_gather(g: Rewriter, joined: Handle, parts: list[Handle], index: Handle) -> Handle | None:
+def concat_gather(g: Rewriter, joined: Edge, parts: list[Edge], index: Edge) -> Edge | None:
     """One element of joined vectors comes from one of them."""
     lengths = shapes.all_known([part.shape[0] for part in parts])
     require(joined.rank == 1 and lengths is not None, "the parts are not vectors of known length")
@@ -90,7 +88,7 @@ def concat_gather(g: Rewriter, joined: Handle, parts: list[Handle], index: Handl
     return None
 
 
-def _axes(result: Handle, larger: Handle) -> list[int]:
+def _axes(result: Edge, larger: Edge) -> list[int]:
     """The axes of a Squeeze or an Unsqueeze, counted from the front of its larger side."""
     listed = result["axes"]
     require(listed is not None, "no axes are listed")
@@ -100,7 +98,7 @@ def _axes(result: Handle, larger: Handle) -> list[int]:
 @pattern(
     "Squeeze(inner := Unsqueeze(x, *_), *_) | Unsqueeze(inner := Squeeze(x, *_), *_)", shared=True
 )
-def squeeze_unsqueeze(root: Handle, inner: Handle, x: Handle) -> Handle:
+def squeeze_unsqueeze(root: Edge, inner: Edge, x: Edge) -> Edge:
     larger = inner if root.node.op == "Squeeze" else x
     require(inner["axes"] is not None and root["axes"] is not None, "no axes are listed")
     same = inner["axes"] == root["axes"] or _axes(inner, larger) == _axes(root, larger)
@@ -109,7 +107,7 @@ def squeeze_unsqueeze(root: Handle, inner: Handle, x: Handle) -> Handle:
 
 
 @pattern("Unsqueeze(inner := Unsqueeze(x, *_), *_)", shared=True)
-def unsqueeze_unsqueeze(g: Rewriter, root: Handle, inner: Handle, x: Handle) -> Handle:
+def unsqueeze_unsqueeze(g: Rewriter, root: Edge, inner: Edge, x: Edge) -> Edge:
     first, second = _axes(inner, inner), _axes(root, root)
     for new in second:
         first = [axis + (axis >= new) for axis in first]
@@ -117,7 +115,7 @@ def unsqueeze_unsqueeze(g: Rewriter, root: Handle, inner: Handle, x: Handle) -> 
 
 
 @pattern("Unsqueeze(picked := Gather(x, index), *_)")
-def gather_unsqueeze(g: Rewriter, root: Handle, picked: Handle, x: Handle, index: Handle) -> Handle:
+def gather_unsqueeze(g: Rewriter, root: Edge, picked: Edge, x: Edge, index: Edge) -> Edge:
     """A vector of one index keeps the axis that a scalar index removes."""
     require(index.data.ndim == 0 and _axes(root, root) == [picked["axis"] % x.rank])
     return g.op.Gather(x, index.data.reshape(1), axis=picked["axis"])
@@ -130,9 +128,7 @@ def gather_unsqueeze(g: Rewriter, root: Handle, picked: Handle, x: Handle, index
     ),
     shared=True,
 )
-def shape_based_expand_broadcast(
-    g: Rewriter, root: Handle, wide: Handle, x: Handle, y: Handle
-) -> Handle:
+def shape_based_expand_broadcast(g: Rewriter, root: Edge, wide: Edge, x: Edge, y: Edge) -> Edge:
     """An Expand that the operator's own broadcasting makes up for."""
     require(shapes.broadcast_shapes(x.shape, y.shape) == root.shape, "the result would be smaller")
     operands = (x, y) if root.node.inputs[0] == wide.name else (y, x)
@@ -140,7 +136,7 @@ def shape_based_expand_broadcast(
 
 
 @pattern("Slice(x, *_)")
-def slices_split(g: Rewriter, root: Handle, x: Handle) -> Handle:
+def slices_split(g: Rewriter, root: Edge, x: Edge) -> Edge:
     """Slices that share out one axis. Each becomes a result of the same Split."""
     settings = ("starts", "ends", "axes", "steps")
     own = _span(x, *(root[name] for name in settings))
@@ -156,7 +152,7 @@ def slices_split(g: Rewriter, root: Handle, x: Handle) -> Handle:
 
 
 def _span(
-    x: Handle, starts: Ints, ends: Ints, axes: Ints | None, steps: Ints | None
+    x: Edge, starts: Ints, ends: Ints, axes: Ints | None, steps: Ints | None
 ) -> tuple[int, int, int] | None:
     """The axis, the start and the end of a slice that takes a run from one static axis."""
     if len(starts) != 1 or tuple(steps or (1,)) != (1,) or not x.rank:

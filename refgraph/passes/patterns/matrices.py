@@ -4,7 +4,7 @@ import numpy as np
 
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import FLOAT32, FLOAT64, Array, DType
-from refgraph.passes.handles import Handle, require, stretches
+from refgraph.passes.edges import Edge, require, stretches
 from refgraph.passes.patterns.no_ops import permutation
 from refgraph.passes.rewrite import Rewriter, pattern
 from refgraph.semantics import typesets
@@ -27,7 +27,7 @@ def as_alpha(factor: float, dtype: DType) -> float:
     return stored
 
 
-def factor_of(scaled: Handle, c: Handle) -> float:
+def factor_of(scaled: Edge, c: Edge) -> float:
     """What a Mul or a Div by the number `c` multiplies by."""
     require(dtypes.is_float(c.dtype) and c.data.ndim <= 1, "it is no plain float")
     number = float(c.number)
@@ -36,7 +36,7 @@ def factor_of(scaled: Handle, c: Handle) -> float:
 
 
 @pattern("Add(product := MatMul(a, b) | Gemm(a, b), c)")
-def mat_mul_add(g: Rewriter, product: Handle, a: Handle, b: Handle, c: Handle) -> Handle:
+def mat_mul_add(g: Rewriter, product: Edge, a: Edge, b: Edge, c: Edge) -> Edge:
     require(a.rank == b.rank == 2 and a.dtype in typesets.IEEE, "they are not float matrices")
     require(stretches(c, product), "the addend may change the shape")
     return g.op.Gemm(a, b, c, **{**product.node.attributes, "beta": None})
@@ -48,13 +48,13 @@ def mat_mul_add(g: Rewriter, product: Handle, a: Handle, b: Handle, c: Handle) -
 )
 def transpose_mat_mul(
     g: Rewriter,
-    root: Handle,
-    left: Handle | None,
-    right: Handle,
-    a: Handle,
-    b: Handle,
-    c: list[Handle] | None,
-) -> Handle:
+    root: Edge,
+    left: Edge | None,
+    right: Edge,
+    a: Edge,
+    b: Edge,
+    c: list[Edge] | None,
+) -> Edge:
     require(a.rank == b.rank == 2 and a.dtype in typesets.IEEE, "they are not float matrices")
     require(permutation(left or right) == [1, 0], "the axes are not swapped")
     flag = "transA" if left else "transB"
@@ -66,8 +66,8 @@ SCALED_PRODUCT = "MatMul(left := Mul(a, c) | Div(a, c), right := Mul(b, d) | Div
 
 @pattern(SCALED_PRODUCT)
 def mul_mul_mat_mul(
-    g: Rewriter, left: Handle, right: Handle, a: Handle, b: Handle, c: Handle, d: Handle
-) -> Handle:
+    g: Rewriter, left: Edge, right: Edge, a: Edge, b: Edge, c: Edge, d: Edge
+) -> Edge:
     """Two factors become Gemm's `alpha`. A Mul after the product would not do: the unscaled product
     can overflow where the scaled one does not."""
     require(a.rank == b.rank == 2 and a.dtype in (FLOAT32, FLOAT64), "they are not wide matrices")
@@ -79,14 +79,14 @@ def mul_mul_mat_mul(
     """MatMul(scaled := Mul(a, c) | Div(a, c), w)
     | (scaled := Mul(MatMul(a, w), c) | Div(MatMul(a, w), c))"""
 )
-def scale_into_weights(g: Rewriter, scaled: Handle, a: Handle, w: Handle, c: Handle) -> Handle:
+def scale_into_weights(g: Rewriter, scaled: Edge, a: Edge, w: Edge, c: Edge) -> Edge:
     require(not c.data.ndim and not w.is_shared, "the weights are shared")
     factor = factor_of(scaled, c)
     require(0 < factor <= 1, "larger terms could overflow")
     return g.op.MatMul(a, _scaled_weights(w, np.array(factor)))
 
 
-def _scaled_weights(w: Handle, gain: Array) -> Array:
+def _scaled_weights(w: Edge, gain: Array) -> Array:
     real = w.data.astype(FLOAT64) * gain
     require(np.count_nonzero(real) == np.count_nonzero(w.data), "a weight would vanish")
     return rounded_safely(real, w.dtype)
@@ -95,16 +95,16 @@ def _scaled_weights(w: Handle, gain: Array) -> Array:
 @pattern("BatchNormalization(conv := Conv(x, w) | Conv(x, w, b), scale, shift, mean, variance)")
 def conv_batch_normalization(
     g: Rewriter,
-    root: Handle,
-    conv: Handle,
-    x: Handle,
-    w: Handle,
-    b: Handle | None,
-    scale: Handle,
-    shift: Handle,
-    mean: Handle,
-    variance: Handle,
-) -> Handle:
+    root: Edge,
+    conv: Edge,
+    x: Edge,
+    w: Edge,
+    b: Edge | None,
+    scale: Edge,
+    shift: Edge,
+    mean: Edge,
+    variance: Edge,
+) -> Edge:
     """The weights are new constants, so another reader of the old ones sees no change."""
     require(not root["training_mode"] and not any(root.node.outputs[1:]), "it is training")
     vectors = [one.data.astype(FLOAT64) for one in (scale, shift, mean, variance)]
@@ -118,7 +118,7 @@ def conv_batch_normalization(
 
 
 @pattern("Add(conv := Conv(x, w), b)")
-def conv_add(g: Rewriter, conv: Handle, x: Handle, w: Handle, b: Handle) -> Handle:
+def conv_add(g: Rewriter, conv: Edge, x: Edge, w: Edge, b: Edge) -> Edge:
     """An addend is a bias only if it runs along the channels, and along no other axis."""
     aligned = (1,) * (w.rank - b.data.ndim) + b.data.shape
     require(aligned == (1, w.shape[0], *[1] * (w.rank - 2)), "it is not one entry a channel")

@@ -4,7 +4,7 @@ import numpy as np
 
 from refgraph.ir import dims, dtypes
 from refgraph.ir.dtypes import DType
-from refgraph.passes.handles import Handle, require, stretches
+from refgraph.passes.edges import Edge, require, stretches
 from refgraph.passes.rewrite import Rewriter, pattern
 from refgraph.semantics import typesets
 from refgraph.semantics.domains.onnx.structure.slices import FAR
@@ -16,19 +16,19 @@ _NEUTRAL = {"Add": -0.0, "Sub": 0.0, "Mul": 1, "Div": 1, "And": 1, "Or": 0}
 
 
 @pattern("_")
-def same_children(g: Rewriter) -> list[Handle | None]:
+def same_children(g: Rewriter) -> list[Edge | None]:
     """A common subexpression. Two random nodes are never the same, nor two effects."""
     return g.twin()
 
 
 @pattern("_")
-def shape_based_same_children(g: Rewriter, root: Handle) -> Handle:
+def shape_based_same_children(g: Rewriter, root: Edge) -> Edge:
     """Two ways to compute the same sizes."""
     return g.with_same_contents(root)
 
 
 @pattern("Add(x, c) | Sub(x, c) | Mul(x, c) | Div(x, c) | And(x, c) | Or(x, c) | Transpose(x)")
-def identity(root: Handle, x: Handle, c: Handle | None) -> Handle:
+def identity(root: Edge, x: Edge, c: Edge | None) -> Edge:
     """x * 1 and the like. The neutral addend of floats is -0.0, since -0.0 + 0.0 is 0.0."""
     if c is None:
         order = permutation(root)
@@ -41,7 +41,7 @@ def identity(root: Handle, x: Handle, c: Handle | None) -> Handle:
     return x
 
 
-def permutation(transposed: Handle) -> list[int]:
+def permutation(transposed: Edge) -> list[int]:
     perm = transposed["perm"]
     order = list(reversed(range(transposed.rank)) if perm is None else perm)
     require(sorted(order) == list(range(len(order))), "it is no permutation")
@@ -49,7 +49,7 @@ def permutation(transposed: Handle) -> list[int]:
 
 
 @pattern("Concat(x) | Sum(x) | Pad(x, *_) | Slice(x, *_)")
-def shape_based_identity(root: Handle, x: Handle) -> Handle:
+def shape_based_identity(root: Edge, x: Edge) -> Edge:
     """One operand joined to nothing, no padding, or a slice of everything."""
     if root.node.op == "Pad":
         require(not any(root["pads"]), "it pads")
@@ -61,14 +61,14 @@ def shape_based_identity(root: Handle, x: Handle) -> Handle:
 
 
 @pattern("Dropout(x, *_)")
-def dropout(root: Handle, x: Handle) -> Handle:
+def dropout(root: Edge, x: Edge) -> Edge:
     """Unless it may be training, or its mask is read."""
     require(not np.any(root["training_mode"]), "it is training")
     return x
 
 
 @pattern("Cast(x) | CastLike(x, like)", shared=True)
-def cast(g: Rewriter, root: Handle, x: Handle, like: Handle | None) -> Handle:
+def cast(g: Rewriter, root: Edge, x: Edge, like: Edge | None) -> Edge:
     to = root["to"] if like is None else like.dtype
     require(to in PLAIN_TYPES)
     if like is not None:
@@ -78,7 +78,7 @@ def cast(g: Rewriter, root: Handle, x: Handle, like: Handle | None) -> Handle:
 
 
 @pattern("Cast(inner := Cast(x))", shared=True)
-def cast_cast(g: Rewriter, root: Handle, inner: Handle, x: Handle) -> Handle:
+def cast_cast(g: Rewriter, root: Edge, inner: Edge, x: Edge) -> Edge:
     require({x.dtype, inner.dtype, root.dtype} <= PLAIN_TYPES)
     require(holds_all(inner.dtype, x.dtype), "the first cast may lose something")
     return g.op.Cast(x, to=root.dtype)
@@ -96,31 +96,31 @@ def holds_all(wide: DType, narrow: DType) -> bool:
 
 
 @pattern("Not(Not(x))", shared=True)
-def not_not(x: Handle) -> Handle:
+def not_not(x: Edge) -> Edge:
     return x
 
 
 @pattern("Reshape(x, _) | Flatten(x)")
-def reshape(root: Handle, x: Handle) -> Handle:
+def reshape(root: Edge, x: Edge) -> Edge:
     require(root.shape == x.shape, "the shape may change")
     return x
 
 
 @pattern("Expand(x, target)")
-def expand(root: Handle, x: Handle) -> Handle:
+def expand(root: Edge, x: Edge) -> Edge:
     require(root.shape == x.shape, "the shape may change")
     return x
 
 
 @pattern("Concat(*parts)")
-def concat_empty(g: Rewriter, root: Handle, parts: list[Handle]) -> Handle:
+def concat_empty(g: Rewriter, root: Edge, parts: list[Edge]) -> Edge:
     filled = [part for part in parts if not dims.equal(part.shape[root["axis"]], 0)]
     require(0 < len(filled) < len(parts), "no part is empty")
     return g.op.Concat(*filled, axis=root["axis"])
 
 
 @pattern("Conv(x, w, bias)")
-def conv_bias_null(g: Rewriter, root: Handle, x: Handle, w: Handle, bias: Handle) -> Handle:
+def conv_bias_null(g: Rewriter, root: Edge, x: Edge, w: Edge, bias: Edge) -> Edge:
     """Whether a sum starts from zero or from its first term is free in every profile."""
     require(not bias.data.any(), "the bias is not zero")
     return g.op.Conv(x, w, **root.node.attributes)

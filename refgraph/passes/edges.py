@@ -27,7 +27,7 @@ def unknown(what: str) -> NoReturn:
 
 
 @dataclass(frozen=True, eq=False)
-class Handle:
+class Edge:
     """A value, as a pattern sees it. Asking for what is not known of it declines the match."""
 
     name: str
@@ -96,12 +96,12 @@ def setting(node: Node, name: str, site: Matcher) -> Any:
     step = site.graph.analysis.step(node) or unknown(f"the meaning of {node}")
     for slot, given in zip(step.operator.signature.inputs, node.inputs, strict=False):
         if slot.name == name and given:
-            contents = Handle(given, site).data.tolist()
+            contents = Edge(given, site).data.tolist()
             return tuple(contents) if isinstance(contents, list) else contents
     return step.attributes.get(name)
 
 
-def stretches(x: Handle, target: Handle) -> bool:
+def stretches(x: Edge, target: Edge) -> bool:
     """Whether broadcasting `x` against `target` is sure to leave the shape of `target` as it is."""
     if not x.rank:
         return True
