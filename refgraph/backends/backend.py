@@ -33,7 +33,13 @@ class Backend:
     """One that is given by name runs in a worker, and a function is called directly."""
 
     def __init__(
-        self, what: Any, role: resolve.Role, options: Mapping[str, str], seconds: float, memory: int
+        self,
+        what: Any,
+        role: resolve.Role,
+        options: Mapping[str, str],
+        seconds: float,
+        memory: int,
+        precision: str | None = None,
     ) -> None:
         if not seconds > 0 or not memory > 0:
             raise InputError(f"the limits must be above 0, not {seconds} s and {memory} bytes")
@@ -41,7 +47,7 @@ class Backend:
         self.seconds = seconds
         self._worker: Worker | None = None
         if isinstance(what, str):
-            self.target = resolve.find(what, role, options)
+            self.target = resolve.find(what, role, options, precision)
             self._worker = Worker(self.target, seconds, memory)
             self._recovery = Recovery(self._worker)
             self._worker.start()

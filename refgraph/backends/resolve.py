@@ -6,7 +6,7 @@ import importlib.util
 import inspect
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -103,10 +103,11 @@ def as_function(
     return partial(found, **options)
 
 
-def find(name: str, role: Role, options: Mapping[str, str]) -> Target:
+def find(name: str, role: Role, options: Mapping[str, str], precision: str | None = None) -> Target:
     """Imports nothing: that happens in the worker."""
     if adapter := BUILT_IN[role].get(name):
         adapter.check_options(name, options)
+        options = adapter.at_precision(options, precision)
         module = f"refgraph.backends.adapters.{adapter.module}"
         return Target(
             name, role, module, "prepare" if role == "backend" else "run", options, adapter
@@ -126,6 +127,21 @@ def find(name: str, role: Role, options: Mapping[str, str]) -> Target:
             raise InputError(f"cannot load {name}: there is no file {module}")
         module = str(Path(module).resolve())
     return Target(name, role, module, attribute, options)
+
+
+def share_options(names: Sequence[str], options: Mapping[str, str]) -> dict[str, dict[str, str]]:
+    """Of each backend, by name. An option goes to the built-in ones that have it, and to the user's
+    own. One that none of them has goes to those that take any, or else to all, who refuse it."""
+    adapters = {name: BUILT_IN["backend"].get(name) for name in names}
+    shares: dict[str, dict[str, str]] = {name: {} for name in names}
+    for key, value in options.items():
+        having = [name for name, one in adapters.items() if one and key in one.options]
+        having = having or [
+            name for name, one in adapters.items() if one and one.takes(key, options)
+        ]
+        for name in [*having, *(name for name, one in adapters.items() if not one)] or names:
+            shares[name][key] = value
+    return shares
 
 
 def built_in(name: str) -> Any:

@@ -94,7 +94,7 @@ def check(
 
         role: Any = "backend" if optimizer is None else "optimizer"
         what = backend if optimizer is None else optimizer
-        with closing(Backend(what, role, options or {}, timeout, memory)) as tested:
+        with closing(Backend(what, role, options or {}, timeout, memory, precision)) as tested:
             system = SystemUnderTest(tested, settings)
             case = load()
             report, fault = examine(case, system, settings, quick=quick, shrink=folder is not None)

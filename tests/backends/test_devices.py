@@ -1,6 +1,7 @@
 """What the CPU ran in a device's place is never put down to the device."""
 
 import json
+import os
 from types import SimpleNamespace
 
 import onnxruntime
@@ -17,6 +18,7 @@ from tests.check.common import X, chain
 GPU, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 ON_GPU = {"backend": "onnxruntime", "options": {"provider": GPU}}
 COMMAND = ["--backend", "onnxruntime", "--option", f"provider={GPU}", "--json", "report.json"]
+NO_ENTRIES = ["--known-failures", "none.toml"]
 
 
 class InProcess:
@@ -36,28 +38,30 @@ class InProcess:
 @pytest.fixture
 def gpu(monkeypatch, tmp_path):
     """A provider that claims every node but those of the operators in `lacks`."""
-    state = SimpleNamespace(starts=True, lacks={"Tanh"})
+    state = SimpleNamespace(starts=True, lacks={"Tanh"}, name=GPU, asked=[])
 
     class Session(onnxruntime.InferenceSession):
         def __init__(self, source, options, providers, **how):
+            state.asked += providers
             super().__init__(source, options, [CPU], **how)
 
         def get_providers(self):
-            return [GPU, CPU] if state.starts else [CPU]
+            return [state.name, CPU] if state.starts else [CPU]
 
         def get_provider_graph_assignment_info(self):
             nodes = [x for p in super().get_provider_graph_assignment_info() for x in p.get_nodes()]
             return [
                 SimpleNamespace(
-                    ep_name=CPU if x.op_type in state.lacks else GPU, get_nodes=[x].copy
+                    ep_name=CPU if x.op_type in state.lacks else state.name, get_nodes=[x].copy
                 )
                 for x in nodes
             ]
 
     monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
-    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [GPU, CPU])
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: [state.name, CPU])
     monkeypatch.setattr("refgraph.backends.backend.Worker", InProcess)
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "none.toml").write_text("format = 1")
     return state
 
 
@@ -65,6 +69,45 @@ def test_a_provider_that_is_listed_but_does_not_start_is_bad_usage(gpu):
     gpu.starts = False
     with pytest.raises(InputError, match=f"{GPU} did not start"):
         check(chain(), **ON_GPU)
+
+
+@pytest.mark.parametrize(
+    ("precision", "given", "passed"),
+    [
+        (None, {}, {"use_tf32": "0"}),
+        ("float16", {"device_id": "1"}, {"use_tf32": "0", "device_id": "1"}),
+        ("tf32", {}, {"use_tf32": "1"}),
+        ("tf32", {"use_tf32": "0"}, {"use_tf32": "0"}),
+    ],
+)
+def test_the_provider_gets_its_options_and_tf32_only_on_request(gpu, precision, given, passed):
+    options = {"provider": GPU, "level": "basic", **given}
+    check(chain(), backend="onnxruntime", options=options, precision=precision, quick=True)
+    assert gpu.asked and all(one == (GPU, passed) for one in gpu.asked)
+
+
+@pytest.mark.parametrize(("precision", "override"), [(None, "0"), ("tf32", None)])
+def test_tensorrt_has_tf32_switched_off_by_its_variable(gpu, monkeypatch, precision, override):
+    monkeypatch.setattr(os, "environ", {k: v for k, v in os.environ.items() if "TF32" not in k})
+    gpu.name = "TensorrtExecutionProvider"
+    options = {"provider": gpu.name, "trt_fp16_enable": "0"}
+    check(chain(), backend="onnxruntime", options=options, precision=precision, quick=True)
+    assert gpu.asked[-1] == (gpu.name, {"trt_fp16_enable": "0"})
+    assert os.environ.get("NVIDIA_TF32_OVERRIDE") == override
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["conform", "--only", "vectors/Abs"], ["fuzz", "--graphs", "1", "--seed", "1", "--jobs", "1"]],
+)
+def test_the_suite_and_a_campaign_switch_tf32_on_too(gpu, command):
+    main([*command, *COMMAND, "--precision", "tf32", *(NO_ENTRIES if "conform" in command else [])])
+    assert gpu.asked and all(one == (GPU, {"use_tf32": "1"}) for one in gpu.asked)
+
+
+def test_the_cpu_would_ignore_a_misspelt_option_so_it_is_refused():
+    with pytest.raises(InputError, match="has no option 'levle'"):
+        check(chain(), backend="onnxruntime", options={"provider": CPU, "levle": "basic"})
 
 
 def test_nodes_left_to_the_cpu_are_listed_and_not_judged(gpu):
@@ -105,18 +148,7 @@ def test_an_old_onnxruntime_may_leave_nothing_to_the_cpu(monkeypatch):
 
 def test_the_suite_gives_no_credit_for_an_operator_on_the_cpu(gpu, tmp_path, capsys):
     gpu.lacks = {"Add"}
-    (known := tmp_path / "none.toml").write_text("format = 1")
-    main(
-        [
-            "conform",
-            *COMMAND,
-            "--only",
-            "orders",
-            "--only",
-            "vectors/Add",
-            f"--known-failures={known}",
-        ]
-    )
+    main(["conform", *COMMAND, *NO_ENTRIES, "--only", "orders", "--only", "vectors/Add"])
     report = json.loads((tmp_path / "report.json").read_text())
     assert report["totals"]["conforms"] and not report["operators"]["Add"]["conforms"]
     assert any("Add" in result["on_cpu"] for result in report["results"])

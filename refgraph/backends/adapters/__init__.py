@@ -19,6 +19,13 @@ TELEMETRY_OFF = {
     "MODULAR_CRASH_REPORTING_ENABLED": "false",
 }
 
+_CPU = "CPUExecutionProvider"
+_WITH_TF32 = (
+    "CUDAExecutionProvider",
+    "TensorrtExecutionProvider",
+    "NvTensorRTRTXExecutionProvider",
+)
+
 
 @dataclass(frozen=True)
 class Adapter:
@@ -32,12 +39,23 @@ class Adapter:
     reads_files: bool = False
     """A model that is one file is given as a path, which spares two copies of its weights."""
 
+    def takes(self, key: str, given: Mapping[str, str]) -> bool:
+        """A provider has options of its own, and checks them itself. The CPU's has none."""
+        return key in self.options or (
+            "provider" in self.options and given.get("provider", _CPU) != _CPU
+        )
+
     def check_options(self, name: str, given: Mapping[str, str]) -> None:
         for key, value in given.items():
-            if key not in self.options:
+            if not self.takes(key, given):
                 raise InputError(f"{name} has no option {key!r}; it has {list(self.options)}")
-            if (allowed := self.options[key]) and value not in allowed:
+            if (allowed := self.options.get(key)) and value not in allowed:
                 raise InputError(f"{name}'s option {key} is one of {list(allowed)}, not {value!r}")
+
+    def at_precision(self, given: Mapping[str, str], precision: str | None) -> Mapping[str, str]:
+        """The options with TF32 switched on, if that is the precision and the provider has it."""
+        wanted = precision == "tf32" and given.get("provider") in _WITH_TF32
+        return {"use_tf32": "1", **given} if wanted else given
 
 
 BUILT_IN: dict[str, dict[str, Adapter]] = {
@@ -45,7 +63,11 @@ BUILT_IN: dict[str, dict[str, Adapter]] = {
         "onnxruntime": Adapter(
             "for_onnxruntime",
             "onnxruntime",
-            {"level": ("disable", "basic", "extended", "all"), "provider": None},
+            {
+                "level": ("disable", "basic", "extended", "all"),
+                "provider": None,
+                "use_tf32": ("0", "1"),
+            },
             reads_files=True,
         ),
         "openvino": Adapter(

@@ -1,5 +1,7 @@
 """onnxruntime."""
 
+import ctypes
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,6 +15,10 @@ import onnxruntime
 
 VERSION = onnxruntime.__version__
 CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
+TENSORRT = ("TensorrtExecutionProvider", "NvTensorRTRTXExecutionProvider")
+NARROW = re.compile(r"tensor\((bfloat16|float[48]e\w+|u?int[24])\)")
+"""The types that NumPy lacks. They pass through the Python binding only as an `OrtValue`."""
 LEVELS = {
     "disable": onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL,
     "basic": onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC,
@@ -34,34 +40,34 @@ class Results(list[Any]):
     """The name, operator and outputs of each node that the provider left to the CPU."""
 
 
-def check_setup(level: str = "all", provider: str = CPU) -> None:
+def check_setup(level: str = "all", provider: str = CPU, **settings: str) -> None:
     text = '<ir_version: 7, opset_import: ["": 13]> g (float[1] x) => (float[1] y) { y = Relu(x) }'
-    _session(onnx.parser.parse_model(text), _options(level), provider)
+    _session(onnx.parser.parse_model(text), _options(level), provider, settings)
 
 
 def prepare(
-    model: onnx.ModelProto | Path, level: str = "all", provider: str = CPU
+    model: onnx.ModelProto | Path, /, level: str = "all", provider: str = CPU, **settings: str
 ) -> Callable[..., list[Any]]:
+    """`settings` are the provider's own options."""
     options, on_cpu = _options(level), Results.on_cpu
     with _declining():
         if provider == CPU:
-            session = _session(model, options, provider)
+            session = _session(model, options, provider, settings)
         elif hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info"):
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
             model = _with_names(onnx.load(model) if isinstance(model, Path) else model)
-            session = _session(model, options, provider)
+            session = _session(model, options, provider, settings)
             on_cpu = tuple(
                 (node.name.rpartition("#")[0], node.op_type, tuple(node.output))
                 for node in _left_to_cpu(model.graph, session, provider)
             )
         else:  # before 1.24 it does not say who runs a node, so the provider has to take them all
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-            session = _session(model, options, provider)
-    types = [output.type for output in session.get_outputs()]
+            session = _session(model, options, provider, settings)
 
     def run(feeds: dict[str, Any]) -> list[Any]:
         with _declining():
-            results = Results(map(_as_declared, session.run(None, feeds), types))
+            results = Results(_run(session, feeds))
         results.on_cpu = on_cpu
         return results
 
@@ -85,12 +91,26 @@ def _options(level: str) -> Any:
     return options
 
 
-def _session(model: onnx.ModelProto | Path, options: Any, provider: str) -> Any:
+def _without_tf32(provider: str, settings: dict[str, str]) -> dict[str, str]:
+    """NVIDIA's providers round float32 operands to TF32 by default. Here that takes use_tf32=1."""
+    if provider == CUDA:
+        return {"use_tf32": "0", **settings}
+    if provider in TENSORRT:  # it has no such option, and reads the variable once in a process
+        settings = dict(settings)
+        if settings.pop("use_tf32", "0") == "0":
+            os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
+    return settings
+
+
+def _session(
+    model: onnx.ModelProto | Path, options: Any, provider: str, settings: dict[str, str]
+) -> Any:
     """A provider that is listed may still fail to load, and then the CPU silently stands in."""
     if provider not in (available := onnxruntime.get_available_providers()):
         raise RuntimeError(f"this build has no {provider}, only {available}")
     source = str(model) if isinstance(model, Path) else model.SerializeToString()
-    session = onnxruntime.InferenceSession(source, options, [provider], enable_fallback=0)
+    providers = [(provider, _without_tf32(provider, settings))]
+    session = onnxruntime.InferenceSession(source, options, providers, enable_fallback=0)
     session.disable_fallback()
     if provider not in session.get_providers():
         raise RuntimeError(
@@ -140,6 +160,48 @@ def _left_to_cpu(graph: onnx.GraphProto, session: Any, provider: str) -> Iterato
             constants.update(node.output)
         if node.op_type != "Constant" and (node.name in left or folded or in_doubt):
             yield node
+
+
+def _run(session: Any, feeds: dict[str, Any]) -> list[Any]:
+    declared = {output.name: output.type for output in session.get_outputs()}
+    narrow = any(map(NARROW.fullmatch, declared.values()))
+    values: dict[str, Any] = {}
+    if narrow and all(isinstance(x, np.ndarray) and x.dtype.kind != "O" for x in feeds.values()):
+        given = session.run_with_ort_values(None, {k: _ort_value(x) for k, x in feeds.items()})
+        for name, value in zip(declared, given, strict=True):
+            if value.has_value() and value.is_tensor():
+                values[name] = _array(value)
+    # Only `run` takes strings and sequences, and only `run` can give a sequence.
+    if rest := [name for name in declared if name not in values]:
+        fed = {name: _ort_value(x) if _is_narrow(x) else x for name, x in feeds.items()}
+        for name, result in zip(rest, session.run(rest, fed), strict=True):
+            values[name] = _as_declared(result, declared[name])
+    return [values[output.name] for output in session.get_outputs()]
+
+
+def _is_narrow(x: Any) -> bool:
+    if isinstance(x, list) and any(map(_is_narrow, x)):
+        raise NotImplementedError(f"a sequence of {x[0].dtype} cannot be fed")
+    return isinstance(x, np.ndarray) and x.dtype.type.__module__ != "numpy"
+
+
+def _ort_value(x: Any) -> Any:
+    if not _is_narrow(x):
+        return onnxruntime.OrtValue.ortvalue_from_numpy(np.asarray(x, order="C"))
+    stored = onnx.numpy_helper.from_array(x)  # it packs the types of under 8 bits
+    value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(x.shape), stored.data_type)
+    if value.tensor_size_in_bytes() != len(stored.raw_data):
+        raise NotImplementedError(f"it stores {x.dtype} in another way than ONNX does")
+    ctypes.memmove(value.data_ptr(), stored.raw_data, len(stored.raw_data))
+    return value
+
+
+def _array(value: Any) -> Any:
+    if not NARROW.fullmatch(value.data_type()):
+        return value.numpy().copy()  # it may be a view of a feed, or of the session's memory
+    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    stored = onnx.TensorProto(data_type=value.element_type(), dims=value.shape(), raw_data=data)
+    return onnx.numpy_helper.to_array(stored)
 
 
 def _as_declared(result: Any, declared: str) -> Any:

@@ -21,6 +21,16 @@ DECLINED = re.compile(
 )
 VIRTUAL = ("AUTO", "BATCH", "HETERO", "MULTI")
 """These hand the work to real devices. The first that follows the colon is the one under test."""
+NARROW = {
+    onnx.TensorProto.BFLOAT16: openvino.Type.bf16,
+    onnx.TensorProto.FLOAT8E4M3FN: openvino.Type.f8e4m3,
+    onnx.TensorProto.FLOAT8E5M2: openvino.Type.f8e5m2,
+    onnx.TensorProto.FLOAT8E8M0: openvino.Type.f8e8m0,
+    onnx.TensorProto.FLOAT4E2M1: openvino.Type.f4e2m1,
+    onnx.TensorProto.INT4: openvino.Type.i4,
+    onnx.TensorProto.UINT4: openvino.Type.u4,
+}
+"""The types that NumPy lacks. OpenVINO stores them as ONNX does, so they pass as bytes."""
 
 
 def check_setup(device: str = "CPU", precision: str = "f32") -> None:
@@ -47,23 +57,22 @@ def prepare(
         raise NotImplementedError("only tensors can be outputs")
     # Not before the feeds are known to be acceptable: it may die on a model that it cannot be fed.
     compile_once = cache(lambda: _compiled(_read(model), device, precision))
+    request_once = cache(lambda: compile_once().create_infer_request())
 
     def run(feeds: dict[str, Any]) -> list[Any]:
-        if not all(map(_is_plain, feeds.values())):
-            raise NotImplementedError("only tensors of NumPy's own numbers can be fed")
+        feeds = {name: _fed(x) for name, x in feeds.items()}
         if any(one.name in feeds for one in model.graph.initializer):
             raise NotImplementedError("an input with a default is taken for a constant")
         feeds = {one.name: feeds[one.name] for one in model.graph.input if one.name in feeds}
         try:
-            compiled = compile_once()
-            results = compiled(_in_order(compiled.inputs, feeds))
+            compiled, request = compile_once(), request_once()
+            request.infer(_in_order(compiled.inputs, feeds), share_inputs=True, share_outputs=True)
         except Exception as error:
             declined = isinstance(error, NotImplementedError) or DECLINED.search(str(error))
             raise (NotImplementedError if declined else RuntimeError)(_last_lines(error)) from None
         if device.startswith(VIRTUAL):
             _refuse_stand_ins(compiled.get_property("EXECUTION_DEVICES"), _under_test(device))
-        pairs = zip(compiled.outputs, results.to_tuple(), strict=True)
-        return [_retyped(x, port.element_type) for port, x in pairs]
+        return [_array(tensor) for tensor in request.output_tensors]
 
     return run
 
@@ -100,8 +109,17 @@ def _core() -> Any:
     return openvino.Core()
 
 
-def _is_plain(x: Any) -> bool:
-    return isinstance(x, np.ndarray) and x.dtype.kind != "O" and x.dtype.type.__module__ == "numpy"
+def _fed(x: Any) -> Any:
+    if not isinstance(x, np.ndarray) or x.dtype.kind == "O":
+        raise NotImplementedError("only tensors of numbers can be fed")
+    if x.dtype.type.__module__ == "numpy":
+        return x
+    stored = onnx.numpy_helper.from_array(x)
+    if stored.data_type not in NARROW:
+        raise NotImplementedError(f"it has no type for {x.dtype}")
+    tensor = openvino.Tensor(NARROW[stored.data_type], list(x.shape))
+    tensor.data.reshape(-1).view(np.uint8)[:] = np.frombuffer(stored.raw_data, np.uint8)
+    return tensor
 
 
 def _in_order(ports: Any, feeds: dict[str, Any]) -> list[Any]:
@@ -113,13 +131,17 @@ def _in_order(ports: Any, feeds: dict[str, Any]) -> list[Any]:
     return [next(feeds[name] for name in port.names if name in feeds) for port in ports]
 
 
-def _retyped(x: Any, element_type: Any) -> Any:
-    """NumPy has no narrow types of its own, so their bits come back under another dtype."""
-    if element_type == openvino.Type.bf16:
-        return x.view(onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16))
-    if element_type.bitwidth < 8 or (element_type.is_real() and element_type.bitwidth == 8):
+def _array(tensor: Any) -> Any:
+    element_type = tensor.element_type
+    for code, narrow in NARROW.items():
+        if element_type == narrow:
+            data, shape = tensor.data.tobytes(), list(tensor.shape)
+            return onnx.numpy_helper.to_array(
+                onnx.TensorProto(data_type=code, dims=shape, raw_data=data)
+            )
+    if element_type.bitwidth < 8:
         raise NotImplementedError(f"an output of type {element_type} cannot be read")
-    return x
+    return tensor.str_data if element_type == openvino.Type.string else tensor.data.copy()
 
 
 def _last_lines(error: Exception) -> str:

@@ -82,7 +82,14 @@ class Bench:
 
     def __init__(self, run: str, plan: Plan) -> None:
         self.run, self._plan, self._settings = run, plan, plan.settings
-        self.backend = Backend(plan.subject, plan.role, plan.options, plan.timeout, plan.memory)
+        self.backend = Backend(
+            plan.subject,
+            plan.role,
+            plan.options,
+            plan.timeout,
+            plan.memory,
+            plan.settings.profile.precision,
+        )
         self._system = SystemUnderTest(self.backend, plan.settings)
 
     def work(self, batch: Batch) -> list[Record]:

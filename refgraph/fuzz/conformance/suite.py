@@ -98,8 +98,14 @@ class SuiteRun:
         self._waiting = {group.name for group in groups(setup.sample)}
         self._matched: set[tuple[str, int]] = set()
         self._replayed: dict[str, Result] = {}
-        limits = setup.timeout, setup.memory
-        self._backend = Backend(setup.subject, setup.role, setup.options, *limits)
+        self._backend = Backend(
+            setup.subject,
+            setup.role,
+            setup.options,
+            setup.timeout,
+            setup.memory,
+            setup.profile.precision,
+        )
         self._system = SystemUnderTest(self._backend, self._settings)
         self._runner = Runner(self._system, self._settings, setup.timeout, bool(self._out))
 
