@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from refgraph.cli.check import check
+from refgraph.cli.compare import compare
 from refgraph.cli.conform import conform
 from refgraph.cli.explain import explain
 from refgraph.cli.fuzz import fuzz
@@ -54,7 +55,7 @@ def _ending_at_a_closed_pipe() -> Iterator[None]:
 
 @click.group(
     cls=_Group,
-    commands=[run, check, fuzz, conform, optimize, view, explain],
+    commands=[run, check, compare, fuzz, conform, optimize, view, explain],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="refgraph")

@@ -1,10 +1,12 @@
 """What a long run says while it goes on."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from refgraph.cli.reports import note
+from refgraph.errors import printable
 
 PATIENCE = 3.0
 """Seconds for which a run stays silent."""
@@ -39,6 +41,28 @@ def noting_a_long_run(steps: int, animated: bool) -> Iterator[None]:
     finally:
         done.set()
         watcher.join()
+
+
+@contextmanager
+def showing_progress() -> Iterator[Callable[[str], None]]:
+    """For work that says what it is doing. A terminal shows the latest; a log gets a line now and
+    then, at ever longer intervals."""
+    from rich.console import Console
+    from rich.text import Text
+
+    if (console := Console(stderr=True)).is_terminal:
+        with console.status("starting") as status:
+            yield lambda text: status.update(Text(printable(text)))
+        return
+    start, due = time.monotonic(), PATIENCE
+
+    def log(text: str) -> None:
+        nonlocal due
+        if (spent := time.monotonic() - start) >= due:
+            note(f"after {spent:.0f} s, {text}")
+            due = spent + min(2 * spent, 60)
+
+    yield log
 
 
 def _show_until(done: threading.Event, status: Callable[[], str]) -> None:

@@ -1,9 +1,11 @@
 """What each box says: on its face, and in the details panel."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from refgraph.compare.report import percent
 from refgraph.view import labels
 from refgraph.view.boxes import Box
 from refgraph.view.overlays import Entry, Overlay
@@ -22,6 +24,8 @@ class Mark:
     facts: Sequence[tuple[str, str]] = ()
     error: float | None = None
     """As a multiple of the node's allowance."""
+    effect: float | None = None
+    """The error of the outputs when only this node is converted."""
 
 
 @dataclass
@@ -104,8 +108,10 @@ class Captioner:
             "idle": self.overlay["segments"] and not any(node["placement"] for node in nodes),
             "has-break": breaks,
             "has-fault": marked["fault"],
+            "has-cause": marked["cause"],
         }
         alerts = ["holds the fault"] * bool(marked["fault"])
+        alerts += [f"holds {labels.counted(marked['cause'], 'main cause')}"] * bool(marked["cause"])
         alerts += [labels.counted(breaks, "break")] * bool(breaks)
         operators = Counter(node["op_type"] for node in nodes).most_common(8)
         return Caption(
@@ -123,6 +129,9 @@ class Captioner:
         measures: dict[str, tuple[float, str]] = {}
         if errors := [mark.error for mark in self._marks(nodes) if mark.error is not None]:
             measures["error"] = min(max(errors), 1), labels.share_of_allowance(max(errors))
+        if effects := [x for node in nodes if (x := self._mark(node).effect) is not None]:
+            total = math.hypot(*effects)  # as independent errors add up
+            measures["effect"] = min(total, 10), percent(total)
         if seconds := sum(node["seconds"] or 0 for node in nodes):
             measures["time"] = seconds, labels.duration(seconds)
         known = [node["flops"] for node in nodes if node["flops"] is not None]

@@ -10,12 +10,16 @@ from refgraph.view.captions import Mark
 from refgraph.view.overlays import Entry, Overlay
 
 
-def of_report(overlay: Overlay, report: Report) -> dict[int, Mark]:
-    nodes = overlay["nodes"]
+def by_identity(overlay: Overlay) -> dict[Hashable, list[int]]:
     known: defaultdict[Hashable, list[int]] = defaultdict(list)
-    for node in nodes:
-        for key in _identities(nodes, node):
+    for node in overlay["nodes"]:
+        for key in _identities(overlay["nodes"], node):
             known[key].append(node["id"])
+    return known
+
+
+def of_report(overlay: Overlay, report: Report) -> dict[int, Mark]:
+    known = by_identity(overlay)
 
     def find(one: Culprit | NodeError) -> list[int]:
         keys = (one.inside, one.outputs), (one.inside, one.name), one.name or one.outputs[0]

@@ -11,11 +11,13 @@ from typing import Any
 from refgraph._shipped import SPEC
 from refgraph.check.folders import without_folders
 from refgraph.check.report import Report
+from refgraph.compare.report import Comparison
 from refgraph.errors import InputError
 from refgraph.ir.collection import uncollected
 from refgraph.onnx.files import Source, as_program, write_bytes
 from refgraph.semantics import table
-from refgraph.view import assets, labels, marks, pictures
+from refgraph.view import assets, comparisons, labels, marks, pictures
+from refgraph.view.captions import Mark
 from refgraph.view.overlays import Overlay, described, overlay
 from refgraph.view.pack import packed
 from refgraph.view.placements import foreseen
@@ -34,6 +36,7 @@ class View:
     _open: Sequence[str]
     _operators: Mapping[str, tuple[str, str]]
     _report: Sequence[tuple[str, str]] | None
+    _comparison: Mapping[str, Any] | None
 
     def html(self) -> str:
         """A whole page, which needs nothing else."""
@@ -42,6 +45,7 @@ class View:
             "open": self._open,
             "operators": self._operators,
             "report": self._report,
+            "comparison": self._comparison,
         }
         parts = {
             "title": html.escape(labels.clipped(self.title, 200)),
@@ -78,13 +82,14 @@ def as_graph(
     constants: bool = False,
     expand: str | Sequence[str] = (),
     against: Source | None = None,
-    report: Report | None = None,
+    report: Report | Comparison | None = None,
     title: str | None = None,
 ) -> View:
     """The view of `model`. It takes the options of `overlay` and of `tree`, and these:
 
     `expand` has the scopes of the groups that start open. `against` is the model after an
-    optimisation, and `report` a check of the model; both are shown on the nodes as exported.
+    optimisation, and `report` the result of `check` or `compare`; both are shown on the nodes as
+    exported.
     """
     if against is not None and (report or inputs is not None):
         raise InputError("a comparison of two models goes with neither inputs nor a report")
@@ -97,7 +102,11 @@ def as_graph(
     elif fuse and inputs is None and any(node["fused"] for node in first["nodes"]):
         plain = overlay(program, None, static_inputs, compile, fuse=False)
         overlays = {"Exported": plain, "Fused": first}
-    found = [marks.of_report(first, report) if report else {}]
+    found, lines, panel = [dict[int, Mark]()], None, None
+    if isinstance(report, Comparison):
+        found, panel = [comparisons.marks(first, report)], comparisons.panel(first, report)
+    elif report:
+        found, lines = [marks.of_report(first, report)], _lines(report, first)
     found = [*marks.of_change(*overlays.values())] if len(overlays) > 1 else found
     scoped = map(with_scopes, overlays.values())
     scenes = [
@@ -107,8 +116,7 @@ def as_graph(
     named = title or (str(model) if isinstance(model, str | os.PathLike) else program.main.name)
     named = os.path.basename(named) if os.path.exists(named) else without_folders(named)
     operators = {key: page for one in overlays.values() for key, page in _operators(one).items()}
-    lines = _lines(report, first) if report else None
-    return View(named, scenes, opened(scenes, expand), operators, lines)
+    return View(named, scenes, opened(scenes, expand), operators, lines, panel)
 
 
 def to_html(model: Source, path: str | os.PathLike[str], **options: Any) -> None:

@@ -30,6 +30,7 @@ LEGEND = {
     "idle": "not run",
     "fault": "the faulty node",
     "accomplice": "needed for the fault to show",
+    "cause": "a main cause of the error, or an overflow",
     "removed": "removed by the optimisation",
     "new": "new",
     "changed": "changed to another operator",
@@ -117,6 +118,7 @@ def _details(box: Box, places: Mapping[str, int]) -> Entry:
         return {"name": box.title, "reads": box.reads, "makes": box.makes}
     return {
         "name": node["name"] or "/".join(node["path"]),
+        "node": int(node["id"][1:]),
         "operator": spec_key(node),
         "reads": [id for id in (*node["operands"], *node["returned"]) if id is not None],
         "makes": box.makes,

@@ -11,7 +11,7 @@ import onnx.inliner
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from refgraph.check import check
+from refgraph.check import check, compare
 from refgraph.cli import main
 from refgraph.onnx import from_proto
 from refgraph.passes import optimize, upgrade_opset
@@ -19,6 +19,7 @@ from refgraph.view import as_graph
 from tests import support
 from tests.check import backends
 from tests.check.common import chain, named
+from tests.compare import conversions
 from tests.view.examples import X, flat, normed, scoped, tangled, with_chains
 
 NAMES = ("chromium", "chromium-browser", "google-chrome")
@@ -275,3 +276,35 @@ def test_the_page_and_the_picture_have_the_same_geometry(show, seed):
         written = numbers(x.get(name) for x in picture.findall(f".//*[@{name}]"))
         assert drawn.size > 50
         np.testing.assert_allclose(drawn, written, atol=0.06)
+
+
+def test_a_comparison(show, tmp_path):
+    model = conversions.mlp()
+    model.graph.node[4].name = "<b>fc1</b>"
+    worse = conversions.with_constant(model, "W1", lambda w: w * 1.2)
+    worse = conversions.with_constant(worse, "W3", lambda w: w * 1.05)
+    for name, one in {"a": model, "b": worse}.items():
+        onnx.save(one, tmp_path / f"{name}.onnx")
+    files = [str(tmp_path / name) for name in ("a.onnx", "b.onnx", "c.html")]
+    assert main(["compare", *files[:2], "--within", "2%", "--html", files[2]]) == 1
+    page = show((tmp_path / "c.html").read_text(encoding="utf-8"))
+    expect(page.locator("#causes .link")).to_have_text(["MatMul <b>fc1</b>", "MatMul fc3"])
+    expect(page.locator("#keep")).to_have_text("keep = ['<b>fc1</b>']")
+    expect(page.locator(".box.cause.selected")).to_contain_text("cause 1")
+    expect(page.locator("#depth .point")).to_have_count(17)
+    page.locator("#causes .link").last.click()
+    expect(box(page, "fc3")).to_have_class(re.compile("selected"))
+    page.locator("#depth .ranked circle").first.click()
+    expect(page.locator("#details")).to_contain_text("'W1' has other values")
+
+
+def test_a_comparison_without_a_difference_or_with_an_overflow_in_a_function(show):
+    model = support.parse(
+        """g (float[2] x) => (float[2] y) { [call] y = local.f(x) }
+        <local> f (x) => (y) { [square] s = Mul(x, x)  [root] y = Sqrt(s) }"""
+    )
+    expect(show(model, report=compare(model, model)).locator("#report")).to_contain_text("error 0")
+    report = compare(model, feeds={"x": np.array([300, 1], "f")}, precision="float16")
+    page = show(model, report=report)
+    expect(page.locator(".box.cause.selected")).to_contain_text("overflows float16")
+    expect(page.locator("#depth")).to_contain_text("infinite")

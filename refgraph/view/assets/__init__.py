@@ -2,7 +2,9 @@
 
 from importlib import resources
 
-_SCRIPTS = "unpack elements coordinates drawing camera scene stage search panel keys main"
+_SCRIPTS = (
+    "unpack elements coordinates drawing camera scene stage search panel comparison keys main"
+)
 """They are joined into one module, in this order, so each may use what the others define."""
 
 

@@ -1,6 +1,6 @@
 // Starts the page and connects its controls.
 
-function start({ scenes: given, open, operators, report }) {
+function start({ scenes: given, open, operators, report, comparison }) {
   const scenes = given.map((scene) => new Scene(scene));
   const stage = new Stage(scenes.at(-1), open, () => showDetails(stage, operators));
   const click = (id, action) => byId(id).addEventListener("click", action);
@@ -28,7 +28,7 @@ function start({ scenes: given, open, operators, report }) {
     );
 
   const measures = Object.keys(stage.scene.root.measures);
-  stage.measure = measures.includes("error") ? "error" : "";
+  stage.measure = measures.find((name) => name === "error" || name === "effect") ?? "";
   refill(
     "measure",
     ["", ...measures].map((name) =>
@@ -58,12 +58,14 @@ function start({ scenes: given, open, operators, report }) {
   showTabs();
   showKeys(stage);
   if (report) showReport(stage, report);
+  if (comparison) showComparison(stage, comparison);
 
   // A notebook may load the page while its frame is hidden and has no size.
   const sized = new ResizeObserver(() => {
     if (!byId("stage").clientWidth) return;
     sized.disconnect();
-    const faulty = stage.scene.boxes.find((box) => box.classes.includes("fault"));
+    const worst = comparison?.first ?? -1;
+    const faulty = stage.scene.boxes.find((x) => x.classes.includes("fault") || x.node === worst);
     const asked = stage.spots.get(open[0]);
     stage.fit(faulty ? 0 : READABLE);
     if (faulty) stage.reveal(faulty);
