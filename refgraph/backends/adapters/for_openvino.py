@@ -21,7 +21,7 @@ DECLINED = re.compile(
 )
 VIRTUAL = ("AUTO", "BATCH", "HETERO", "MULTI")
 """These hand the work to real devices. The first that follows the colon is the one under test."""
-NARROW = {
+NARROW: dict[int, Any] = {
     onnx.TensorProto.BFLOAT16: openvino.Type.bf16,
     onnx.TensorProto.FLOAT8E4M3FN: openvino.Type.f8e4m3,
     onnx.TensorProto.FLOAT8E5M2: openvino.Type.f8e5m2,
