@@ -7,6 +7,7 @@ type: a dtype, or a variable that ranges over a set of dtypes. `seq(T)`, `buffer
 optional of any dtype, and `any` leaves the check to the type rule. On an output, `?` marks it
 optional and `...` repeats it; on a `*` input, `?` allows none. `setting(I)` is a tensor that says
 what the node does, as a shape or an axis does, and is not data.
+`?` also marks an optional input that comes before a required one.
 """
 
 import inspect
@@ -162,7 +163,7 @@ class Signature:
             ("output", outputs, self.outputs),
         ):
             slots = [slot for slot in all_slots if self.has(slot.name, version)]
-            least = sum(not slot.optional for slot in slots)
+            least = max((i + 1 for i, slot in enumerate(slots) if not slot.optional), default=0)
             if count < least:
                 ARITY.fail(f"it needs {least} {what}(s) and has {count}")
             if count > len(slots) and not (slots and slots[-1].variadic):
