@@ -69,6 +69,8 @@ class Operator:
     """The size of its result depends on the elements of its data."""
     upgrade: Callable[[Conversion], None] | None = None
     """Rewrites a node of an old definition for a later one. Without it, an upgrade is refused."""
+    namesake: bool = False
+    """A standard operator has the same name, so this one's constraints carry its domain too."""
 
     @property
     def meaning(self) -> Callable[..., Any]:
@@ -91,7 +93,7 @@ class Operator:
         return any(one.kind == "graph" for one in self.signature.attributes.values())
 
     def label(self, rule: Rule) -> str:
-        return f"{self.name}.C{self.numbers[rule]}"
+        return f"{self.qualified_name if self.namesake else self.name}.C{self.numbers[rule]}"
 
     def attach_label(self, violation: RuleViolation) -> None:
         """Gives a violation this operator's label for its rule. The outermost operator's stands."""
@@ -124,6 +126,7 @@ class Options(TypedDict, total=False):
     removed: int
     iterations: Callable[..., int]
     result_bytes: Callable[..., int]
+    namesake: bool
 
 
 class Traits(Options, total=False):

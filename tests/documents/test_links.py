@@ -120,4 +120,4 @@ def test_the_operator_pages_state_each_constraint_and_no_other():
     text = "".join(map(read, generate_operators.FOLDER.glob("*.md")))
     operators = [operator for family in FAMILIES for operator in family.operators]
     labels = {operator.label(rule) for operator in operators for rule in operator.rules}
-    assert set(re.findall(r"\*\*(\w+\.C\d+)\.\*\*", text)) == labels
+    assert set(re.findall(r"\*\*([\w.]+\.C\d+)\.\*\*", text)) == labels
