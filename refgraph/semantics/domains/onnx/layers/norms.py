@@ -64,7 +64,7 @@ def _scaled_shape(
     return along_axis(x, axis=axis)
 
 
-def _layer_types(
+def layer_types(
     x: Tensor, *factors: Tensor | None, axis: int, stash_type: DType, **_: Any
 ) -> list[Shape | Tensor]:
     shape = _scaled_shape(x, *factors, axis=axis, stash_type=stash_type)
@@ -78,7 +78,7 @@ def _layer_types(
     "T, T, T -> T, U?, U?",
     types={"T": typesets.FLOATS, "U": typesets.of("float32 bfloat16")},
     rules=(shapes.AXIS, shapes.STRETCHES, STASH_TYPE),
-    infer=_layer_types,
+    infer=layer_types,
 )
 def layer_normalization(
     op: Ops,

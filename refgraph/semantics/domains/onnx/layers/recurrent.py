@@ -153,7 +153,7 @@ def _walk(
     return [op.Reshape(stacked, shape, allowzero=1), *states]
 
 
-def _layer(
+def layer(
     op: Ops,
     step: Step,
     inputs: tuple[Term, Term, Term, Term | None, Term | None],
@@ -251,7 +251,7 @@ def rnn(
     def step(way: _Way, share: Term, h: Term) -> list[Term]:
         return [functions[way.number](_clipped(op, share + h @ way.r + way.r_bias, clip))]
 
-    return _layer(op, step, (x, w, r, bias, sequence_lens), [initial_h], direction, layout)
+    return layer(op, step, (x, w, r, bias, sequence_lens), [initial_h], direction, layout)
 
 
 @_define("GRU", signature="T, T, T, T, int32, T -> T?, T?", infer=partial(_layer_types, 3, 2))
@@ -301,13 +301,50 @@ def gru(
             h_new = _parts(op, (reset * h) @ way.r + way.r_bias, 3)[2]
         return [(1 - update) * g(_clipped(op, x_new + h_new, clip)) + update * h]
 
-    return _layer(op, step, (x, w, r, bias, sequence_lens), [initial_h], direction, layout)
+    return layer(op, step, (x, w, r, bias, sequence_lens), [initial_h], direction, layout)
+
+
+lstm_types = partial(_layer_types, _LSTM_GATES, 3)
+
+
+def lstm_step(
+    op: Ops,
+    peepholes: Term | None,
+    ways: int,
+    activations: Strings | None,
+    activation_alpha: Floats | None,
+    activation_beta: Floats | None,
+    clip: float | None,
+    input_forget: int,
+) -> Step:
+    names = activations or ("Sigmoid", "Tanh", "Tanh") * 2
+    functions = _functions(op, names, activation_alpha, activation_beta)
+    cell_clip = clip if clip is not None and op.choose.either(CLIPPED_CELL, False, True) else None
+    peeps = [
+        _parts(op, op.Gather(peepholes, number), 3) if peepholes else [None] * 3
+        for number in range(ways)
+    ]
+
+    def step(way: _Way, share: Term, hidden: Term, cell: Term) -> list[Term]:
+        f, g, h = functions[3 * way.number :][:3]
+        sums = _parts(op, share + hidden @ way.r + way.r_bias, _LSTM_GATES)
+
+        def gate(block: int, cell: Term) -> Term:
+            peep = peeps[way.number][block]
+            return f(_clipped(op, sums[block] + peep * cell if peep else sums[block], clip))
+
+        admit = gate(0, cell)
+        keep = 1 - admit if input_forget else gate(2, cell)
+        cell = keep * cell + admit * g(_clipped(op, sums[3], clip))
+        return [gate(1, cell) * h(_clipped(op, cell, cell_clip)), cell]
+
+    return step
 
 
 @_define(
     "LSTM",
     signature="T, T, T, T, int32, T, T, T -> T?, T?, T?",
-    infer=partial(_layer_types, _LSTM_GATES, 3),
+    infer=lstm_types,
     open=(NO_STEPS, LOST_NAN, CLIPPED_CELL),
 )
 def lstm(
@@ -344,26 +381,7 @@ def lstm(
     >>> op.LSTM([[[1.0]]], zeros((1, 4, 1)), zeros((1, 4, 1)), None, None, None, [[[2.0]]])[1:]
     [float32[1, 1, 1] [[[0.380797]]], float32[1, 1, 1] [[[1.0]]]]
     """
-    names = activations or ("Sigmoid", "Tanh", "Tanh") * 2
-    functions = _functions(op, names, activation_alpha, activation_beta)
-    cell_clip = clip if clip is not None and op.choose.either(CLIPPED_CELL, False, True) else None
-    peeps = [
-        _parts(op, op.Gather(peepholes, number), 3) if peepholes else [None] * 3
-        for number in range(r.shape[0])
-    ]
-
-    def step(way: _Way, share: Term, hidden: Term, cell: Term) -> list[Term]:
-        f, g, h = functions[3 * way.number :][:3]
-        sums = _parts(op, share + hidden @ way.r + way.r_bias, _LSTM_GATES)
-
-        def gate(block: int, cell: Term) -> Term:
-            peep = peeps[way.number][block]
-            return f(_clipped(op, sums[block] + peep * cell if peep else sums[block], clip))
-
-        admit = gate(0, cell)
-        keep = 1 - admit if input_forget else gate(2, cell)
-        cell = keep * cell + admit * g(_clipped(op, sums[3], clip))
-        return [gate(1, cell) * h(_clipped(op, cell, cell_clip)), cell]
-
+    settings = activations, activation_alpha, activation_beta, clip, input_forget
+    step = lstm_step(op, peepholes, r.shape[0], *settings)
     inputs = x, w, r, bias, sequence_lens
-    return _layer(op, step, inputs, [initial_h, initial_c], direction, layout)
+    return layer(op, step, inputs, [initial_h, initial_c], direction, layout)
