@@ -1,16 +1,39 @@
-"""The fused operators of onnxruntime that the optimiser can give. Each is a few standard ones."""
+"""onnxruntime's activations, and its products with a neighbouring step folded in."""
 
+from collections.abc import Callable
 from typing import Any
 
-from refgraph.ir import dtypes
 from refgraph.ir.graphs import MICROSOFT_DOMAIN
 from refgraph.semantics import costs, typesets
 from refgraph.semantics.compose import Ops, Term
-from refgraph.semantics.operator import Family, Options
+from refgraph.semantics.operator import Family
+from refgraph.semantics.rules import Rule
+from refgraph.semantics.signature import Floats, Ints
 
 family = Family("onnxruntime's fusions", MICROSOFT_DOMAIN)
 
-_FLOATS: Options = {"types": {"T": typesets.FLOATS}}
+ACTIVATION = Rule("`activation` is one of those listed, and has just the parameters that it takes.")
+
+_FLOATS = {"T": typesets.FLOATS}
+
+# Each function, and the names of its parameters in order.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Any], tuple[str, ...]]] = {
+    "": (lambda op, x: x, ()),
+    "Relu": (lambda op, x: op.Relu(x), ()),
+    "Tanh": (lambda op, x: op.Tanh(x), ()),
+    "Sigmoid": (lambda op, x: op.Sigmoid(x), ()),
+    "Softplus": (lambda op, x: op.Softplus(x), ()),
+    "Softsign": (lambda op, x: op.Softsign(x), ()),
+    "HardSwish": (lambda op, x: op.HardSwish(x), ()),
+    "Elu": (lambda op, x, a: op.Elu(x, alpha=a), ("alpha",)),
+    "LeakyRelu": (lambda op, x, a: op.LeakyRelu(x, alpha=a), ("alpha",)),
+    "ThresholdedRelu": (lambda op, x, a: op.ThresholdedRelu(x, alpha=a), ("alpha",)),
+    "Clip": (lambda op, x, low, high: op.Clip(x, low, high), ("min", "max")),
+    "HardSigmoid": (lambda op, x, a, b: op.HardSigmoid(x, alpha=a, beta=b), ("alpha", "beta")),
+    "ScaledTanh": (lambda op, x, a, b: a * op.Tanh(b * x), ("alpha", "beta")),
+    "ParametricSoftplus": (lambda op, x, a, b: a * op.Softplus(b * x), ("alpha", "beta")),
+    "Selu": (lambda op, x, a, g: op.Selu(x, alpha=a, gamma=g), ("alpha", "gamma")),
+}
 
 
 def _arranged(op: Ops, x: Term, swap: int, batch_inside: int) -> Any:
@@ -22,7 +45,7 @@ def _arranged(op: Ops, x: Term, swap: int, batch_inside: int) -> Any:
     return op.Transpose(x, perm=order)
 
 
-@family.composite("FusedMatMul", (1,), "T, T -> T", **_FLOATS, cost=costs.matmul)
+@family.composite("FusedMatMul", (1,), "T, T -> T", types=_FLOATS, cost=costs.matmul)
 def fused_matmul(
     op: Ops,
     a: Term,
@@ -44,7 +67,7 @@ def fused_matmul(
     return product if alpha == 1 else product * alpha
 
 
-@family.composite("Gelu", (1,), "T -> T", **_FLOATS)
+@family.composite("Gelu", (1,), "T -> T", types=_FLOATS)
 def gelu(op: Ops, x: Term) -> Any:
     """The standard Gelu, in its form with `erf`.
 
@@ -55,7 +78,7 @@ def gelu(op: Ops, x: Term) -> Any:
     return op.Gelu(x)
 
 
-@family.composite("BiasGelu", (1,), "T, T -> T", **_FLOATS)
+@family.composite("BiasGelu", (1,), "T, T -> T", types=_FLOATS)
 def bias_gelu(op: Ops, x: Term, bias: Term) -> Any:
     """The Gelu of `x` plus `bias`, in its form with `erf`.
 
@@ -65,7 +88,7 @@ def bias_gelu(op: Ops, x: Term, bias: Term) -> Any:
     return op.Gelu(x + bias)
 
 
-@family.composite("FastGelu", (1,), "T, T -> T", **_FLOATS)
+@family.composite("FastGelu", (1,), "T, T -> T", types=_FLOATS)
 def fast_gelu(op: Ops, x: Term, bias: Term | None = None) -> Any:
     """The Gelu of `x` plus `bias`, in its form with `tanh`.
 
@@ -75,25 +98,91 @@ def fast_gelu(op: Ops, x: Term, bias: Term | None = None) -> Any:
     return op.Gelu(x if bias is None else x + bias, approximate="tanh")
 
 
-@family.composite(
-    "SkipLayerNormalization", (1,), "T, T, T, T, T -> T, float32?, float32?, T?", **_FLOATS
-)
-def skip_layer_normalization(
+@family.composite("QuickGelu", (1,), "T -> T", types=_FLOATS)
+def quick_gelu(op: Ops, x: Term, *, alpha: float = 1.702) -> Any:
+    """`x` times the Sigmoid of `alpha` times `x`. With `alpha` = 1 it is also known as SiLU.
+
+    >>> op.QuickGelu([1.0], alpha=1.0)
+    float32[1] [0.731059]
+    """
+    return x * op.Sigmoid(x * alpha)
+
+
+@family.composite("FusedConv", (1,), "T, T, T, T -> T", rules=(ACTIVATION,), types=_FLOATS)
+def fused_conv(
     op: Ops,
     x: Term,
-    skip: Term,
-    gamma: Term,
-    beta: Term | None = None,
+    w: Term,
     bias: Term | None = None,
+    addend: Term | None = None,
     *,
-    epsilon: float = 1e-12,
-) -> list[Term]:
-    """The LayerNormalization of `x + skip + bias` over the last axis, with the scale `gamma` and
-    the shift `beta`. The other outputs are its two statistics, and then that sum.
+    activation: str = "",
+    activation_params: Floats = (),
+    auto_pad: str = "NOTSET",
+    dilations: Ints | None = None,
+    group: int = 1,
+    kernel_shape: Ints | None = None,
+    pads: Ints | None = None,
+    strides: Ints | None = None,
+) -> Any:
+    """The Conv of `x`, `w` and `bias`, plus `addend`, and then the function `activation`.
+    `addend` has the shape of the result. The remaining attributes are those of Conv.
 
-    >>> op.SkipLayerNormalization([[1.0, 2.0]], [[0.0, 3.0]], [1.0, 10.0])[0]
-    float32[1, 2] [[-1.0, 10.0]]
+    `activation` is empty, Clip, HardSwish, or a function that FusedGemm lists.
+    `activation_params` holds the function's parameters in order. For Clip these are the lower and
+    the upper bound.
+
+    >>> op.FusedConv([[[1.0, -2.0]]], [[[3.0]]], activation="Clip", activation_params=[0.0, 2.0])
+    float32[1, 1, 2] [[[2.0, 0.0]]]
     """
-    total = x + skip if bias is None else x + skip + bias
-    stash = dtypes.FLOAT32
-    return [*op.LayerNormalization(total, gamma, beta, epsilon=epsilon, stash_type=stash), total]
+    function, names = _activation(activation)
+    found = f"{activation!r} has the parameters {list(activation_params)}"
+    ACTIVATION.require(len(activation_params) == len(names), found)
+    window = {"auto_pad": auto_pad, "dilations": dilations, "pads": pads, "strides": strides}
+    y = op.Conv(x, w, bias, group=group, kernel_shape=kernel_shape, **window)
+    return function(op, y if addend is None else y + addend, *activation_params)
+
+
+@family.composite("FusedGemm", (1,), "T, T, T -> T", rules=(ACTIVATION,), types=_FLOATS)
+def fused_gemm(
+    op: Ops,
+    a: Term,
+    b: Term,
+    c: Term | None = None,
+    *,
+    activation: str = "",
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    activation_gamma: float | None = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Any:
+    """The Gemm of `a`, `b` and `c` with `alpha`, `beta`, `transA` and `transB`, and then the
+    function `activation`, unless that is empty. The function's parameters have no defaults. They
+    are `activation_alpha`, `activation_beta` and `activation_gamma`.
+
+    | `activation` | Parameters |
+    |---|---|
+    | Relu, Sigmoid, Softplus, Softsign, Tanh | None |
+    | Elu, LeakyRelu, ThresholdedRelu | alpha |
+    | HardSigmoid | alpha, beta |
+    | ScaledTanh, which is alpha Tanh(beta x) | alpha, beta |
+    | ParametricSoftplus, which is alpha Softplus(beta x) | alpha, beta |
+    | Selu | alpha, gamma |
+
+    >>> op.FusedGemm([[1.0]], [[2.0, -4.0]], activation="LeakyRelu", activation_alpha=0.5)
+    float32[1, 2] [[2.0, -2.0]]
+    """
+    function, names = _activation(activation)
+    offered = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
+    given = {name: value for name, value in offered.items() if value is not None}
+    ACTIVATION.require(tuple(given) == names, f"{activation!r} has the parameters {given}")
+    y = op.Gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    return function(op, y, *given.values())
+
+
+def _activation(name: str) -> tuple[Callable[..., Any], tuple[str, ...]]:
+    ACTIVATION.require(name in _ACTIVATIONS, f"it is {name!r}")
+    return _ACTIVATIONS[name]

@@ -1,0 +1,204 @@
+"""onnxruntime's layers for language models that carry a state from token to token."""
+
+from typing import Any
+
+from refgraph.ir import dims, dtypes
+from refgraph.ir.graphs import MICROSOFT_DOMAIN
+from refgraph.ir.values import Shape, Tensor
+from refgraph.semantics import shapes, typesets
+from refgraph.semantics.compose import Ops, Term
+from refgraph.semantics.domains.onnx.layers.heads import SHAPES
+from refgraph.semantics.operator import Family
+from refgraph.semantics.rules import Rule
+
+family = Family("onnxruntime's gated layers", MICROSOFT_DOMAIN)
+
+GATE = Rule("`activation` is silu, swish or sigmoid.")
+PLAIN_GATE = Rule("`gate_weight`, which only a GPU kernel takes, is omitted.")
+RATE = Rule("`b` is given if there is a second output.")
+ONE_STATE = Rule("`state_window` is 0: only the last state is kept.")
+PLAIN_LAYOUT = Rule(
+    "`ndim` is 1, and `channels_last`, `state_window` and the attributes of the GPU kernel have"
+    " their defaults."
+)
+
+_REALS = {"T": typesets.of("float16 bfloat16 float32")}
+
+
+def _added_shape(x: Tensor, y: Tensor, gate: Tensor, gate_weight: Tensor | None = None) -> Shape:
+    PLAIN_GATE.require(not gate_weight, f"it is {gate_weight}")
+    shape = shapes.merge_shapes(SHAPES, "the shapes of `x` and `y`", x.shape, y.shape)
+    if shape is not None:
+        shapes.fitted(SHAPES, "gate", gate, (*shape[:-1], 1))
+    return shape
+
+
+@family.composite(
+    "GatedAdd",
+    (1,),
+    "T, T, T, T -> T",
+    rules=(SHAPES, PLAIN_GATE),
+    infer=_added_shape,
+    types=_REALS,
+)
+def gated_add(op: Ops, x: Term, y: Term, gate: Term, gate_weight: Term | None = None) -> Any:
+    """`x + y * gate`. `x` and `y` have one shape, and `gate` has that with 1 for the last size.
+
+    >>> op.GatedAdd([1.0, 2.0], [4.0, 8.0], [0.5])
+    float32[2] [3.0, 6.0]
+    """
+    return x + y * gate
+
+
+def _normalised_shape(
+    x: Tensor, scale: Tensor, gate: Tensor, *, activation: str, **_: Any
+) -> Shape:
+    GATE.require(activation in ("silu", "swish", "sigmoid"), f"it is {activation!r}")
+    (size,) = shapes.with_rank(SHAPES, scale, 1)
+    if x.shape is not None:
+        whole = x.shape and size != 0 and not dims.differ(x.shape[-1] % size, 0)
+        SHAPES.require(whole, f"`x` is {x}, and `scale` is {scale}")
+    return shapes.merge_shapes(SHAPES, "the shapes of `x` and `gate`", x.shape, gate.shape)
+
+
+@family.composite(
+    "GatedRMSNorm",
+    (1,),
+    "T, T, T -> T",
+    rules=(SHAPES, GATE),
+    infer=_normalised_shape,
+    types=_REALS,
+)
+def gated_rms_norm(
+    op: Ops, x: Term, scale: Term, gate: Term, *, activation: str = "silu", epsilon: float = 1e-5
+) -> Any:
+    """Cuts the last axis of `x` into heads as long as `scale`, and takes the RMSNormalization of
+    each with `scale` and `epsilon`. That is multiplied by the `activation` of `gate`, which has the
+    shape of `x`. swish is another name for silu.
+
+    >>> op.GatedRMSNorm([1.0, 7.0], [1.0, 10.0], [0.0, 0.0], activation="sigmoid", epsilon=0.0)
+    float32[2] [0.1, 7.0]
+    """
+    rows = op.RMSNormalization(op.Reshape(x, [-1, scale.shape[0]]), scale, epsilon=epsilon)
+    opened = op.Sigmoid(gate) if activation == "sigmoid" else gate * op.Sigmoid(gate)
+    return op.Reshape(rows, x.shape, allowzero=1) * opened
+
+
+def _gate_shapes(
+    a: Tensor, bias: Tensor, scale: Tensor, b: Tensor | None = None, *, results: int
+) -> list[Shape]:
+    RATE.require(b or results < 2, "it is omitted")
+    if a.shape is not None:
+        for name, x, shape in (("bias", bias, a.shape[-1:]), ("scale", scale, a.shape[-1:])):
+            shapes.fitted(SHAPES, name, x, shape)
+        shapes.fitted(SHAPES, "b", b, a.shape)
+    return [a.shape, a.shape][:results]
+
+
+@family.composite(
+    "LinearAttentionGate",
+    (1,),
+    "T, float32, float32, T -> T, T?",
+    rules=(SHAPES, RATE),
+    infer=_gate_shapes,
+    types=_REALS,
+)
+def linear_attention_gate(
+    op: Ops, a: Term, bias: Term, scale: Term, b: Term | None = None, *, results: int
+) -> list[Term]:
+    """The `decay` and the `beta` that LinearAttention takes. The first is `scale` times the
+    Softplus of `a + bias`, as accurate as float32. The second is the Sigmoid of `b`. `a` and `b`
+    are [batch, steps, heads], and `bias` and `scale` have an entry for each head.
+
+    >>> op.LinearAttentionGate([[[1.0]]], [-1.0], [-1.0], [[[0.0]]])
+    [float32[1, 1, 1] [[[-0.693147]]], float32[1, 1, 1] [[[0.5]]]]
+    """
+    decay = (scale * op.Softplus(a.computed_as(dtypes.FLOAT32) + bias)).computed_as(a.dtype)
+    return [decay, op.Sigmoid(b)] if results > 1 else [decay]
+
+
+@family.composite(
+    "LinearAttention",
+    (1,),
+    "T, T, T, T, T, T -> T, T",
+    rules=(ONE_STATE,),
+    namesake=True,
+    types=_REALS,
+)
+def linear_attention(
+    op: Ops,
+    query: Term,
+    key: Term,
+    value: Term,
+    past_state: Term | None = None,
+    decay: Term | None = None,
+    beta: Term | None = None,
+    *,
+    chunk_size: int = 64,
+    kv_num_heads: int,
+    q_num_heads: int,
+    scale: float = 0.0,
+    state_window: int = 0,
+    update_rule: str = "gated_delta",
+) -> Any:
+    """The standard LinearAttention, for models whose opset lacks it. The inputs and attributes
+    mean the same. It covers the nodes in which the queries have at least `kv_num_heads` heads, and
+    the keys have exactly that many.
+
+    >>> run('''<ir_version: 10, opset_import: ["com.microsoft" : 1]>
+    ... g (float[1, 1, 1] x) => (y, state) { y, state = com.microsoft.LinearAttention
+    ...   <q_num_heads=1, kv_num_heads=1, update_rule="linear">(x, x, x) }''', x=[[[2]]])
+    [float32[1, 1, 1] [[[8.0]]], float32[1, 1, 1, 1] [[[[4.0]]]]]
+    """
+    ONE_STATE.require(not state_window, f"it is {state_window}")
+    return op.LinearAttention(
+        *(query, key, value, past_state, decay, beta),
+        chunk_size=chunk_size,
+        kv_num_heads=kv_num_heads,
+        q_num_heads=q_num_heads,
+        scale=scale,
+        update_rule=update_rule,
+        results=2,
+    )[:2]
+
+
+@family.composite(
+    "CausalConvWithState",
+    (1,),
+    "T, T, T, T -> T, T",
+    rules=(PLAIN_LAYOUT,),
+    namesake=True,
+    types=_REALS,
+)
+def causal_conv_with_state(
+    op: Ops,
+    x: Term,
+    weight: Term,
+    bias: Term | None = None,
+    past_state: Term | None = None,
+    *,
+    activation: str = "none",
+    channels_last: int = 0,
+    dilation: int = 1,
+    input_channel_offset: int = 0,
+    input_channels: int = 0,
+    ndim: int = 1,
+    state_channels_last: int = -1,
+    state_length: int = 0,
+    state_update_capacity: int = 0,
+    state_window: int = 0,
+) -> Any:
+    """The standard CausalConvWithState, for models whose opset lacks it. The inputs, `activation`
+    and `dilation` mean the same.
+
+    >>> run('''<ir_version: 10, opset_import: ["com.microsoft" : 1]>
+    ... g (float[1, 1, 2] x) => (y, state) {
+    ...   y, state = com.microsoft.CausalConvWithState(x, x) }''', x=[[[1, 2]]])
+    [float32[1, 1, 2] [[[2.0, 5.0]]], float32[1, 1, 1] [[[2.0]]]]
+    """
+    others = [channels_last, state_window, input_channel_offset, input_channels, state_length]
+    others += [state_update_capacity, state_channels_last + 1]
+    PLAIN_LAYOUT.require(ndim == 1 and not any(others), f"`ndim` is {ndim}, or another one is set")
+    return op.CausalConvWithState(
+        x, weight, bias, past_state, activation=activation, dilation=dilation
+    )

@@ -1,0 +1,223 @@
+"""onnxruntime's exact products of 8-bit codes, scaled to real numbers."""
+
+from typing import Any
+
+from refgraph.ir import dims, dtypes
+from refgraph.ir.graphs import MICROSOFT_DOMAIN
+from refgraph.ir.values import Shape, Tensor, shapes_differ
+from refgraph.semantics import shapes, typesets
+from refgraph.semantics.compose import Ops, Term
+from refgraph.semantics.domains.microsoft.qlinear import single
+from refgraph.semantics.domains.onnx.layers import recurrent
+from refgraph.semantics.domains.onnx.layers.heads import SHAPES
+from refgraph.semantics.domains.onnx.sums.matrices import transposed
+from refgraph.semantics.operator import Family
+from refgraph.semantics.rules import Rule
+from refgraph.semantics.signature import Floats, Strings
+
+family = Family("onnxruntime's integer products", MICROSOFT_DOMAIN)
+
+QUANTISED_RESULT = Rule("`y_scale` and `y_zero_point` are given together or not at all.")
+
+_TYPES = {"A": typesets.BYTES, "B": typesets.BYTES, "T": typesets.of("float16 float32")}
+
+
+@family.composite("MatMulIntegerToFloat", (1,), "A, B, T, T, A, B, T -> T", types=_TYPES)
+def matmul_integer_to_float(
+    op: Ops,
+    a: Term,
+    b: Term,
+    a_scale: Term,
+    b_scale: Term,
+    a_zero_point: Term | None = None,
+    b_zero_point: Term | None = None,
+    bias: Term | None = None,
+) -> Any:
+    """The MatMulInteger of `a` and `b` with their zero points, times `a_scale` and `b_scale`, plus
+    `bias`. The scales and `bias` broadcast against the product, so a vector has an entry for each
+    column. `b_zero_point` may have one for each column too, but `a_zero_point` is a single value.
+
+    >>> op.MatMulIntegerToFloat(array([[3, 5]], uint8), array([[2], [-1]], int8), 0.5, 3.0)
+    float32[1, 1] [[1.5]]
+    """
+    sums = op.MatMulInteger(a, b, single(op, a_zero_point), b_zero_point)
+    y = sums.computed_as(dtypes.FLOAT32) * (a_scale * b_scale).computed_as(dtypes.FLOAT32)
+    y = y.computed_as(a_scale.dtype)
+    return y if bias is None else y + bias
+
+
+@family.composite(
+    "DynamicQuantizeMatMul",
+    (1,),
+    "float32, B, float32, B, float32 -> float32",
+    types={"B": typesets.BYTES},
+)
+def dynamic_quantize_matmul(
+    op: Ops,
+    a: Term,
+    b: Term,
+    b_scale: Term,
+    b_zero_point: Term | None = None,
+    bias: Term | None = None,
+) -> Any:
+    """Quantises all of `a` with DynamicQuantizeLinear. The result is the MatMulIntegerToFloat of
+    that with `b`, `b_scale`, `b_zero_point` and `bias`.
+
+    >>> op.DynamicQuantizeMatMul([[255.0, 1.25]], array([[1], [4]], int8), 0.5)
+    float32[1, 1] [[129.5]]
+    """
+    codes, scale, zero_point = op.DynamicQuantizeLinear(a)
+    return matmul_integer_to_float(op, codes, b, scale, b_scale, zero_point, b_zero_point, bias)
+
+
+def _gemm_type(
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero_point: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero_point: Tensor,
+    c: Tensor | None = None,
+    y_scale: Tensor | None = None,
+    y_zero_point: Tensor | None = None,
+    *,
+    alpha: float,
+    transA: int,
+    transB: int,
+) -> Tensor:
+    QUANTISED_RESULT.require(bool(y_scale) == bool(y_zero_point), "only one of the two is given")
+    rows, left = shapes.with_rank(SHAPES, a, 2)[:: -1 if transA else 1]
+    right, columns = shapes.with_rank(SHAPES, b, 2)[:: -1 if transB else 1]
+    shapes.merge_dims(SHAPES, "the inner sizes", left, right)
+    for x in (b_scale, b_zero_point):
+        if dims.differ(x.size, 1):
+            shapes.fitted(SHAPES, "b_scale` or `b_zero_point", x, (columns,))
+    shapes.check_stretches(c, (rows, columns))
+    return Tensor(y_zero_point.dtype if y_zero_point else dtypes.FLOAT32, (rows, columns))
+
+
+@family.composite(
+    "QGemm",
+    (1,),
+    "A, float32, A, B, float32, B, int32, float32, Q -> Y",
+    types={**_TYPES, "Q": typesets.BYTES, "Y": typesets.BYTES | {dtypes.FLOAT32}},
+    rules=(SHAPES, shapes.STRETCHES, QUANTISED_RESULT),
+    infer=_gemm_type,
+)
+def quantised_gemm(
+    op: Ops,
+    a: Term,
+    a_scale: Term,
+    a_zero_point: Term,
+    b: Term,
+    b_scale: Term,
+    b_zero_point: Term,
+    c: Term | None = None,
+    y_scale: Term | None = None,
+    y_zero_point: Term | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Any:
+    """Adds the integers `c` to the MatMulInteger of the matrices `a` and `b`, and multiplies the
+    sum by `alpha`, `a_scale` and `b_scale`. So unlike in Gemm, `alpha` applies to `c` too. `transA`
+    and `transB` transpose their operand first.
+
+    `a` has a single scale and zero point. `b` may have one of each for every column of the result.
+    The result is float32, unless `y_scale` and `y_zero_point` are given to quantise it.
+
+    >>> a, b, zero = array([[2, 4]], uint8), array([[3], [5]], uint8), array(0, uint8)
+    >>> op.QGemm(a, 0.5, zero, b, 4.0, zero, array([4], int32))
+    float32[1, 1] [[60.0]]
+    """
+    a, b = (transposed(op, x) if swap else x for x, swap in ((a, transA), (b, transB)))
+    sums = op.MatMulInteger(a, b, single(op, a_zero_point), op.Reshape(b_zero_point, [-1]))
+    scale = alpha * single(op, a_scale) * op.Reshape(b_scale, [-1])
+    y = (sums if c is None else sums + c).computed_as(dtypes.FLOAT32) * scale
+    return op.QuantizeLinear(y, single(op, y_scale), single(op, y_zero_point)) if y_scale else y
+
+
+def _lstm_shapes(x: Tensor, w: Tensor, r: Tensor, *others: Any, **attributes: Any) -> list[Shape]:
+    *optional, w_scale, w_zero_point, r_scale, r_zero_point = others
+    matrices = []
+    for codes, parameters in ((w, (w_scale, w_zero_point)), (r, (r_scale, r_zero_point))):
+        ways, inputs, gates = shapes.with_rank(recurrent.SHAPES, codes, 3)
+        matrices.append(Tensor(x.dtype, (ways, gates, inputs)))
+        for one in parameters:
+            fits = not (
+                shapes_differ(one.shape, (ways,)) and shapes_differ(one.shape, (ways, gates))
+            )
+            recurrent.SHAPES.require(fits, f"found the scale or zero point {one} for {codes}")
+    return recurrent.lstm_types(x, *matrices, *optional, layout=0, **attributes)
+
+
+@family.composite(
+    "DynamicQuantizeLSTM",
+    (1,),
+    "T, B, B, T?, int32?, T?, T?, T?, T, B, T, B -> T?, T?, T?",
+    types={"T": typesets.of("float32"), "B": typesets.BYTES},
+    rules=(
+        recurrent.SHAPES,
+        recurrent.DIRECTION,
+        recurrent.LENGTHS,
+        recurrent.ACTIVATIONS,
+        recurrent.CLIP,
+    ),
+    open=(recurrent.NO_STEPS, recurrent.LOST_NAN, recurrent.CLIPPED_CELL),
+    infer=_lstm_shapes,
+)
+def dynamic_quantize_lstm(
+    op: Ops,
+    x: Term,
+    w: Term,
+    r: Term,
+    bias: Term | None,
+    sequence_lens: Term | None,
+    initial_h: Term | None,
+    initial_c: Term | None,
+    peepholes: Term | None,
+    w_scale: Term,
+    w_zero_point: Term,
+    r_scale: Term,
+    r_zero_point: Term,
+    *,
+    activation_alpha: Floats | None = None,
+    activation_beta: Floats | None = None,
+    activations: Strings | None = None,
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    input_forget: int = 0,
+) -> list[Term]:
+    """An LSTM whose two matrix products are those of DynamicQuantizeMatMul. All of `x` is quantised
+    at once. The hidden state of the whole batch is quantised at each step, for its product only.
+
+    `w` and `r` are codes, and have their last two axes the other way round than in LSTM. Each has
+    a scale and a zero point for every direction, or for every direction and column. The other
+    inputs, the attributes and the outputs are those of LSTM.
+
+    >>> w, one, zero = np.zeros((1, 1, 4), int8), [1.0], array([0], int8)
+    >>> state = None, None, None, [[[2.0]]], None
+    >>> op.DynamicQuantizeLSTM([[[1.0]]], w, w, *state, one, zero, one, zero)[1:]
+    [float32[1, 1, 1] [[[0.380797]]], float32[1, 1, 1] [[[1.0]]]]
+    """
+
+    def matrix(codes: Term, *parameters: Term) -> Any:
+        scale, zero = (op.Reshape(one, [codes.shape[0], 1, -1]) for one in parameters)
+        return transposed(op, (codes.computed_as(x.dtype) - zero.computed_as(x.dtype)) * scale)
+
+    def coarse(real: Term) -> Any:
+        return op.DequantizeLinear(*op.DynamicQuantizeLinear(real))
+
+    settings = activations, activation_alpha, activation_beta, clip, input_forget
+    step = recurrent.lstm_step(op, peepholes, r.shape[0], *settings)
+    w, r = matrix(w, w_scale, w_zero_point), matrix(r, r_scale, r_zero_point)
+    return recurrent.layer(
+        op,
+        lambda way, share, hidden, cell: step(way, share, coarse(hidden), cell),
+        (coarse(x), w, r, bias, sequence_lens),
+        [initial_h, initial_c],
+        direction,
+        0,
+    )
