@@ -10,7 +10,7 @@ from refgraph.semantics.operator import Family, Form, Operator
 from refgraph.semantics.signature import Slot
 
 FOLDER = Path(__file__).with_name("operators")
-FAMILIES = [family for domain in table.DOMAINS.values() for family in domain.families]
+FAMILIES = table.FAMILIES
 LABELS = FOLDER / "labels.txt"
 """Every label that a constraint has ever had, with its text."""
 NOTICE = "<!-- Generated from the definitions by spec/generate_operators.py. -->"

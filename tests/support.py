@@ -10,7 +10,7 @@ from refgraph.onnx.files import parse_text
 from refgraph.semantics import table
 
 NEWEST = table.STANDARD.newest
-FAMILIES = [family for domain in table.DOMAINS.values() for family in domain.families]
+FAMILIES = table.FAMILIES
 
 
 def parse(text, opset=21):

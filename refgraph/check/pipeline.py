@@ -126,6 +126,6 @@ def _blaming(report: Report, judgement: Judgement, fault: Fault) -> Report:
     culprit = Culprit(node.name, node.op, node.outputs, tuple(map(str, fault.around)), company)
     alone = not company and not node.regions
     if not failure and alone and table.definitions(node.domain, node.op):
-        allowance = table.lookup(node.domain, node.op, node.opset).allowance.text
+        allowance = table.resolve(node.domain, node.op, node.opset).allowance.text
         rule = f"{rule}; {node.op} at opset {node.opset}. Allowance: {allowance}"
     return replace(report, node=culprit, rule=rule)

@@ -150,7 +150,7 @@ class Linker:
             node = replace(node, attributes=attributes) if self._calling else node
             return Step(node, CALL, {}, {"body": self._call(node, attributes)}, node.reads)
         custom = self._operators.get((node.domain, node.op))
-        operator = custom or table.lookup(node.domain, node.op, node.opset)
+        operator = custom or table.resolve(node.domain, node.op, node.opset)
         operator.signature.check_arity(len(node.inputs), len(node.outputs), node.opset)
         results = len(node.outputs)
         if "" in node.outputs and not operator.signature.output(results).variadic:

@@ -5,13 +5,20 @@ from functools import cache
 from itertools import chain
 
 from refgraph.ir.graphs import ONNX_DOMAIN, Node, Program
+from refgraph.semantics.domain import Domain
 from refgraph.semantics.domains import microsoft, onnx, refgraph
+from refgraph.semantics.domains.microsoft import unofficial_norms
 from refgraph.semantics.operator import Operator
 from refgraph.semantics.rules import KNOWN_OPERATOR
 from refgraph.semantics.signature import Slot
 
 STANDARD = onnx.DOMAIN
 DOMAINS = {domain.name: domain for domain in (STANDARD, refgraph.DOMAIN, microsoft.DOMAIN)}
+
+UNOFFICIAL = Domain(ONNX_DOMAIN, STANDARD.opsets, (unofficial_norms.family,))
+"""What a runtime writes into the standard domain. These are read, but never generated or fused."""
+
+FAMILIES = [family for domain in (*DOMAINS.values(), UNOFFICIAL) for family in domain.families]
 
 
 def definitions(domain: str, name: str) -> Mapping[int, Operator]:
@@ -24,6 +31,15 @@ def lookup(domain: str, name: str, opset: int) -> Operator:
     if domain not in DOMAINS:
         KNOWN_OPERATOR.fail(f"unknown operator {name!r} of the domain {domain!r}")
     return DOMAINS[domain].lookup(name, opset)
+
+
+def resolve(domain: str, name: str, opset: int) -> Operator:
+    """What an existing node means. That may be an operator which ONNX lacks at this opset."""
+    if domain == ONNX_DOMAIN and name in UNOFFICIAL.operators:
+        official = definitions(domain, name)
+        if not official or opset < min(official):
+            return UNOFFICIAL.lookup(name, opset)
+    return lookup(domain, name, opset)
 
 
 def input_slot(node: Node, position: int) -> Slot | None:
