@@ -125,7 +125,7 @@ def _blaming(report: Report, judgement: Judgement, fault: Fault) -> Report:
     company = tuple(other.name or other.op for other in fault.together_with)
     culprit = Culprit(node.name, node.op, node.outputs, tuple(map(str, fault.around)), company)
     alone = not company and not node.regions
-    if not failure and alone and table.definitions(node.domain, node.op):
+    if not failure and alone and table.readings(node.domain, node.op):
         allowance = table.resolve(node.domain, node.op, node.opset).allowance.text
         rule = f"{rule}; {node.op} at opset {node.opset}. Allowance: {allowance}"
     return replace(report, node=culprit, rule=rule)

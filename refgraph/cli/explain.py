@@ -64,12 +64,10 @@ def _find(given: str) -> tuple[str, str]:
     """A domain and a name. Case is free, and so is the domain where the name decides it."""
     from difflib import get_close_matches
 
-    from refgraph.semantics.table import DOMAINS
+    from refgraph.semantics.table import FAMILIES
 
     spellings: dict[str, tuple[str, str]] = {}  # the standard domain sorts first, and wins
-    for domain, name in sorted(
-        (key, name) for key, one in DOMAINS.items() for name in one.operators
-    ):
+    for domain, name in sorted({(x.domain, x.name) for one in FAMILIES for x in one.operators}):
         spellings.setdefault(name.lower(), (domain, name))
         spellings[f"{domain or 'ai.onnx'}.{name}".lower()] = domain, name
     wanted = re.sub(r"\.c\d+$", "", given.lower())
@@ -89,22 +87,24 @@ def _operator(domain: str, name: str, opset: int | None) -> Iterator[str]:
     from refgraph.semantics import table
     from refgraph.semantics.rules import RuleViolation
 
-    definitions = list(dict.fromkeys(table.definitions(domain, name).values()))
+    official = list(dict.fromkeys(table.definitions(domain, name).values()))
+    unofficial = [one for one in table.readings(domain, name).values() if one not in official]
     try:
-        shown = [table.lookup(domain, name, opset)] if opset else definitions
+        shown = [table.resolve(domain, name, opset)] if opset else official + unofficial
     except RuleViolation as broken:
         raise broken.as_error(InputError) from None
-    page = SPEC / "operators" / f"{definitions[0].meaning.__module__.rpartition('.')[2]}.md"
-    section = page.read_text(encoding="utf-8").split(f"\n## {name}\n")[1].split("\n## ")[0]
-    parts = re.split(r"^(?=### )", section, flags=re.MULTILINE)
     yield f"## {domain}.{name}" if domain else f"## {name}"
-    for operator, part in zip(definitions, parts, strict=True):
-        # The text of an old version says only what differs from the first.
-        if operator in shown or operator is definitions[0]:
-            yield part.strip()
-        if operator in shown:
-            yield _source(operator.meaning)
-    yield f"From `{page}`."
+    for definitions in filter(set(shown).intersection, (official, unofficial)):
+        page = SPEC / "operators" / f"{definitions[0].meaning.__module__.rpartition('.')[2]}.md"
+        section = page.read_text(encoding="utf-8").split(f"\n## {name}\n")[1].split("\n## ")[0]
+        parts = re.split(r"^(?=### )", section, flags=re.MULTILINE)
+        for operator, part in zip(definitions, parts, strict=True):
+            # The text of an old version says only what differs from the first.
+            if operator in shown or operator is definitions[0]:
+                yield part.strip()
+            if operator in shown:
+                yield _source(operator.meaning)
+        yield f"From `{page}`."
 
 
 def _source(function: Callable[..., object]) -> str:

@@ -114,7 +114,7 @@ def write_node(node: Node) -> onnx.NodeProto:
 
 def _declared_kind(node: Node, name: str) -> str:
     """An empty list does not show what it is a list of, nor `2` that it is a float."""
-    for operator in table.definitions(node.domain, node.op).values():
+    for operator in table.readings(node.domain, node.op).values():
         if name in operator.signature.attributes:
             return operator.signature.attributes[name].kind
     return ""

@@ -46,7 +46,7 @@ class Effects:
             elif custom := self._program.operators.get(callee[:2]):
                 # Its author's code may draw numbers of its own.
                 self._callees[callee] = _ACTS if custom.has_effect else _DRAWS
-            elif versions := table.definitions(*callee[:2]):
+            elif versions := table.readings(*callee[:2]):
                 newest = versions[max(versions)]
                 draws = _DRAWS if newest.is_random else _PURE
                 self._callees[callee] = _ACTS if newest.has_effect else draws

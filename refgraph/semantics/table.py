@@ -26,6 +26,12 @@ def definitions(domain: str, name: str) -> Mapping[int, Operator]:
     return DOMAINS[domain].operators.get(name, {}) if domain in DOMAINS else {}
 
 
+def readings(domain: str, name: str) -> Mapping[int, Operator]:
+    """As `definitions`, followed by the unofficial ones that an existing node may mean."""
+    unofficial = UNOFFICIAL.operators.get(name, {}) if domain == ONNX_DOMAIN else {}
+    return {**definitions(domain, name), **unofficial}
+
+
 @cache
 def lookup(domain: str, name: str, opset: int) -> Operator:
     if domain not in DOMAINS:
@@ -44,7 +50,7 @@ def resolve(domain: str, name: str, opset: int) -> Operator:
 
 def input_slot(node: Node, position: int) -> Slot | None:
     """None for a call, an unknown operator and the further operands of a variadic one."""
-    versions = definitions(node.domain, node.op)
+    versions = readings(node.domain, node.op)
     version = max((one for one in versions if one <= (node.opset or one)), default=None)
     inputs = () if version is None else versions[version].signature.inputs
     return inputs[position] if position < len(inputs) else None

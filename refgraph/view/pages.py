@@ -142,7 +142,7 @@ def _operators(overlay: Overlay) -> dict[str, tuple[str, str]]:
     """For each operator that is used, where the specification has it and what it says there."""
     pages = {}
     for key, node in {spec_key(x): x for x in overlay["nodes"] if not x["call"]}.items():
-        if versions := table.definitions(node["domain"], name := node["op_type"]):
+        if versions := table.readings(node["domain"], name := node["op_type"]):
             meaning = versions[max(versions)].meaning
             chapter = f"operators/{meaning.__module__.rpartition('.')[2]}.md"
             page = (SPEC / chapter).read_text(encoding="utf-8") if (SPEC / chapter).exists() else ""

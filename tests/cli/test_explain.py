@@ -3,7 +3,7 @@
 import pytest
 
 from refgraph.cli import main
-from refgraph.semantics.table import DOMAINS
+from refgraph.semantics.table import DOMAINS, UNOFFICIAL, readings
 from tests.documents.pages import STATED
 
 
@@ -24,8 +24,8 @@ def test_it_shows_rules_versions_source_and_an_example(explain):
 
 
 def test_every_definition_has_its_text_before_its_source(explain):
-    rows = ((key, *row) for key, one in DOMAINS.items() for row in one.operators.items())
-    for domain, name, versions in rows:
+    for domain, name in ((x.name, n) for x in (*DOMAINS.values(), UNOFFICIAL) for n in x.operators):
+        versions = readings(domain, name)
         *pieces, _ = explain(f"{domain or 'ai.onnx'}.{name}").split("```python\n")
         for piece, operator in zip(pieces, dict.fromkeys(versions.values()), strict=True):
             assert ">>> " in piece, name
@@ -36,6 +36,13 @@ def test_an_opset_picks_the_version(explain):
     old, new = explain("Softmax", "--opset", "12"), explain("Softmax", "--opset", "13")
     assert "flattened" in old and "def softmax(" not in old
     assert "flattened" not in new and "def softmax(" in new
+
+
+def test_an_opset_picks_between_the_standard_and_onnxruntime(explain):
+    old, new = (explain("LayerNormalization", "--opset", opset) for opset in ("16", "17"))
+    assert "Before opset 17" in old and "unofficial_norms.md" in old
+    assert "Before opset 17" not in new and "unofficial_norms.md" not in new
+    assert "C3.**" in explain("SimplifiedLayerNormalization.C3")
 
 
 @pytest.mark.parametrize(
