@@ -9,9 +9,10 @@ from refgraph.ir import dims, dtypes
 from refgraph.ir.dims import Dim
 from refgraph.ir.graphs import MICROSOFT_DOMAIN
 from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import shapes, typesets
+from refgraph.semantics import costs, shapes, typesets
 from refgraph.semantics.choices import Unspecified
 from refgraph.semantics.compose import Ops, Term
+from refgraph.semantics.domains.microsoft import draw
 from refgraph.semantics.domains.onnx.layers.heads import SHAPES
 from refgraph.semantics.domains.onnx.sums.matrices import transposed
 from refgraph.semantics.operator import Family
@@ -152,6 +153,7 @@ def _weight_rows(
     rules=(SHAPES, BLOCK_SIZE, PRODUCT_SETTINGS, KNOWN_BLOCK),
     open=(LOWER_PRECISION,),
     infer=_nbits_shape,
+    cost=costs.matmul,
 )
 def matmul_nbits(
     op: Ops,
@@ -235,6 +237,7 @@ def _bnb4_shape(
     types={"T": _REALS},
     rules=(SHAPES, BLOCK_SIZE, CODE_BOOK),
     infer=_bnb4_shape,
+    cost=costs.matmul,
 )
 def matmul_bnb4(
     op: Ops,
@@ -316,6 +319,7 @@ def _gathered_shape(
     },
     rules=(SHAPES, BLOCK_SIZE, TABLE_SETTINGS, shapes.AXIS),
     infer=_gathered_shape,
+    cost=lambda _shapes, result, **_: dims.product(result),
 )
 def gather_block_quantized(
     op: Ops,
@@ -367,3 +371,44 @@ def gather_block_quantized(
         y = op.DequantizeLinear(codes, scales, zeros, axis=axis, block_size=size)
     trailing = [1] * (data.rank - 1 - along)
     return op.Where(op.Reshape(known, [*known.shape, *trailing], allowzero=1), y, 0)
+
+
+@family.recipe("MatMulNBits")
+def _rows_of_blocks(s: Any) -> None:
+    inner, columns = s.choice([16, 5, 32, 40, 64]), s.integer(1, 4)
+    bits, size = s.choice([4, 4, 8, 2]), s.choice([16, 32])
+    a, blocks = s.shaped(*s.shape((1, 2, 0)), inner), -(-inner // size)
+    zeros = draw.codes(s, dtypes.UINT8, columns, -(-blocks * bits // 8)) if s.chance(0.5) else None
+    s.emit(
+        a,
+        draw.codes(s, dtypes.UINT8, columns, blocks, size * bits // 8),
+        draw.scales(s, columns, blocks, dtype=a.dtype),
+        zeros,
+        bias=s.optional(a, columns),
+        K=inner,
+        N=columns,
+        accuracy_level=s.choice([0, 4, 0, 4, 1, 2, 3]),
+        bits=bits,
+        block_size=size,
+    )
+
+
+@family.recipe("MatMulBnb4")
+def _runs_of_codes(s: Any) -> None:
+    inner, columns = s.choice([8, 5, 16, 24]), s.integer(1, 4)
+    a, count = s.shaped(*s.shape((1, 2)), inner), inner * columns
+    b, absmax = draw.codes(s, dtypes.UINT8, -(-count // 2)), s.weight(a, -(-count // 16))
+    s.emit(a, b, absmax, K=inner, N=columns, block_size=16, quant_type=s.integer(0, 1), transB=1)
+
+
+@family.recipe("GatherBlockQuantized")
+def _table_and_rows(s: Any) -> None:
+    dtype, rows, width = s.dtype(), s.integer(2, 4), s.choice([16, 8, 32, 40])
+    bits = s.choice([4, 8, 2]) if dtype == dtypes.UINT8 else 4
+    per_byte, blocks = 8 // bits if dtype == dtypes.UINT8 else 1, -(-width // 16)
+    floats = dtypes.is_float(dtype)
+    data = (draw.reals if floats else draw.codes)(s, dtype, rows, width // per_byte)
+    offset = not floats and s.chance(0.5)
+    zeros = draw.codes(s, dtype, rows, -(-blocks // per_byte)) if offset else None
+    scales = draw.scales(s, rows, blocks, dtype=s.dtype(2))
+    s.emit(data, s.indices(s.shape((1, 2)), rows), scales, zeros, bits=bits, block_size=16)

@@ -1,16 +1,17 @@
 """onnxruntime's mixtures of experts: each token goes through a few of many small networks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-from refgraph.ir import dims
-from refgraph.ir.dims import UNKNOWN, Dim
+from refgraph.ir import dims, dtypes
+from refgraph.ir.dims import UNKNOWN, Dim, Dims
 from refgraph.ir.graphs import MICROSOFT_DOMAIN
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets
 from refgraph.semantics.choices import Unspecified
 from refgraph.semantics.compose import Ops, Term
+from refgraph.semantics.domains.microsoft import draw
 from refgraph.semantics.domains.microsoft.block_weights import (
     INT8_LEVEL,
     midpoints,
@@ -126,6 +127,14 @@ def _mixed(
     return op.Reshape(y, x.shape, allowzero=1)
 
 
+def _mixture_cost(
+    shapes: Sequence[Dims], result: Dims, k: int, swiglu_fusion: int, **_: Any
+) -> Dim:
+    """The second layer has as many inputs as the first has outputs, or half as many if gated."""
+    outputs = shapes[2][1]
+    return 2 * k * dims.product(result) * (outputs + outputs // (1 + swiglu_fusion))
+
+
 def _mixture_shape(
     x: Tensor,
     router: Tensor,
@@ -150,6 +159,7 @@ def _mixture_shape(
     types={"T": _REALS},
     rules=(SHAPES, ROUTING, TWO_LAYERS),
     infer=_mixture_shape,
+    cost=_mixture_cost,
 )
 def mixture_of_experts(
     op: Ops,
@@ -254,6 +264,7 @@ def _decoded(op: Ops, bits: int, size: int, stored: tuple[Term | None, ...], exp
     rules=(SHAPES, ROUTING, TWO_LAYERS, INTEGER_CODES),
     open=(ALWAYS_NORMALISED, INT8_INPUTS),
     infer=_quantised_shape,
+    cost=_mixture_cost,
 )
 def quantised_mixture_of_experts(
     op: Ops,
@@ -314,4 +325,33 @@ def quantised_mixture_of_experts(
     coarse = declared and block_size and op.choose.either(INT8_INPUTS, False, True)
     return _mixed(
         op, x, router, layers, activation, k, bool(normalised), block_size if coarse else 0
+    )
+
+
+@family.recipe("MoE", "QMoE")
+def _tokens_and_experts(s: Any) -> None:
+    quantised, tokens, experts = s.has("scales1"), s.integer(1, 3), s.integer(2, 3)
+    width, inner = (16, 16) if quantised else (s.size(), s.size())
+    x = s.shaped(*s.choice([(tokens,), (1, tokens)]), width)
+    name = "swiglu" if quantised else s.choice([*_ACTIVATIONS, "swiglu"])
+    gated, bits, block = name == "swiglu", s.choice([4, 8]), s.choice([0, 16])
+    given = [x, draw.reals(s, x.dtype, tokens, experts)]
+    for outputs, inputs in ((inner * (1 + gated), width), (width, inner)):
+        if quantised:
+            given.append(draw.codes(s, dtypes.UINT8, experts, outputs, inputs * bits // 8))
+            shape = (experts, outputs, 1) if block else (experts, outputs)
+            given.append(s.within(x.dtype, shape, 2.0**-bits, 2.0 ** (1 - bits)))
+        else:
+            given.append(draw.reals(s, x.dtype, experts, outputs, inputs))
+        given.append(s.optional(x, experts, outputs))
+    swiglu = {"activation_alpha": 1.5, "activation_beta": 1.0, "swiglu_limit": 2.0}
+    s.emit(
+        *given,
+        activation_type=name,
+        block_size=block,
+        expert_weight_bits=bits,
+        k=s.integer(1, 2),
+        normalize_routing_weights=s.integer(0, 1),
+        swiglu_fusion=int(gated),
+        **{key: s.maybe(value) for key, value in swiglu.items() if gated},
     )

@@ -6,6 +6,7 @@ from typing import Any
 from refgraph.ir.graphs import MICROSOFT_DOMAIN
 from refgraph.semantics import costs, typesets
 from refgraph.semantics.compose import Ops, Term
+from refgraph.semantics.domains.microsoft import draw
 from refgraph.semantics.operator import Family
 from refgraph.semantics.rules import Rule
 from refgraph.semantics.signature import Floats, Ints
@@ -108,7 +109,9 @@ def quick_gelu(op: Ops, x: Term, *, alpha: float = 1.702) -> Any:
     return x * op.Sigmoid(x * alpha)
 
 
-@family.composite("FusedConv", (1,), "T, T, T, T -> T", rules=(ACTIVATION,), types=_FLOATS)
+@family.composite(
+    "FusedConv", (1,), "T, T, T, T -> T", rules=(ACTIVATION,), types=_FLOATS, cost=costs.convolution
+)
 def fused_conv(
     op: Ops,
     x: Term,
@@ -143,7 +146,9 @@ def fused_conv(
     return function(op, y if addend is None else y + addend, *activation_params)
 
 
-@family.composite("FusedGemm", (1,), "T, T, T -> T", rules=(ACTIVATION,), types=_FLOATS)
+@family.composite(
+    "FusedGemm", (1,), "T, T, T -> T", rules=(ACTIVATION,), types=_FLOATS, cost=costs.matmul
+)
 def fused_gemm(
     op: Ops,
     a: Term,
@@ -186,3 +191,57 @@ def fused_gemm(
 def _activation(name: str) -> tuple[Callable[..., Any], tuple[str, ...]]:
     ACTIVATION.require(name in _ACTIVATIONS, f"it is {name!r}")
     return _ACTIVATIONS[name]
+
+
+@family.recipe("Gelu", "QuickGelu")
+def _one_tensor(s: Any) -> None:
+    s.emit(s.data())
+
+
+@family.recipe("BiasGelu", "FastGelu")
+def _with_bias(s: Any) -> None:
+    x = s.data((1, 2, 3), empty=False)
+    s.emit(x, (s.optional if s.signature.inputs[1].optional else s.weight)(x, x.shape[-1]))
+
+
+@family.recipe("FusedMatMul")
+def _two_stacks(s: Any) -> None:
+    batch, inner, dtype = s.shape((0, 1, 1, 2)), s.size(), s.dtype()
+    operands = []
+    flags: dict[str, int] = {}
+    for name, matrix in (("A", (s.size(), inner)), ("B", (inner, s.size()))):
+        swap, inside = s.integer(0, 1), int(bool(batch) and s.chance(0.25))
+        first, last = matrix[:: -1 if swap else 1]
+        operands.append(
+            s.operand(dtype, (first, *batch, last) if inside else (*batch, first, last))
+        )
+        flags |= {f"trans{name}": swap, f"transBatch{name}": inside}
+    s.emit(*operands, **flags)
+
+
+@family.recipe("FusedConv")
+def _image_and_filters(s: Any) -> None:
+    group, count = s.integer(1, 2), s.integer(1, 2)
+    sizes = tuple(s.integer(2, 5) for _ in range(s.choice([2, 1, 2])))
+    x, window = s.shaped(s.integer(1, 2), group * count, *sizes), draw.window(s, sizes)
+    filters = group * s.integer(1, 2)
+    w = s.weight(x, filters, count, *window["kernel_shape"])
+    addend = None
+    if s.chance(0.3):  # pads that keep the sizes
+        window = {"auto_pad": "SAME_UPPER"}
+        addend = s.weight(x, x.shape[0], filters, *sizes)
+    name = s.choice(["Relu", "Tanh", "Sigmoid", "LeakyRelu", "Clip", "HardSigmoid", ""])
+    parameters = [0.25, 0.75][: len(_ACTIVATIONS[name][1])]
+    settings = {"activation": name or None, "activation_params": parameters or None}
+    s.emit(x, w, s.optional(x, filters), addend, group=group, **settings, **window)
+
+
+@family.recipe("FusedGemm")
+def _two_matrices(s: Any) -> None:
+    a, columns = s.data((2,), empty=False), s.size()
+    swaps = {"transA": s.integer(0, 1), "transB": s.integer(0, 1)}
+    rows, inner = a.shape[:: -1 if swaps["transA"] else 1]
+    b = s.weight(a, *(inner, columns)[:: -1 if swaps["transB"] else 1])
+    name = s.choice([name for name in _ACTIVATIONS if name not in ("", "Clip", "HardSwish")])
+    given = {f"activation_{x}": s.choice([0.25, 0.75, 1.5]) for x in _ACTIVATIONS[name][1]}
+    s.emit(a, b, s.optional(a, *s.narrowed((rows, columns))), activation=name, **given, **swaps)

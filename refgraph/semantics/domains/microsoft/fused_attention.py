@@ -1,14 +1,17 @@
 """onnxruntime's attention with a key head for each query head, and BERT's masks."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from refgraph.ir import dims, dtypes
 from refgraph.ir.dims import UNKNOWN, Dim, Dims
+from refgraph.ir.dtypes import DType
 from refgraph.ir.graphs import MICROSOFT_DOMAIN
 from refgraph.ir.values import Shape, Tensor, shapes_differ
-from refgraph.semantics import shapes, typesets
+from refgraph.semantics import costs, shapes, typesets
 from refgraph.semantics.choices import Unspecified
 from refgraph.semantics.compose import Ops, Term
+from refgraph.semantics.domains.microsoft import draw
 from refgraph.semantics.domains.microsoft.integer_products import matmul_integer_to_float
 from refgraph.semantics.domains.microsoft.qlinear import single
 from refgraph.semantics.domains.onnx.layers import heads
@@ -142,6 +145,17 @@ def _projected_shapes(
     return found_shapes[:results]
 
 
+def _projected_cost(past: int) -> Callable[..., Dim]:
+    """The projection, the scores and their weighted sum. `past` is the position of that input."""
+
+    def cost(shapes: Sequence[Dims], result: Dims, **_: Any) -> Dim:
+        (batch, steps, width), columns = shapes[0], shapes[1][1]
+        keys = steps + (shapes[past][3] if len(shapes) > past and shapes[past] else 0)
+        return 2 * batch * steps * (width * columns + keys * ((columns + result[2]) // 2))
+
+    return cost
+
+
 def _self_attended(
     op: Ops,
     projected: Term,
@@ -169,6 +183,7 @@ def _self_attended(
     types={"T": _REALS},
     rules=(*_RULES, GPU_FORMS),
     infer=_projected_shapes,
+    cost=_projected_cost(past=4),
     namesake=True,
 )
 def attention(
@@ -257,6 +272,7 @@ def _quantised_shapes(
     types={"A": typesets.BYTES, "B": typesets.BYTES, "T": typesets.of("float16 float32")},
     rules=(*_RULES, GPU_FORMS),
     infer=_quantised_shapes,
+    cost=_projected_cost(past=8),
 )
 def quantised_attention(
     op: Ops,
@@ -350,6 +366,7 @@ def _multi_head_shapes(
     rules=(*_RULES, SEPARATE, GROWING_CACHE),
     open=(LAST_QUERY,),
     infer=_multi_head_shapes,
+    cost=lambda x, result, **_: costs.attention([*x[:2], (), (), *x[6:7]], result),
 )
 def multi_head_attention(
     op: Ops,
@@ -401,4 +418,56 @@ def multi_head_attention(
         mask_filter_value=mask_filter_value,
         scale=scale,
         unidirectional=unidirectional,
+    )
+
+
+def _any_mask(s: Any, batch: int, queries: int, keys: int) -> Any:
+    """Lengths of at least 1, flags, or none."""
+    shape = s.choice([(), (batch,), (batch, keys), (batch, queries, keys)])
+    low, high = (1, keys) if len(shape) == 1 else (0, 1)
+    return s.within(dtypes.INT32, shape, low, high) if shape else None
+
+
+def any_bias(s: Any, dtype: DType, batch: int, count: int, queries: int, keys: int) -> Any:
+    shape = s.choice([batch, 1]), s.choice([count, 1]), queries, keys
+    return draw.reals(s, dtype, *shape) if s.chance(0.3) else None
+
+
+@family.recipe("Attention", "QAttention")
+def _tokens_and_projections(s: Any) -> None:
+    batch, count, size = (s.integer(1, 2) for _ in range(3))
+    steps, width, old = s.integer(1, 3), s.size(), s.choice([0, 0, 2])
+    dtype, columns = s.dtype(2), 3 * count * size
+    bias, mask = draw.reals(s, dtype, columns), _any_mask(s, batch, steps, old + steps)
+    past = draw.reals(s, dtype, 2, batch, count, old, size) if old else None
+    if s.has("x_scale"):
+        x = draw.codes(s, s.dtype(), batch, steps, width)
+        w, each = draw.weight_codes(s, s.dtype(1), width, columns), s.choice([(), (columns,)])
+        scales = [s.within(dtype, shape, 0.005, 0.01) for shape in ((), each)]
+        zeros = draw.codes(s, x.dtype), draw.weight_codes(s, w.dtype, *each)
+        given = [x, w, bias, *scales, mask, *zeros, past]
+    else:
+        x, w = s.operand(dtype, (batch, steps, width)), draw.reals(s, dtype, width, columns)
+        given = [x, w, bias, mask, past, any_bias(s, dtype, batch, count, steps, old + steps)]
+    settings = {"scale": s.maybe(0.5), "unidirectional": s.integer(0, 1)}
+    s.emit(*given, num_heads=count, **settings, results=2 if past else 1)
+
+
+@family.recipe("MultiHeadAttention")
+def _queries_keys_and_values(s: Any) -> None:
+    batch, count = s.integer(1, 2), s.integer(1, 2)
+    queries, keys, size, v_size = (s.integer(1, 3) for _ in range(4))
+    q, old = s.shaped(batch, queries, count * size), s.choice([0, 0, 2])
+    v_size = size if old else v_size
+    k, v = (draw.reals(s, q.dtype, batch, keys, count * n) for n in (size, v_size))
+    past = [draw.reals(s, q.dtype, batch, count, old, size) if old else None for _ in range(2)]
+    s.emit(
+        *(q, k, v, s.optional(q, count * (2 * size + v_size))),
+        _any_mask(s, batch, queries, old + keys),
+        any_bias(s, q.dtype, batch, count, queries, old + keys),
+        *past,
+        num_heads=count,
+        scale=s.maybe(0.5),
+        unidirectional=s.integer(0, 1),
+        results=3 if old else 1,
     )

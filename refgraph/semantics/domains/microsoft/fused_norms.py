@@ -9,6 +9,7 @@ from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets
 from refgraph.semantics.choices import Unspecified
 from refgraph.semantics.compose import Ops, Term
+from refgraph.semantics.domains.microsoft import draw
 from refgraph.semantics.domains.microsoft.qlinear import dequantised
 from refgraph.semantics.domains.microsoft.unofficial_norms import root_mean_square_norm
 from refgraph.semantics.domains.onnx.layers.heads import SHAPES
@@ -234,3 +235,34 @@ def quantised_embed_layer_normalization(
     gamma = dequantised(op, gamma, gamma_scale, gamma_zero_point)
     beta = dequantised(op, beta, beta_scale, beta_zero_point)
     return [op.LayerNormalization(total, gamma, beta, epsilon=epsilon)[0], _lengths(op, ids, mask)]
+
+
+@family.recipe("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
+def _residual(s: Any) -> None:
+    x = s.shaped(*s.shape((2, 1, 2)), s.size() + 1)
+    skip = s.operand(x.dtype, x.shape[-2:] if s.chance(0.2) else x.shape)
+    vectors = [s.optional(x, x.shape[-1]) for _ in s.signature.inputs[3:]]
+    s.emit(x, skip, s.weight(x, x.shape[-1]), *vectors, results=s.choice([1, 4]))
+
+
+@family.recipe("EmbedLayerNormalization", "QEmbedLayerNormalization")
+def _tokens_and_tables(s: Any) -> None:
+    batch, steps, width, dtype = s.integer(1, 2), s.integer(1, 3), s.size() + 1, s.dtype(2)
+    quantised, segmented = dtype in typesets.BYTES, s.chance(0.7)
+    sizes = [(4, width), (3, width), (2, width) if segmented else None, (width,), (width,)]
+    learnt = [x and (draw.codes if quantised else draw.reals)(s, dtype, *x) for x in sizes]
+
+    def up_to(most: int) -> Any:
+        return s.within(dtypes.INT32, (batch, steps), 0, most)
+
+    given = [
+        up_to(3),
+        up_to(1) if segmented else None,
+        *learnt,
+        up_to(1) if s.chance(0.7) else None,
+    ]
+    if quantised:
+        given += [x and draw.scales(s) for x in sizes]
+        s.emit(*given, *(x and draw.codes(s, dtype) for x in sizes), results=2)
+    else:
+        s.emit(*given, up_to(2) if s.chance(0.3) else None, results=s.integer(2, 3))

@@ -5,8 +5,9 @@ from typing import Any
 from refgraph.ir import dims, dtypes
 from refgraph.ir.graphs import MICROSOFT_DOMAIN
 from refgraph.ir.values import Shape, Tensor
-from refgraph.semantics import shapes, typesets
+from refgraph.semantics import costs, shapes, typesets
 from refgraph.semantics.compose import Ops, Term
+from refgraph.semantics.domains.microsoft import draw
 from refgraph.semantics.domains.onnx.layers.heads import SHAPES
 from refgraph.semantics.operator import Family
 from refgraph.semantics.rules import Rule
@@ -122,6 +123,7 @@ def linear_attention_gate(
     (1,),
     "T, T, T, T, T, T -> T, T",
     rules=(ONE_STATE,),
+    cost=costs.unknown,
     namesake=True,
     types=_REALS,
 )
@@ -167,6 +169,7 @@ def linear_attention(
     (1,),
     "T, T, T, T -> T, T",
     rules=(PLAIN_LAYOUT,),
+    cost=costs.convolution,
     namesake=True,
     types=_REALS,
 )
@@ -202,3 +205,47 @@ def causal_conv_with_state(
     return op.CausalConvWithState(
         x, weight, bias, past_state, activation=activation, dilation=dilation
     )
+
+
+@family.recipe("GatedAdd")
+def _gated_sum(s: Any) -> None:
+    x = s.data((2, 3, 1), empty=False)
+    s.emit(x, s.operand(x.dtype, x.shape), s.operand(x.dtype, (*x.shape[:-1], 1)))
+
+
+@family.recipe("GatedRMSNorm")
+def _gated_heads(s: Any) -> None:
+    size = s.size() + 1
+    x = s.shaped(*s.shape((1, 2)), size * s.integer(1, 2))
+    activation = s.choice(["silu", "swish", "sigmoid"])
+    s.emit(x, s.weight(x, size), s.operand(x.dtype, x.shape), activation=activation)
+
+
+@family.recipe("LinearAttentionGate")
+def _gates(s: Any) -> None:
+    a, results = s.data((3,), empty=False), s.integer(1, 2)
+    bias, scale = (s.operand(dtypes.FLOAT32, a.shape[-1:]) for _ in range(2))
+    s.emit(a, bias, scale, s.operand(a.dtype, a.shape) if results > 1 else None, results=results)
+
+
+@family.recipe("LinearAttention")
+def _tokens_and_state(s: Any) -> None:
+    batch, count, shared = (s.integer(1, 2) for _ in range(3))
+    steps, size, v_size = (s.integer(1, 3) for _ in range(3))
+    rule, dtype = s.choice(["linear", "gated", "delta", "gated_delta"]), s.dtype()
+    q, k, v = (draw.reals(s, dtype, batch, steps, count * n) for n in (shared * size, size, v_size))
+    state = draw.reals(s, dtype, batch, count, size, v_size) if s.chance(0.6) else None
+    decays, rates = (batch, steps, count * s.choice([1, size])), (batch, steps, count)
+    decay = s.within(dtype, decays, -1, 0) if "gated" in rule else None
+    beta = s.within(dtype, rates, 0, 1) if "delta" in rule else None
+    counts = {"q_num_heads": count * shared, "kv_num_heads": count}
+    s.emit(q, k, v, state, decay, beta, update_rule=rule, scale=s.maybe(0.5), **counts, results=2)
+
+
+@family.recipe("CausalConvWithState")
+def _signal_and_state(s: Any) -> None:
+    x, taps, dilation = s.data((3,), empty=False), s.integer(2, 4), s.integer(1, 2)
+    batch, channels, _ = x.shape
+    w, bias = s.weight(x, channels, 1, taps), s.optional(x, channels)
+    past = s.optional(x, batch, channels, (taps - 1) * dilation)
+    s.emit(x, w, bias, past, activation=s.choice(["none", "silu"]), dilation=dilation, results=2)

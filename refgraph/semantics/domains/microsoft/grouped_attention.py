@@ -1,16 +1,18 @@
 """onnxruntime's attention for decoders, with its cache, and the rotation that goes with it."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from refgraph.ir import dims, dtypes
-from refgraph.ir.dims import UNKNOWN, Dim
+from refgraph.ir.dims import UNKNOWN, Dim, Dims
 from refgraph.ir.graphs import MICROSOFT_DOMAIN
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets
 from refgraph.semantics.choices import Unspecified
 from refgraph.semantics.compose import Ops, Term
-from refgraph.semantics.domains.microsoft.fused_attention import check_bias, scaled_scores
+from refgraph.semantics.domains.microsoft import draw
+from refgraph.semantics.domains.microsoft.fused_attention import any_bias, check_bias, scaled_scores
 from refgraph.semantics.domains.onnx.layers import heads
 from refgraph.semantics.domains.onnx.layers.heads import PACKED, SHAPES, SHARED_HEADS
 from refgraph.semantics.operator import Family
@@ -156,6 +158,11 @@ def _grouped_shapes(
     return found[: settings["results"]]
 
 
+def _grouped_cost(shapes: Sequence[Dims], result: Dims, **_: Any) -> Dim:
+    """As if the cache were full. Only a run knows how many of its rows are in use."""
+    return 4 * dims.product(result) * (result[1] + (shapes[3][2] if shapes[3] else 0))
+
+
 def _cache(
     op: Ops, past: Term | None, new: Term, old: Term, end: Term, rows: int, keep: bool
 ) -> Any:
@@ -185,12 +192,13 @@ def _any(op: Ops, condition: Term) -> bool:
 @family.composite(
     "GroupQueryAttention",
     (1,),
-    "T, T?, T?, T?, T?, int32, int32, T, T, int64, T, T, float32, float32, T, T, int32"
-    " -> T, T?, T?, T?",
+    "T, T?, T?, T?, T?, setting(int32), setting(int32), T, T, int64, T, T, float32, float32, T, T,"
+    " setting(int32) -> T, T?, T?, T?",
     types={"T": _REALS},
     rules=(SHAPES, PACKED, SHARED_HEADS, PAIRS, LENGTHS, KNOWN_POSITION, SETTINGS, PLAIN_CACHE),
     open=(WINDOW_EDGE, FIRST_POSITION, SPARE_ROWS, PADDING_ROWS, PADDING_RESULT, PADDED_CHUNK),
     infer=_grouped_shapes,
+    cost=_grouped_cost,
 )
 def group_query_attention(
     op: Ops,
@@ -412,3 +420,47 @@ def rotary_embedding(
         num_heads=num_heads or x.shape[-1] // (2 * cos.shape[1]),
         rotary_embedding_dim=rotary_embedding_dim,
     )
+
+
+@family.recipe("GroupQueryAttention")
+def _prompt_or_step(s: Any) -> None:
+    shared, old, steps = s.integer(1, 2), s.choice([0, 2, 3]), s.choice([1, 2, 3])
+    # onnxruntime wants heads of a multiple of 16 to rotate, and several new tokens after old ones
+    # in one sample only.
+    rotary, batch = s.chance(0.4), 1 if old and steps > 1 else s.integer(1, 2)
+    count, size, total = shared * s.integer(1, 2), 16 if rotary else 8, old + steps
+    packed = s.chance(0.2)
+    q = s.shaped(batch, steps, (count + 2 * shared * packed) * size)
+
+    def two(wanted: object, *shape: int) -> list[Any]:
+        return [draw.reals(s, q.dtype, *shape) if wanted else None for _ in range(2)]
+
+    new, past = two(not packed, batch, steps, shared * size), two(old, batch, shared, old, size)
+    cos, sin = two(rotary, total, size // 2)
+    s.emit(
+        *(q, *new, *past),
+        seqlens_k=[total - 1] * batch,
+        total_sequence_length=total,
+        cos=cos,
+        sin=sin,
+        attention_bias=any_bias(s, q.dtype, batch, count, steps, total),
+        head_sink=draw.reals(s, q.dtype, count) if s.chance(0.2) else None,
+        do_rotary=int(rotary),
+        rotary_interleaved=s.integer(0, int(rotary)),
+        local_window_size=s.choice([-1, -1, 2]),
+        num_heads=count,
+        kv_num_heads=shared,
+        scale=s.maybe(0.5),
+        results=3,
+    )
+
+
+@family.recipe("RotaryEmbedding")
+def _heads_and_positions(s: Any) -> None:
+    batch, count, steps, half = (s.integer(1, 3) for _ in range(4))
+    shape = s.choice([(batch, count, steps, 2 * half), (batch, steps, count * 2 * half)])
+    x, pairs = s.shaped(*shape), s.integer(1, half)
+    positions = s.within(dtypes.INT64, s.choice([(batch, steps), (1,)]), 0, 2)
+    cos, sin = (draw.reals(s, x.dtype, steps + 2, pairs) for _ in range(2))
+    part = {"num_heads": count, "rotary_embedding_dim": 2 * pairs} if pairs < half else {}
+    s.emit(x, positions, cos, sin, **part)

@@ -3,10 +3,12 @@
 from typing import Any
 
 from refgraph.ir import dims, dtypes
+from refgraph.ir.dtypes import DType
 from refgraph.ir.graphs import MICROSOFT_DOMAIN
 from refgraph.ir.values import Shape, Tensor, shapes_differ
-from refgraph.semantics import shapes, typesets
+from refgraph.semantics import costs, shapes, typesets
 from refgraph.semantics.compose import Ops, Term
+from refgraph.semantics.domains.microsoft import draw
 from refgraph.semantics.domains.microsoft.qlinear import single
 from refgraph.semantics.domains.onnx.layers import recurrent
 from refgraph.semantics.domains.onnx.layers.heads import SHAPES
@@ -22,7 +24,9 @@ QUANTISED_RESULT = Rule("`y_scale` and `y_zero_point` are given together or not 
 _TYPES = {"A": typesets.BYTES, "B": typesets.BYTES, "T": typesets.of("float16 float32")}
 
 
-@family.composite("MatMulIntegerToFloat", (1,), "A, B, T, T, A, B, T -> T", types=_TYPES)
+@family.composite(
+    "MatMulIntegerToFloat", (1,), "A, B, T, T, A, B, T -> T", types=_TYPES, cost=costs.matmul
+)
 def matmul_integer_to_float(
     op: Ops,
     a: Term,
@@ -51,6 +55,7 @@ def matmul_integer_to_float(
     (1,),
     "float32, B, float32, B, float32 -> float32",
     types={"B": typesets.BYTES},
+    cost=costs.matmul,
 )
 def dynamic_quantize_matmul(
     op: Ops,
@@ -103,6 +108,7 @@ def _gemm_type(
     types={**_TYPES, "Q": typesets.BYTES, "Y": typesets.BYTES | {dtypes.FLOAT32}},
     rules=(SHAPES, shapes.STRETCHES, QUANTISED_RESULT),
     infer=_gemm_type,
+    cost=costs.matmul,
 )
 def quantised_gemm(
     op: Ops,
@@ -166,6 +172,7 @@ def _lstm_shapes(x: Tensor, w: Tensor, r: Tensor, *others: Any, **attributes: An
     ),
     open=(recurrent.NO_STEPS, recurrent.LOST_NAN, recurrent.CLIPPED_CELL),
     infer=_lstm_shapes,
+    cost=costs.recurrent,
 )
 def dynamic_quantize_lstm(
     op: Ops,
@@ -220,4 +227,53 @@ def dynamic_quantize_lstm(
         [initial_h, initial_c],
         direction,
         0,
+    )
+
+
+def _weights(s: Any, position: int, inner: int, columns: int, dtype: DType) -> tuple[Any, Any, Any]:
+    """Codes, with a scale and a zero point for all of them or for each column."""
+    b, each = draw.weight_codes(s, s.dtype(position), inner, columns), s.choice([(), (columns,)])
+    return b, draw.scales(s, *each, dtype=dtype), draw.weight_codes(s, b.dtype, *each)
+
+
+@family.recipe("MatMulIntegerToFloat")
+def _codes_and_weights(s: Any) -> None:
+    a, columns = draw.codes(s, s.dtype(), *s.shape((2, 3))), s.size()
+    b, scale, zero = _weights(s, 1, a.shape[-1], columns, s.dtype(2))
+    zeros = (draw.codes(s, a.dtype), zero) if s.chance(0.7) else (None, None)
+    s.emit(a, b, draw.scales(s, dtype=scale.dtype), scale, *zeros, s.optional(scale, columns))
+
+
+@family.recipe("DynamicQuantizeMatMul")
+def _reals_and_weights(s: Any) -> None:
+    a, columns = s.data((2, 3), empty=False), s.size()
+    b, scale, zero = _weights(s, 1, a.shape[-1], columns, a.dtype)
+    s.emit(a, b, scale, s.maybe(zero), s.optional(a, columns))
+
+
+@family.recipe("QGemm")
+def _quantised_matrices(s: Any) -> None:
+    rows, inner, columns, swap = s.size(), s.size(), s.size(), s.integer(0, 1)
+    a = draw.codes(s, s.dtype(), *(rows, inner)[:: -1 if swap else 1])
+    b = _weights(s, 3, inner, columns, dtypes.FLOAT32)
+    c = s.within(dtypes.INT32, [columns], -999, 999) if s.chance(0.6) else None
+    y = (s.within(dtypes.FLOAT32, (), 0.2, 0.5), draw.codes(s, a.dtype)) if s.chance(0.5) else ()
+    s.emit(a, draw.scales(s), draw.codes(s, a.dtype), *b, c, *y, transA=swap, transB=0)
+
+
+@family.recipe("DynamicQuantizeLSTM")
+def _sequence_and_weights(s: Any) -> None:
+    steps, batch, size, hidden = (s.integer(1, 3) for _ in range(4))
+    direction, dtype = s.choice(["forward", "reverse", "bidirectional"]), s.dtype(1)
+    x, ways = s.shaped(steps, batch, size), 1 + (direction == "bidirectional")
+    w, r = (draw.weight_codes(s, dtype, ways, n, 4 * hidden) for n in (size, hidden))
+    states = [draw.reals(s, x.dtype, ways, batch, hidden) if s.chance(0.5) else None for _ in "hc"]
+    zero = [dtypes.bounds(dtype)[1] // 4 if dtype == dtypes.UINT8 else 0] * ways
+    s.emit(
+        *(x, w, r, s.optional(x, ways, 8 * hidden), None, *states),
+        **{f"{name}_scale": s.within(x.dtype, [ways], 0.005, 0.01) for name in "wr"},
+        **{f"{name}_zero_point": zero for name in "wr"},
+        direction=direction,
+        hidden_size=hidden,
+        results=3,
     )

@@ -5,10 +5,12 @@ from functools import partial
 from typing import Any
 
 from refgraph.ir import dtypes
+from refgraph.ir.dtypes import DType
 from refgraph.ir.graphs import MICROSOFT_DOMAIN
 from refgraph.semantics import typesets
 from refgraph.semantics.choices import Unspecified
 from refgraph.semantics.compose import Ops, Term
+from refgraph.semantics.domains.microsoft import draw
 from refgraph.semantics.operator import Family
 from refgraph.semantics.rules import Rule
 from refgraph.semantics.signature import Ints
@@ -291,3 +293,63 @@ def qlinear_global_average_pool(
     """
     y = _pooled(op, dequantised(op, x, x_scale, x_zero_point), channels_last, op.GlobalAveragePool)
     return _quantised(op, y, y_scale, y_zero_point, x)
+
+
+def _parameters(s: Any, dtype: DType) -> tuple[Any, Any]:
+    return draw.scales(s), draw.codes(s, dtype)
+
+
+def _triple(s: Any, dtype: DType, *shape: int) -> tuple[Any, Any, Any]:
+    return draw.codes(s, dtype, *shape), *_parameters(s, dtype)
+
+
+@family.recipe("QuantizeLinear", "DequantizeLinear")
+def _tensor_and_parameters(s: Any) -> None:
+    x, dtype = s.data((1, 2, 3), empty=False), s.dtype(2)
+    axis = s.axis(x.rank)
+    each = s.choice([(), (x.shape[axis],)])
+    real = dtypes.is_float(x.dtype)
+    scale = draw.scales(s, *each, dtype=x.dtype if real else s.dtype(1))
+    offset = real or (x.dtype != dtypes.INT32 and s.chance(0.7))
+    s.emit(
+        x, scale, draw.codes(s, dtype if real else x.dtype, *each) if offset else None, axis=axis
+    )
+
+
+@family.recipe("QLinearAdd", "QLinearMul", "QLinearWhere")
+def _two_triples(s: Any) -> None:
+    shape, dtype = s.shape((2, 1, 3)), s.dtype(3)
+    condition = [s.operand(dtypes.BOOL, s.narrowed(shape))] if s.has("condition") else []
+    a, b = _triple(s, dtype, *shape), _triple(s, dtype, *s.compatible(shape))
+    s.emit(*condition, *a, *b, *_parameters(s, dtype))
+
+
+@family.recipe("QLinearSigmoid", "QLinearLeakyRelu")
+def _one_triple(s: Any) -> None:
+    dtype = s.dtype()
+    s.emit(*_triple(s, dtype, *s.shape()), *_parameters(s, dtype))
+
+
+@family.recipe("QLinearSoftmax")
+def _logits(s: Any) -> None:
+    dtype, shape = s.dtype(), s.shape((2, 1, 3))
+    y = {"y_scale": 1 / 256, "y_zero_point": dtypes.bounds(dtype)[0]}
+    s.emit(*_triple(s, dtype, *shape), **y, axis=s.axis(len(shape)), opset=s.choice([13, 11]))
+
+
+@family.recipe("QLinearConcat")
+def _several_triples(s: Any) -> None:
+    dtype, shape = s.dtype(1), list(s.shape((2, 1, 3)))
+    axis, parts = s.axis(len(shape)), list(_parameters(s, dtype))
+    for _ in range(s.integer(2, 3)):
+        shape[axis] = s.size()
+        parts += _triple(s, dtype, *shape)
+    s.emit(*parts, axis=axis)
+
+
+@family.recipe("QLinearAveragePool", "QLinearGlobalAveragePool")
+def _quantised_image(s: Any) -> None:
+    dtype, last, channels = s.dtype(), s.integer(0, 1), s.size()
+    sizes = tuple(s.integer(2, 4) for _ in range(s.choice([2, 1, 2])))
+    x = _triple(s, dtype, s.integer(1, 2), *((*sizes, channels) if last else (channels, *sizes)))
+    s.emit(*x, *_parameters(s, dtype), channels_last=last, **draw.window(s, sizes))
