@@ -173,6 +173,48 @@ TABLES = {7: reals(9, 8), 8: reals(9, 8)}
 ROTARY = case("RotaryEmbedding", reals(2, 3, 16), [[0, 1, 2], [5, 3, 1]], reals(6, 4), reals(6, 4))
 
 
+STREAMS = case(
+    *("MRotaryEmbedding", reals(2, 2, 3, 16), random.integers(6, size=(3, 2, 3))),
+    *(reals(6, 8), reals(6, 8)),
+    mrope_section=[3, 3, 2],
+)
+SLIDING = {"sliding_window_cache": 1, "local_window_size": 3}
+
+
+def quantised_cache(one, bits, mode):
+    batch, count, rows, size = one.inputs[3].shape
+    dtype, each = np.int8 if bits == 8 else np.uint8, (1, count, 1, size)
+    past = {i: codes(batch, count, rows, size * bits // 8, dtype=dtype) for i in (3, 4)}
+    factors = {
+        i: scales(*(each if mode == "PER_CHANNEL" else (1,))) * 64 / 2**bits for i in (12, 13)
+    }
+    modes = {"k_quant_type": mode, "v_quant_type": mode}
+    return one.changed(past | factors, kv_cache_bit_width=bits, **modes)
+
+
+def caches():
+    for steps, tokens, rows in (
+        (1, [9, 4], 3),
+        (4, [7], 3),
+        (5, [5, 5], 3),
+        (2, [8], 5),
+        (8, [8], 5),
+    ):
+        one = grouped(steps, tokens, rows).changed(**SLIDING)
+        yield one.changed(TABLES | {10: reals(1, 1, steps, max(tokens))}, do_rotary=1)
+    for bits, mode in itertools.product((8, 4), ("PER_TENSOR", "PER_CHANNEL")):
+        for one in grouped(4, [4, 4], 0), grouped(1, [5, 3], 8), grouped(3, [5], 2):
+            yield quantised_cache(one, bits, mode).changed(TABLES, do_rotary=1)
+    yield quantised_cache(grouped(1, [9], 3), 8, "PER_TENSOR").changed(**SLIDING)
+    yield quantised_cache(grouped(1, [5], 4, np.float16), 8, "PER_TENSOR")
+
+
+def multimodal():
+    for layout, sections in itertools.product((0, 1), ([3, 3, 2], [1, 5, 2], [6, 0, 2])):
+        yield STREAMS.changed(mrope_layout=layout, mrope_section=sections, interleaved=layout)
+    yield STREAMS.changed({0: reals(2, 3, 40)}, num_heads=2, rotary_embedding_dim=16, scale=1.5)
+
+
 def decoders():
     prompt, step, chunk = grouped(4, [4, 4]), grouped(1, [5, 3], 4), grouped(3, [5], 2)
     padded, in_place = grouped(4, [4, 2], 0), grouped(1, [5, 3], 8)
@@ -287,6 +329,7 @@ def stateful():
     yield lstm(1).changed({3: reals(1, 24), 5: reals(1, 2, 3), 6: reals(1, 2, 3), 7: reals(1, 9)})
     yield from (LINEAR, LINEAR.changed({3: None, 5: None}, update_rule="gated", scale=0.3))
     yield from (CAUSAL, CAUSAL.changed({3: reals(2, 3, 4)}, dilation=2, activation="silu"))
+    yield CAUSAL.changed({0: reals(2, 4, 3), 3: reals(2, 2, 3)}, channels_last=1)
     x, y = reals(2, 2, 3, 8)
     yield case("GatedAdd", x, y, reals(2, 3, 1))
     yield from (case("GatedRMSNorm", x, reals(4), y, activation=f) for f in ("silu", "sigmoid"))
@@ -326,4 +369,5 @@ def experts():
 
 
 GROUPS = stateful, experts, fusions, norms, attentions, decoders, blocks, integer_products, qlinear
+GROUPS += caches, multimodal
 CASES = [one for group in GROUPS for one in group()]

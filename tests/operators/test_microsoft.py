@@ -1,18 +1,36 @@
 """onnxruntime's results for its own operators conform to our definitions of them."""
 
 import numpy as np
+import onnx
 import pytest
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
 import refgraph
+from refgraph import fuzz
+from refgraph.fuzz.generator import scope
+from refgraph.ir import Tensor, dtypes
 from refgraph.onnx import from_proto
 from refgraph.oracle import judge
 from refgraph.passes import optimize, upgrade_opset
+from refgraph.semantics import costs, typesets
 from refgraph.semantics.domains.microsoft import block_weights
 from refgraph.semantics.rules import RuleViolation
 from refgraph.semantics.table import DOMAINS, lookup
 from tests import support
-from tests.operators.microsoft_cases import BNB4, CASES, TABLES, grouped, ints, nbits, reals
+from tests.operators.microsoft_cases import (
+    ATTENTION,
+    BNB4,
+    CASES,
+    MIXTURE,
+    MULTI_HEAD,
+    TABLES,
+    grouped,
+    ints,
+    nbits,
+    reals,
+)
 
+OPERATORS = DOMAINS["com.microsoft"].operators
 FIRST = list({case.op: case for case in reversed(CASES)}.values())
 
 FAULTED = ["Attention", "GroupQueryAttention", "MatMulNBits", "QGemm", "QLinearAdd", "FusedConv"]
@@ -30,30 +48,81 @@ def each(cases):
     return pytest.mark.parametrize("case", cases, ids=lambda case: case.op)
 
 
+def sampled(cases):
+    """The default suite takes each operator's first case, and every fourth of all."""
+    quick = {*map(id, FIRST), *map(id, cases[::4])}
+    return each([pytest.param(x, marks=() if id(x) in quick else pytest.mark.long) for x in cases])
+
+
 def reference(case):
     model, feeds = case.model()
     return refgraph.compile(model).run(feeds)
 
 
 def test_every_operator_has_a_case():
-    assert set(DOMAINS["com.microsoft"].operators) <= {x.op for x in CASES}
+    assert set(OPERATORS) <= {x.op for x in CASES}
 
 
-@each(CASES)
+def test_no_signature_allows_what_onnxruntime_s_schema_does_not():
+    schemas = {x.name: x for x in get_all_operator_schema() if x.domain == "com.microsoft"}
+    for name, versions in OPERATORS.items():
+        ours, theirs = versions[1].signature, schemas[name]
+        assert set(ours.attributes) == set(theirs.attributes), name
+        legal = {x.type_param_str: x.allowed_type_strs for x in theirs.type_constraints}
+        for slot, formal in zip(ours.inputs, theirs.inputs, strict=False):
+            allowed = (
+                ours.types[slot.type][1] if slot.type in ours.types else typesets.of(slot.type)
+            )
+            codes = (onnx.TensorProto.DataType.Name(dtypes.TABLE[x].code) for x in allowed)
+            spelt = {f"tensor({code.lower()})" for code in codes}
+            assert spelt <= set(legal.get(formal.typeStr, [formal.typeStr])), (name, slot.name)
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_a_recipe_is_right_by_construction(name, monkeypatch):
+    monkeypatch.setattr(scope, "Invalid", AssertionError)
+    monkeypatch.setattr("refgraph.fuzz.generator.coverage_targets.details_of", lambda *_: ())
+    assert name in DOMAINS["com.microsoft"].recipes
+    for seed in range(3):
+        program, _ = fuzz.case(seed, fuzz.Options(1, (), {f"com.microsoft.{name}"}))
+        assert [node.op for node in program.walk()] == [name]
+
+
+@pytest.mark.parametrize(
+    ("case", "due"),
+    [
+        (nbits(), 2 * 6 * 40 * 5),
+        (ATTENTION, 2 * 6 * 6 * 24 + 2 * (2 * 6 * 3 * 8)),
+        (MULTI_HEAD, 2 * (2 * 6 * 5 * 8)),
+        (grouped(3, [5], 2), 2 * (2 * 3 * 5 * 64)),
+        (MIXTURE, 6 * 2 * 2 * (2 * 8 * 6)),
+    ],
+    ids=lambda x: getattr(x, "op", ""),
+)
+def test_the_cost_counts_the_products(case, due):
+    operator = lookup("com.microsoft", case.op, 1)
+    given = {k: x for k, x in case.options.items() if k != "outputs"}
+    operands, results = (
+        [None if x is None else Tensor.of(x) for x in xs] for xs in (case.inputs, reference(case))
+    )
+    assert costs.flops(operator, operands, operator.signature.bind(given, 1, 1), results) == due
+
+
+@sampled(CASES)
 def test_onnxruntime_conforms(case):
     model, feeds = case.model()
     judgement = judge(from_proto(model), feeds, support.onnxruntime_run(model, feeds))
     assert judgement.verdict == "conforms", judgement
 
 
-@each([case for case in CASES if case.op in REPACKED])
+@sampled([case for case in CASES if case.op in REPACKED])
 def test_onnxruntime_conforms_with_constant_weights(case):
     model, feeds = case.model(constant=True)
     judgement = judge(from_proto(model), feeds, support.onnxruntime_run(model, feeds))
     assert judgement.verdict == "conforms", judgement
 
 
-@each(FIRST + CASES[::5])
+@sampled(FIRST + CASES[::5])
 def test_symbolic_sizes_verify_and_the_fast_engine_conforms(case):
     model, feeds = case.model()
     for port in model.graph.input:
@@ -66,6 +135,7 @@ def test_symbolic_sizes_verify_and_the_fast_engine_conforms(case):
     assert judge(from_proto(model), feeds, results).verdict == "conforms"
 
 
+@pytest.mark.long
 @each([case for case in FIRST if case.op in FAULTED])
 def test_a_small_fault_is_a_violation(case):
     model, feeds = case.model()

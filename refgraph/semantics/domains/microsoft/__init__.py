@@ -12,6 +12,7 @@ from refgraph.semantics.domains.microsoft import (
     grouped_attention,
     integer_products,
     qlinear,
+    rotations,
 )
 
 _FAMILIES = (
@@ -19,6 +20,7 @@ _FAMILIES = (
     fused_norms.family,
     fused_attention.family,
     grouped_attention.family,
+    rotations.family,
     gated_layers.family,
     experts.family,
     block_weights.family,

@@ -16,6 +16,7 @@ family = Family("onnxruntime's fusions", MICROSOFT_DOMAIN)
 ACTIVATION = Rule("`activation` is one of those listed, and has just the parameters that it takes.")
 
 _FLOATS = {"T": typesets.FLOATS}
+_IEEE = {"T": typesets.of("float16 float32 float64")}
 
 # Each function, and the names of its parameters in order.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Any], tuple[str, ...]]] = {
@@ -110,7 +111,7 @@ def quick_gelu(op: Ops, x: Term, *, alpha: float = 1.702) -> Any:
 
 
 @family.composite(
-    "FusedConv", (1,), "T, T, T, T -> T", rules=(ACTIVATION,), types=_FLOATS, cost=costs.convolution
+    "FusedConv", (1,), "T, T, T, T -> T", rules=(ACTIVATION,), types=_IEEE, cost=costs.convolution
 )
 def fused_conv(
     op: Ops,
@@ -147,7 +148,7 @@ def fused_conv(
 
 
 @family.composite(
-    "FusedGemm", (1,), "T, T, T -> T", rules=(ACTIVATION,), types=_FLOATS, cost=costs.matmul
+    "FusedGemm", (1,), "T, T, T -> T", rules=(ACTIVATION,), types=_IEEE, cost=costs.matmul
 )
 def fused_gemm(
     op: Ops,

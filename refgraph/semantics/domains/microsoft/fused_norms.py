@@ -37,7 +37,7 @@ _SKIP_OUTPUTS = "T, float32?, float32?, T?"
     "SkipLayerNormalization",
     (1,),
     f"T, T, T, T, T -> {_SKIP_OUTPUTS}",
-    types={"T": typesets.FLOATS},
+    types={"T": typesets.of("float16 bfloat16 float32")},
 )
 def skip_layer_normalization(
     op: Ops,
@@ -64,7 +64,7 @@ def skip_layer_normalization(
     "SkipSimplifiedLayerNormalization",
     (1,),
     f"T, T, T, T -> {_SKIP_OUTPUTS}",
-    types={"T": typesets.FLOATS},
+    types={"T": typesets.of("float16 bfloat16 float32")},
 )
 def skip_simplified_layer_normalization(
     op: Ops, x: Term, skip: Term, gamma: Term, bias: Term | None = None, *, epsilon: float = 1e-12
@@ -129,7 +129,7 @@ def _lengths(op: Ops, ids: Term, mask: Term | None) -> Any:
     "EmbedLayerNormalization",
     (1,),
     "int32, int32?, T, T, T?, T, T, int32, int32 -> T, int32?, T?",
-    types={"T": typesets.FLOATS},
+    types={"T": typesets.of("float16 float32")},
     rules=(SHAPES, SEGMENTS, KNOWN_ROW),
     open=(MASK_WITH_GAPS, SUM_WITHOUT_SEGMENTS),
     infer=_embedded_shapes,

@@ -19,8 +19,7 @@ PLAIN_GATE = Rule("`gate_weight`, which only a GPU kernel takes, is omitted.")
 RATE = Rule("`b` is given if there is a second output.")
 ONE_STATE = Rule("`state_window` is 0: only the last state is kept.")
 PLAIN_LAYOUT = Rule(
-    "`ndim` is 1, and `channels_last`, `state_window` and the attributes of the GPU kernel have"
-    " their defaults."
+    "`ndim` is 1. `state_window` and the other attributes of the GPU kernel have their defaults."
 )
 
 _REALS = {"T": typesets.of("float16 bfloat16 float32")}
@@ -192,18 +191,24 @@ def causal_conv_with_state(
     state_window: int = 0,
 ) -> Any:
     """The standard CausalConvWithState, for models whose opset lacks it. The inputs, `activation`
-    and `dilation` mean the same.
+    and `dilation` mean the same. With `channels_last`, the channels are the last axis of `x`, of
+    `past_state` and of both outputs.
 
     >>> run('''<ir_version: 10, opset_import: ["com.microsoft" : 1]>
     ... g (float[1, 1, 2] x) => (y, state) {
     ...   y, state = com.microsoft.CausalConvWithState(x, x) }''', x=[[[1, 2]]])
     [float32[1, 1, 2] [[[2.0, 5.0]]], float32[1, 1, 1] [[[2.0]]]]
     """
-    others = [channels_last, state_window, input_channel_offset, input_channels, state_length]
+    others = [state_window, input_channel_offset, input_channels, state_length]
     others += [state_update_capacity, state_channels_last + 1]
     PLAIN_LAYOUT.require(ndim == 1 and not any(others), f"`ndim` is {ndim}, or another one is set")
-    return op.CausalConvWithState(
-        x, weight, bias, past_state, activation=activation, dilation=dilation
+
+    def swapped(one: Term | None) -> Any:
+        return op.Transpose(one, perm=[0, 2, 1]) if one and channels_last else one
+
+    given = swapped(x), weight, bias, swapped(past_state)
+    return list(
+        map(swapped, op.CausalConvWithState(*given, activation=activation, dilation=dilation))
     )
 
 

@@ -1,4 +1,4 @@
-"""onnxruntime's attention for decoders, with its cache, and the rotation that goes with it."""
+"""onnxruntime's attention for decoders, with its cache."""
 
 import math
 from collections.abc import Sequence
@@ -11,8 +11,9 @@ from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets
 from refgraph.semantics.choices import Unspecified
 from refgraph.semantics.compose import Ops, Term
-from refgraph.semantics.domains.microsoft import draw
+from refgraph.semantics.domains.microsoft import draw, kv_cache
 from refgraph.semantics.domains.microsoft.fused_attention import any_bias, check_bias, scaled_scores
+from refgraph.semantics.domains.microsoft.rotations import KNOWN_POSITION
 from refgraph.semantics.domains.onnx.layers import heads
 from refgraph.semantics.domains.onnx.layers.heads import PACKED, SHAPES, SHARED_HEADS
 from refgraph.semantics.operator import Family
@@ -25,19 +26,24 @@ PAIRS = Rule(
 )
 LENGTHS = Rule(
     "`total_sequence_length` is positive. Each sample has from 1 to that many tokens, of which no"
-    " more are new than there are steps, and no more are old than `past_key` holds."
+    " more are new than there are steps, and no more are old than `past_key` holds,"
+    " unless that is a sliding window."
 )
 SETTINGS = Rule(
     "`causal` is 0 or 1, `softcap` is not negative, and `local_window_size` is -1, or else positive"
     " with `causal`. `qk_output` is 1 or 2 if there is a fourth output, and otherwise 0."
 )
-PLAIN_CACHE = Rule(
-    "The cache is neither quantised nor a sliding window, and heads are not normalised: `k_scale`,"
-    " `v_scale`, `q_norm_weight` and `k_norm_weight` are omitted, `k_quant_type` and `v_quant_type`"
-    " are NONE, and `kv_cache_bit_width` and `sliding_window_cache` are 0."
+PLAIN_HEADS = Rule("`q_norm_weight` and `k_norm_weight`, which only GPU kernels take, are omitted.")
+SLIDING_CACHE = Rule(
+    "With `sliding_window_cache`, `local_window_size` is positive, `past_key` has at least that"
+    " many rows, and `qk_output` is 0."
 )
-KNOWN_POSITION = Rule("Each position is at least 0, and below the length of `cos` and `sin`.")
-PLAIN_ROTATION = Rule("`scale` is 1 and `is_packed_batching` is 0.")
+QUANTISED_CACHE = Rule(
+    "`k_quant_type` and `v_quant_type` are the same. If they are NONE, the scales are omitted,"
+    " `kv_cache_bit_width` is 0, and the cache has the type of `query`. Otherwise they are"
+    " PER_TENSOR or PER_CHANNEL, both scales are given, and `past_key` is int8 for 8 bits or uint8"
+    " for 4."
+)
 
 WINDOW_EDGE = Unspecified(
     "Canonically the query's own key counts toward `local_window_size`, as in onnxruntime's kernel."
@@ -63,31 +69,49 @@ PADDING_RESULT = Unspecified(
 PADDED_CHUNK = Unspecified(
     "With `query_seqlens`, the result at a step that is padding is undefined.", undefined=True
 )
+VACANT_ROWS = Unspecified(
+    "With `sliding_window_cache`, the rows past a sample's tokens are undefined.", undefined=True
+)
+FRESH_KEYS = Unspecified(
+    "Canonically the queries attend to what a quantised cache holds. In a sample with no old tokens"
+    " they may also attend to the new keys and values as they were before, as onnxruntime's"
+    " documentation says of its GPU kernel."
+)
 
+_CODES = {8: dtypes.INT8, 4: dtypes.UINT8}
 _REALS = typesets.of("float16 bfloat16 float32")
 
 
 def _check_settings(
-    unsupported: tuple[Tensor | None, ...],
-    *,
-    causal: int,
-    k_quant_type: str,
-    kv_cache_bit_width: int,
-    local_window_size: int,
-    qk_output: int,
-    sliding_window_cache: int,
-    softcap: float,
-    v_quant_type: str,
-    results: int,
-    **_: Any,
+    *, causal: int, local_window_size: int, qk_output: int, softcap: float, results: int, **_: Any
 ) -> None:
     window = local_window_size == -1 or (local_window_size > 0 and causal)
     shown = qk_output in ((1, 2) if results > 3 else (0,))
     found = f"they are {causal}, {softcap}, {local_window_size} and {qk_output}"
     SETTINGS.require(causal in (0, 1) and softcap >= 0 and window and shown, found)
-    asked = (*unsupported, kv_cache_bit_width, sliding_window_cache)
-    plain = not any(asked) and k_quant_type == v_quant_type == "NONE"
-    PLAIN_CACHE.require(plain, f"found {[*asked, k_quant_type, v_quant_type]}")
+
+
+def _check_quantisation(
+    query: Tensor,
+    past: Tensor | None,
+    scales: tuple[Tensor | None, Tensor | None],
+    channels: Dim,
+    *,
+    k_quant_type: str,
+    kv_cache_bit_width: int,
+    v_quant_type: str,
+    **_: Any,
+) -> None:
+    if k_quant_type == "NONE":
+        holds = not (kv_cache_bit_width or any(scales)) and (past or query).dtype == query.dtype
+    else:
+        typed = past is not None and (kv_cache_bit_width, past.dtype) in _CODES.items()
+        holds = typed and all(scales) and k_quant_type in ("PER_TENSOR", "PER_CHANNEL")
+    found = f"found {k_quant_type}, {v_quant_type}, {kv_cache_bit_width} bits, {past} and {scales}"
+    QUANTISED_CACHE.require(holds and k_quant_type == v_quant_type, found)
+    count = channels if k_quant_type == "PER_CHANNEL" else 1
+    for scale in filter(None, scales):
+        SHAPES.require(not dims.differ(scale.size, count), f"found {scale} for {count} scale(s)")
 
 
 def _check_lengths(
@@ -125,9 +149,11 @@ def _grouped_shapes(
     do_rotary: int,
     kv_num_heads: int,
     num_heads: int,
+    sliding_window_cache: int,
     **settings: Any,
-) -> list[Shape]:
-    _check_settings((k_scale, v_scale, q_norm_weight, k_norm_weight), **settings)
+) -> list[Shape | Tensor]:
+    _check_settings(**settings)
+    PLAIN_HEADS.require(not (q_norm_weight or k_norm_weight), "one of them is given")
     paired = bool(key) == bool(value) and bool(past_key) == bool(past_value)
     PAIRS.require(paired and (not do_rotary or (cos and sin)), "one of them is missing")
     heads.check_shared(kv_num_heads, num_heads)
@@ -136,16 +162,24 @@ def _grouped_shapes(
     batch, _, steps, size = heads.unpacked_shape("query", query, count)
     for name, x in (("key", key), ("value", value)):
         shapes.fitted(SHAPES, name, x, (batch, steps, kv_num_heads * size))
+    _check_quantisation(query, past_key, (k_scale, v_scale), kv_num_heads * size, **settings)
+    per_byte = 2 if settings["kv_cache_bit_width"] == 4 else 1
+    SHAPES.require(not dims.differ(size % per_byte, 0), f"{size} codes do not fill whole bytes")
     past: Dim = 0
+    width = size // per_byte
     if past_key:
-        past = shapes.fitted(SHAPES, "past_key", past_key, (batch, kv_num_heads, UNKNOWN, size))[2]
-        shapes.fitted(SHAPES, "past_value", past_value, (batch, kv_num_heads, past, size))
+        past = shapes.fitted(SHAPES, "past_key", past_key, (batch, kv_num_heads, UNKNOWN, width))[2]
+        shapes.fitted(SHAPES, "past_value", past_value, (batch, kv_num_heads, past, width))
+    if sliding_window_cache:
+        window, shown = settings["local_window_size"], settings["qk_output"]
+        holds = window > 0 and not dims.less(past, window) and not shown
+        SLIDING_CACHE.require(holds, f"they are {window}, {past} and {shown}")
     for x, length in ((seqlens_k, batch), (total_sequence_length, 1)):
         SHAPES.require(not dims.differ(x.size, length), f"found {x} for {length} length(s)")
     shapes.fitted(SHAPES, "query_seqlens", query_seqlens, (batch,))
     shapes.fitted(SHAPES, "head_sink", head_sink, (num_heads,))
     total = shapes.single(total_sequence_length)
-    _check_lengths(seqlens_k, query_seqlens, total, steps, past)
+    _check_lengths(seqlens_k, query_seqlens, total, steps, total if sliding_window_cache else past)
     if do_rotary and cos:
         rows, pairs = shapes.fitted(SHAPES, "sin", sin, shapes.with_rank(SHAPES, cos, 2))
         SHAPES.require(not (dims.less(size, 2 * pairs) or pairs == 0), f"`cos` is {cos}")
@@ -153,28 +187,15 @@ def _grouped_shapes(
         shapes.check_range(KNOWN_POSITION, (position_ids or seqlens_k).data, rows - 1)
     scores = (batch, num_heads, steps, total)
     check_bias(attention_bias, scores)
-    cache = (batch, kv_num_heads, dims.maximum(past, total), size)
-    found: list[Shape] = [(batch, steps, num_heads * size), cache, cache, scores]
+    held = past if sliding_window_cache else dims.maximum(past, total)
+    cache = Tensor((past_key or query).dtype, (batch, kv_num_heads, held, width))
+    found: list[Shape | Tensor] = [(batch, steps, num_heads * size), cache, cache, scores]
     return found[: settings["results"]]
 
 
 def _grouped_cost(shapes: Sequence[Dims], result: Dims, **_: Any) -> Dim:
     """As if the cache were full. Only a run knows how many of its rows are in use."""
     return 4 * dims.product(result) * (result[1] + (shapes[3][2] if shapes[3] else 0))
-
-
-def _cache(
-    op: Ops, past: Term | None, new: Term, old: Term, end: Term, rows: int, keep: bool
-) -> Any:
-    """`rows` rows: those of `past` before `old`, then those of `new` up to `end`."""
-    batch, count, _, size = new.shape
-    before = op.Slice(new, [0], [0], [2]) if past is None else past
-    before = op.Pad(before, [0, rows - before.shape[2]], None, [2])
-    row = op.Unsqueeze(op.Range(0, rows, 1), [1])
-    written = op.And(op.GreaterOrEqual(row, old), row < end)
-    source = op.Expand(op.Where(written, row - old + rows, row), [batch, count, rows, size])
-    cache = op.GatherElements(op.Concat(before, new, axis=2), source, axis=2)
-    return cache if keep else op.Where(row < end, cache, 0)
 
 
 def _weights(op: Ops, scores: Term, sink: Term | None) -> Any:
@@ -185,6 +206,11 @@ def _weights(op: Ops, scores: Term, sink: Term | None) -> Any:
     return op.Slice(op.Softmax(op.Concat(scores, column, axis=3)), [0], [-1], [3])
 
 
+def _undefined(op: Ops, question: Unspecified, x: Term, where: Term) -> None:
+    if x.value.data is not None:
+        op.choose.undefined(question, x.value.data, op.Expand(where, x.shape).value.array)
+
+
 def _any(op: Ops, condition: Term) -> bool:
     return bool(op.ReduceMax(condition, keepdims=0).tolist())
 
@@ -192,11 +218,17 @@ def _any(op: Ops, condition: Term) -> bool:
 @family.composite(
     "GroupQueryAttention",
     (1,),
-    "T, T?, T?, T?, T?, setting(int32), setting(int32), T, T, int64, T, T, float32, float32, T, T,"
-    " setting(int32) -> T, T?, T?, T?",
-    types={"T": _REALS},
-    rules=(SHAPES, PACKED, SHARED_HEADS, PAIRS, LENGTHS, KNOWN_POSITION, SETTINGS, PLAIN_CACHE),
-    open=(WINDOW_EDGE, FIRST_POSITION, SPARE_ROWS, PADDING_ROWS, PADDING_RESULT, PADDED_CHUNK),
+    "T, T?, T?, C?, C?, setting(int32), setting(int32), T, T, int64, T, T, float32, float32, T, T,"
+    " setting(int32) -> T, C?, C?, T?",
+    types={"T": _REALS, "C": _REALS | typesets.BYTES},
+    rules=(
+        *(SHAPES, PACKED, SHARED_HEADS, PAIRS, LENGTHS, KNOWN_POSITION, SETTINGS),
+        *(PLAIN_HEADS, SLIDING_CACHE, QUANTISED_CACHE),
+    ),
+    open=(
+        *(WINDOW_EDGE, FIRST_POSITION, SPARE_ROWS, PADDING_ROWS, PADDING_RESULT, PADDED_CHUNK),
+        *(VACANT_ROWS, FRESH_KEYS),
+    ),
     infer=_grouped_shapes,
     cost=_grouped_cost,
 )
@@ -255,10 +287,20 @@ def group_query_attention(
     with the old tokens. The second and third outputs hold the old tokens and then the new ones.
     They have as many rows as before, or `total_sequence_length` if that is more.
 
+    **A sliding cache.** With `sliding_window_cache`, the cache keeps its number of rows, and holds
+    only the latest tokens, from its first row on. Whenever a token finds it full, it drops just so
+    many of the oldest that `local_window_size` are left, that token included.
+
+    **A quantised cache.** Unless `k_quant_type` and `v_quant_type` are NONE, the cache holds codes
+    of `kv_cache_bit_width` bits, which stand for code · scale. New keys and values are divided by
+    `k_scale` and `v_scale`, rounded half to even, and saturated. A scale is one number
+    (PER_TENSOR), or one for each element of each head (PER_CHANNEL). Codes of 4 bits are stored
+    plus 8, two in a byte, the first in its low bits.
+
     **Rotation.** With `do_rotary`, the queries and the new keys first go through RotaryEmbedding.
     `cos` and `sin` are [positions, pairs], and the first 2 · pairs elements of each head turn.
-    `rotary_interleaved` pairs neighbours. A token's position is its row in the cache, unless
-    `position_ids`, which is [batch, steps], gives another.
+    `rotary_interleaved` pairs neighbours. A token's position is the number of those before it,
+    unless `position_ids`, which is [batch, steps], gives another.
 
     **Scores.** A score is the product of a query with a key, times `scale`, where 0 stands for
     1 / √size. A `softcap` c other than 0 turns a score s into c tanh(s / c). Then `attention_bias`
@@ -286,7 +328,7 @@ def group_query_attention(
         q, k, v = op.Split(heads.unpacked(op, query, sum(counts)), counts, axis=1, results=3)
     batch, _, steps, _ = q.shape
     total = op.Reshape(total_sequence_length, []).tolist()
-    rows = max(total, past_key.shape[2] if past_key else 0)
+    held = past_key.shape[2] if past_key else 0
 
     def per_sample(x: Term) -> Any:
         return op.Reshape(op.Cast(x, to=dtypes.INT64), [-1, 1, 1, 1])
@@ -308,9 +350,34 @@ def group_query_attention(
         turn = {"interleaved": rotary_interleaved, "rotary_embedding_dim": 2 * cos.shape[1]}
         q, k = (op.RotaryEmbedding(x, cos, sin, positions, **turn) for x in (q, k))
 
-    end = old + steps if departs(PADDING_ROWS, padding) else tokens
-    keep = past_key is not None and departs(SPARE_ROWS, end < past_key.shape[2])
-    cache = [_cache(op, *pair, old, end, rows, keep) for pair in ((past_key, k), (past_value, v))]
+    end = old + steps if not sliding_window_cache and departs(PADDING_ROWS, padding) else tokens
+    keep = not sliding_window_cache and departs(SPARE_ROWS, end < held)
+    fresh = k_scale is not None and departs(FRESH_KEYS, op.Equal(old, 0))
+
+    def cached(past: Term | None, new: Term, factor: Term | None) -> tuple[Term, Term]:
+        """The output, and what the queries attend to: a row for each of `total` positions."""
+        stored = kv_cache.encoded(op, new, factor, kv_cache_bit_width) if factor else new
+        if past and sliding_window_cache:
+            before, after = (kv_cache.evicted(op, x, held, local_window_size) for x in (old, end))
+            past = kv_cache.shifted(op, past, -before, total)
+            whole = kv_cache.extended(op, past, stored, old, end, total, keep)
+            vacant = op.GreaterOrEqual(kv_cache.row_numbers(op, held), end - after)
+            present = op.Where(vacant, 0, kv_cache.shifted(op, whole, after, held))
+            _undefined(op, VACANT_ROWS, present, vacant)
+        else:
+            present = whole = kv_cache.extended(op, past, stored, old, end, max(total, held), keep)
+        x = op.Slice(whole, [0], [total], [2])
+        if factor:
+            x = kv_cache.decoded(op, x, factor, kv_cache_bit_width).computed_as(new.dtype)
+        if fresh:
+            x = op.Where(op.Equal(old, 0), op.Pad(new, [0, total - steps], None, [2]), x)
+        # Whatever the spare rows hold must not reach the result, not even as NaN times zero.
+        return present, op.Where(kv_cache.row_numbers(op, total) < tokens, x, 0)
+
+    (present_key, k), (present_value, v) = (
+        cached(past_key, k, k_scale),
+        cached(past_value, v, v_scale),
+    )
 
     column = op.Range(0, total, 1)
     seen = column < (op.Min(place + 1, tokens) if causal else tokens)
@@ -319,9 +386,6 @@ def group_query_attention(
         wider = departs(WINDOW_EDGE, op.Equal(distance, local_window_size))
         seen = op.And(seen, distance < local_window_size + wider)
 
-    # Whatever the spare rows hold must not reach the result, not even as NaN times zero.
-    used = op.Unsqueeze(column, [1]) < tokens
-    k, v = (op.Where(used, op.Slice(x, [0], [total], [2]), 0) for x in cache)
     scores = scaled_scores(op, q, heads.shared(op, k, num_heads), scale)
     if softcap:
         scores = softcap * op.Tanh(scores / softcap)
@@ -333,93 +397,10 @@ def group_query_attention(
     if departs(PADDING_RESULT, padding):
         weights = op.Where(padding, 0, weights)
     y = heads.packed(op, weights @ heads.shared(op, v, num_heads))
-    if query_seqlens and y.value.data is not None:
-        unused = op.Expand(op.Squeeze(padding, [1]), y.shape)
-        op.choose.undefined(PADDED_CHUNK, y.value.data, unused.value.array)
-    return [y, *cache, op.Where(seen, scores, 0) if qk_output == 1 else weights][:results]
-
-
-def _rotated_shape(
-    x: Tensor,
-    position_ids: Tensor,
-    cos: Tensor,
-    sin: Tensor,
-    *,
-    interleaved: int,
-    is_packed_batching: int,
-    num_heads: int,
-    rotary_embedding_dim: int,
-    scale: float,
-) -> Shape:
-    found = f"they are {scale} and {is_packed_batching}"
-    PLAIN_ROTATION.require(scale == 1 and not is_packed_batching, found)
-    rows, pairs = shapes.fitted(SHAPES, "sin", sin, shapes.with_rank(SHAPES, cos, 2))
-    if x.shape is None:
-        return None
-    SHAPES.require(x.rank in (3, 4) and pairs != 0, f"`x` is {x}, and `cos` is {cos}")
-    batch, steps, size = x.shape[0], x.shape[-2], x.shape[-1]
-    if x.rank == 3 and (num_heads or rotary_embedding_dim):
-        size = heads.unpacked_shape("x", x, num_heads)[3]
-    elif x.rank == 3:
-        PACKED.require(not dims.differ(size % (2 * pairs), 0), f"`x` is {x}, and `cos` is {cos}")
-        size = 2 * pairs
-    turned = rotary_embedding_dim or size
-    fits = not (dims.differ(turned, 2 * pairs) or dims.less(size, turned))
-    SHAPES.require(fits, f"{turned} of {size} elements turn, and `cos` is {cos}")
-    if position_ids.rank in (0, 1):
-        SHAPES.require(not dims.differ(position_ids.size, 1), f"`position_ids` is {position_ids}")
-        rows -= steps - 1
-    elif position_ids.rank:
-        shapes.fitted(SHAPES, "position_ids", position_ids, (batch, steps))
-    shapes.check_range(KNOWN_POSITION, position_ids.data, rows - 1)
-    return x.shape
-
-
-@family.composite(
-    "RotaryEmbedding",
-    (1,),
-    "T, int64, T, T -> T",
-    types={"T": _REALS},
-    rules=(SHAPES, PACKED, KNOWN_POSITION, PLAIN_ROTATION),
-    infer=_rotated_shape,
-    namesake=True,
-)
-def rotary_embedding(
-    op: Ops,
-    x: Term,
-    position_ids: Term,
-    cos: Term,
-    sin: Term,
-    *,
-    interleaved: int = 0,
-    is_packed_batching: int = 0,
-    num_heads: int = 0,
-    rotary_embedding_dim: int = 0,
-    scale: float = 1.0,
-) -> Any:
-    """The standard RotaryEmbedding, with its inputs in another order. `x` is
-    [batch, heads, steps, size], or packed as [batch, steps, `num_heads` · size]. `cos` and `sin`
-    are [positions, pairs]. `position_ids` is [batch, steps], or else a single number: the position
-    of every sample's first step, from which the others count up.
-
-    Only the first `rotary_embedding_dim` elements of a head turn, or all if that is 0. Their first
-    half is paired with the second, or neighbours are if `interleaved`. If all turn, `num_heads` may
-    be 0, since `cos` shows the size of a head.
-
-    >>> run('''<ir_version: 10, opset_import: ["com.microsoft" : 1]>
-    ... g (float[1, 1, 2] x, int64[1] at, float[2, 1] cos, float[2, 1] sin) => (y) {
-    ...   y = com.microsoft.RotaryEmbedding(x, at, cos, sin) }''',
-    ... x=[[[1, 2]]], at=[1], cos=[[1], [0]], sin=[[0], [1]])
-    [float32[1, 1, 2] [[[-2.0, 1.0]]]]
-    """
-    if position_ids.rank < 2:
-        position_ids = op.Unsqueeze(position_ids + op.Range(0, x.shape[-2], 1), [0])
-    return op.RotaryEmbedding(
-        *(x, cos, sin, position_ids),
-        interleaved=interleaved,
-        num_heads=num_heads or x.shape[-1] // (2 * cos.shape[1]),
-        rotary_embedding_dim=rotary_embedding_dim,
-    )
+    if query_seqlens:
+        _undefined(op, PADDED_CHUNK, y, op.Squeeze(padding, [1]))
+    shown = op.Where(seen, scores, 0) if qk_output == 1 else weights
+    return [y, present_key, present_value, shown][:results]
 
 
 @family.recipe("GroupQueryAttention")
@@ -437,6 +418,15 @@ def _prompt_or_step(s: Any) -> None:
 
     new, past = two(not packed, batch, steps, shared * size), two(old, batch, shared, old, size)
     cos, sin = two(rotary, total, size // 2)
+    cache: dict[str, Any] = {"local_window_size": s.choice([-1, -1, 2])}
+    if old and s.chance(0.25):  # with no slack, so that no row is vacant
+        cache = {"local_window_size": old, "sliding_window_cache": 1}
+    if old and s.chance(0.25):
+        bits, mode = s.choice([8, 4]), s.choice(["PER_TENSOR", "PER_CHANNEL"])
+        past = [draw.codes(s, _CODES[bits], batch, shared, old, size * bits // 8) for _ in past]
+        shape = (1,) if mode == "PER_TENSOR" else (1, shared, 1, size)
+        cache |= {f"{x}_scale": draw.scales(s, *shape) for x in "kv"}
+        cache |= {"k_quant_type": mode, "v_quant_type": mode, "kv_cache_bit_width": bits}
     s.emit(
         *(q, *new, *past),
         seqlens_k=[total - 1] * batch,
@@ -447,20 +437,9 @@ def _prompt_or_step(s: Any) -> None:
         head_sink=draw.reals(s, q.dtype, count) if s.chance(0.2) else None,
         do_rotary=int(rotary),
         rotary_interleaved=s.integer(0, int(rotary)),
-        local_window_size=s.choice([-1, -1, 2]),
+        **cache,
         num_heads=count,
         kv_num_heads=shared,
         scale=s.maybe(0.5),
         results=3,
     )
-
-
-@family.recipe("RotaryEmbedding")
-def _heads_and_positions(s: Any) -> None:
-    batch, count, steps, half = (s.integer(1, 3) for _ in range(4))
-    shape = s.choice([(batch, count, steps, 2 * half), (batch, steps, count * 2 * half)])
-    x, pairs = s.shaped(*shape), s.integer(1, half)
-    positions = s.within(dtypes.INT64, s.choice([(batch, steps), (1,)]), 0, 2)
-    cos, sin = (draw.reals(s, x.dtype, steps + 2, pairs) for _ in range(2))
-    part = {"num_heads": count, "rotary_embedding_dim": 2 * pairs} if pairs < half else {}
-    s.emit(x, positions, cos, sin, **part)
