@@ -12,7 +12,7 @@ import click
 from refgraph.cli.destinations import check_destinations, data_files, model_files
 from refgraph.cli.options import (
     FILE,
-    FOLDER,
+    FILE_OR_FOLDER,
     MADE_INPUTS,
     Command,
     Setup,
@@ -52,7 +52,10 @@ def _share(_: click.Context, __: click.Parameter, text: str | None) -> float | N
     "--within", callback=_share, metavar="E", help="List what to keep for this error: 0.01 or 1%."
 )
 @click.option(
-    "--samples", type=FOLDER, metavar="DIR", help="Several sets of inputs, one in each file."
+    "--samples",
+    type=FILE_OR_FOLDER,
+    metavar="DIR",
+    help="Several sets of inputs, one in each file.",
 )
 @click.option("--json", "json_file", type=FILE, metavar="F", help="Write the report here.")
 @click.option("--html", "page", type=FILE, metavar="F", help="Draw the report on the graph.")

@@ -8,7 +8,7 @@ import click
 
 from refgraph.errors import printable
 
-COLOURS = {0: "green", 1: "red", 3: "yellow"}
+COLOURS = {0: "green", 1: "red", 2: "red", 3: "yellow"}
 """Of a verdict, by its exit code."""
 
 

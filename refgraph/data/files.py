@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from refgraph.data import conversion, npz
+from refgraph.data import conversion, npz, polygraphy
+from refgraph.data.polygraphy import Runs
 from refgraph.errors import InputError
 from refgraph.graph.weights import check_known_dtype, read_safetensors
 from refgraph.ir import dtypes
@@ -34,13 +35,33 @@ class _Wanted(NamedTuple):
     """The values that have to be there, for files that give no names."""
 
 
+class _Saved(NamedTuple):
+    """The contents of a file of Polygraphy's."""
+
+    runs: Runs
+
+
 def read_inputs(
     paths: Sequence[Path], program: Program, note: Callable[[str], None]
 ) -> dict[str, Any]:
-    """An array of another dtype is converted, with a note, if that changes no element."""
+    first, *others = read_input_sets(paths, program, note)
+    if others:
+        raise InputError(
+            f"{', '.join(map(str, paths))} holds {len(others) + 1} iterations, and this command"
+            " takes one set of inputs; `check` and `compare` take several, with --samples"
+        )
+    return first
+
+
+def read_input_sets(
+    paths: Sequence[Path], program: Program, note: Callable[[str], None]
+) -> list[dict[str, Any]]:
+    """One set, or one for each iteration that Polygraphy saved. An array of another dtype is
+    converted, with a note, if that changes no element."""
     types = {port.name: port.type for port in program.main.inputs}
     required = [name for name in types if name not in program.main.constants]
-    feeds = _read_all(paths, _Wanted("input", types, required))
+    sets = _read_all(paths, _Wanted("input", types, required))[""]
+    notes: list[str] = []
 
     def fitted(name: str, x: Any, declared: Value | None) -> Any:
         if isinstance(declared, Opt):
@@ -48,14 +69,24 @@ def read_inputs(
         if isinstance(declared, Seq) and isinstance(x, list):
             return [fitted(name, item, declared.element) for item in x]
         if isinstance(declared, Tensor | Buffer) and isinstance(x, np.ndarray):
-            x = conversion.losslessly(name, x, declared.dtype, note)
+            x = conversion.losslessly(name, x, declared.dtype, notes.append)
             return x.copy() if isinstance(declared, Buffer) else x  # which a run may write
         return x
 
-    return {name: fitted(name, x, types.get(name)) for name, x in feeds.items()}
+    sets = [{name: fitted(name, x, types.get(name)) for name, x in one.items()} for one in sets]
+    for text in dict.fromkeys(notes):
+        note(text)
+    return sets
 
 
 def read_results(path: Path, program: Program) -> dict[str, Any]:
+    first, *others = (one for sets in read_result_sets(path, program).values() for one in sets)
+    if others:
+        raise InputError(f"{path} holds {len(others) + 1} sets of results")
+    return first
+
+
+def read_result_sets(path: Path, program: Program) -> Runs:
     """Outputs, and perhaps inner values. Nothing is converted: a wrong dtype is a fault."""
     main = verify(program)
     order = result_names(main)
@@ -73,24 +104,46 @@ def files_behind(path: Path) -> Iterator[Path]:
             yield from (file.parent / one for one in data_locations(file) if "\0" not in one)
 
 
-def _read_all(paths: Sequence[Path], wanted: _Wanted) -> dict[str, Any]:
-    """Names that `wanted` lacks are passed on as they are."""
+def _read_all(paths: Sequence[Path], wanted: _Wanted) -> Runs:
+    """Polygraphy's iterations follow one another, and the values of other files join each of them.
+    Names that `wanted` lacks are passed on as they are."""
     try:
         files = [file for path in paths for file in _files(path, wanted)]
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
     names = _names([file for file in files if file.suffix.lower() in _ONE_VALUE], wanted)
+    shared: list[tuple[Path, dict[str, Any]]] = []
+    runs: dict[str, list[list[tuple[Path, dict[str, Any]]]]] = {}
+    for file in files:
+        found = _read(file, names.get(file, ""), wanted)
+        if isinstance(found, _Saved):
+            for runner, iterations in found.runs.items():
+                runs.setdefault(runner, []).extend([(file, values)] for values in iterations)
+        else:
+            shared.append((file, found))
+    # A file that holds only arrays can show an empty sequence only by leaving it out.
+    only_arrays = any(not x.is_dir() and x.suffix.lower() not in (".json", ".pb") for x in paths)
+    return {
+        runner: [_gathered(_joined([*shared, *own]), wanted, only_arrays) for own in iterations]
+        for runner, iterations in (runs or {"": [[]]}).items()
+    }
+
+
+def _joined(parts: Sequence[tuple[Path, dict[str, Any]]]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     origins: dict[str, Path] = {}
-    for file in files:
-        for name, x in _read(file, names.get(file, ""), wanted).items():
+    for file, found in parts:
+        for name, x in found.items():
             if name in values:
                 raise InputError(
                     f"{file} holds {name!r}, and so does an earlier file, {origins[name]}"
                 )
             values[name], origins[name] = x, file
-    # A file that holds only arrays can show an empty sequence only by leaving it out.
-    only_arrays = any(not x.is_dir() and x.suffix.lower() not in (".json", ".pb") for x in paths)
+    return values
+
+
+def _gathered(values: dict[str, Any], wanted: _Wanted, only_arrays: bool) -> dict[str, Any]:
+    """Makes the declared values of the arrays that stand for them."""
     for name, declared in wanted.types.items():
         inner = declared.element if isinstance(declared, Opt) else declared
         if isinstance(inner, Seq) and name not in values:
@@ -102,7 +155,7 @@ def _read_all(paths: Sequence[Path], wanted: _Wanted) -> dict[str, Any]:
     return values
 
 
-def _read(path: Path, name: str, wanted: _Wanted) -> dict[str, Any]:
+def _read(path: Path, name: str, wanted: _Wanted) -> dict[str, Any] | _Saved:
     """`name` is for a format that holds one value."""
     if path.is_file() and not path.stat().st_size:
         raise InputError(f"{path} is empty")
@@ -192,7 +245,8 @@ def _data_sets(folder: Path) -> list[Path]:
 
 
 def _value_files(folder: Path) -> list[Path]:
-    return sorted(file for file in folder.glob("[!.]*") if file.suffix.lower() in _ONE_VALUE)
+    files = sorted(file for file in folder.glob("[!.]*") if file.suffix.lower() in _ONE_VALUE)
+    return files or polygraphy.iteration_files(folder)
 
 
 def _once_each(pairs: list[tuple[str, Any]], source: Path) -> dict[str, Any]:
@@ -202,7 +256,7 @@ def _once_each(pairs: list[tuple[str, Any]], source: Path) -> dict[str, Any]:
     return dict(pairs)
 
 
-def _json(path: Path, wanted: _Wanted) -> dict[str, Any]:
+def _json(path: Path, wanted: _Wanted) -> dict[str, Any] | _Saved:
     try:
         found = json.loads(
             path.read_bytes(),
@@ -215,6 +269,13 @@ def _json(path: Path, wanted: _Wanted) -> dict[str, Any]:
         raise
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}") from None
+    if polygraphy.is_saved(found):
+        runs = polygraphy.decode(found, path)
+        if (held := "input" if "" in runs else "output") != wanted.role:
+            raise InputError(
+                f"{path} holds the {held}s that Polygraphy saved, not the {wanted.role}s"
+            )
+        return _Saved(runs)
     if not isinstance(found, dict):
         if len(wanted.order) != 1:
             raise InputError(f"{path} must hold an object with the keys {wanted.order}")

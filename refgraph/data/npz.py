@@ -83,12 +83,18 @@ def read_one(path: Path) -> Array:
         return _array(file)
 
 
+def read_stream(file: IO[bytes], place: str) -> Array:
+    """From the contents of an `.npy` file. `place` is what a message calls them."""
+    with _reading(place):
+        return _array(file)
+
+
 def _array(file: IO[bytes]) -> Array:
     return np.lib.format.read_array(file, allow_pickle=False)
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _reading(path: Path | str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

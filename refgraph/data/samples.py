@@ -1,12 +1,12 @@
-"""A folder with several sets of inputs, as `--samples` takes it."""
+"""Several sets of inputs, as `--samples` takes them."""
 
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from refgraph.data.files import files_behind, read_inputs
-from refgraph.errors import InputError
+from refgraph.data.files import files_behind, read_input_sets
+from refgraph.errors import InputError, RefgraphError
 from refgraph.interpreter.feeds import admit
 from refgraph.ir.graphs import Program
 from refgraph.semantics.verify import verify
@@ -16,7 +16,10 @@ _SUFFIXES = (".npz", ".npy", ".safetensors", ".json", ".pb")
 
 def sample_paths(folder: Path) -> list[Path]:
     """One file or one `test_data_set_N` for each set, in the order of the numbers in their names.
-    If there are such folders, they are the samples, whatever lies beside them."""
+    If there are such folders, they are the samples, whatever lies beside them. A file stands for
+    itself, since Polygraphy saves many sets in one."""
+    if folder.is_file():
+        return [folder]
     try:
         entries = [path for path in folder.iterdir() if not path.name.startswith(".")]
     except OSError as error:
@@ -35,16 +38,44 @@ def read_samples(
     folder: Path, program: Program, note: Callable[[str], None]
 ) -> dict[str, dict[str, Any]]:
     """Each set by the name of its file or folder. One that does not fit the model is refused."""
-    main, samples, notes = verify(program), {}, list[str]()
+    samples = {}
+    for name, found in read_each(folder, program, note).items():
+        if isinstance(found, RefgraphError):
+            raise found
+        samples[name] = found
+    return samples
+
+
+def read_each(
+    folder: Path, program: Program, note: Callable[[str], None]
+) -> dict[str, dict[str, Any] | RefgraphError]:
+    """The same, with the error in place of a set that cannot be used."""
+    main, notes = verify(program), list[str]()
+    samples: dict[str, dict[str, Any] | RefgraphError] = {}
     for path in sample_paths(folder):
         try:
-            samples[path.name] = read_inputs([path], program, notes.append)
-            admit(main, samples[path.name])
+            sets = read_input_sets([path], program, notes.append)
         except InputError as error:
-            raise error if str(path) in str(error) else error.at(str(path)) from None
+            samples[path.name] = _placed(error, path)
+            continue
+        for name, feeds in zip(set_names(path, len(sets)), sets, strict=True):
+            try:
+                admit(main, feeds)
+                samples[name] = feeds
+            except InputError as error:
+                samples[name] = _placed(error, path.with_name(name))
     for text in dict.fromkeys(notes):
         note(text)
     return samples
+
+
+def _placed(error: InputError, path: Path) -> RefgraphError:
+    return error if str(path) in str(error) else error.at(str(path))
+
+
+def set_names(path: Path, count: int) -> list[str]:
+    """For the sets in one file. Polygraphy counts its iterations from 0."""
+    return [path.name] if count == 1 else [f"{path.name}[{i}]" for i in range(count)]
 
 
 def sample_files(folder: Path) -> Iterator[Path]:

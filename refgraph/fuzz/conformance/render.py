@@ -91,16 +91,25 @@ def junit(summary: Summary, strict_entries: bool) -> bytes:
             ElementTree.SubElement(listed, "property", name=key, value=printable(value))
         if result.status == "failed":
             tag = "error" if result.report.verdict == "crash" else "failure"
-            _mark(test, tag, result.report.verdict, result.report.reason).text = failure(result)
+            junit_mark(test, tag, result.report.verdict, result.report.reason).text = failure(
+                result
+            )
         elif result.status != "conforms":
-            _mark(test, "skipped", result.status, result.entry or result.report.reason)
+            junit_mark(test, "skipped", result.status, result.entry or result.report.reason)
     if summary.entries:
         suite = ElementTree.SubElement(root, "testsuite", name="entries")
         for entry in summary.entries:
             name = printable(entry.name)
             test = ElementTree.SubElement(suite, "testcase", classname="entries", name=name)
             if entry.state != "confirmed":
-                _mark(test, "failure" if strict_entries else "skipped", entry.state, entry.reason)
+                junit_mark(
+                    test, "failure" if strict_entries else "skipped", entry.state, entry.reason
+                )
+    return junit_bytes(root)
+
+
+def junit_bytes(root: ElementTree.Element) -> bytes:
+    """With the counts filled in."""
     counted = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
     for element in (root, *root):
         element.attrib |= {
@@ -110,7 +119,7 @@ def junit(summary: Summary, strict_entries: bool) -> bytes:
     return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True)) + b"\n"
 
 
-def _mark(test: ElementTree.Element, tag: str, kind: str, message: str) -> ElementTree.Element:
+def junit_mark(test: ElementTree.Element, tag: str, kind: str, message: str) -> ElementTree.Element:
     return ElementTree.SubElement(test, tag, type=kind, message=printable(f"{kind}: {message}"))
 
 
