@@ -1,9 +1,9 @@
 """MAX's Graph API, building refgraph's IR. See `docs/graph-api.md`."""
 
 # Values and ops refer to each other, and the knot unties only when `ops` is imported first.
-from refgraph.graph import ops
+from refgraph.graph import ops, quantization
 from refgraph.graph.dim import AlgebraicDim, Dim, DimLike, StaticDim, SymbolicDim
-from refgraph.graph.graph import DevicePlacementPolicy, Graph, Module
+from refgraph.graph.graph import DevicePlacementPolicy, Graph, Module, ProfileScopeColor
 from refgraph.graph.kernels import KernelLibrary
 from refgraph.graph.shape import Shape, ShapeLike
 from refgraph.graph.type import BufferType, DeviceKind, DeviceRef, TensorType, Type
@@ -23,6 +23,7 @@ __all__ = [
     "Graph",
     "KernelLibrary",
     "Module",
+    "ProfileScopeColor",
     "Shape",
     "ShapeLike",
     "StaticDim",
@@ -34,4 +35,5 @@ __all__ = [
     "Value",
     "Weight",
     "ops",
+    "quantization",
 ]

@@ -71,8 +71,9 @@ def untyped(body: Region) -> Region:
 
 
 def with_opsets(program: Program) -> Program:
-    """Imports the domains in use, with ONNX's at the first opset that has all the dtypes."""
-    needed = max(map(_first_opset, _dtypes_in(program)), default=OPSET)
+    """Imports the domains in use, with ONNX's at the first opset that has all that it needs."""
+    written = (node.opset for node in program.walk() if node.domain == ONNX_DOMAIN)
+    needed = max([OPSET, *written, *map(_first_opset, _dtypes_in(program))])
 
     def raised(node: Node) -> Node:
         ours = node.domain == ONNX_DOMAIN and OPSET <= node.opset < needed

@@ -7,7 +7,7 @@ import numpy as np
 
 from refgraph.dtype import DType
 from refgraph.errors import GraphError
-from refgraph.graph.builder import CAST_ONLY, OPSET, Builder, current
+from refgraph.graph.builder import CAST_ONLY, OPSET, Builder, current, opset_of
 from refgraph.graph.dim import DimLike, form_of, from_form
 from refgraph.graph.hidden_inputs import OuterSymbol
 from refgraph.graph.shape import Shape, ShapeLike, forms_of, show
@@ -63,7 +63,7 @@ def emit_many(
     device = device or common_device(*(x for x in operands if isinstance(x, ShapedValue)))
     domain, op = table.split(op)
     inputs = [_as_value(builder, operand) for operand in operands]
-    operator = table.lookup(domain, op, 1 if domain else OPSET)
+    operator = table.lookup(domain, op, opset_of(domain, op))
     widened = _widen(operator, inputs)
     node = builder.node(
         op, inputs, results, stored_attributes({**named, **(attributes or {})}), domain
@@ -166,7 +166,7 @@ def _widen(operator: Operator, inputs: list[Value | None]) -> dict[str, DType]:
     for position, x in enumerate(inputs if operator.name != "Cast" else ()):
         variable = signature.input(position).type
         if isinstance(x, TensorValue) and variable in signature.types:
-            allowed = typesets.in_force(signature.types[variable], OPSET)
+            allowed = typesets.in_force(signature.types[variable], max(OPSET, operator.versions[0]))
             if x.dtype.to_numpy() not in allowed:
                 wide = _stand_in(x.dtype)
                 if wide.to_numpy() not in allowed:

@@ -19,13 +19,13 @@ from refgraph.graph.value import BufferValue, ChainValue, ShapedValue, TensorVal
 from refgraph.ir import dims, dtypes, values
 from refgraph.ir.graphs import OWN_DOMAIN, OWN_VERSION, Function, FunctionId, Node, Program, Region
 from refgraph.ir.names import Names, trimmed
-from refgraph.semantics import typesets
+from refgraph.semantics import table, typesets
 from refgraph.semantics.link import Linker
 
 V = TypeVar("V", bound=Value)
 
 OPSET = 23
-"""Graphs are written at this opset of ONNX, unless one of their dtypes came later."""
+"""Graphs are written at this opset of ONNX, unless one of their dtypes or operators came later."""
 LOCAL_DOMAIN = "refgraph.local"
 _RESERVED = re.compile(r"(in|out)put\d+")
 CAST_ONLY = typesets.FLOAT6
@@ -191,14 +191,13 @@ class Builder:
         name = self.names.fresh(op)
         outputs = [name] if results == 1 else [self.names.fresh(name) for _ in range(results)]
         metadata = {"refgraph.scope": "/".join(self.labels)} if self.labels else {}
-        opset = OWN_VERSION if domain else OPSET
         return Node(
             op,
             names,
             tuple(outputs),
             attributes or {},
             domain,
-            opset,
+            opset_of(domain, op),
             name,
             metadata=metadata,
         )
@@ -263,3 +262,8 @@ class Builder:
         if (value.dtype, value._type.shape) != (weight.type.dtype, weight.type.shape):
             raise GraphError(f"the weight {weight.name!r} is both {value.type} and {weight.type}")
         return value
+
+
+def opset_of(domain: str, op: str) -> int:
+    """The opset at which a node is written, until its graph is finished."""
+    return OWN_VERSION if domain else max(OPSET, min(table.definitions(domain, op), default=OPSET))

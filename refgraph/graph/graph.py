@@ -25,7 +25,7 @@ from refgraph.graph.weight import Weight, add_weight
 from refgraph.ir.graphs import Program
 from refgraph.onnx.files import load
 
-__all__ = ["DevicePlacementPolicy", "Graph", "KernelLibrary", "Module"]
+__all__ = ["DevicePlacementPolicy", "Graph", "KernelLibrary", "Module", "ProfileScopeColor"]
 
 
 class DevicePlacementPolicy(Enum):
@@ -34,6 +34,19 @@ class DevicePlacementPolicy(Enum):
     Ignore = "ignore"
     Warn = "warn"
     Error = "error"
+
+
+class ProfileScopeColor(Enum):
+    """Accepted by `Graph.profile_scope`. refgraph's labels have no colour."""
+
+    BLUE = "blue"
+    GREEN = "green"
+    MODULAR_PURPLE = "modular_purple"
+    ORANGE = "orange"
+    PURPLE = "purple"
+    RED = "red"
+    WHITE = "white"
+    YELLOW = "yellow"
 
 
 class Module:
@@ -205,7 +218,7 @@ class Graph:
             builder.definition = finish(builder, [builder.use(as_result(x)) for x in outputs])
 
     @contextmanager
-    def profile_scope(self, name: str, color: object = None) -> Iterator[None]:
+    def profile_scope(self, name: str, color: ProfileScopeColor | None = None) -> Iterator[None]:
         """Labels the nodes that are made inside it, in their metadata."""
         self._builder.labels.append(name)
         try:

@@ -9,6 +9,7 @@ from refgraph.errors import GraphError
 from refgraph.graph import ops
 from refgraph.graph.builder import Builder, current
 from refgraph.graph.hidden_inputs import External
+from refgraph.graph.quantization import QuantizationEncoding
 from refgraph.graph.shape import Shape, ShapeLike
 from refgraph.graph.type import HOST, DeviceRef, TensorType
 from refgraph.graph.value import TensorValue
@@ -26,15 +27,15 @@ class Weight(TensorValue):
         dtype: DType,
         shape: ShapeLike,
         device: Device | DeviceRef,
-        quantization_encoding: None = None,
+        quantization_encoding: QuantizationEncoding | None = None,
         align: int | None = None,
         sharding_strategy: None = None,
         _placeholder: bool = False,
     ) -> None:
-        if quantization_encoding is not None or sharding_strategy is not None:
-            raise NotImplementedError("refgraph has no quantised or sharded weights")
+        if sharding_strategy is not None:
+            raise NotImplementedError("refgraph has no sharded weights")
         self.name, self.align = name, align
-        self.quantization_encoding = self.sharding_strategy = None
+        self.quantization_encoding, self.sharding_strategy = quantization_encoding, None
         self._type = TensorType(dtype, shape, device)
         self._placeholder = _placeholder
         """Whether, in a subgraph, the name comes after the prefix of each call."""
@@ -45,7 +46,7 @@ class Weight(TensorValue):
 
     @property
     def original_dtype_and_shape(self) -> tuple[DType, Shape]:
-        """Those before quantisation, which refgraph's weights never undergo."""
+        """Its own: refgraph never changes how a weight is stored."""
         return self.dtype, self.shape
 
     def _here(self) -> TensorValue:

@@ -1,11 +1,14 @@
-"""Weights from safetensors files."""
+"""Weights from safetensors and GGUF files."""
 
+import copy
+import enum
 import json
 import mmap
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from pathlib import Path
+from typing import Any, Self
 
 import ml_dtypes
 import numpy as np
@@ -13,14 +16,25 @@ import numpy as np
 from refgraph.driver import Buffer, Device, DLPackArray
 from refgraph.dtype import DType
 from refgraph.errors import InputError
+from refgraph.graph._gguf import read_gguf
 from refgraph.graph.kernels import PathLike
+from refgraph.graph.quantization import QuantizationEncoding, stored_size
 from refgraph.graph.shape import Shape, ShapeLike
 from refgraph.graph.type import HOST, DeviceRef, TensorType
 from refgraph.graph.weight import Weight
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 
-__all__ = ["SafetensorWeights", "WeightData", "Weights", "load_weights", "read_safetensors"]
+__all__ = [
+    "GGUFWeights",
+    "SafetensorWeights",
+    "WeightData",
+    "Weights",
+    "WeightsFormat",
+    "load_weights",
+    "read_safetensors",
+    "weights_format",
+]
 
 SAFETENSORS_DTYPES: dict[str, dtypes.DType] = {
     "BOOL": dtypes.BOOL,
@@ -99,7 +113,7 @@ class WeightData:
     name: str
     dtype: DType
     shape: Shape
-    quantization_encoding: None = None
+    quantization_encoding: QuantizationEncoding | None = None
 
     @classmethod
     def from_numpy(cls, arr: Array, name: str) -> "WeightData":
@@ -112,6 +126,8 @@ class WeightData:
     def astype(self, dtype: DType) -> "WeightData":
         if dtype is self.dtype:
             return self
+        if self.quantization_encoding:
+            raise InputError(f"{self.name!r} is quantised; `ops.dequantize` gives its elements")
         array, target = self.to_buffer().to_numpy(), dtype.to_numpy()
         with np.errstate(all="ignore"):
             if dtype.is_float():
@@ -125,23 +141,25 @@ class WeightData:
         return self.to_buffer().__dlpack_device__()
 
 
-class SafetensorWeights:
+class Weights:
     """A checkpoint as a tree: `weights.layers[0].bias` stands for the name `layers.0.bias`."""
 
-    def __init__(self, filepaths: Iterable[PathLike]) -> None:
-        self._arrays = read_safetensors(filepaths)
+    def __init__(
+        self, arrays: dict[str, Array], encodings: dict[str, QuantizationEncoding]
+    ) -> None:
+        self._arrays, self._encodings = arrays, encodings
         self._allocated: dict[str, Array] = {}
         self.name = ""
 
-    def _at(self, name: str) -> "SafetensorWeights":
-        node = object.__new__(SafetensorWeights)
-        node._arrays, node._allocated, node.name = self._arrays, self._allocated, name
+    def _at(self, name: str) -> Self:
+        node = copy.copy(self)
+        node.name = name
         return node
 
-    def __getitem__(self, part: int | str) -> "SafetensorWeights":
+    def __getitem__(self, part: int | str) -> Self:
         return self._at(f"{self.name}.{part}" if self.name else str(part))
 
-    def __getattr__(self, part: str) -> "SafetensorWeights":
+    def __getattr__(self, part: str) -> Self:
         if part.startswith("_"):
             raise AttributeError(part)
         return self[part]
@@ -151,14 +169,16 @@ class SafetensorWeights:
     def exists(self) -> bool:
         return self.name in self._arrays
 
-    def items(self) -> Iterator[tuple[str, "SafetensorWeights"]]:
+    def items(self) -> Iterator[tuple[str, Self]]:
         """The tensors at or below this name."""
         for name in sorted(self._arrays):
             if not self.name or f"{name}.".startswith(f"{self.name}."):
                 yield name, self._at(name)
 
     def data(self) -> WeightData:
-        return WeightData.from_numpy(self._array(), self.name)
+        data = WeightData.from_numpy(self._array(), self.name)
+        data.quantization_encoding = self._encodings.get(self.name)
+        return data
 
     def _array(self) -> Array:
         if not self.exists():
@@ -169,11 +189,16 @@ class SafetensorWeights:
         self,
         dtype: DType | None = None,
         shape: ShapeLike | None = None,
-        quantization_encoding: None = None,
+        quantization_encoding: QuantizationEncoding | None = None,
         device: Device | DeviceRef = HOST,
     ) -> Weight:
-        """The Weight of this name. Its array joins `allocated_weights`."""
-        array = self._array()
+        """The Weight of this name. Its array joins `allocated_weights`. `shape` counts elements."""
+        array, encoding = self._array(), self._encodings.get(self.name)
+        if quantization_encoding and quantization_encoding is not encoding:
+            raise InputError(f"{self.name!r} is not stored as {quantization_encoding.value}")
+        if encoding and shape:
+            *rows, elements = shape
+            shape = [*rows, stored_size(elements, encoding)]
         found = TensorType(DType.from_numpy(array.dtype), array.shape, device)
         wanted = TensorType(
             dtype or found.dtype, Shape(array.shape if shape is None else shape), device
@@ -181,30 +206,55 @@ class SafetensorWeights:
         if found != wanted:
             raise InputError(f"the checkpoint has {self.name!r} as {found}, not as {wanted}")
         self._allocated[self.name] = array
-        return Weight(self.name, found.dtype, found.shape, device, quantization_encoding)
+        return Weight(self.name, found.dtype, found.shape, device, encoding)
 
     @property
     def allocated_weights(self) -> dict[str, Array]:
         return self._allocated
 
 
-Weights: TypeAlias = SafetensorWeights
-"""A checkpoint in any format that refgraph reads."""
+class SafetensorWeights(Weights):
+    def __init__(self, filepaths: Iterable[PathLike]) -> None:
+        super().__init__(read_safetensors(filepaths), {})
+
+
+class GGUFWeights(Weights):
+    def __init__(self, source: PathLike) -> None:
+        super().__init__(*read_gguf(source))
+
+
+class WeightsFormat(enum.StrEnum):
+    gguf = "gguf"
+    safetensors = "safetensors"
+
+
+def weights_format(weight_paths: Iterable[PathLike]) -> WeightsFormat:
+    """By the ends of their names."""
+    suffixes = {Path(path).suffix for path in weight_paths}
+    if suffixes not in ({".gguf"}, {".safetensors"}):
+        raise InputError("the files of a checkpoint have to all end in .gguf or in .safetensors")
+    return WeightsFormat(suffixes.pop()[1:])
 
 
 def load_weights(paths: PathLike | Iterable[PathLike]) -> Weights:
     files = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not files:
         raise InputError("a checkpoint needs at least one file")
-    return SafetensorWeights(files)
+    if all(Path(file).suffix != ".gguf" for file in files):
+        return SafetensorWeights(files)
+    if len(files) > 1:
+        raise InputError(f"a GGUF checkpoint is one file, not {len(files)}")
+    return GGUFWeights(files[0])
 
 
 def as_registry(source: Any) -> Mapping[str, Any]:
-    """A mapping as it is, a checkpoint's tensors, or those of safetensors files."""
+    """A mapping as it is, a checkpoint's tensors, or those of its files."""
     if source is None or isinstance(source, Mapping):
         return {} if source is None else source
-    if isinstance(source, SafetensorWeights):
+    if isinstance(source, Weights):
         return {name: source._arrays[name] for name, _ in source.items()}
     if isinstance(source, str | os.PathLike | list | tuple):
-        return read_safetensors(source)
-    raise TypeError(f"a registry is a dict or a safetensors file, not a {type(source).__name__}")
+        return load_weights(source)._arrays if source else {}
+    raise TypeError(
+        f"a registry is a dict, or a safetensors or GGUF file, not a {type(source).__name__}"
+    )

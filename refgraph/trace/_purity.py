@@ -22,7 +22,7 @@ IMPURE = {
     "builtins": frozenset((
         "__import__", "breakpoint", "eval", "exec", "globals", "hash", "id", "input", "open",
     )),
-    "refgraph": frozenset(("load", "load_weights", "read_safetensors")),
+    "refgraph": frozenset(("load", "load_weights", "read_safetensors", "GGUFWeights")),
     "numpy": frozenset((
         "random", "matlib", "ma", "lib", "testing", "ctypeslib", "datetime64", "empty",
         "empty_like", "load", "loadtxt", "genfromtxt", "fromfile", "fromregex", "memmap", "save",

@@ -541,7 +541,7 @@ ELSEWHERE = {
     "InterpolationMode", "assert_same_device", "elementwise", "reduction", "random",
     "constant_external", "call", "cond", "while_loop", "custom", "inplace_custom",
     "buffer_create", "buffer_load", "buffer_store", "buffer_store_slice", "print", "transfer_to",
-    "allgather", "allreduce", "reducescatter",
+    "allgather", "allreduce", "reducescatter", "dequantize", "qmatmul",
 }  # fmt: skip
 
 

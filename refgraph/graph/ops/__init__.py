@@ -110,6 +110,7 @@ from refgraph.graph.ops.layout import (
     transpose as transpose,
     unsqueeze as unsqueeze,
 )
+from refgraph.graph.ops.quantized import dequantize as dequantize, qmatmul as qmatmul
 from refgraph.graph.ops.reduction import (
     argmax as argmax,
     argmin as argmin,
