@@ -26,6 +26,11 @@ class Device:
         return self.label == "cpu"
 
     @property
+    def devices(self) -> tuple["Device"]:
+        """Itself alone. Where MAX gives a mesh of devices, refgraph gives one device."""
+        return (self,)
+
+    @property
     def api(self) -> str:
         """What runs its work. A simulated accelerator's is the host's too."""
         return "cuda" if is_gpu(self) else "cpu"

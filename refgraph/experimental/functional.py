@@ -7,10 +7,11 @@ from typing import Any
 from refgraph.driver import Device
 from refgraph.dtype import DType
 from refgraph.experimental import random as _random
-from refgraph.graph import Graph, TensorType, ops
+from refgraph.graph import DeviceRef, Graph, TensorType, TensorValue, ops
 from refgraph.graph.builder import ACTIVE
 from refgraph.graph.hidden_inputs import External
 from refgraph.trace import composites
+from refgraph.trace.defaults import defaults
 from refgraph.trace.frames import current_frame
 from refgraph.trace.layout import TensorLayout
 from refgraph.trace.tensor import Tensor, functional
@@ -35,6 +36,7 @@ conv2d_transpose = functional(ops.conv2d_transpose)
 conv3d = functional(ops.conv3d)
 cos = functional(ops.cos)
 cumsum = functional(ops.cumsum)
+dequantize = functional(ops.dequantize)
 div = functional(ops.div)
 equal = functional(ops.equal)
 erf = functional(ops.erf)
@@ -74,6 +76,7 @@ pad = functional(ops.pad)
 permute = functional(ops.permute)
 pow = functional(ops.pow)
 print = functional(ops.print)
+qmatmul = functional(ops.qmatmul)
 rebind = functional(ops.rebind)
 relu = functional(ops.relu)
 repeat_interleave = functional(ops.repeat_interleave)
@@ -145,6 +148,29 @@ def clamp(x: Tensor, lower_bound: Any, upper_bound: Any) -> Tensor:
 
 
 clip = clamp
+
+
+def uniform_like(like: Tensor, range: tuple[float, float] = (0, 1)) -> Tensor:
+    return uniform(like.shape, range, dtype=like.dtype, device=like.device)
+
+
+def gaussian_like(like: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
+    return gaussian(like.shape, mean, std, dtype=like.dtype, device=like.device)
+
+
+normal_like = gaussian_like
+
+
+@functional
+def hann_window(
+    window_length: int,
+    *,
+    periodic: bool = True,
+    dtype: DType | None = None,
+    device: Device | None = None,
+) -> TensorValue:
+    dtype, device = defaults(dtype, device)
+    return ops.hann_window(window_length, DeviceRef.from_device(device), periodic, dtype)
 
 
 def constant(value: Any, dtype: DType | None = None, device: Device | None = None) -> Tensor:

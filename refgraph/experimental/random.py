@@ -14,9 +14,15 @@ from refgraph.trace.defaults import defaults
 from refgraph.trace.frames import current_frame
 from refgraph.trace.tensor import Tensor, runs_at_once
 
-__all__ = ["gaussian", "normal", "set_seed", "uniform"]
+__all__ = ["gaussian", "normal", "seed", "set_seed", "uniform"]
 
 _generator = np.random.default_rng(0)
+_seed = np.zeros(1, np.uint64)
+
+
+def seed() -> Tensor:
+    """The process's seed as it was last set, in a tensor that can feed a `SeedType` input."""
+    return _tensor(_seed.copy(), ops.random.SeedType())
 
 
 def set_seed(value: int) -> None:
@@ -25,6 +31,7 @@ def set_seed(value: int) -> None:
         ops.random.set_seed(value)
     else:
         _generator.bit_generator.state = np.random.PCG64(value).state
+        _seed[0] = int(value) % 2**64
 
 
 def uniform(

@@ -30,6 +30,7 @@ from refgraph.graph.builder import ACTIVE, current
 from refgraph.graph.dtype_promotion import convert
 from refgraph.graph.hidden_inputs import External
 from refgraph.graph.ops.sources import literal_array
+from refgraph.graph.ops.validation import check_axis
 from refgraph.ir.dtypes import Array
 from refgraph.trace import composites, pytrees
 from refgraph.trace.defaults import defaults
@@ -132,6 +133,12 @@ class Tensor:
     @staticmethod
     def ones_like(input: Any) -> Tensor:
         return Tensor.full_like(input, 1)
+
+    @staticmethod
+    def range_like(input: Any) -> Tensor:
+        """Each element is its position along the last axis."""
+        size = input.shape[check_axis(-1, len(input.shape))]
+        return Tensor.arange(size, dtype=input.dtype, device=input.device).broadcast_to(input.shape)
 
     @property
     def type(self) -> TensorType:
@@ -245,7 +252,10 @@ class Tensor:
         """With the last two axes swapped."""
         return self.transpose(-1, -2)
 
-    to = _method(ops.transfer_to)
+    def to(self, device: Device | DeviceRef) -> Tensor:
+        """The tensor itself if it is there, and otherwise a copy."""
+        return self if DeviceRef.from_device(device) == self.type.device else _moved(self, device)
+
     cast = _method(ops.cast)
     reshape = _method(ops.reshape)
     broadcast_to = _method(ops.broadcast_to)
@@ -290,6 +300,7 @@ class Tensor:
         return f"Tensor({name}{self.type})"
 
 
+_moved = _method(ops.transfer_to)
 _sliced = _method(lambda x, index: x[index])
 _OPERANDS = (Tensor, Value, TensorLayout, Device, DeviceRef, Dim, Shape, slice, str)
 """The arguments that have to be translated, or that decide whether an operation needs a graph."""

@@ -1,11 +1,13 @@
-"""Layers that normalise over the last axis. Weights start as ones, and biases as zeros."""
+"""Layers that normalise. Weights start as ones, and biases as zeros."""
 
 from refgraph.experimental import functional
 from refgraph.experimental.nn.module import Module
 from refgraph.graph import Dim, DimLike
+from refgraph.nn.norm import check_groups, norm_groups
 from refgraph.trace import Tensor
+from refgraph.trace.tensor import functional as lifted
 
-__all__ = ["LayerNorm", "RMSNorm"]
+__all__ = ["GemmaRMSNorm", "GroupNorm", "LayerNorm", "RMSNorm"]
 
 
 class LayerNorm(Module):
@@ -44,3 +46,33 @@ class RMSNorm(Module):
     def forward(self, x: Tensor) -> Tensor:
         normalised: Tensor = functional.rms_norm(x, self.weight, self.eps)
         return normalised
+
+
+class GemmaRMSNorm(RMSNorm):
+    """Scales by 1 + weight."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        normalised: Tensor = functional.rms_norm(x, self.weight, self.eps, weight_offset=1.0)
+        return normalised
+
+
+class GroupNorm(Module):
+    """The input is (batch, channels, ...)."""
+
+    def __init__(
+        self, num_groups: int, num_channels: int, eps: float = 1e-5, affine: bool = True
+    ) -> None:
+        check_groups(num_groups, num_channels)
+        self.num_groups, self.num_channels = num_groups, num_channels
+        self.eps, self.affine = eps, affine
+        self.weight = Tensor.ones([num_channels]) if affine else None
+        self.bias = Tensor.zeros([num_channels]) if affine else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        normalised: Tensor = _norm_groups(
+            x, self.weight, self.bias, self.num_groups, self.num_channels, self.eps
+        )
+        return normalised
+
+
+_norm_groups = lifted(norm_groups)
