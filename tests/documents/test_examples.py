@@ -21,7 +21,7 @@ SHELL = {"console", "sh"}
 
 RUN_BY_CI = {"make demo", "make test"}
 """These install the project, so `.ci/run` runs them instead."""
-DOWNLOADS = (" hf:", " examples/gpt2.py ")
+DOWNLOADS = (" hf:", " examples/gpt2.py ", " examples/llama.py ")
 """A command with one of these runs under the `models` marker."""
 IN_A_CLONE = {"docs/guides/add-an-operator.md"}
 """These change the source."""
