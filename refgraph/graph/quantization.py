@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from refgraph.errors import GraphError
 from refgraph.graph.dim import Dim, DimLike
-from refgraph.semantics.operators.encodings.gguf_blocks import FORMATS
+from refgraph.semantics.domains.onnx.encodings.gguf_blocks import FORMATS
 
 __all__ = ["BlockParameters", "QuantizationConfig", "QuantizationEncoding"]
 

@@ -7,7 +7,7 @@ from refgraph.graph.dim import StaticDim
 from refgraph.graph.ops.control import while_loop
 from refgraph.graph.ops.effects import buffer_create
 from refgraph.graph.ops.layers import matmul
-from refgraph.graph.ops.shaping import count
+from refgraph.graph.ops.layout import count
 from refgraph.graph.ops.sources import constant
 from refgraph.graph.quantization import QuantizationConfig, QuantizationEncoding
 from refgraph.graph.shape import Shape
