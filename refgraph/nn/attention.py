@@ -8,7 +8,7 @@ from functools import partial
 from refgraph.dtype import DType
 from refgraph.errors import InputError
 from refgraph.graph import DeviceRef, TensorValue, ops
-from refgraph.graph._emit import emit
+from refgraph.graph.ops.layers import attention
 from refgraph.graph.ops.validation import check_rank
 from refgraph.graph.type import HOST
 from refgraph.nn.layer import Module
@@ -69,4 +69,4 @@ class MultiheadAttention(Module):
             "scale": float(self.scale),
             "is_causal": MHAMaskVariant(mask_variant) is MHAMaskVariant.CAUSAL_MASK,
         }
-        return self.o_proj(emit("Attention", q, k, v, shape=q.shape, attributes=options))
+        return self.o_proj(attention(q, k, v, options))

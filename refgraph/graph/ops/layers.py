@@ -82,3 +82,10 @@ def group_norm(
 def _precision(x: TensorValue) -> dict[str, Any]:
     """ONNX keeps a norm's statistics in float32 unless it is told otherwise."""
     return {"stash_type": x.dtype} if x.dtype is DType.float64 else {}
+
+
+def attention(
+    q: TensorValue, k: TensorValue, v: TensorValue, attributes: dict[str, float]
+) -> TensorValue:
+    """ONNX's Attention, for `nn.MultiheadAttention`. MAX's `ops` has no such function."""
+    return emit("Attention", q, k, v, shape=q.shape, attributes=attributes)
