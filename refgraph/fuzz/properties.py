@@ -9,13 +9,14 @@ import numpy as np
 from refgraph.check import extract
 from refgraph.check.case import Case, Settings
 from refgraph.engine.model import compile
-from refgraph.fuzz import forms
+from refgraph.fuzz.conformance import forms
+from refgraph.fuzz.conformance.inferred_types import misfit, sizes_of
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.feeds import admit, release, written_buffers
 from refgraph.interpreter.policies import Canonical
-from refgraph.ir import dims, dtypes
+from refgraph.ir import dtypes
 from refgraph.ir.graphs import Node, Program
-from refgraph.ir.values import Buffer, Tensor, Value, shapes_differ
+from refgraph.ir.values import Value
 from refgraph.onnx import portable
 from refgraph.onnx.reader import from_proto
 from refgraph.onnx.writer import to_proto
@@ -105,32 +106,6 @@ def an_engine_conforms(program: Program, feeds: Feeds, engine: str = "cpu") -> N
     written = [own[port.name] for port in program.main.inputs if accesses.get(port.name)]
     judgement = judge(program, feeds, [*outputs, *written])
     assert judgement.verdict != "violation", judgement
-
-
-def sizes_of(case: Case) -> dict[str, int]:
-    """What the feeds make of each symbol."""
-    return {
-        name: size
-        for port in case.program.main.inputs
-        if isinstance(port.type, Tensor | Buffer)
-        for x in tensors_in(case.given[port.name])
-        for dim, size in zip(port.type.shape or (), x.array.shape, strict=False)
-        if (name := dims.symbol_name(dim))
-    }
-
-
-def misfit(
-    name: str, inferred: Value | None, found: Value | None, sizes: Mapping[str, int]
-) -> str | None:
-    """How a value departs from the tensor type that was inferred for it, if it does."""
-    if not isinstance(inferred, Tensor):
-        return None
-    stated = inferred.shape and tuple(dims.substitute(dim, sizes) for dim in inferred.shape)
-    same_dtype = isinstance(found, Tensor) and found.dtype == inferred.dtype
-    if same_dtype and not shapes_differ(stated, tensors_in(found)[0].shape):
-        return None
-    where = f" where {dict(sizes)}" if sizes else ""
-    return f"{name!r} was typed {inferred} and is {outline(found)}{where}"
 
 
 def _results(program: Program, feeds: Feeds, policy: Canonical | None = None) -> list[Any]:

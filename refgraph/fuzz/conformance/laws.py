@@ -15,11 +15,11 @@ from refgraph.check import extract
 from refgraph.check.case import Case
 from refgraph.check.report import Report
 from refgraph.errors import GraphError, RefgraphWarning
-from refgraph.fuzz import forms
 from refgraph.fuzz.cases import case as generated
+from refgraph.fuzz.conformance import forms
+from refgraph.fuzz.conformance.inferred_types import misfit, sizes_of
 from refgraph.fuzz.conformance.runner import Attempt, Group, Runner, Sample, citing
 from refgraph.fuzz.generator.options import Options
-from refgraph.fuzz.properties import misfit, sizes_of
 from refgraph.ir import dims, dtypes
 from refgraph.ir.values import Tensor
 from refgraph.oracle.results import as_value
