@@ -17,6 +17,13 @@ class PatternApplicator:
         self._applied = 0
         self._patterns = select_patterns(options.patterns)
         self._by_root: dict[str, list[Pattern]] = {}
+        self._is_late = all(pattern.late for pattern in self._patterns)
+        self._is_waiting = False
+
+    def start_late_patterns(self) -> bool:
+        """For when nothing else changes. False if none of them has waited."""
+        waited, self._is_waiting, self._is_late = self._is_waiting, False, True
+        return waited
 
     def find_rewrite(self, site: Matcher) -> Rewrite | None:
         """What the first pattern that applies at this node makes of it."""
@@ -27,6 +34,9 @@ class PatternApplicator:
         ):
             return None
         for pattern in self._ending_at(site.root.op):
+            if pattern.late and not self._is_late:
+                self._is_waiting = self._is_waiting or bool(self._attempt(pattern, site))
+                continue
             statistics.start_step()
             rewrite = self._attempt(pattern, site)
             statistics.record(f"match_{pattern.name}Pattern", instances=rewrite is not None)
@@ -45,14 +55,19 @@ class PatternApplicator:
             try:
                 return pattern.attempt(site, match)
             except (Declined, RuleViolation) as reason:  # a match may hold nodes that have to fail
-                if self.options.verbose >= 3 and "" not in matcher.roots(pattern.form):
-                    self.statistics.say(3, f"{pattern.name} leaves {site.root}: {reason}")
+                if max(self.options.verbose, pattern.verbose) >= 3 and "" not in matcher.roots(
+                    pattern.form
+                ):
+                    self.statistics.say(
+                        3, f"{pattern.name} leaves {site.root}: {reason}", pattern.verbose
+                    )
         return None
 
     def _admit(self, rewrite: Rewrite, site: Matcher) -> None:
         context, statistics = site.graph.context, self.statistics
         self._applied += 1
-        statistics.say(2, f"rewrite {self._applied}: {rewrite.pattern.name} at {site.root}")
+        text = f"rewrite {self._applied}: {rewrite.pattern.name} at {site.root}"
+        statistics.say(2, text, rewrite.pattern.verbose)
         if folder := self.options.dump_applied_patterns:
             validation.dump(rewrite, context, self._applied, folder, self._save)
         validation.check_types(rewrite, context, self._applied)

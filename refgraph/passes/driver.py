@@ -221,21 +221,24 @@ class _Round:
             self._add_constant(name, data, new=True)
         title = f"apply_{rewrite.pattern.name}Pattern"
         self._replace(node, self._in_place_of(node, rewrite), title, generation + 1)
+        for name in rewrite.built.taken:
+            if maker := self.graph.makers.get(name):
+                removed = 1 + self.graph.release(self.graph.remove(maker))
+                self.statistics.entry(title)["removed"] += removed
         return True
 
     def _in_place_of(self, root: Node, rewrite: Rewrite) -> list[Node]:
         """The new nodes, of which the last takes over the root's name, and its outputs too."""
         nodes = list(rewrite.built.nodes)
-        moves = {new: old for new, old in zip(rewrite.results, root.outputs, strict=True) if old}
-        moves = {new: old for new, old in moves.items() if nodes and new in nodes[-1].outputs}
+        moves = {new: old for old, new in rewrite.pairs if nodes and new in nodes[-1].outputs}
         if nodes:
             metadata = dict(root.metadata)
             if len(rewrite.matched) > 1:
                 metadata[FUSED] = json.dumps(_origins(rewrite.matched))
             last = rename_node(nodes[-1], moves)
             nodes[-1] = replace(last, name=root.name, doc=root.doc, metadata=metadata)
-        for new, old in zip(rewrite.results, root.outputs, strict=True):
-            if new and old and moves.get(new) != old:
+        for old, new in rewrite.pairs:
+            if moves.get(new) != old:
                 nodes.append(self._copy(moves.get(new, new), old))
         return nodes
 

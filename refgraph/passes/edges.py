@@ -75,6 +75,15 @@ class Edge:
         return unknown(f"the length of {self.name!r}") if listed is None else listed
 
     @property
+    def dim(self) -> Dim:
+        """The one element of an integer value, such as a size that the graph has read."""
+        if self.is_constant:
+            return int(self.number)
+        held = self.type.symbolic
+        found: Dim = held.item() if held is not None and held.size == 1 else dims.UNKNOWN
+        return unknown(f"the size in {self.name!r}") if found == dims.UNKNOWN else found
+
+    @property
     def is_shared(self) -> bool:
         """Whether it has several readers, or comes from a region further out."""
         graph = self._site.graph
@@ -85,6 +94,11 @@ class Edge:
     def node(self) -> Node:
         """The node that makes it."""
         return self._site.maker(self.name) or unknown(f"the maker of {self.name!r}")
+
+    @property
+    def results(self) -> list["Edge | None"]:
+        """All the outputs of its node."""
+        return [Edge(name, self._site) if name else None for name in self.node.outputs]
 
     def __getitem__(self, name: str) -> Any:
         """An attribute of its node, with the default filled in. Where this opset takes it as an

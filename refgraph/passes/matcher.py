@@ -6,6 +6,7 @@ It is a part of Python's syntax. See `docs/optimising.md`.
 import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from refgraph.ir import dtypes
 from refgraph.ir.graphs import ONNX_DOMAIN, Node
 from refgraph.passes.worklist import WorklistGraph
 from refgraph.semantics import table
+from refgraph.semantics.link import Step
 
 _ANYTHING = "_"
 
@@ -88,6 +90,14 @@ def roots(form: ast.expr) -> set[str]:
     return {""}
 
 
+@lru_cache(maxsize=8192)
+def _alternatives(form: ast.expr, op: str) -> tuple[ast.expr, ...]:
+    """Those of `a | b | c` that may fit the result of this operator, in their order."""
+    if isinstance(form, ast.BinOp):
+        return _alternatives(form.left, op) + _alternatives(form.right, op)
+    return (form,) if {op, ""} & roots(form) else ()
+
+
 @dataclass(frozen=True)
 class Matcher:
     graph: WorklistGraph
@@ -101,6 +111,13 @@ class Matcher:
     def maker(self, name: str) -> Node | None:
         return self.root if name in self.root.outputs else self.graph.makers.get(name)
 
+    def step(self, node: Node) -> Step | None:
+        """The node's meaning, if a pattern may rely on it and replace it."""
+        context = self.graph.context
+        if node.callee in context.program.functions or node in context.analysis.failing:
+            return None
+        return None if context.effects.must_stay(node) else context.analysis.step(node)
+
     def _value(self, form: ast.expr, name: str, so_far: Match) -> Iterator[Match]:
         if not name:
             return
@@ -112,22 +129,20 @@ class Matcher:
             case ast.NamedExpr(ast.Name(variable), inner):
                 for named in _bound(so_far, variable, name):
                     yield from self._value(inner, name, named)
-            case ast.BinOp(left, _, right):
-                yield from self._value(left, name, so_far)
-                yield from self._value(right, name, so_far)
+            case ast.BinOp():
+                node = self.maker(name)
+                for choice in _alternatives(form, node.op if node else ""):
+                    yield from self._value(choice, name, so_far)
             case _:
                 data = self.graph.analysis.data(name)
                 if data is not None and _is_number(data, ast.literal_eval(form)):
                     yield replace(so_far, rank=max(so_far.rank, data.ndim))
 
     def _node(self, form: ast.Call, name: str, so_far: Match) -> Iterator[Match]:
-        node, context = self.maker(name), self.graph.context
+        node = self.maker(name)
         if node is None or (node.domain, node.op) != _operator(form.func):
             return
-        if node.outputs[0] != name or node.callee in context.program.functions:
-            return
-        step = context.analysis.step(node)
-        if step is None or node in context.analysis.failing or context.effects.must_stay(node):
+        if node.outputs[0] != name or (step := self.step(node)) is None:
             return
         for keyword in form.keywords:
             wanted = ast.literal_eval(keyword.value)

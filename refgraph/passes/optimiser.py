@@ -29,7 +29,7 @@ from refgraph.semantics.domains.onnx.flow.regions import is_constraint
 from refgraph.semantics.verify import fed_type, verify
 
 _MOST_ROUNDS = 20
-"""Real models need about four. This ends patterns that undo each other."""
+"""Real models need about six. This ends patterns that undo each other."""
 
 
 class Optimized(NamedTuple):
@@ -132,7 +132,7 @@ def _optimized(program: Program, patterns: PatternApplicator, budget: FoldingBud
         entry.update(n_nodes=count, time_in=time.perf_counter() - start)
         changes = statistics.changes - before
         statistics.say(1, f"round {statistics.iteration}: {changes} changes, {count} nodes")
-        if not changes:
+        if not changes and not patterns.start_late_patterns():
             break
     everywhere(lambda root, context: finished(root, context, options))
     if algorithm := algorithm_named(options.order):

@@ -1,11 +1,13 @@
 """Patterns: a form to look for, and a function that states preconditions and builds the rest."""
 
 import ast
+import dataclasses
 import inspect
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -44,6 +46,8 @@ class Rewriter:
         self.constants: dict[str, Array] = {}
         self.reused: list[Node] = []
         """Nodes of the graph, outside the match, that the replacement builds on."""
+        self.taken: dict[str, str] = {}
+        """Inner values of the match, each with the new value that stands for it."""
 
     @property
     def opset(self) -> int:
@@ -59,6 +63,31 @@ class Rewriter:
         self.constants[name] = array
         self._context.analysis.note(name, Tensor.of(array))
         return Edge(name, self._site)
+
+    @property
+    def inputs(self) -> list[Edge]:
+        """The tensors that the region takes."""
+        graph = self._site.graph
+        names = (port.name for port in graph.region.inputs)
+        return [
+            Edge(x, self._site) for x in names if isinstance(graph.analysis.types.get(x), Tensor)
+        ]
+
+    def operands(self, x: Edge, *ops: str) -> list[Edge]:
+        """The inputs that the maker of `x` is given, if it is one of these standard operators, or
+        else none. It looks past the form, at nodes that others may read."""
+        node = self._site.maker(x.name)
+        if node is None or node.domain != ONNX_DOMAIN or node.op not in ops:
+            return []
+        if not self._site.step(node):
+            return []
+        if node is not self._site.root:
+            self.reused.append(node)
+        return [Edge(name, self._site) for name in node.inputs if name]
+
+    def take_over(self, old: Edge, new: Edge) -> None:
+        """Lets the replacement make an inner value too, for the readers that it has further on."""
+        self.taken[old.name] = new.name
 
     def twin(self) -> list[Edge | None]:
         """The results of an earlier node that is the same as the root."""
@@ -90,10 +119,16 @@ class Rewriter:
         return self.outputs(1, op, *operands, **given)[0]
 
     def outputs(
-        self, count: int, op: str, /, *operands: Any, domain: str = ONNX_DOMAIN, **given: Any
+        self,
+        count: int | Sequence[bool],
+        op: str,
+        /,
+        *operands: Any,
+        domain: str = ONNX_DOMAIN,
+        **given: Any,
     ) -> list[Edge]:
-        """Adds a node with `count` outputs. An operator that the opset lacks, or lacks for these
-        dtypes, declines the match."""
+        """Adds a node with `count` outputs, or with those that a list of flags asks for. An
+        operator that the opset lacks, or lacks for these dtypes, declines the match."""
         newest = table.DOMAINS[domain].newest if domain in table.DOMAINS else 1
         imported = self._context.program.opsets.get(domain, newest)
         opset = imported if domain else self.opset
@@ -109,7 +144,8 @@ class Rewriter:
             if slot.name in given:
                 inputs += [None] * (position - len(inputs)) + [given.pop(slot.name)]
         names = trimmed([self._operand(x, inputs) for x in inputs])
-        results = tuple(self._fresh(op) for _ in range(count))
+        wanted = [True] * count if isinstance(count, int) else count
+        results = tuple(self._fresh(op) if flag else "" for flag in wanted)
         attributes = {key: _stored(value) for key, value in given.items() if value is not None}
         node = Node(op, names, results, attributes, domain, opset)
         require(node.callee not in self._context.program.functions, f"a function hides {op}")
@@ -117,7 +153,7 @@ class Rewriter:
             self._context.analysis.learn(node), f"{op} does not take these operands at this opset"
         )
         self.nodes.append(node)
-        return [Edge(name, self._site) for name in results]
+        return [Edge(name, self._site) for name in results if name]
 
     def _operand(self, x: Any, fellows: Sequence[Any]) -> str:
         if x is None or isinstance(x, Edge):
@@ -153,6 +189,12 @@ class Rewrite:
     results: list[str]
     """What stands for each output of the root; the empty name for one that nothing reads."""
 
+    @property
+    def pairs(self) -> list[tuple[str, str]]:
+        """Each value that is replaced, with what stands for it."""
+        own = zip(self.matched[0].outputs, self.results, strict=True)
+        return [(old, new) for old, new in [*own, *self.built.taken.items()] if old and new]
+
 
 @dataclass(frozen=True, eq=False)
 class Pattern:
@@ -163,6 +205,18 @@ class Pattern:
     """Whether it also applies where an inner value has other readers, whose node then stays."""
     strict: bool = True
     """Whether it keeps signed zeros, NaNs and explicit roundings."""
+    late: bool = False
+    """Whether it waits until the others have finished, since it would spoil their forms."""
+    takes_over: bool = False
+    """Whether it may call `Rewriter.take_over`."""
+    verbose: int = 0
+    """As the option of that name, for this pattern alone."""
+
+    def __call__(self, verbose: int = 0) -> "Pattern":
+        """So that `RotaryEmbeddingPattern(verbose=10)` reads as in xbuilder."""
+        if not isinstance(verbose, Integral):
+            raise InputError(f"verbose is a whole number, not {verbose!r}")
+        return dataclasses.replace(self, verbose=verbose)
 
     @cached_property
     def parameters(self) -> list[str]:
@@ -171,7 +225,8 @@ class Pattern:
     def attempt(self, site: Matcher, match: Match) -> Rewrite:
         """Raises Declined unless the pattern applies to this match."""
         root, nodes = site.root, tuple(dict.fromkeys(match.nodes))
-        require(self.shared or _is_private(nodes, site), "an inner value is read elsewhere")
+        free = self.shared or self.takes_over
+        require(free or _is_private(nodes, site), "an inner value is read elsewhere")
         if match.rank:
             # A constant of shape [1, 1] is no plain number if it is what gives the result its rank.
             read = (Edge(name, site) for name in live_in(nodes))
@@ -196,11 +251,21 @@ class Pattern:
             require(result or not site.graph.is_read(name), f"the output {name!r} is read")
         reads = [*results, *(name for node in built.nodes for name in node.reads)]
         require(not any(name and name in root.outputs for name in reads), "it reads its own root")
+        if self.takes_over:
+            _check_taken(nodes, site, built.taken, reads)
+        elif built.taken:
+            raise InputError(f"the pattern {self.name} needs takes_over=True")
         return Rewrite(self, nodes, built, results)
 
 
 def pattern(
-    form: str, *, name: str = "", shared: bool = False, strict: bool = True
+    form: str,
+    *,
+    name: str = "",
+    shared: bool = False,
+    strict: bool = True,
+    late: bool = False,
+    takes_over: bool = False,
 ) -> Callable[[Callable[..., Any]], Pattern]:
     """Makes a pattern of a function, which takes any of `g`, `root` and the form's variables, and
     gives what replaces the root. By default `mul_by_two` is named `MulByTwo`."""
@@ -208,7 +273,7 @@ def pattern(
 
     def make(replace: Callable[..., Any]) -> Pattern:
         title = name or replace.__name__.title().replace("_", "")
-        made = Pattern(title, parsed, replace, shared, strict)
+        made = Pattern(title, parsed, replace, shared, strict, late, takes_over)
         if unknown := set(made.parameters) - {"g", "root", *matcher.variables(parsed)}:
             raise InputError(f"{title} takes {min(unknown)!r}, which its form does not name")
         return made
@@ -216,8 +281,23 @@ def pattern(
     return make
 
 
-def _is_private(nodes: tuple[Node, ...], site: Matcher) -> bool:
+def _is_private(nodes: tuple[Node, ...], site: Matcher, taken: Container[str] = ()) -> bool:
     inside = Counter(name for node in nodes for name in node.reads)
-    inner = (name for node in nodes[1:] for name in node.outputs if name)
+    inner = (name for node in nodes[1:] for name in node.outputs if name and name not in taken)
     graph = site.graph
     return all(graph.readers[x] == inside[x] and x not in graph.outputs for x in inner)
+
+
+def _check_taken(
+    nodes: tuple[Node, ...], site: Matcher, taken: dict[str, str], reads: list[str]
+) -> None:
+    """The whole match has to go, and no node before the root may need a value that is taken."""
+    inner = {name for node in nodes[1:] for name in node.outputs if name}
+    require(taken.keys() <= inner and inner.isdisjoint(reads), "it reads what it replaces")
+    require(_is_private(nodes, site, taken), "an inner value is read elsewhere")
+    makers = {site.maker(name) for name in taken}
+    for node in reversed(site.graph.nodes):
+        if not makers:
+            break
+        makers.discard(node)
+        require(node in nodes or taken.keys().isdisjoint(node.reads), "a value is read too early")

@@ -43,6 +43,6 @@ class Statistics:
         entry["removed"] += removed
         self.changes += 1
 
-    def say(self, level: int, text: str) -> None:
-        if self._verbose >= level:
+    def say(self, level: int, text: str, verbose: int = 0) -> None:
+        if max(self._verbose, verbose) >= level:
             print(f"[optimize] {printable(text)}")

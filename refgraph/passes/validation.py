@@ -35,7 +35,7 @@ _SIZES = [(2,), (3, 2, 4), (1,), (0, 2)]
 
 def check_types(rewrite: Rewrite, context: PassContext, number: int) -> None:
     types = context.analysis.types
-    for name, result in zip(rewrite.matched[0].outputs, rewrite.results, strict=True):
+    for name, result in rewrite.pairs:
         old, new = types.get(name), types.get(result)
         if not isinstance(old, Tensor) or not isinstance(new, Tensor):
             continue
@@ -95,13 +95,11 @@ def _before_and_after(rewrite: Rewrite, context: PassContext) -> tuple[Program, 
     """Two programs with the same inputs and outputs."""
     (root, *inner), analysis = rewrite.matched, context.analysis
     shared = list(dict.fromkeys([*inner, *rewrite.built.reused]))
-    pairs = [
-        (new, old) for new, old in zip(rewrite.results, root.outputs, strict=True) if new and old
-    ]
-    copies = [Node("Identity", (new,), (old,), opset=context.opset) for new, old in pairs]
-    sides = {"before": [*shared, root], "after": [*shared, *rewrite.built.nodes, *copies]}
+    kept = [node for node in shared if not (rewrite.built.taken and node in inner)]
+    copies = [Node("Identity", (new,), (old,), opset=context.opset) for old, new in rewrite.pairs]
+    sides = {"before": [*shared, root], "after": [*kept, *rewrite.built.nodes, *copies]}
     everything = [node for nodes in sides.values() for node in nodes]
-    free = live_in(everything)
+    free = list(dict.fromkeys(name for nodes in sides.values() for name in live_in(nodes)))
     constants = {name: data for name in free if (data := analysis.data(name)) is not None}
 
     def port(name: str) -> Port:
@@ -109,7 +107,7 @@ def _before_and_after(rewrite: Rewrite, context: PassContext) -> tuple[Program, 
         return Port(name, found and type_of(found))
 
     inputs = tuple(port(name) for name in free if name not in constants)
-    outputs = tuple(port(old) for _, old in pairs)
+    outputs = tuple(port(old) for old, _ in rewrite.pairs)
     opsets = {**context.program.opsets, **{node.domain: node.opset for node in everything}}
 
     def program(name: str, nodes: Sequence[Node]) -> Program:

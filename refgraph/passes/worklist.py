@@ -85,12 +85,16 @@ class WorklistGraph:
             if node and not any(map(self.is_read, node.outputs)):
                 if self.context.effects.must_stay(node):
                     continue
-                del self.nodes[node]
-                for output in node.outputs:
-                    self.makers.pop(output, None)
-                pending += node.reads
+                pending += self.remove(node)
                 removed += 1
         return removed
+
+    def remove(self, node: Node) -> Iterable[str]:
+        """Takes out a placed node, and gives the values that are yet to be released for it."""
+        del self.nodes[node]
+        for output in node.outputs:
+            self.makers.pop(output, None)
+        return node.reads
 
     def twin(self, node: Node) -> Node | None:
         """A placed node that computes the same results from the same values."""

@@ -4,16 +4,8 @@
 that it has to leave. Equal choices in one text are made alike.
 """
 
-from typing import NamedTuple
-
-
-class Family(NamedTuple):
-    pattern: str
-    text: str
-    opsets: tuple[int, ...] = (13, 21)
-    after: str = ""
-    """The patterns that prepare the match."""
-
+from tests.passes.decoder_cases import DECODER_FAMILIES
+from tests.passes.support import Family
 
 WIDE = "«float|double!int32»"
 SINGLE = "«float!float16|double»"
@@ -45,6 +37,7 @@ def _tanh_gelu(pattern, dtype, opsets):
 _HEADS = "int64[4] split = {0, 0, 2, 2}, int64[3] join = {0, 0, 4}"
 
 FAMILIES = [
+    *DECODER_FAMILIES,
     Family("SameChildren", """g (float[n,3] x, float[n,3] z) => (y) {
       «a = Neg(x)  b = Neg(x)|a = Elu(x)  b = Elu<alpha = 1.0>(x)|a = Sub(x, z)  b = Sub(x, z)
       !a = Sub(x, z)  b = Sub(z, x)|a = LeakyRelu<alpha = 0.0>(x)  b = LeakyRelu<alpha = -0.0>(x)
@@ -191,4 +184,121 @@ FAMILIES = [
     Family("MulMulMatMulBatched", """g (float[2,n,3] a, float[2,3,2] b) => (y)
       <float c = {«0.3|-2!0»}, float«![1,1,1,1]» d = {3}>
       { s = Mul(a, c)  t = «Mul|Div!Add»(b, d)  y = MatMul(s, t) }"""),
+    Family("MulMulMulScalar", """g (float[n,3] a, float[3] b) => (y)
+      <float c = {«0.3|-2!0»}, float«![1,1,1]» d = {3}>
+      { s = Mul(a, c)  t = «Mul|Div!Add»(b, d)  y = Mul(s, t) }"""),
+    Family("QuickGelu", """g («float!double»[n,3] x, «float!double»[n,3] z) => (y)
+      <«float!double» c = {1.702}>
+      { «s = Sigmoid(x)|t = Mul(c, x)  s = Sigmoid(t)!s = Sigmoid(z)|s = Tanh(x)»
+      y = Mul(«x, s|s, x») }"""),
+    Family("FusedConv", f"""g ({SINGLE}[n,2,3] x, {SINGLE}[2,2,2] w, {SINGLE}[2] b) => (y)
+      {{ c = Conv«|<pads = [1,0]>»(«x, w|x, w, b»)  y = «Relu!Abs»(c) }}"""),
+    Family("SkipLayerNormalization", """g (float[2,n,3] x, float[2,n,3] z, float[3] s) => (y) {
+      t = Add(x, z)  «a = LayerNormalization(t, s)  b = Neg(t)
+      !b = Neg(t)  a = LayerNormalization(t, s)»  y = Sub(a, b) }""", (17,)),
+    Family("SkipSimplifiedLayerNormalization", """g (float[2,n,3] x, float[«2,n,3!n,3»] z,
+      float[«3!1»] s) => («y|y, t») { t = Add(x, z)
+      y = RMSNormalization«|<epsilon = 0.5>!<axis = 1>»(t, s) }""", (23,)),
+    Family("SkipSimplifiedLayerNormalization", """g (float[n,3] x, float[n,3] z, float[3] s)
+      => («y|y, t») <float eps = {«1e-6|1!-1»}, int64[1] axes = {«-1|1!0»}> {
+      t = Add(x, z)  q = Mul(t, t)  v = ReduceMean(q, axes)  e = Add(v, eps)  r = Sqrt(e)
+      u = Div(«t!x», r)  y = Mul(«u, s|s, u») }""", (18,)),
+    Family("BatchNormalization", """g (float[n,2,3] x) => (y) <float[2] scale = {«1!2», 1},
+      float[2] shift = {«0|3», 0}, float[2] mean = {«0!1|-0.0», 0}, float[2] var = {«1!4», 1}>
+      { y = BatchNormalization«<epsilon = 0.0>!»(x, scale, shift, mean, var) }""", (15,)),
+    Family("ReshapeTransposeReshape", """g (float[n,2,m,3] x) => (y) <int64[1] any = {-1},
+      int64[1] two = {2}, int64[1] three = {3}> {
+      n = Shape<end = 1>(x)  m = Shape<start = 2, end = 3>(x)
+      s = Concat<axis = 0>(«any, m, three!any, three, m»)  f = Reshape(x, s)
+      t = Transpose<perm = [«0,2,1!1,0,2»]>(f)
+      u = Concat<axis = 0>(«n, two, three, m|n, two, three, any!two, n, three, m|n, two, m, three»)
+      y = Reshape«|<allowzero = 1>»(t, u) }""", (21,)),
+    Family("ReshapeTransposeReshape", """g (float[«1,2,2,4,3|2,2,4,3|48»] x) => (y)
+      <int64[3] s = {4,4,3}, int64[4] u = {«2,2,3,4|1,4,3,4!2,2,4,3»}>
+      { f = Reshape(x, s)  t = Transpose<perm = [0,2,1]>(f)  y = Reshape(t, u) }"""),
+    Family("TransposeEqualReshape", """g (float[n,«1!2|m»,3] x) => (y)
+      { y = Transpose<perm = [«1,0,2|0,2,1!2,1,0»]>(x) }"""),
+    Family("ShapeOfInput", """g (float[n,m] x) => (y)
+      { a = «Neg(x)|Abs(x)!Concat<axis = 1>(x, x)|NonZero(x)»
+      y = Shape«|<start = 1>»(a) }""", (15, 21)),
+    Family("ShapeBasedStaticExpand", """g (float[«n,1!1,1|m,1»] x, float[n,«3!k»] z) => (y)
+      { s = Shape(z)  y = Expand(x, s) }"""),
+    Family("ShapeBasedReshapeIsSqueeze", """g (float[«n,m|1,n,1,m!m,n»] x, float[n,1,m] z) => (y)
+      { s = Shape(z)  y = Reshape<allowzero = 1>(x, s) }""", (14, 21)),
+    Family("SwapRangeAddScalar", """g (float[n] x, float[m] z, int64 k) => (y)
+      <int64 zero = {«0!1»}, int64 one = {«1!2»}> { a = Size(x)  b = Size(z)
+      r = Range(zero, a, one)  y = Add(«r, b|b, r!r, k») }"""),
+    Family("GathersSplit", """g (float[n,«3!4|m»] x) => (y, z) <int64[1] a = {«0|-3!1»},
+      int64[2] b = {«1,2|1,-1!2,1»}>
+      { y = Gather<axis = 1>(x, a)  z = Gather<axis = -1>(x, b) }"""),
+    Family("SplitConcat", """g (float[«4|n»,4] x) => (y) <int64[2] s = {«1,3|2,2»}>
+      { a, b = Split<axis = «1|-1»>(x, s)  y = Concat<axis = 1>(«a, b!b, a|a, b, a») }"""),
+    Family("SplitConcat", """g (float[n,4] x) => (y) <int64[1] i = {«0!1»}, int64[1] j = {«2!3»},
+      int64[1] k = {2}, int64[1] l = {«4|99!3»}, int64[1] axis = {1}>
+      { a = Slice(x, i, j, axis)  b = Slice(x, k, l, axis)  y = Concat<axis = -1>(a, b) }"""),
+    Family("SliceSlice", """g (float[n,4] x) => (y) <int64[1] a = {«0|1|-1»},
+      int64[1] b = {«3|-9»}, int64[1] first = {«0|-2!1|-1»}, int64[1] second = {«1|-1»},
+      int64[1] step = {«1|2|-1»}>
+      { s = Slice(x, a, b, first)  y = Slice(s, a, b, second, step) }"""),
+    Family("TransposeGather", """g (float[2,3,4] x) => (y) <int64«![1]» i = {«0|-1»}>
+      { t = Transpose«|<perm = [1,0,2]>|<perm = [2,0,1]>»(x)
+      y = Gather<axis = «0|1|-1»>(t, i) }"""),
+    Family("SequenceConstructAt", """g (float[n] a, float[n] b, int64 k) => (y)
+      <int64 i = {«0|1|-2»}> { s = SequenceConstruct(a, b)  y = SequenceAt(s, «i!k») }"""),
+    Family("ShapeBasedMatMulToMul", f"""g ({NUMBER}[«n,3|3»,«1!2»] a, {NUMBER}[«1!2»«,4|,1!»] b)
+      => (y) {{ y = MatMul(a, b) }}"""),
+    Family("ShapeBasedExpandBroadcastMatMul", """g (float[«1,3,3|3,3!1,1,3»] x,
+      float[«2,3,3!1,3,3|3,3»] z) => (y) <int64[3] s = {2,3,3}>
+      { e = Expand(x, s)  y = MatMul(«e, z|z, e») }"""),
+    Family("ReshapeMatMulReshape", """g (float[«2,n,3!2,3,n|n,2,3»] a, float[3,4] b) => (y)
+      <int64[2] s = {-1,3}, int64[3] t = {«2,-1,4!4,-1,2»}>
+      { r = Reshape(a, s)  p = MatMul(r, b)  y = Reshape(p, t) }"""),
+    Family("ReshapeMatMulReshape", """g (float[2,3,1,2] a, float[«2,3!3,2|6,1»,2,4] b) => (y)
+      <int64[3] s = {6,1,2}, int64[3] u = {6,2,4}, int64[4] t = {«2,3!3,2»,1,4}>
+      { r = Reshape(a, s)  q = Reshape(b, u)  p = MatMul(r, q)  y = Reshape(p, t) }"""),
+    Family("SwapUnary", """g (float[n,2,3] x) => (y) <int64[2] s = {-1,3}, int64[2] t = {-1,2}> {
+      a = Reshape(x, s)  b = «Tanh|Cast<to = 11>!Softmax»(a)  y = Reshape(b, t) }"""),
+    Family("SwapUnary", """g (float[n,2,3] x) => (y) { a = Transpose(x)
+      b = «Neg|Elu<alpha = 2.0>!Softmax»(a)  y = Transpose«|<perm = [1,0,2]>»(b) }"""),
+    Family("ReshapeReshapeBinary", """g (float[n,6] x, float[«n,6!n,2,3|6,n»] z) => (y)
+      <int64[2] s = {-1,3}> { a = Reshape(x, s)  b = «Reshape(z, s)!Neg(a)»
+      y = «Add|Sub|Less»(«a, b|b, a») }"""),
+    Family("ReshapeBinaryReshape", """g (float[2,6] x, float[«4,3|1!3|4,1|1,1,1»] z) => (y)
+      <int64[2] s = {4,3}, int64[2] t = {«2,6|-1,6!6,2»}>
+      { a = Reshape(x, s)  b = «Add|Sub|Div»(«a, z|z, a»)  y = Reshape(b, t) }"""),
+    Family("ReshapeBinaryReshape", """g (int64[1] x, int64 k) => (y) <int64[1] axes = {0}>
+      { a = «Squeeze(x)!ReduceMax<keepdims = 0>(x)»  b = Mul(a, k)  y = Unsqueeze(b, axes) }"""),
+    Family("ExpandSwap", """g (float[n,1] x, float[«1|n,1!3»] z, bool[«1|n,1!3»] c) => (y)
+      <int64[«3] s = {2,1,3}|2] s = {1,3}»> { e = Expand(x, s)
+      y = «Sub(z, e)|Mul(e, z)|Where(c, e, z)!Softmax(e)» }"""),
+    Family("ExpandSwap", """g (float[«2!n»,1] x) => (y) <int64[2] s = {1,«3!0»}>
+      { e = Expand(x, s)  y = Cast<to = 11>(e) }"""),
+    Family("ConcatTwiceUnary", """g (float[n,2] x, float[n,2] z) => (y)
+      { c = Concat<axis = «0|-1»>(«x, x!x, z»)  y = «Cos|Neg!Softmax»(c) }"""),
+    Family("CastOpCast", """g («float16!int16|double»[n,3] x, float16[3] z) => (y)
+      { a = Cast<to = 1>(x)  b = Cast<to = 1>(z)
+      s = «Add(a, b)|Div(b, a)|Softmax<axis = -1>(a)|Sigmoid(a)!Floor(a)»
+      y = Cast<to = «10!11|6»>(s) }"""),
+    Family("CastOpCast", """g (float16[n] x) => (y) <float c = {«0.5!0.1|1e6»}>
+      { a = Cast<to = 1>(x)  s = Mul(a, c)  y = Cast<to = 10>(s) }"""),
+    Family("CastLayerNormalizationCast", """g («float16!double»[n,3] x) => (y)
+      <float[3] s = {«1|0.5!0.1», 1, 1}> { a = Cast<to = 1>(x)
+      b = «LayerNormalization|RMSNormalization»«|<epsilon = 0.5>!<stash_type = 16>»(a, s)
+      y = Cast<to = «10!11»>(b) }""", (23,)),
+    Family("NotWhere", """g (bool[n] c, float[n] a, float[«n|1»] b) => (y)
+      { d = «Not(c)!Xor(c, c)»  y = Where(d, a, b) }"""),
+    Family("ClipClip", """g (float[n,3] x, float k) => (y) <float a = {«-1|0»}, float b = {1},
+      float c = {«-0.5|0.5»}, float d = {«0.75|6»}> { s = Clip(«x, a, b|x, a|x, , b!x, k, b»)
+      y = Clip(«s, c, d|s, c|s, , d») }"""),
+    Family("ClipClip", """g (float[n,3] x) => (y) <float a = {«0!-0.0|2»}, float zero = {0},
+      float one = {1}> { s = Clip(x, a)  y = Clip(s, zero, one) }"""),
+    Family("LeakyRelu", """g («float!double»[n,3] x) => (y) <«float!double» zero = {«0!1»},
+      «float!double»«|[1]![1,1,1]» k = {«0.1|2!0|-1»}>
+      { up = «Greater(x, zero)|Less(zero, x)!Less(x, zero)»  low = Mul(k, x)
+      y = Where(up, x, low) }"""),
+    Family("ReduceReshape", """g (float[2,3,4] x) => (y) <int64[1] axes = {«1|-2»},
+      int64[2] s = {«2,4|0,-1!4,2»}> { r = «ReduceSum|ReduceMax|ReduceMean»(x, axes)
+      y = Reshape(r, s) }""", (18, 21)),
+    Family("ReduceReshape", """g (float[1,2,n,3] x) => (y)
+      { r = ReduceL1<axes = [2]>(x)  y = Squeeze<axes = [«2|-2!0»]>(r) }""", (11,)),
 ]  # fmt: skip

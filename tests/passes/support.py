@@ -3,6 +3,7 @@
 import copy
 from collections import Counter
 from dataclasses import replace
+from typing import NamedTuple
 
 import onnx
 
@@ -13,6 +14,16 @@ from refgraph.oracle import judge
 from refgraph.oracle.subjects import result_names
 from refgraph.passes import OptimizationOptions, optimize
 from refgraph.semantics.verify import verify
+
+
+class Family(NamedTuple):
+    """Graphs for one pattern, written as `pattern_cases.py` says."""
+
+    pattern: str
+    text: str
+    opsets: tuple[int, ...] = (13, 21)
+    after: str = ""
+    """The patterns that prepare the match."""
 
 
 def optimised(program, **options):

@@ -24,6 +24,7 @@ from refgraph.onnx.reader import read_function, read_node, read_port
 from refgraph.onnx.writer import write_function, write_node
 from refgraph.passes import KEEP, OptimizationOptions, inline_calls, optimize, select_patterns
 from refgraph.passes.inliner import inline_unverified
+from refgraph.passes.patterns.xbuilder import LEFT_OUT
 
 Report: TypeAlias = list[dict[str, Any]]
 
@@ -109,8 +110,9 @@ def optimized(
 def _switched(g: BuilderState, options: OptimizationOptions) -> OptimizationOptions:
     """The options, as the environment variables for patterns change them."""
     if g._is_on("DROPPATTERN"):
-        dropped = select_patterns(g._switches["DROPPATTERN"])
-        kept = [one for one in select_patterns(options.patterns) if one not in dropped]
+        names = [x for x in g._switches["DROPPATTERN"] if x.removesuffix("Pattern") not in LEFT_OUT]
+        dropped = {one.name for one in select_patterns(names)}
+        kept = [one for one in select_patterns(options.patterns) if one.name not in dropped]
         options = replace(options, patterns=kept)
     if g._is_on("DUMPPATTERNS") and not options.dump_applied_patterns:
         folder = ",".join(g._switches["DUMPPATTERNS"])

@@ -13,13 +13,13 @@ FUSED_TYPES = (FLOAT16, FLOAT32)
 """Runtimes have fused kernels for these, and keep statistics in float32."""
 
 
-def _over_root_mean_square(x: str, first: str) -> str:
+def over_root_mean_square(x: str, first: str) -> str:
     """The ways to write `x / √(mean(x²) + epsilon)`. `first` is the form of the first `x`."""
     root = f"Sqrt(Add(spread := ReduceMean(Pow({x}, 2) | Mul({x}, {x}), *_), epsilon))"
     return f"Div({first}, {root}) | Mul({first}, Reciprocal({root}) | Div(1, {root}))"
 
 
-def _first_axis(mean: Edge, x: Edge) -> int:
+def first_axis(mean: Edge, x: Edge) -> int:
     """Where the axes of a mean begin, counted from the back. They have to run to the last."""
     require(mean["keepdims"] and mean["axes"] and x.rank, "the mean drops its axes, or lists none")
     axes = sorted(axis % x.rank - x.rank for axis in np.ravel(mean["axes"]).tolist())
@@ -35,10 +35,10 @@ def _unit_scale(x: Edge, axis: int, epsilon: Edge) -> Array:
     return np.ones(sizes or (), x.dtype)
 
 
-@pattern(_over_root_mean_square("centred", "centred := Sub(x, mean := ReduceMean(x, *_))"))
+@pattern(over_root_mean_square("centred", "centred := Sub(x, mean := ReduceMean(x, *_))"))
 def layer_normalization(g: Rewriter, x: Edge, mean: Edge, spread: Edge, epsilon: Edge) -> Edge:
-    axis = _first_axis(mean, x)
-    require(_first_axis(spread, x) == axis, "the two means have different axes")
+    axis = first_axis(mean, x)
+    require(first_axis(spread, x) == axis, "the two means have different axes")
     scale = _unit_scale(x, axis, epsilon)
     return g.op.LayerNormalization(x, scale, axis=axis, epsilon=float(epsilon.number))
 
@@ -67,9 +67,9 @@ def layer_normalization_scale(
     return g.op.LayerNormalization(x, _like_scale(w, scale, norm), **norm.node.attributes)
 
 
-@pattern(_over_root_mean_square("x", "x"), name="RMSNormalization")
+@pattern(over_root_mean_square("x", "x"), name="RMSNormalization")
 def rms_normalization(g: Rewriter, x: Edge, spread: Edge, epsilon: Edge) -> Edge:
-    axis = _first_axis(spread, x)
+    axis = first_axis(spread, x)
     scale = _unit_scale(x, axis, epsilon)
     return g.op.RMSNormalization(x, scale, axis=axis, epsilon=float(epsilon.number))
 

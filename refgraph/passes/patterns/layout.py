@@ -1,6 +1,4 @@
-"""Reshapes, transposes and slices, and the arithmetic on sizes that feeds them."""
-
-from itertools import pairwise
+"""Reshapes, transposes and expansions, and the arithmetic on sizes that feeds them."""
 
 import numpy as np
 
@@ -10,9 +8,8 @@ from refgraph.passes.edges import Edge, require
 from refgraph.passes.patterns.no_ops import permutation
 from refgraph.passes.rewrite import Rewriter, pattern
 from refgraph.semantics import shapes
-from refgraph.semantics.signature import Ints
 
-_BROADCASTING = "Add Sub Mul Div And Or Xor Equal Less Greater LessOrEqual GreaterOrEqual"
+BROADCASTING = "Add Sub Mul Div And Or Xor Equal Less Greater LessOrEqual GreaterOrEqual"
 
 
 @pattern("Transpose(inner := Transpose(x))", shared=True)
@@ -21,6 +18,38 @@ def transpose_transpose(g: Rewriter, root: Edge, inner: Edge, x: Edge) -> Edge:
     require(len(first) == len(second))
     order = [first[axis] for axis in second]
     return x if order == sorted(order) else g.op.Transpose(x, perm=order)
+
+
+@pattern("Reshape(Transpose(flat := Reshape(x, first), perm=[0, 2, 1]), second)")
+def reshape_transpose_reshape(
+    g: Rewriter, root: Edge, flat: Edge, x: Edge, first: Edge, second: Edge
+) -> Edge:
+    """Matrices that are transposed with their batch axes merged, and then get those back."""
+    require(root.rank > 3, "there are no batch axes to merge")
+    *batch, columns, rows = root.shape
+    order = [*range(len(batch)), len(batch) + 1, len(batch)]
+    if (rows, columns) == flat.shape[1:] and x.shape != (*batch, rows, columns):
+        unmerged = g.op.Reshape(x, _constant_target(x, [*batch, rows, columns]))
+        return g.op.Transpose(unmerged, perm=order)
+    # An entry that turns out to be 0 copies a size. In the first place that is 0 too, and from the
+    # fourth on there is none to copy. The others have to be positive.
+    *batch, rows, columns = x.shape
+    require(x.rank == root.rank, "the batch axes change")
+    merged, wanted = (dims.product(batch), rows, columns), (*batch, columns, rows)
+    for result, target, sizes in ((flat, first, merged), (root, second, wanted)):
+        if result.shape != sizes:
+            given = zip(target.entries, sizes, strict=True)
+            require(all(entry in (size, -1) for entry, size in given), "the matrices may change")
+            require(all(dims.at_least(size, 1) for size in wanted[1:3]), "a 0 may copy a size")
+    return g.op.Transpose(x, perm=order)
+
+
+@pattern("Transpose(x)", late=True)
+def transpose_equal_reshape(g: Rewriter, root: Edge, x: Edge) -> Edge:
+    """Only axes of size 1 move, so no element does."""
+    long = [axis for axis in permutation(root) if x.shape[axis] != 1]
+    require(long == sorted(long), "elements move")
+    return g.op.Reshape(x, _constant_target(x, list(root.shape)))
 
 
 @pattern("Reshape(x, target := Concat(*_))", shared=True)
@@ -124,7 +153,7 @@ def gather_unsqueeze(g: Rewriter, root: Edge, picked: Edge, x: Edge, index: Edge
 @pattern(
     " | ".join(
         f"{op}(wide := Expand(x, _), y) | {op}(y, wide := Expand(x, _))"
-        for op in _BROADCASTING.split()
+        for op in BROADCASTING.split()
     ),
     shared=True,
 )
@@ -133,33 +162,3 @@ def shape_based_expand_broadcast(g: Rewriter, root: Edge, wide: Edge, x: Edge, y
     require(shapes.broadcast_shapes(x.shape, y.shape) == root.shape, "the result would be smaller")
     operands = (x, y) if root.node.inputs[0] == wide.name else (y, x)
     return g.node(root.node.op, *operands)
-
-
-@pattern("Slice(x, *_)")
-def slices_split(g: Rewriter, root: Edge, x: Edge) -> Edge:
-    """Slices that share out one axis. Each becomes a result of the same Split."""
-    settings = ("starts", "ends", "axes", "steps")
-    own = _span(x, *(root[name] for name in settings))
-    require(own is not None, "it is no plain run of one static axis")
-    assert own is not None
-    spans = (_span(x, *sibling) for sibling in g.siblings(*settings))
-    runs = sorted({span for span in spans if span and span[0] == own[0]})
-    tiled = all(a[2] == b[1] for a, b in pairwise(runs))
-    require(len(runs) > 1 and own in runs and tiled, "the slices overlap or leave gaps")
-    require(runs[0][1] == 0 and runs[-1][2] == x.shape[own[0]], "the slices leave an end")
-    sizes = [end - start for _, start, end in runs]
-    return g.outputs(len(runs), "Split", x, split=sizes, axis=own[0])[runs.index(own)]
-
-
-def _span(
-    x: Edge, starts: Ints, ends: Ints, axes: Ints | None, steps: Ints | None
-) -> tuple[int, int, int] | None:
-    """The axis, the start and the end of a slice that takes a run from one static axis."""
-    if len(starts) != 1 or tuple(steps or (1,)) != (1,) or not x.rank:
-        return None
-    axis = (axes or (0,))[0] % x.rank
-    size = x.shape[axis]
-    if not isinstance(size, int):
-        return None
-    start, end, _ = slice(starts[0], ends[0]).indices(size)
-    return (axis, start, end) if start < end else None

@@ -7,7 +7,7 @@ from refgraph.ir.dtypes import FLOAT32, FLOAT64, Array, DType
 from refgraph.passes.edges import Edge, require, stretches
 from refgraph.passes.patterns.no_ops import permutation
 from refgraph.passes.rewrite import Rewriter, pattern
-from refgraph.semantics import typesets
+from refgraph.semantics import shapes, typesets
 
 
 def rounded_safely(real: Array, dtype: DType) -> Array:
@@ -40,6 +40,38 @@ def mat_mul_add(g: Rewriter, product: Edge, a: Edge, b: Edge, c: Edge) -> Edge:
     require(a.rank == b.rank == 2 and a.dtype in typesets.IEEE, "they are not float matrices")
     require(stretches(c, product), "the addend may change the shape")
     return g.op.Gemm(a, b, c, **{**product.node.attributes, "beta": None})
+
+
+@pattern("MatMul(a, b)", late=True)
+def shape_based_mat_mul_to_mul(g: Rewriter, a: Edge, b: Edge) -> Edge:
+    """Each sum has one term."""
+    require(min(a.rank, b.rank) >= 2 and a.shape[-1] == b.shape[-2] == 1, "there are sums")
+    return g.op.Mul(a, b)
+
+
+@pattern("MatMul(wide := Expand(x, _), y) | MatMul(y, wide := Expand(x, _))", shared=True)
+def shape_based_expand_broadcast_mat_mul(
+    g: Rewriter, root: Edge, wide: Edge, x: Edge, y: Edge
+) -> Edge:
+    """An Expand of batch axes that the product's own broadcasting makes up for."""
+    require(min(x.rank, y.rank) >= 2 and x.shape[-2:] == wide.shape[-2:], "a matrix grows")
+    batch = shapes.broadcast_shapes(x.shape[:-2], y.shape[:-2])
+    require(batch == root.shape[:-2], "the result would be smaller")
+    return g.op.MatMul(*((x, y) if root.node.inputs[0] == wide.name else (y, x)))
+
+
+@pattern("Reshape(MatMul(rows := Reshape(a, _), b), _)")
+def reshape_mat_mul_reshape(g: Rewriter, root: Edge, rows: Edge, a: Edge, b: Edge) -> Edge:
+    """A product takes batch axes by itself, so they need not be merged and then restored."""
+    require(min(a.rank, rows.rank, b.rank) >= 2 and rows.shape[-1] == a.shape[-1], "rows change")
+    if b.rank > 2:
+        other = g.operands(b, "Reshape")
+        require(other and rows.shape[:-2] == b.shape[:-2], "the batches are not merged alike")
+        whole = rows.shape[-2:] == a.shape[-2:] and other[0].shape == a.shape[:-2] + b.shape[-2:]
+        require(whole, "the matrices change")
+        b = other[0]
+    require(root.shape == (*a.shape[:-1], b.shape[-1]), "the batch axes are not restored")
+    return g.op.MatMul(a, b)
 
 
 @pattern(

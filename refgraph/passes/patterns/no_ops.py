@@ -124,3 +124,15 @@ def conv_bias_null(g: Rewriter, root: Edge, x: Edge, w: Edge, bias: Edge) -> Edg
     """Whether a sum starts from zero or from its first term is free in every profile."""
     require(not bias.data.any(), "the bias is not zero")
     return g.op.Conv(x, w, **root.node.attributes)
+
+
+@pattern("BatchNormalization(x, scale, shift, mean, variance)", late=True)
+def batch_normalization(
+    g: Rewriter, root: Edge, x: Edge, scale: Edge, shift: Edge, mean: Edge, variance: Edge
+) -> Edge:
+    """Neutral statistics leave only the shift. Even one of zeros stays, since it changes -0.0."""
+    require(not root["training_mode"] and not any(root.node.outputs[1:]), "it is training")
+    plain = np.all(scale.data == 1) and np.all(variance.data == 1) and not root["epsilon"]
+    require(plain and not any(mean.data.tobytes()), "it is not neutral")
+    require(shift.dtype == x.dtype and x.rank >= 2 and shift.shape == x.shape[1:2], "no channels")
+    return g.op.Add(x, shift.data.reshape(-1, *[1] * (x.rank - 2)))
