@@ -18,7 +18,7 @@ from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.main_graph import run_main
 from refgraph.ir import Tensor, dtypes
 from refgraph.onnx import from_proto
-from refgraph.oracle.sampled import Shuffled
+from refgraph.oracle.answers import Shuffled
 from refgraph.semantics import table
 from refgraph.semantics.choices import Unspecified
 from refgraph.semantics.domains.onnx.sums import reduce_axes

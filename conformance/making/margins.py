@@ -68,7 +68,7 @@ def _errors(runs, due, pooled):
     exact, canonical, *sampled = (x.array.reshape(-1) for x in runs)
     shape = runs[0].array.shape
     spread = Spread(exact, runs[0].dtype, shape[-1] if pooled and shape else 1)
-    spread.add(canonical, 1)
+    spread.add(canonical, 0)
     for seed, values in enumerate(sampled, 1):
         spread.add(values, _width(seed))
     limits = [spread.limits(at) or (x, x) for at, x in enumerate(due)]

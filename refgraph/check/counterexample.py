@@ -11,9 +11,10 @@ from refgraph.check.case import Case, Settings
 from refgraph.check.report import Culprit
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Value
+from refgraph.oracle import Judgement
 from refgraph.oracle.draws import compare_draws
 from refgraph.oracle.subjects import whole_program
-from refgraph.oracle.trial import Judgement, Trial
+from refgraph.oracle.trial import Trial
 
 _TYPES = re.compile(r"\w+\[[^][]*]")
 _WORD = re.compile(r"[\w/]+(\.\d+)?")

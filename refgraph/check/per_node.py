@@ -15,8 +15,9 @@ from refgraph.ir import dtypes
 from refgraph.ir.analysis import live_in
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Tensor, Value
+from refgraph.oracle import Judgement
 from refgraph.oracle.subjects import one_node, whole_program
-from refgraph.oracle.trial import Judgement, Trial
+from refgraph.oracle.trial import Trial
 from refgraph.semantics.link import Step
 
 Path = tuple[Node, ...]

@@ -19,8 +19,9 @@ from refgraph.check.localise import localise, named
 from refgraph.check.per_node import NodeJudge, judge_node
 from refgraph.check.report import Culprit, Report
 from refgraph.errors import GraphError, RefgraphWarning
+from refgraph.oracle import Judgement
 from refgraph.oracle.profile import Profile
-from refgraph.oracle.trial import Judgement, Trial
+from refgraph.oracle.trial import Trial
 from refgraph.semantics import table
 
 CONFORMANCE = "A1, spec/accuracy.md"

@@ -21,8 +21,8 @@ from refgraph.onnx import portable
 from refgraph.onnx.reader import from_proto
 from refgraph.onnx.writer import to_proto
 from refgraph.oracle import judge
+from refgraph.oracle.answers import Shuffled
 from refgraph.oracle.results import as_value, outline, tensors_in
-from refgraph.oracle.sampled import Shuffled
 from refgraph.passes import fold_constants, inline_calls
 from refgraph.semantics.operator import Operands
 from refgraph.semantics.verify import verify

@@ -44,7 +44,7 @@ class Canonical(Choices):
     def order(self, block: Block) -> Sequence[Step]:
         return block.steps
 
-    def read(self, x: Array, dtype: DType) -> Array:
+    def read(self, x: Array, dtype: DType, allowance: Allowance) -> Array:
         """A float operand as a primitive that computes with it sees it."""
         return x
 

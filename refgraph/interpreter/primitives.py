@@ -8,7 +8,7 @@ from refgraph.interpreter.policies import Canonical
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Tensor, Value, shapes_differ
-from refgraph.semantics.allowances import MOVED
+from refgraph.semantics.allowances import MOVED, Allowance
 from refgraph.semantics.choices import OVERFLOW, Choices
 from refgraph.semantics.operator import Attributes, Operands, Operator
 
@@ -21,7 +21,7 @@ def compute(
     policy: Canonical,
 ) -> list[Value]:
     tensors = cast(list[Tensor | None], operands)
-    arrays = _widened(tensors, operator.allowance is MOVED, policy)
+    arrays = _widened(tensors, operator.allowance, policy)
     if "dtypes" in operator.signature.context:
         attributes = {**attributes, "dtypes": [x and x.dtype for x in tensors]}
 
@@ -53,15 +53,18 @@ def _met_question(policy: Canonical) -> bool:
     return any(event.path == tuple(policy.path) for event in policy.events)
 
 
-def _widened(tensors: list[Tensor | None], moved: bool, policy: Canonical) -> list[Array | None]:
+def _widened(
+    tensors: list[Tensor | None], allowance: Allowance, policy: Canonical
+) -> list[Array | None]:
     """Floats as float64. Those that are only moved stay narrow, unless one is wide already."""
+    moved = allowance is MOVED
     narrow = moved and not any(x and x.array.dtype != x.dtype for x in tensors)
 
     def array(x: Tensor) -> Array:
         if narrow or not dtypes.is_float(x.dtype):
             return x.array
         wide = x.array.astype(np.float64, copy=False)
-        return wide if moved else policy.read(wide, x.dtype)
+        return wide if moved else policy.read(wide, x.dtype, allowance)
 
     return [None if x is None else array(x) for x in tensors]
 

@@ -3,8 +3,7 @@
 `judge(program, feeds, results).verdict` is `conforms`, `violation` or `inconclusive`.
 """
 
-from refgraph.oracle.envelope import Element
+from refgraph.oracle.judgement import Doubt, Element, Error, Judgement, OpenQuestion
 from refgraph.oracle.subjects import judge
-from refgraph.oracle.trial import Judgement
 
-__all__ = ["Element", "Judgement", "judge"]
+__all__ = ["Doubt", "Element", "Error", "Judgement", "OpenQuestion", "judge"]

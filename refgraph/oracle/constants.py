@@ -2,7 +2,8 @@
 
 THRESHOLD = 8  # spreads that a result may be from the exact one; correct runtimes score below 1
 POOLING = 4  # how far a spread is raised toward its row's; more would hide faults in small values
-MARGIN = 16  # by how much one run may underrate a spread
+BOUND_SLACK = 4  # roundings by which a result may pass a bound of its range, unless that is zero
+
 # A screening run's noise has a size from this to this plus a half. That has the RMS of uniform
 # noise in [-1, 1] but is never near zero, so that one run already shows a node's allowance.
 LEAST_NOISE = 0.3
@@ -13,7 +14,22 @@ CONFIRMATION_RUNS = (24, 256)  # the fewest and the most; a cheaper computation 
 QUICK_RUNS = 8  # in their place, for a quick judgement
 WIDTH = 4  # how much wider the errors of a confirmation run are
 ENOUGH_WIDE_RUNS = 4  # before they count toward a spread: one alone can be far off
+
+SHORT_SUM = 8  # terms, whose order cannot matter beyond the statistical error
+EXAMINED_TERMS = 2**19  # of one node, that are added up in real orders
+GROUPS = (2, 4, 8, 16, 64, 256)  # the numbers of lanes, and the sizes of blocks, in those orders
+
+PROBE = 1024  # elements of a result on which its conditioning and its bias are measured
+LARGEST = 32  # more of them, picked for their size
+FEW = 16  # elements, of which one run says little and one infinity says much
+MARGIN = 16  # by how much one run of a graph may underrate a spread
+GROSS = 1024  # times the largest value of any run
+
+BIAS = 1 / 4  # in roundings of the storage type, where each element is rounded by itself
+SHARED_BIAS = 3  # where one rounded factor may scale them all
+ONE_SIDED = (12, 128)  # in those two cases, so many elements show that a result is truncated
 DRAWS = 32  # two such sets from one distribution lie apart with a chance of 2 / C(64, 32), or 1e-18
+KOLMOGOROV = 5.4  # two samples of n differ by this over √n with a chance of 1e-12
 
 # Work is counted in elements made.
 NODE_COST = 5_000

@@ -13,11 +13,10 @@ from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Tensor, Value
 from refgraph.oracle.constants import DRAWS, WIDTH
-from refgraph.oracle.envelope import Element
+from refgraph.oracle.judgement import Element, Judgement, violation
 from refgraph.oracle.profile import Profile
 from refgraph.oracle.runs import Subject
 from refgraph.oracle.sampled import Sampled
-from refgraph.oracle.trial import Judgement
 
 
 @dataclass
@@ -61,7 +60,7 @@ def compare_draws(
     due, got = ours[name], theirs[name]
     value, expected, low, high = (x.item(index) for x in (got.first, due.first, due.low, due.high))
     reason = f"in {DRAWS} draws of each, a value never came near those that are allowed"
-    return Judgement("violation", reason, name, Element(index, value, expected, low, high, np.inf))
+    return violation(reason, name, Element(index, value, expected, low, high, np.inf))
 
 
 def _extend(extents: dict[str, _Extent], names: Sequence[str], values: Sequence[Value]) -> None:

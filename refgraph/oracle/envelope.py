@@ -1,6 +1,5 @@
 """What the runs so far say about one tensor, beside the value that a backend gave for it."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,46 +8,37 @@ from refgraph.interpreter.policies import rounded
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Tensor
-from refgraph.oracle.constants import ENOUGH_WIDE_RUNS, MARGIN, POOLING, THRESHOLD
-
-
-@dataclass(frozen=True)
-class Element:
-    """One element of a result, against what is allowed for it."""
-
-    index: tuple[int, ...]
-    got: Any
-    expected: Any
-    low: Any
-    high: Any
-    score: float
-    """Its error in spreads; infinite if nothing but the values that runs gave would do."""
-    item: int = 0
-    """Which tensor it is in, if the result is a sequence."""
+from refgraph.oracle.constants import ENOUGH_WIDE_RUNS, POOLING, SCREENING_RUNS, THRESHOLD
+from refgraph.oracle.judgement import Element
+from refgraph.oracle.ranges import Bounds
 
 
 class Envelope:
     """An element is settled for good once a run gives it, or it is within the runs' spread.
 
-    Everything is held flat. A `whole` envelope pools spreads over rows and measures its
-    conditioning. Any other drops settled elements, which makes the later runs cheap to take in.
+    Everything is held flat. An envelope either `pools` spreads over rows, or it drops settled
+    elements, which makes the later runs cheap to take in. No spread reaches beyond `bounds`.
     """
 
-    def __init__(self, got: Array, centre: Tensor, *, whole: bool, signed_zeros: bool) -> None:
-        self._shape, self._whole, self._signed_zeros = got.shape, whole, signed_zeros
+    def __init__(
+        self, got: Array, centre: Tensor, bounds: Bounds | None, pools: bool, signed_zeros: bool
+    ) -> None:
+        self._shape, self._pools, self._signed_zeros = got.shape, pools, signed_zeros
         self._got = got.reshape(-1)
         self._places: Array | slice = slice(None)
         self._centre = centre.array.reshape(-1)
         self._settled = self._matches(self._centre)
         self._spread: Spread | None = None
-        self._gave_up = False
+        self._bounds, self.gave_up = bounds, False
         self._drop_settled()
         if dtypes.is_float(got.dtype) or dtypes.is_integer(got.dtype):
-            row = got.shape[-1] if whole and got.ndim and dtypes.is_float(got.dtype) else 1
+            row = got.shape[-1] if pools and got.ndim and dtypes.is_float(got.dtype) else 1
             self._spread = Spread(self._centre, got.dtype, row)
 
     def add(self, sample: Tensor, width: float, centre: Tensor | None = None) -> None:
         """`centre` is the sample without its errors, if its answers were not the canonical."""
+        if self._settled.all():
+            return
         values = sample.array.reshape(-1)[self._places]
         self._settled |= self._matches(values)
         if self._spread and centre:
@@ -66,13 +56,17 @@ class Envelope:
         """Gives up on the elements that are NaN in this run but not in the exact one."""
         values = sample.array.reshape(-1)[self._places]
         lost = (values != values) & (self._centre == self._centre) & ~self._settled
-        self._gave_up |= bool(lost.any())
+        self.gave_up |= bool(lost.any())
         self._settled |= lost
 
     def holds(self) -> bool:
         """Whether every element is allowed, going by the runs so far."""
         if self._spread and not self._settled.all():
-            self._settled |= self._spread.covers(self._got)
+            covered = self._spread.covers(self._got)
+            if self._bounds:
+                wide = self._got.astype(np.float64)
+                covered &= (self._bounds[0] <= wide) & (wide <= self._bounds[1])
+            self._settled |= covered
             self._drop_settled()
         return bool(self._settled.all())
 
@@ -80,28 +74,31 @@ class Envelope:
         """How many elements the runs so far do not allow."""
         return 0 if self.holds() else int(np.count_nonzero(~self._settled))
 
+    def suspects(self) -> tuple[int, Array]:
+        """The number of all elements, and the places of those that are outside, worst first."""
+        left = np.flatnonzero(~self._settled)
+        left = left[np.argsort(-self._scores()[left], kind="stable")]
+        places = left if isinstance(self._places, slice) else self._places[left]
+        return int(np.prod(self._shape)), places
+
     def worst(self) -> Element:
         """The element that is furthest outside what is allowed. There has to be one."""
-        scores = self._spread.scores(self._got) if self._spread else np.inf
-        scores = np.where(self._settled, -1, scores)
+        scores = self._scores()
         at = int(np.argmax(scores))
         place = at if isinstance(self._places, slice) else self._places[at]
         index = tuple(map(int, np.unravel_index(place, self._shape)))
         expected = self._rounded(self._centre).item(at)
         low, high = (self._spread and self._spread.limits(at)) or (expected, expected)
+        if self._bounds:
+            low, high = max(low, self._bounds[0]), min(high, self._bounds[1])
         return Element(index, self._got.item(at), expected, low, high, float(scores[at]))
 
-    def is_ill_conditioned(self) -> bool:
-        """Whether so much is allowed that most elements could be anything of their size."""
-        wide = self._whole and self._spread and self._spread.is_ill_conditioned(self._got)
-        return bool(wide or self._gave_up)
-
-    def is_sharp(self) -> bool:
-        """Whether it is so well-conditioned that more runs would not show otherwise."""
-        return not self._spread or self._spread.is_sharp()
+    def _scores(self) -> Array:
+        scores = self._spread.scores(self._got) if self._spread else np.inf
+        return np.where(self._settled, -1, scores)
 
     def _drop_settled(self) -> None:
-        if self._whole:
+        if self._pools:
             return
         left = np.flatnonzero(~self._settled)
         self._places = left if isinstance(self._places, slice) else self._places[left]
@@ -152,9 +149,11 @@ class Spread:
         new = finite & (offset != self._low) & (offset != self._high)
         self._varied |= new & (self._low < self._high)
         self._low, self._high = np.fmin(self._low, offset), np.fmax(self._high, offset)
-        square = np.where(finite, offset / (width * self._scale()), 0) ** 2
-        total, count = self._squares.get(width, (0, 0))
-        self._squares[width] = total + square, count + 1
+        # The canonical run's error counts, but is too small to be averaged in as one more run.
+        key = width or 1
+        square = np.where(finite, offset / (key * self._scale()), 0) ** 2
+        total, count = self._squares.get(key, (0, 0))
+        self._squares[key] = total + square, count + bool(width)
 
     def keep(self, places: Array) -> None:
         self._finite, self._origin = self._finite[places], self._origin[places]
@@ -179,31 +178,27 @@ class Spread:
         kind = float if dtypes.is_float(self._dtype) else int
         return self._origin.item(at) + kind(low), self._origin.item(at) + kind(high)
 
-    def is_ill_conditioned(self, values: Array) -> bool:
-        if not self._varied.any():
-            return False
-        sizes = np.abs(self._origin.astype(np.float64))
-        wide = THRESHOLD * self._rms() >= np.maximum(sizes, np.median(sizes))
-        # Any spread is large beside terms that cancel exactly, yet to give that zero is telling.
-        # So is to overflow where the exact run does.
-        offset = self._offset(values)
-        telling = np.where(self._finite, (sizes == 0) & (offset == 0), ~np.isfinite(offset))
-        return bool(np.mean(self._varied & wide & ~telling) > 0.5)
-
-    def is_sharp(self) -> bool:
-        return _are_slight(np.fmax(-self._low, self._high), self._origin)
+    def reach(self) -> Array:
+        """How far from the exact run a value is allowed. One run cannot yet show whether an element
+        varies. If it only jumps, that counts in full, unless it is an integer such as an index."""
+        runs = sum(count for _, count in self._squares.values())
+        if runs < SCREENING_RUNS:
+            return THRESHOLD * self._rms(np.True_)
+        jumps = 0 if dtypes.is_integer(self._dtype) else np.fmax(-self._low, self._high)
+        return np.where(self._varied, THRESHOLD * self._rms(), jumps)
 
     def _range(self) -> tuple[Array, Array]:
         reach = np.where(self._finite, THRESHOLD * self._rms(), np.nan)
         return self._shift + np.fmin(self._low, -reach), self._shift + np.fmax(self._high, reach)
 
-    def _rms(self) -> Array:
+    def _rms(self, varied: Any = None) -> Array:
         """The RMS error of the runs. An element that only jumps between two values has none."""
         square: Array = np.zeros(self._varied.shape)
         for width, (total, count) in self._squares.items():
             if width == 1 or count >= ENOUGH_WIDE_RUNS:
-                square = np.maximum(square, total / count)
-        rms = np.where(self._varied & self._finite, np.sqrt(square) * self._scale(), 0)
+                square = np.maximum(square, total / max(count, 1))
+        varied = self._varied if varied is None else varied
+        rms = np.where(varied & self._finite, np.sqrt(square) * self._scale(), 0)
         return _pooled(rms.reshape(-1, self._row)).reshape(-1) if self._row > 1 else rms
 
     def _scale(self) -> Array | float:
@@ -218,19 +213,6 @@ class Spread:
             return np.asarray(x.astype(np.float64, copy=False) - self._origin.astype(np.float64))
         gap = np.maximum(x, self._origin) - np.minimum(x, self._origin)
         return np.asarray(np.where(x < self._origin, -1.0, 1.0) * gap.view(np.uint64))
-
-
-def are_close(sample: Array, canonical: Array) -> bool:
-    """Whether one sampled run shows that a result is well-conditioned."""
-    if not dtypes.is_float(canonical.dtype) and not dtypes.is_integer(canonical.dtype):
-        return True
-    exact = canonical.astype(np.float64)
-    return _are_slight(np.abs(sample.astype(np.float64) - exact), exact)
-
-
-def _are_slight(errors: Array, values: Array) -> bool:
-    large = MARGIN * THRESHOLD * errors > np.abs(values.astype(np.float64, copy=False))
-    return 4 * int(np.count_nonzero(large)) <= large.size
 
 
 def _pooled(rows: Array) -> Array:

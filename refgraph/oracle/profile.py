@@ -1,14 +1,15 @@
 """How much freedom a backend is granted. See `spec/accuracy.md`."""
 
 from dataclasses import dataclass
+from functools import cache
 
 from refgraph.errors import InputError
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import DType
-from refgraph.semantics.allowances import Allowance
 
 PROFILES = ("default", "strict")
 PRECISIONS = ("tf32", "float16", "bfloat16")
+ACCUMULATORS = ("float16", "bfloat16", "float32")
 
 TF32_UNIT = 2.0**-11
 FLOAT64_UNIT = 2.0**-50
@@ -19,35 +20,38 @@ FLOAT64_UNIT = 2.0**-50
 class Profile:
     name: str = "default"
     precision: str | None = None
-    """The lower precision in which the backend computes on purpose, if any."""
+    """The lower precision in which the backend stores values on purpose, if any."""
+    accumulate: str | None = None
+    """The type in which it adds up sums on purpose, if any. It may store values in that too."""
 
     def __post_init__(self) -> None:
         if self.name not in PROFILES:
             raise InputError(f"there is no profile {self.name!r}; choose from {PROFILES}")
         if self.precision not in (None, *PRECISIONS):
             raise InputError(f"there is no precision {self.precision!r}; choose from {PRECISIONS}")
+        if self.accumulate not in (None, *ACCUMULATORS):
+            raise InputError(
+                f"sums cannot be added up in {self.accumulate!r}; choose from {ACCUMULATORS}"
+            )
 
     @property
     def strict(self) -> bool:
-        """Whether signed zeros, NaN propagation and explicit casts are pinned."""
+        """Whether signed zeros, NaN propagation, casts and the direct algorithms are pinned."""
         return self.name == "strict"
 
-    def working(self, dtype: DType) -> DType:
+    def storage(self, dtype: DType) -> DType:
         """The type in which the backend may hold a value of `dtype`."""
-        declared = dtypes.BY_NAME.get(self.precision or "", dtype)
-        return declared if unit(declared) > unit(dtype) else dtype
+        return _coarsest(dtype, self.precision, self.accumulate)
 
-    def accumulating(self, dtype: DType) -> DType:
-        """The type in which it may add up a long sum."""
-        if self.precision in dtypes.BY_NAME:
-            return self.working(dtype)
-        return dtypes.FLOAT64 if dtype == dtypes.FLOAT64 else dtypes.FLOAT32
+    def accumulator(self, dtype: DType) -> DType:
+        """The type in which it may add up a long sum, or compute a function."""
+        wide = dtypes.FLOAT64 if self.storage(dtype) == dtypes.FLOAT64 else dtypes.FLOAT32
+        return _coarsest(wide, self.accumulate)
 
-    def exact_up_to(self, dtype: DType, allowance: Allowance) -> float:
-        """The size up to which sums and products of whole numbers cannot round."""
-        if self.precision == "tf32" and dtype == dtypes.FLOAT32 and allowance.accumulates:
-            return 1 / TF32_UNIT
-        return 1 / dtypes.unit_roundoff(self.working(dtype))
+
+@cache
+def _coarsest(dtype: DType, *declared: str | None) -> DType:
+    return max([dtype, *(dtypes.BY_NAME.get(name or "", dtype) for name in declared)], key=unit)
 
 
 def unit(dtype: DType) -> float:

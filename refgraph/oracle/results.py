@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from refgraph.interpreter.policies import rounded
 from refgraph.ir import dtypes
 from refgraph.ir.values import Buffer, Cell, Opt, Seq, Tensor, Value
+from refgraph.oracle.ranges import peak
 
 
 def as_value(result: Any) -> Value | None:
@@ -48,6 +50,19 @@ def outline(value: Value | None) -> str:
 
 def are_identical(a: Value | None, b: Value | None) -> bool:
     return outline(a) == outline(b) and all(map(_have_equal_bits, tensors_in(a), tensors_in(b)))
+
+
+def largest_errors(got: Value | None, due: Value | None) -> tuple[float, float]:
+    """The absolute and the relative one, among numbers. An expected zero has no relative error."""
+    absolute = relative = 0.0
+    for x, y in zip(tensors_in(got), tensors_in(due), strict=False):
+        if x.shape == y.shape and dtypes.TABLE[x.dtype].kind not in ("string", "complex"):
+            a, b = x.array.astype(np.float64), rounded(y).array.astype(np.float64)
+            differ = (a != b) & ((a == a) | (b == b))
+            gaps, sizes = np.abs(a - b)[differ], np.abs(b[differ])
+            absolute = max(absolute, peak(gaps))
+            relative = max(relative, peak((gaps / sizes)[sizes != 0]))
+    return absolute, relative
 
 
 def _have_equal_bits(a: Tensor, b: Tensor) -> bool:

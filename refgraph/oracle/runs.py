@@ -1,20 +1,27 @@
 """The legal executions of a computation, made as they are asked for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from refgraph.errors import LimitError, RunError
-from refgraph.interpreter.evaluate import Interpreter
+from refgraph.interpreter.evaluate import Interpreter, Scope
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical, Exact, rounded
 from refgraph.ir.graphs import Node
-from refgraph.ir.values import Tensor, Value, map_tensors
-from refgraph.oracle.constants import NODE_COST, SCREENING_RUNS, SMALL, WIDTH
+from refgraph.ir.values import Shape, Tensor, Value, map_tensors
+from refgraph.oracle.answers import Answering, ExactReading, Reading
+from refgraph.oracle.constants import ENOUGH_WIDE_RUNS, NODE_COST, SCREENING_RUNS, SMALL, WIDTH
+from refgraph.oracle.envelope import Envelope
 from refgraph.oracle.profile import Profile
-from refgraph.oracle.sampled import Answering, Sampled
+from refgraph.oracle.ranges import Bounds, Ranges
+from refgraph.oracle.sampled import Sampled
+from refgraph.oracle.sums import Examined
 from refgraph.oracle.undefined import Marker, Undefined
+from refgraph.semantics.choices import Unspecified
+from refgraph.semantics.link import Step
+from refgraph.semantics.operator import Attributes, Operands, Operator
 
 
 @dataclass(frozen=True)
@@ -25,20 +32,57 @@ class Subject:
     run: Callable[[Interpreter], Sequence[Value]]
     reach: Callable[[Node | str], Sequence[str]]
     """The results that depend on one of its top-level nodes, or on one value."""
+    fixed_shape: Callable[[int], Shape]
+    """As much of one result's shape as the type rules fix."""
     end_to_end: bool
-    """Only then are spreads pooled over rows, and can a result be ill-conditioned."""
-    rounds_once: bool = False
-    """Then the canonical run is the exact one rounded, and need not be made."""
+    """Only then can a result be ill-conditioned."""
+    is_one_operator: bool = False
+    """One node with no body. Its spreads are not pooled, and its canonical run is the exact one
+    rounded."""
+    inherits_nan: Callable[[], bool] = lambda: False
+    """Whether an earlier node has handed it a NaN."""
 
 
 class Sample(NamedTuple):
     values: Sequence[Value]
     """None of them if its choices lead to no result, and so allow none."""
-    width: float = 1
+    width: float = 0
+    """0 for a run that is not sampled."""
     departed: bool = False
     """Some open question may have got another answer than in the exact run."""
     overflowed: bool = False
     """Some sum overflowed on the way."""
+    centre: Sequence[Value] = ()
+    """The same run without its errors, where answers are kept apart."""
+
+
+class _Survey(Marker):
+    """Also notes what a run's operators say about its results."""
+
+    def __init__(self, policy: Canonical, limits: Limits) -> None:
+        super().__init__(policy, limits)
+        self.ranges = Ranges()
+        self.made, self.rounds, self.shares = 1, False, False
+
+    def execute(self, step: Step, values: Scope) -> list[Value]:
+        at_top = not self.policy.path and not step.bodies
+        self.ranges.enter(step, [values.get(name) if at_top else None for name in step.node.inputs])
+        results = super().execute(step, values)
+        if at_top:
+            self.ranges.leave(step, self._latest)
+        # A sequence's items were counted when they were made.
+        self.made += NODE_COST + sum(x.array.size for x in results if isinstance(x, Tensor))
+        return results
+
+    def apply(self, operator: Operator, operands: Operands, attributes: Attributes) -> list[Value]:
+        results = super().apply(operator, operands, attributes)
+        if results:
+            self.ranges.apply(operator, operands, attributes, results[0])
+        if operator.allowance.magnitude:
+            scalar = any(isinstance(x, Tensor) and x.size == 1 for x in operands)
+            self.rounds = True
+            self.shares |= not operator.allowance.exact_on_integers or scalar
+        return results
 
 
 class Runs:
@@ -48,51 +92,67 @@ class Runs:
         """From all the runs so far."""
         self.work = 1
         """That of the canonical run, in elements made."""
+        self.bounds: dict[str, Bounds] = {}
+        """The range of each result whose operator has one."""
+        self.is_exact = False
+        """Whether it is one node that rounds nothing, and so has power without any sampled run."""
+        self.shares = False
+        """Whether one rounded factor may scale all elements of a result."""
+        self.summed = False
+        """Whether some sampled run has met a long sum."""
         self._kept: dict[int, Sample] = {}
-
-    @property
-    def all_undefined(self) -> bool:
-        return self.undefined.whole.issuperset(self.subject.names)
+        self._exact: dict[frozenset[tuple[Unspecified, int]], Sequence[Value]] = {}
+        self._examined = Examined()
 
     @cached_property
     def canonical(self) -> Sequence[Value] | RunError:
-        def count(_: Any, __: Any, results: Sequence[Value]) -> None:
-            # A sequence's items were counted when they were made.
-            sizes = (x.array.size for x in results if isinstance(x, Tensor))
-            self.work += NODE_COST + sum(sizes)
-
-        policy = Exact() if self.subject.rounds_once else Canonical()
-        interpreter = Marker(policy, self._limits, count)
+        once = self.subject.is_one_operator
+        survey = _Survey(Exact() if once else Canonical(), self._limits)
         try:
-            values = self.subject.run(interpreter)
+            values = self.subject.run(survey)
         except RunError as error:
             return error
-        self.undefined.take(interpreter)
+        self.undefined.take(survey)
+        self.work, self.bounds, self.shares = survey.made, survey.ranges.of_name, survey.shares
+        self.is_exact = not self.subject.end_to_end and not survey.rounds
         # Noise can keep a loop from ever meeting its condition.
-        steps = min(self._limits.steps, 10 * interpreter.entered + 1_000)
+        steps = min(self._limits.steps, 10 * survey.entered + 1_000)
         self._limits = replace(self._limits, steps=steps)
-        if not self.subject.rounds_once:
+        if not once:
             return values
-        self._kept[0] = Sample(values)
+        self._exact[frozenset()] = values
         return [map_tensors(value, rounded) for value in values]
 
-    def sample(self, seed: int, *, keep: bool = False) -> Sample:
-        """Seed 0 stands for the exact run. `keep` says that it will be asked for again."""
-        sample = self._kept.pop(seed, None) or self._new_sample(seed)
-        if keep or (seed <= SCREENING_RUNS and self.work <= SMALL):
+    def exact(self, reading: Reading) -> Sequence[Value]:
+        key = frozenset(item for item in reading.items() if item[1])
+        if key not in self._exact:
+            self._exact[key] = self._run(ExactReading(reading))
+        return self._exact[key]
+
+    def sample(self, seed: int, reading: Reading | None, *, keep: bool = False) -> Sample:
+        """With no reading, answers are drawn at random. `keep` is for a later call."""
+        if reading != {} or seed > SCREENING_RUNS:
+            return self._new_sample(seed, reading)
+        sample = self._kept.pop(seed, None) or self._new_sample(seed, reading)
+        if keep or self.work <= SMALL:
             self._kept[seed] = sample
         return sample
 
-    def centre(self, seed: int) -> Sequence[Value]:
+    def centre(self, seed: int, reading: Reading | None) -> Sequence[Value]:
         """That sample without its errors."""
-        return self._run(Answering(seed, self.profile))
+        return self._run(Answering(seed, self.profile, reading))
 
-    def _new_sample(self, seed: int) -> Sample:
-        if not seed:
-            return Sample(self._run(Exact()))
+    def suspect(self, envelopes: Iterable[Envelope]) -> None:
+        """Says which elements are outside, so that their sums are the first to be examined."""
+        self._examined = Examined(dict(x.suspects() for x in envelopes))
+
+    def _new_sample(self, seed: int, reading: Reading | None) -> Sample:
         width = 1 if seed <= SCREENING_RUNS else WIDTH
-        policy = Sampled(seed, width, self.profile)
-        return Sample(self._run(policy), width, policy.departed, policy.overflowed)
+        examined = self._examined if seed > SCREENING_RUNS + ENOUGH_WIDE_RUNS else None
+        policy = Sampled(seed, width, self.profile, reading, examined)
+        values = self._run(policy)
+        self.summed |= policy.summed
+        return Sample(values, width, policy.departed, policy.overflowed)
 
     def _run(self, policy: Canonical) -> Sequence[Value]:
         interpreter = Marker(policy, self._limits)

@@ -1,24 +1,23 @@
-"""The policy that makes random legal choices. Many such runs outline what is allowed."""
+"""The policy that adds random errors to legal choices. Many such runs outline what is allowed."""
 
-import zlib
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
-from itertools import product
-from typing import NamedTuple, TypeVar, cast
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
-from refgraph.interpreter.policies import Canonical, Event, rounded
+from refgraph.interpreter.policies import rounded
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.graphs import Node
-from refgraph.ir.topological import legal_order
 from refgraph.ir.values import Tensor
-from refgraph.oracle.constants import LEAST_NOISE, LOST
+from refgraph.oracle import sums
+from refgraph.oracle.answers import Answering, Reading
+from refgraph.oracle.constants import LEAST_NOISE, LOST, SHORT_SUM, WIDTH
+from refgraph.oracle.fusions import requantised, scaled_by_fractions
 from refgraph.oracle.profile import TF32_UNIT, Profile, unit
-from refgraph.oracle.reassociation import scaled_by_fractions
-from refgraph.semantics.allowances import OPERANDS, Allowance
+from refgraph.semantics.allowances import OPERANDS, Allowance, Sum
 from refgraph.semantics.choices import Unspecified
 from refgraph.semantics.domains.onnx.encodings.casts import SKIPPED_ROUNDING
 from refgraph.semantics.link import Block, Step
@@ -27,111 +26,67 @@ from refgraph.semantics.operator import Attributes
 T = TypeVar("T")
 
 
-class Habits(NamedTuple):
-    """The liberties that a backend takes, or does not, for a whole run."""
+@dataclass(frozen=True)
+class _Call:
+    """One result of a primitive, with what it was computed from."""
 
-    cancels: bool  # a result below its own error is exactly zero
-    decimal_defaults: bool  # a default such as 1e-5 is that number, not the float32 in a file
-    flushes: bool
-    keeps_excess: bool
+    result: Array
+    operands: Sequence[Array | None]
+    attributes: Attributes
 
+    def give(self, function: Callable[..., T]) -> T:
+        return function(self.result, *self.operands, **self.attributes)
 
-HABITS = [Habits(*flags) for flags in product((False, True), repeat=4)]  # seeds take them in turn
-
-
-class Shuffled(Canonical):
-    """Canonical in all but the order of the nodes, which is a random legal one."""
-
-    def __init__(self, seed: int = 0) -> None:
-        super().__init__(seed)
-        self._random = np.random.default_rng(seed)
-        self._orders: dict[Block, list[Step]] = {}
-
-    def order(self, block: Block) -> Sequence[Step]:
-        if block not in self._orders:
-            priorities = self._random.random(len(block.steps)).tolist()
-            positions = legal_order(block.region.nodes, priorities)
-            self._orders[block] = [block.steps[position] for position in positions]
-        return self._orders[block]
-
-
-class Answering(Shuffled):
-    """Also gives a random answer to each open question. It has no error and does not round, so it
-    is to the sampled run of its seed what the exact run is to the canonical one."""
-
-    def __init__(self, seed: int = 0, profile: Profile | None = None) -> None:
-        super().__init__(seed)
-        self._profile = profile or Profile()
-        self._habits = HABITS[seed % len(HABITS)]
-        self._answers: dict[Unspecified, tuple[int, np.random.Generator]] = {}
-        self.departed = False
-        """Whether an answer that mattered may have been other than the canonical one."""
-
-    def order(self, block: Block) -> Sequence[Step]:
-        return list(map(self.with_defaults, super().order(block)))
-
-    def with_defaults(self, step: Step) -> Step:
-        if not self._habits.decimal_defaults:
-            return step
-        written = step.operator.meaning.__kwdefaults__ or {}
-        changed = {
-            key: x
-            for key, x in written.items()
-            if isinstance(x, float)
-            and key not in step.node.attributes
-            and x != step.attributes[key]
-        }
-        self.departed |= bool(changed)
-        return replace(step, attributes={**step.attributes, **changed}) if changed else step
-
-    def round(self, x: Tensor) -> Tensor:
-        return x
-
-    def either(self, question: Unspecified, canonical: T, *others: T) -> T:
-        super().either(question, canonical, *others)
-        mattered = Event(question, tuple(self.path)) in self.events
-        if not mattered or (question.strict and self._profile.strict):
-            return canonical
-        options = [canonical, *others]
-        if question not in self._answers:
-            random = np.random.default_rng([self.seed, zlib.crc32(question.text.encode())])
-            self._answers[question] = int(random.integers(len(options) + 1)), random
-        # Most backends always answer alike; one more habit draws each answer anew, by element.
-        habit, random = self._answers[question]
-        self.departed |= habit > 0
-        arrays = [x for x in options if isinstance(x, np.ndarray)]
-        if habit < len(options):
-            return options[habit]
-        if len(arrays) < len(options) or len({x.shape for x in arrays}) > 1:
-            return options[random.integers(len(options))]
-        picks = random.integers(len(arrays), size=(1, *arrays[0].shape))
-        return cast(T, np.take_along_axis(np.stack(arrays), picks, 0)[0, ...])
+    def measure(self, function: Callable[..., Any]) -> Array:
+        """Beside an infinity or a NaN, the other terms of a sum still round and overflow."""
+        size = np.asarray(self.give(function))
+        if np.isfinite(size.max()):
+            return size
+        finite = [x if x is None or x.dtype.kind != "f" else _finite(x) for x in self.operands]
+        others = function(_finite(self.result), *finite, **self.attributes)
+        # Theirs is infinite only if it overflows float64, and that is no reason for no error.
+        others = np.minimum(others, dtypes.bounds(dtypes.FLOAT64)[1])
+        return np.where(np.isfinite(size), size, others)
 
 
 class Sampled(Answering):
-    """`width` scales every allowance, and a wide run also tries the rarer liberties."""
+    """`width` scales every allowance, and a wide run also tries the rarer liberties. With
+    `examined`, its long sums have the errors that their own terms make in real orders."""
 
-    def __init__(self, seed: int = 0, width: float = 1, profile: Profile | None = None) -> None:
-        super().__init__(seed, profile)
-        self._width = width
-        self._wide = width > 1
+    def __init__(
+        self,
+        seed: int = 0,
+        width: float = 1,
+        profile: Profile | None = None,
+        reading: Reading | None = None,
+        examined: sums.Examined | None = None,
+    ) -> None:
+        super().__init__(seed, profile, reading)
+        self._width, self._wide, self._examined = width, width > 1, examined
         self.overflowed = False
         """Whether some sum was made to overflow on the way."""
+        self.summed = False
+        """Whether there was a long sum."""
+        self._sums: Counter[tuple[Node, ...]] = Counter()
         self._scaled: set[Node] = set()
+        self._requantised: dict[Node, Array] = {}
         self._pinned: set[str] = set()  # the results of casts whose rounding has to show
 
     def order(self, block: Block) -> Sequence[Step]:
         if self._wide and block not in self._orders:
             self._scaled |= scaled_by_fractions(block)
+            self._requantised |= requantised(block)
         return super().order(block)
 
-    def read(self, x: Array, dtype: DType) -> Array:
-        working = self._profile.working(dtype)
-        if working != dtype:
-            x = self._blurred(x, working)
+    def read(self, x: Array, dtype: DType, allowance: Allowance) -> Array:
+        storage = self._profile.storage(dtype)
+        if storage != dtype:
+            x = self._narrowed(x, _held_in(x, storage), unit(storage), storage)
+        elif self._is_tf32(dtype, allowance):
+            x = self._narrowed(x, _as_tf32(x), TF32_UNIT, dtype)
         if not self._wide:
             return x
-        x = self._flushed(x, working)
+        x = self._flushed(x, storage)
         return x if self._profile.strict else self._with_any_zeros(x)
 
     def perturb(
@@ -142,46 +97,22 @@ class Sampled(Answering):
         operands: Sequence[Array | None],
         attributes: Attributes,
     ) -> Array:
-        working = self._profile.working(dtype)
-        if allowance.magnitude is None or not result.size:
-            return result if working == dtype else self._blurred(result, working)
-        magnitude = allowance.magnitude(result, *operands, **attributes)
-        finite, accumulator = operands, self._profile.accumulating(dtype)
-        if allowance.accumulates and not np.max(magnitude) <= dtypes.bounds(accumulator)[1]:
-            # Beside an infinity or a NaN, the other terms can still round and overflow.
-            finite = [x if x is None or x.dtype.kind != "f" else _finite(x) for x in operands]
-            others = allowance.magnitude(_finite(result), *finite, **attributes)
-            # Theirs is infinite only if it overflows float64, and that is no reason for no error.
-            others = np.minimum(others, dtypes.bounds(dtypes.FLOAT64)[1])
-            magnitude = np.where(np.isfinite(magnitude), magnitude, others)
-        radius = self._radius(result, magnitude, dtype, allowance)
-        if allowance.accumulates:
-            terms = partial(allowance.exact_on_integers or allowance.magnitude, result, *finite)
-            if self._profile.precision == "tf32" and dtype == dtypes.FLOAT32:
-                radius = radius + terms(**attributes) * TF32_UNIT
-            if allowance.exact_on_integers and finite is not operands:
-                result = self._overflowed(result, terms(**attributes), accumulator)
-        if allowance.exact_on_integers and _all_whole(operands) and not self._is_scaled(allowance):
-            largest = allowance.exact_on_integers(result, *operands, **attributes)
-            radius = np.where(largest <= self._profile.exact_up_to(dtype, allowance), 0, radius)
-        noisy = self._displaced(result, radius, working)
-        if self._wide and self._habits.cancels:
-            # Cancelling often leaves exactly zero. Noise never does, and Log tells them apart.
-            noisy = np.where(np.abs(result) < radius * self._width, result * 0, noisy)
-        if allowance.within:
-            least, greatest = allowance.within(result, *operands, **attributes)
-            noisy = np.where(noisy < least, least, np.where(noisy > greatest, greatest, noisy))
-        noisy = self._flushed(noisy, working)
-        # Whether a sum starts from +0 or from its first term is free in every profile.
-        return self._with_any_zeros(noisy) if allowance.accumulates and self._wide else noisy
+        storage = self._profile.storage(dtype)
+        if allowance.magnitude and result.size:
+            result = self._noisy(_Call(result, operands, attributes), dtype, allowance)
+        keeps = storage == dtype or self._habits.keeps_excess
+        return result if keeps else _held_in(result.astype(np.float64, copy=False), storage)
 
     def round(self, x: Tensor) -> Tensor:
         return x if self._habits.keeps_excess else rounded(x)
 
-    def unrounded(self, x: Array, dtype: DType) -> Array:
-        """What a value of `dtype` may have been before it was rounded."""
-        x = x.astype(np.float64)
-        return self._displaced(x, abs(x) * unit(dtype), dtype) if self._habits.keeps_excess else x
+    def unrounded(self, x: Tensor) -> Tensor:
+        """What a value that is stored in 16 bits may have been before it was rounded."""
+        storage = self._profile.storage(x.dtype)
+        if not self._habits.keeps_excess or storage not in (dtypes.FLOAT16, dtypes.BFLOAT16):
+            return x
+        wide = x.array.astype(np.float64)
+        return Tensor(x.dtype, x.shape, self._displaced(wide, abs(wide) * unit(storage), storage))
 
     def either(self, question: Unspecified, canonical: T, *others: T) -> T:
         if question is SKIPPED_ROUNDING and self._profile.strict and self.path:
@@ -190,16 +121,108 @@ class Sampled(Answering):
 
     def rounded(self, x: Array, dtype: DType, units: float = 0) -> Array:
         x = np.asarray(x * (1 + self._noise(np.shape(x)) * units * unit(dtype)), np.float64)
+        if self.path and (scale := self._requantised.get(self.path[-1])) is not None:
+            x = x + self.fixed_point(scale, x.shape)
         return x if self._habits.keeps_excess else super().rounded(x, dtype)
 
-    def _radius(self, result: Array, magnitude: Array, dtype: DType, allowance: Allowance) -> Array:
-        """The work is done in the working type, or else in a wider one and then rounded once."""
-        working, accumulator = self._profile.working(dtype), self._profile.accumulating(dtype)
+    def fixed_point(self, scale: Array, shape: tuple[int, ...]) -> Array | int:
+        if self._profile.strict or not self._wide:
+            return 0
+        exponent = np.frexp(scale)[1]
+        # With no shift there is one rounding, and only a tie can go the other way.
+        slack = np.where(exponent < 0, np.ldexp(0.5, exponent), unit(dtypes.FLOAT32))
+        return np.asarray(np.copysign(slack, self._noise(shape)))
+
+    def _noisy(self, call: _Call, dtype: DType, allowance: Allowance) -> Array:
+        result, storage = call.result, self._profile.storage(dtype)
+        accumulator = self._profile.accumulator(dtype)
+        radius, bias, largest = self._error(call, dtype, allowance)
+        if largest is not None:
+            if allowance.accumulates and largest.max() > dtypes.bounds(accumulator)[1]:
+                result = self._overflowed(result, largest, accumulator)
+            if _all_whole(call.operands) and not self._is_scaled(allowance):
+                radius = np.where(largest * dtypes.unit_roundoff(storage) <= 1, 0, radius)
+        if allowance.transformed and not self._profile.strict:
+            # Transformed operands are stored too, but only the milder algorithms suit 16 bits.
+            stored = TF32_UNIT if self._is_tf32(dtype, allowance) else unit(storage)
+            error = max(unit(accumulator), stored / 48)
+            radius = np.maximum(radius, call.measure(allowance.transformed) * error)
+
+        noisy = self._displaced(result if bias is None else result + bias, radius, storage)
+        if self._wide and self._habits.cancels:
+            # Cancelling often leaves exactly zero. Noise never does, and Log tells them apart.
+            noisy = np.where(np.abs(result) < radius * self._width, result * 0, noisy)
+        if allowance.within:
+            noisy = _clipped(noisy, *call.give(allowance.within))
+        elif allowance.bounds:
+            noisy = _clipped(noisy, *allowance.bounds(*call.operands, **call.attributes))
+        noisy = self._flushed(noisy, storage)
+        # Whether a sum starts from +0 or from its first term is free in every profile.
+        return self._with_any_zeros(noisy) if allowance.accumulates and self._wide else noisy
+
+    def _error(
+        self, call: _Call, dtype: DType, allowance: Allowance
+    ) -> tuple[Array, Array | None, Array | None]:
+        """The radius of the noise, any bias, and for sums and products the largest value met."""
+        assert allowance.magnitude
+        storage, accumulator = self._profile.storage(dtype), self._profile.accumulator(dtype)
+        measure = call.measure if allowance.accumulates else call.give
         # Error the size of the operands' last bits would hide whether a cast had rounded them.
         after_cast = self.path and not self._pinned.isdisjoint(self.path[-1].inputs)
-        if accumulator != working and (allowance.accumulates or allowance.widens or after_cast):
-            return np.asarray(magnitude * unit(accumulator) + np.abs(result) * unit(working))
-        return magnitude * unit(working)
+        widens = allowance.accumulates or allowance.widens or after_cast
+        radius = measure(allowance.magnitude) * unit(accumulator if widens else storage)
+        bias, count = None, 1
+        if allowance.sum:
+            largest, count = call.measure(allowance.sum.size), call.give(allowance.sum.count)
+            noise, bias = self._sum_error(call, allowance, largest, count, accumulator)
+            radius = radius + noise
+        elif allowance.exact_on_integers:
+            largest = np.asarray(measure(allowance.exact_on_integers))
+        if widens and accumulator != storage:
+            steps = call.measure(allowance.stepwise) if allowance.stepwise else np.abs(call.result)
+            least = np.where(call.result == 0, 0, dtypes.smallest_normal(storage))
+            radius = radius + np.maximum(steps, least) * unit(storage)
+        if self._is_tf32(dtype, allowance):
+            radius = radius + np.abs(_finite(call.result)) * TF32_UNIT  # operands may be truncated
+        if widens and self._wide and not self._profile.strict:
+            # A term or a step on the way may be a subnormal that is flushed.
+            radius = radius + (call.result != 0) * (count * dtypes.smallest_normal(accumulator))
+        return radius, bias, largest if allowance.exact_on_integers else None
+
+    def _sum_error(
+        self, call: _Call, allowance: Allowance, size: Array, count: Any, accumulator: DType
+    ) -> tuple[Array, Array | None]:
+        sum_: Sum = allowance.sum  # type: ignore[assignment]
+        total, longest = size if sum_.gain else np.abs(_finite(call.result)), np.max(count)
+        gain = call.measure(sum_.gain) if sum_.gain else 1
+        noise = sums.statistical(size * unit(accumulator), total * unit(accumulator), count)
+        self.summed |= bool(longest > SHORT_SUM)
+        self._sums[path := tuple(self.path)] += 1
+        # Where a sum is so long that it can stop growing, the statistical error says nothing.
+        stalls = longest * unit(accumulator) >= 1
+        examined = self._examined or (sums.Examined() if stalls else None)
+        if not examined or longest <= SHORT_SUM:
+            return noise * gain, None
+        key, terms = (path, self._sums[path], size.shape), sum_.terms
+        if key not in examined.found:
+            examined.found[key] = sums.order_errors(
+                terms and (lambda places: terms(places, *call.operands, **call.attributes)),
+                np.where(size > 0, np.minimum(total / size, 1), 0),
+                count,
+                accumulator,
+                suspects=examined.suspects.get(size.size),
+                affordable=np.size(call.operands[0]),  # type: ignore[arg-type]
+                mean=not allowance.exact_on_integers,
+            )
+        errors = examined.found[key]
+        # One factor for the whole node, since biases add up in later nodes where noise cancels.
+        factor = self._random.uniform(0.4, 1.1) * self._width / WIDTH
+        bias = errors.bias * size * gain * factor
+        return np.maximum(noise, errors.noise * size) * gain, bias if bias.any() else None
+
+    def _is_tf32(self, dtype: DType, allowance: Allowance) -> bool:
+        is_plain_sum = allowance.sum is not None and not allowance.sum.gain
+        return self._profile.precision == "tf32" and dtype == dtypes.FLOAT32 and is_plain_sum
 
     def _is_scaled(self, allowance: Allowance) -> bool:
         return allowance is OPERANDS and bool(self.path) and self.path[-1] in self._scaled
@@ -223,15 +246,15 @@ class Sampled(Answering):
             noisy = np.where(np.abs(x) <= most, noisy.clip(-most, most), noisy)
             noisy = np.where(np.isfinite(radius) & np.isfinite(x), noisy, x)
             if not self._habits.keeps_excess:
-                noisy = np.where(np.abs(x) > most, dtypes.round_to(x, dtype).astype(float), noisy)
+                noisy = np.where(np.abs(x) > most, _held_in(x, dtype), noisy)
         # Adding no noise to -0.0 would still change it.
         return noisy if np.all(radius) else np.where(radius == 0, x, noisy)
 
-    def _blurred(self, x: Array, dtype: DType) -> Array:
-        """`x` with the error of one rounding to `dtype`, unless it is a small whole number."""
-        x = x.astype(np.float64, copy=False)
-        exact = (x == np.rint(x)) & (np.abs(x) * unit(dtype) <= 1)
-        return self._displaced(x, np.where(exact, 0, np.abs(x) * unit(dtype)), dtype)
+    def _narrowed(self, x: Array, narrow: Array, roundoff: float, dtype: DType) -> Array:
+        """An operand that may be rounded to `narrow`. Real rounding errs alike on equal elements,
+        and the noise stands for a backend that rounds some operands and not others."""
+        radius = np.where(x == narrow, 0, np.abs(x) * roundoff)
+        return self._displaced(x if self._habits.keeps_excess else narrow, radius, dtype)
 
     def _overflowed(self, total: Array, terms: Array, dtype: DType) -> Array:
         """A sum whose terms are too large for `dtype` may overflow on the way, in some order."""
@@ -256,8 +279,21 @@ class Sampled(Answering):
         return x if np.all(x) else np.where(x == 0, np.copysign(0, self._noise(x.shape)), x)
 
 
+def _held_in(x: Array, dtype: DType) -> Array:
+    return dtypes.round_to(np.asarray(x), dtype).astype(np.float64)
+
+
+def _as_tf32(x: Array) -> Array:
+    fraction, exponent = np.frexp(x)
+    return np.asarray(np.ldexp(np.rint(fraction / TF32_UNIT) * TF32_UNIT, exponent))
+
+
+def _clipped(x: Array, least: Any, greatest: Any) -> Array:
+    return np.where(x < least, least, np.where(x > greatest, greatest, x))
+
+
 def _finite(x: Array) -> Array:
-    return np.where(np.isfinite(x), x, 0)
+    return x if np.isfinite(x).all() else np.where(np.isfinite(x), x, 0)
 
 
 def _all_whole(operands: Sequence[Array | None]) -> bool:

@@ -1,23 +1,29 @@
 """The two things that are judged: a program end to end, and one node on given operands."""
 
-from collections.abc import Mapping, Sequence
-from functools import cache
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
-from refgraph.errors import InputError
+import numpy as np
+
+from refgraph.errors import InputError, RefgraphWarning
 from refgraph.interpreter import feeds as border
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import Node, Program
-from refgraph.ir.values import Buffer, Tensor, Value
+from refgraph.ir.values import Buffer, Shape, Tensor, Value, type_of
+from refgraph.oracle.answers import Answering
+from refgraph.oracle.judgement import Judgement
 from refgraph.oracle.profile import Profile
+from refgraph.oracle.results import tensors_in
 from refgraph.oracle.runs import Subject
-from refgraph.oracle.sampled import Answering, Sampled
-from refgraph.oracle.trial import Judgement, Trial
+from refgraph.oracle.sampled import Sampled
+from refgraph.oracle.trial import Trial
 from refgraph.semantics.allowances import MOVED
 from refgraph.semantics.link import Step
-from refgraph.semantics.verify import Typing, verify
+from refgraph.semantics.verify import Typing, possible_results, verify
 
 
 def judge(
@@ -27,6 +33,7 @@ def judge(
     *,
     profile: str = "default",
     precision: str | None = None,
+    accumulate: str | None = None,
     limits: Limits | None = None,
 ) -> Judgement:
     """Whether `results` are what some allowed execution of `program` gives for `feeds`.
@@ -36,7 +43,7 @@ def judge(
     if not isinstance(results, list | tuple):
         raise InputError(f"the results are given in a list, not as a {type(results).__name__}")
     subject = whole_program(verify(program), feeds)
-    return Trial(subject, Profile(profile, precision), limits).judge(results)
+    return Trial(subject, Profile(profile, precision, accumulate), limits).judge(results)
 
 
 def result_names(main: Typing) -> list[str]:
@@ -67,9 +74,20 @@ def whole_program(main: Typing, feeds: Mapping[str, Any]) -> Subject:
                 reached.update(step.node.outputs, buffers)
         return [label for label, name in zip(labels, names, strict=True) if name in reached]
 
+    @cache
+    def types() -> list[Value]:
+        return possible_results(main.block, [x and type_of(x) for x in admitted()], {})
+
     # A graph of one operator is that node, and is held to its own allowance.
     steps = [step for step in main.block.steps if step.reads or step.bodies]
-    return Subject(labels, run, reach, len(steps) > 1 or any(step.bodies for step in steps))
+    end_to_end = len(steps) > 1 or any(step.bodies for step in steps)
+    return Subject(labels, run, reach, partial(_shape_at, types), end_to_end, not end_to_end)
+
+
+def _shape_at(types: Callable[[], Sequence[Value]], position: int) -> Shape:
+    with warnings.catch_warnings(action="ignore", category=RefgraphWarning):
+        found = types()[position : position + 1]
+    return found[0].shape if found and isinstance(found[0], Tensor) else None
 
 
 def one_node(step: Step, operands: Mapping[str, Value], computed: frozenset[str]) -> Subject:
@@ -81,9 +99,7 @@ def one_node(step: Step, operands: Mapping[str, Value], computed: frozenset[str]
     def seen(name: str, x: Value, policy: object) -> Value:
         if moves or name not in computed or not isinstance(policy, Sampled):
             return x
-        if not isinstance(x, Tensor) or x.dtype not in (dtypes.FLOAT16, dtypes.BFLOAT16):
-            return x
-        return Tensor(x.dtype, x.shape, policy.unrounded(x.array, x.dtype))
+        return policy.unrounded(x) if isinstance(x, Tensor) and dtypes.is_float(x.dtype) else x
 
     def run(interpreter: Interpreter) -> list[Value]:
         values = {name: seen(name, operands[name], interpreter.policy) for name in step.reads}
@@ -95,4 +111,17 @@ def one_node(step: Step, operands: Mapping[str, Value], computed: frozenset[str]
     def reach(source: Node | str) -> list[str]:
         return [source] if isinstance(source, str) else names
 
-    return Subject(names, run, reach, end_to_end=False, rounds_once=not step.bodies)
+    @cache
+    def types() -> list[Value]:
+        if step.bodies or not step.operator.infer:
+            return []
+        inputs = [operands[name] if name else None for name in step.node.inputs]
+        found = step.operator.result_types(inputs, step.attributes)
+        return [x for name, x in zip(step.node.outputs, found, strict=False) if name]
+
+    def inherits_nan() -> bool:
+        made = (x.array for name in computed & set(step.reads) for x in tensors_in(operands[name]))
+        return any(dtypes.is_float(x.dtype) and np.any(x != x) for x in made)
+
+    shapes = partial(_shape_at, types)
+    return Subject(names, run, reach, shapes, False, not step.bodies, inherits_nan)

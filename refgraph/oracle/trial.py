@@ -1,36 +1,26 @@
-"""The rule by which a result conforms. See `spec/accuracy.md`."""
+"""The course of a judgement: screening, confirmation and the verdict. See `spec/accuracy.md`."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import count, islice, zip_longest
-from typing import Any, Literal, TypeAlias
+from dataclasses import replace
+from itertools import count, islice
+from typing import Any
 
 import numpy as np
 
 from refgraph.errors import RunError
 from refgraph.interpreter.limits import Limits
-from refgraph.ir.values import Value
+from refgraph.ir import dtypes
+from refgraph.ir.dtypes import Array
+from refgraph.ir.values import Tensor, Value
 from refgraph.oracle import constants
-from refgraph.oracle.envelope import Element, Envelope, are_close
+from refgraph.oracle.answers import HABITS, Reading
+from refgraph.oracle.bias import find_bias
+from refgraph.oracle.judgement import Doubt, Error, Judgement, inconclusive, violation
 from refgraph.oracle.profile import Profile
-from refgraph.oracle.results import are_identical, as_value, outline, tensors_in
+from refgraph.oracle.readings import nearest_reading, open_questions
+from refgraph.oracle.results import are_identical, as_value, largest_errors, outline, tensors_in
 from refgraph.oracle.runs import Runs, Sample, Subject
-
-Verdict: TypeAlias = Literal["conforms", "violation", "inconclusive"]
-
-_ILL_CONDITIONED = "rounding alone can change it entirely"
-
-
-@dataclass(frozen=True)
-class Judgement:
-    verdict: Verdict
-    reason: str = ""
-    output: str | None = None
-    """The name of the result that decided it."""
-    element: Element | None = None
-    undefined: bool = False
-    """The run has no result, or met something undefined, so a backend may also fail on it."""
+from refgraph.oracle.tally import ILL_CONDITIONED, Tally
 
 
 class Trial:
@@ -50,9 +40,12 @@ class Trial:
             return
         for seed in range(1 + constants.SCREENING_RUNS):
             yield
-            if self._runs.all_undefined:
+            if self._runs.undefined.whole.issuperset(self._runs.subject.names):
                 return
-            self._runs.sample(seed, keep=True)
+            if seed:
+                self._runs.sample(seed, {}, keep=True)
+            else:
+                self._runs.exact({})
 
     def judge(self, results: Sequence[Any] | None, *, quick: bool = False) -> Judgement:
         """`results` is None for a backend that gave none: then only the run itself is examined.
@@ -60,165 +53,177 @@ class Trial:
         with np.errstate(all="ignore"):
             if isinstance(canonical := self._runs.canonical, RunError):
                 reason = f"the run has no result: {canonical}"
-                return Judgement("inconclusive", reason, undefined=True)
-            judgement = _Comparison(self._runs).judge(results, canonical, quick)
+                return replace(inconclusive(Doubt.UNDEFINED, reason), undefined=True)
+            if results is None:
+                nothing = inconclusive(Doubt.NO_RESULTS, "there is nothing to judge")
+                judgement = self._runs.undefined.doubt() or nothing
+            else:
+                got = list(map(as_value, results))
+                wrong = _wrong_dtypes(self._runs.subject.names, got, canonical)
+                judgement = wrong or _Comparison(self._runs, got, canonical, quick).judge()
         return replace(judgement, undefined=self._runs.undefined.may_fail)
+
+
+def _wrong_dtypes(
+    names: Sequence[str], results: Sequence[Value | None], canonical: Sequence[Value]
+) -> Judgement | None:
+    """Finds what no choice can change: the number of results, and their dtypes."""
+    if len(results) != len(names):
+        return violation(f"there are {len(results)} results, not {len(names)}")
+    for name, result, value in zip(names, results, canonical, strict=True):
+        for got, due in zip(tensors_in(result), tensors_in(value), strict=False):
+            if got.dtype != due.dtype:
+                return violation(f"the result is {got}, not {due}", name)
+    return None
 
 
 class _Comparison:
     """One set of results, compared with more and more runs until the verdict is clear."""
 
-    def __init__(self, runs: Runs) -> None:
-        self._runs, self._subject, self._undefined = runs, runs.subject, runs.undefined
-        self._got: dict[str, Value | None] = {}
-        self._outlines: dict[str, Counter[str]] = {name: Counter() for name in runs.subject.names}
-        self._envelopes: dict[str, list[Envelope]] = {}
+    def __init__(
+        self, runs: Runs, got: Sequence[Value | None], canonical: Sequence[Value], quick: bool
+    ) -> None:
+        self._runs, self._got, self._canonical, self._quick = runs, got, canonical, quick
+        self._whole = runs.subject.end_to_end
+        self._compares = not all(map(are_identical, got, canonical))
+        self._reading: Reading = {}
+        self._is_mixed = False  # whether it took runs that answer at random
+        self._tallies: list[Tally] = []
 
-    def judge(
-        self, results: Sequence[Any] | None, canonical: Sequence[Value], quick: bool
-    ) -> Judgement:
-        if results is None:
-            return self._doubt() or Judgement("inconclusive", "there is nothing to judge")
-        return self._take(results, canonical) or self._weigh(canonical, quick)
-
-    def _take(self, results: Sequence[Any], canonical: Sequence[Value]) -> Judgement | None:
-        """Finds what no choice can change: the number of results, and their dtypes."""
-        names = self._subject.names
-        if len(results) != len(names):
-            return Judgement("violation", f"there are {len(results)} results, not {len(names)}")
-        for name, result, value in zip(names, results, canonical, strict=True):
-            self._got[name] = self._undefined.comparable(name, as_value(result))
-            for got, due in zip(tensors_in(self._got[name]), tensors_in(value), strict=False):
-                if got.dtype != due.dtype:
-                    return Judgement("violation", f"the result is {got}, not {due}", name)
-        return None
-
-    def _weigh(self, canonical: Sequence[Value], quick: bool) -> Judgement:
-        if self._runs.all_undefined or self._is_canonical(canonical):
-            return self._doubt() or Judgement("conforms")
-        self._record(Sample(self._runs.sample(0).values or canonical))
-        self._record(Sample(canonical))
         fewest, most = constants.CONFIRMATION_RUNS
-        compounds = self._subject.end_to_end and self._undefined.met_a_question
+        compounds = self._whole and runs.undefined.met_a_question
         effort = constants.EFFORT * (constants.COMPOUNDING if compounds else 1)
-        runs = min(max(effort // self._runs.work, fewest), most)
+        self._round = min(max(effort // runs.work, fewest), most)
         # In a graph, answers compound in more ways than any number of runs could show.
-        apart = not self._subject.end_to_end and runs == most
-        self._screen(apart)
-        if self._runs.work > constants.COSTLY and (doubt := self._hopeless()):
-            return doubt
-        self._confirm(constants.QUICK_RUNS if quick else runs, apart, repeats=not quick)
-        faults = [self._fault(name) for name in self._outside()]
-        if certain := [fault for fault in faults if fault.verdict == "violation"]:
-            return max(certain, key=lambda fault: fault.element.score if fault.element else np.inf)
-        return faults[0] if faults else self._doubt() or Judgement("conforms")
+        self._apart = not self._whole and self._round == most
 
-    def _screen(self, apart: bool) -> None:
+    def judge(self) -> Judgement:
+        self._screen()
+        if self._outside() and (reading := nearest_reading(self._runs, self._got)):
+            self._reading = reading
+            self._screen()
+        judgement = self._fault() or self._bias() or self._doubt() or Judgement("conforms")
+        judgement = replace(judgement, error=self._error())
+        if judgement.verdict == "violation":
+            return judgement
+        found = filter(None, (x.sensitivity() for x in self._tallies))
+        judgement = replace(judgement, sensitivity=min(found, default=None))
+        if judgement.verdict != "conforms" or self._quick:
+            return judgement
+        questions = open_questions(self._runs, self._reading, self._got)
+        return replace(judgement, open_questions=tuple(questions))
+
+    def _screen(self) -> None:
+        """A few runs at the allowances' own size, all under one reading."""
+        runs, pairs = self._runs, enumerate(zip(self._got, self._canonical, strict=True))
+        self._tallies = [Tally(runs, at, got, due, self._compares) for at, (got, due) in pairs]
+        if all(x.is_free for x in self._tallies):
+            return
+        if self._compares or not self._whole:
+            self._add(Sample(runs.exact(self._reading) or self._canonical))
+        if not self._reading:
+            self._add(Sample(self._canonical))
         for seed in range(1, 1 + constants.SCREENING_RUNS):
-            # One node's own allowance is the rule itself, so its conditioning is not measured.
-            obliged = self._subject.end_to_end and (seed == 1 or not self._are_sharp())
-            if not obliged and not self._outside():
+            if not self._outside() and (runs.is_exact or (seed > 1 and self._is_clear())):
                 return
-            self._add_run(seed, apart)
+            self._add_run(seed, self._reading)
+            if self._whole and not self._compares and not all(x.is_clear() for x in self._tallies):
+                self._compares = True  # only the exact run shows what rounding has left of it
+                self._screen()
+                return
 
-    def _confirm(self, runs: int, apart: bool, *, repeats: bool) -> None:
-        """Of very many elements at a threshold, chance leaves a few on one side in every run. So a
-        round that settles most of what it was given is repeated."""
-        seeds = count(1 + constants.SCREENING_RUNS)
+    def _is_clear(self) -> bool:
+        spare = self._whole and not self._quick and self._runs.work <= constants.SMALL
+        return all(x.is_clear() and not (spare and x.is_small()) for x in self._tallies)
+
+    def _fault(self) -> Judgement | None:
+        if not (outside := self._outside()):
+            return None
+        costly = self._whole and self._runs.work > constants.COSTLY
+        if costly and all(x.is_hopeless() for x in outside):
+            if any(x.gross_fault() for x in outside):
+                self._confirm(constants.QUICK_RUNS, repeats=False)
+            gross = next(filter(None, (x.gross_fault() for x in self._outside())), None)
+            lost = inconclusive(Doubt.ILL_CONDITIONED, ILL_CONDITIONED, outside[0].name)
+            return gross or self._runs.undefined.doubt() or lost
+        self._confirm(constants.QUICK_RUNS if self._quick else self._round, repeats=not self._quick)
+        faults = filter(None, (x.fault() for x in self._outside()))
+        return max(faults, key=lambda fault: fault.ratio or 0, default=None)
+
+    def _confirm(self, length: int, *, repeats: bool) -> None:
+        """Wide runs. Of very many elements at a threshold, chance leaves a few on one side in every
+        run. So a round that settles most of what it was given is repeated."""
+        first = 1 + constants.SCREENING_RUNS
+        seeds = count(first)
+        self._runs.suspect(x for tally in self._outside() for x in tally.envelopes)
         while self._outside():
             before = self._unsettled()
-            for seed in islice(seeds, runs):
-                self._add_run(seed, apart)
+            for seed in islice(seeds, length):
+                # Mixed answers blur a graph, so they wait until one reading has not been enough.
+                self._is_mixed = seed >= first + length // 4
+                self._add_run(seed, None if self._is_mixed else self._reading)
                 if not self._outside():
                     return
             if not repeats or 2 * self._unsettled() >= before:
                 return
 
-    def _add_run(self, seed: int, apart: bool) -> None:
-        sample = self._runs.sample(seed)
-        self._record(sample, self._runs.centre(seed) if apart and sample.departed else ())
+    def _add_run(self, seed: int, reading: Reading | None) -> None:
+        sample = self._runs.sample(seed, reading, keep=not self._compares and seed == 1)
+        if self._apart and sample.departed:
+            sample = sample._replace(centre=self._runs.centre(seed, reading))
+        self._add(sample)
+
+    def _add(self, sample: Sample) -> None:
+        for tally in self._tallies:
+            tally.add(sample)
+
+    def _outside(self) -> list[Tally]:
+        return [x for x in self._tallies if x.is_outside()]
 
     def _unsettled(self) -> int:
-        return sum(x.unsettled() for name in self._outside() for x in self._envelopes.get(name, ()))
+        return sum(x.unsettled() for tally in self._outside() for x in tally.envelopes)
 
-    def _is_canonical(self, canonical: Sequence[Value]) -> bool:
-        """Whether the results are the canonical ones, bit for bit, and well-conditioned."""
-        if not all(map(are_identical, self._got.values(), canonical)):
-            return False
-        if not self._subject.end_to_end:
-            return True
-        sample = self._runs.sample(1, keep=True).values
-        if list(map(outline, sample)) != list(map(outline, canonical)):
-            return False
-        noisy, due = (
-            [x.array for one in run for x in tensors_in(one)] for run in (sample, canonical)
-        )
-        return all(map(are_close, noisy, due))
-
-    def _are_sharp(self) -> bool:
-        return all(x.is_sharp() for envelopes in self._envelopes.values() for x in envelopes)
-
-    def _record(self, sample: Sample, centres: Sequence[Value] = ()) -> None:
-        named = zip(self._subject.names, sample.values, strict=False)
-        for position, (name, found) in enumerate(named):
-            got, value = self._got[name], self._undefined.comparable(name, found)
-            self._outlines[name][shape := outline(value)] += 1
-            if name in self._undefined.whole or shape != outline(got):
-                continue
-            if name in self._envelopes:
-                centre = self._undefined.comparable(name, centres[position]) if centres else None
-                own = tensors_in(centre) if centre and outline(centre) == shape else []
-                for envelope, x, y in zip_longest(self._envelopes[name], tensors_in(value), own):
-                    envelope.add(x, sample.width, y)
-                    # The signs of several such infinities combine in more ways than runs can show.
-                    if sample.overflowed and self._subject.end_to_end:
-                        envelope.exempt_new_nans(x)
-            else:
-                how = {"whole": self._subject.end_to_end, "signed_zeros": self._runs.profile.strict}
-                pairs = zip(tensors_in(got), tensors_in(value), strict=True)
-                self._envelopes[name] = [Envelope(x.array, centre, **how) for x, centre in pairs]
-            for shape_of_run, places in self._undefined.places.get(name, {}).items():
-                if shape_of_run == tensors_in(got)[0].shape:
-                    self._envelopes[name][0].exempt(places)
-
-    def _outside(self) -> list[str]:
-        """The results that the runs so far do not account for."""
-        return [
-            name
-            for name in self._subject.names
-            if name not in self._undefined.whole
-            and not (name in self._envelopes and all(x.holds() for x in self._envelopes[name]))
-        ]
-
-    def _fault(self, name: str) -> Judgement:
-        outlines, found, element = self._outlines[name], outline(self._got[name]), None
-        reason = f"the result is {found}, not {next(iter(outlines))}"
-        for item, envelope in enumerate(self._envelopes.get(name, ())):
-            if not envelope.holds():
-                reason = "a value is outside the allowed range"
-                element = replace(envelope.worst(), item=item)
-                break
-        # Two shapes come of one decision, and the runs that took it show what follows from it.
-        if len(outlines) == 1 or (len(outlines) == 2 and 4 * outlines[found] >= outlines.total()):
-            return Judgement("violation", reason, name, element)
-        return Judgement("inconclusive", f"{reason}; but legal runs differ in shape", name, element)
-
-    def _hopeless(self) -> Judgement | None:
-        """The verdict, if all that is outside is so ill-conditioned that more runs say little."""
-        outside = self._outside()
-        if not self._subject.end_to_end or not outside:
+    def _bias(self) -> Judgement | None:
+        """Only for one node whose results are stored more coarsely than they are computed."""
+        runs, profile = self._runs, self._runs.profile
+        if self._whole or not self._compares or runs.is_exact or runs.undefined.events:
             return None
-        for name in outside:
-            lost = any(x.is_ill_conditioned() for x in self._envelopes.get(name, ()))
-            if not lost and len(self._outlines[name]) == 1:
-                return None
-        return Judgement("inconclusive", _ILL_CONDITIONED, outside[0])
+
+        def wide_runs(position: int) -> Iterator[Array]:
+            first = 1 + constants.SCREENING_RUNS + constants.ENOUGH_WIDE_RUNS
+            for seed in range(first, first + len(HABITS)):
+                values = runs.sample(seed, self._reading).values
+                if values and outline(values[position]) == outline(self._got[position]):
+                    yield tensors_in(values[position])[0].array.astype(np.float64).reshape(-1)
+
+        for position, (name, got) in enumerate(zip(runs.subject.names, self._got, strict=True)):
+            if not isinstance(got, Tensor) or not dtypes.is_float(got.dtype):
+                continue
+            storage = profile.storage(got.dtype)
+            if dtypes.TABLE[storage].bits != 16 or profile.accumulator(got.dtype) == storage:
+                continue
+            exact = (runs.exact(self._reading) or self._canonical)[position]
+            if isinstance(exact, Tensor) and exact.shape == got.shape:
+                flat = got.array.reshape(-1), exact.array.astype(np.float64).reshape(-1)
+                if found := find_bias(*flat, storage, wide_runs(position), shared=runs.shares):
+                    return violation(found[0], name, ratio=found[1])
+        return None
 
     def _doubt(self) -> Judgement | None:
-        """Why agreement proves nothing here, if it does not."""
-        for name, (question, path) in self._undefined.events.items():
-            return Judgement("inconclusive", f"it depends on {path[-1]}. {question.text}", name)
-        for name, envelopes in self._envelopes.items():
-            if any(envelope.is_ill_conditioned() for envelope in envelopes):
-                return Judgement("inconclusive", _ILL_CONDITIONED, name)
-        return None
+        doubts = (x.doubt() for x in self._tallies if not x.is_free)
+        doubt = self._runs.undefined.doubt() or next(filter(None, doubts), None)
+        if not doubt and self._is_mixed and self._whole and self._runs.undefined.questions:
+            reason = "no one reading of the open questions gives it, and a blend could hide errors"
+            return inconclusive(Doubt.ILL_CONDITIONED, reason)
+        return doubt
+
+    def _error(self) -> Error | None:
+        if not self._compares:
+            return None if all(x.is_free for x in self._tallies) else Error()
+        if not (tallies := [x for x in self._tallies if x.envelopes and not x.is_free]):
+            return None
+        due = self._runs.exact(self._reading) if self._reading else self._canonical
+        absolute, relative = np.max([largest_errors(x.got, x.pick(due)) for x in tallies], 0)
+        size = sum(x.array.size for tally in tallies for x in tensors_in(tally.got))
+        outside = sum(x.unsettled() for tally in tallies for x in tally.envelopes)
+        return Error(float(absolute), float(relative), outside / max(size, 1))

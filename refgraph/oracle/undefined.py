@@ -6,18 +6,22 @@ from functools import reduce
 
 import numpy as np
 
-from refgraph.interpreter.evaluate import Interpreter, Scope, Watcher
+from refgraph.interpreter.evaluate import Interpreter, Scope
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical, Event
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Tensor, Value
+from refgraph.oracle.judgement import Doubt, Judgement, inconclusive
 from refgraph.oracle.profile import Profile
-from refgraph.semantics.choices import RANDOM
+from refgraph.semantics.choices import RANDOM, SHADOWING, Unspecified
 from refgraph.semantics.domains.onnx.flow.regions import EMPTY_SCAN
+from refgraph.semantics.domains.onnx.spatial.boxes import ROW_ORDER
 from refgraph.semantics.domains.onnx.structure.search import ANY_ORDER
 from refgraph.semantics.link import Step
 from refgraph.semantics.operator import Attributes, Operands, Operator
+
+_DOUBTS = {ANY_ORDER: Doubt.UNORDERED, RANDOM: Doubt.RANDOM}
 
 
 class Marker(Interpreter):
@@ -26,8 +30,8 @@ class Marker(Interpreter):
     That is known when one step of the node marks some, and its result is the node's own.
     """
 
-    def __init__(self, policy: Canonical, limits: Limits, watch: Watcher | None = None) -> None:
-        super().__init__(policy, limits, watch)
+    def __init__(self, policy: Canonical, limits: Limits) -> None:
+        super().__init__(policy, limits)
         policy.marks = []
         self.places: dict[Node, Array] = {}
         self.empty: dict[Node, list[str]] = {}
@@ -71,6 +75,11 @@ def _places(result: Value, marks: list[tuple[Array, Array | bool]]) -> Array | N
     return np.asarray(places) if fits and not np.all(places) else None
 
 
+def _rank(event: Event) -> int:
+    """The event that leaves the most open comes first."""
+    return [None, *_DOUBTS].index(event.question if event.question in _DOUBTS else None)
+
+
 @dataclass
 class Undefined:
     """For each result, the undefined or random event that it depends on in some run."""
@@ -84,8 +93,15 @@ class Undefined:
     """For the others, the elements that cannot, by the result's shape."""
     unordered: dict[str, int] = field(default_factory=dict)
     """The results whose elements may come in any order along an axis."""
+    rows: set[str] = field(default_factory=set)
+    """Those whose rows may."""
     shapeless: set[str] = field(default_factory=set)
     """Those that may have any shape of no elements."""
+    arbitrary: set[str] = field(default_factory=set)
+    """Those that may hold any value, and not only those of another draw or another order."""
+    any_shape: set[str] = field(default_factory=set)
+    questions: dict[Unspecified, Node] = field(default_factory=dict)
+    """The questions with named answers that reach a result, and the first node to meet each."""
     met_a_question: bool = False
     """Whether some run depended on an open question, of any kind."""
 
@@ -93,19 +109,32 @@ class Undefined:
     def may_fail(self) -> bool:
         return any(event.question.undefined for event in self.events.values())
 
+    def doubt(self) -> Judgement | None:
+        for name, (question, path) in sorted(self.events.items(), key=lambda x: _rank(x[1])):
+            doubt = _DOUBTS.get(question, Doubt.UNDEFINED)
+            return inconclusive(doubt, f"it depends on {path[-1]}. {question.text}", name)
+        return None
+
     def take(self, run: Marker) -> None:
         self.met_a_question |= bool(run.policy.events)
         for event in run.policy.events:
             node, question = event.path[0], event.question
             pinned = question.strict and self.profile.strict
+            if question.answers and not pinned and self.reach(node):
+                self.questions.setdefault(question, event.path[-1])
+            if question is ROW_ORDER and len(event.path) == 1:
+                self.rows.update(node.outputs)
             if question is not RANDOM and (pinned or not question.undefined):
                 continue
             its_own = len(event.path) == 1
             # After no iterations, the carried values are as defined as ever.
             sources = run.empty[node] if its_own and question is EMPTY_SCAN else [node]
             for name in (name for source in sources for name in self.reach(source)):
-                if name not in self.events or question.undefined:
-                    self.events[name] = event
+                self.events[name] = min(self.events.get(name, event), event, key=_rank)
+                if question not in _DOUBTS:
+                    self.arbitrary.add(name)
+                if question in (EMPTY_SCAN, SHADOWING):
+                    self.any_shape.add(name)
                 direct = its_own and name in node.outputs
                 if direct and question is EMPTY_SCAN:
                     self.shapeless.add(name)
@@ -123,6 +152,8 @@ class Undefined:
             return value
         if name in self.shapeless and _is_empty(value):
             return Tensor.of(np.zeros(0, value.dtype))
+        if name in self.rows and value.array.ndim == 2 and value.array.size:
+            return Tensor.of(value.array[np.lexsort(value.array.T[::-1])])
         axis, x = self.unordered.get(name), value.array
         if axis is None or not -x.ndim <= axis < x.ndim:
             return value

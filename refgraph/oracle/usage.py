@@ -39,7 +39,7 @@ def used_allowance(
                 if places.size:
                     off[at] = Spread(exact.array.ravel()[places], x.dtype, 1), places
         for seed in range(1, 1 + _RUNS) if off else ():
-            for at, sample in enumerate(run(Sampled(seed, 1, profile))):
+            for at, sample in enumerate(run(Sampled(seed, 1, profile, {}))):
                 if at in off and sample.shape == got[at].shape:
                     off[at][0].add(sample.array.ravel()[off[at][1]], 1)
     with np.errstate(all="ignore"):

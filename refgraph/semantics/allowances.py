@@ -5,13 +5,30 @@ unit roundoff times that magnitude, and the oracle accepts a fixed multiple of t
 So these are the sizes of typical errors, not bounds on the worst.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from refgraph.ir.dtypes import Array
+
+
+@dataclass(frozen=True)
+class Sum:
+    """The long sum behind each element of a result. The functions are called like `magnitude`."""
+
+    size: Callable[..., Array]
+    """S: what the magnitudes of the terms add up to, scaled as the result is."""
+    count: Callable[..., Any]
+    """K: the number of terms."""
+    terms: Callable[..., Array] | None = None
+    """Called with places in the flattened `size` instead of the result. It gives a row of terms for
+    each, at any scale. Without it, the terms are taken to come in a bad order."""
+    gain: Callable[..., Any] | None = None
+    """For a function of a sum of positive terms: the error of the result over the relative error
+    of the sum. `size` is then 1 for each sum."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,15 +42,33 @@ class Allowance:
     """Called like `magnitude`, for sums and products: the largest value met on the way. Where the
     operands are whole and the type holds every integer that large, no rounding can happen."""
     within: Callable[..., tuple[Any, Any]] | None = None
-    """Called like `magnitude`: the least and the greatest value that an error can lead to. It keeps
-    a sampled Sigmoid from going below 0, and so a later Sqrt from a NaN that no kernel gives."""
+    """Called like `magnitude`: the least and the greatest value that a sampled run gives. It keeps
+    a sampled Log of 1 from going below 0, and so a later Sqrt from a NaN that no kernel gives."""
     widens: bool = False
     """Like `accumulates`, for a function that kernels compute in float32 but that is no sum."""
+    sum: Sum | None = None
+    """The error of this sum comes on top of `magnitude`."""
+    stepwise: Callable[..., Array] | None = None
+    """Called like `magnitude`: the error, in roundings of a 16-bit type, of a kernel that stores a
+    few partial results in that type. By default it is |result|."""
+    transformed: Callable[..., Any] | None = None
+    """Called like `magnitude`: the error of another algorithm, which works on transformed
+    operands. The strict profile does not allow it."""
+    bounds: Callable[..., tuple[float, float]] | None = None
+    """The range that no result leaves. It is called with the meaning's arguments, and may depend on
+    attributes and shapes only."""
 
 
 MOVED = Allowance("None: elements are copied, bit for bit.")
 EXACT = Allowance("None: the result is exact.")
 STEPWISE = Allowance("That of each step of its expansion.")
+
+
+def between(least: float, greatest: float) -> Callable[..., tuple[float, float]]:
+    return lambda *_, **__: (least, greatest)
+
+
+NOT_NEGATIVE = Allowance(EXACT.text, bounds=between(0, math.inf))
 
 
 def relative(units: float, absolute: float = 0) -> Allowance:
@@ -59,32 +94,51 @@ OPERANDS = Allowance(
 )
 
 
-SUM_ERROR = "S + max(K |result| / 8, √K S / 4)"
-MEAN_TEXT = f"{SUM_ERROR} for K terms whose magnitudes have the mean S."
+SUM_ERROR = "S + √K |result| / 3"
+MEAN_TEXT = f"{SUM_ERROR} for K terms whose magnitudes have the mean S, or more by rule A14."
 
 
-def sum_error(result: Array, size: Array, count: Any) -> Array:
-    # Adding in sequence rounds the same way again and again, so the error can grow with K.
-    drift = count / 8 * np.abs(result)
-    # Partial sums may stay large even where the total cancels, and each one of them is rounded.
-    wander = np.sqrt(count) / 4 * size
-    return np.asarray(size + np.maximum(drift, wander))
-
-
-def summed(total: Callable[..., Array], count: Callable[..., Any]) -> Allowance:
-    """For a sum of terms in any order.
+def summed(
+    total: Callable[..., Array],
+    count: Callable[..., Any],
+    terms: Callable[..., Array] | None = None,
+    *,
+    mean: bool = False,
+) -> Allowance:
+    """For a sum of terms in any order, or their `mean`.
 
     `total` is the meaning itself, which on magnitudes gives the sum of the terms' magnitudes.
-    `count` takes the result and the meaning's arguments and gives the number of terms.
+    `count` and `terms` are as in `Sum`.
     """
 
-    def terms(_: Array, *operands: Array | None, **attributes: Any) -> Array:
-        sizes = (np.abs(x) if x is not None and x.dtype.kind == "f" else x for x in operands)
-        return total(*sizes, **attributes)
+    def of(change: np.ufunc, operands: Sequence[Array | None], attributes: Any) -> Array:
+        changed = (change(x) if x is not None and x.dtype.kind == "f" else x for x in operands)
+        return total(*changed, **attributes)
 
-    def magnitude(result: Array, *operands: Array | None, **attributes: Any) -> Array:
-        size = terms(result, *operands, **attributes)
-        return sum_error(result, size, count(result, *operands, **attributes))
+    def size(_: Array, *operands: Array | None, **attributes: Any) -> Array:
+        return of(np.abs, operands, attributes)
 
-    text = f"{SUM_ERROR} for K terms whose magnitudes add up to S; none for small whole numbers."
-    return Allowance(text, magnitude, accumulates=True, exact_on_integers=terms)
+    def stepwise(result: Array, *operands: Array | None, **attributes: Any) -> Array:
+        squares = of(np.square, operands, attributes)
+        squares = squares / count(result, *operands, **attributes) if mean else squares
+        return np.asarray(np.abs(result) + 1.5 * np.sqrt(squares))
+
+    text = (
+        f"{SUM_ERROR} for K terms whose magnitudes add up to S, or more by rule A14; none for small"
+        " whole numbers."
+    )
+    return Allowance(
+        MEAN_TEXT if mean else text,
+        lambda *_, **__: np.zeros(()),
+        accumulates=True,
+        exact_on_integers=None if mean else size,
+        sum=Sum(size, count, terms),
+        stepwise=stepwise,
+    )
+
+
+def rows_of(x: Array, axes: Sequence[int] | None) -> Array:
+    """A matrix with a row for each element of a reduction over `axes`; None stands for all."""
+    axes = range(x.ndim) if axes is None else axes
+    moved = np.moveaxis(x, axes, range(x.ndim - len(axes), x.ndim))
+    return moved.reshape(-1, math.prod(x.shape[axis] for axis in axes))

@@ -20,6 +20,9 @@ class Unspecified:
     """Any answer is legal, and so is stopping with an error."""
     strict: bool = False
     """The strict profile allows only the canonical answer."""
+    answers: tuple[str, ...] = ()
+    """A few words for each answer, in the order in which the meaning offers them, so that a report
+    can say which one a result takes. A question about rounding alone has none."""
 
 
 OVERFLOW = Unspecified(
@@ -59,6 +62,11 @@ class Choices:
         and be off by `units` roundings first.
         """
         return dtypes.round_to(np.asarray(x, np.float64), dtype).astype(np.float64)
+
+    def fixed_point(self, scale: Array, shape: tuple[int, ...]) -> Array | int:
+        """The error, in steps of the result, of multiplying integer sums by `scale` in fixed point.
+        That rounds twice: after the product with its mantissa, and after the shift."""
+        return 0
 
     def say(self, line: str) -> None:
         """Takes a line that the graph prints."""

@@ -16,8 +16,8 @@ from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.policies import Canonical
 from refgraph.ir import Buffer, FunctionId, Tensor
 from refgraph.oracle import judge
+from refgraph.oracle.answers import Shuffled
 from refgraph.oracle.results import are_identical, as_value
-from refgraph.oracle.sampled import Shuffled
 from refgraph.semantics.verify import verify
 from tests.passes.support import ops as operators_in
 from tests.passes.support import optimised

@@ -33,7 +33,7 @@ def test_expected_value(case, form):
 
 CANONICAL = {
     "argmax_nan": [[1]],
-    "averagepool_ceil_overhang": [[[[3, 9, 4]]]],
+    "averagepool_ceil_overhang": [[[[3, 9, 6]]]],
     "branch_initializer_shadows_outer_name": [[106]],
     "cast_float_to_int_out_of_range": [[0, 0, 0]],
     "cast_float_to_int_rounding": [[0, -1, 2]],

@@ -21,6 +21,7 @@ from refgraph.interpreter.feeds import release
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import AttributeRef
 from refgraph.onnx import to_portable, to_proto
+from refgraph.oracle import Doubt
 from refgraph.semantics import table
 from tests import support
 
@@ -137,7 +138,9 @@ def test_nothing_is_undefined_and_nine_graphs_in_ten_get_a_verdict():
         flat = one.lowered()
         judgement = flat.trial(Settings()).judge([release(x) for x in flat.run(Settings())])
         verdicts.update({judgement.verdict: 1, "undefined": judgement.undefined, "all": 1})
-    assert verdicts["conforms"] >= 0.95 * verdicts["all"]
+        verdicts["no power"] += judgement.doubt == Doubt.NO_POWER  # as a rule, one output is NaN
+    assert verdicts["conforms"] >= 0.9 * verdicts["all"]
+    assert verdicts["conforms"] + verdicts["no power"] >= 0.95 * verdicts["all"]
     assert not verdicts["violation"]
     assert verdicts["undefined"] <= 0.01 * verdicts["all"]  # in some run that rounds otherwise
 

@@ -14,7 +14,8 @@ from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.main_graph import run_main
 from refgraph.interpreter.policies import Canonical, Exact
 from refgraph.ir import Buffer, Port, Tensor, dims, dtypes
-from refgraph.oracle.sampled import Sampled, Shuffled
+from refgraph.oracle.answers import Shuffled
+from refgraph.oracle.sampled import Sampled
 from refgraph.semantics.verify import verify
 from tests import support
 

@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 from refgraph import RefgraphWarning
 from refgraph.ir import dims
 from tests.operators.spatial import Case, noise, one_of, tensor
-from tests.support import apply, assert_same
+from tests.support import apply, assert_same, one_node, onnxruntime_run
 
 
 @st.composite
 def transforms(draw):
     inverse, onesided = draw(st.integers(0, 1)), draw(st.integers(0, 1))
     parts = 1 + inverse if onesided else draw(st.integers(1, 2))
-    x = tensor(draw, 2, one_of(draw, 2, 5, 16, 100, 1024), 3, parts)
+    x = tensor(draw, 2, one_of(draw, 2, 5, 12, 16, 1024), 3, parts)
     length, axis = one_of(draw, None, 4, 7, 64), one_of(draw, 1, 1, -2)
     if inverse and onesided and length and x.shape[axis] != length // 2 + 1:
         length = None  # onnxruntime neither cuts nor extends a half spectrum; see below
@@ -27,7 +27,7 @@ def transforms(draw):
 
 @st.composite
 def short_transforms(draw):
-    onesided, length = draw(st.integers(0, 1)), one_of(draw, 4, 7, 20, 64, 400)
+    onesided, length = draw(st.integers(0, 1)), one_of(draw, 4, 7, 12, 64, 512)
     signal = tensor(
         draw, 2, length + draw(st.integers(0, 30)), 1 if onesided else one_of(draw, 1, 2)
     )
@@ -95,6 +95,13 @@ def test_a_half_spectrum_is_cut_or_extended_with_zeros():
 def test_an_empty_signal_is_extended_with_zeros():
     assert not apply("DFT", noise(0, 1), 3).any()
     assert apply("DFT", noise(0, 4, 2)).shape == (0, 4, 2)
+
+
+def test_onnxruntime_loses_digits_at_a_length_that_is_no_power_of_two():
+    """It rounds the angles of Bluestein's chirp before it reduces them to one turn."""
+    inputs = [noise(1, 720, 1), 160, np.hanning(400).astype(np.float32)]
+    (y,) = onnxruntime_run(*one_node("STFT", *inputs, opset=17))
+    assert not Case("STFT", inputs).allows(y)
 
 
 def test_a_half_precision_transform_is_a_violation():

@@ -92,8 +92,8 @@ def test_an_overhanging_window_has_two_divisors():
     attributes = {"kernel_shape": (3,), "strides": (2,), "pads": (1, 1), "opset": 18}
     attributes |= {"ceil_mode": 1, "count_include_pad": 1}
     case = Case("AveragePool", [[[[3.0, 6.0, 9.0, 12.0]]]], attributes)
-    assert_same(case.result(), [[[3.0, 9.0, 4.0]]])
-    assert case.allows([[[3, 9, 6]]])
+    assert_same(case.result(), [[[3.0, 9.0, 6.0]]])
+    assert case.allows([[[3, 9, 4]]])
     assert not case.allows([[[4.5, 9, 4]]])
 
 

@@ -88,9 +88,11 @@ def test_a_near_tie_may_go_either_way():
 
 
 def test_subnormals_may_be_flushed():
-    assert in_both_profiles(binary("Mul"), [0.0], a=[1e-20], b=[1e-20]) == ["conforms"] * 2
-    assert in_both_profiles(binary("Mul"), [0.0], a=[1e-40], b=[1e20]) == ["conforms"] * 2
-    assert in_both_profiles(binary("Mul"), [0.0], a=[1e-18], b=[1e-18]) == ["violation"] * 2
+    def flushed(a, b):
+        return in_both_profiles(binary("Mul"), [0.0, 6.0], a=[a, 2], b=[b, 3])
+
+    assert flushed(1e-20, 1e-20) == flushed(1e-40, 1e20) == ["conforms"] * 2
+    assert flushed(1e-18, 1e-18) == ["violation"] * 2
 
 
 def test_only_strict_pins_the_sign_of_zero():

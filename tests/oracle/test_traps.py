@@ -193,7 +193,7 @@ def test_a_16_bit_sum_rounds_once():
     y = feeds["a"].astype(f32) @ feeds["b"].astype(f32)
     assert verdict(text, feeds, y.astype(narrow)) == "conforms"
     assert verdict(text, feeds, (1.05 * y).astype(narrow)) == "violation"
-    assert verdict(text, feeds, (1.05 * y).astype(narrow), precision="bfloat16") != "violation"
+    assert verdict(text, feeds, (1.05 * y).astype(narrow), accumulate="bfloat16") == "inconclusive"
 
 
 def test_an_overflow_may_be_mended_by_excess_precision():
@@ -375,13 +375,14 @@ def test_each_of_very_many_ties_may_go_either_way():
         gap = Sub(a, b)  y = Greater(gap, zero) }"""
     a = normal(500_000) + f32(9)
     b, above = a.copy(), np.ones(a.shape, bool)
+    b[200_000:] -= 1
     assert verdict(text, {"a": a, "b": b}, above) == "conforms"
     b[7] += 1e-3
     assert verdict(text, {"a": a, "b": b}, above) == "violation"
 
 
 @pytest.mark.parametrize("op", ["ReduceMean", "ReduceSum"])
-@pytest.mark.parametrize(("large", "allowed"), [(1.7e308, "conforms"), (1e9, "violation")])
+@pytest.mark.parametrize(("large", "allowed"), [(1.7e308, "inconclusive"), (1e9, "violation")])
 def test_a_sum_has_errors_although_its_magnitudes_overflow_float64(op, large, allowed):
     text = f"g (double[5] x) => (double[1] y) {{ y = {op}(x) }}"
     x = np.float64([-2, large, 2, -large, 5])

@@ -54,7 +54,9 @@ def parts(op: Op, weights: Strided | None) -> Iterator[Part]:
     if op.name == "ConvTranspose":
         ways = list(map(_phases, windows.spreading(sizes, kernel, **op.attributes).axes))
     else:
-        ways = [[_sliding(axis)] for axis in windows.sliding(sizes, kernel, **op.attributes).axes]
+        axes = windows.sliding(sizes, kernel, **op.attributes).axes
+        counts_padding = op.attributes.get("count_include_pad")
+        ways = [_within_padding(axis) if counts_padding else [_sliding(axis)] for axis in axes]
     mode, matrices = _matrices(op, weights) if weights else (_pooling(op), None)
     for slides in itertools.product(*ways):
         used = matrices and _within(matrices, 1, [slide.taps for slide in slides])
@@ -65,6 +67,17 @@ def _sliding(axis: Axis) -> _Slide:
     taps = range(axis.kernel)
     shifts = [tap * axis.dilation - axis.before for tap in taps]
     return _Slide(range(axis.count), axis.stride, taps, shifts)
+
+
+def _within_padding(axis: Axis) -> list[_Slide]:
+    """A last window that reaches past the padding is a part of its own, with fewer taps."""
+    whole, last = _sliding(axis), axis.count - 1
+    shifts = [shift + last * axis.stride for shift in whole.shifts]
+    shifts = [shift for shift in shifts if shift < axis.size + axis.after]
+    if last < 0 or len(shifts) == axis.kernel:
+        return [whole]
+    short = _Slide(range(last, axis.count), axis.stride, range(len(shifts)), shifts)
+    return [whole._replace(positions=range(last)), short] if last else [short]
 
 
 def _phases(axis: Axis) -> list[_Slide]:

@@ -95,6 +95,16 @@ def _unfolding(x: Strided, columns: Strided, window: Window) -> Kernel:
     return kernels.kernel("unfold", lines, [kernels.raw(x)], [kernels.raw(columns)], columns.size)
 
 
+def _taps_within_padding(axis: Axis, position: str) -> str:
+    """Only the last window can reach past the padding."""
+    last = axis.count - 1
+    room = axis.before + axis.size + axis.after - last * axis.stride
+    taps = -(-room // axis.dilation)
+    if taps >= axis.kernel:
+        return str(axis.kernel)
+    return f"({position} == {last} ? {taps} : {axis.kernel})"
+
+
 def _pooling(op: Op, x: Strided, out: Strided, window: Window) -> Kernel:
     image, channel, *positions = kernels.coordinates("at", out.shape)
     element = f"widened(in0[{offset_at(x, [image, channel, *_named('i', len(positions))])}])"
@@ -102,9 +112,8 @@ def _pooling(op: Op, x: Strided, out: Strided, window: Window) -> Kernel:
         start, term, result = -math.inf, [f"total = larger(total, {element});"], "total"
     else:
         start, term = 0, [f"total += {element};", "seen++;"]
-        result = (
-            f"total / {math.prod(window.kernel) if op.attributes['count_include_pad'] else 'seen'}"
-        )
+        taps = " * ".join(map(_taps_within_padding, window.axes, positions))
+        result = f"total / ({taps if op.attributes['count_include_pad'] else 'seen'})"
     lines = ["int seen = 0;", *_sliding(window, positions, term)]
     return _visiting("pool", op, [x], out, literal(start, x.dtype), lines, result)
 

@@ -145,6 +145,10 @@ def _pool(
     kernel = _each(kernel_size, 2, "kernel_size")
     strides, dilations, pads = map(_each, steps, [2] * 3, ("stride", "dilation", "padding"))
     attributes |= {"kernel_shape": kernel, "strides": strides, "dilations": dilations}
+    if ceil_mode and attributes.get("count_include_pad"):
+        # MAX counts the taps past the padding too, which ONNX leaves open.
+        ends = [pads[0], pads[0] + strides[0] - 1, pads[1], pads[1] + strides[1] - 1]
+        x, pads, ceil_mode = pad(x, [0, 0, *ends, 0, 0], value=0), [0, 0], False
     pooled = _last(emit(op, _first(x), pads=pads * 2, ceil_mode=ceil_mode, **attributes))
     if not ceil_mode:
         return pooled

@@ -44,11 +44,14 @@ _SOFTPLUS = approximated(
     "2 |result| + 1 + clip(-x, 0, 88)",
     lambda y, x: 2 * y + 1 + np.clip(-x, 0, 88),
     within=(0, math.inf),
+    stepwise=lambda y, _: y + 1 / 2,
 )
 _GELU = Allowance(
     "2 |result| + |x|, since the gate has an absolute error.",
     lambda y, x, **_: np.asarray(2 * abs(y) + abs(x)),
     within=lambda _, x, **__: (np.minimum(x, 0), np.maximum(x, 0)),
+    widens=True,
+    stepwise=lambda y, x, **_: np.asarray(abs(y) + abs(x) / 6),
 )
 
 

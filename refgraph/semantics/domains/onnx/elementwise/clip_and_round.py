@@ -27,6 +27,7 @@ family = Family("Clamping and rounding")
 NAN_OR_NUMBER = Unspecified(
     "The larger or smaller of a NaN and a number is canonically NaN. It may be the number.",
     strict=True,
+    answers=("NaN", "the number"),
 )
 TWO_ZEROS = Unspecified(
     "Of two zeros, +0 is canonically the larger and -0 the smaller. Either may be taken.",
@@ -34,10 +35,13 @@ TWO_ZEROS = Unspecified(
 )
 MISSING_BOUND = Unspecified(
     "An omitted bound is canonically the dtype's last finite value, as ONNX's text has it. It may"
-    " be no bound at all, as in ONNX's expansion, so that an infinity passes."
+    " be no bound at all, as in ONNX's expansion, so that an infinity passes.",
+    answers=("the dtype's last finite value", "no bound"),
 )
 SIGN_OF_NAN = Unspecified(
-    "The sign of a NaN is canonically NaN. It may be -1, 0 or 1.", strict=True
+    "The sign of a NaN is canonically NaN. It may be -1, 0 or 1.",
+    strict=True,
+    answers=("NaN", "-1", "0", "1"),
 )
 SIGN_OF_ZERO = Unspecified("The sign of -0 is canonically +0. It may be -0.", strict=True)
 

@@ -10,7 +10,7 @@ from refgraph.ir.dims import Dim, Expr
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes
-from refgraph.semantics.allowances import Allowance
+from refgraph.semantics.allowances import Allowance, between
 from refgraph.semantics.choices import Unspecified
 from refgraph.semantics.operator import F, Family
 from refgraph.semantics.rules import Rule
@@ -70,11 +70,13 @@ def approximated(
     *,
     within: tuple[float, float] = (-math.inf, math.inf),
     rises_through: tuple[float, float] | None = None,
+    stepwise: Callable[[Array, Array], Any] | None = None,
 ) -> Allowance:
     """For a function of one operand that kernels approximate, in float32 or better.
 
-    `magnitude` takes the result and the operand. An error never leads out of the range `within`,
-    nor to the wrong side of a point `(x, y)` that the function rises through, where it is exact.
+    `magnitude` and `stepwise` take the result and the operand. An error never leads out of the
+    range `within`, nor to the wrong side of a point `(x, y)` that the function rises through,
+    where it is exact.
     """
     least, greatest = within
 
@@ -87,5 +89,10 @@ def approximated(
     if rises_through:
         text += "; none at x = {:g}, where the result is {:g}".format(*rises_through)
     return Allowance(
-        f"{text}.", lambda y, x: np.asarray(magnitude(y, x)), widens=True, within=limits
+        f"{text}.",
+        lambda y, x: np.asarray(magnitude(y, x)),
+        widens=True,
+        within=limits,
+        stepwise=stepwise,
+        bounds=between(*within) if within != (-math.inf, math.inf) else None,
     )

@@ -27,13 +27,15 @@ POWER_AS_ROOT = Unspecified(
     "To the power 0.5, -0 is canonically +0 and -inf is +inf, as in IEEE 754. They may be what Sqrt"
     " gives: -0 and NaN.",
     strict=True,
+    answers=("as IEEE 754's power", "as Sqrt"),
 )
 INTEGER_ERF = Unspecified(
     "Version 9 takes integers and does not say how the result becomes one. Canonically a float64"
-    " result is truncated, which gives ±1 from ±6 on. It may be 0 or the sign of `x` anywhere."
+    " result is truncated, which gives ±1 from ±6 on. It may be 0 or the sign of `x` anywhere.",
+    answers=("truncated", "the sign of x", "zero"),
 )
 
-_ROOT = approximated("|result|", lambda y, _: abs(y), rises_through=(1, 1))
+_ROOT = approximated("|result|", lambda y, _: abs(y), within=(0, math.inf), rises_through=(1, 1))
 # A kernel scales x by log2(e) first, and the exponential magnifies that rounding by |x|.
 _EXP = approximated(
     "(2 + |x| / 2) |result|",

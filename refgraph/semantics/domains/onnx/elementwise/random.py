@@ -5,6 +5,8 @@ Each node draws anew every time that it runs, and two nodes draw alike only if b
 """
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from refgraph.ir.dims import UNKNOWN
 from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets, upgrades
-from refgraph.semantics.allowances import EXACT, Allowance
+from refgraph.semantics.allowances import EXACT, Allowance, between
 from refgraph.semantics.choices import RANDOM, Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family
@@ -37,10 +39,15 @@ NO_DISTRIBUTION = Unspecified(
 )
 IDLE_MASK = Unspecified(
     "Before opset 12, the mask of a Dropout that drops nothing is not specified. Canonically it is"
-    " all ones. It may be all zeros."
+    " all ones. It may be all zeros.",
+    answers=("all ones", "all zeros"),
 )
 
 _ANYTHING = typesets.growing(typesets.CLASSIC, {22: typesets.BFLOAT16})
+
+
+def _bounded(bounds: Callable[..., tuple[float, float]]) -> Allowance:
+    return replace(EXACT, bounds=bounds)
 
 
 def _like(x: Tensor, *, dtype: DType | None, **_: Any) -> Tensor:
@@ -74,7 +81,8 @@ def _normal_like(x: Tensor, *, dtype: DType | None, scale: float, **_: Any) -> T
     rules=(SIZES, SPREAD),
     open=(RANDOM,),
     infer=_normal,
-    allowance=EXACT,
+    # A normal draw is this far out with a chance of 1e-23.
+    allowance=_bounded(lambda *, mean, scale, **_: (mean - 10 * scale, mean + 10 * scale)),
 )
 def random_normal(
     *,
@@ -143,7 +151,7 @@ def _uniform_like(x: Tensor, *, dtype: DType | None, low: float, high: float, **
     rules=(SIZES, INTERVAL),
     open=(RANDOM,),
     infer=_uniform,
-    allowance=EXACT,
+    allowance=_bounded(lambda *, low, high, **_: (low, high)),
 )
 def random_uniform(
     *,
@@ -201,7 +209,7 @@ def random_uniform_like(
     types={"P": FLOATS_22, "T": typesets.FLOATS | typesets.INTS | typesets.BOOL},
     open=(RANDOM, NO_DISTRIBUTION),
     infer=_like,
-    allowance=EXACT,
+    allowance=_bounded(between(0, 1)),
 )
 def bernoulli(
     p: Array, *, dtype: DType | None = None, seed: float | None = None, choose: Choices
@@ -231,7 +239,7 @@ def _sampled(logits: Tensor, *, dtype: DType, sample_size: int, **_: Any) -> Ten
     rules=(CLASSES, SIZES),
     open=(RANDOM, NO_DISTRIBUTION),
     infer=_sampled,
-    allowance=EXACT,
+    allowance=_bounded(lambda logits, **_: (0, logits.shape[1] - 1)),
 )
 def multinomial(
     logits: Array,

@@ -9,7 +9,7 @@ import numpy as np
 from refgraph.ir.dtypes import Array, DType, is_float, round_to
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets
-from refgraph.semantics.allowances import EXACT, Allowance
+from refgraph.semantics.allowances import NOT_NEGATIVE, Allowance
 from refgraph.semantics.choices import OVERFLOW, Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.elementwise.clip_and_round import COMPARING, extreme
@@ -25,11 +25,13 @@ FINITE_BIAS = Rule("For integers, `bias` is finite.")
 
 ROUNDED_THRESHOLD = Unspecified(
     "The threshold is canonically compared as it is stored. It may first be rounded to the input's"
-    " dtype, as in ONNX's expansion."
+    " dtype, as in ONNX's expansion.",
+    answers=("compared as stored", "rounded to the input's dtype"),
 )
 FRACTIONAL_BIAS = Unspecified(
     "For integers the result is canonically truncated toward zero. Instead `bias` may be truncated"
-    " first, as in ONNX's expansion."
+    " first, as in ONNX's expansion.",
+    answers=("the result is truncated", "the bias is truncated first"),
 )
 
 
@@ -38,7 +40,7 @@ FRACTIONAL_BIAS = Unspecified(
     "Relu",
     (6, 13, 14),
     typesets.growing(typesets.IEEE, {13: typesets.BFLOAT16, 14: typesets.SIGNED}),
-    EXACT,
+    NOT_NEGATIVE,
     *COMPARING,
 )
 def relu(x: Array, *, choose: Choices) -> Array:

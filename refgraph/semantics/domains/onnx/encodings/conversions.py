@@ -33,7 +33,8 @@ TEXT_AS_TRUTH = Unspecified(
 SPELLING = Unspecified(
     "A float is written canonically with no exponent, in the fewest digits that give it back (for a"
     " type narrower than float16, those of float32). A whole number may end in `.0`, and any may be"
-    " written as C's `%.8g` does."
+    " written as C's `%.8g` does.",
+    answers=("the fewest digits", "with a final .0", "as %.8g"),
 )
 
 _INTEGER = re.compile(r"[+-]?[0-9]+")

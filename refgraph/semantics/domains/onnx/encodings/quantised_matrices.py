@@ -6,7 +6,16 @@ from typing import Any
 import numpy as np
 
 from refgraph.ir import dims
-from refgraph.ir.dtypes import FLOAT32, FLOAT64, INT32, Array, DType, bounds, unit_roundoff
+from refgraph.ir.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    Array,
+    DType,
+    bounds,
+    is_float,
+    unit_roundoff,
+)
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import costs, shapes, typesets
 from refgraph.semantics.allowances import EXACT
@@ -152,7 +161,8 @@ def qlinear_matmul(
     for each column.
 
     The sum of products is exact. Scaled, it is rounded to float32 and may be off by four roundings
-    of the scales' type, so close to a half step both neighbouring codes are allowed.
+    of the scales' type, so close to a half step both neighbouring codes are allowed. Unless the
+    profile is strict, it may also be scaled in fixed point, which rounds twice.
 
     >>> a, b, zero = array([[2, 4]], uint8), array([[3], [5]], uint8), array(0, uint8)
     >>> op.QLinearMatMul(a, 0.5, zero, b, 2.0, zero, 4.0, array(100, uint8))
@@ -164,7 +174,10 @@ def qlinear_matmul(
     sums = left @ (right[:, None] if b.ndim == 1 else right)
     scale = _per_line(a_scale, _ROWS) * _per_line(b_scale, _COLUMNS) / y_scale.item()
     units = 4 * unit_roundoff(dtypes[1]) / unit_roundoff(FLOAT32)
-    steps = choose.rounded(sums * scale, FLOAT32, units)
+    steps = sums * scale
+    if not is_float(dtypes[7]):
+        steps = steps + choose.fixed_point(scale, steps.shape)
+    steps = choose.rounded(steps, FLOAT32, units)
     codes = quantisation.encode(steps, float(y_zero_point.item()), dtypes[7], choose)
     if {dtypes[0], dtypes[3]} <= typesets.BYTES:
         codes = choose.undefined(LARGE_SUM, codes, np.abs(sums + 0.5) > 2**31)

@@ -30,7 +30,8 @@ ROTATED_SIZE = Rule("The number of rotated elements is even, and between 0 and t
 
 ONE_COLUMN = Unspecified(
     "A mask whose last size is 1 is both short and able to broadcast. Canonically it is short, and"
-    " hides every key but the first; it may also be broadcast."
+    " hides every key but the first; it may also be broadcast.",
+    answers=("the mask is short", "the mask is broadcast"),
 )
 
 _TYPES = {

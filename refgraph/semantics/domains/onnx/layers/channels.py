@@ -32,7 +32,8 @@ WINDOW = Rule("`size` is positive.")
 
 SAVED_VARIANCE = Unspecified(
     "The last output of the versions before 14 is canonically the batch's variance. It may also be"
-    " 1 / √(variance + `epsilon`), which serves a gradient as well."
+    " 1 / √(variance + `epsilon`), which serves a gradient as well.",
+    answers=("the variance", "the inverse of the deviation"),
 )
 SLIDING_SUM = Unspecified(
     "The window's sum may be kept up by adding one square and taking off another, so that it bears"

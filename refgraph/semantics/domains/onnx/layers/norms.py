@@ -31,7 +31,8 @@ ONE_PASS = Unspecified(
     " expansion of the operator does. Canonically it comes from the distances to the mean."
 )
 NO_EPSILON = Unspecified(
-    "In version 9, canonically 1e-9 is added to the divisor. It may also be left out."
+    "In version 9, canonically 1e-9 is added to the divisor. It may also be left out.",
+    answers=("1e-9 is added", "nothing is added"),
 )
 
 

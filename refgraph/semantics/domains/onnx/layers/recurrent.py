@@ -24,7 +24,8 @@ ACTIVATIONS = Rule("`activations` lists known functions, as many as the directio
 CLIP = Rule("`clip` is not negative.")
 
 NO_STEPS = Unspecified(
-    "The last state of a sequence of no steps is canonically its initial one. It may also be zero."
+    "The last state of a sequence of no steps is canonically its initial one. It may also be zero.",
+    answers=("the initial state", "zero"),
 )
 LOST_NAN = Unspecified(
     "Kernels clamp what goes into a gate, which can turn a NaN into a number. So where a hidden"
@@ -34,7 +35,8 @@ LOST_NAN = Unspecified(
 )
 CLIPPED_CELL = Unspecified(
     "`clip` may also bound the cell's value on its way into the function h. Canonically it bounds"
-    " only the four gates' inputs."
+    " only the four gates' inputs.",
+    answers=("only the gates are clipped", "the cell is clipped too"),
 )
 
 _BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}

@@ -35,14 +35,26 @@ OVERLAP_RANGE = Rule("`iou_threshold` is in [0, 1].")
 
 MAX_OF_TERMS = Unspecified(
     "In RoiAlign's max mode, a sample's value is canonically the largest of its four weighted"
-    " neighbours, as in ONNX's example. It may be their sum, which is the interpolated value."
+    " neighbours, as in ONNX's example. It may be their sum, which is the interpolated value.",
+    answers=("the largest weighted neighbour", "the interpolated value"),
 )
 AT_THRESHOLD = Unspecified(
-    "A box whose score equals `score_threshold` canonically stays. It may go."
+    "A box whose score equals `score_threshold` canonically stays. It may go.",
+    answers=("the box stays", "the box goes"),
 )
 TIED_SCORES = Unspecified(
     "Boxes with equal scores are canonically taken from the lowest index up. They may be taken from"
-    " the highest down."
+    " the highest down.",
+    answers=("the lowest index first", "the highest index first"),
+)
+ROW_ORDER = Unspecified(
+    "ONNX gives no order for the selected rows. Canonically they go by image, then by class, then"
+    " from the best score down. They may come in any other, such as by score alone.",
+    answers=(
+        "by image, class and score",
+        "in another order, such as by score",
+        "by image and score",
+    ),
 )
 UNRANKED = Unspecified(
     "The selection is undefined if a score is NaN, a coordinate is not finite, or a box's size is"
@@ -340,7 +352,7 @@ def _ranked(scores: Array, threshold: Array | None, choose: Choices) -> Array:
     (10, 11),
     "float32, float32, int64, float32, float32 -> int64",
     rules=(CANDIDATES, BOX_FORMAT, shapes.SINGLE, OVERLAP_RANGE),
-    open=(AT_THRESHOLD, TIED_SCORES, UNRANKED),
+    open=(AT_THRESHOLD, TIED_SCORES, ROW_ORDER, UNRANKED),
     infer=_selected,
     allowance=EXACT,
     sized_by_values=True,
@@ -380,5 +392,8 @@ def non_max_suppression(
         ranked = _ranked(scores[image, kind], score_threshold, choose)
         survivors = _survivors(low[image], high[image], ranked, threshold, choose)
         rows += [(image, kind, box) for box in itertools.islice(survivors, most)]
+    by_score = tuple(sorted(rows, key=lambda row: -scores[row]))
+    by_image = tuple(sorted(by_score, key=lambda row: row[0]))
+    ordered = choose.either(ROW_ORDER, tuple(rows), by_score, by_image)
     unranked = is_inverted or np.isnan(scores).any() or not np.isfinite(boxes).all()
-    return choose.undefined(UNRANKED, np.array(rows, np.int64).reshape(-1, 3), bool(unranked))
+    return choose.undefined(UNRANKED, np.array(ordered, np.int64).reshape(-1, 3), bool(unranked))

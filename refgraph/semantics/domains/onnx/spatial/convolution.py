@@ -11,6 +11,7 @@ from refgraph.ir.dims import Dim, Dims
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import allowances, costs, shapes, typesets, upgrades
+from refgraph.semantics.allowances import Allowance
 from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.spatial import windows
@@ -33,14 +34,17 @@ WEIGHT_ON_PADDING = Unspecified(
     "An infinite or NaN weight that lies on padding canonically gives NaN, as its product with"
     " zero. It may also be skipped.",
     strict=True,
+    answers=("NaN", "the weight is skipped"),
 )
 SURPLUS = Unspecified(
     "Where more elements are asked for than the window covers, the surplus holds only the bias."
-    " Canonically it all comes last. It may also be shared between the ends, as negative padding."
+    " Canonically it all comes last. It may also be shared between the ends, as negative padding.",
+    answers=("it all comes last", "it is shared between the ends"),
 )
 ODD_PADDING = Unspecified(
     "Before opset 11, ONNX names both ends as the one that loses more when `output_shape` leaves an"
-    " odd amount to cut off. Canonically it is the end that later versions name."
+    " odd amount to cut off. Canonically it is the end that later versions name.",
+    answers=("the end that later versions name", "the other end"),
 )
 
 
@@ -127,6 +131,37 @@ def terms(_: Array, x: Array, w: Array, *__: Any, **___: Any) -> int:
     return math.prod(w.shape[1:])
 
 
+def _products(places: Array, x: Array, w: Array, *_: Any, group: int, **geometry: Any) -> Array:
+    window = windows.sliding(x.shape[2:], w.shape[2:], **geometry)
+    image, map_, *positions = np.unravel_index(places, (len(x), len(w), *window.counts))
+    channels = (map_ // (len(w) // group) * w.shape[1])[:, None] + np.arange(w.shape[1])
+    products = window.seen(x, (image[:, None], channels), positions) * w[map_]
+    return np.asarray(products.reshape(len(places), -1))
+
+
+def _by_transform(direct: Allowance, *, transposed: bool) -> Allowance:
+    """Winograd's and Fourier's transforms mix the elements of a tile or of a whole plane."""
+
+    def error(_: Array, x: Array, w: Array, *__: Any, group: int, **___: Any) -> Any:
+        if math.prod(w.shape[2:]) <= 1 or not w.size or not x.size:
+            return 0
+        spatial = tuple(range(2, x.ndim))
+        peaks, lengths = np.abs(x).max(spatial), np.hypot.reduce(w.reshape(*w.shape[:2], -1), 2)
+        matrices = _matrices(lengths, group)
+        matrices = matrices.swapaxes(1, 2) if transposed else matrices
+        parts = np.hypot.reduce(matrices * peaks.reshape(len(x), group, 1, -1), 3)
+        # Winograd's is for small kernels, and magnifies the error of the sum over the channels.
+        growth = 24 + 2.5 * math.sqrt(x.shape[1] / group) if max(w.shape[2:]) <= 7 else 4
+        return growth * parts.reshape(len(x), -1, *[1] * len(spatial))
+
+    text = (
+        " Unless the profile is strict or the kernel has one tap, it is at least g times the length"
+        " of the filter, whose C channels are each scaled by their largest magnitude in `x`. g is 4"
+        " for the FFT, and 24 + 2.5 √C for Winograd's algorithm if no side is longer than 7."
+    )
+    return replace(direct, text=direct.text + text, transformed=error)
+
+
 @family.primitive(
     "Conv",
     (1, 11, 22),
@@ -135,7 +170,7 @@ def terms(_: Array, x: Array, w: Array, *__: Any, **___: Any) -> int:
     rules=RULES,
     open=(WEIGHT_ON_PADDING,),
     infer=convolved,
-    allowance=allowances.summed(convolve, terms),
+    allowance=_by_transform(allowances.summed(convolve, terms, _products), transposed=False),
     cost=costs.convolution,
 )
 def conv(
@@ -211,6 +246,18 @@ def _spread_either_way(
     return [_spread(x, w, b, window, group) for window in dict.fromkeys([last, shared])]
 
 
+def _spread_products(
+    places: Array, x: Array, w: Array, *_: Any, group: int, **geometry: Any
+) -> Array:
+    window = windows.spreading(x.shape[2:], w.shape[2:], **geometry)
+    image, run, map_, *at = np.unravel_index(places, (len(x), group, w.shape[1], *window.sizes))
+    channels = run[:, None] * (len(w) // group) + np.arange(len(w) // group)
+    products = (
+        window.seen(x, (image[:, None], channels), at, back=True) * w[channels, map_[:, None]]
+    )
+    return np.asarray(products.reshape(len(places), -1))
+
+
 @family.primitive(
     "ConvTranspose",
     (11, 22),
@@ -219,9 +266,13 @@ def _spread_either_way(
     rules=(*RULES, OUTPUT_PADDING),
     open=(SURPLUS,),
     infer=_spread_shape,
-    allowance=allowances.summed(
-        lambda *operands, **attributes: np.max(_spread_either_way(*operands, **attributes), 0),
-        count=lambda _, x, w, *__, group, **___: len(w) // group * math.prod(w.shape[2:]),
+    allowance=_by_transform(
+        allowances.summed(
+            lambda *operands, **attributes: np.max(_spread_either_way(*operands, **attributes), 0),
+            lambda _, x, w, *__, group, **___: len(w) // group * math.prod(w.shape[2:]),
+            _spread_products,
+        ),
+        transposed=True,
     ),
     cost=costs.transposed_convolution,
     upgrade=upgrades.same_meaning,

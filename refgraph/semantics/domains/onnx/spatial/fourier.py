@@ -1,6 +1,8 @@
 """Fourier transforms. The last axis of a signal holds a real part, and perhaps an imaginary one."""
 
+import math
 import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from refgraph.ir.dims import Dim
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import costs, shapes, typesets, upgrades
-from refgraph.semantics.allowances import Allowance
+from refgraph.semantics.allowances import Allowance, Sum
 from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term, literal
 from refgraph.semantics.operator import Family, Options
@@ -89,13 +91,41 @@ def _signal(
     return numbers[(slice(None),) * position + (slice(used),)], length, position
 
 
-def _error(_: Array, *operands: Any, inverse: int, onesided: int) -> Array:
+def _norm(order: int, result: Array, *operands: Any, inverse: int, onesided: int) -> Array:
+    """Of the signal behind each element, scaled as the transform is."""
     numbers, length, axis = _signal(*operands, inverse=inverse, onesided=onesided)
-    sizes = np.abs(numbers)
-    energy = np.hypot.reduce(sizes, axis, keepdims=True)
-    growth = 2 * np.log2(length) if length.bit_count() == 1 else 2 * np.pi * length
-    total = sizes.sum(axis, keepdims=True) + growth * energy
-    return np.asarray(total * (2 if onesided else 1) / length if inverse else total)
+    norm = (np.add if order == 1 else np.hypot).reduce(np.abs(numbers), axis, keepdims=True)
+    return np.broadcast_to(
+        norm * (2 if onesided else 1) / length if inverse else norm, result.shape
+    )
+
+
+def _length(_: Array, *operands: Any, inverse: int, onesided: int) -> int:
+    return _signal(*operands, inverse=inverse, onesided=onesided)[1]
+
+
+def _error(result: Array, *operands: Any, **options: int) -> Array:
+    length = _length(result, *operands, **options)
+    growth = (2 if length.bit_count() == 1 else 8) * math.log2(length)
+    return growth * _norm(2, result, *operands, **options)
+
+
+def _stepwise(result: Array, *operands: Any, **options: int) -> Array:
+    stages = math.log2(_length(result, *operands, **options))
+    return np.asarray(np.abs(result) + math.sqrt(stages) * _norm(2, result, *operands, **options))
+
+
+def _terms(places: Array, *operands: Any, inverse: int, onesided: int) -> Array:
+    """Those of the formula, which some kernels add up as it stands."""
+    numbers, length, axis = _signal(*operands, inverse=inverse, onesided=onesided)
+    shape = [*numbers.shape[:-1], 1 if inverse and onesided else 2]
+    shape[axis] = length // 2 + 1 if onesided and not inverse else length
+    *index, part = np.unravel_index(places, shape)
+    frequency = index.pop(axis)[:, None]
+    rows = np.moveaxis(numbers[..., 0], axis, -1)[tuple(index)]
+    turns = frequency * np.arange(rows.shape[-1]) % length / length
+    terms: Array = rows * np.exp((2j if inverse else -2j) * np.pi * turns)
+    return np.asarray(np.where(part[:, None], terms.imag, terms.real))
 
 
 _OPTIONS: Options = {
@@ -110,10 +140,13 @@ _OPTIONS: Options = {
     "T, setting(I), setting(int64) -> T",
     infer=_transformed,
     allowance=Allowance(
-        "Σ|x| + g sqrt(Σ|x|²) over the signal, scaled as the transform is. g is 2 log2(n) if n is a"
-        " power of two. Otherwise it is 2πn, since common algorithms round angles that large.",
+        "That of a sum of n terms with S = Σ|x|, plus g sqrt(Σ|x|²), both scaled as the transform"
+        " is. g is 2 log2(n) if n is a power of two, and otherwise 8 log2(n), for Bluestein's three"
+        " transforms. An angle has to be reduced to one turn before it is rounded.",
         _error,
         accumulates=True,
+        sum=Sum(partial(_norm, 1), _length, _terms),
+        stepwise=_stepwise,
     ),
     **_OPTIONS | {"open": (NON_FINITE,)},
     cost=costs.unknown,

@@ -6,6 +6,7 @@ from typing import Any
 from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import typesets
+from refgraph.semantics.allowances import rows_of
 from refgraph.semantics.choices import Choices
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.spatial import windows
@@ -65,7 +66,10 @@ def global_max_pool(op: Ops, x: Term) -> Any:
     rules=(windows.LAYOUT, POWER),
     open=(partials.PARTIAL_POWERS,),
     infer=_globally_pooled,
-    allowance=norm_allowance(lambda x, **_: math.prod(x.shape[2:])),
+    allowance=norm_allowance(
+        lambda _, x, **__: math.prod(x.shape[2:]),
+        lambda places, x, **_: rows_of(x, range(2, x.ndim))[places],
+    ),
 )
 def global_lp_pool(x: Array, *, p: int = 2, choose: Choices, dtypes: list[DType | None]) -> Array:
     """The norm (Σ |x|^p)^(1/p) of each channel of `x`, [N, C, *sizes]. The spatial axes stay, with

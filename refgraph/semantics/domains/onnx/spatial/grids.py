@@ -25,11 +25,13 @@ AFFINE = Rule("`theta` is [N, r, r + 1] and `size` lists N, C and r sizes, where
 
 LONE_POINT = Unspecified(
     "With `align_corners`, the one point of an axis of size 1 is canonically at -1. It may be at 0"
-    " or at 1."
+    " or at 1.",
+    answers=("at -1", "at 0", "at 1"),
 )
 BEYOND_THE_BORDER = Unspecified(
     "With `border` padding, a cubic point outside [-1, 1] canonically blends copies of the border"
-    " with what is inside. It may be moved onto the border element first."
+    " with what is inside. It may be moved onto the border element first.",
+    answers=("each tap is moved onto the border", "the point is moved onto the border first"),
 )
 
 _FILTERS = {"linear": interpolation.LINEAR, "cubic": interpolation.cubic(-0.75)}

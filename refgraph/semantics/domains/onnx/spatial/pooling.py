@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -34,19 +35,23 @@ ONLY_PADDING = Unspecified(
 )
 UNUSED_ELEMENTS = Unspecified(
     "With SAME padding and a stride wider than the window, elements are left over. Canonically they"
-    " all come last. They may be shared between the ends, as negative padding."
+    " all come last. They may be shared between the ends, as negative padding.",
+    answers=("they all come last", "shared, with an odd one last", "shared, with an odd one first"),
 )
 TIED_MAXIMA = Unspecified(
     "Of equal maxima, the first in row-major order is canonically the one whose index is given."
-    " The last is allowed too."
+    " The last is allowed too.",
+    answers=("the first", "the last"),
 )
 LATE_WINDOW = Unspecified(
     "With `ceil_mode`, a window that would start past the end of the input is canonically dropped."
-    " Only version 22 of MaxPool and AveragePool says so; elsewhere the result may include it."
+    " Only version 22 of MaxPool and AveragePool says so; elsewhere the result may include it.",
+    answers=("the window is dropped", "the window is kept"),
 )
 OVERHANG = Unspecified(
-    "With `ceil_mode`, a window may reach past the padding. Canonically `count_include_pad` counts"
-    " the taps out there too, as ONNX's examples do. It may leave them out."
+    "With `ceil_mode`, a window may reach past the padding. Canonically `count_include_pad` leaves"
+    " out the taps out there, as PyTorch and onnxruntime do. It may count them too.",
+    answers=("taps past the padding are left out", "taps past the padding are counted"),
 )
 
 
@@ -212,17 +217,23 @@ def _average(
         )
     padded = (replace(a, size=a.before + a.size + a.after, before=0) for a in window.axes)
     count = _occupancy(Window(tuple(padded)))
-    return choose.either(OVERHANG, total / _taps(kernel_shape=kernel_shape), total / count)
+    return choose.either(OVERHANG, total / count, total / _taps(kernel_shape=kernel_shape))
 
 
 def _taps(*_: Array, kernel_shape: Ints, **__: Any) -> float:
     return math.prod(map(float, kernel_shape))
 
 
-_MEAN = replace(
-    allowances.summed(lambda x, **attributes: _average(x, Choices(), **attributes), _taps),
-    text=allowances.MEAN_TEXT,
-    exact_on_integers=None,
+def _under_window(places: Array, x: Array, *, kernel_shape: Ints, **geometry: Any) -> Array:
+    window = windows.sliding(x.shape[2:], kernel_shape, **geometry)
+    # An answer to an open question may have given the result more windows than these.
+    shape = (*x.shape[:2], *(max(count, 1) for count in window.counts))
+    image, channel, *positions = np.unravel_index(places % math.prod(shape), shape)
+    return window.seen(x, (image[:, None], channel[:, None]), positions).reshape(len(places), -1)
+
+
+_MEAN = allowances.summed(
+    lambda x, **attributes: _average(x, Choices(), **attributes), _taps, _under_window, mean=True
 )
 
 
@@ -303,13 +314,25 @@ def norm(x: Array, p: int, axes: range) -> Array:
     return np.asarray(scale * np.sum((sizes / scale) ** p, tuple(axes), keepdims=True) ** (1 / p))
 
 
-def norm_allowance(count: Any) -> Allowance:
-    def magnitude(result: Array, x: Array, **attributes: Any) -> Array:
-        logarithm = np.abs(np.log(np.where(result > 0, result, 1)))
-        return np.asarray((4 + logarithm + count(x, **attributes) / 8) * result)
+def norm_allowance(count: Callable[..., Any], elements: Callable[..., Array]) -> Allowance:
+    """`count` and `elements` are like those of a `Sum`, whose terms are the elements' powers."""
 
-    text = "(4 + |ln result| + K / 8) |result| for K terms; the logarithm is for a rounded 1 / p."
-    return Allowance(text, magnitude, accumulates=True)
+    def magnitude(result: Array, *_: Any, **__: Any) -> Array:
+        logarithm = np.abs(np.log(np.where(result > 0, result, 1)))
+        return np.asarray((4 + logarithm) * result)
+
+    powers = allowances.Sum(
+        lambda result, *_, **__: np.ones(result.shape),
+        count,
+        lambda places, x, *, p, **attributes: np.abs(elements(places, x, **attributes)) ** p,
+        gain=lambda result, *_, **__: result,
+    )
+    text = (
+        "(4 + |ln result|) |result|, plus the relative error of the sum of powers; the logarithm is"
+        " for a rounded 1 / p."
+    )
+    bounds = allowances.between(0, math.inf)
+    return Allowance(text, magnitude, accumulates=True, sum=powers, bounds=bounds)
 
 
 def _lp_pooled(x: Tensor, *, p: int, **geometry: Any) -> Shape:
@@ -326,7 +349,7 @@ def _lp_pooled(x: Tensor, *, p: int, **geometry: Any) -> Shape:
     rules=(*windows.RULES, POWER),
     open=(UNUSED_ELEMENTS, LATE_WINDOW, partials.PARTIAL_POWERS),
     infer=_lp_pooled,
-    allowance=norm_allowance(_taps),
+    allowance=norm_allowance(_taps, _under_window),
 )
 def lp_pool(
     x: Array,

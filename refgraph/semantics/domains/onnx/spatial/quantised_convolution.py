@@ -150,4 +150,8 @@ def qlinear_conv(
         sums = sums + op.Reshape(b, per_channel)
     step = op.Reshape(x_scale, []) * op.Reshape(w_scale, per_channel)
     y = op.Cast(sums, to=dtypes.FLOAT32) * step
+    if (known := step.value.data) is not None and (size := y_scale.value.data) is not None:
+        size = size.astype(np.float64).reshape(())
+        if np.any(error := op.choose.fixed_point(known / size, y.shape)):
+            y = y + op.constant(error * size, y.dtype)
     return op.QuantizeLinear(y, op.Reshape(y_scale, []), op.Reshape(y_zero_point, []))

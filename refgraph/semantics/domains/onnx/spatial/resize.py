@@ -27,7 +27,8 @@ ENLARGES = Rule("Each scale is finite and at least 1.")
 
 SHRINKING_NEAREST = Unspecified(
     "At opset 10, a coordinate on an axis that shrinks is canonically rounded up to find the"
-    " nearest element. It may also be rounded down."
+    " nearest element. It may also be rounded down.",
+    answers=("rounded up", "rounded down"),
 )
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {

@@ -29,12 +29,14 @@ RULES = (
 
 FRACTIONAL_LENGTH = Unspecified(
     "Where n * s is not whole, ONNX calls both s and m / n the scale. Coordinates are canonically"
-    " computed with s, and may be computed with m / n."
+    " computed with s, and may be computed with m / n.",
+    answers=("the scale is s", "the scale is m / n"),
 )
 
 ROUNDED_LENGTH = Unspecified(
     "Canonically n * s is rounded to float32 before its floor is taken, so 10 by 0.7 gives 7. It"
-    " may be left unrounded, which gives 6."
+    " may be left unrounded, which gives 6.",
+    answers=("n * s is rounded to float32", "n * s is left unrounded"),
 )
 
 CROP = "tf_crop_and_resize"

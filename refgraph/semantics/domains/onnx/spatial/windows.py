@@ -123,6 +123,24 @@ class Window:
         for tap, positions, elements in self.taps():
             into[elements] += columns[:, :, *tap][positions]
 
+    def seen(
+        self, x: Array, planes: Index, positions: Sequence[Array], back: bool = False
+    ) -> Array:
+        """What the taps see at E positions, as [E, channels, *kernel], with 0 on padding. `planes`
+        indexes images and channels as [E, channels]. With `back` the roles are swapped: `positions`
+        are elements, and each gets what `x` holds at the positions whose taps lie on it."""
+        rank, inside = len(self.axes), np.True_
+        index = [np.reshape(i, (*np.shape(i), *[1] * rank)) for i in planes]
+        taps: Sequence[Array] = np.indices(self.kernel, sparse=True)
+        for axis, at, tap, size in zip(self.axes, positions, taps, x.shape[2:], strict=True):
+            at, offset = at.reshape(-1, *[1] * (rank + 1)), tap * axis.dilation - axis.before
+            found, rest = (
+                divmod(at - offset, axis.stride) if back else (at * axis.stride + offset, 0)
+            )
+            inside = inside & (found >= 0) & (found < size) & (rest == 0)
+            index.append(found.clip(0, size - 1))
+        return np.where(inside, x[tuple(index)] if x.size else 0, 0)
+
     def bands(self, planes: int) -> Iterator[tuple[slice, "Window"]]:
         """Cuts the positions along the first axis into bands, each with a window of its own, that
         are small enough to unfold. `planes` is N * C."""

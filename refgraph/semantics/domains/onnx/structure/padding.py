@@ -28,7 +28,8 @@ ONE_PER_AXIS = Rule("`shape` has one entry for each axis that it applies to.")
 
 CROP_FIRST = Unspecified(
     "An axis may be cropped at one end and padded with copies at the other. Canonically it is"
-    " cropped first; the copies may instead be taken from the whole axis."
+    " cropped first; the copies may instead be taken from the whole axis.",
+    answers=("cropped first", "copied from the whole axis"),
 )
 
 

@@ -73,7 +73,9 @@ def top_k(
         order = np.argsort(x, axis, stable=True)
     indices = np.take(order, np.arange(k.item()), axis)
     has_nan = np.broadcast_to(np.isnan(x).any(axis, keepdims=True), indices.shape)
-    shuffled = not sorted and k.item() > 1
+    if shuffled := not sorted and k.item() > 1:
+        orders = indices, np.flip(indices, axis), np.sort(indices, axis)
+        indices = orders[choose.either(ANY_ORDER, 0, 1, 2)]
     return [
         choose.undefined(ANY_ORDER, choose.undefined(UNORDERED_NAN, result, has_nan), shuffled)
         for result in (np.take_along_axis(x, indices, axis), indices)

@@ -1,5 +1,6 @@
 """Einsum: sums of products, written as an equation over named axes."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -121,6 +122,19 @@ def _contract(*operands: Array, equation: str) -> Any:
     )
 
 
+def _products(places: Array, *operands: Array, equation: str) -> Array:
+    names, kept, sizes = _layout(operands, equation)
+    gone = [name for name in sizes if name not in kept]
+    count = math.prod(sizes[name] for name in gone)
+    flat = places[:, None] * count + np.arange(count)
+    found = np.unravel_index(flat, [sizes[name] for name in kept + gone])
+    index = dict(zip(kept + gone, found, strict=True))
+    product = np.ones(flat.shape)
+    for x, axes in zip(operands, names, strict=True):
+        product *= np.broadcast_to(x, [sizes[name] for name in axes])[*map(index.get, axes)]
+    return product
+
+
 @family.primitive(
     "Einsum",
     (12, 28),
@@ -129,7 +143,7 @@ def _contract(*operands: Array, equation: str) -> Any:
     rules=(TERMS, OUTPUT_TERM, RANKS, SIZES),
     open=(OVERFLOW,),
     infer=_result_shape,
-    allowance=allowances.summed(_contract, _count),
+    allowance=allowances.summed(_contract, _count, _products),
     cost=_cost,
 )
 def einsum(*operands: Array, equation: str) -> Any:

@@ -38,7 +38,8 @@ EARLY_FACTOR = Unspecified(
 )
 UNUSED_ADDEND = Unspecified(
     "Before version 29, a `beta` of 0 may multiply `c`, so that an infinity or a NaN there gives"
-    " NaN. Canonically `c` is ignored."
+    " NaN. Canonically `c` is ignored.",
+    answers=("c is ignored", "c is multiplied by 0"),
 )
 
 _NUMBERS = typesets.growing(typesets.IEEE, {9: typesets.LONG_INTS, 13: typesets.BFLOAT16})
@@ -54,6 +55,13 @@ def product_shape(a: Tensor, b: Tensor) -> Shape:
     return (*batch, *a.shape[-2:-1], *columns)
 
 
+def _products(places: Array, a: Array, b: Array) -> Array:
+    rows, columns = np.atleast_2d(a), b[None] if b.ndim == 1 else b.swapaxes(-1, -2)
+    rows, columns = np.broadcast_arrays(rows[..., :, None, :], columns[..., None, :, :])
+    index = np.unravel_index(places, rows.shape[:-1])
+    return np.asarray(rows[index] * columns[index])
+
+
 @family.primitive(
     "MatMul",
     (1, 9, 13),
@@ -62,7 +70,7 @@ def product_shape(a: Tensor, b: Tensor) -> Shape:
     rules=(NO_SCALARS, INNER_SIZES, shapes.BROADCAST),
     open=(OVERFLOW,),
     infer=product_shape,
-    allowance=allowances.summed(np.matmul, count=lambda _, a, b: a.shape[-1]),
+    allowance=allowances.summed(np.matmul, lambda _, a, b: a.shape[-1], _products),
     cost=costs.matmul,
 )
 def matmul(a: Array, b: Array) -> Any:
@@ -228,6 +236,14 @@ def _by_group(
     return y if bias is None else y + bias[group_indices]
 
 
+def _grouped_products(
+    places: Array, x: Array, weights: Array, group_indices: Array, *_: Any, transB: int
+) -> Array:
+    columns = weights if transB else weights.swapaxes(1, 2)
+    row, pick, column = np.unravel_index(places, (*group_indices.shape, columns.shape[1]))
+    return np.asarray(x[row] * columns[group_indices[row, pick], column])
+
+
 @family.primitive(
     "GroupedMatMul",
     (29,),
@@ -235,7 +251,9 @@ def _by_group(
     types={"T": typesets.FLOATS, "I": typesets.INDEX},
     rules=(GROUPED_SHAPES, KNOWN_GROUP),
     infer=_grouped_shape,
-    allowance=allowances.summed(_by_group, count=lambda _, x, *__, **___: x.shape[-1] + 1),
+    allowance=allowances.summed(
+        _by_group, lambda _, x, *__, **___: x.shape[-1] + 1, _grouped_products
+    ),
 )
 def grouped_matmul(
     x: Array, weights: Array, group_indices: Array, bias: Array | None = None, *, transB: int = 0

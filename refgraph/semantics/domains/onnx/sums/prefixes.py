@@ -46,6 +46,14 @@ def _count(_: Array, x: Array, axis: Array | int, **attributes: int) -> Array:
     return _sums(np.ones(x.shape), np.asarray(axis), **attributes)
 
 
+def _terms(places: Array, x: Array, axis: Array, *, exclusive: int, reverse: int) -> Array:
+    index = list(np.unravel_index(places, x.shape))
+    own, order = index.pop(axis.item())[:, None], slice(None, None, -1 if reverse else 1)
+    rows = np.moveaxis(x, axis.item(), -1)[tuple(index)]
+    distance = (own - np.arange(rows.shape[-1])) * order.step
+    return np.where(distance >= bool(exclusive), rows, 0)[:, order]
+
+
 @family.primitive(
     "CumSum",
     (11, 14),
@@ -54,7 +62,7 @@ def _count(_: Array, x: Array, axis: Array | int, **attributes: int) -> Array:
     rules=(shapes.SINGLE, shapes.AXIS),
     open=(OVERFLOW,),
     infer=_same_shape,
-    allowance=allowances.summed(_sums, _count),
+    allowance=allowances.summed(_sums, _count, _terms),
     propagate=True,
 )
 def cumulative_sum(x: Array, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Array:

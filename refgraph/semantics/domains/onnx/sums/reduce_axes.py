@@ -9,6 +9,7 @@ from refgraph.ir.dims import UNKNOWN, Dims
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets, upgrades
+from refgraph.semantics.allowances import rows_of
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import Family
 from refgraph.semantics.signature import Ints
@@ -59,6 +60,13 @@ def over(
 def count(result: Array, data: Array, *_: Any, **__: Any) -> int:
     """How many elements go into each one of the result."""
     return data.size // max(np.size(result), 1)
+
+
+def terms(
+    places: Array, data: Array, axes: Array | None = None, *, dtypes: Any = None, **attributes: int
+) -> Array:
+    """The elements that go into these ones of the flattened result."""
+    return np.asarray(rows_of(data, over(data, axes, **attributes)["axis"])[places])
 
 
 def define_attribute_form(family: Family, name: str, versions: Ints, example: float) -> None:

@@ -31,10 +31,12 @@ LARGE_TOTAL = Unspecified(
 )
 FRACTIONAL_MEAN = Unspecified(
     "A mean of integers that is not whole is canonically truncated toward zero. The integer on its"
-    " other side is allowed too."
+    " other side is allowed too.",
+    answers=("truncated toward zero", "rounded away from zero"),
 )
 FRACTIONAL = Unspecified(
-    "For integers, a root or a logarithm is canonically truncated. It may be rounded to nearest."
+    "For integers, a root or a logarithm is canonically truncated. It may be rounded to nearest.",
+    answers=("truncated", "rounded to nearest"),
 )
 NO_INTEGER = Unspecified(
     "On integers, a result outside the type's range is undefined, as over no elements. Canonically"
@@ -67,7 +69,7 @@ def _sum(data: Array, axes: Array | None = None, **attributes: int) -> Any:
     (13,),
     types={"T": reduce_axes.NUMBERS},
     open=(OVERFLOW,),
-    allowance=allowances.summed(_sum, reduce_axes.count),
+    allowance=allowances.summed(_sum, reduce_axes.count, reduce_axes.terms),
     propagate=True,
 )
 def reduce_sum(
@@ -86,11 +88,9 @@ def reduce_sum(
     return _sum(data, axes, keepdims=keepdims, noop_with_empty_axes=noop_with_empty_axes)
 
 
-def _mean_error(
-    result: Array, data: Array, axes: Array | None = None, *, dtypes: Any, **attributes: int
-) -> Any:
-    count = reduce_axes.count(result, data)
-    return allowances.sum_error(result, _sum(np.abs(data), axes, **attributes) / count, count)
+def _plain_mean(data: Array, axes: Array | None = None, *, dtypes: Any, **attributes: int) -> Any:
+    total = _sum(data, axes, **attributes)
+    return total / reduce_axes.count(total, data)
 
 
 def _float_mean(data: Array, add: partials.Combine, dtype: DType | None, choose: Choices) -> Array:
@@ -118,7 +118,7 @@ def _integer_mean(data: Array, over: dict[str, Any], choose: Choices) -> Array:
     (18,),
     types={"T": reduce_axes.NUMBERS},
     open=(EMPTY_MEAN, partials.PARTIAL_SUM, FRACTIONAL_MEAN, LARGE_TOTAL),
-    allowance=Allowance(allowances.MEAN_TEXT, _mean_error, accumulates=True),
+    allowance=allowances.summed(_plain_mean, reduce_axes.count, reduce_axes.terms, mean=True),
 )
 def reduce_mean(
     data: Array,
@@ -282,15 +282,27 @@ def reduce_log_sum(
     return _on_reals(op, lambda x: op.Log(op.ReduceSum(x, axes, **attributes)), data)
 
 
+def _exponentials(places: Array, *operands: Any, **attributes: Any) -> Array:
+    rows = reduce_axes.terms(places, *operands, **attributes)
+    return np.asarray(np.exp(rows - rows.max(1, keepdims=True)))
+
+
 @_primitive(
     "ReduceLogSumExp",
     (18, 28),
     types={"T": _LOGARITHMIC},
     open=(FRACTIONAL, NO_INTEGER),
     allowance=Allowance(
-        "|result| + 4 + K / 8 for K terms: a relative error in the sum is an absolute one here.",
-        lambda result, data, *_, **__: np.abs(result) + 4 + reduce_axes.count(result, data) / 8,
+        "|result| + 4, plus the relative error of a sum of the exponentials.",
+        lambda result, *_, **__: np.abs(result) + 4,
         accumulates=True,
+        sum=allowances.Sum(
+            lambda result, *_, **__: np.ones(result.shape),
+            reduce_axes.count,
+            _exponentials,
+            gain=lambda *_, **__: 1,
+        ),
+        stepwise=lambda result, *_, **__: np.abs(result) + 1 / 2,
     ),
 )
 def reduce_log_sum_exp(

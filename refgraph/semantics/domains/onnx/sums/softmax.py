@@ -1,6 +1,7 @@
 """Operators that weigh the elements along one axis against each other. A row is one such line."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets, upgrades
-from refgraph.semantics.allowances import EXACT, Allowance
+from refgraph.semantics.allowances import EXACT, Allowance, Sum, between, rows_of
 from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx.sums.extremes import UNORDERED
@@ -23,7 +24,8 @@ NOT_EMPTY = Rule("The axis has at least one element.")
 
 INFINITE_SCORE = Unspecified(
     "In a row with +inf, that element gives NaN. Canonically the others do too, but each may get"
-    " the weight 0."
+    " the weight 0.",
+    answers=("the others give NaN", "the others get the weight 0"),
 )
 
 
@@ -102,9 +104,18 @@ def _beside_infinity(y: Array, x: Array, axis: int, weightless: float, choose: C
     return choose.either(INFINITE_SCORE, y, np.where(others, weightless, y))
 
 
-def _row_error(length: int) -> float:
-    """The relative error of a row's sum of exponentials, and so the absolute one of its log."""
-    return 4 + math.sqrt(length) + length / 32
+def _distance(x: Array, axis: int) -> Array:
+    """Below the top, but finite: a masked element has the weight 0 and no error."""
+    return np.asarray(np.maximum(_below_top(x, axis), -1e4))
+
+
+def _row_sum(gain: Callable[..., Any]) -> Sum:
+    return Sum(
+        lambda _, x, *, axis: np.ones_like(x.max(axis, keepdims=True)),
+        lambda _, x, *, axis: x.shape[axis],
+        lambda places, x, *, axis: np.exp(_below_top(rows_of(x, [axis % x.ndim])[places], 1)),
+        gain,
+    )
 
 
 _weighing = partial(
@@ -121,9 +132,12 @@ _weighing = partial(
 @_weighing(
     "Softmax",
     allowance=Allowance(
-        "(|x - max| + 4 + √K + K / 32) |result| in a row of K elements.",
-        lambda y, x, *, axis: y * (_row_error(x.shape[axis]) - _below_top(x, axis)),
+        "(|x - max| + 4) |result|, plus the relative error of the row's sum of exponentials.",
+        lambda y, x, *, axis: y * (4 - _distance(x, axis)),
         accumulates=True,
+        sum=_row_sum(gain=lambda y, *_, **__: y),
+        stepwise=lambda y, x, *, axis: y * (1.25 - _distance(x, axis) / 3),
+        bounds=between(0, 1),
     ),
     upgrade=upgrades.rows,
 )
@@ -141,9 +155,11 @@ def softmax(x: Array, *, axis: int = -1, choose: Choices) -> Array:
 @_weighing(
     "LogSoftmax",
     allowance=Allowance(
-        "|result| + 4 + √K + K / 32 in a row of K elements.",
-        lambda y, x, *, axis: np.abs(y) + _row_error(x.shape[axis]),
+        "|result| + 4, plus the relative error of the row's sum of exponentials.",
+        lambda y, *_, **__: np.abs(y) + 4,
         accumulates=True,
+        sum=_row_sum(gain=lambda *_, **__: 1),
+        stepwise=lambda y, *_, **__: np.abs(y) + 1 / 2,
     ),
     upgrade=upgrades.rows,
 )

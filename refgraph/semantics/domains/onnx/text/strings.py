@@ -36,15 +36,22 @@ PER_GRAM = Rule("Each n-gram of the pool has one index, not negative, and one we
 
 WHITESPACE = Unspecified(
     "Whitespace is canonically the six ASCII characters of that name. It may also be all that"
-    " Unicode calls so, or the space alone."
+    " Unicode calls so, or the space alone.",
+    answers=("the six ASCII characters", "all of Unicode's", "the space alone"),
 )
 NOTHING_TO_SPLIT = Unspecified(
-    "With a delimiter, an empty string canonically has one part, which is empty. It may have none."
+    "With a delimiter, an empty string canonically has one part, which is empty. It may have none.",
+    answers=("one empty part", "no part"),
 )
 LETTER_CASE = Unspecified(
     "Outside ASCII, case depends on the locale. Canonically `locale` is ignored and each character"
     " changes alone, if Unicode maps it to one other. Unicode's full mappings, such as ß to SS, are"
-    " allowed, and so is changing only ASCII letters."
+    " allowed, and so is changing only ASCII letters.",
+    answers=(
+        "each character changes alone",
+        "Unicode's full mappings",
+        "only ASCII letters change",
+    ),
 )
 
 
