@@ -1,6 +1,7 @@
 """What the checker asks of a model format. It knows only programs itself."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
@@ -18,6 +19,9 @@ class Artifact(Protocol):
     def open(self, reads_files: bool) -> Any:
         """A new copy of what the backend takes, which may be a path if it reads files."""
 
+    def surroundings(self) -> AbstractContextManager[Any]:
+        """What code that does not read files needs around it, to find weights that stay outside."""
+
     def like(self, model: Any) -> "Artifact | None":
         """An optimiser's result, on its way back. None if that is no model of this format."""
 
@@ -34,7 +38,7 @@ class Format(Protocol):
     def lower(self, program: Program) -> Program: ...
 
     def export(self, program: Program, original: Original) -> Artifact:
-        """Raises NotImplementedError if the program is too large."""
+        """Weights that came from a file are named, not copied."""
 
     def strip(self, program: Program, original: Original) -> tuple[Program, Original]:
         """Without documentation and metadata, which may be private."""

@@ -17,6 +17,7 @@ from typing import Any
 from refgraph.backends import guard
 from refgraph.backends.failure import Failure, Kind
 from refgraph.backends.worker_main import Answer, Request
+from refgraph.deadline import check_time
 from refgraph.errors import InputError
 
 START_SECONDS = 120
@@ -220,7 +221,9 @@ class _Exchange:
         for _ in meanwhile:
             if not self._watcher.is_alive():
                 break
-        self._watcher.join()
+        while self._watcher.is_alive():
+            check_time()
+            self._watcher.join(0.05)
         if self._overstepped or not self._reply:
             raise Died(self._overstepped or self._process.ending())
         return self._reply[0]

@@ -6,6 +6,7 @@ import sys
 import traceback
 import zlib
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -54,7 +55,8 @@ class Server:
         reads_files = isinstance(self._code, Compiler) and self._code.reads_files
         model = None if self._compiled else self._artifact.open(reads_files)
         try:
-            answer = self._call(self._artifact, model, request.feeds, request.buffers)
+            with nullcontext() if reads_files else self._artifact.surroundings():
+                answer = self._call(self._artifact, model, request.feeds, request.buffers)
         except NotImplementedError as error:
             message = _brief(error) or "it raised NotImplementedError"
             answer = Answer(Failure(Kind.DECLINED, message))

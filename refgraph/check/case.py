@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from refgraph.errors import GraphError
 from refgraph.formats import Format, Original, format_of
 from refgraph.interpreter.evaluate import Interpreter, Watcher
 from refgraph.interpreter.feeds import admit
@@ -12,12 +13,13 @@ from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical
 from refgraph.ir import analysis
 from refgraph.ir.graphs import Node, Program
-from refgraph.ir.values import Tensor, Value
+from refgraph.ir.values import Tensor, Value, type_of
 from refgraph.oracle.profile import Profile
+from refgraph.oracle.results import tensors_in
 from refgraph.oracle.subjects import whole_program
 from refgraph.oracle.trial import Trial
 from refgraph.semantics.operator import Form, Operands
-from refgraph.semantics.verify import Typing, verify
+from refgraph.semantics.verify import Typing, Verifier, verify
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,31 @@ class Case:
         if len(found) < len(wanted):
             self.run(settings, keep)
         return found
+
+    def sizes(self, settings: Settings) -> Mapping[str, int]:
+        """The bytes of each top-level result. It takes a run only where the types do not tell."""
+        sizes = self._sizes
+
+        def measure(path: Sequence[Node], _: Operands, results: Sequence[Value]) -> None:
+            made = zip(path[0].outputs, results, strict=False) if len(path) == 1 else ()
+            sizes.update((name, sum(x.array.nbytes for x in tensors_in(y))) for name, y in made)
+
+        if not all(name in sizes for node in self.computing for name in node.outputs if name):
+            self.run(settings, measure)
+        return sizes
+
+    @cached_property
+    def _sizes(self) -> dict[str, int]:
+        fed = [type_of(self.given[port.name]) for port in self.program.main.inputs]
+        try:
+            types = Verifier().block(self.main.block, fed, {}).types
+        except GraphError:
+            return {}
+        return {
+            name: x.size * x.dtype.itemsize
+            for name, x in types.items()
+            if isinstance(x, Tensor) and isinstance(x.size, int)
+        }
 
     def trial(self, settings: Settings) -> Trial:
         return Trial(whole_program(self.main, self.feeds), settings.profile, settings.limits)

@@ -12,7 +12,6 @@ from refgraph.ir.analysis import live_in
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Opt, Seq, Tensor, Value, shapes_differ
 from refgraph.oracle.results import as_value, tensors_in
-from refgraph.semantics.operator import Operands
 
 BATCH_BYTES = 2**28
 """About how much one run of the system is asked to show."""
@@ -82,14 +81,8 @@ def as_result(value: Value) -> object:
 
 
 def _batches(case: Case, groups: Sequence[Group], settings: Settings) -> Iterator[list[Group]]:
-    sizes: dict[str, int] = {}
-
-    def measure(path: Sequence[Node], _: Operands, results: Sequence[Value]) -> None:
-        for name, value in zip(path[0].outputs, results, strict=False) if len(path) == 1 else ():
-            sizes[name] = sum(x.array.nbytes for x in tensors_in(value))
-
     try:
-        case.run(settings, measure)
+        sizes = case.sizes(settings)
     except RunError:
         return
     batch: list[Group] = []

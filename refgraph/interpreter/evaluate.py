@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from refgraph.deadline import check_time
 from refgraph.errors import LimitError, RefgraphError, RunError
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical
@@ -64,6 +65,7 @@ class Interpreter:
 
     def execute(self, step: Step, values: Scope) -> list[Value]:
         """One node: its operator's meaning, rounded once."""
+        check_time()
         operands = [values[name] if name else None for name in step.node.inputs]
         bodies = {key: _Body(self, block, values) for key, block in step.bodies.items()}
         if self.work:

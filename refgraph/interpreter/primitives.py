@@ -4,6 +4,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from refgraph.deadline import check_time
 from refgraph.interpreter.policies import Canonical
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
@@ -11,6 +12,9 @@ from refgraph.ir.values import Tensor, Value, shapes_differ
 from refgraph.semantics.allowances import MOVED, Allowance
 from refgraph.semantics.choices import OVERFLOW, Choices
 from refgraph.semantics.operator import Attributes, Operands, Operator
+
+WIDENED = 2**23
+"""How many elements of a product's second operand, which may be a vast weight, are wide at once."""
 
 
 def compute(
@@ -21,6 +25,15 @@ def compute(
     policy: Canonical,
 ) -> list[Value]:
     tensors = cast(list[Tensor | None], operands)
+    if operator.by_columns and len(blocks := _column_blocks(tensors[1])) > 1:
+        (whole,) = cast(list[Tensor], types)
+        parts = []
+        for block in blocks:
+            check_time()
+            due = Tensor(whole.dtype, (*(whole.shape or ())[:-1], block.array.shape[-1]))
+            parts += compute(operator, [operands[0], block], attributes, [due], policy)
+        joined = np.concatenate([x.array for x in cast(list[Tensor], parts)], -1)
+        return [Tensor(whole.dtype, joined.shape, joined)]
     arrays = _widened(tensors, operator.allowance, policy)
     if "dtypes" in operator.signature.context:
         attributes = {**attributes, "dtypes": [x and x.dtype for x in tensors]}
@@ -40,6 +53,16 @@ def compute(
         assert fits or _met_question(policy), f"{operator.name} gave {array.shape} for {type_}"
         results.append(Tensor(type_.dtype, array.shape, array))
     return results
+
+
+def _column_blocks(x: Tensor | None) -> list[Tensor]:
+    if x is None or x.array.size <= WIDENED or x.array.ndim < 2 or x.array.dtype != x.dtype:
+        return []
+    if not dtypes.is_float(x.dtype):
+        return []
+    columns = x.array.shape[-1]
+    width = max(WIDENED * columns // x.array.size, 1)
+    return [Tensor.of(x.array[..., at : at + width]) for at in range(0, columns, width)]
 
 
 def _held(answer: Any, dtype: dtypes.DType, operator: Operator) -> Array:

@@ -19,9 +19,10 @@ from onnx.model_container import ModelContainer, make_large_tensor_proto
 from refgraph.errors import InputError, LimitError
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
-from refgraph.ir.graphs import Node, Program, Region
+from refgraph.ir.graphs import Function, Node, Program, Region
 from refgraph.ir.names import Names
 from refgraph.onnx.extras import INTERPRETED
+from refgraph.onnx.mapped import Place, place_of
 from refgraph.onnx.reader import from_proto
 from refgraph.onnx.tensors import (
     external_entries,
@@ -41,14 +42,43 @@ CHUNK = 2**22
 
 
 def is_large(program: Program) -> bool:
-    sizes = []
+    return sum(x.nbytes for x in arrays_in(program)) > MAX_EMBEDDED_BYTES
 
-    def count(_: str, array: Array) -> Array:
-        sizes.append(array.nbytes)
-        return array
 
-    _map_arrays(program, count)
-    return sum(sizes) > MAX_EMBEDDED_BYTES
+def arrays_in(program: Program) -> list[Array]:
+    """Each constant and tensor attribute."""
+    owners: list[Node | Function] = [*program.walk(), *program.functions.values()]
+    found = [x for region in program.walk_regions() for x in region.constants.values()]
+    return found + [
+        x for one in owners for x in one.attributes.values() if isinstance(x, np.ndarray)
+    ]
+
+
+def by_reference(
+    program: Program, scratch: Callable[[], Path]
+) -> tuple[onnx.ModelProto, Path | None]:
+    """A protobuf whose weights stay in the files that they were read from, and the folder that
+    holds those. If the others are too many for it, they go to a file in the `scratch` folder."""
+    arrays = [x for x in arrays_in(program) if x.nbytes >= THRESHOLD]
+    loose = [x for x in arrays if not place_of(x)]
+    spills = sum(x.nbytes for x in loose) > MAX_EMBEDDED_BYTES
+    if len(loose) == len(arrays) and not spills:
+        return to_proto(program), None
+    model = LargeModel.of(
+        program, lambda _, x: x.nbytes >= THRESHOLD and bool(spills or place_of(x))
+    )
+    outside = model.outside(model.model_proto)
+    places = [place_of(array) for _, array in outside]
+    if spills:
+        with open(data := scratch().resolve() / "data", "wb") as file:
+            places = [
+                at or Place(data, *_append(file, x))
+                for at, (_, x) in zip(places, outside, strict=True)
+            ]
+    folder = Path(os.path.commonpath([place.file.parent for place in places if place]))
+    for (tensor, _), (path, offset, length) in zip(outside, filter(None, places), strict=True):
+        _refer(tensor, location=path.relative_to(folder).as_posix(), offset=offset, length=length)
+    return model.model_proto, folder
 
 
 class LargeModel(ModelContainer):
@@ -76,7 +106,7 @@ class LargeModel(ModelContainer):
 
     def to_program(self) -> Program:
         proto, stand_ins = copy.deepcopy(self.model_proto), _StandIns()
-        for tensor, array in self._outside(proto):
+        for tensor, array in self.outside(proto):
             _refill(tensor, write_tensor(stand_ins.make(array), tensor.name))
 
         def attach(_: str, array: Array) -> Any:
@@ -92,12 +122,13 @@ class LargeModel(ModelContainer):
         if not all_tensors_to_one_file:
             return super().save(os.path.abspath(file_path), all_tensors_to_one_file=False)
         proto, path = copy.deepcopy(self.model_proto), Path(file_path)
-        outside = self._outside(proto)
+        outside = self.outside(proto)
         try:
             with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
                 with open(Path(scratch, "data"), "wb") as file:
                     for tensor, array in outside:
-                        _append(file, tensor, array)
+                        offset, length = _append(file, array)
+                        _refer(tensor, location="", offset=offset, length=length)
                     _flush(file)
                 _install(proto, [tensor for tensor, _ in outside], Path(scratch), path)
         except OSError as error:
@@ -117,7 +148,7 @@ class LargeModel(ModelContainer):
             self.large_initializers[location] = read_tensor(tensor, Path(file_path).parent)
             _refer(tensor, location=location)
 
-    def _outside(self, proto: onnx.ModelProto) -> list[tuple[onnx.TensorProto, Array]]:
+    def outside(self, proto: onnx.ModelProto) -> list[tuple[onnx.TensorProto, Array]]:
         found = []
         for tensor in external_tensors(proto):
             location = external_entries(tensor).get("location", "")
@@ -146,13 +177,14 @@ def _refill(tensor: onnx.TensorProto, contents: onnx.TensorProto) -> None:
     tensor.MergeFrom(contents)
 
 
-def _append(file: BinaryIO, tensor: onnx.TensorProto, array: Array) -> None:
+def _append(file: BinaryIO, array: Array) -> tuple[int, int]:
+    """Gives its offset and its length."""
     file.write(bytes(-file.tell() % ALIGNMENT))
     offset = file.tell()
     flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
     for start in range(0, array.size, CHUNK):
         file.write(write_tensor(flat[start : start + CHUNK]).raw_data)
-    _refer(tensor, location="", offset=offset, length=file.tell() - offset)
+    return offset, file.tell() - offset
 
 
 def _install(

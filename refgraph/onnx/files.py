@@ -17,6 +17,7 @@ from refgraph.errors import GraphError, InputError, LimitError, RefgraphError
 from refgraph.ir.graphs import Program
 from refgraph.onnx import wire
 from refgraph.onnx.external import LargeModel, is_large
+from refgraph.onnx.mapped import MappedFiles
 from refgraph.onnx.reader import from_proto
 from refgraph.onnx.skeleton import read_skeleton
 from refgraph.onnx.tensors import embed_external_data, external_entries, external_tensors
@@ -68,11 +69,12 @@ class Loaded(NamedTuple):
 
 
 def with_original(source: Source) -> Loaded:
+    """For the time of one command: a file's weights are mapped, so it must not change."""
     if isinstance(source, Loaded):
         return source
     if isinstance(source, str | os.PathLike):
         file = locate(source)
-        return Loaded(_read_program(file, str(source)), file.absolute())
+        return Loaded(_read_program(file, str(source), MappedFiles()), file.absolute())
     original = source.SerializeToString() if isinstance(source, onnx.ModelProto) else None
     return Loaded(as_program(source), original)
 
@@ -91,11 +93,11 @@ def load(path: str | os.PathLike[str]) -> Program:
     return _read_program(locate(path), str(path))
 
 
-def _read_program(file: Path, name: str) -> Program:
+def _read_program(file: Path, name: str, mapped: MappedFiles | None = None) -> Program:
     skeleton = read_skeleton(file) if serialization_of(file) == "protobuf" else None
     model = read_model(file) if skeleton is None else _whole(skeleton, str(file))
     try:
-        return from_proto(model, file.parent, file)
+        return from_proto(model, file.parent, file, mapped)
     except RefgraphError as error:
         raise error.at(name) from None
 

@@ -26,6 +26,7 @@ from refgraph.ir.graphs import (
 from refgraph.ir.names import trimmed
 from refgraph.ir.topological import is_legal, legal_order
 from refgraph.onnx.extras import read_extras
+from refgraph.onnx.mapped import MappedFiles
 from refgraph.onnx.tensors import check_names, read_sparse, read_tensor
 from refgraph.onnx.value_types import read_type
 
@@ -50,7 +51,10 @@ _PLAIN: dict[int, Callable[[AttributeProto], Any]] = {
 
 @uncollected()
 def from_proto(
-    model: onnx.ModelProto, folder: Path | None = None, file: Path | None = None
+    model: onnx.ModelProto,
+    folder: Path | None = None,
+    file: Path | None = None,
+    mapped: MappedFiles | None = None,
 ) -> Program:
     """`folder` is where external data is looked for. `file` is the model's own, which may hold the
     main graph's initializers wherever a link to it leads."""
@@ -62,10 +66,11 @@ def from_proto(
             f"the model has format version {opsets[OWN_DOMAIN]} and this refgraph reads up to"
             f" {OWN_VERSION}; upgrade refgraph"
         )
-    reader = _Reader(opsets, folder, defaults=model.ir_version >= 4, file=file)
+    reader = _Reader(opsets, folder, defaults=model.ir_version >= 4, file=file, mapped=mapped)
     functions: dict[FunctionId, Function] = {}
     for proto in model.functions:
-        function = _Reader(opsets | _opsets(proto.opset_import), folder, True).function(proto)
+        inside = _Reader(opsets | _opsets(proto.opset_import), folder, True, mapped=mapped)
+        function = inside.function(proto)
         if functions.setdefault(function.id, function) is not function:
             raise GraphError(f"the function {proto.name!r} is defined twice")
     header = {key: _prose(getattr(model, key)) for key in HEADER if model.HasField(key)}
@@ -89,9 +94,13 @@ class _Reader:
     """Before IR version 4 every initializer had to be listed as an input, and was still fixed."""
     depth: int = 0
     file: Path | None = None
+    mapped: MappedFiles | None = None
 
     def region(self, graph: onnx.GraphProto) -> Region:
-        named = [(one.name, read_tensor(one, self.folder, self.file)) for one in graph.initializer]
+        named = [
+            (one.name, read_tensor(one, self.folder, self.file, self.mapped))
+            for one in graph.initializer
+        ]
         named += [
             (one.values.name, read_sparse(one, self.folder)) for one in graph.sparse_initializer
         ]
@@ -166,7 +175,7 @@ class _Reader:
             return read(proto)
         match proto.type:
             case AttributeProto.TENSOR:
-                return read_tensor(proto.t, self.folder)
+                return read_tensor(proto.t, self.folder, mapped=self.mapped)
             case AttributeProto.SPARSE_TENSOR:
                 return read_sparse(proto.sparse_tensor, self.folder)
             case AttributeProto.GRAPH:

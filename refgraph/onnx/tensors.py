@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.extent import EXTENT
 from refgraph.ir.values import Opt, Seq, Tensor, Value
+from refgraph.onnx.mapped import MappedFiles, Place, remember
 
 
 def check_names(*names: str | bytes) -> None:
@@ -26,20 +28,33 @@ def check_names(*names: str | bytes) -> None:
 
 
 def read_tensor(
-    proto: onnx.TensorProto, folder: Path | None = None, own: Path | None = None
+    proto: onnx.TensorProto,
+    folder: Path | None = None,
+    own: Path | None = None,
+    mapped: MappedFiles | None = None,
 ) -> Array:
-    """`folder` is where external data is looked for, and `own` the file that `proto` is from."""
+    """`folder` is where external data is looked for, and `own` the file that `proto` is from.
+    With `mapped`, such data stays in its file, which must not change while the array lives."""
     dtype = dtypes.from_code(proto.data_type)
     if min(proto.dims, default=0) < 0:
         raise GraphError(f"{_describe(proto)} has a negative size")
-    stored = proto
-    if proto.data_location == onnx.TensorProto.EXTERNAL:
-        data = _external_bytes(proto, folder, own)
-        plain = dtype != dtypes.STRING and dtypes.TABLE[dtype].bits >= 8 and np.little_endian
-        if plain and data and len(data) == math.prod(proto.dims) * dtype.itemsize:
-            return np.frombuffer(data, dtype).reshape(proto.dims)  # without a second copy
-        stored = onnx.TensorProto(dims=proto.dims, data_type=proto.data_type, raw_data=data)
-    bits = dtypes.TABLE[dtype].bits
+    if proto.data_location != onnx.TensorProto.EXTERNAL:
+        return _decoded(proto, proto)
+    plain = dtype != dtypes.STRING and dtypes.TABLE[dtype].bits >= 8 and np.little_endian
+    with _external(proto, folder, own) as place:
+        data = mapped.view(place, dtype.itemsize) if mapped and plain else place.read()
+    if plain and data and len(data) == math.prod(proto.dims) * dtype.itemsize:
+        array = np.frombuffer(data, dtype).reshape(proto.dims)  # without a second copy
+    else:
+        stored = onnx.TensorProto(dims=proto.dims, data_type=proto.data_type, raw_data=bytes(data))
+        array = _decoded(stored, proto)
+    if mapped and array.size:
+        remember(array, place)
+    return array
+
+
+def _decoded(stored: onnx.TensorProto, proto: onnx.TensorProto) -> Array:
+    bits = dtypes.TABLE[dtypes.from_code(proto.data_type)].bits
     try:
         # ONNX's reader ignores spare bytes of the types that it has to unpack.
         if bits < 8 and len(stored.raw_data) > (math.prod(proto.dims) * bits + 7) // 8:
@@ -55,7 +70,11 @@ def _describe(proto: onnx.TensorProto) -> str:
     return f"the tensor {proto.name!r} ({declared})"
 
 
-def _external_bytes(proto: onnx.TensorProto, folder: Path | None, own: Path | None = None) -> bytes:
+@contextmanager
+def _external(
+    proto: onnx.TensorProto, folder: Path | None, own: Path | None = None
+) -> Iterator[Place]:
+    """Where its data is, for a block that reads it."""
     what = _describe(proto)
     entries = external_entries(proto)
     check_names(*entries.values())
@@ -75,9 +94,9 @@ def _external_bytes(proto: onnx.TensorProto, folder: Path | None, own: Path | No
         length = int(entries.get("length", left))
         if not 0 <= length <= left:
             raise ValueError("the file is too short")
-        with open(target, "rb") as file:
-            file.seek(offset)
-            return file.read(length)
+        if offset < 0:
+            raise ValueError("its offset is negative")
+        yield Place(target, offset, length)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise GraphError(f"{what} cannot be read from {folder / location}: {reason}") from None
@@ -116,7 +135,8 @@ def external_entries(tensor: onnx.TensorProto) -> dict[str, str]:
 
 def embed_external_data(model: Message, folder: Path) -> None:
     for tensor in external_tensors(model):
-        tensor.raw_data = _external_bytes(tensor, folder)
+        with _external(tensor, folder) as place:
+            tensor.raw_data = place.read()
         tensor.ClearField("data_location")
         tensor.ClearField("external_data")
 

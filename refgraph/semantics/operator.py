@@ -65,6 +65,8 @@ class Operator:
     moves: bool = False
     """It does no arithmetic at any version, even where its allowance is not `MOVED`."""
     commutative: bool = False
+    by_columns: bool = False
+    """Each column of its result needs only that column of its second operand."""
     sized_by_values: bool = False
     """The size of its result depends on the elements of its data."""
     upgrade: Callable[[Conversion], None] | None = None
@@ -140,6 +142,7 @@ class Traits(Options, total=False):
 
 class Primitive(Traits, total=False):
     allowance: Allowance
+    by_columns: bool
     propagate: Callable[..., Any] | Literal[True]
     """True says that the meaning itself works on arrays of dims."""
 

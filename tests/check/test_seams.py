@@ -1,5 +1,6 @@
 """The checker depends neither on a model's format nor on the wording of a failure."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -24,6 +25,9 @@ class Plain(NamedTuple):
 
     def open(self, reads_files):
         return self.program
+
+    def surroundings(self):
+        return nullcontext()
 
 
 PLAIN = SimpleNamespace(

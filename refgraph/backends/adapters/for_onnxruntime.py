@@ -19,6 +19,7 @@ CUDA = "CUDAExecutionProvider"
 TENSORRT = ("TensorrtExecutionProvider", "NvTensorRTRTXExecutionProvider")
 NARROW = re.compile(r"tensor\((bfloat16|float[48]e\w+|u?int[24])\)")
 """The types that NumPy lacks. They pass through the Python binding only as an `OrtValue`."""
+DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 LEVELS = {
     "disable": onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL,
     "basic": onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC,
@@ -46,16 +47,22 @@ def check_setup(level: str = "all", provider: str = CPU, **settings: str) -> Non
 
 
 def prepare(
-    model: onnx.ModelProto | Path, /, level: str = "all", provider: str = CPU, **settings: str
+    model: onnx.ModelProto | Path | tuple[onnx.ModelProto, Path], /, level: str = "all", provider: str = CPU, **settings: str
 ) -> Callable[..., list[Any]]:
     """`settings` are the provider's own options."""
     options, on_cpu = _options(level), Results.on_cpu
+    if isinstance(model, Path) and provider != CPU:
+        model = onnx.load(model, load_external_data=False), model.parent
+    if isinstance(model, tuple):  # with the folder of its external data
+        model, folder = model
+        options.add_session_config_entry(DATA_FOLDER, str(folder))
     with _declining():
         if provider == CPU:
             session = _session(model, options, provider, settings)
         elif hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info"):
+            assert isinstance(model, onnx.ModelProto)
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-            model = _with_names(onnx.load(model) if isinstance(model, Path) else model)
+            model = _with_names(model)
             session = _session(model, options, provider, settings)
             on_cpu = tuple(
                 (node.name.rpartition("#")[0], node.op_type, tuple(node.output))

@@ -46,6 +46,8 @@ def gather(data: Array, indices: Array, *, axis: int = 0) -> Any:
     >>> op.Gather([[1, 2, 3], [4, 5, 6]], [2, -3], axis=1)
     int64[2, 2] [[3, 1], [6, 4]]
     """
+    if not data.flags.aligned:  # as a mapped table may be; `take` would first copy all of it
+        return data[(slice(None),) * (axis % data.ndim) + (indices,)]
     return np.take(data, indices, axis)
 
 

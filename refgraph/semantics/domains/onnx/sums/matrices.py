@@ -71,6 +71,7 @@ def _products(places: Array, a: Array, b: Array) -> Array:
     open=(OVERFLOW,),
     infer=product_shape,
     allowance=allowances.summed(np.matmul, lambda _, a, b: a.shape[-1], _products),
+    by_columns=True,
     cost=costs.matmul,
 )
 def matmul(a: Array, b: Array) -> Any:
