@@ -1,5 +1,6 @@
 """An ONNX model on its way to a backend. A worker imports this, so it has to load quickly."""
 
+import math
 import mmap
 from contextlib import AbstractContextManager, chdir, nullcontext
 from dataclasses import dataclass, replace
@@ -7,6 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import onnx
+
+_SETTING = 127
+"""A tensor of so few elements may be a shape, which shape inference cannot read from a file."""
 
 
 @dataclass(frozen=True)
@@ -20,22 +24,24 @@ class Artifact:
     def open(self, reads_files: bool) -> onnx.ModelProto | Path | tuple[onnx.ModelProto, Path]:
         """One who `reads_files` gets the user's own file, or a model and the folder of its data.
         Any other gets the weights inside the model, if they fit."""
-        if isinstance(file := self.source, Path) and file.suffix == ".onnx":
-            if reads_files:
-                return file
-            if _is_one_file(file):
-                return onnx.ModelProto.FromString(file.read_bytes())
-        if self._home is None or (reads_files and self.folder):
-            assert isinstance(self.source, bytes)
-            model = onnx.ModelProto.FromString(self.source)
-            return (model, self.folder) if self.folder else model
-        from refgraph.onnx.files import read_model
-        from refgraph.onnx.tensors import embed_external_data
+        source, home = self.source, self._home
+        is_plain = isinstance(source, Path) and source.suffix == ".onnx"
+        if isinstance(source, Path) and is_plain and _is_one_file(source):
+            return source if reads_files else onnx.ModelProto.FromString(source.read_bytes())
+        if isinstance(source, bytes) and (home is None or reads_files):
+            model = onnx.ModelProto.FromString(source)
+            return (model, home) if home else model
+        from refgraph.onnx.files import model_with_data, read_model
+        from refgraph.onnx.tensors import embed_external_data, external_tensors
 
-        model = read_model(file) if isinstance(file, Path) else onnx.ModelProto.FromString(file)
-        if self.fits:
-            embed_external_data(model, self._home)
-        return (model, self._home) if reads_files and not self.fits else model
+        assert home
+        model = read_model(source) if isinstance(source, Path) else model_with_data(source)
+        small = [x for x in external_tensors(model) if math.prod(x.dims) <= _SETTING]
+        if isinstance(source, Path) and is_plain and reads_files and not small:
+            return source
+        for part in [model] if self.fits else small:
+            embed_external_data(part, home)
+        return (model, home) if reads_files and not self.fits else model
 
     def surroundings(self) -> AbstractContextManager[Any]:
         """ONNX's tools look for the data of a model that has no path in the current folder."""

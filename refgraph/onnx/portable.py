@@ -47,9 +47,9 @@ def is_portable(program: Program) -> bool:
 
 
 def _foreign(program: Program) -> list[Node]:
-    """The nodes that are neither calls nor operators of a domain that ONNX backends know."""
+    """The nodes whose operators only refgraph has: its own, and those that the program defines."""
     nodes = (node for node in program.walk() if node.callee not in program.functions)
-    return [x for x in nodes if x.domain == OWN_DOMAIN or x.domain not in table.DOMAINS]
+    return [x for x in nodes if x.domain == OWN_DOMAIN or x.callee[:2] in program.operators]
 
 
 def lower(program: Program) -> Program:

@@ -22,6 +22,7 @@ from refgraph.semantics.domains.onnx.flow.control import CALL
 from refgraph.semantics.operator import Attributes, Operator
 from refgraph.semantics.rules import RuleViolation
 from refgraph.semantics.signature import as_stored
+from refgraph.semantics.unknown import OPAQUE, UnknownOperators, is_foreign
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,11 @@ class Step:
     """The meaning's keyword arguments, apart from the regions."""
     bodies: Mapping[str, "Block"]
     reads: tuple[str, ...]
+
+    @property
+    def opaque(self) -> tuple[Node, ...]:
+        inner = (node for body in self.bodies.values() for node in body.opaque)
+        return (self.node,) if self.operator is OPAQUE else tuple(inner)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +74,11 @@ class Block:
         return self.hides or any(inner)
 
     @cached_property
+    def opaque(self) -> tuple[Node, ...]:
+        """The nodes of unknown operators at any depth, those of a function once."""
+        return tuple(dict.fromkeys(node for step in self.steps for node in step.opaque))
+
+    @cached_property
     def calls(self) -> int:
         """How many calls each run of it makes, apart from those in branches and loops."""
         return sum(1 + step.bodies["body"].calls for step in self.steps if step.operator is CALL)
@@ -79,11 +90,15 @@ class Block:
         return len(self.steps) + sum(inner)
 
 
-def link(program: Program) -> Block:
+def link(program: Program, *, opaque: bool = False) -> Block:
+    """An unknown operator outside the standard's domains is an error too, unless `opaque`."""
     try:
-        return Linker(program.functions, program.operators).block(program.main, (), {})
+        main = Linker(program.functions, program.operators, True).block(program.main, (), {})
     except RuleViolation as violation:
         raise violation.as_error(GraphError) from None
+    if main.opaque and not opaque:
+        raise UnknownOperators(main.opaque)
+    return main
 
 
 class Linker:
@@ -91,7 +106,9 @@ class Linker:
         self,
         functions: Mapping[FunctionId, Function],
         operators: Mapping[tuple[str, str], Operator] | None = None,
+        opaque: bool = False,
     ) -> None:
+        self._opaque = opaque
         self._functions, self._operators = functions, {} if operators is None else operators
         self._linked: dict[Any, Block] = {}
         self._calling: list[FunctionId] = []
@@ -150,6 +167,8 @@ class Linker:
             node = replace(node, attributes=attributes) if self._calling else node
             return Step(node, CALL, {}, {"body": self._call(node, attributes)}, node.reads)
         custom = self._operators.get((node.domain, node.op))
+        if self._opaque and not custom and is_foreign(node):
+            return Step(node, OPAQUE, {}, {}, node.reads)
         operator = custom or table.resolve(node.domain, node.op, node.opset)
         operator.signature.check_arity(len(node.inputs), len(node.outputs), node.opset)
         results = len(node.outputs)

@@ -176,3 +176,11 @@ def test_a_run_refuses_two_names_for_memory_that_it_writes():
         model.run({"a": memory[:2], "b": memory[1:3], "x": ones})
     model.run({"a": memory[::2], "b": memory[1::2], "x": ones})
     support.assert_same(memory, [1.0, 0.0, 1.0, 0.0])
+
+
+def test_all_unknown_operators_are_listed_at_once():
+    model = support.parse("g (float[2] x) => (float[2] y) { a = my.A(x) b = my.B(a) y = my.A(b) }")
+    model.opset_import.add(domain="my", version=1)
+    with pytest.raises(GraphError, match=r"'A' of the domain 'my' \(2 nodes\), 'B' of") as caught:
+        verify(refgraph.onnx.from_proto(model))
+    assert (caught.value.operators, caught.value.rule) == (["my.A", "my.B"], "G3")

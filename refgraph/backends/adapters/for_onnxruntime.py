@@ -47,7 +47,11 @@ def check_setup(level: str = "all", provider: str = CPU, **settings: str) -> Non
 
 
 def prepare(
-    model: onnx.ModelProto | Path | tuple[onnx.ModelProto, Path], /, level: str = "all", provider: str = CPU, **settings: str
+    model: onnx.ModelProto | Path | tuple[onnx.ModelProto, Path],
+    /,
+    level: str = "all",
+    provider: str = CPU,
+    **settings: str,
 ) -> Callable[..., list[Any]]:
     """`settings` are the provider's own options."""
     options, on_cpu = _options(level), Results.on_cpu
