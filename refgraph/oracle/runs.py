@@ -21,7 +21,7 @@ from refgraph.oracle.sums import Examined
 from refgraph.oracle.undefined import Marker, Undefined
 from refgraph.semantics.choices import Unspecified
 from refgraph.semantics.link import Step
-from refgraph.semantics.operator import Attributes, Operands, Operator
+from refgraph.semantics.operator import Attributes, Form, Operands, Operator
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,10 @@ class Sample(NamedTuple):
     """The same run without its errors, where answers are kept apart."""
 
 
+def _elements(values: Operands) -> int:
+    return sum(x.array.size for x in values if isinstance(x, Tensor))
+
+
 class _Survey(Marker):
     """Also notes what a run's operators say about its results."""
 
@@ -70,12 +74,15 @@ class _Survey(Marker):
         results = super().execute(step, values)
         if at_top:
             self.ranges.leave(step, self._latest)
-        # A sequence's items were counted when they were made.
-        self.made += NODE_COST + sum(x.array.size for x in results if isinstance(x, Tensor))
+        self.made += NODE_COST
         return results
 
     def apply(self, operator: Operator, operands: Operands, attributes: Attributes) -> list[Value]:
         results = super().apply(operator, operands, attributes)
+        if operator.form is Form.PRIMITIVE:
+            self.made += _elements(results)
+        if operator.allowance.sum:
+            self.made += _elements(operands) // 4  # a large weight is read, though little is made
         if results:
             self.ranges.apply(operator, operands, attributes, results[0])
         if operator.allowance.magnitude:

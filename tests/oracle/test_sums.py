@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from refgraph.oracle import Doubt
+from refgraph.oracle import Doubt, constants
+from refgraph.oracle.runs import Runs, Sample
 from refgraph.semantics import table
 from tests import support
 from tests.oracle.common import bf16, f16, f32, held, normal, of_graph, of_node, scaled
@@ -89,7 +90,7 @@ def test_a_product_too_large_to_examine_whole_may_be_added_in_sequence():
 
 
 def test_functions_of_constant_terms_may_add_them_in_sequence():
-    x = np.full((1, 1, 2**14), 0.1, f32)
+    x = np.full((1, 1, 2**13), 0.1, f32)
     x[..., 0] = 1
     powers = np.exp(x - 1)
     total, squares = in_sequence(powers)[..., None], in_sequence(x * x)[..., None]
@@ -197,6 +198,20 @@ def test_a_small_gain_is_a_bias_unless_a_rounded_factor_explains_it():
     for divisor in np.linspace(1.01, 1.99, 24).astype(bf16):
         by_reciprocal = a * (bf16(1) / divisor)
         assert of_node("Div", [a, np.array(divisor)], by_reciprocal).verdict == "conforms"
+
+
+def test_a_large_weight_makes_a_run_costly(monkeypatch):
+    runs = []
+    monkeypatch.setattr(constants, "CONFIRMATION_RUNS", (2, 64))
+    monkeypatch.setattr(constants, "EFFORT", 64 * 2 * constants.NODE_COST)
+    monkeypatch.setattr(Runs, "_new_sample", lambda *_: runs.append(1) or Sample(()))
+
+    def count(k):
+        runs.clear()
+        of_node("MatMul", [normal(1, k), normal(k, 8)], np.zeros((1, 8), f32))
+        return len(runs)
+
+    assert count(2**15) < count(16) / 4
 
 
 def test_a_float32_sum_may_truncate_inside():
