@@ -92,8 +92,9 @@ class Overflow(Place):
     """B's node, if that is a conversion which A does not have."""
 
     def __str__(self) -> str:
-        where = f", in B's {self.in_b}" if self.in_b else ""
-        return f"{self.label} gives {amount(self.value)}{where}"
+        if self.in_b:
+            return f"at {self.label}, B's {self.in_b} meets {amount(self.value)}"
+        return f"{self.label} gives {amount(self.value)}"
 
 
 @dataclass(frozen=True)

@@ -75,6 +75,12 @@ def inputs(model, seed=0, scale=1.0):
     return {name: normal(*shape, seed=100 + seed, scale=scale) for name, shape in shapes.items()}
 
 
+def tokens(seed=0):
+    """Inputs for MiniLM: 2 x 24 random tokens."""
+    ids = np.random.default_rng(seed).integers(1000, 30_000, (2, 24))
+    return {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+
+
 def copy(model):
     return onnx.ModelProto.FromString(model.SerializeToString())
 
@@ -95,6 +101,19 @@ def coarse(codes, step=16):
     """Integer codes with only every `step`th level."""
     limits = np.iinfo(codes.dtype)
     return np.clip(np.round(codes / step) * step, limits.min, limits.max)
+
+
+def with_rounded_weights(model, bits):
+    """These weights as codes of so many bits, each column with a scale of its own."""
+    model = copy(model)
+    for tensor in [x for x in model.graph.initializer if x.name in bits]:
+        name, w = tensor.name, numpy_helper.to_array(tensor)
+        scale = np.abs(w).max(0) / (2 ** (bits[name] - 1) - 1)
+        tensor.CopyFrom(numpy_helper.from_array(np.round(w / scale).astype("b"), f"{name}_codes"))
+        model.graph.initializer.append(numpy_helper.from_array(scale, f"{name}_scale"))
+        model.graph.node.insert(0, helper.make_node("Mul", [f"{name}_f", f"{name}_scale"], [name]))
+        model.graph.node.insert(0, helper.make_node("Cast", [tensor.name], [f"{name}_f"], to=1))
+    return model
 
 
 def renamed(model, shuffled=False):
