@@ -76,7 +76,7 @@ def compare(
     """
     from refgraph.compare import api
     from refgraph.data.samples import read_samples, sample_files
-    from refgraph.onnx.files import load
+    from refgraph.formats import format_of
     from refgraph.view import to_html
 
     if (b is None) == (how["precision"] is None):
@@ -94,7 +94,7 @@ def compare(
         data_files("--inputs", *setup.inputs),
         (("a file of --samples", file) for file in (sample_files(samples) if samples else ())),
     )
-    first, second = load(a), None if b is None else load(b)
+    first, second = format_of(a).load(a)[0], None if b is None else format_of(b).load(b)[0]
     named = read_samples(samples, first, note) if samples else {}
     feeds = list(named.values()) or [setup.feeds(first)]
     with showing_progress() as progress:

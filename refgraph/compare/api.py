@@ -176,7 +176,7 @@ class _Study:
             expected = self._a.run(self._samples[at], interpreter := self._a.interpreter())
         except RunError as error:
             raise error.at(f"A, on {which}") from None
-        if not any(map(metrics.has_finite_element, expected)):
+        if metrics.is_all_lost(expected):
             raise InputError(f"on {which}, A's outputs have no finite element to compare with")
         if any(event.question is RANDOM for event in interpreter.policy.events):
             self._note("A draws random numbers; B draws the same only where it has the same names")

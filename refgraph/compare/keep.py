@@ -32,7 +32,7 @@ def search(
 ) -> list[Node]:
     """Takes the worst stretches until the bound is met, then drops those that it is met without.
     What overflows is kept in any case."""
-    needed = _with_readers(models, overflowing)
+    needed = _with_companions(models, overflowing)
 
     def suffices(kept: Collection[Node]) -> bool:
         progress(f"choosing what to keep: trying {len(needed) + len(kept)} nodes")
@@ -40,7 +40,7 @@ def search(
 
     if needed and suffices([]):
         return list(needed)
-    every = _with_readers(models, order) | {x: None for model in models for x in model.stretches}
+    every = _with_companions(models, order) | {x: None for model in models for x in model.stretches}
     listed = [node for node in every if node not in needed]
     # With all of them kept the model is A, so the upper end always suffices.
     low, high = 0, 1
@@ -68,8 +68,8 @@ def _halves(nodes: list[Node]) -> list[list[Node]]:
     return [half for half in (nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :]) if half]
 
 
-def _with_readers(models: Sequence[Mixed], order: Sequence[Node]) -> dict[Node, None]:
-    """Each stretch, followed by the readers that have to be kept with it."""
+def _with_companions(models: Sequence[Mixed], order: Sequence[Node]) -> dict[Node, None]:
+    """Each stretch, followed by those that have to be kept with it."""
     listed: dict[Node, None] = {}
     for cause in order:
         todo = [cause]
@@ -77,7 +77,7 @@ def _with_readers(models: Sequence[Mixed], order: Sequence[Node]) -> dict[Node, 
         while todo:
             node = todo.pop()
             for model in (one for one in models if node in one.stretches):
-                for reader in model.readers(model.stretches[node]):
+                for reader in model.companions(model.stretches[node]):
                     # One that only moves the value hands it on to its own readers.
                     if reader.node not in listed and not reader.local:
                         todo.append(reader.node)

@@ -1,14 +1,15 @@
 """How far a value of B is from the value of A."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 import numpy as np
 
 from refgraph.compare.report import OutputError
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
-from refgraph.ir.values import Opt, Seq, Tensor, Value
+from refgraph.ir.values import Tensor, Value
+from refgraph.oracle.results import tensors_in
 
 
 def is_float(x: Value | None) -> bool:
@@ -73,9 +74,10 @@ def output_error(name: str, a: Value, b: Value, has_classes: bool) -> OutputErro
     return OutputError(name, found, "norm", cosine, largest, rows, agreeing, broken, ignored)
 
 
-def has_finite_element(x: Value) -> bool:
-    arrays = (wide(one) if _is_measured(one.array) else None for one in _tensors(x))
-    return any(one is None or np.isfinite(one).any() for one in arrays)
+def is_all_lost(outputs: Sequence[Value]) -> bool:
+    """Whether there are elements, and every one is infinite or NaN."""
+    arrays = [x.array for value in outputs for x in tensors_in(value) if x.array.size]
+    return bool(arrays) and all(_is_measured(x) and not np.isfinite(x).any() for x in arrays)
 
 
 def _top_classes(a: Value, b: Value) -> tuple[int, int]:
@@ -95,24 +97,15 @@ def _is_measured(x: Array) -> bool:
     return dtypes.is_float(x.dtype) or x.dtype.kind == "c"
 
 
-def _tensors(x: Value | None) -> Iterator[Tensor]:
-    match x:
-        case Tensor():
-            yield x
-        case Seq(items=items):
-            yield from items or ()
-        case Opt(element, present=True):
-            yield from _tensors(element)
-
-
 def _elements(a: Value | None, b: Value | None) -> tuple[Array, Array] | None:
     """All the elements of each, in one array; None if the shapes differ."""
-    xs, ys = list(_tensors(a)), list(_tensors(b))
+    xs, ys = tensors_in(a), tensors_in(b)
     if [x.array.shape for x in xs] != [y.array.shape for y in ys]:
         return None
 
     def joined(items: list[Tensor]) -> Array:
-        flat = [(wide(x) if _is_measured(x.array) else x.array).ravel() for x in items]
+        flat = [wide(x).ravel() for x in items if _is_measured(x.array)]
+        flat = flat or [x.array.ravel() for x in items]
         return flat[0] if len(flat) == 1 else np.concatenate(flat or [np.zeros(0)])
 
     return joined(xs), joined(ys)

@@ -41,7 +41,7 @@ class Mixed:
         self.a, self.b = a, b = unrolled(a, b, sample)
         pairing = Pairing(a, b, sample)
         self.values, self.pairs, self.constants = pairing.values, pairing.pairs, pairing.constants
-        self.fixed = pairing.fixed_in_a
+        self.fixed, self._grids = pairing.fixed_in_a, pairing.grids
         self.stretches: dict[Node, Stretch] = {}
         self.owners: dict[str, Stretch] = {}
         """By the name of each result."""
@@ -154,8 +154,17 @@ class Mixed:
         """
         values, changed, interpreter = dict(self.values), set[str](), self.a.interpreter()
         taken = {x.a: x for node in chosen if node in self.stretches for x in self._results(node)}
-        shared = {} if alone else self._still_quantised(taken)
-        taken |= {name: x for name, x in shared.items() if self._is_enclosed(x, taken, shared)}
+        shared = set() if alone else self._still_quantised(taken.values())
+        quantised = shared | (self._grids.keys() & taken.keys())
+        taken |= {x: self.pairs[x] for x in shared if self._is_enclosed(self.pairs[x], quantised)}
+
+        def quantise(name: str) -> None:
+            if isinstance(x := values[name], Tensor):
+                values[name] = self._grids[name].decode(self._grids[name].encode(x), x.dtype)
+                changed.add(name)
+
+        for name in shared.intersection(self.a.inputs):
+            quantise(name)
         for step in self.a.steps:
             names = step.node.outputs
             stale = not changed.isdisjoint(step.reads) and names[0] not in self.fixed
@@ -166,9 +175,8 @@ class Mixed:
                 if name in taken:
                     values[name] = (self._own if alone else self.from_b)(taken[name], values)
                     changed.add(name)
-                elif name in shared:
-                    values[name] = _round_trip(shared[name], values[name])
-                    changed.add(name)
+                if name in shared:
+                    quantise(name)
         return values
 
     def error(self, chosen: Collection[Node], alone: bool = False) -> float:
@@ -182,25 +190,25 @@ class Mixed:
     def _results(self, node: Node) -> list[Pair]:
         return self.stretches[node].pairs
 
-    def _still_quantised(self, taken: dict[str, Pair]) -> dict[str, Pair]:
+    def _still_quantised(self, taken: Collection[Pair]) -> set[str]:
         """In QDQ form, a value that one reader needs quantised is quantised for all of them."""
-        makers = self.b.makers
-        coded = (x for pair in taken.values() for x in pair.sources if x.storage)
-        return {x.a: x for x in coded if x.b in makers and makers[x.b].node.op == "QuantizeLinear"}
+        return {x.a for pair in taken for x in pair.sources if x.a in self._grids}
 
-    def _is_enclosed(self, pair: Pair, taken: Container[str], shared: Container[str]) -> bool:
+    def _is_enclosed(self, pair: Pair, quantised: Container[str]) -> bool:
         """Whether a runtime would quantise the node anyway. onnxruntime does that to the weights
         of a layer whose input and result are both quantised, when it loads the model."""
-        is_layer = self.owners[pair.a].node.op in ("Conv", "ConvTranspose", "Gemm")
-        coded = (x for x in pair.sources if x.storage and x.storage.is_code)
-        return is_layer and any(x.a in taken or x.a in shared for x in coded)
+        is_layer = pair.steps and self.owners[pair.a].node.op in ("Conv", "ConvTranspose", "Gemm")
+        return bool(is_layer) and any(x.a in quantised for x in pair.sources)
 
-    def readers(self, stretch: Stretch) -> Iterator[Stretch]:
-        """The stretches that would still quantise its results, or fail to hold them, if only it
+    def companions(self, stretch: Stretch) -> Iterator[Stretch]:
+        """The stretches that would still quantise its values, or fail to hold them, if only it
         were left unconverted."""
         for pair in stretch.pairs:
             if pair.storage and (pair.storage.is_code or self._overflows(pair)):
                 yield from self._readers.get(pair, ())
+            for source in pair.sources:
+                if source.a in self._grids and not source.storage:
+                    yield from self._readers[source]
 
     @cached_property
     def _readers(self) -> dict[Pair, list[Stretch]]:

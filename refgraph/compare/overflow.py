@@ -117,9 +117,8 @@ def find_peaks(
     spared, hidden = run(())
     peaks = hidden if any(one.overflows for one in hidden.values()) else peaks
     least, most = _NOTICEABLE
-    right = spared if expected is None else expected
-    noticeable = min(max(_apart(right, spared), least), most)
-    if min(_apart(spared, results), _apart(right, results)) <= noticeable:
+    noticeable = min(max(_apart(expected or spared, spared), least), most)
+    if _apart(spared, results) <= noticeable:
         return results, peaks
     overflowing = [node for node, one in peaks.items() if one.overflows]
     for count, node in enumerate(overflowing, 1):

@@ -73,6 +73,8 @@ class Pairing:
         self.fixed_in_a, self.constants = set(a.constants(sample)), b.constants(sample)
         self.pairs: dict[str, Pair] = {}
         """By the name in A."""
+        self.grids: dict[str, Storage] = {}
+        """The values that B quantises in QDQ form, for all their readers."""
         self._in_b: dict[str, Pair] = {}
         self._interpreter = b.interpreter()
         self._settings = self._find_settings()
@@ -112,10 +114,27 @@ class Pairing:
 
     def _add(self, pair: Pair) -> None:
         self.pairs[pair.a] = self._in_b[pair.b] = pair
+        if grid := self._grid(pair.b):
+            self.grids[pair.a] = grid
         ours, theirs = pair.encode(self.values[pair.a]), self._held[pair.b]
         # Indices and masks that differ from A's go on with A's, as floats do.
         if not isinstance(ours, Tensor) or isinstance(theirs, Tensor):
             self._held[pair.b] = ours
+
+    def _grid(self, name: str) -> Storage | None:
+        if self._made_by(name) != "QuantizeLinear":
+            readers = [x.node for x in self._readers(name)]
+            if [node.op for node in readers] != ["QuantizeLinear"]:
+                return None
+            name = readers[0].outputs[0]
+        x, ops = self.b.main.types[name], {step.node.op for step in self._readers(name)}
+        if name not in self._codes or not isinstance(x, Tensor) or ops != {"DequantizeLinear"}:
+            return None
+        return Storage(x.dtype, x.dtype, *self._codes[name])
+
+    def _readers(self, name: str) -> list[Step]:
+        """Of a value's elements in B."""
+        return [step for step in self.b.readers.get(name, ()) if step.node.op != "Shape"]
 
     def _add_output(self, name: str) -> None:
         ours = self.a.outputs[self.b.outputs.index(name)]
@@ -128,7 +147,7 @@ class Pairing:
 
     def _is_about_to_be_quantised(self, step: Step, name: str) -> bool:
         """In QDQ form, a quantised node ends at the code of its result, after any folded Relu."""
-        readers = [x.node for x in self.b.readers.get(name, ()) if x.node.op != "Shape"]
+        readers = [x.node for x in self._readers(name)]
         if len(readers) != 1 or readers[0].op != "QuantizeLinear":
             return False
         floats = [x for x in step.reads if is_float(self._held[x])]
@@ -138,7 +157,7 @@ class Pairing:
 
     def _is_only_decoded(self, step: Step, name: str) -> bool:
         """An integer operator's code that only float nodes use goes away with that operator."""
-        readers = [x.node.op for x in self.b.readers.get(name, ()) if x.node.op != "Shape"]
+        readers = [x.node.op for x in self._readers(name)]
         return step.node.op != "QuantizeLinear" and readers == ["DequantizeLinear"]
 
     def _made_by(self, name: str) -> str | None:
@@ -228,7 +247,7 @@ class Pairing:
         name, held = match.pair.b, ChainMap[str, Value | None]({}, self._held)
         shape = getattr(held[name], "shape", None)
         for _ in range(_LOOKAHEAD if match.score > 1e-4 else 0):
-            readers = [x for x in self.b.readers.get(name, ()) if x.node.op != "Shape"]
+            readers = self._readers(name)
             if len(readers) != 1 or readers[0].bodies:
                 break
             if any(x not in held for x in readers[0].reads):

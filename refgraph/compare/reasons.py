@@ -88,14 +88,18 @@ def _constant_pairs(model: Mixed, stretch: Stretch) -> Iterator[tuple[str, Tenso
     theirs = {name: x for name in read if isinstance(x := model.constants.get(name), Tensor)}
     for name, x in model.weights(stretch.steps).items():
         shapes = x.array.shape, x.array.shape[::-1]
-        fitting = {key: y for key, y in theirs.items() if y.array.shape in shapes}
-        # A scalar code would be a zero point.
-        fitting = {key: y for key, y in fitting.items() if is_float(y) or y.array.size > 1}
-        if name in fitting or len(fitting) == 1:
-            yield name, x, _oriented(fitting.get(name) or next(iter(fitting.values())), x)
-        elif fitting:
-            options = [_oriented(y, x) for y in fitting.values()]
-            yield name, x, min(options, key=lambda y, x=x: _weight_error(x, y))  # type: ignore[misc]
+        fitting = {key: _oriented(y, x) for key, y in theirs.items() if y.array.shape in shapes}
+        if name in fitting:
+            yield name, x, fitting[name]
+        elif x.array.size > 1 or _has_same_operators(stretch):  # or it might be any scale
+            errors = {y: _weight_error(x, y) for y in fitting.values() if is_float(y) or y.rank}
+            if errors:
+                yield name, x, min(errors, key=errors.__getitem__)
+
+
+def _has_same_operators(stretch: Stretch) -> bool:
+    ops = {step.node.op for step in stretch.steps} | {"Cast", "Identity"}
+    return all(step.node.op in ops for pair in stretch.pairs for step in pair.steps)
 
 
 def _oriented(y: Tensor, like: Tensor) -> Tensor:
@@ -253,7 +257,7 @@ def _floats(model: Mixed, stretch: Stretch, pair: Pair, held: Values) -> Iterato
     elif tiny.mean() > 0.1 and metrics.relative(a[tiny], b[tiny]) > 8 * dtypes.unit_roundoff(dtype):
         text = f"{percent(float(tiny.mean()))} of its result is too small for {name}"
         yield _Found(math.inf, "underflow", text)
-    elif local > 8 * dtypes.unit_roundoff(dtype) and _is_only_rounded(model, stretch, pair):
+    elif local > 8 * dtypes.unit_roundoff(dtype) and _is_only_rounded(model, stretch):
         times = local / dtypes.unit_roundoff(dtype)
         text = f"it amplifies the rounding of its inputs to {name}, {times:,.0f} times"
         yield _Found(local, "cancellation", text)
@@ -266,10 +270,9 @@ def _has_infinity(x: object) -> bool:
     return isinstance(x, Tensor) and is_float(x) and bool(np.isinf(x.array).any())
 
 
-def _is_only_rounded(model: Mixed, stretch: Stretch, pair: Pair) -> bool:
+def _is_only_rounded(model: Mixed, stretch: Stretch) -> bool:
     """Whether B has the same nodes, and constants that differ only by their rounding."""
-    ops = {step.node.op for step in stretch.steps} | {"Cast"}
-    return all(step.node.op in ops for step in pair.steps) and all(
+    return _has_same_operators(stretch) and all(
         is_float(y) and _weight_error(x, y) <= dtypes.unit_roundoff(model.b.rounding(y.dtype))
         for _, x, y in _constant_pairs(model, stretch)
     )

@@ -50,6 +50,12 @@ def test_a_square_that_overflows_to_zeros(form):
     assert compare(a, c.in_float16(a, keep=report.keep), feeds).error < 0.01
 
 
+def test_a_model_that_overflows_by_itself():
+    half = c.in_float16(a := c.rms_norm())
+    report = compare(half, half, c.inputs(a, scale=400))
+    assert (report.error, report.verdict, report.overflows[0].name) == (0, "overflow", "square")
+
+
 def test_an_overflow_is_kept_even_if_the_bound_is_met_with_it():
     a = c.rms_norm()
     report = compare(a, feeds=c.inputs(a, scale=400), precision="float16", within=2)

@@ -156,6 +156,19 @@ def test_a_kept_convolution_is_not_left_for_the_runtime_to_quantise():
     assert c.error_on_onnxruntime(a, again, feeds) <= bound
 
 
+def test_an_input_stays_quantised_while_one_of_its_readers_is():
+    a = c.build(
+        """g (float[8,32] x) => (float[8,32] y, float[8,32] z) {
+        [touchy] y = MatMul(x, U)  [calm] z = MatMul(x, V) }""",
+        U=c.normal(32, 32) * (np.arange(32) > 0)[:, None],
+        V=c.normal(32, 32, seed=1),
+    )
+    feeds = c.inputs(a)
+    feeds["x"][:, 0] = 200
+    keep = compare(a, c.quantised(a, "QDQ", [feeds]), feeds, within=0.1).keep
+    assert compare(a, c.quantised(a, "QDQ", [feeds], nodes_to_exclude=list(keep)), feeds).error < 0.1
+
+
 def test_keep_is_empty_within_the_bound_and_has_every_cause_for_a_bound_of_zero():
     a, b = pair("mlp", "dynamic")
     report = compare(a, b, within=0.5)

@@ -144,6 +144,13 @@ def test_an_output_whose_shape_depends_on_values():
     assert report.keep == ("shift",)
 
 
+def test_an_empty_output_and_a_constant_one():
+    a = c.build("g (float[0] x) => (float[0] y, float z) { y = Neg(x)  z = Neg(k) }", k=1.0)
+    assert compare(a, a).error == 0
+    report = compare(a, c.with_constant(a, "k", lambda k: k * 2), within=0.1)
+    assert (report.error, report.causes[0].outputs, report.keep) == (1, ("z",), ("z",))
+
+
 def test_nan_in_a():
     a = c.build("g (float[3] x) => (float[3] y) { [log] y = Log(x) }")
     report = compare(a, feeds={"x": np.array([-1, 0, 3], "f")}, precision="float16")
