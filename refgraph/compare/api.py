@@ -10,7 +10,13 @@ from typing import Any
 import numpy as np
 
 from refgraph.compare import keep, metrics
-from refgraph.compare.findings import causes_of, depth_of, overflowing, overflows_of
+from refgraph.compare.findings import (
+    causes_of,
+    depth_of,
+    infinite_constants,
+    overflowing,
+    overflows_of,
+)
 from refgraph.compare.interface import aligned, has_classes
 from refgraph.compare.mixed import Mixed
 from refgraph.compare.models import Model, Sample
@@ -138,6 +144,7 @@ class _Study:
         if report.error or any(peaks):
             models = [self._mixed(at) for at in worst[:STUDIED]]
             self._note_poor_pairing(models[0])
+            peaks += (infinite_constants(models),)
             overflows, near = overflows_of(models, self._a, self._b, peaks)
             report = replace(report, overflows=overflows, near_overflows=near)
         order: list[Node] = []

@@ -3,16 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from refgraph.compare.metrics import is_float
 from refgraph.compare.mixed import Mixed, Stretch
 from refgraph.compare.models import Model
-from refgraph.compare.overflow import Peak
+from refgraph.compare.overflow import NARROW, NOTICEABLE, Peak
 from refgraph.compare.ranking import Ranking
-from refgraph.compare.reasons import reasons
+from refgraph.compare.reasons import altered_constants, reasons
 from refgraph.compare.report import Cause, Overflow, Point
 from refgraph.errors import RunError
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import Node
+from refgraph.ir.values import Tensor
 
 
 def _place(node: Node) -> tuple[str, str, tuple[str, ...]]:
@@ -55,6 +58,23 @@ def causes_of(
     return tuple(found)
 
 
+def infinite_constants(models: Sequence[Mixed]) -> dict[Node, Peak]:
+    """The nodes of B that read a constant which overflowed when the model was converted."""
+    model, found = models[0], {}
+    floats = ((name, x) for name, x in model.constants.items() if isinstance(x, Tensor))
+    types = {name: x.dtype for name, x in floats if x.dtype in NARROW and np.isinf(x.array).any()}
+    for stretch in model.stretches.values() if types else ():
+        steps = (step for pair in stretch.pairs for step in pair.steps)
+        readers = {x.node: types[name] for x in steps for name in x.reads if name in types}
+        for name, kind, value, _ in altered_constants(model, stretch) if readers else ():
+            if kind == "overflow":
+                node, dtype = next(iter(readers.items()))
+                effect = max(one.error([stretch.node], alone=True) for one in models)
+                peak = Peak(abs(float(value)), dtype, True, effect > max(NOTICEABLE), name)
+                found[model.b.origin(node) or node] = peak
+    return found
+
+
 def overflows_of(
     models: Sequence[Mixed], a: Model, b: Model, samples: Sequence[Mapping[Node, Peak]]
 ) -> tuple[tuple[Overflow, ...], tuple[Overflow, ...]]:
@@ -64,14 +84,14 @@ def overflows_of(
     positions = {node: at for at, node in enumerate(b.program.walk())}
     peaks = [(node, peak) for found in samples for node, peak in found.items()]
     found: dict[Node, Overflow] = {}
-    for theirs, peak in sorted(peaks, key=lambda item: positions[item[0]]):
+    for theirs, peak in sorted(peaks, key=lambda item: positions.get(item[0], 0)):
         stretch, is_mask = stretches.get(theirs, (None, False))
         if is_mask and not peak.overflows:
             continue
         ours = named.get((theirs.name, theirs.op)) or (stretch.node if stretch else theirs)
         limit, name = dtypes.bounds(peak.dtype)[1], dtypes.name_of(peak.dtype)
-        cast = ""
-        if theirs.op == "Cast" != ours.op:
+        cast = peak.constant and f"constant {peak.constant!r}"
+        if theirs.op == "Cast" != ours.op and not cast:
             cast = f"Cast of {theirs.inputs[0]!r}"
         new = Overflow(*_place(ours), peak.value, name, limit, peak.reaches_output, cast)
         old = found.setdefault(ours, new)

@@ -30,7 +30,7 @@ NEAR = 4
 
 NARROW = (dtypes.FLOAT16, dtypes.BFLOAT16)
 
-_NOTICEABLE = 1e-3, 1e-2
+NOTICEABLE = 1e-3, 1e-2
 """An overflow has to move an output by more than B's rounding does, within these bounds."""
 
 
@@ -42,6 +42,8 @@ class Peak:
     dtype: DType
     overflows: bool
     reaches_output: bool = False
+    constant: str = ""
+    """If the value is not its result, but a constant that it reads."""
 
 
 class _Ranges(Stored):
@@ -116,7 +118,7 @@ def find_peaks(
         return results, peaks
     spared, hidden = run(())
     peaks = hidden if any(one.overflows for one in hidden.values()) else peaks
-    least, most = _NOTICEABLE
+    least, most = NOTICEABLE
     noticeable = min(max(_apart(expected or spared, spared), least), most)
     if _apart(spared, results) <= noticeable:
         return results, peaks

@@ -296,9 +296,10 @@ def _uses(model: Model, name: str) -> set[str]:
 
 
 def _is_mask(x: Tensor, top: float) -> bool:
-    """Whether all that is out of range is far out, or one number. A sum at the edge is neither."""
+    """Whether all that is out of range is far out, unlike a sum that has just crossed the edge.
+    bfloat16's edge is so close to float32's that anything there is a mask."""
     outside = np.abs(x.array[np.isfinite(x.array) & (np.abs(x.array) > top)])
-    return bool(outside.min() > 1.1 * top)
+    return bool(outside.min() > min(1.1 * top, 1e38))
 
 
 def _distance(ours: Tensor, theirs: Tensor, storage: Storage | None) -> float:

@@ -24,6 +24,8 @@ _OUTLIER = 4
 _MINOR = 0.25
 """A reason whose error is under this share of the largest is not given."""
 
+_VERBS = {"clamped": "is clamped", "flushed": "is flushed", "overflow": "overflows"}
+
 
 class _Found(NamedTuple):
     error: float
@@ -34,7 +36,7 @@ class _Found(NamedTuple):
 def reasons(model: Mixed, stretch: Stretch) -> tuple[Reason, ...]:
     """The likeliest first, by the error of the tensor that each concerns."""
     found = [
-        _Found(math.inf, kind, f"the constant {name!r} is {kind} from {old:.3g} to {new:.3g}")
+        _Found(math.inf, kind, f"the constant {name!r} {_VERBS[kind]} from {old:.3g} to {new:.3g}")
         for name, kind, old, new in altered_constants(model, stretch)
     ]
     for pair in _worst_turn(model, stretch):
@@ -65,8 +67,8 @@ def _worst_turn(model: Mixed, stretch: Stretch) -> list[Pair]:
 
 
 def altered_constants(model: Mixed, stretch: Stretch) -> Iterator[tuple[str, str, float, float]]:
-    """Each float constant of which B's type cannot hold an element: its name, whether that was
-    `clamped` or `flushed`, and the element in A and in B."""
+    """Each float constant of which B's type cannot hold an element: its name, the kind of
+    reason, and the element in A and in B."""
     for name, x, y in _constant_pairs(model, stretch):
         dtype = model.b.rounding(y.dtype)
         if not is_float(y) or dtypes.TABLE[dtype].bits >= dtypes.TABLE[x.dtype].bits:
@@ -75,7 +77,7 @@ def altered_constants(model: Mixed, stretch: Stretch) -> Iterator[tuple[str, str
         off = np.isfinite(a) & ~(np.abs(b - a) <= 0.1 * np.abs(a))
         if (large := off & (np.abs(a) > 1)).any():
             at = int(np.where(large, np.abs(a), 0).argmax())
-            yield name, "clamped", a[at], b[at]
+            yield name, "clamped" if np.isfinite(b[at]) else "overflow", a[at], b[at]
         # Beside ordinary weights, tiny ones do not matter.
         elif metrics.norm(a[off]) > 0.01 * metrics.norm(a[np.isfinite(a)]):
             at = int(np.where(off, np.abs(a), 0).argmax())
@@ -226,7 +228,8 @@ def _floats(model: Mixed, stretch: Stretch, pair: Pair, held: Values) -> Iterato
     types = {model.b.rounding(x.dtype) for x in made if isinstance(x, Tensor) and is_float(x)}
     types |= {x.storage.rounding for x in pair.sources if x.storage and not x.storage.is_code}
     ours, theirs = model.values[pair.a], pair.decode(held[pair.b], model.values[pair.a])
-    narrow = [dtype for dtype in types if dtypes.TABLE[dtype].bits <= 16]
+    is_double = isinstance(ours, Tensor) and ours.dtype == dtypes.FLOAT64
+    narrow = [dtype for dtype in types if dtype.itemsize < (8 if is_double else 4)]
     if not narrow or not isinstance(ours, Tensor) or not isinstance(theirs, Tensor):
         return
     dtype: DType = max(narrow, key=dtypes.unit_roundoff)

@@ -89,11 +89,11 @@ class Overflow(Place):
     limit: float
     reaches_output: bool
     in_b: str = ""
-    """B's node, if that is a conversion which A does not have."""
+    """Where it happens, if that is in a constant, or in a cast that A does not have."""
 
     def __str__(self) -> str:
         if self.in_b:
-            return f"at {self.label}, B's {self.in_b} meets {amount(self.value)}"
+            return f"at {self.label}, B's {self.in_b} gets {amount(self.value)}"
         return f"{self.label} gives {amount(self.value)}"
 
 

@@ -102,7 +102,7 @@ def test_an_input_that_is_out_of_range(form):
     assert overflow.in_b == "Cast of 'x'"
 
 
-@forms
+@pytest.mark.parametrize("form", [*FORMS.values(), lambda _: {"precision": "bfloat16"}])
 def test_an_attention_mask_is_no_overflow(form):
     a = c.build(
         """g (float[2,4] x, float[2,4] m) => (float[2,4] y) {
@@ -110,9 +110,9 @@ def test_an_attention_mask_is_no_overflow(form):
         least=np.finfo("f").min,
     )
     report = run(a, form, {"x": c.normal(2, 4), "m": np.eye(2, 4, dtype="f")})
-    assert report.ok and report.error < 1e-3
+    assert report.ok and report.error < 1e-2
     assert not report.overflows and not report.near_overflows
-    assert all(cause.inherited < 1e-2 and cause.effect < 1e-3 for cause in report.causes)
+    assert all(cause.inherited < 1e-2 and cause.effect < 1e-2 for cause in report.causes)
 
 
 @forms
@@ -123,6 +123,14 @@ def test_a_clamped_constant(form):
     report = run(a, form, c.inputs(a, scale=1e-3 / 4096), within=0.2)
     assert report.causes[0].name == "up"
     assert "the constant 'big' is clamped from 1e+06 to 6.55e+04" in str(report)
+
+
+def test_a_constant_that_became_infinite():
+    a = c.build("g (float[4] x) => (float[4] y) { [down] y = Div(x, big) }", big=1e5)
+    b = c.with_constant(c.in_float16(a), "big", lambda _: np.inf)
+    report = compare(a, b, c.inputs(a, scale=1000))
+    assert [(x.name, x.value, x.reaches_output) for x in report.overflows] == [("down", 1e5, True)]
+    assert "the constant 'big' overflows from 1e+05 to inf" in str(report)
 
 
 def test_a_flushed_constant():

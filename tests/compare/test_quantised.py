@@ -166,7 +166,9 @@ def test_an_input_stays_quantised_while_one_of_its_readers_is():
     feeds = c.inputs(a)
     feeds["x"][:, 0] = 200
     keep = compare(a, c.quantised(a, "QDQ", [feeds]), feeds, within=0.1).keep
-    assert compare(a, c.quantised(a, "QDQ", [feeds], nodes_to_exclude=list(keep)), feeds).error < 0.1
+    assert (
+        compare(a, c.quantised(a, "QDQ", [feeds], nodes_to_exclude=list(keep)), feeds).error < 0.1
+    )
 
 
 def test_keep_is_empty_within_the_bound_and_has_every_cause_for_a_bound_of_zero():
