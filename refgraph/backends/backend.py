@@ -91,6 +91,12 @@ class Backend:
         if self._worker:
             self._recovery.renew()
 
+    def restart(self) -> bool:
+        """The next case goes to a new process. Says whether it does: a function has none."""
+        if self._worker:
+            self._worker.close()
+        return self._worker is not None
+
     def close(self) -> None:
         """A user's code gets a new process each time, since its file may have changed."""
         self.renew()

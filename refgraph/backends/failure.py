@@ -13,6 +13,7 @@ class Kind(StrEnum):
     HUNG = auto()
     OUT_OF_MEMORY = auto()
     BAD_RETURN = auto()
+    CHANGED_FEEDS = auto()
     # These are said of a model that should replace another, such as an optimiser's.
     INVALID_MODEL = auto()
     OTHER_INTERFACE = auto()
@@ -33,4 +34,4 @@ class Failure(NamedTuple):
         if self.kind in (Kind.DECLINED, Kind.NOT_TRIED):
             return "unsupported"
         of_model = self.kind in (Kind.INVALID_MODEL, Kind.OTHER_INTERFACE, Kind.MODEL_FAILS)
-        return "violation" if of_model else "crash"
+        return "violation" if of_model or self.kind is Kind.CHANGED_FEEDS else "crash"

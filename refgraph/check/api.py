@@ -1,11 +1,12 @@
 """`check` and `assert_conforms`: the four forms of a check, from the caller's arguments."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from refgraph.backends.backend import Backend
 from refgraph.check import findings, node_errors, redaction
@@ -13,10 +14,10 @@ from refgraph.check.case import Case, Settings
 from refgraph.check.counterexample import Fault, Outcome
 from refgraph.check.equivalence import run_in_place_of
 from refgraph.check.intermediates import as_result
-from refgraph.check.pipeline import examine, examine_results
+from refgraph.check.pipeline import Effort, Found, examine_given, examine_results, examine_series
 from refgraph.check.report import Report
 from refgraph.check.system import SystemUnderTest
-from refgraph.data.generated_inputs import make_inputs
+from refgraph.data.input_series import Series
 from refgraph.errors import InputError, RunError
 from refgraph.formats import format_of
 from refgraph.interpreter.feeds import admit
@@ -28,6 +29,9 @@ from refgraph.oracle.profile import Profile
 from refgraph.oracle.subjects import result_names
 from refgraph.semantics.verify import verify
 
+Cases: TypeAlias = Iterator[tuple[str | None, Case]]
+"""One program on several inputs, each with its name."""
+
 
 def check(
     model: Any,
@@ -37,11 +41,13 @@ def check(
     optimizer: Any = None,
     outputs: Sequence[Any] | Mapping[str, Any] | None = None,
     against: Any = None,
+    samples: Mapping[str, Mapping[str, Any]] | None = None,
     weights: Mapping[str, Any] | None = None,
     dims: Mapping[str, int] | None = None,
     seed: int = 0,
     profile: str = "default",
     precision: str | None = None,
+    accumulate: str | None = None,
     quick: bool = False,
     measure: bool = False,
     out: str | os.PathLike[str] | None = None,
@@ -53,57 +59,69 @@ def check(
 ) -> Report:
     """Holds one of `backend`, `optimizer`, `outputs` and `against` to what `model` means.
 
-    Without `feeds`, inputs are made from `dims` and `seed`. A backend or an optimiser that is given
-    by name runs in a worker process, within `timeout` seconds and `memory` bytes; a function is
-    called directly. `docs/checking.md` describes the rest.
+    Without `feeds`, or several sets of them by name in `samples`, a series of inputs is made from
+    `dims` and `seed`. A backend or an optimiser that is given by name runs in a worker process,
+    within `timeout` seconds and `memory` bytes; a function is called directly.
+    `docs/checking.md` describes the rest.
     """
     if sum(what is not None for what in (backend, optimizer, outputs, against)) != 1:
         raise InputError("give exactly one of backend, optimizer, outputs and against")
     if options and backend is None and optimizer is None:
         raise InputError("options are for a backend or an optimizer")
-    if dims and feeds is not None:
+    if samples is not None and (not samples or feeds is not None or outputs is not None):
+        raise InputError("samples are one or more sets of inputs, in place of feeds and outputs")
+    if dims and (feeds is not None or samples):
         raise InputError("dims are for generated inputs; they cannot go with feeds")
     folder = None if out is None else findings.usable(Path(out))
-    settings = Settings(Profile(profile, precision), limits or Limits.current())
+    settings = Settings(Profile(profile, precision, accumulate), limits or Limits.current())
     settings = replace(settings, progress=progress or settings.progress)
 
-    def load() -> Case:
+    def load() -> tuple[Cases, Effort]:
         program, original = format_of(model).load(model)
         if weights is not None:
             program, original = bind_weights(program, weights), None
         if outputs is not None and feeds is None:
             _refuse_made_up_inputs(program)
-        given = make_inputs(program, dims or {}, seed, settings.limits) if feeds is None else feeds
-        case = Case(program, given, original)
-        admit(case.main, given)  # bad feeds are the caller's mistake, not the backend's
-        return case
+        effort = Effort(quick, shrink=folder is not None)
+        if feeds is None and not samples and outputs is None:
+            series = Series(verify(program), program, dims or {}, seed)
+            cases = ((name, Case(program, fed, original)) for name, fed in series)
+            effort = replace(effort, is_generated=True, is_costly=series.is_costly)
+            return islice(cases, 1 if quick else None), effort
+        given = samples.items() if samples else [(None, feeds or {})]
+        listed = [(name, Case(program, fed, original)) for name, fed in given]
+        for _, case in listed:
+            admit(case.main, case.feeds)  # bad feeds are the caller's mistake, not the backend's
+        return iter(listed), effort
 
     with settings.limits.in_force():
         if outputs is not None:
-            report, fault = _check_outputs(case := load(), outputs, settings)
-            if measure:
-                listed = zip(result_names(case.main), outputs, strict=False)
-                shown = outputs if isinstance(outputs, Mapping) else dict(listed)
-                report = replace(report, errors=node_errors.errors_of_values(case, shown, settings))
+            _, case = next(load()[0])
+            report, fault = _check_outputs(case, outputs, settings, measure)
             return _recorded(replace(report, subject="the outputs"), fault, folder, settings)
         if against is not None:
-            case, other = load(), format_of(against).load(against)[0]
+            cases, other = load()[0], format_of(against).load(against)[0]
             other = other if weights is None else bind_weights(other, weights)
-            report, fault = _check_against(case, other, settings, measure)
+            report, fault = _check_against(cases, other, settings, measure)
             return _recorded(replace(report, subject="the other model"), fault, folder, settings)
 
         role: Any = "backend" if optimizer is None else "optimizer"
         what = backend if optimizer is None else optimizer
         with closing(Backend(what, role, options or {}, timeout, memory, precision)) as tested:
-            system = SystemUnderTest(tested, settings)
-            case = load()
-            report, fault = examine(case, system, settings, quick=quick, shrink=folder is not None)
-            if measure and report.verdict not in ("crash", "unsupported"):
+            system, (cases, effort) = SystemUnderTest(tested, settings), load()
+            first = next(cases)
+            report, fault = examine_series(chain([first], cases), system, settings, effort)
+            if (
+                measure
+                and report.verdict not in ("crash", "unsupported")
+                and not report.outputs_only
+            ):
+                case = replace(first[1], feeds=report.feeds or {})
                 report = replace(
                     report, errors=node_errors.errors_of_system(case, system, settings)
                 )
             report = replace(report, subject=tested.name, version=tested.version)
-            return _recorded(report, fault, folder, settings, system)
+            return _recorded(report, fault, folder, settings, tested)
 
 
 def assert_conforms(model: Any, feeds: Mapping[str, Any] | None = None, **how: Any) -> Report:
@@ -125,34 +143,43 @@ def _refuse_made_up_inputs(program: Program) -> None:
 
 
 def _check_outputs(
-    case: Case, outputs: Sequence[Any] | Mapping[str, Any], settings: Settings
-) -> tuple[Report, Fault | None]:
+    case: Case, outputs: Sequence[Any] | Mapping[str, Any], settings: Settings, measure: bool
+) -> Found:
     names = result_names(case.main)
     if isinstance(outputs, list | tuple) and len(outputs) == len(names):
-        shown = dict(zip(names, outputs, strict=True))
-        return examine_results(case, Outcome(outputs), shown, settings)
-    if not isinstance(outputs, Mapping):
+        results, shown = outputs, dict(zip(names, outputs, strict=True))
+    elif isinstance(outputs, Mapping):
+        for name in names:
+            if name not in outputs and not isinstance(case.main.types[name], Opt):
+                raise InputError(f"the output {name!r} is missing; found {list(outputs)}")
+        results, shown = [outputs.get(name) for name in names], dict(outputs)
+    else:
         raise InputError(f"the outputs are given by name, or as a list in the order {names}")
-    for name in names:
-        if name not in outputs and not isinstance(case.main.types[name], Opt):
-            raise InputError(f"the output {name!r} is missing; found {list(outputs)}")
-    return examine_results(case, Outcome([outputs.get(name) for name in names]), outputs, settings)
+    report, fault = examine_results(case, Outcome(results), shown, settings)
+    errors = node_errors.errors_of_values(case, shown, settings) if measure else ()
+    return replace(report, errors=errors), fault
 
 
-def _check_against(
-    case: Case, other: Program, settings: Settings, measure: bool
-) -> tuple[Report, Fault | None]:
+def _check_against(cases: Cases, other: Program, settings: Settings, measure: bool) -> Found:
     verify(other)  # an invalid file is bad input, not a finding
-    flat, stand_in = case.lowered(), Case(other, case.feeds).lowered()
-    outcome = run_in_place_of(flat, stand_in.program, settings)
-    report, fault = examine_results(flat, outcome, {}, settings)
-    if (fault or measure) and outcome.results is not None:
-        with suppress(RunError):
-            shared = flat.program.main.names & stand_in.program.main.names
-            shown = {name: as_result(x) for name, x in stand_in.values(shared, settings).items()}
-            report, fault = examine_results(flat, outcome, shown, settings)
-            if measure:
-                report = replace(report, errors=node_errors.errors_of_values(flat, shown, settings))
+    other = Case(other, {}).lowered().program
+
+    def results_for(case: Case) -> tuple[Outcome, dict[str, Any]]:
+        outcome, shown = run_in_place_of(case, other, settings), {}
+        if outcome.results is not None:
+            with suppress(RunError):
+                shared = case.program.main.names & other.main.names
+                values = Case(other, case.feeds).values(shared, settings)
+                shown = {name: as_result(x) for name, x in values.items()}
+        return outcome, shown
+
+    flat = ((name, case.lowered()) for name, case in cases)
+    first = next(flat)
+    report, fault = examine_given(chain([first], flat), results_for, settings, may_rename=True)
+    if measure:
+        case = replace(first[1], feeds=report.feeds or {})
+        errors = node_errors.errors_of_values(case, results_for(case)[1], settings)
+        report = replace(report, errors=errors)
     return report, fault
 
 
@@ -161,11 +188,11 @@ def _recorded(
     fault: Fault | None,
     out: Path | None,
     settings: Settings,
-    system: SystemUnderTest | None = None,
+    backend: Backend | None = None,
 ) -> Report:
     if fault is None or out is None:
         return report
     settings.progress("writing the reproducer")
-    example, holds = redaction.redacted(fault, system, settings)
+    example, holds = redaction.redacted(fault, settings)
     report = replace(report, reproducer_holds=holds)
-    return findings.write(out, example, report, system.backend if system else None, settings)
+    return findings.write(out, example, report, backend, settings)

@@ -28,6 +28,13 @@ def extract_bodies(
     case: Case, step: Step, operands: Mapping[str, Value], settings: Settings
 ) -> Iterator[Case]:
     """Each of a node's bodies that runs, on the values of its first and of its last entry."""
+    return (body for _, body in entered_bodies(case, step, operands, settings))
+
+
+def entered_bodies(
+    case: Case, step: Step, operands: Mapping[str, Value], settings: Settings
+) -> Iterator[tuple[str, Case]]:
+    """The same, each with its key in the step's bodies."""
     entries: dict[tuple[Block, bool], Scope] = {}
 
     class Recorder(Interpreter):
@@ -42,27 +49,44 @@ def extract_bodies(
             Recorder(Canonical(), settings.limits).execute(step, operands)
     except RunError:
         return
-    static = [operands[name] for name in step.reads if extract.is_static(case.main.types[name])]
+    keys = {block: key for key, block in step.bodies.items()}
     for (block, _), scope in entries.items():
-        region = block.region
-        given = {name: scope[name] for name in live_in(region.nodes)}
-        made = producers(region.nodes)
-        results = [port.name for port in region.outputs if port.name in made]
-        if not results:
-            continue
-        present = {name: value for name, value in given.items() if value is not None}
-        fixed = [*static, *block.constants.values()]
-        constants = {name: release(x) for name, x in present.items() if x in fixed}
-        fed = {name: value for name, value in present.items() if name not in constants}
-        inputs = tuple(Port(name, extract.declared_type(value)) for name, value in fed.items())
-        nodes = tuple(_omitting(node, given.keys() - present.keys()) for node in region.nodes)
-        body = Region(region.name, inputs, nodes, (), constants)
-        feeds = {name: release(value) for name, value in fed.items()}
-        program = prune_functions(replace(case.program, main=body))
-        try:
-            yield extract.with_outputs(Case(program, feeds), results)
-        except GraphError:
-            continue  # an omitted argument is read from deeper inside
+        if body := _as_case(case, step, operands, block, scope):
+            yield keys[block], body
+
+
+def untaken_branches(
+    case: Case, step: Step, operands: Mapping[str, Value], keys: Iterable[str]
+) -> Iterator[tuple[str, Case]]:
+    """These branches as graphs, on the values that they would have got."""
+    for key in keys if step.operator.meaning is if_ else ():
+        block = step.bodies[key]
+        scope = bind(block, [], {name: operands[name] for name in block.region.captures})
+        if body := _as_case(case, step, operands, block, scope):
+            yield key, body
+
+
+def _as_case(
+    case: Case, step: Step, operands: Mapping[str, Value], block: Block, scope: Scope
+) -> Case | None:
+    static = [operands[name] for name in step.reads if extract.is_static(case.main.types[name])]
+    region = block.region
+    given = {name: scope[name] for name in live_in(region.nodes)}
+    made = producers(region.nodes)
+    results = [port.name for port in region.outputs if port.name in made]
+    present = {name: value for name, value in given.items() if value is not None}
+    fixed = [*static, *block.constants.values()]
+    constants = {name: release(x) for name, x in present.items() if x in fixed}
+    fed = {name: value for name, value in present.items() if name not in constants}
+    inputs = tuple(Port(name, extract.declared_type(value)) for name, value in fed.items())
+    nodes = tuple(_omitting(node, given.keys() - present.keys()) for node in region.nodes)
+    body = Region(region.name, inputs, nodes, (), constants)
+    feeds = {name: release(value) for name, value in fed.items()}
+    program = prune_functions(replace(case.program, main=body))
+    try:
+        return extract.with_outputs(Case(program, feeds), results) if results else None
+    except GraphError:
+        return None  # an omitted argument is read from deeper inside, or a branch does not fit
 
 
 def _omitting(node: Node, names: set[str]) -> Node:

@@ -1,7 +1,7 @@
 """What a system under test made of a case, and whether that is held against it."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -28,6 +28,7 @@ _KEYS = {
     Kind.HUNG: "it hung",
     Kind.OUT_OF_MEMORY: "it ran out of memory",
     Kind.BAD_RETURN: "it returned {label}",
+    Kind.CHANGED_FEEDS: "it overwrote an input",
     Kind.INVALID_MODEL: "the new model is not valid: {text}",
     Kind.OTHER_INTERFACE: "the interface differs: {text}",
     Kind.MODEL_FAILS: "the new model fails: {text}",
@@ -66,6 +67,8 @@ class Outcome:
     """The nodes that the device under test left to the CPU. They say nothing about the device."""
     changed_feeds: tuple[str, ...] = ()
     """The feeds, other than buffers, that the system wrote to."""
+    earlier: tuple[Mapping[str, Any], ...] = ()
+    """The feeds of the calls that came before it in its session."""
 
     @property
     def declined(self) -> bool:
@@ -92,6 +95,9 @@ class Counterexample:
     judgement: Judgement
     symptom: Symptom = WRONG_RESULT
     """A counterexample with another symptom shows another fault."""
+    results: Sequence[Any] | None = None
+    earlier: tuple[Mapping[str, Any], ...] = ()
+    """The feeds of the calls that have to come before it, in one session."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +109,9 @@ class Fault:
     """The calls, branches and loops that it was taken out of, outermost first."""
     node: Node | None = None
     together_with: tuple[Node, ...] = ()
+    system: System | None = None
+    """The system on which it shows, if it can be shown again."""
+    remark: str = ""
 
 
 def judge_outcome(
@@ -123,7 +132,8 @@ def judge_outcome(
         apart = compare_draws(subject, outcome.redraw, settings.profile, settings.limits)
         judgement = apart or judgement
     wrong = judgement.verdict == "violation"
-    return judgement, Counterexample(case, "violation", judgement) if wrong else None
+    example = Counterexample(case, "violation", judgement, results=outcome.results)
+    return judgement, example if wrong else None
 
 
 def _symptom(case: Case, failure: Failure) -> Symptom:
@@ -151,7 +161,7 @@ def reproduces(
     outcome = system.run(case)
     if outcome.declined:
         return None
-    judged = case
+    judged, whole = case, outcome
     if focus:
         names = [port.name for port in case.program.main.outputs]
         if outcome.results is None or len(outcome.results) != len(names):
@@ -160,4 +170,4 @@ def reproduces(
         picked = [outcome.results[names.index(port.name)] for port in judged.program.main.outputs]
         outcome = Outcome(picked)
     _, example = judge_outcome(judged, outcome, judged.trial(settings), settings, quick=quick)
-    return example and replace(example, case=case)
+    return example and replace(example, case=case, results=whole.results, earlier=whole.earlier)

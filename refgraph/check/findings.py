@@ -56,8 +56,17 @@ def draft(
     """`more` has further fields for the report."""
     case, judgement = example.case.lowered(), example.judgement
     # This report speaks of the model in the folder, which is smaller than the one checked.
-    report = replace(report.citing(judgement), reproducer_nodes=_size(case))
+    reason = report.reason if report.reason.startswith(judgement.reason) else judgement.reason
+    report = replace(report.citing(judgement), reason=reason, reproducer_nodes=_size(case))
+    node = report.node and replace(report.node, module=None, source=None)
+    report = replace(report, node=node, also_wrong=(), error=judgement.error)
+    report = replace(report, input=None, inputs_tried=())  # they may be the user's file names
     files = _data(case, settings)
+    for number, feeds in enumerate(example.earlier):
+        stored = case.format.reproducer(case.program, case.original, feeds, [])
+        inputs = {name: data for name, data in stored.items() if "/" in name}
+        files |= {f"earlier_call_{number}/{Path(name).name}": x for name, x in inputs.items()}
+    more |= {"earlier_calls": len(example.earlier)} if example.earlier else {}
     document = _document(case, report, backend, more)
     files["report.json"] = (json.dumps(document, indent=2, default=str) + "\n").encode()
     adapter = backend.target.adapter_source() if backend else ""

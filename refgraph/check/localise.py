@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
+from refgraph.check.blame import overwriter
 from refgraph.check.bodies import Enclosed, extract_bodies
 from refgraph.check.case import Settings
-from refgraph.check.counterexample import Fault, System, reproduces
+from refgraph.check.counterexample import Counterexample, Fault, System, reproduces
 from refgraph.check.reduce import values
 from refgraph.check.reduce.nodes import Reducer
 from refgraph.ir.analysis import live_in
@@ -13,10 +14,12 @@ SECONDS = 40
 """After cutting nodes for this long, or shrinking for half as long, the best so far stands."""
 
 
-def localise(fault: Fault, system: System, settings: Settings, *, shrink: bool) -> Fault:
+def localise(fault: Fault, settings: Settings, *, shrink: bool) -> Fault:
     """Reduces the counterexample. Where no node is wrong alone, as in a faulty fusion, what is
     left says which are wrong together."""
-    reducer = Reducer(fault.counterexample, system, settings, fault.node)
+    system = fault.system
+    assert system
+    reducer = Reducer(fault.counterexample, system, settings, fault.node, keeps_size=True)
     reducer.allow(SECONDS)
     reducer.cut_nodes()
     reducer.confirm()
@@ -25,6 +28,7 @@ def localise(fault: Fault, system: System, settings: Settings, *, shrink: bool) 
         if inside := _within(reduced, system, settings, shrink):
             return inside
         reduced = named(reduced)
+        reduced = overwriter(reduced, system, settings) or reduced
     if shrink:
         reducer.allow(SECONDS / 2)
         reducer.follow(values.STAGES)
@@ -33,7 +37,7 @@ def localise(fault: Fault, system: System, settings: Settings, *, shrink: bool) 
     while isinstance(system, Enclosed):
         whole, system = system.enclose(example.case), system.system
         example = reproduces(whole, system, settings) or replace(example, case=whole)
-    return replace(reduced, counterexample=example)
+    return replace(reduced, counterexample=example, system=system)
 
 
 def named(fault: Fault) -> Fault:
@@ -58,7 +62,13 @@ def _within(fault: Fault, system: System, settings: Settings, shrink: bool) -> F
     for body in extract_bodies(case, step, operands, settings):
         for tried in (system, Enclosed(system, step)):
             example = reproduces(body, tried, settings)
-            if example and example.symptom == fault.counterexample.symptom:
-                inner = Fault(example, (*fault.around, step.node))
-                return localise(inner, tried, settings, shrink=shrink)
+            if example and _is_like(example, fault.counterexample):
+                inner = Fault(example, (*fault.around, step.node), system=tried)
+                return localise(inner, settings, shrink=shrink)
     return None
+
+
+def _is_like(inner: Counterexample, outer: Counterexample) -> bool:
+    """A body on its own may meet another fault. A wrong value is not explained by a wrong shape."""
+    has_element = inner.judgement.element or not outer.judgement.element
+    return inner.symptom == outer.symptom and bool(has_element)

@@ -10,11 +10,10 @@ from refgraph.check.bodies import extract_bodies
 from refgraph.check.case import Case, Settings
 from refgraph.check.counterexample import System
 from refgraph.check.intermediates import as_operands, show
-from refgraph.check.per_node import judge_node
 from refgraph.check.report import NodeError
+from refgraph.check.stretches import judge_node
 from refgraph.errors import GraphError, RefgraphWarning
 from refgraph.ir.values import Value
-from refgraph.oracle.constants import THRESHOLD
 from refgraph.oracle.subjects import one_node
 from refgraph.oracle.usage import used_allowance
 from refgraph.semantics.link import Step
@@ -55,8 +54,7 @@ def _error(
 ) -> Iterator[NodeError]:
     node, judgement = step.node, judge_node(step, values, case.given, settings)
     if judgement and judgement.verdict == "violation":
-        ratio = judgement.element.score / THRESHOLD if judgement.element else math.inf
-        yield NodeError(node.name, node.outputs, inside, ratio)
+        yield NodeError(node.name, node.outputs, inside, judgement.ratio or math.inf)
     elif judgement and judgement.verdict == "conforms":
         subject = one_node(step, values, frozenset(step.reads).difference(case.given))
         results = [values[name] for name in node.outputs if name]

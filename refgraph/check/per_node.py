@@ -2,75 +2,136 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
-from refgraph.check import extract
-from refgraph.check.bodies import Enclosed, extract_bodies
+from refgraph.check.blame import Wrong
+from refgraph.check.bodies import Enclosed, entered_bodies, untaken_branches
 from refgraph.check.case import Case, Settings
 from refgraph.check.confirm import Confirmer
 from refgraph.check.counterexample import Fault, System
-from refgraph.check.intermediates import as_result, show
-from refgraph.errors import LimitError, RefgraphError
-from refgraph.ir import dtypes
-from refgraph.ir.analysis import live_in
+from refgraph.check.coverage import NOT_TAKEN, TOP, Coverage, Place, Standing
+from refgraph.check.draws import Draws
+from refgraph.check.intermediates import show
+from refgraph.check.stretches import explanation, fusable, judge_node, judge_stretch
 from refgraph.ir.graphs import Node
-from refgraph.ir.values import Tensor, Value
-from refgraph.oracle import Judgement
-from refgraph.oracle.subjects import one_node, whole_program
-from refgraph.oracle.trial import Trial
+from refgraph.ir.values import Value
+from refgraph.oracle import Doubt, Judgement
+from refgraph.oracle.results import are_identical
 from refgraph.semantics.link import Step
 
-Path = tuple[Node, ...]
+ALIKE = 3
+"""After so many wrong nodes of one operator, only a far worse one is pursued."""
+
+FAR_WORSE = 10
+
+_OTHER_OPERANDS = "it does not follow from the operands shown, but does from earlier values"
+_UNUSED = "the nodes after it did not use the value shown, and conform together with it"
 
 
 @dataclass
 class NodeJudge:
     settings: Settings
-    judged: dict[Path, bool] = field(default_factory=dict)
-    """Each node met, and whether it got a verdict every time."""
+    forces_branches: bool = False
+    """Whether a branch that the input does not take is judged too."""
+    coverage: Coverage = field(default_factory=Coverage)
+    _ratios: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    """By operator, those of the faults so far."""
+    saw_inside: bool = False
+    """Whether the system has given the values of any node."""
+    _kept_outputs: bool = True
 
     def by_nodes(
-        self, case: Case, system: System, around: Path = ()
-    ) -> tuple[Fault, System] | None:
-        """The first node that is wrong, and the system on which it is wrong."""
+        self, case: Case, system: System, outputs: Mapping[str, Value], place: Place = TOP
+    ) -> list[Wrong]:
+        """The nodes that are wrong. `outputs` are the system's when it shows nothing else."""
         steps = {step.node: step for step in case.main.block.steps}
         confirmer = Confirmer(case, system, self.settings)
-        for node in case.computing:
-            self.judged.setdefault((*around, node), True)
+        found: list[Wrong] = []
+        suspects: dict[Node, Judgement] = {}
+        explained: dict[Node, list[Node]] = {}
         unseen = dict.fromkeys(case.computing)
-        groups = [[node] for node in case.computing]
-        for (node,), values in show(case, groups, system, self.settings):
+        draws, same = Draws(self.settings), True
+        for (node,), values in show(case, [[x] for x in case.computing], system, self.settings):
             del unseen[node]
-            done = len(case.computing) - len(unseen)
+            done, step = len(case.computing) - len(unseen), steps[node]
             self.settings.progress(f"judging node {done} of {len(case.computing)}")
-            judgement = judge_node(steps[node], values, case.given, self.settings)
-            verdict = judgement.verdict if judgement else None
-            if judgement and steps[node].bodies and not judgement.undefined:
-                inside = self._inside(case, steps[node], values, system, around, verdict)
-                if inside:
-                    return inside
-            if verdict == "violation" and (example := confirmer.confirm([node], values)):
-                return Fault(example, around, node), system
-            self.judged[(*around, node)] &= verdict == "conforms"
-        self.judged.update(((*around, node), False) for node in unseen)
-        return None
+            if node is case.computing[-1]:
+                same = all(are_identical(values.get(name), x) for name, x in outputs.items())
+            self.saw_inside |= any(name in values for name in node.outputs)
+            ratios = self._ratios[node.op]
+            is_usual = len(ratios) >= ALIKE
+            judgement = judge_node(step, values, case.given, self.settings, quick=is_usual)
+            is_wrong = judgement is not None and judgement.verdict == "violation"
+            enters = judgement and step.bodies and not judgement.undefined
+            is_random = judgement and judgement.doubt is Doubt.RANDOM and not step.bodies
+            if enters and (fault := self._inside(case, step, values, system, place, is_wrong)):
+                found.append(Wrong.at(fault, [step], values))
+            elif is_random and (what := draws.copied(step, values)):
+                self.coverage.note(place, node, Standing.SUSPECT, f"it only repeats {what}")
+            elif not judgement or not is_wrong:
+                self.coverage.take(place, [node], judgement)
+            elif is_usual and (judgement.ratio or 0) <= FAR_WORSE * max(ratios):
+                continue
+            elif example := confirmer.confirm([node], values):
+                ratios.append(judgement.ratio or 0)
+                found.append(
+                    Wrong.at(Fault(example, place.around, node, (), system), [step], values)
+                )
+            elif stretch := explanation(case, [node], values, self.settings, suspects):
+                explained[node] = stretch
+            else:
+                suspects[node] = judgement
+        self.coverage.take(place, list(unseen), None)
+        for node in explained:
+            self.coverage.note(place, node, Standing.EXCUSED, _OTHER_OPERANDS)
+        for node, judgement in suspects.items():
+            if any(node in stretch for stretch in explained.values()):
+                self.coverage.note(place, node, Standing.EXCUSED, _UNUSED)
+            else:
+                self._suspect(place, node, judgement)
+        self._kept_outputs = same
+        return found
 
-    def by_stages(self, case: Case, system: System) -> Fault | None:
+    def by_stretches(self, case: Case, system: System) -> Fault | None:
         """Showing every value turns a backend's fusions off. This looks again with most values
         hidden, for a faulty fusion whose error is too small to see at the outputs."""
-        faults = (self._by_groups(case, system, cut(case)) for cut in (_stages, _epilogues))
-        return next(filter(None, faults), None)
-
-    def _by_groups(self, case: Case, system: System, cut: list[list[Node]]) -> Fault | None:
-        groups = [group for group in cut if 1 < len(group) < len(case.computing)]
-        confirmer = Confirmer(case, system, self.settings)
-        shown = show(case, groups, system, self.settings) if groups else ()
-        for done, (group, values) in enumerate(shown):
-            self.settings.progress(f"judging stage {done + 1} of {len(groups)}")
-            suspect = _looks_wrong(case, group, values, self.settings)
-            if suspect and (example := confirmer.confirm(group, values)):
-                return Fault(example)
+        for cut in fusable(case):
+            groups = [group for group in cut if 1 < len(group) < len(case.computing)]
+            if any(1 < len(group) == len(case.computing) for group in cut):
+                self._blurred(case.computing)
+            confirmer = Confirmer(case, system, self.settings)
+            shown = show(case, groups, system, self.settings) if groups else ()
+            for done, (group, values) in enumerate(shown):
+                self.settings.progress(f"judging stage {done + 1} of {len(groups)}")
+                if fault := self._stretch(case, group, values, confirmer):
+                    return fault
         return None
+
+    def _stretch(
+        self, case: Case, group: Sequence[Node], values: Mapping[str, Value], confirmer: Confirmer
+    ) -> Fault | None:
+        made = case.live_out(group)
+        judgement = judge_stretch(case, group, made, values, self.settings, quick=True)
+        if judgement and judgement.verdict == "violation":
+            if example := confirmer.confirm(group, values):
+                return Fault(example, system=confirmer.system)
+            judgement = judge_stretch(case, group, made, values, self.settings)
+        if judgement and judgement.verdict == "violation":
+            if not explanation(case, group, values, self.settings):
+                last = [node for node in group if judgement.output in node.outputs] or group
+                self._suspect(TOP, last[-1], judgement)
+        elif judgement and judgement.doubt in (Doubt.NO_POWER, Doubt.ILL_CONDITIONED):
+            self._blurred(group)
+        return None
+
+    def _blurred(self, group: Sequence[Node]) -> None:
+        # Outputs that stay the same when every value is shown are those of the nodes judged.
+        if not self._kept_outputs:
+            self.coverage.blurred = f"the nodes up to {group[-1]} cannot be judged as one"
+
+    def _suspect(self, place: Place, node: Node, judgement: Judgement) -> None:
+        reason = f"it was wrong in one run ({judgement.reason}), and right when that was repeated"
+        self.coverage.note(place, node, Standing.SUSPECT, reason)
 
     def _inside(
         self,
@@ -78,89 +139,22 @@ class NodeJudge:
         step: Step,
         values: Mapping[str, Value],
         system: System,
-        around: Path,
-        verdict: str | None,
-    ) -> tuple[Fault, System] | None:
-        bodies = list(extract_bodies(case, step, values, self.settings))
-        for tried in (system, Enclosed(system, step)) if verdict == "violation" else (system,):
-            for body in bodies:
-                if found := self.by_nodes(body, tried, (*around, step.node)):
-                    return found
+        place: Place,
+        is_wrong: bool,
+    ) -> Fault | None:
+        entered = list(entered_bodies(case, step, values, self.settings))
+        bodies = [(place.inside(step.node, key), body) for key, body in entered]
+        untaken = [key for key in step.bodies if key not in dict(entered)]
+        for key in untaken:
+            for node in (x.node for x in step.bodies[key].steps if x.reads or x.bodies):
+                self.coverage.note(
+                    place.inside(step.node, key), node, Standing.UNREACHED, NOT_TAKEN
+                )
+        if self.forces_branches and not is_wrong:
+            forced = untaken_branches(case, step, values, untaken)
+            bodies += [(place.inside(step.node, key, forced=True), body) for key, body in forced]
+        for tried in (system, Enclosed(system, step)) if is_wrong else (system,):
+            for inner, body in bodies:
+                if found := self.by_nodes(body, tried, {}, inner):
+                    return found[0].fault
         return None
-
-
-def judge_node(
-    step: Step, values: Mapping[str, Value], given: Mapping[str, Value], settings: Settings
-) -> Judgement | None:
-    """None if the system did not show all that the node reads and makes."""
-    made = [name for name in step.node.outputs if name]
-    if not all(name in values for name in (*step.reads, *made)):
-        return None
-    subject = one_node(step, values, frozenset(name for name in step.reads if name not in given))
-    results = [as_result(values[name]) for name in made]
-    try:
-        return Trial(subject, settings.profile, settings.limits).judge(results)
-    except LimitError:
-        return None  # a size that the system made up, after an undefined event
-
-
-def _looks_wrong(
-    case: Case, stage: Sequence[Node], values: Mapping[str, Value], settings: Settings
-) -> bool:
-    made = case.live_out(stage)
-    if not all(name in values for name in (*live_in(stage), *made)):
-        return False
-    try:
-        part = extract.subgraph(case, stage, values)
-        subject = replace(whole_program(part.main, part.feeds), end_to_end=False)
-        trial = Trial(subject, settings.profile, settings.limits)
-        return trial.judge([as_result(values[n]) for n in made], quick=True).verdict == "violation"
-    except RefgraphError:
-        return False  # the values that were shown do not fit the graph
-
-
-def _stages(case: Case) -> list[list[Node]]:
-    """The nodes between one layer of weights and the next. Long sums bring most of the rounding
-    error, and those are in the nodes that read weights."""
-    depth: dict[str, int] = defaultdict(int)
-    stages: dict[int, list[Node]] = defaultdict(list)
-    for node in case.computing:
-        level = max((depth[name] for name in node.reads), default=0)
-        weighted = _reads_weights(case, node)
-        depth.update(dict.fromkeys(node.outputs, level + weighted))
-        if not weighted and _is_plain(case, node):
-            stages[level].append(node)
-    return [stages[level] for level in sorted(stages)]
-
-
-def _epilogues(case: Case) -> list[list[Node]]:
-    """Each node that reads weights, with all that follows from it alone: a bias, an activation."""
-    groups: list[list[Node]] = []
-    home: dict[str, int] = {}
-    for node in (node for node in case.computing if _is_plain(case, node)):
-        homes = {home.get(name) for name in node.reads if _is_computed_float(case.main.types[name])}
-        if _reads_weights(case, node):
-            homes = {len(groups)}
-            groups.append([])
-        if len(homes) == 1 and (number := homes.pop()) is not None:
-            groups[number].append(node)
-            home.update(dict.fromkeys(node.outputs, number))
-    return groups
-
-
-def _is_plain(case: Case, node: Node) -> bool:
-    return not node.regions and node.callee not in case.program.functions
-
-
-def _is_computed_float(x: Value | None) -> bool:
-    return isinstance(x, Tensor) and x.data is None and dtypes.is_float(x.dtype)
-
-
-def _reads_weights(case: Case, node: Node) -> bool:
-    return any(_is_matrix(case.main.types[name]) for name in node.reads)
-
-
-def _is_matrix(x: Value | None) -> bool:
-    if not isinstance(x, Tensor) or x.data is None:
-        return False
-    return x.dtype != dtypes.INT64 and sum(size > 1 for size in x.data.shape) > 1

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from refgraph.check.case import Case, Settings
-from refgraph.check.counterexample import Counterexample, Fault, System
+from refgraph.check.counterexample import Counterexample, Fault
 from refgraph.check.reduce.nodes import Reducer
 from refgraph.interpreter.feeds import release
 from refgraph.ir import dtypes
@@ -31,11 +31,12 @@ _Change: TypeAlias = Callable[[int, str, Array], Array]
 """Takes a tensor's number, which is the same in each pass over a case, its name and its values."""
 
 
-def redacted(fault: Fault, system: System | None, settings: Settings) -> tuple[Counterexample, str]:
+def redacted(fault: Fault, settings: Settings) -> tuple[Counterexample, str]:
     """The counterexample to write as a finding, and in words which real values it still holds.
 
-    There is no `system` where the results were given, and cannot be asked for again.
+    A fault without a system cannot be shown again, and so keeps all its values.
     """
+    system = fault.system
     example = replace(fault.counterexample, case=fault.counterexample.case.lowered())
     if system is None:
         names = list(_tensors(example.case).values())
@@ -48,7 +49,8 @@ def redacted(fault: Fault, system: System | None, settings: Settings) -> tuple[C
     # A wrong result has to stay at the culprit. A crash has no results to look at.
     outputs = {port.name for port in case.program.main.outputs}
     is_here = not example.symptom.kind and fault.node and outputs & set(fault.node.outputs)
-    reducer = Reducer(example, system, settings, fault.node if is_here else None, quick=False)
+    culprit = fault.node if is_here and not fault.remark else None
+    reducer = Reducer(example, system, settings, culprit, quick=False, keeps_size=True)
     reducer.allow(SECONDS)
     styles: dict[int, int] = {}
     waiting = [list(names_by_number)] if names_by_number else []

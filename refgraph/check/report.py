@@ -1,13 +1,15 @@
 """What a check found, as data. The JSON form is described in `docs/checking.md`."""
 
 import math
-from dataclasses import asdict, dataclass, replace
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from refgraph.backends.failure import Kind
 from refgraph.errors import printable
-from refgraph.oracle import Element, Judgement
+from refgraph.oracle import Element, Error, Judgement, OpenQuestion
 
 FORMAT = 1
 
@@ -34,10 +36,29 @@ class Culprit:
     """The calls, branches and loops around it, outermost first."""
     together_with: tuple[str, ...] = ()
     """The other nodes without which the fault does not show."""
+    module: str | None = None
+    source: str | None = None
+    """The module and the `file:line` that made it, where the model records them."""
 
     def __str__(self) -> str:
-        label = repr(self.name) if self.name else f"making {', '.join(map(repr, self.outputs))}"
-        return f"{self.op_type} {label}"
+        return _label(self)
+
+
+@dataclass(frozen=True)
+class Unjudged:
+    name: str
+    op_type: str
+    outputs: tuple[str, ...]
+    inside: tuple[str, ...]
+    reason: str
+
+    def __str__(self) -> str:
+        return _label(self)
+
+
+def _label(node: Culprit | Unjudged) -> str:
+    label = repr(node.name) if node.name else f"making {', '.join(map(repr, node.outputs))}"
+    return f"{node.op_type} {label}"
 
 
 @dataclass(frozen=True)
@@ -77,55 +98,106 @@ class Report:
     """The nodes that the provider under test left to the CPU."""
     failure: Kind | None = None
     """Why there were no results."""
+    accumulate: str | None = None
+    input: str | None = None
+    """Of several inputs, the one that found the fault, or else that gave the verdict."""
+    inputs_tried: tuple[str, ...] = ()
+    feeds: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
+    """That input itself. It is not in the JSON."""
+    ratio: float | None = None
+    """How far outside `output` is: its error as a multiple of the allowed error."""
+    error: Error | None = None
+    """That of the model's outputs, or of the node's results if only those are wrong."""
+    outputs_affected: bool | None = None
+    conforms_with: str | None = None
+    """The option, such as `--precision tf32`, under which a violation would be none."""
+    also_wrong: tuple[Culprit, ...] = ()
+    sensitivity: float | None = None
+    """The smallest uniform relative error of the outputs that would have been a violation."""
+    open_questions: tuple[OpenQuestion, ...] = ()
+    unjudged: tuple[Unjudged, ...] = ()
+    outputs_only: str | None = None
+    """Why no node was looked at, if the backend is the cause."""
 
     @property
     def operators_on_cpu(self) -> set[str]:
         return {node.op_type for node in self.on_cpu}
 
     def citing(self, judgement: Judgement) -> "Report":
-        return replace(
-            self, reason=judgement.reason, output=judgement.output, element=judgement.element
-        )
+        report = replace(self, reason=judgement.reason, output=judgement.output)
+        return replace(report, element=judgement.element, ratio=judgement.ratio)
 
     def to_json(self) -> dict[str, Any]:
-        return {"format": FORMAT, **_plain(asdict(self))}
+        fields = asdict(replace(self, feeds=None))
+        del fields["feeds"]
+        return {"format": FORMAT, **_plain(fields)}
 
     def lines(self) -> list[tuple[str, str]]:
         """Labelled lines for a person, the verdict first."""
         subject = " ".join(filter(None, (self.subject, self.version)))
-        lines: list[tuple[str, str]] = [
-            (self.verdict, f"{subject}: {self.reason}" if self.reason else subject)
-        ]
+        first = self.verdict, f"{subject}: {self.reason}" if self.reason else subject
+        others = (*self._fault_lines(), *self._power_lines(), *self._finding_lines())
+        return [(label, printable(text)) for label, text in (first, *others) if text is not None]
+
+    def _fault_lines(self) -> Iterator[tuple[str, str | None]]:
         if node := self.node:
-            lines.append(("node", str(node)))
-            lines += [("inside", place) for place in node.inside]
-            lines += [("only with", ", ".join(node.together_with))] if node.together_with else []
+            yield "node", str(node)
+            yield from (("inside", place) for place in node.inside)
+            yield "module", node.module or None
+            yield "source", node.source or None
+            yield "only with", ", ".join(node.together_with) or None
         if self.output is not None:
             index = list(self.element.index) if self.element else ""
-            lines.append(("value", f"{self.output!r} {index}".rstrip()))
+            yield "value", f"{self.output!r} {index}".rstrip()
         if element := self.element:
-            lines += [("got", _show(element.got)), ("expected", _show(element.expected))]
+            yield from (("got", _show(element.got)), ("expected", _show(element.expected)))
             if element.low != element.high and element.low == element.low:
-                lines.append(("allowed", f"{_show(element.low)} to {_show(element.high)}"))
-            if math.isfinite(element.score):
-                lines.append(("error", f"{element.score:,.0f} times the spread of legal runs"))
-        if self.rule:
-            lines.append(("rule", self.rule))
+                yield "allowed", f"{_show(element.low)} to {_show(element.high)}"
+        if self.ratio and math.isfinite(self.ratio):
+            yield "error", f"{self.ratio:,.{int(self.ratio < 10)}f} times what is allowed"
+        yield "rule", self.rule
+        if self.verdict in ("violation", "crash"):
+            yield "input", self.input
+        if self.outputs_affected and (error := self.error) and error.outside:
+            sizes = f"by up to {error.absolute:.2g} (relative {error.relative:.2g})"
+            yield "outputs", f"{100 * error.outside:.3g}% of the elements are outside, {sizes}"
         if self.end_to_end not in (None, self.verdict):
-            lines.append(("end to end", str(self.end_to_end)))
+            yield "end to end", str(self.end_to_end)
+        yield "also wrong", _listed(self.also_wrong) or None
+        if self.conforms_with:
+            yield "precision", f"it would conform with {self.conforms_with}"
+
+    def _power_lines(self) -> Iterator[tuple[str, str | None]]:
+        yield "nodes", self.outputs_only
         if self.nodes_total and self.verdict not in ("violation", "crash"):
-            lines.append(("nodes", f"{self.nodes_judged} of {self.nodes_total} judged, none wrong"))
-        if self.on_cpu:
-            more = f" and {len(self.on_cpu) - _SHOWN} more" if len(self.on_cpu) > _SHOWN else ""
-            lines.append(("on the CPU", ", ".join(map(str, self.on_cpu[:_SHOWN])) + more))
+            yield "nodes", f"{self.nodes_judged} of {self.nodes_total} judged, none wrong"
+        by_reason, on_cpu = defaultdict(list), {node.outputs for node in self.on_cpu}
+        for node in (node for node in self.unjudged if node.outputs not in on_cpu):
+            by_reason[node.reason].append(node)
+        for reason, nodes in list(by_reason.items())[:_SHOWN]:
+            yield "not judged", f"{_listed(nodes, 2)}: {reason}"
+        yield "on the CPU", _listed(self.on_cpu) or None
+        if self.verdict == "conforms" and self.sensitivity and self.sensitivity < 1:
+            yield "sensitivity", f"a relative error of {self.sensitivity:.1g} would have shown"
+        for one in self.open_questions:
+            yield (
+                "open in ONNX",
+                f"{one.op_type} {one.node!r}: ".replace(" '':", ":") + one.question,
+            )
+            yield "", f"here {one.answer}; the other answer is that {one.other}"
+
+    def _finding_lines(self) -> Iterator[tuple[str, str | None]]:
         if self.reproducer:
-            lines.append(("reproducer", f"{self.reproducer} ({self.reproducer_nodes} node(s))"))
-        if self.reproducer_holds:
-            lines.append(("it holds", self.reproducer_holds))
-        return [(label, printable(text)) for label, text in lines]
+            yield "reproducer", f"{self.reproducer} ({self.reproducer_nodes} node(s))"
+        yield "it holds", self.reproducer_holds
 
     def __str__(self) -> str:
         return "\n".join(f"{label:<13}{text}" for label, text in self.lines())
+
+
+def _listed(nodes: Sequence[object], most: int = _SHOWN) -> str:
+    more = f" and {len(nodes) - most} more" if len(nodes) > most else ""
+    return ", ".join(map(str, nodes[:most])) + more
 
 
 def _show(value: Any) -> str:

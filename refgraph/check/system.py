@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from refgraph.backends.backend import Backend
+from refgraph.backends.worker_main import Answer
 from refgraph.check.case import Case, Settings
 from refgraph.check.counterexample import Outcome, declined
 from refgraph.check.equivalence import run_optimised
@@ -35,14 +36,19 @@ class SystemUnderTest:
         program, inputs = sent.program, [port.name for port in sent.program.main.inputs]
         buffers = result_names(case.main)[len(program.main.outputs) :] if target.native else []
         session = self.backend.prepare(artifact, (node.op for node in program.walk()), buffers)
+        optimised: Answer | None = None
 
         def run(
             feeds: Mapping[str, Any], meanwhile: Iterable[None] = (), last: bool = False
         ) -> Outcome:
+            nonlocal optimised
             fed = {name: feeds[name] for name in inputs if name in feeds}
-            answer = session.run(fed if target.role == "backend" else None, meanwhile, last)
-            if target.role == "optimizer" and not answer.failure:
-                return run_optimised(Case(program, feeds), answer.value, self.settings)
+            if target.role == "backend":
+                answer = session.run(fed, meanwhile, last)
+            else:
+                answer = optimised = optimised or session.run(None, meanwhile, last=True)
+                if not answer.failure:
+                    return run_optimised(Case(program, feeds), answer.value, self.settings)
             on_cpu = tuple(Culprit(*node) for node in answer.on_cpu)
             return Outcome(answer.value, answer.failure, None, on_cpu, answer.changed_feeds)
 

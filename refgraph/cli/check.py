@@ -37,7 +37,7 @@ _WORST_FIRST = (1, 3, 0)
 @with_backend(timeout=120, several=True)
 @click.option("--outputs", type=FILE_OR_FOLDER, metavar="F", help="Results from anywhere.")
 @click.option("--against", metavar="OTHER", help="A model that should mean the same.")
-@click.option("--quick", is_flag=True, help="Look at nodes only if the outputs are wrong.")
+@click.option("--quick", is_flag=True, help="One call, and nodes only if it is wrong.")
 @click.option("--out", type=FOLDER, metavar="DIR", help="Write a reduced reproducer here.")
 @click.option("--json", "json_file", type=FILE, metavar="F", help="Write the report here.")
 @click.option("--html", "page", type=FILE, metavar="F", help="Draw the report on the graph.")
@@ -82,7 +82,7 @@ def check(
         loaded = with_original(model)
         if how["outputs"] and not setup.inputs and generated_inputs.required_inputs(loaded.program):
             raise click.UsageError("--outputs needs --inputs: the inputs that gave those results")
-        feeds = setup.feeds(loaded.program)
+        feeds = setup.feeds(loaded.program) if setup.inputs else None
         if how["outputs"]:
             how["outputs"] = files.read_results(how["outputs"], loaded.program)
     codes: list[int] = []
@@ -92,6 +92,8 @@ def check(
                 loaded,
                 feeds,
                 backend=one,
+                dims=setup.dim,
+                seed=setup.seed,
                 limits=setup.limits,
                 measure=page is not None and not how["quick"],
                 progress=lambda text: status.update(Text(printable(text))),
@@ -106,7 +108,7 @@ def check(
             if json_file:
                 write_json(json_file, report.to_json())
             if page:
-                _draw(page, report, loaded.program, feeds, model)
+                _draw(page, report, loaded.program, model)
     return min(codes, key=_WORST_FIRST.index)
 
 
@@ -122,16 +124,16 @@ def _check_form(
         refuse_unused("--json --html", "holds one report; give one --backend with it")
     if others in (["outputs"], ["against"]):
         refuse_unused("--option", "is for a backend or an optimiser")
-        flags = "--timeout --memory" + ("" if page else " --quick")
+        flags = "--timeout --memory" + (" --quick" if others == ["outputs"] and not page else "")
         note_unused(flags, "is for a backend or an optimiser")
     if setup.inputs:
         note_unused("--seed", MADE_INPUTS)
 
 
-def _draw(page: Path, report: Report, program: Program, feeds: dict[str, Any], title: str) -> None:
+def _draw(page: Path, report: Report, program: Program, title: str) -> None:
     from refgraph.check import case, extract
     from refgraph.view import to_html
 
     with warnings.catch_warnings(action="ignore", category=RefgraphWarning):  # the check gave them
-        sized = extract.sized(case.Case(program, feeds))
+        sized = extract.sized(case.Case(program, report.feeds or {}))
         to_html(sized.program, page, report=report, title=title)

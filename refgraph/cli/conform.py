@@ -100,7 +100,7 @@ def setup_from(given: Mapping[str, Any]) -> Setup:
     return Setup(
         given[role],
         role,
-        profile=Profile(given["profile"], given["precision"]),
+        profile=Profile(given["profile"], given["precision"], given["accumulate"]),
         sample=Sample(given["seed"], given["scale"]),
         **{key: given[key] for key in ("options", "known_failures", "out", "timeout", "memory")},
     )

@@ -179,7 +179,12 @@ def with_backend(
         click.option(
             "--precision",
             type=click.Choice(["tf32", "float16", "bfloat16"]),
-            help="The backend computes in this on purpose.",
+            help="The backend stores values in this on purpose.",
+        ),
+        click.option(
+            "--accumulate",
+            type=click.Choice(["float16", "bfloat16", "float32"]),
+            help="It adds up sums in this too.",
         ),
         click.option(
             "--timeout",

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Port, Program
 from refgraph.ir.values import Buffer, Opt, Seq, Tensor, Value
 from refgraph.semantics import shapes
-from refgraph.semantics.verify import verify
+from refgraph.semantics.verify import Typing, verify
 
 _ATTEMPTS = [(1, 8), (0, 2), (1, 2), (0, 1)]
 """Half-open ranges for integers of no recognised use, tried until the graph has a result."""
@@ -28,14 +28,28 @@ _SETTING_SIZE = 4
 _WORDS = np.array(["", "a", "Tensor", "graph 42", "größe"], object)
 
 
+class Ordinary(NamedTuple):
+    feeds: dict[str, Any]
+    roles: Mapping[str, Role]
+    settings: set[str]
+    """The inputs that look like a speed or a scale."""
+
+
 def make_inputs(
     program: Program, sizes: Mapping[str, int], seed: int, limits: Limits
 ) -> dict[str, Any]:
     """Floats are standard normal. An integer that serves as an index stays in range, and one that
     is only cast is taken for a mask. An input with a default keeps it."""
-    main = verify(program)
+    return ordinary(verify(program), program, sizes, seed, limits).feeds
+
+
+def ordinary(
+    main: Typing, program: Program, sizes: Mapping[str, int], seed: int, limits: Limits
+) -> Ordinary:
+    """The same for a program that is verified, with what was learnt about its inputs."""
     ports = _sized_ports(program, sizes, limits)
-    feeder = partial(_Ordinary, ports, seed, _settings(program, ports))
+    settings = _settings(program, ports)
+    feeder = partial(_Ordinary, ports, seed, settings)
     integers = [p.name for p in ports if (x := _innermost(p.type)) and dtypes.is_integer(x.dtype)]
     roles, limits = {}, limits.unasked()
     if integers:
@@ -45,13 +59,18 @@ def make_inputs(
             feeds = feeder(roles, attempt).feeds(ports)
             # A limit does not count, since the run that was asked for has its own.
             if not isinstance(trial_error(main, feeds, limits), RunError):
-                return feeds
-    return feeder(roles, _ATTEMPTS[0]).feeds(ports)
+                return Ordinary(feeds, roles, settings)
+    return Ordinary(feeder(roles, _ATTEMPTS[0]).feeds(ports), roles, settings)
+
+
+def shape_of(port: Port) -> tuple[Dim, ...]:
+    """For a sequence or an optional, that of its items."""
+    return (x.shape or ()) if (x := _innermost(port.type)) else ()
 
 
 def open_dims(program: Program) -> list[str]:
     """The symbols in the shapes of the inputs that have to be fed."""
-    found = [x.shape or () for port in required_inputs(program) if (x := _innermost(port.type))]
+    found = map(shape_of, required_inputs(program))
     return sorted({name for shape in found for dim in shape for name in dims.symbols_in(dim)})
 
 
@@ -71,14 +90,18 @@ def required_inputs(program: Program) -> list[Port]:
     return [port for port in program.main.inputs if port.name not in program.main.constants]
 
 
-def _sized_ports(program: Program, sizes: Mapping[str, int], limits: Limits) -> list[Port]:
+def check_sizes(program: Program, sizes: Mapping[str, int]) -> None:
     known = open_dims(program)
     for name, size in sizes.items():
         if name not in known:
             raise InputError(f"the inputs have no dim {name!r}; they have {known or 'none'}")
         if not isinstance(size, int) or size < 0:
             raise InputError(f"the dim {name!r} cannot have the size {size!r}")
-    given, sizes = sizes, dict.fromkeys(known, DEFAULT_SIZE) | dict(sizes)
+
+
+def _sized_ports(program: Program, sizes: Mapping[str, int], limits: Limits) -> list[Port]:
+    check_sizes(program, sizes)
+    given, sizes = sizes, dict.fromkeys(open_dims(program), DEFAULT_SIZE) | dict(sizes)
     for name, formula in formulas(program).items():
         if name not in given:
             found = dims.substitute(formula, sizes)

@@ -9,6 +9,7 @@ import faulthandler
 import importlib
 import json
 import os
+import pickle
 import runpy
 import sys
 import zlib
@@ -45,8 +46,7 @@ def load_function(target: dict[str, Any]) -> Any:
         module, _, attribute = sys.argv[1].rpartition(":")
     elif ADAPTER:
         exec(ADAPTER, namespace := dict[str, Any](__name__="adapter"))
-        prepare: Any = namespace.get("prepare")
-        return namespace.get("run") or (lambda model, feeds, **how: prepare(model, **how)(feeds))
+        return namespace.get("run") or one_session(namespace["prepare"])
     elif target.get("module"):
         module, attribute = located(target["module"], target["trails"].get("")), target["attribute"]
     else:
@@ -66,12 +66,24 @@ def load_function(target: dict[str, Any]) -> Any:
     for part in rest:
         found = getattr(found, part)
     if hasattr(found, "prepare"):
-        return lambda model, feeds: found.prepare(model).run(list(feeds.values()))
+        run = one_session(lambda model: found.prepare(model).run)
+        return lambda model, feeds: run(model, list(feeds.values()))
     return found
 
 
-def read(file: str, declared: onnx.TypeProto) -> Any:
-    data = (HERE / "test_data_set_0" / file).read_bytes()
+def one_session(prepare: Any) -> Any:
+    """A function of a model and its feeds that compiles the model only once."""
+    sessions: list[Any] = []
+
+    def run(model: onnx.ModelProto, feeds: Any, **options: Any) -> Any:
+        sessions[:] = sessions or [prepare(model, **options)]
+        return sessions[0](feeds)
+
+    return run
+
+
+def read(file: str, declared: onnx.TypeProto, folder: str = "test_data_set_0") -> Any:
+    data = (HERE / folder / file).read_bytes()
     if declared.HasField("sequence_type"):
         return numpy_helper.to_list(onnx.SequenceProto.FromString(data))
     if declared.HasField("optional_type"):
@@ -123,7 +135,12 @@ def main() -> bool:
     options = {key: located(value, target["trails"].get(key)) for key, value in given.items()}
     model = onnx.load(HERE / "model.onnx")
     types = {one.name: one.type for one in model.graph.input}
-    feeds = {name: read(f"input_{i}.pb", types[name]) for i, name in enumerate(report["inputs"])}
+
+    def feeds_in(folder: str) -> dict[str, Any]:
+        names = enumerate(report["inputs"])
+        return {name: read(f"input_{i}.pb", types[name], folder) for i, name in names}
+
+    feeds = feeds_in("test_data_set_0")
     declared = [(one.name, one.type) for one in model.graph.output]
     if report["timeout"]:
         faulthandler.dump_traceback_later(report["timeout"], exit=True)
@@ -139,7 +156,13 @@ def main() -> bool:
             return True
         results: Any = ReferenceEvaluator(new).run(None, feeds)
     else:
-        results = function(model, feeds, **options)
+        for number in range(report.get("earlier_calls", 0)):
+            function(onnx.load(HERE / "model.onnx"), feeds_in(f"earlier_call_{number}"), **options)
+        before = pickle.dumps(feeds)
+        results = function(model, dict(feeds), **options)
+        if report.get("failure") == "changed_feeds" and pickle.dumps(feeds) != before:
+            print(f"the inputs were {pickle.loads(before)}\nand are {feeds}")
+            return True
     wrong = len(results) != len(declared)
     for i, ((name, type_), got) in enumerate(zip(declared, results, strict=False)):
         expected = read(f"output_{i}.pb", type_)

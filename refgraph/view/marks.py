@@ -5,7 +5,6 @@ from collections.abc import Hashable, Iterable
 
 from refgraph.check.report import Culprit, NodeError, Report
 from refgraph.ir.graphs import Node
-from refgraph.oracle.constants import THRESHOLD
 from refgraph.view.captions import Mark
 from refgraph.view.overlays import Entry, Overlay
 
@@ -32,12 +31,13 @@ def of_report(overlay: Overlay, report: Report) -> dict[int, Mark]:
     if not (culprit := report.node):
         return marks
     alert = "crashes here" if report.verdict == "crash" else "wrong result"
-    scored = report.element.score / THRESHOLD if report.element else None
+    for id in (id for other in report.also_wrong for id in find(other)):
+        marks[id] = Mark("accomplice", "also wrong", error=errors.get(id))
     for id in find(culprit):
         for name in culprit.together_with:
             for other in known.get((culprit.inside, name)) or known.get(name, []):
                 marks[other] = Mark("accomplice", "part of the fault", error=errors.get(other))
-        marks[id] = Mark("fault", alert, error=errors.get(id) or scored)
+        marks[id] = Mark("fault", alert, error=report.ratio or errors.get(id))
     return marks
 
 

@@ -135,7 +135,8 @@ def _lines(report: Report, overlay: Overlay) -> list[tuple[str, str]]:
     folder = report.reproducer and Path(report.reproducer.name)
     reason = without_folders(report.reason, names)
     subject = os.path.basename(report.subject)
-    return replace(report, subject=subject, reason=reason, reproducer=folder).lines()
+    node = report.node and replace(report.node, source=os.path.basename(report.node.source or ""))
+    return replace(report, subject=subject, reason=reason, reproducer=folder, node=node).lines()
 
 
 def _operators(overlay: Overlay) -> dict[str, tuple[str, str]]:

@@ -135,3 +135,33 @@ class WrongTanh:
 
 
 not_a_function = 3
+
+
+_first_results = {}
+
+
+def remembers(model, feeds):
+    shapes = model.SerializeToString(), *(x.shape for x in feeds.values())
+    return _first_results.setdefault(shapes, honest(model, feeds))
+
+
+class Accumulates:
+    """It does not clear its output between calls."""
+
+    def __init__(self, model):
+        self.model, self.total = model, 0
+
+    prepare = classmethod(lambda cls, model: cls(model))
+
+    def run(self, inputs):
+        names = (port.name for port in self.model.graph.input)
+        first, *others = honest(self.model, dict(zip(names, inputs, strict=True)))
+        self.total = self.total + first
+        return [self.total, *others]
+
+
+def clobbers(model, feeds):
+    results = [x.copy() for x in honest(model, feeds)]
+    for x in feeds.values():
+        x += 1
+    return results

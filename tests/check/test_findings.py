@@ -123,3 +123,22 @@ def test_a_bad_destination_is_refused_first(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="is not a folder"):
         check(chain(), backend=backends.honest, out=tmp_path / "file" / "out")
+
+
+@pytest.mark.parametrize(
+    ("backend", "reason"),
+    [
+        (backends.remembers, "after an earlier call"),
+        (named("remembers"), "after an earlier call"),
+        (backends.Accumulates, "after an earlier call"),
+        (backends.clobbers, "overwrote its input"),
+    ],
+    ids=["stale", "stale in a worker", "a session", "feeds"],
+)
+def test_the_script_shows_a_fault_that_one_result_does_not(backend, reason, tmp_path, monkeypatch):
+    monkeypatch.setattr(backends, "__package__", "")
+    model = support.parse("g (float[6] x) => (float[6] y) { a = Neg(x)  y = Sin(a) }")
+    report = check(model, backend=backend, out=tmp_path)
+    assert report.verdict == "violation" and reason in report.reason
+    assert_shows_the_fault(report)
+    assert repro(report, named("honest")).returncode == 0

@@ -27,8 +27,8 @@ def test_a_backend_gets_the_user_s_own_model_and_a_copy_of_the_feeds():
         fed["x"][:] = 0
         return [Y]
 
-    assert check(model, feeds, backend=backend, quick=True).verdict == "conforms"
-    assert seen == [model.SerializeToString()]
+    assert check(model, feeds, backend=backend, quick=True).failure == "changed_feeds"
+    assert seen[0] == model.SerializeToString()
     support.assert_same(feeds["x"], X)
 
 
@@ -231,7 +231,9 @@ class TestCommand:
             ["check", "m.onnx", "--backend", named("wrong_tanh"), "--out", "o", "--json", "r.json"]
         )
         labels = [line.split()[0] for line in capsys.readouterr().out.splitlines()]
-        expected = "violation node value got expected allowed error rule reproducer it"
+        expected = (
+            "violation node value got expected allowed error rule input outputs reproducer it"
+        )
         assert " ".join(labels) == expected
         report = json.loads((tmp_path / "r.json").read_text())
         assert (report["node"]["name"], report["node"]["op_type"]) == ("third", "Tanh")

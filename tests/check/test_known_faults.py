@@ -35,7 +35,6 @@ ONLY_STRICT = {
     "signed_zero_constants_merged",
     "where_keeps_negative_zero",
 }
-RANDOM = {"dropout_training_mode_removed", "two_random_nodes_merged"}
 QUICK = ("onnxruntime", "our passes", "our engine")
 PARAMS = [pytest.param(name, marks=[] if name in QUICK else pytest.mark.long) for name in TOOLS]
 
@@ -68,7 +67,7 @@ def test_a_wrong_tool_is_convicted(tool):
     for case in cases:
         found = report(case, "strict" if case.name in ONLY_STRICT else "default")
         assert found.verdict == "violation" and found.node, (case.name, found)
-        assert case.name not in ONLY_STRICT or report(case).verdict != "violation", case.name
+        assert case.name not in ONLY_STRICT or report(case).verdict == "conforms", case.name
 
 
 def test_a_right_tool_conforms(tool):
@@ -76,10 +75,9 @@ def test_a_right_tool_conforms(tool):
     if name in VERSIONS and not _is_as_recorded(name):
         pytest.skip("nothing is known of this release")
     for case in (case for case in WRONG if name in case.right_on or name not in VERSIONS):
-        due = "inconclusive" if case.name in RANDOM else "conforms"
         for profile in ("default", "strict") if case.name in ONLY_STRICT else ("default",):
             found = report(case, profile)
-            assert found.verdict == due, (case.name, profile, found)
+            assert found.verdict == "conforms", (case.name, profile, found)
 
 
 def test_no_alarm_where_onnx_fixes_no_answer(tool):

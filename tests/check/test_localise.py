@@ -102,8 +102,9 @@ def test_a_planted_fault_is_named_and_cut_down(fault, style):
 def test_a_fusion_too_slight_for_the_outputs_is_found_in_its_stage():
     model = planted.encoder()
     backend, name, _ = planted.plant(model, planted.FAULTS["epsilon"], "fused", 1)
-    assert check(model, backend=backend, quick=True).verdict == "conforms"
-    report = check(model, backend=backend)
+    outputs_alone = check(model, backend=backend, quick=True)
+    assert outputs_alone.verdict == "conforms"
+    report = check(model, outputs_alone.feeds, backend=backend)
     assert (report.end_to_end, report.verdict) == ("conforms", "violation")
     assert name in report.node.together_with
 
@@ -154,15 +155,16 @@ def test_a_large_model_is_shown_in_batches(monkeypatch):
         outputs.append([port.name for port in model.graph.output])
         return support.onnxruntime_run(model, feeds)
 
-    assert check(chain(), backend=backend).nodes_judged == 4
-    assert outputs == [["y"], ["y", "a", "b"], ["y", "b", "c"]]
+    assert check(chain(), {"x": X}, backend=backend).nodes_judged == 4
+    assert outputs[-2:] == [["y", "a", "b"], ["y", "b", "c"]]
 
 
 def test_nodes_are_judged_after_a_random_or_an_undefined_one():
     text = """g (float[4,6] x) => (float[4,6] y) {
         r = RandomNormalLike(x)  s = Add(r, x)  [last] y = Tanh(s) }"""
     report = check(support.parse(text), backend=support.onnxruntime_run)
-    assert (report.verdict, report.nodes_judged, report.nodes_total) == ("inconclusive", 2, 3)
+    assert (report.verdict, report.nodes_judged, report.nodes_total) == ("conforms", 2, 3)
+    assert report.end_to_end == "inconclusive" and "random" in report.unjudged[0].reason
     assert check(support.parse(text), backend=spoiling_tanh()).node.name == "last"
 
 

@@ -66,5 +66,5 @@ SPEECH = {
 def test_a_hard_model_is_judged_node_by_node(model):
     how = {"feeds": SPEECH[model]} if model in SPEECH else {"dims": SENTENCE}
     report = check(model, backend="onnxruntime", **how)
-    assert report.verdict in ("conforms", "inconclusive"), report
+    assert report.verdict == "conforms", report
     assert report.nodes_judged >= 0.99 * report.nodes_total

@@ -15,10 +15,13 @@ from refgraph.errors import RefgraphError, RefgraphWarning
 from refgraph.ir.analysis import live_in, producers
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Value
-from refgraph.oracle.constants import THRESHOLD
 
-CLEAR_SCORE = 4 * THRESHOLD
-"""A fault is not reduced to below this score, where it would look like a matter of opinion."""
+CLEAR_RATIO = 4
+"""A fault is not reduced to below this ratio, where it would look like a matter of opinion."""
+
+SAME_SIZE = 1 / 100
+GROSS_RATIO = 1e6
+"""A fault with less than that share of another's ratio, which is capped at this, is another."""
 
 
 @dataclass
@@ -31,9 +34,15 @@ class Reducer:
     culprit: Node | None = None
     """If it is known, the fault has to stay at this node's results."""
     quick: bool = True
+    keeps_size: bool = False
+    """Whether a gross fault has to stay gross, and may not give way to a slight one beside it."""
+    _first: float = field(init=False)
     out_of_time: bool = False
     _deadline: float = 0
     _trail: list[Counterexample] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._first = min(_ratio(self.best), GROSS_RATIO)
 
     @property
     def latest(self) -> Counterexample:
@@ -125,7 +134,10 @@ class Reducer:
         found = reproduces(case, self.system, self.settings, focus=self._focus, quick=quick)
         if not found or found.symptom != self.best.symptom:
             return None
-        return found if _score(found) >= min(_score(self.best) / 2, CLEAR_SCORE) else None
+        least = max(
+            min(_ratio(self.best) / 2, CLEAR_RATIO), self.keeps_size * SAME_SIZE * self._first
+        )
+        return found if _ratio(found) >= least else None
 
 
 def _halves(nodes: list[Node]) -> list[list[Node]]:
@@ -136,6 +148,5 @@ def _halves(nodes: list[Node]) -> list[list[Node]]:
     ]
 
 
-def _score(example: Counterexample) -> float:
-    element = example.judgement.element
-    return element.score if element else CLEAR_SCORE
+def _ratio(example: Counterexample) -> float:
+    return example.judgement.ratio or CLEAR_RATIO

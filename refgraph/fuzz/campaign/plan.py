@@ -26,13 +26,14 @@ class Plan:
     """What the user does not want generated."""
     added: frozenset[str] = frozenset()
     """The operators that are generated only when asked for, such as a vendor's."""
+    accumulate: str | None = None
     timeout: float = field(default=10, compare=False)
     memory: int = field(default=2**34, compare=False)
     """The two limits may change when a campaign is resumed."""
 
     @property
     def settings(self) -> Settings:
-        return Settings(Profile(self.profile, self.precision), LIMITS)
+        return Settings(Profile(self.profile, self.precision, self.accumulate), LIMITS)
 
     def seed_of(self, graph: int) -> int:
         """The generator takes turns through its operators on consecutive seeds."""

@@ -133,8 +133,8 @@ class Campaign:
         fields = {name: getattr(self, name) for name in _File.__struct_fields__}
         fields["declined"] = list(self.declined.items())
         document = msgspec.to_builtins(fields, enc_hook=str, order="deterministic")
-        if not self.plan.added:
-            document["plan"].pop("added", None)  # so that any reader of format 1 can resume
+        for name in (name for name in ("added", "accumulate") if not getattr(self.plan, name)):
+            document["plan"].pop(name, None)  # so that any reader of format 1 can resume
         write_bytes(self.folder / FILE, json.dumps({"format": FORMAT, **document}).encode() + b"\n")
 
     @staticmethod

@@ -155,7 +155,7 @@ class SuiteRun:
 
     def _replay(self, entry: known.Entry) -> Result:
         if entry.name not in self._replayed:
-            settings = Settings(replace(entry.profile, precision=self._setup.profile.precision))
+            settings = Settings(replace(self._setup.profile, name=entry.profile.name))
             case = entry.example
             report, fault = examine_results(case, self._system.run(case), {}, settings)
             failing = case if fault else None
@@ -182,6 +182,7 @@ class SuiteRun:
             "options": dict(setup.options),
             "profile": setup.profile.name,
             "precision": setup.profile.precision,
+            "accumulate": setup.profile.accumulate,
             **vars(setup.sample),
         }
         rules = {name: one.rule for name, one in PROPERTIES.items()}
