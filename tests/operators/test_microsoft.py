@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
@@ -26,6 +27,7 @@ from tests.operators.microsoft_cases import (
     TABLES,
     grouped,
     ints,
+    lstm,
     nbits,
     reals,
 )
@@ -165,6 +167,15 @@ def test_int8_activations_are_legal_only_where_they_are_declared():
         pytest.skip("onnxruntime has no int8 kernel for this processor")
     assert judge(from_proto(declared), feeds, coarse).verdict == "conforms"
     assert judge(from_proto(exact.model(constant=True)[0]), feeds, coarse).verdict == "violation"
+
+
+@pytest.mark.parametrize("threads", [2, 3])
+def test_an_lstm_conforms_on_any_number_of_threads(threads):
+    model, feeds = lstm(1).changed({0: reals(3, 5, 5)}).model()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    results = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+    assert judge(from_proto(model), feeds, results).verdict == "conforms"
 
 
 def test_g_idx_picks_the_zero_point_too():

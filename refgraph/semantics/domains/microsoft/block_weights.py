@@ -35,14 +35,15 @@ TABLE_SETTINGS = Rule(
 
 LOWER_PRECISION = Unspecified(
     "Canonically the product is as accurate as the type of `a`. It may also be computed in the"
-    " precision that `accuracy_level` names."
+    " precision that `accuracy_level` names.",
+    answers=("in the precision of its input", "in the lower precision that it declares"),
 )
 
 _REALS = typesets.of("float16 bfloat16 float32")
 _LEVELS = {1: dtypes.FLOAT32, 2: dtypes.FLOAT16, 3: dtypes.BFLOAT16}
 INT8_LEVEL = 4
 
-_WEIGHTS_AT_ONCE = 2**20
+_WEIGHTS_AT_ONCE = 2**18
 """A real weight takes sixteen times the memory of its code, so only some are decoded at a time."""
 
 _FP4 = np.array([0, 1 / 16, 8, 12, 4, 6, 2, 3]) / 12
@@ -139,10 +140,12 @@ def _weight_rows(
         x, scale, zero = (
             op.Slice(whole, [start], [start + count]) for whole in (codes, scales, zero_points)
         )
-        x = unpacked(op, x, bits, inner)
+        rows, blocks = scale.shape
+        x = op.Reshape(unpacked(op, x, bits, blocks * size), [-1, size])  # a block in each row
         if zero.dtype != x.dtype:
             x, zero = op.Cast(x, to=dtypes.FLOAT32), zero.computed_as(dtypes.FLOAT32)
-        yield op.DequantizeLinear(x, scale, zero, block_size=size)
+        w = op.DequantizeLinear(x, op.Reshape(scale, [-1]), op.Reshape(zero, [-1]), axis=0)
+        yield op.Slice(op.Reshape(w, [rows, -1]), [0], [inner], [1])
 
 
 @family.composite(

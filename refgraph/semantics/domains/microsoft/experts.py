@@ -39,11 +39,13 @@ INTEGER_CODES = Rule(
 ALWAYS_NORMALISED = Unspecified(
     "Canonically the chosen experts' shares are scaled to add up to 1 only with"
     " `normalize_routing_weights`, as onnxruntime's documentation says. They may also be scaled"
-    " without it, as in its kernel."
+    " without it, as in its kernel.",
+    answers=("shares as they are", "shares that add up to 1"),
 )
 INT8_INPUTS = Unspecified(
-    "With a `block_size`, and either 8 bits or an `accuracy_level` of 4, each layer's input may be"
-    " rounded to int8 first, as in MatMulNBits. Canonically it is not."
+    "With a `block_size`, and either 8 bits or an `accuracy_level` of 4, the input of either layer"
+    " or of both may be rounded to int8 first, as in MatMulNBits. Canonically neither is.",
+    answers=("no int8", "int8 in both layers", "int8 in the first", "int8 in the second"),
 )
 
 _REALS = typesets.of("float16 bfloat16 float32")
@@ -105,11 +107,11 @@ def _mixed(
     activation: Callable[[Term], Term],
     k: int,
     normalised: bool,
-    int8_block: int = 0,
+    int8_blocks: Sequence[int] = (0, 0),
 ) -> Any:
     def layer(number: int, expert: int, rows: Term) -> Any:
         weights, bias = layers[number]
-        rows = rounded_to_int8(op, rows, int8_block) if int8_block else rows
+        rows = rounded_to_int8(op, rows, int8_blocks[number]) if int8_blocks[number] else rows
         y = rows @ transposed(op, weights(expert))
         return y if bias is None else y + op.Gather(bias, expert)
 
@@ -322,10 +324,9 @@ def quantised_mixture_of_experts(
     ]
     normalised = normalize_routing_weights or op.choose.either(ALWAYS_NORMALISED, False, True)
     declared = expert_weight_bits == 8 or accuracy_level == INT8_LEVEL
-    coarse = declared and block_size and op.choose.either(INT8_INPUTS, False, True)
-    return _mixed(
-        op, x, router, layers, activation, k, bool(normalised), block_size if coarse else 0
-    )
+    size = block_size if declared else 0
+    blocks = op.choose.either(INT8_INPUTS, (0, 0), (size, size), (size, 0), (0, size))
+    return _mixed(op, x, router, layers, activation, k, bool(normalised), blocks)
 
 
 @family.recipe("MoE", "QMoE")

@@ -37,7 +37,8 @@ GROWING_CACHE = Rule(
 LAST_QUERY = Unspecified(
     "With `unidirectional` and more new keys than queries, canonically the last query sees no key"
     " after its own, as onnxruntime's documentation says. It may also see them all, as in its"
-    " kernel."
+    " kernel.",
+    answers=("the last query sees no later key", "it sees all keys"),
 )
 
 _REALS = typesets.of("float16 bfloat16 float32")
@@ -448,7 +449,8 @@ def _tokens_and_projections(s: Any) -> None:
         given = [x, w, bias, *scales, mask, *zeros, past]
     else:
         x, w = s.operand(dtype, (batch, steps, width)), draw.reals(s, dtype, width, columns)
-        given = [x, w, bias, mask, past, any_bias(s, dtype, batch, count, steps, old + steps)]
+        added = None if past else any_bias(s, dtype, batch, count, steps, steps)  # not both
+        given = [x, w, bias, mask, past, added]
     settings = {"scale": s.maybe(0.5), "unidirectional": s.integer(0, 1)}
     s.emit(*given, num_heads=count, **settings, results=2 if past else 1)
 

@@ -23,11 +23,13 @@ KNOWN_ROW = Rule("Each id, and each position, is at least 0 and below the length
 
 MASK_WITH_GAPS = Unspecified(
     "Canonically the second output counts the ones in `mask`, as onnxruntime's kernel does. It may"
-    " also be the position of the first zero, as its documentation says."
+    " also be the position of the first zero, as its documentation says.",
+    answers=("the number of ones", "the position of the first zero"),
 )
 SUM_WITHOUT_SEGMENTS = Unspecified(
     "Canonically the third output includes the segment's row, as in onnxruntime's kernel. It may"
-    " also leave that out, as its documentation says."
+    " also leave that out, as its documentation says.",
+    answers=("with the segment's row", "without it"),
 )
 
 _SKIP_OUTPUTS = "T, float32?, float32?, T?"

@@ -47,24 +47,29 @@ QUANTISED_CACHE = Rule(
 
 WINDOW_EDGE = Unspecified(
     "Canonically the query's own key counts toward `local_window_size`, as in onnxruntime's kernel."
-    " The window may also reach that many keys to the left of it, as its documentation says."
+    " The window may also reach that many keys to the left of it, as its documentation says.",
+    answers=("the query's own key counts", "one key more"),
 )
 FIRST_POSITION = Unspecified(
     "If there are `total_sequence_length` steps, the positions of every sample may count up from"
     " the first element of `position_ids`, as onnxruntime's documentation says. Canonically each"
-    " token has its own."
+    " token has its own.",
+    answers=("each token's own position", "counted up from the first"),
 )
 SPARE_ROWS = Unspecified(
     "Past a sample's tokens, the rows of the cache are canonically zero. They may also keep what"
-    " `past_key` and `past_value` had there, as when the cache is updated in place."
+    " `past_key` and `past_value` had there, as when the cache is updated in place.",
+    answers=("zeros", "what the past had"),
 )
 PADDING_ROWS = Unspecified(
     "Canonically the steps that are padding are left out of the cache. They may also be written"
-    " after the sample's tokens."
+    " after the sample's tokens.",
+    answers=("padding is left out of the cache", "it is written"),
 )
 PADDING_RESULT = Unspecified(
     "Canonically a step that is padding attends to its sample's tokens like any other step. It may"
-    " also give zeros."
+    " also give zeros.",
+    answers=("padding attends like any step", "it gives zeros"),
 )
 PADDED_CHUNK = Unspecified(
     "With `query_seqlens`, the result at a step that is padding is undefined.", undefined=True
@@ -75,7 +80,8 @@ VACANT_ROWS = Unspecified(
 FRESH_KEYS = Unspecified(
     "Canonically the queries attend to what a quantised cache holds. In a sample with no old tokens"
     " they may also attend to the new keys and values as they were before, as onnxruntime's"
-    " documentation says of its GPU kernel."
+    " documentation says of its GPU kernel.",
+    answers=("the quantised keys and values", "those from before quantising"),
 )
 
 _CODES = {8: dtypes.INT8, 4: dtypes.UINT8}
@@ -315,10 +321,11 @@ def group_query_attention(
     By `qk_output`, the fourth output holds the scores (1) or the weights (2), with 0 for each key
     that is not seen. The three epsilons belong to `q_norm_weight` and `k_norm_weight`.
 
-    >>> q, lengths = zeros((1, 2, 1)), (array([1], int32), array(2, int32))
-    >>> heads = {"num_heads": 1, "kv_num_heads": 1, "results": 1}
-    >>> op.GroupQueryAttention(q, q, [[[2.0], [4.0]]], None, None, *lengths, **heads)
-    [float32[1, 2, 1] [[[2.0], [3.0]]]]
+    >>> q, v = zeros((1, 2, 8)), [[[2.0] * 8, [4.0] * 8]]
+    >>> lengths, heads = (array([1], int32), array(2, int32)), {"num_heads": 1, "kv_num_heads": 1}
+    >>> y = op.GroupQueryAttention(q, q, v, None, None, *lengths, **heads, results=3)[0]
+    >>> op.ReduceMean(y, [2])
+    float32[1, 2, 1] [[[2.0], [3.0]]]
     """
     if key and value:
         q = heads.unpacked(op, query, num_heads)

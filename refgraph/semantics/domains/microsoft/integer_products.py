@@ -7,6 +7,7 @@ from refgraph.ir.dtypes import DType
 from refgraph.ir.graphs import MICROSOFT_DOMAIN
 from refgraph.ir.values import Shape, Tensor, shapes_differ
 from refgraph.semantics import costs, shapes, typesets
+from refgraph.semantics.choices import Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.microsoft import draw
 from refgraph.semantics.domains.microsoft.qlinear import single
@@ -20,6 +21,11 @@ from refgraph.semantics.signature import Floats, Strings
 family = Family("onnxruntime's integer products", MICROSOFT_DOMAIN)
 
 QUANTISED_RESULT = Rule("`y_scale` and `y_zero_point` are given together or not at all.")
+
+SPLIT_BATCH = Unspecified(
+    "Canonically the hidden state of the whole batch is quantised at once. The batch may also be"
+    " shared out evenly among threads, each of which quantises its own samples, as in onnxruntime."
+)
 
 _TYPES = {"A": typesets.BYTES, "B": typesets.BYTES, "T": typesets.of("float16 float32")}
 
@@ -170,7 +176,7 @@ def _lstm_shapes(x: Tensor, w: Tensor, r: Tensor, *others: Any, **attributes: An
         recurrent.ACTIVATIONS,
         recurrent.CLIP,
     ),
-    open=(recurrent.NO_STEPS, recurrent.LOST_NAN, recurrent.CLIPPED_CELL),
+    open=(recurrent.NO_STEPS, recurrent.LOST_NAN, recurrent.CLIPPED_CELL, SPLIT_BATCH),
     infer=_lstm_shapes,
     cost=costs.recurrent,
 )
@@ -198,7 +204,7 @@ def dynamic_quantize_lstm(
     input_forget: int = 0,
 ) -> list[Term]:
     """An LSTM whose two matrix products are those of DynamicQuantizeMatMul. All of `x` is quantised
-    at once. The hidden state of the whole batch is quantised at each step, for its product only.
+    at once. The hidden state is quantised at each step, for its product only.
 
     `w` and `r` are codes, and have their last two axes the other way round than in LSTM. Each has
     a scale and a zero point for every direction, or for every direction and column. The other
@@ -206,7 +212,7 @@ def dynamic_quantize_lstm(
 
     >>> w, one, zero = np.zeros((1, 1, 4), int8), [1.0], array([0], int8)
     >>> state = None, None, None, [[[2.0]]], None
-    >>> op.DynamicQuantizeLSTM([[[1.0]]], w, w, *state, one, zero, one, zero)[1:]
+    >>> op.DynamicQuantizeLSTM([[[1.0]]], w, w, *state, one, zero, one, zero, hidden_size=1)[1:]
     [float32[1, 1, 1] [[[0.380797]]], float32[1, 1, 1] [[[1.0]]]]
     """
 
@@ -217,12 +223,20 @@ def dynamic_quantize_lstm(
     def coarse(real: Term) -> Any:
         return op.DequantizeLinear(*op.DynamicQuantizeLinear(real))
 
+    batch = max(x.shape[1], 1)
+    shares = dict.fromkeys(-(-batch // threads) for threads in range(1, batch + 1))
+    size = op.choose.either(SPLIT_BATCH, *shares) if batch > 1 else 1
+
+    def in_parts(hidden: Term) -> Any:
+        parts = (op.Slice(hidden, [start], [start + size]) for start in range(0, batch, size))
+        return op.Concat(*map(coarse, parts), axis=0)
+
     settings = activations, activation_alpha, activation_beta, clip, input_forget
     step = recurrent.lstm_step(op, peepholes, r.shape[0], *settings)
     w, r = matrix(w, w_scale, w_zero_point), matrix(r, r_scale, r_zero_point)
     return recurrent.layer(
         op,
-        lambda way, share, hidden, cell: step(way, share, coarse(hidden), cell),
+        lambda way, share, hidden, cell: step(way, share, in_parts(hidden), cell),
         (coarse(x), w, r, bias, sequence_lens),
         [initial_h, initial_c],
         direction,

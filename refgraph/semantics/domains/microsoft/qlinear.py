@@ -25,7 +25,8 @@ TRIPLES = Rule(
 WHOLE_LEVELS = Unspecified(
     "Canonically the probabilities are divided by `y_scale`, as onnxruntime's documentation"
     " implies. They may also be multiplied by 1 / `y_scale` rounded down to a whole number, as in"
-    " its kernel."
+    " its kernel.",
+    answers=("divided by the scale", "times a whole number"),
 )
 
 _BYTES = {"Q": typesets.BYTES}
@@ -95,7 +96,8 @@ def qlinear_add(
     and `y_zero_point`. Here and in the other QLinear operators, each scale and each zero point is a
     single value, and a zero point that is omitted is 0.
 
-    >>> op.QLinearAdd(array([4], uint8), 0.5, None, array([3], uint8), 2.0, None, 4.0)
+    >>> a, b, zero = array([4], uint8), array([3], uint8), array(0, uint8)
+    >>> op.QLinearAdd(a, 0.5, zero, b, 2.0, zero, 4.0, zero)
     uint8[1] [2]
     """
     y = dequantised(op, a, a_scale, a_zero_point) + dequantised(op, b, b_scale, b_zero_point)
@@ -117,7 +119,8 @@ def qlinear_mul(
     """Dequantises `a` and `b`, multiplies them with broadcasting, and quantises the product with
     `y_scale` and `y_zero_point`.
 
-    >>> op.QLinearMul(array([4], uint8), 0.5, None, array([3], uint8), 2.0, None, 4.0)
+    >>> a, b, zero = array([4], uint8), array([3], uint8), array(0, uint8)
+    >>> op.QLinearMul(a, 0.5, zero, b, 2.0, zero, 4.0, zero)
     uint8[1] [3]
     """
     y = dequantised(op, a, a_scale, a_zero_point) * dequantised(op, b, b_scale, b_zero_point)
@@ -135,7 +138,8 @@ def qlinear_sigmoid(
 ) -> Any:
     """Dequantises `x`, takes its Sigmoid, and quantises that with `y_scale` and `y_zero_point`.
 
-    >>> op.QLinearSigmoid(array([0, 100], uint8), 1.0, None, 0.125)
+    >>> zero = array(0, uint8)
+    >>> op.QLinearSigmoid(array([0, 100], uint8), 1.0, zero, 0.125, zero)
     uint8[2] [4, 8]
     """
     y = op.Sigmoid(dequantised(op, x, x_scale, x_zero_point))
@@ -156,7 +160,8 @@ def qlinear_leaky_relu(
     """Dequantises `x`, takes its LeakyRelu with the slope `alpha`, and quantises that with
     `y_scale` and `y_zero_point`.
 
-    >>> op.QLinearLeakyRelu(array([-8, 8], int8), 1.0, None, 1.0, alpha=0.25)
+    >>> zero = array(0, int8)
+    >>> op.QLinearLeakyRelu(array([-8, 8], int8), 1.0, zero, 1.0, zero, alpha=0.25)
     int8[2] [-2, 8]
     """
     y = op.LeakyRelu(dequantised(op, x, x_scale, x_zero_point), alpha=alpha)
@@ -179,7 +184,8 @@ def qlinear_softmax(
     `opset` says which Softmax is meant. From 13 on, it is along `axis`. Before 13, it is over
     `axis` and all later axes together.
 
-    >>> op.QLinearSoftmax(array([7, 7], uint8), 1.0, None, 0.125, array(1, uint8), opset=13)
+    >>> one = array(1, uint8)
+    >>> op.QLinearSoftmax(array([7, 7], uint8), 1.0, one, 0.125, one, opset=13)
     uint8[2] [5, 5]
     """
     real = dequantised(op, x, x_scale, x_zero_point)
@@ -262,7 +268,8 @@ def qlinear_average_pool(
     With `channels_last`, the channels are the last axis of `x` and of the result, and not the
     second. The remaining attributes are those of AveragePool.
 
-    >>> op.QLinearAveragePool(array([[[2, 4, 8]]], uint8), 1.0, None, 0.5, kernel_shape=[2])
+    >>> zero = array(0, uint8)
+    >>> op.QLinearAveragePool(array([[[2, 4, 8]]], uint8), 1.0, zero, 0.5, zero, kernel_shape=[2])
     uint8[1, 1, 2] [[[6, 12]]]
     """
     window = {"auto_pad": auto_pad, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
