@@ -53,12 +53,12 @@ def as_array(value):
     return array.astype(np.float32) if array.dtype == np.float64 else array
 
 
-def one_node(op, *inputs, opset=NEWEST, outputs=1, domain="", **attributes):
+def one_node(op, *inputs, opset=NEWEST, outputs=1, domain="", version=1, **attributes):
     """A model of one node, and its feeds. An input that is None is omitted."""
     feeds = {f"x{i}": as_array(value) for i, value in enumerate(inputs) if value is not None}
     names = [f"x{i}" if value is not None else "" for i, value in enumerate(inputs)]
     results = [f"y{i}" for i in range(outputs)]
-    version = 1 if domain else opset
+    version = version if domain else opset
     node = refgraph.ir.Node(op, tuple(names), tuple(results), attributes, domain, version)
     ports = tuple(refgraph.ir.Port(name, Tensor(x.dtype, x.shape)) for name, x in feeds.items())
     main = refgraph.ir.Region("g", ports, (node,), tuple(map(refgraph.ir.Port, results)))

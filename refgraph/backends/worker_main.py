@@ -84,13 +84,22 @@ class Server:
 
 
 def _contents(feed: Any) -> Any:
+    if isinstance(feed, Mapping):
+        return {key: repr(item) for key, item in feed.items()}
     if isinstance(feed, list | tuple):
         return [_contents(item) for item in feed]
     return np.shape(feed), zlib.crc32(np.asarray(feed).tobytes())
 
 
+def _scalar(item: Any) -> Any:
+    """A key or a value of a map. Python's own numbers stay, since they claim no dtype."""
+    return item if type(item) in (int, float, str) else _plain(np.asarray(item)).reshape(())[()]
+
+
 def _plain(result: Any) -> Any:
-    """Only arrays, lists and None cross the pipe, so the other side needs no backend's classes."""
+    """Only plain data crosses the pipe, so the other side needs no backend's classes."""
+    if isinstance(result, Mapping):
+        return {_scalar(key): _scalar(item) for key, item in result.items()}
     if isinstance(result, list | tuple):
         return [_plain(item) for item in result]
     if result is None:

@@ -10,7 +10,7 @@ from refgraph.check.counterexample import Outcome, System
 from refgraph.errors import RunError
 from refgraph.ir.analysis import live_in
 from refgraph.ir.graphs import Node
-from refgraph.ir.values import Opt, Seq, Tensor, Value, shapes_differ
+from refgraph.ir.values import Map, Opt, Seq, Tensor, Value, shapes_differ
 from refgraph.oracle.results import as_value, tensors_in
 
 BATCH_BYTES = 2**28
@@ -56,6 +56,12 @@ def as_operands(case: Case, shown: Mapping[str, object]) -> dict[str, Value]:
 
 def _as_declared(result: object, declared: Value | None) -> Value | None:
     """A backend's value as an operand, or None if it is not even of the right kind and dtype."""
+    if isinstance(declared, Map):
+        try:
+            maps = Map.of(result, declared) if isinstance(result, list | dict) else None
+        except ValueError:
+            return None
+        return maps if maps and maps.is_sequence == declared.is_sequence else None
     value = as_value(result)
     if isinstance(declared, Opt):
         inner = _as_declared(result, declared.element)
@@ -76,6 +82,8 @@ def as_result(value: Value) -> object:
     """The reverse, without a copy."""
     if isinstance(value, Opt):
         return as_result(value.element) if value.present else None
+    if isinstance(value, Map):
+        return value.as_python()
     arrays = [x.array for x in tensors_in(value)]
     return arrays if isinstance(value, Seq) else arrays[0]
 

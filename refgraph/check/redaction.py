@@ -15,6 +15,7 @@ from refgraph.interpreter.feeds import release
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Node, Region
+from refgraph.ir.values import Map, Tensor, holds_maps
 from refgraph.semantics import table
 
 SECONDS = 20
@@ -119,18 +120,24 @@ def _mapped(case: Case, change: _Change) -> Case:
         return {name for name, _ in reads} - {name for name, setting in reads if not setting}
 
     def value(name: str, x: Any, left: set[str]) -> Any:
+        if holds_maps(x):
+            maps = Map.of(x)
+            parts = (Tensor.of(value(name, one.array, left)) for one in (maps.keys, maps.element))
+            return Map(*parts).as_python()
         if isinstance(x, list):
             return [value(name, item, left) for item in x]
         return x if x is None or name in left or not x.size else change(next(numbers), name, x)
 
-    def attributes(owner: str, op: str, given: Mapping[str, Any], left: set[str]) -> dict[str, Any]:
+    def attributes(
+        owner: str, of: Node | None, given: Mapping[str, Any], left: set[str]
+    ) -> dict[str, Any]:
         changed = dict(given)
         for key, x in given.items():
             if isinstance(x, Region):
                 changed[key] = region(x, left)
-            elif isinstance(x, np.ndarray) and op != "ConstantOfShape":
+            elif isinstance(x, np.ndarray) and not (of and of.op == "ConstantOfShape"):
                 changed[key] = value(owner, x, left)
-            elif isinstance(x, tuple | float | int | str) and _is_learnt(op, key, x):
+            elif isinstance(x, tuple | float | int | str) and _is_learnt(of, key, x):
                 array = np.array(x)
                 array = array.astype(object) if array.dtype.kind == "U" else array
                 new = value(owner, array, left).tolist()
@@ -138,9 +145,9 @@ def _mapped(case: Case, change: _Change) -> Case:
         return changed
 
     def node(one: Node, left: set[str]) -> Node:
-        op = "" if one.callee in program.functions else one.op
+        of = None if one.callee in program.functions else one
         name = next(filter(None, one.outputs), one.op)
-        return replace(one, attributes=attributes(name, op, one.attributes, left))
+        return replace(one, attributes=attributes(name, of, one.attributes, left))
 
     def region(one: Region, left: set[str]) -> Region:
         constants = {name: value(name, x, left) for name, x in one.constants.items()}
@@ -152,14 +159,16 @@ def _mapped(case: Case, change: _Change) -> Case:
         key: replace(
             one,
             body=region(one.body, settings_of(one.body)),
-            attributes=attributes(key.name, "", one.attributes, set()),
+            attributes=attributes(key.name, None, one.attributes, set()),
         )
         for key, one in program.functions.items()
     }
     return Case(replace(program, main=region(program.main, left), functions=functions), feeds)
 
 
-def _is_learnt(op: str, key: str, value: Any) -> bool:
-    """`op` is empty for a call, whose list of floats may end up in a Constant."""
+def _is_learnt(node: Node | None, key: str, value: Any) -> bool:
+    """There is no `node` for a call, whose list of floats may end up in a Constant."""
     floats = isinstance(value, tuple) and any(isinstance(x, float) for x in value)
-    return op == "Constant" or key in _LISTS or (not op and floats)
+    if node is None:
+        return floats or key in _LISTS
+    return node.op == "Constant" or key in _LISTS or table.is_learnt(node, key)

@@ -1,6 +1,7 @@
 """Gives values from a file the dtypes that a model declares, and refuses to change them."""
 
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from refgraph.errors import InputError
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import BOOL, FLOAT64, STRING, Array, DType
-from refgraph.ir.values import Buffer, Opt, Seq, Tensor, Value
+from refgraph.ir.values import Buffer, Map, Opt, Seq, Tensor, Value
 
 _EXACT = 2**53
 """From here on, float64 skips some integers."""
@@ -92,6 +93,12 @@ def from_json(name: str, found: Any, declared: Value | None) -> Any:
             return None if found is None else from_json(name, found, element)
         case Seq(element) if isinstance(found, list):
             return [from_json(f"{name}[{i}]", item, element) for i, item in enumerate(found)]
+        case Map(keys, element) if declared.is_sequence and isinstance(found, list):
+            one = Map.typed(keys.dtype, element.dtype)
+            return [from_json(f"{name}[{i}]", item, one) for i, item in enumerate(found)]
+        case Map(keys, element) if isinstance(found, dict):
+            values = _array(name, list(found.values()), element.dtype)
+            return dict(zip((_key(name, x, keys.dtype) for x in found), values, strict=True))
         case Tensor(dtype, shape) | Buffer(dtype, shape):
             array = _array(name, found, dtype)
             # An empty list cannot show the sizes of the axes after its own.
@@ -102,6 +109,13 @@ def from_json(name: str, found: Any, declared: Value | None) -> Any:
                 else array
             )
     return found
+
+
+def _key(name: str, text: str, dtype: DType) -> str | int:
+    """JSON writes every key as a string."""
+    if dtype != STRING and not re.fullmatch("0|-?[1-9][0-9]{0,18}", text):
+        raise InputError(f"{name!r} has integer keys, and {text!r:.60} is none")
+    return text if dtype == STRING else int(text)
 
 
 def _array(name: str, found: Any, dtype: DType) -> Array:

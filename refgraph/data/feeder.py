@@ -2,8 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from refgraph.data.notes import note_on
 from refgraph.errors import InputError, LimitError, RefgraphError, RunError
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.feeds import admit
@@ -11,7 +15,7 @@ from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Port
-from refgraph.ir.values import Buffer, Opt, Seq, Tensor, Value
+from refgraph.ir.values import Buffer, Map, Opt, Seq, Tensor, Value
 from refgraph.semantics.verify import Typing
 
 DEFAULT_SIZE = 2
@@ -33,9 +37,24 @@ class Feeder(ABC):
     def _value(self, port: Port, declared: Value | None) -> Any:
         if isinstance(declared, Tensor | Buffer):
             return self.array(port, declared)
+        if isinstance(declared, Map):
+            return self._maps(port, declared)
         assert isinstance(declared, Opt | Seq), "an input of the main graph has a type"
         items = [self._value(port, declared.element) for _ in range(self.length(port, declared))]
         return items if isinstance(declared, Seq) else next(iter(items), None)
+
+    def _maps(self, port: Port, declared: Map) -> Any:
+        """They have the keys that are noted or that the type holds, or else the first integers."""
+        keys, note = declared.keys.data, note_on(port)
+        if note or keys is None:
+            listed = note.exactly if note else range(DEFAULT_SIZE)
+            keys = np.array(
+                [str(x) if declared.keys.dtype.kind == "O" else x for x in listed],
+                declared.keys.dtype,
+            )
+        shape = (DEFAULT_SIZE,) * declared.is_sequence + keys.shape
+        values = self.array(replace(port, metadata={}), Tensor(declared.element.dtype, shape))
+        return Map(Tensor.of(keys), Tensor.of(values)).as_python()
 
 
 def trial_error(main: Typing, feeds: Mapping[str, Any], limits: Limits) -> RefgraphError | None:

@@ -18,7 +18,7 @@ from refgraph.errors import InputError
 from refgraph.graph.weights import check_known_dtype, read_safetensors
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import Program
-from refgraph.ir.values import Buffer, Opt, Seq, Tensor, Value
+from refgraph.ir.values import Buffer, Map, Opt, Seq, Tensor, Value
 from refgraph.onnx.value_files import data_locations, read_value, stored_name
 from refgraph.oracle.subjects import result_names
 from refgraph.semantics.verify import verify
@@ -150,9 +150,33 @@ def _gathered(values: dict[str, Any], wanted: _Wanted, only_arrays: bool) -> dic
             keys = list(takewhile(values.__contains__, (f"{name}.{i}" for i in count())))
             if keys or (only_arrays and inner is declared):
                 values[name] = [_retyped(values.pop(key), inner.element) for key in keys]
+        elif isinstance(inner, Map):
+            values |= _maps(name, inner, values, only_arrays)
         elif isinstance(inner, Tensor | Buffer) and name in values:
             values[name] = _retyped(values[name], inner)
     return values
+
+
+def _maps(name: str, declared: Map, values: dict[str, Any], only_arrays: bool) -> dict[str, Any]:
+    """Takes the arrays that stand for a map out of `values`. Where the model fixes the keys, as
+    ZipMap does, a plain matrix will do."""
+    if isinstance(values.get(name), np.ndarray) and declared.keys.data is not None:
+        keys, rows = declared.keys.data, values.pop(name)
+    elif f"{name}.keys" in values and f"{name}.values" in values:
+        keys, rows = values.pop(f"{name}.keys"), values.pop(f"{name}.values")
+    else:
+        return {name: []} if name not in values and only_arrays and declared.is_sequence else {}
+    if (
+        rows.ndim != declared.element.rank
+        or rows.shape[-1:] != keys.shape
+        or len(set(keys.tolist())) < keys.size
+    ):
+        raise InputError(
+            f"{name!r} is {declared}, but its values of the shape {rows.shape} do not give one for"
+            f" each of {keys.size} distinct keys"
+        )
+    maps = [dict(zip(keys.tolist(), row, strict=True)) for row in np.atleast_2d(rows)]
+    return {name: maps if declared.is_sequence else maps[0]}
 
 
 def _read(path: Path, name: str, wanted: _Wanted) -> dict[str, Any] | _Saved:

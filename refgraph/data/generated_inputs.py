@@ -17,7 +17,7 @@ from refgraph.ir.dim_text import parse_dim
 from refgraph.ir.dims import Dim
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Port, Program
-from refgraph.ir.values import Buffer, Opt, Seq, Tensor, Value
+from refgraph.ir.values import Buffer, Map, Opt, Seq, Tensor, Value
 from refgraph.semantics import shapes
 from refgraph.semantics.verify import Typing, verify
 
@@ -109,8 +109,27 @@ def _sized_ports(program: Program, sizes: Mapping[str, int], limits: Limits) -> 
                 raise InputError(f"the dim {name!r} would be {found}; give it a size of its own")
             sizes[name] = found
     return [
-        replace(p, type=_sized(p.name, p.type, sizes, limits)) for p in required_inputs(program)
+        replace(
+            p,
+            type=_keyed(p.name, p.type, program)
+            if isinstance(p.type, Map)
+            else _sized(p.name, p.type, sizes, limits),
+        )
+        for p in required_inputs(program)
     ]
+
+
+def _keyed(name: str, declared: Map, program: Program) -> Map:
+    """With the keys that its reader has a place for."""
+    for node in (node for node in program.walk() if name in node.inputs):
+        given = node.attributes
+        places = (
+            range(min(given.get("max_map", 1), 64)) if given.get("map_form") == "SPARSE" else ()
+        )
+        if keys := given.get("string_vocabulary") or given.get("int64_vocabulary") or places:
+            distinct = np.array(list(dict.fromkeys(keys)), declared.keys.dtype)
+            return replace(declared, keys=Tensor.of(distinct))
+    return declared
 
 
 def _sized(name: str, declared: Any, sizes: Mapping[str, int], limits: Limits) -> Any:

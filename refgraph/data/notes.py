@@ -14,7 +14,7 @@ class Note(NamedTuple):
     """A shape for which the graph has a result. For a sequence, that of its items."""
     domain: Interval = ANY
     exactly: Any = None
-    """The one value that it may have, as nested lists."""
+    """The one value that it may have, as nested lists. For a map, its keys."""
     length: int = 1
     """How many tensors a sequence or an optional holds."""
 

@@ -1,7 +1,8 @@
 """Named values in `.npz` files.
 
 The format lacks some of our values. A narrow dtype is stored as raw bytes, the items of a sequence
-as `name.0`, `name.1` and so on, and an empty optional not at all. `files.py` undoes this.
+as `name.0`, `name.1` and so on, an empty optional not at all, and a map or a sequence of maps as
+`name.keys` and `name.values`. `files.py` undoes this.
 """
 
 import io
@@ -18,6 +19,7 @@ import numpy as np
 from refgraph.errors import InputError
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
+from refgraph.ir.values import Map, holds_maps
 
 
 def is_lossless(values: Mapping[str, Any]) -> bool:
@@ -28,7 +30,12 @@ def is_lossless(values: Mapping[str, Any]) -> bool:
 def flattened(values: Mapping[str, Any]) -> dict[str, Array]:
     arrays: dict[str, Array] = {}
     for name, value in values.items():
-        if isinstance(value, list):
+        if holds_maps(value):
+            if taken := [x for x in (f"{name}.keys", f"{name}.values") if x in values]:
+                raise InputError(f"{taken[0]!r} would read as a part of {name!r}; use .json")
+            maps = Map.of(value)
+            arrays |= {f"{name}.keys": maps.keys.array, f"{name}.values": maps.element.array}
+        elif isinstance(value, list):
             if taken := [f"{name}.{i}" for i in range(len(value) + 1) if f"{name}.{i}" in values]:
                 raise InputError(f"{taken[0]!r} would read as an item of {name!r}; use .json")
             arrays.update((f"{name}.{i}", item) for i, item in enumerate(value))

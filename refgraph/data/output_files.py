@@ -13,7 +13,7 @@ from refgraph.errors import InputError
 from refgraph.graph.weights import SAFETENSORS_DTYPES
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
-from refgraph.ir.values import Buffer, Opt, Seq, Tensor, Value
+from refgraph.ir.values import Buffer, Map, Opt, Seq, Tensor, Value
 from refgraph.onnx.files import write_bytes
 from refgraph.onnx.tensors import serialize_value
 
@@ -52,8 +52,9 @@ def _suffix(path: Path) -> str:
 
 
 def _holds(suffix: str, declared: Value | None) -> bool:
-    if isinstance(declared, Opt | Seq):
-        return suffix != ".npy" and _holds(suffix, declared.element)
+    if isinstance(declared, Opt | Seq | Map):
+        keys = not isinstance(declared, Map) or _holds(suffix, declared.keys)
+        return suffix != ".npy" and keys and _holds(suffix, declared.element)
     if not isinstance(declared, Tensor | Buffer):
         return True
     if suffix == ".safetensors":
@@ -85,6 +86,15 @@ def _json(name: str, x: Any, declared: Value | None) -> Any:
         return None if x is None else _json(name, x, declared.element)
     if isinstance(declared, Seq):
         return [_json(name, item, declared.element) for item in x]
+    if isinstance(declared, Map):
+        maps = Map.of(x, declared)
+        rows = (
+            _json(name, np.atleast_2d(maps.element.array), None)
+            if x
+            else [[]] * isinstance(x, dict)
+        )
+        objects = [dict(zip(maps.keys.array.tolist(), row, strict=True)) for row in rows]
+        return objects if declared.is_sequence else objects[0]
     if not x.size and np.shape(conversion.from_json(name, x.tolist(), declared)) != x.shape:
         raise InputError(f"lists cannot show that {name!r} has the shape {x.shape}; use .npz")
     if not dtypes.is_float(x.dtype):

@@ -15,7 +15,7 @@ from refgraph.semantics.rules import RuleViolation
 
 def eager(opset: int = table.STANDARD.newest, domain: str = ONNX_DOMAIN) -> Ops:
     """The operators of an opset. Lists of floats are float32, and lists of integers int64.
-    Those of `domain` go by their bare names too, as they do on its own pages.
+    With a `domain`, the opset is that domain's, and its operators go by their bare names too.
 
     >>> eager().Add([1.0, 2.0], 0.5)
     float32[2] [1.5, 2.5]
@@ -27,7 +27,8 @@ def eager_under(
     policy: Canonical, opset: int = table.STANDARD.newest, domain: str = ONNX_DOMAIN
 ) -> Ops:
     interpreter = Interpreter(policy)
-    opsets = {name: one.newest for name, one in table.DOMAINS.items()} | {ONNX_DOMAIN: opset}
+    opsets = {name: one.newest for name, one in table.DOMAINS.items()}
+    opsets[domain] = min(opset, opsets[domain])
 
     def lookup(name: str) -> tuple[Operator, int]:
         where, name = (domain, name) if table.definitions(domain, name) else table.split(name)

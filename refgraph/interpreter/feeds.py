@@ -11,7 +11,7 @@ from refgraph.interpreter.policies import rounded
 from refgraph.ir import dims, dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Port
-from refgraph.ir.values import Buffer, Cell, Opt, Seq, Tensor, Value, shapes_differ
+from refgraph.ir.values import Buffer, Cell, Map, Opt, Seq, Tensor, Value, shapes_differ
 from refgraph.semantics import rules
 from refgraph.semantics.rules import RuleViolation
 from refgraph.semantics.verify import Typing
@@ -65,6 +65,8 @@ def release(value: Value) -> Any:
             return [release(item) for item in items or ()]
         case Opt(element, present):
             return release(element) if present else None
+        case Map(keys, element):
+            return Map(keys, Tensor.of(release(element))).as_python()
         case Buffer(cell=Cell(contents)):
             return release(contents)
     raise AssertionError(f"{value} cannot leave a run")
@@ -89,6 +91,14 @@ def _value(name: str, fed: Any, declared: Value, sizes: Sizes) -> Value:
             # Items may differ in shape, so a symbol binds within one item only.
             items = (_tensor(f"{name}[{i}]", item, element, {}) for i, item in enumerate(fed))
             return Seq(Tensor(element.dtype, None), tuple(items))
+        case Map():
+            if not isinstance(fed, list | tuple if declared.is_sequence else Mapping):
+                kind = "list of dicts" if declared.is_sequence else "dict"
+                raise InputError(f"the input {name!r} is {declared}, and so must be a {kind}")
+            try:
+                return Map.of(fed, declared)
+            except ValueError as error:
+                raise InputError(f"the input {name!r} is {declared}, but {error}") from None
         case Buffer(dtype, shape):
             contents = _tensor(name, fed, Tensor(dtype, shape), sizes)
             own = contents if isinstance(contents, Foreign) else Tensor.of(contents.array.copy())

@@ -10,7 +10,7 @@ from refgraph.ir.graphs import (
     Region,
     to_text,
 )
-from refgraph.ir.values import Buffer, Chain, Opt, Seq, Tensor, Value
+from refgraph.ir.values import Buffer, Chain, Map, Opt, Seq, Tensor, Value
 
 __all__ = [
     "AttributeRef",
@@ -18,6 +18,7 @@ __all__ = [
     "Chain",
     "Function",
     "FunctionId",
+    "Map",
     "Node",
     "Opt",
     "Port",

@@ -1,11 +1,11 @@
-"""The five kinds of value, each holding as much as is known about it.
+"""The six kinds of value, each holding as much as is known about it.
 
 A type is a value whose contents are not known. The verifier passes types along a graph's edges and
 the interpreter passes contents, and both use these classes, so one rule can serve both.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeAlias, TypeVar, cast
@@ -114,6 +114,82 @@ class Opt:
         return f"empty {self}" if self.present is False else f"optional({self.element!r})"
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Map:
+    """Scalars by int64 or string keys; or a sequence of such maps that all have the same keys."""
+
+    keys: Tensor
+    """A vector."""
+    element: Tensor
+    """The keys' values: a vector, or for a sequence a matrix with a row for each map."""
+
+    @staticmethod
+    def typed(keys: DType, values: DType, *, sequence: bool = False) -> "Map":
+        return Map(Tensor(keys, (UNKNOWN,)), Tensor(values, (UNKNOWN,) * (1 + sequence)))
+
+    @staticmethod
+    def of(given: Any, declared: "Map | None" = None) -> "Map":
+        """From a dict or a list of them. Raises ValueError. Unless the type is `declared`, Python's
+        floats are taken for float32, which is what runtimes give them for."""
+        rows = [given] if isinstance(given, Mapping) else given
+        keys = list(rows[0]) if rows else []
+        if not all(isinstance(row, Mapping) and row.keys() == rows[0].keys() for row in rows):
+            raise ValueError("its items are not all maps with the same keys")
+        values = [row[key] for row in rows for key in keys]
+        shape = (len(keys),) if isinstance(given, Mapping) else (len(rows), len(keys))
+        return Map(
+            Tensor.of(_scalars(keys, declared.keys if declared else None)),
+            Tensor.of(_scalars(values, declared.element if declared else None).reshape(shape)),
+        )
+
+    @property
+    def is_sequence(self) -> bool:
+        return self.element.rank == 2
+
+    def in_order(self) -> "Map":
+        """With its keys ascending. A map has no order of its own."""
+        order, values = np.argsort(self.keys.array), self.element
+        sorted_values = Tensor(values.dtype, values.shape, values.array[..., order])
+        return Map(Tensor.of(self.keys.array[order]), sorted_values)
+
+    def as_python(self) -> Any:
+        """The reverse of `of`."""
+        keys, values = self.keys.array.tolist(), np.atleast_2d(self.element.array)
+        rows: Any = values if self.element.dtype == dtypes.FLOAT64 else values.tolist()
+        maps = [dict(zip(keys, row, strict=True)) for row in rows]
+        return maps if self.is_sequence else maps[0]
+
+    def __str__(self) -> str:
+        text = f"map({dtypes.name_of(self.keys.dtype)}, {dtypes.name_of(self.element.dtype)})"
+        return f"seq({text})" if self.is_sequence else text
+
+    def __repr__(self) -> str:
+        if self.keys.data is None or self.element.data is None:
+            return str(self)
+        return f"{self} {show_elements(self.keys.data)}: {show_elements(self.element.data)}"
+
+
+def holds_maps(x: Any) -> bool:
+    """Whether a caller's value is a dict or a list that begins with one."""
+    return isinstance(x[0] if isinstance(x, list | tuple) and x else x, Mapping)
+
+
+def _scalars(items: list[Any], declared: Tensor | None) -> Array:
+    first = items[0] if items else 0
+    dtype = dtypes.FLOAT32 if type(first) is float else np.asarray(first).dtype
+    dtype = declared.dtype if declared else dtypes.STRING if dtype.kind == "U" else dtype
+    integers = (int, np.integer)
+    kinds = {"O": str, "i": integers, "f": (*integers, float, np.floating)}.get(dtype.kind, ())
+    for item in items:
+        if not isinstance(item, kinds) or isinstance(item, bool):  # type: ignore[arg-type]
+            raise ValueError(f"{item!r:.60} is no {dtype.name.replace('object', 'string')}")
+    try:
+        with np.errstate(over="raise"):
+            return np.array(items, dtype)
+    except (OverflowError, FloatingPointError):
+        raise ValueError(f"a number is too large for {dtype.name}") from None
+
+
 @dataclass(slots=True)
 class Cell:
     """The only thing in a run that changes."""
@@ -144,12 +220,13 @@ class Chain:
         return "chain"
 
 
-Value: TypeAlias = Tensor | Seq | Opt | Buffer | Chain
+Value: TypeAlias = Tensor | Seq | Opt | Map | Buffer | Chain
 V = TypeVar("V", bound=Value)
 
 
 def map_tensors(value: V, change: Callable[[Tensor], Tensor]) -> V:
-    """Applies `change` to a tensor, or to each one inside a sequence or an optional."""
+    """Applies `change` to a tensor, or to each one inside a sequence or an optional, or to the
+    values of a map."""
     if isinstance(value, Tensor):
         return cast(V, change(value))
     changed: Value = value
@@ -158,6 +235,10 @@ def map_tensors(value: V, change: Callable[[Tensor], Tensor]) -> V:
             changed = Seq(change(element), items and tuple(map(change, items)))
         case Opt(element, present):
             changed = Opt(map_tensors(element, change), present)
+        case Map(keys, element):
+            new = change(element)  # its rank tells a map from a sequence of them
+            rank = None if new.shape is not None else element.rank or 1
+            changed = Map(keys, Tensor(new.dtype, (UNKNOWN,) * rank) if rank else new)
     return cast(V, changed)
 
 
@@ -173,6 +254,8 @@ def type_of(value: V) -> V:
             bare = Seq(type_of(element))
         case Opt(element):
             bare = Opt(type_of(element))
+        case Map(keys, element):
+            bare = Map.typed(keys.dtype, element.dtype, sequence=element.rank == 2)
         case Buffer(dtype, shape):
             bare = Buffer(dtype, shape)
     return cast(V, bare)
@@ -183,6 +266,8 @@ def same_type(a: Value, b: Value) -> bool:
         return a.dtype == b.dtype and a.shape == b.shape
     if isinstance(a, Seq | Opt) and isinstance(b, type(a)):
         return same_type(a.element, b.element)
+    if isinstance(a, Map) and isinstance(b, Map):
+        return str(a) == str(b)
     return a == b
 
 
@@ -196,8 +281,8 @@ def join(a: V, b: Value) -> V | None:
         joined = type_of(b) if a.items == () else type_of(a) if b.items == () else Seq(item)
     elif isinstance(a, Opt) and isinstance(b, Opt) and (element := join(a.element, b.element)):
         joined = Opt(element)
-    elif isinstance(a, Chain) and isinstance(b, Chain):
-        joined = a
+    elif isinstance(a, Chain | Map) and same_type(a, b):
+        joined = type_of(a)
     return cast(V | None, joined)
 
 

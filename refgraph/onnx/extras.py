@@ -28,10 +28,11 @@ INTERPRETED: dict[Any, str] = {
     onnx.NodeProto: f"name op_type domain overload input output attribute {_NOTES}",
     onnx.AttributeProto: "name ref_attr_name type f i s t g sparse_tensor tp floats ints strings",
     onnx.ValueInfoProto: f"name type {_NOTES}",
-    onnx.TypeProto: "tensor_type sequence_type optional_type opaque_type",
+    onnx.TypeProto: "tensor_type sequence_type optional_type map_type opaque_type",
     onnx.TypeProto.Tensor: "elem_type shape",
     onnx.TypeProto.Sequence: "elem_type",
     onnx.TypeProto.Optional: "elem_type",
+    onnx.TypeProto.Map: "key_type value_type",
     onnx.TensorShapeProto: "dim",
     onnx.TensorShapeProto.Dimension: "dim_value dim_param",
     onnx.TensorProto: "dims data_type segment raw_data float_data double_data int32_data int64_data"

@@ -82,8 +82,18 @@ def one_session(prepare: Any) -> Any:
     return run
 
 
+def entries(proto: onnx.MapProto) -> dict[Any, Any]:
+    keys = [*proto.keys, *(key.decode() for key in proto.string_keys)]
+    values = (numpy_helper.to_array(x).item() for x in proto.values.tensor_values)
+    return dict(zip(keys, values, strict=True))
+
+
 def read(file: str, declared: onnx.TypeProto, folder: str = "test_data_set_0") -> Any:
     data = (HERE / folder / file).read_bytes()
+    if declared.HasField("map_type"):
+        return entries(onnx.MapProto.FromString(data))
+    if declared.sequence_type.elem_type.HasField("map_type"):
+        return list(map(entries, onnx.SequenceProto.FromString(data).map_values))
     if declared.HasField("sequence_type"):
         return numpy_helper.to_list(onnx.SequenceProto.FromString(data))
     if declared.HasField("optional_type"):
@@ -92,10 +102,19 @@ def read(file: str, declared: onnx.TypeProto, folder: str = "test_data_set_0") -
 
 
 def outline(value: Any) -> Any:
+    if isinstance(value, dict):
+        return sorted(value)
     if isinstance(value, list):
         return [outline(item) for item in value]
     dtype = np.asarray(value).dtype
     return None if value is None else ("str" if dtype.kind in "OU" else str(dtype), np.shape(value))
+
+
+def as_array(maps: Any) -> Any:
+    """The report counts a map's values in the order of their keys."""
+    return (
+        [maps[key] for key in sorted(maps)] if isinstance(maps, dict) else list(map(as_array, maps))
+    )
 
 
 def is_wrong(got: Any, expected: Any, element: dict[str, Any] | None) -> bool:
@@ -103,7 +122,9 @@ def is_wrong(got: Any, expected: Any, element: dict[str, Any] | None) -> bool:
         return True
     if element is None:
         return False
-    if isinstance(got, list):
+    if isinstance(got, dict) or (isinstance(got, list) and isinstance(got[0], dict)):
+        got, expected = as_array(got), as_array(expected)
+    elif isinstance(got, list):
         got, expected = got[element["item"]], expected[element["item"]]
     value, right = (np.asarray(x).item(tuple(element["index"])) for x in (got, expected))
     print(f"at {element['index']}: got {value!r}; allowed {element['low']} to {element['high']}")

@@ -16,7 +16,7 @@ from refgraph.errors import GraphError, LimitError
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.extent import EXTENT
-from refgraph.ir.values import Opt, Seq, Tensor, Value
+from refgraph.ir.values import Map, Opt, Seq, Tensor, Value
 from refgraph.onnx.mapped import MappedFiles, Place, remember
 
 
@@ -184,12 +184,35 @@ def _bytes(array: Array) -> bytes:
     return array.tobytes()
 
 
+def _write_maps(name: str, maps: Map) -> onnx.MapProto | onnx.SequenceProto:
+    keys, kinds = maps.keys.array.tolist(), onnx.SequenceProto
+    texts = maps.keys.dtype == dtypes.STRING
+    protos = [
+        onnx.MapProto(
+            name=name,
+            key_type=dtypes.TABLE[maps.keys.dtype].code,
+            keys=[] if texts else keys,
+            string_keys=[key.encode() for key in keys] if texts else [],
+            values=kinds(
+                elem_type=kinds.TENSOR,
+                tensor_values=[write_tensor(row[i, ...]) for i in range(len(keys))],
+            ),
+        )
+        for row in np.atleast_2d(maps.element.array)
+    ]
+    return (
+        kinds(name=name, elem_type=kinds.MAP, map_values=protos) if maps.is_sequence else protos[0]
+    )
+
+
 def serialize_value(name: str, value: Any, declared: Value | None) -> bytes:
     """An input or an output as ONNX's `test_data_set` folders hold it."""
     if isinstance(declared, Opt):
         kinds = onnx.OptionalProto
         kind = kinds.SEQUENCE if isinstance(declared.element, Seq) else kinds.TENSOR
         return numpy_helper.from_optional(value, name, kind).SerializeToString()
+    if isinstance(declared, Map):
+        return _write_maps(name, Map.of(value, declared)).SerializeToString()
     if isinstance(declared, Seq):
         return numpy_helper.from_list(value, name, onnx.SequenceProto.TENSOR).SerializeToString()
     return write_tensor(np.asarray(value), name).SerializeToString()

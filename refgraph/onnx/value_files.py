@@ -1,7 +1,7 @@
-"""The `.pb` files of ONNX's `test_data_set` folders: a tensor, a sequence or an optional each.
+"""The `.pb` files of ONNX's `test_data_set` folders: one value each.
 
-A file does not say which of the three it holds, and protobuf parses one as another without
-complaint. So the kind is told from the fields that are there.
+A file does not say whether it holds a tensor, a sequence or an optional, and protobuf parses one as
+another without complaint. So the kind is told from the fields that are there.
 """
 
 from contextlib import suppress
@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from refgraph.errors import GraphError, InputError
-from refgraph.ir.values import Opt, Seq, Value
+from refgraph.ir.values import Map, Opt, Seq, Value
 from refgraph.onnx.tensors import read_tensor, tensors_in
 
 _KINDS = onnx.SequenceProto
@@ -21,16 +21,19 @@ _ITEMS: dict[int, str | None] = {
     _KINDS.UNDEFINED: None,
     _KINDS.TENSOR: "tensor_values",
     _KINDS.SEQUENCE: "sequence_values",
+    _KINDS.MAP: "map_values",
 }
 
 
 def read_value(file: Path, declared: Value | None) -> Any:
     """An optional that is present may also be given as its bare contents."""
     try:
+        if isinstance(declared, Map):
+            return _maps(file.read_bytes(), declared, file.parent)
         return _value(_parse(file.read_bytes()), declared, file.parent)
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}") from None
-    except (DecodeError, GraphError) as error:
+    except (DecodeError, GraphError, UnicodeDecodeError) as error:
         raise InputError(f"{file} does not hold {declared or 'a tensor'}: {error}") from None
 
 
@@ -49,6 +52,21 @@ def data_locations(file: Path) -> set[str]:
         return set()
     entries = (entry for tensor in tensors_in(proto) for entry in tensor.external_data)
     return {str(entry.value) for entry in entries if entry.key == "location"}
+
+
+def _maps(data: bytes, declared: Map, folder: Path) -> Any:
+    def entries(proto: onnx.MapProto) -> dict[Any, Any]:
+        keys = [*proto.keys, *(key.decode() for key in proto.string_keys)]
+        values = [read_tensor(x, folder) for x in proto.values.tensor_values]
+        if not proto.HasField("values") or [x.size for x in values] != [1] * len(set(keys)):
+            raise GraphError("it does not hold one scalar for each key")
+        return {key: x.flat[0] for key, x in zip(keys, values, strict=False)}
+
+    if not declared.is_sequence:
+        return entries(onnx.MapProto.FromString(data))
+    if (proto := onnx.SequenceProto.FromString(data)).elem_type != _KINDS.MAP:
+        raise GraphError("it holds no sequence of maps")
+    return list(map(entries, proto.map_values))
 
 
 def _parse(data: bytes) -> onnx.TensorProto | onnx.SequenceProto:
@@ -79,6 +97,8 @@ def _value(
         if optional:
             return None
         raise GraphError("it holds an empty optional")
+    if proto.elem_type == _KINDS.MAP:
+        raise GraphError("it holds a sequence of maps")
     if proto.elem_type == _KINDS.SEQUENCE:
         if optional and sequence and len(sequences) <= 1:
             inner = (_parse(one.SerializeToString()) for one in sequences)

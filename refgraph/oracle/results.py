@@ -1,12 +1,14 @@
-"""Lining up a result that may be a sequence or an optional with the values of a run."""
+"""Lining up a result that may be a sequence, an optional or a map with the values of a run."""
 
+import zlib
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from refgraph.interpreter.policies import rounded
 from refgraph.ir import dtypes
-from refgraph.ir.values import Buffer, Cell, Opt, Seq, Tensor, Value
+from refgraph.ir.values import Buffer, Cell, Map, Opt, Seq, Tensor, Value, holds_maps
 from refgraph.oracle.ranges import peak
 
 
@@ -14,6 +16,9 @@ def as_value(result: Any) -> Value | None:
     """What a backend gave, in whatever container; None for an empty optional."""
     if result is None:
         return None
+    if holds_maps(result):
+        with suppress(ValueError):  # or else it counts as objects, which no run gives
+            return Map.of(result)
     if isinstance(result, list | tuple):
         items = tuple(map(_as_tensor, result))
         return Seq(Tensor(items[0].dtype if items else dtypes.FLOAT32, None), items)
@@ -36,6 +41,8 @@ def tensors_in(value: Value | None) -> list[Tensor]:
             return list(items or ())
         case Opt(element, present=True):
             return tensors_in(element)
+        case Map(_, element) if element.array.size:
+            return [value.in_order().element]
         case Buffer(cell=Cell(contents)):
             return [contents]
     return []
@@ -43,9 +50,21 @@ def tensors_in(value: Value | None) -> list[Tensor]:
 
 def outline(value: Value | None) -> str:
     """Kinds, dtypes and shapes. Two results can be compared only if these are equal."""
+    if isinstance(value, Map):
+        return _outline_of_maps(value)
     inner = value.element if isinstance(value, Opt) and value.present else value
     listing = ", ".join(map(str, tensors_in(value)))
     return f"a sequence [{listing}]" if isinstance(inner, Seq) else listing or "nothing"
+
+
+def _outline_of_maps(maps: Map) -> str:
+    """Maps are compared only if they have the same keys. A report may not quote those."""
+    keys = maps.in_order().keys.array.tolist()
+    listed = f"{len(keys)} keys (checksum {zlib.crc32(ascii(keys).encode()):08x})"
+    if maps.is_sequence:
+        count = len(maps.element.array)
+        return f"a {maps} of {count} maps with {listed}" if count else "a sequence []"
+    return f"a {maps} with {listed}" if keys else "an empty map"
 
 
 def are_identical(a: Value | None, b: Value | None) -> bool:

@@ -13,7 +13,7 @@ from refgraph.ir import dims
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Node, Program, Region
 from refgraph.ir.names import Names
-from refgraph.ir.values import Tensor
+from refgraph.ir.values import Map, Tensor
 from refgraph.passes.effects import Effects
 from refgraph.passes.statistics import Statistics
 from refgraph.passes.type_analysis import TypeAnalysis
@@ -114,6 +114,8 @@ class WorklistGraph:
     def _new_key(self, node: Node) -> Hashable:
         if not self.context.effects.is_pure(node):
             return None
+        if any(isinstance(self.analysis.types.get(name), Map) for name in node.outputs):
+            return None  # a twin's results are copied, and runtimes have no Identity for maps
         step = self.analysis.step(node)
         is_call = node.callee in self.context.program.functions
         attributes = step.attributes if step and not is_call else node.attributes

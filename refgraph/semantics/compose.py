@@ -14,7 +14,7 @@ from refgraph.ir import dtypes
 from refgraph.ir.dims import Expr
 from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.proxy import OperatorProxy
-from refgraph.ir.values import Tensor, Value
+from refgraph.ir.values import Map, Tensor, Value
 from refgraph.semantics.choices import Choices
 from refgraph.semantics.operator import Attributes, Operands, Operator
 from refgraph.semantics.signature import Signature
@@ -90,8 +90,8 @@ class Ops(OperatorProxy[Any]):
     """Every operator as a method: `op.Gelu(x)` is the standard one, and another domain's is
     `op.Gelu(x, domain="com.microsoft")`. It gives one result, or a list if there can be several.
 
-    An operand is a Term, None, or a literal: a number, a list or an array. A literal takes the
-    dtype that the signature or its fellow operands call for, and stays a real number.
+    An operand is a Term, None, or a literal: a number, a list, a dict or an array. A literal takes
+    the dtype that the signature or its fellow operands call for, and stays a real number.
     """
 
     def __init__(self, apply: Apply, lookup: Lookup, choose: Choices) -> None:
@@ -100,6 +100,18 @@ class Ops(OperatorProxy[Any]):
     def step(self, name: str, /, *operands: Any, results: int = 0, **attributes: Any) -> Any:
         domain = attributes.pop("domain", "")
         operator, version = self._lookup(f"{domain}.{name}" if domain else name)
+        return self.use(operator, version, *operands, results=results, **attributes)
+
+    def use(
+        self,
+        operator: Operator,
+        version: int,
+        /,
+        *operands: Any,
+        results: int = 0,
+        **attributes: Any,
+    ) -> Any:
+        """A step by its definition, which need not be in the table."""
         signature = operator.signature
         values = [x.value if isinstance(x, Term) else x for x in operands]
         if not all(x is None or isinstance(x, Value) for x in values):
@@ -124,6 +136,7 @@ class Ops(OperatorProxy[Any]):
 
 
 def _with_literals(signature: Signature, operands: list[Any]) -> list[Value | None]:
+    operands = [Map.of(x) if isinstance(x, dict) else x for x in operands]
     values = [x if isinstance(x, Value) else None for x in operands]
     # An array has a dtype of its own, which the numbers and lists beside it then take.
     for kind in (np.ndarray, object):

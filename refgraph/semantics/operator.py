@@ -69,6 +69,9 @@ class Operator:
     """Each column of its result needs only that column of its second operand."""
     sized_by_values: bool = False
     """The size of its result depends on the elements of its data."""
+    learnt: tuple[str, ...] = ()
+    """The attributes that hold weights or a vocabulary. A view hides them, and a finding replaces
+    them where it can."""
     upgrade: Callable[[Conversion], None] | None = None
     """Rewrites a node of an old definition for a later one. Without it, an upgrade is refused."""
     namesake: bool = False
@@ -137,6 +140,7 @@ class Traits(Options, total=False):
     moves: bool
     commutative: bool
     sized_by_values: bool
+    learnt: tuple[str, ...]
     upgrade: Callable[[Conversion], None]
 
 

@@ -3,10 +3,11 @@
 The meaning's own parameters give the names: positional ones are inputs (optional if they default to
 None), keyword-only ones are attributes. A string such as "T, I -> T" gives each input and output a
 type: a dtype, or a variable that ranges over a set of dtypes. `seq(T)`, `buffer(T)`, `mutable(T)`
-(a buffer that is written) and `chain` are the other kinds. `value` is a tensor, a sequence or an
-optional of any dtype, and `any` leaves the check to the type rule. On an output, `?` marks it
-optional and `...` repeats it; on a `*` input, `?` allows none. `setting(I)` is a tensor that says
-what the node does, as a shape or an axis does, and is not data.
+(a buffer that is written), `map(T)` (a map with such values, or a sequence of maps) and `chain` are
+the other kinds. `value` is a tensor, a sequence, an optional or a map of any dtype, and `any`
+leaves the check to the type rule. On an output, `?` marks it optional and `...` repeats it; on a
+`*` input, `?` allows none. `setting(I)` is a tensor that says what the node does, as a shape or an
+axis does, and is not data.
 `?` also marks an optional input that comes before a required one.
 """
 
@@ -24,7 +25,7 @@ import numpy as np
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.graphs import Region
-from refgraph.ir.values import Buffer, Chain, Opt, Seq, Tensor, Value
+from refgraph.ir.values import Buffer, Chain, Map, Opt, Seq, Tensor, Value
 from refgraph.semantics import typesets
 from refgraph.semantics.rules import ARITY, ATTRIBUTES, OPERAND_TYPES
 from refgraph.semantics.typesets import History
@@ -69,12 +70,16 @@ outputs the node has, and the dtypes that the inputs had before they were widene
 _KINDS: dict[str, Any] = {
     "": Tensor,
     "seq": Seq,
-    "value": Tensor | Seq | Opt,
+    "value": Tensor | Seq | Opt | Map,
+    "map": Map,
     "buffer": Buffer,
     "mutable": Buffer,
     "chain": Chain,
 }
-_SLOT = re.compile(r"(?:(seq|buffer|mutable|setting)\((\w+)\)|(chain|value|any)|(\w+))(\?|\.\.\.|)")
+_ITEMS = {"ints": int, "floats": float, "strings": str}
+_SLOT = re.compile(
+    r"(?:(seq|map|buffer|mutable|setting)\((\w+)\)|(chain|value|any)|(\w+))(\?|\.\.\.|)"
+)
 
 
 @dataclass(frozen=True)
@@ -263,7 +268,12 @@ def _attribute(parameter: inspect.Parameter) -> Attribute:
 def as_stored(value: Any) -> Any:
     """An attribute as a file holds it: floats have float32's precision."""
     if isinstance(value, tuple | list):
-        return tuple(map(as_stored, value))
+        kinds = set(map(type, value))  # a forest's lists have millions of entries
+        if kinds == {float}:
+            with np.errstate(over="ignore"):
+                stored = tuple(np.array(value, np.float32).tolist())
+            return tuple(value) if stored == value else stored
+        return tuple(value if kinds <= {int, str} else map(as_stored, value))
     if isinstance(value, float):
         with np.errstate(over="ignore"):
             return float(np.float32(value))
@@ -285,6 +295,8 @@ def _convert(name: str, kind: str, value: Any) -> Any:
         case "dtype", int():
             return dtypes.from_code(value)
         case "ints" | "floats" | "strings", tuple() | list():
+            if set(map(type, value)) == {_ITEMS[kind]}:
+                return tuple(value)
             return tuple(_convert(name, kind[:-1], item) for item in value)
         case (
             ("string", str())

@@ -6,14 +6,24 @@ from itertools import chain
 
 from refgraph.ir.graphs import ONNX_DOMAIN, Node, Program
 from refgraph.semantics.domain import Domain
-from refgraph.semantics.domains import microsoft, onnx, refgraph
+from refgraph.semantics.domains import microsoft, onnx, onnx_ml, onnx_preview, refgraph
 from refgraph.semantics.domains.microsoft import unofficial_norms
 from refgraph.semantics.operator import Operator
 from refgraph.semantics.rules import KNOWN_OPERATOR
 from refgraph.semantics.signature import Slot
 
 STANDARD = onnx.DOMAIN
-DOMAINS = {domain.name: domain for domain in (STANDARD, refgraph.DOMAIN, microsoft.DOMAIN)}
+DOMAINS = {
+    domain.name: domain
+    for domain in (
+        STANDARD,
+        refgraph.DOMAIN,
+        onnx_ml.DOMAIN,
+        onnx_preview.DOMAIN,
+        onnx_preview.TRAINING,
+        microsoft.DOMAIN,
+    )
+}
 
 UNOFFICIAL = Domain(ONNX_DOMAIN, STANDARD.opsets, (unofficial_norms.family,))
 """What a runtime writes into the standard domain. These are read, but never generated or fused."""
@@ -59,6 +69,10 @@ def input_slot(node: Node, position: int) -> Slot | None:
 def is_setting(node: Node, position: int) -> bool:
     slot = input_slot(node, position)
     return slot is not None and slot.setting
+
+
+def is_learnt(node: Node, attribute: str) -> bool:
+    return any(attribute in one.learnt for one in definitions(node.domain, node.op).values())
 
 
 def split(qualified: str) -> tuple[str, str]:

@@ -15,6 +15,7 @@ from refgraph.ir.graphs import Port, Program, Region
 from refgraph.ir.values import (
     Buffer,
     Chain,
+    Map,
     Opt,
     Seq,
     Tensor,
@@ -241,6 +242,8 @@ def _signature(value: Value | None) -> Hashable:
             return dtype, shape, tuple(np.asarray(shapes.contents(value)).flat)
         case Seq(element, None) | Opt(element, None):
             return type(value).__name__, _signature(element)
+        case Map(_, Tensor(data=None)):
+            return str(value)
         case Buffer(dtype, shape):
             return "Buffer", dtype, shape
     return value  # which is equal only to itself

@@ -12,7 +12,7 @@ from refgraph.ir.graphs import AttributeRef, Program, Region
 from refgraph.ir.values import Buffer, Chain, Tensor, Value
 from refgraph.ir.weights import bind_weights
 from refgraph.onnx.files import Source, as_program
-from refgraph.semantics import costs
+from refgraph.semantics import costs, table
 from refgraph.view import fusions, placements
 from refgraph.view.structure import structural
 from refgraph.view.unfold import DataEdge, Place, refuse_too_large
@@ -153,6 +153,8 @@ def _attribute(place: Place, key: str, shown: set[DataEdge]) -> Any:
         return _plain(value)
     if node.op == "Constant":
         is_setting = shown.issuperset(place.results)
+    elif table.is_learnt(node, key):
+        is_setting = False
     elif isinstance(value, tuple | list):
         whole = all(isinstance(item, int) for item in value)
         is_setting = len(value) <= MOST_SHOWN and (whole or key in _SHORT_LISTS)

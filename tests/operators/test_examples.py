@@ -2,14 +2,14 @@
 
 import pytest
 
-from tests import doctests, support
+from tests import doctests
 from tests.support import FAMILIES
 
 DEFINITIONS = [operator for family in FAMILIES for operator in family.operators]
 
 
 def last_opset(operator):
-    opset = support.NEWEST if operator.domain else max(operator.versions[-1], 7)
+    opset = operator.versions[-1] if operator.domain else max(operator.versions[-1], 7)
     return min(opset, operator.removed - 1) if operator.removed else opset
 
 

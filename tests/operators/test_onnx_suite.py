@@ -10,7 +10,6 @@ import pytest
 from onnx import TensorProto, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
-from refgraph import GraphError
 from refgraph.onnx import backend, from_proto
 from refgraph.oracle import judge
 from refgraph.semantics.choices import RANDOM
@@ -59,16 +58,13 @@ def failures(cases):
 def test_every_case_passes_unless_it_is_listed(cases, failures):
     assert {name: repr(error) for name, error in failures.items() if name not in REASONS} == {}
     assert len(cases) == 2228
-    assert len(cases) - len(failures) >= 2150
+    assert len(cases) - len(failures) >= 2197
 
 
 def test_every_listed_case_fails_for_its_reason(cases, failures):
     assert set(REASONS) - set(failures) == set()
     for name, reason in REASONS.items():
         case, error = cases[name], failures[name]
-        if reason == "another domain":
-            assert isinstance(error, GraphError) and "of the domain" in str(error), name
-            continue
         assert isinstance(error, AssertionError), name
         program, ((inputs, outputs),) = from_proto(case.model), case.data_sets
         feeds = {port.name: x for port, x in zip(program.main.inputs, plain(inputs), strict=True)}

@@ -19,24 +19,25 @@ OTHER_DTYPES = {("Constant", 1)}
 def schemas_in_force():
     by_name = defaultdict(list)
     for schema in onnx.defs.get_all_schemas_with_history():
-        if schema.domain == "" and schema.since_version <= table.STANDARD.newest:
-            by_name[schema.name].append(schema)
-    for _, history in sorted(by_name.items()):
+        if schema.since_version <= table.DOMAINS[schema.domain].newest:
+            by_name[schema.domain, schema.name].append(schema)
+    del by_name["ai.onnx.preview.training", "Gradient"]  # it differentiates the graph around it
+    for (domain, _), history in sorted(by_name.items()):
         history.sort(key=lambda schema: schema.since_version)
         for schema, successor in zip(history, [*history[1:], None], strict=True):
-            if successor is None or successor.since_version > table.STANDARD.oldest:
+            if successor is None or successor.since_version > table.DOMAINS[domain].oldest:
                 yield schema
 
 
 SCHEMAS = list(schemas_in_force())
-MAPPED = [s for s in SCHEMAS if s.since_version in table.definitions("", s.name)]
+MAPPED = [s for s in SCHEMAS if s.since_version in table.definitions(s.domain, s.name)]
 each_version = pytest.mark.parametrize(
     "schema", MAPPED, ids=lambda schema: f"{schema.name}-{schema.since_version}"
 )
 
 
 def ours(schema):
-    return table.definitions("", schema.name)[schema.since_version].signature
+    return table.definitions(schema.domain, schema.name)[schema.since_version].signature
 
 
 def slots(schema):
@@ -47,12 +48,14 @@ def slots(schema):
 
 def test_every_version_is_mapped():
     assert onnx.defs.onnx_opset_version() == table.STANDARD.newest
+    assert onnx.defs.onnx_ml_opset_version() == table.DOMAINS["ai.onnx.ml"].newest
     assert [f"{s.name}-{s.since_version}" for s in SCHEMAS if s not in MAPPED] == []
 
 
 def test_no_version_is_invented():
-    real = {(schema.name, schema.since_version) for schema in SCHEMAS}
-    listed = {(name, v) for name, one in table.STANDARD.operators.items() for v in one}
+    real = {(schema.domain, schema.name, schema.since_version) for schema in SCHEMAS}
+    domains = [table.DOMAINS[name] for name in {schema.domain for schema in SCHEMAS}]
+    listed = {(d.name, name, v) for d in domains for name, one in d.operators.items() for v in one}
     assert listed <= real
 
 

@@ -9,14 +9,19 @@ import numpy as np
 from refgraph.errors import InputError
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array, DType
+from refgraph.ir.values import Map, Tensor, holds_maps
 
 _EXACT_IN_JSON = 2**53
 
 
 def encode(value: Any) -> Any:
-    """A tensor is a table, a sequence a list of them, and an empty optional None."""
+    """A tensor is a table, a sequence a list of them, and an empty optional None. A map, or a
+    sequence of maps, is the table of its values with one more entry for the keys."""
     if value is None:
         return None
+    if holds_maps(value):
+        maps = Map.of(value).in_order()
+        return {**encode(maps.element.array), "keys": encode(maps.keys.array)}
     if isinstance(value, list):
         return [encode(item) for item in value]
     array = np.asarray(value)
@@ -33,7 +38,10 @@ def decode(data: Any) -> Any:
     try:
         dtype, shape = dtypes.BY_NAME[data["dtype"]], data["shape"]
         flat = _array(data["values"], dtype)
-        return np.full(shape, flat[0], dtype) if flat.size == 1 else flat.reshape(shape)
+        array = np.full(shape, flat[0], dtype) if flat.size == 1 else flat.reshape(shape)
+        if "keys" in data:
+            return Map(Tensor.of(decode(data["keys"])), Tensor.of(array)).as_python()
+        return array
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise InputError(f"a tensor needs a dtype, a shape and values that fit: {error}") from None
 

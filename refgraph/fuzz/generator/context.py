@@ -5,6 +5,7 @@ from typing import Any
 
 from refgraph.data import elements
 from refgraph.data.elements import ANY, TIES, Interval
+from refgraph.data.notes import Note
 from refgraph.fuzz.generator import attributes, operands
 from refgraph.fuzz.generator.constraints import signature_of
 from refgraph.fuzz.generator.exclusions import NEGATIVE_AXES
@@ -13,7 +14,8 @@ from refgraph.fuzz.generator.options import own_opset
 from refgraph.fuzz.generator.scope import GeneratorScope, Unfit, Variable
 from refgraph.fuzz.generator.swarm import any_dtype
 from refgraph.ir import dtypes
-from refgraph.ir.dtypes import DType
+from refgraph.ir.dtypes import Array, DType
+from refgraph.ir.values import Map, Tensor, type_of
 from refgraph.semantics import typesets
 
 _SIGNED = typesets.FLOATS | typesets.SIGNED
@@ -123,6 +125,17 @@ class Context:
     def shaped(self, *shape: int, interval: Interval = ANY) -> Variable:
         """A first operand of just this shape."""
         return self.operand(self.dtype(), shape, interval, 0)
+
+    def map(self, keys: Array, dtype: DType) -> Variable:
+        """An input that is a map with these keys."""
+        if self._foldable:
+            raise Unfit
+        values = operands.draw_values(self.scope, dtype, keys.shape)
+        example, note = (
+            Map(Tensor.of(keys), Tensor.of(values)),
+            Note(keys.shape, exactly=keys.tolist()),
+        )
+        return operands.declare(self.scope, type_of(example), example, example.as_python(), note)
 
     def partner(self, x: Variable, interval: Interval = ANY) -> Variable:
         """A second operand. Some are the numbers that kernels and optimisers treat apart."""

@@ -7,7 +7,7 @@ from refgraph.fuzz.generator.options import version_at
 from refgraph.ir import dims, dtypes
 from refgraph.ir.dtypes import DType
 from refgraph.ir.graphs import ONNX_DOMAIN, OWN_DOMAIN, Program, Region
-from refgraph.ir.values import Buffer, Chain, Opt, Seq, Tensor, Value
+from refgraph.ir.values import Buffer, Chain, Map, Opt, Seq, Tensor, Value
 from refgraph.semantics import table, typesets
 from refgraph.semantics.domains.onnx.flow.control import CALL
 from refgraph.semantics.link import Step
@@ -69,7 +69,7 @@ def is_data(signature: Signature, slot: Slot) -> bool:
 
 
 def dtype_in(value: Value | None) -> DType | None:
-    while isinstance(value, Seq | Opt):
+    while isinstance(value, Seq | Opt | Map):
         value = value.element
     return None if value is None or isinstance(value, Chain) else value.dtype
 
@@ -85,7 +85,7 @@ def _of_the_interface(program: Program) -> Iterator[str]:
             map(dims.symbols_in, port.type.shape or ())
         ):
             yield "symbolic_dims"
-    if any(isinstance(port.type, Seq | Opt) for port in (*main.inputs, *main.outputs)):
+    if any(isinstance(port.type, Seq | Opt | Map) for port in (*main.inputs, *main.outputs)):
         yield "containers"
     regions: list[Region] = [main, *(function.body for function in program.functions.values())]
     regions += [region for node in program.walk() for region in node.regions.values()]
