@@ -2,24 +2,29 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from refgraph import deadline
 from refgraph.backends.backend import Backend
 from refgraph.check import findings, node_errors, redaction
+from refgraph.check.around_opaque import examine_around, examine_shown
 from refgraph.check.case import Case, Settings
 from refgraph.check.counterexample import Fault, Outcome
 from refgraph.check.equivalence import run_in_place_of
 from refgraph.check.intermediates import as_result
+from refgraph.check.opaque import Opaque
 from refgraph.check.pipeline import Effort, Found, examine_given, examine_results, examine_series
 from refgraph.check.report import Report
 from refgraph.check.system import SystemUnderTest
+from refgraph.check.time_limit import as_far_as_it_gets
 from refgraph.data.input_series import Series
 from refgraph.errors import InputError, RunError
-from refgraph.formats import format_of
+from refgraph.formats import Original, format_of
 from refgraph.interpreter.feeds import admit
 from refgraph.interpreter.limits import Limits
 from refgraph.ir.graphs import Program
@@ -27,10 +32,14 @@ from refgraph.ir.values import Opt
 from refgraph.ir.weights import bind_weights
 from refgraph.oracle.profile import Profile
 from refgraph.oracle.subjects import result_names
+from refgraph.semantics.link import refuse_unknown
 from refgraph.semantics.verify import verify
 
 Cases: TypeAlias = Iterator[tuple[str | None, Case]]
 """One program on several inputs, each with its name."""
+
+_GRACE = 5
+"""The seconds that a finding gets at least, for replacing its real values."""
 
 
 def check(
@@ -52,6 +61,7 @@ def check(
     measure: bool = False,
     out: str | os.PathLike[str] | None = None,
     options: Mapping[str, str] | None = None,
+    seconds: float | None = None,
     timeout: float = 120,
     memory: int = 2**34,
     limits: Limits | None = None,
@@ -62,7 +72,7 @@ def check(
     Without `feeds`, or several sets of them by name in `samples`, a series of inputs is made from
     `dims` and `seed`. A backend or an optimiser that is given by name runs in a worker process,
     within `timeout` seconds and `memory` bytes; a function is called directly.
-    `docs/checking.md` describes the rest.
+    The whole check stops after `seconds`. `docs/checking.md` describes the rest.
     """
     if sum(what is not None for what in (backend, optimizer, outputs, against)) != 1:
         raise InputError("give exactly one of backend, optimizer, outputs and against")
@@ -76,52 +86,51 @@ def check(
     settings = Settings(Profile(profile, precision, accumulate), limits or Limits.current())
     settings = replace(settings, progress=progress or settings.progress)
 
-    def load() -> tuple[Cases, Effort]:
-        program, original = format_of(model).load(model)
-        if weights is not None:
-            program, original = bind_weights(program, weights), None
+    if seconds is not None and not seconds > 0:
+        raise InputError(f"seconds must be above 0, not {seconds}")
+
+    def load(source: Any) -> tuple[Program, Original]:
+        program, original = format_of(source).load(source)
+        return (program, original) if weights is None else (bind_weights(program, weights), None)
+
+    def inputs() -> tuple[Cases, Effort]:
         if outputs is not None and feeds is None:
             _refuse_made_up_inputs(program)
+        known = opaque.start if opaque else program
         effort = Effort(quick, shrink=folder is not None)
         if feeds is None and not samples and outputs is None:
-            series = Series(verify(program), program, dims or {}, seed)
+            series = Series(verify(known), known, dims or {}, seed, is_partial=bool(opaque))
             cases = ((name, Case(program, fed, original)) for name, fed in series)
             effort = replace(effort, is_generated=True, is_costly=series.is_costly)
             return islice(cases, 1 if quick else None), effort
         given = samples.items() if samples else [(None, feeds or {})]
         listed = [(name, Case(program, fed, original)) for name, fed in given]
-        for _, case in listed:
-            admit(case.main, case.feeds)  # bad feeds are the caller's mistake, not the backend's
+        for _, case in listed:  # bad feeds are the caller's mistake, not the backend's
+            admit(verify(known) if opaque else case.main, case.feeds)
         return iter(listed), effort
 
-    with settings.limits.in_force():
+    def examined(settings: Settings) -> Found:
+        if opaque and backend is None and outputs is None:
+            refuse_unknown(program, None if against is None else load(against)[0])
+        cases, effort = inputs()
+        if tested:
+            system = SystemUnderTest(tested, settings)
+            return _check_system(cases, opaque, system, settings, effort, measure)
         if outputs is not None:
-            _, case = next(load()[0])
-            report, fault = _check_outputs(case, outputs, settings, measure)
-            return _recorded(replace(report, subject="the outputs"), fault, folder, settings)
-        if against is not None:
-            cases, other = load()[0], format_of(against).load(against)[0]
-            other = other if weights is None else bind_weights(other, weights)
-            report, fault = _check_against(cases, other, settings, measure)
-            return _recorded(replace(report, subject="the other model"), fault, folder, settings)
+            return _check_outputs(next(cases)[1], opaque, outputs, settings, measure)
+        return _check_against(cases, load(against)[0], settings, measure)
 
-        role: Any = "backend" if optimizer is None else "optimizer"
-        what = backend if optimizer is None else optimizer
-        with closing(Backend(what, role, options or {}, timeout, memory, precision)) as tested:
-            system, (cases, effort) = SystemUnderTest(tested, settings), load()
-            first = next(cases)
-            report, fault = examine_series(chain([first], cases), system, settings, effort)
-            if (
-                measure
-                and report.verdict not in ("crash", "unsupported")
-                and not report.outputs_only
-            ):
-                case = replace(first[1], feeds=report.feeds or {})
-                report = replace(
-                    report, errors=node_errors.errors_of_system(case, system, settings)
-                )
-            report = replace(report, subject=tested.name, version=tested.version)
-            return _recorded(report, fault, folder, settings, tested)
+    with settings.limits.in_force(), deadline.within(seconds), ExitStack() as stack:
+        tested, subject = None, "the outputs" if against is None else "the other model"
+        if (what := backend if optimizer is None else optimizer) is not None:
+            role: Any = "backend" if optimizer is None else "optimizer"
+            tested = Backend(what, role, options or {}, timeout, memory, precision)
+            subject = stack.enter_context(closing(tested)).name
+        program, original = load(model)
+        opaque = Opaque.of(program)
+        report, fault = as_far_as_it_gets(examined, program, settings)
+        report = replace(report, subject=subject, version=tested.version if tested else None)
+        return _recorded(report, fault, folder, settings, tested)
 
 
 def assert_conforms(model: Any, feeds: Mapping[str, Any] | None = None, **how: Any) -> Report:
@@ -142,20 +151,47 @@ def _refuse_made_up_inputs(program: Program) -> None:
         )
 
 
-def _check_outputs(
-    case: Case, outputs: Sequence[Any] | Mapping[str, Any], settings: Settings, measure: bool
+def _check_system(
+    cases: Cases,
+    opaque: Opaque | None,
+    system: SystemUnderTest,
+    settings: Settings,
+    effort: Effort,
+    measure: bool,
 ) -> Found:
-    names = result_names(case.main)
+    first = next(cases)
+    examine = partial(examine_around, opaque) if opaque else examine_series
+    report, fault = examine(chain([first], cases), system, settings, effort)
+    if measure and report.verdict not in ("crash", "unsupported") and not report.outputs_only:
+        case = replace(first[1], feeds=report.feeds or first[1].feeds)
+        with suppress(deadline.OutOfTime):
+            case = opaque.cut_on(case.feeds, system) if opaque else case
+            report = replace(report, errors=node_errors.errors_of_system(case, system, settings))
+    return report, fault
+
+
+def _check_outputs(
+    case: Case,
+    opaque: Opaque | None,
+    outputs: Sequence[Any] | Mapping[str, Any],
+    settings: Settings,
+    measure: bool,
+) -> Found:
+    names = [x.name for x in case.program.main.outputs] if opaque else result_names(case.main)
     if isinstance(outputs, list | tuple) and len(outputs) == len(names):
         results, shown = outputs, dict(zip(names, outputs, strict=True))
     elif isinstance(outputs, Mapping):
         for name in names:
-            if name not in outputs and not isinstance(case.main.types[name], Opt):
+            if name not in outputs and (opaque or not isinstance(case.main.types[name], Opt)):
                 raise InputError(f"the output {name!r} is missing; found {list(outputs)}")
         results, shown = [outputs.get(name) for name in names], dict(outputs)
     else:
         raise InputError(f"the outputs are given by name, or as a list in the order {names}")
-    report, fault = examine_results(case, Outcome(results), shown, settings)
+    if opaque:
+        report, fault = examine_shown(opaque, case.feeds, shown, settings)
+        case = opaque.cut(case.feeds, shown)
+    else:
+        report, fault = examine_results(case, Outcome(results), shown, settings)
     errors = node_errors.errors_of_values(case, shown, settings) if measure else ()
     return replace(report, errors=errors), fault
 
@@ -193,6 +229,9 @@ def _recorded(
     if fault is None or out is None:
         return report
     settings.progress("writing the reproducer")
-    example, holds = redaction.redacted(fault, settings)
+    example, holds = fault.counterexample, "real weights or inputs, since time ran out"
+    with deadline.within(max(deadline.seconds_left(), _GRACE)), suppress(deadline.OutOfTime):
+        example, holds = redaction.redacted(fault, settings)
     report = replace(report, reproducer_holds=holds)
-    return findings.write(out, example, report, backend, settings)
+    with deadline.within(None):
+        return findings.write(out, example, report, backend, settings)

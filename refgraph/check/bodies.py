@@ -76,10 +76,10 @@ def _as_case(
     results = [port.name for port in region.outputs if port.name in made]
     present = {name: value for name, value in given.items() if value is not None}
     fixed = [*static, *block.constants.values()]
-    constants = {name: release(x) for name, x in present.items() if x in fixed}
+    constants = {k: x.array for k, x in present.items() if isinstance(x, Tensor) and x in fixed}
     fed = {name: value for name, value in present.items() if name not in constants}
     inputs = tuple(Port(name, extract.declared_type(value)) for name, value in fed.items())
-    nodes = tuple(_omitting(node, given.keys() - present.keys()) for node in region.nodes)
+    nodes = tuple(extract.omitting(node, given.keys() - present.keys()) for node in region.nodes)
     body = Region(region.name, inputs, nodes, (), constants)
     feeds = {name: release(value) for name, value in fed.items()}
     program = prune_functions(replace(case.program, main=body))
@@ -87,12 +87,6 @@ def _as_case(
         return extract.with_outputs(Case(program, feeds), results) if results else None
     except GraphError:
         return None  # an omitted argument is read from deeper inside, or a branch does not fit
-
-
-def _omitting(node: Node, names: set[str]) -> Node:
-    if names.isdisjoint(node.inputs):
-        return node
-    return replace(node, inputs=tuple("" if name in names else name for name in node.inputs))
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,8 @@ def judged(
     if outcome.declined:
         return Call(name, case, outcome)
     settings.progress("judging the outputs")
-    return Call(name, case, outcome, *judge_outcome(case, outcome, trial, settings))
+    settings.keep(call := Call(name, case, outcome, *judge_outcome(case, outcome, trial, settings)))
+    return call
 
 
 def make_calls(

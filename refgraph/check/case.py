@@ -27,6 +27,8 @@ class Settings:
     profile: Profile = field(default_factory=Profile)
     limits: Limits = field(default_factory=Limits)
     progress: Callable[[str], None] = lambda _: None
+    keep: Callable[[object], None] = lambda _: None
+    """Gets each call, tally of nodes and confirmed fault, in case the time runs out."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -83,6 +83,12 @@ def detached(case: Case, nodes: Collection[Node], values: Mapping[str, Value]) -
     return with_outputs(whole, case.live_out(nodes))
 
 
+def omitting(node: Node, names: set[str]) -> Node:
+    if names.isdisjoint(node.inputs):
+        return node
+    return replace(node, inputs=tuple("" if name in names else name for name in node.inputs))
+
+
 def declared_type(value: Value) -> Value:
     """A type to declare for an input that will be fed this value."""
     if isinstance(value, Opt):

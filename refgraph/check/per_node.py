@@ -77,6 +77,7 @@ class NodeJudge:
                 found.append(
                     Wrong.at(Fault(example, place.around, node, (), system), [step], values)
                 )
+                self.settings.keep(found[0].fault)
             elif stretch := explanation(case, [node], values, self.settings, suspects):
                 explained[node] = stretch
             else:

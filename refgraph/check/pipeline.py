@@ -116,6 +116,7 @@ class _Inquiry:
         self._calls, self._system, self._settings, self._effort = calls, system, settings, effort
         self._refused_a_part = refused_a_part
         self._judge = NodeJudge(settings, effort.is_generated)
+        settings.keep(self._judge.coverage)
         self._report = verdict.on_outputs(calls, settings.profile)
 
     def conclude(self) -> Found:
@@ -166,11 +167,13 @@ class _Inquiry:
     def _located(self, call: Call, faults: Sequence[Fault]) -> Found:
         settings, fault = self._settings, faults[0]
         first, system = fault.counterexample, fault.system
+        settings.keep(fault)
         is_later = call is not self._calls[0]
         if is_later and isinstance(system, SystemUnderTest) and is_stale(first, system, settings):
             again = reproduces(first.case, Primed(system), settings)
             fault = replace(fault, counterexample=again, system=Primed(system)) if again else fault
         fault = localise(fault, settings, shrink=self._effort.shrink)
+        settings.keep(fault)
         if fault.counterexample.earlier:
             fault = replace(fault, remark="it shows only after an earlier call")
         report = _blaming(self._report, call, first, fault, faults[1:], settings)
@@ -215,6 +218,7 @@ def examine_given(
     """The same for several inputs. Another model `may_rename` its inner values."""
     calls: list[Call] = []
     coverage, has_inner = Coverage(), False
+    settings.keep(coverage)
     for name, case in cases:
         outcome, shown = results_for(case)
         calls.append(call := judged(name, case, outcome, case.trial(settings), settings))

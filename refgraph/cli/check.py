@@ -21,8 +21,9 @@ from refgraph.cli.options import (
     with_backend,
     with_setup,
 )
-from refgraph.cli.reports import show, show_lines, write_json
-from refgraph.errors import RefgraphWarning, printable
+from refgraph.cli.progress import showing_progress
+from refgraph.cli.reports import reporting_unknown_operators, show, show_lines, write_json
+from refgraph.errors import RefgraphWarning
 
 if TYPE_CHECKING:
     from refgraph.check.report import Report
@@ -38,6 +39,7 @@ _WORST_FIRST = (1, 3, 0)
 @click.option("--outputs", type=FILE_OR_FOLDER, metavar="F", help="Results from anywhere.")
 @click.option("--against", metavar="OTHER", help="A model that should mean the same.")
 @click.option("--quick", is_flag=True, help="One call, and nodes only if it is wrong.")
+@click.option("--seconds", type=float, metavar="N", help="Stop then, and report what was reached.")
 @click.option("--out", type=FOLDER, metavar="DIR", help="Write a reduced reproducer here.")
 @click.option("--json", "json_file", type=FILE, metavar="F", help="Write the report here.")
 @click.option("--html", "page", type=FILE, metavar="F", help="Draw the report on the graph.")
@@ -55,9 +57,6 @@ def check(
     Exits with 0 for conforms, 1 for violation or crash, 2 for bad input, and 3 for inconclusive or
     unsupported. With several backends, it is the worst of theirs.
     """
-    from rich.console import Console
-    from rich.text import Text
-
     from refgraph.backends import resolve
     from refgraph.check import api
     from refgraph.check.report import EXIT_CODES
@@ -77,8 +76,8 @@ def check(
         *(backend_files(name, "backend", how["options"]) for name in backend),
         folders={"--out": how["out"]},
     )
-    console = Console(stderr=True)
-    with console.status("loading"):
+    with showing_progress() as progress:
+        progress("loading")
         loaded = with_original(model)
         if how["outputs"] and not setup.inputs and generated_inputs.required_inputs(loaded.program):
             raise click.UsageError("--outputs needs --inputs: the inputs that gave those results")
@@ -87,7 +86,7 @@ def check(
             how["outputs"] = files.read_results(how["outputs"], loaded.program)
     codes: list[int] = []
     for one in backend or [None]:
-        with console.status("starting") as status:
+        with reporting_unknown_operators(json_file), showing_progress() as progress:
             report = api.check(
                 loaded,
                 feeds,
@@ -96,7 +95,7 @@ def check(
                 seed=setup.seed,
                 limits=setup.limits,
                 measure=page is not None and not how["quick"],
-                progress=lambda text: status.update(Text(printable(text))),
+                progress=progress,
                 **how,
             )
         if codes:

@@ -21,7 +21,7 @@ from refgraph.cli.options import (
     with_setup,
 )
 from refgraph.cli.progress import showing_progress
-from refgraph.cli.reports import note, show, show_lines, write_json
+from refgraph.cli.reports import note, reporting_unknown_operators, show, show_lines, write_json
 from refgraph.errors import RefgraphWarning
 
 if TYPE_CHECKING:
@@ -77,6 +77,7 @@ def compare(
     from refgraph.compare import api
     from refgraph.data.samples import read_samples, sample_files
     from refgraph.formats import format_of
+    from refgraph.semantics.link import refuse_unknown
     from refgraph.view import to_html
 
     if (b is None) == (how["precision"] is None):
@@ -95,9 +96,10 @@ def compare(
         (("a file of --samples", file) for file in (sample_files(samples) if samples else ())),
     )
     first, second = format_of(a).load(a)[0], None if b is None else format_of(b).load(b)[0]
-    named = read_samples(samples, first, note) if samples else {}
-    feeds = list(named.values()) or [setup.feeds(first)]
-    with showing_progress() as progress:
+    with reporting_unknown_operators(json_file), showing_progress() as progress:
+        refuse_unknown(first, second)
+        named = read_samples(samples, first, note) if samples else {}
+        feeds = list(named.values()) or [setup.feeds(first)]
         report = api.compare(first, second, feeds, limits=setup.limits, progress=progress, **how)
     report = report.with_samples(list(named))
     try:

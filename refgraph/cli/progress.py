@@ -54,15 +54,27 @@ def showing_progress() -> Iterator[Callable[[str], None]]:
         with console.status("starting") as status:
             yield lambda text: status.update(Text(printable(text)))
         return
-    start, due = time.monotonic(), PATIENCE
+    start, due, latest = time.monotonic(), PATIENCE, "starting"
+    done = threading.Event()
 
     def log(text: str) -> None:
-        nonlocal due
+        nonlocal due, latest
+        latest = text
         if (spent := time.monotonic() - start) >= due:
-            note(f"after {spent:.0f} s, {text}")
             due = spent + min(2 * spent, 60)
+            note(f"after {spent:.0f} s, {text}")
 
-    yield log
+    def watch() -> None:  # one step of the work may take minutes
+        while not done.wait(1):
+            log(latest)
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield log
+    finally:
+        done.set()
+        watcher.join()
 
 
 def _show_until(done: threading.Event, status: Callable[[], str]) -> None:

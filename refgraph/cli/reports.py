@@ -1,7 +1,8 @@
 """How the commands hand over a report."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -27,6 +28,20 @@ def show_lines(lines: Iterable[tuple[str, str]], code: int) -> None:
             click.echo(click.style(f"{label:<13}", fg=COLOURS[code], bold=True) + printable(text))
         else:
             click.echo(click.style(f"{label:<13}", dim=True) + printable(text))
+
+
+@contextmanager
+def reporting_unknown_operators(path: Path | None) -> Iterator[None]:
+    """A command that they stop still writes its `--json`."""
+    from refgraph.semantics.unknown import UnknownOperators
+
+    try:
+        yield
+    except UnknownOperators as error:
+        if path:
+            found = {"verdict": None, "reason": str(error), "unknown_operators": error.operators}
+            write_json(path, {"format": 1, **found})
+        raise
 
 
 def write_json(path: Path, report: object) -> None:

@@ -79,14 +79,24 @@ class _Shape(NamedTuple):
 
 
 class Series:
-    def __init__(self, main: Typing, program: Program, given: Mapping[str, int], seed: int) -> None:
-        """The `given` sizes hold for every input."""
+    def __init__(
+        self,
+        main: Typing,
+        program: Program,
+        given: Mapping[str, int],
+        seed: int,
+        *,
+        is_partial: bool = False,
+    ) -> None:
+        """The `given` sizes hold for every input. If the program is only the start of a model, it
+        does not tell what larger ones would cost."""
         generated_inputs.check_sizes(program, given)
         self._main, self._program, self._seed = main, _with_named_dims(program), seed
         self._given, self._limits = dict(given), Limits.current()
         self._open = [name for name in _innermost_first(self._program) if name not in given]
         self._room = max(_ROOM, sum(x.size for x in program.main.constants.values()))
-        self._first = next(filter(None, map(self._largest, (_ODD, _EQUAL, _EVEN))), None)
+        families = (x[:1] if is_partial else x for x in (_ODD, _EQUAL, _EVEN))
+        self._first = next(filter(None, map(self._largest, families)), None)
 
     @property
     def is_costly(self) -> bool:
@@ -108,7 +118,7 @@ class Series:
 
     def _largest(self, family: Sequence[Sequence[int]]) -> _Shape | None:
         best = None
-        for tier in family if self._open or family is _ODD else ():
+        for tier in family if self._open or family[0] is _ODD[0] else ():
             sizes = sorted((*tier, *[tier[-1]] * len(self._open))[: len(self._open)], reverse=True)
             named = dict(zip(self._open, sizes, strict=True))
             if best and best.run.work * self._growth(best.sizes, named) > self._room:

@@ -101,6 +101,12 @@ def link(program: Program, *, opaque: bool = False) -> Block:
     return main
 
 
+def refuse_unknown(*programs: Program | None) -> None:
+    """Lists the unknown operators of them all in one error."""
+    if nodes := [node for one in programs if one for node in link(one, opaque=True).opaque]:
+        raise UnknownOperators(nodes)
+
+
 class Linker:
     def __init__(
         self,

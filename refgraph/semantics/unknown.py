@@ -1,7 +1,7 @@
 """Operators that have no definition here: a custom one, or one that is a runtime's own."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from refgraph.errors import GraphError, RunError
 from refgraph.ir.graphs import ONNX_DOMAIN, OWN_DOMAIN, Node
@@ -20,19 +20,22 @@ def is_foreign(node: Node) -> bool:
     return bool(node.opset) and not table.definitions(node.domain, node.op)
 
 
+def listed(nodes: Iterable[Node]) -> str:
+    counts = Counter((node.domain, node.op) for node in nodes)
+    names = (
+        f"{name!r} of the domain {domain!r}" + f" ({count} nodes)" * (count > 1)
+        for (domain, name), count in counts.items()
+    )
+    return f"unknown operator{'s' * (len(counts) > 1)} {', '.join(names)}"
+
+
 class UnknownOperators(GraphError):
     """A graph that may well be valid, and that the reference cannot run."""
 
-    def __init__(self, nodes: Iterable[Node]) -> None:
-        counts = Counter((node.domain, node.op) for node in nodes)
-        self.operators = [f"{domain}.{name}" for domain, name in counts]
-        listed = (
-            f"{name!r} of the domain {domain!r}" + f" ({count} nodes)" * (count > 1)
-            for (domain, name), count in counts.items()
-        )
-        message = f"unknown operator{'s' * (len(counts) > 1)} {', '.join(listed)}"
+    def __init__(self, nodes: Sequence[Node]) -> None:
         rule = KNOWN_OPERATOR
-        super().__init__(f"{message} [{rule.label}: {rule.text}]", rule.label)
+        super().__init__(f"{listed(nodes)} [{rule.label}: {rule.text}]", rule.label)
+        self.operators = list(dict.fromkeys(node.qualified_op for node in nodes))
 
 
 _family = Family("Opaque", OWN_DOMAIN)

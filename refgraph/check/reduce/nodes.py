@@ -11,6 +11,7 @@ from refgraph.check import extract
 from refgraph.check.case import Case, Settings
 from refgraph.check.counterexample import Counterexample, System, reproduces
 from refgraph.check.reduce.values import Stage
+from refgraph.deadline import seconds_left
 from refgraph.errors import RefgraphError, RefgraphWarning
 from refgraph.ir.analysis import live_in, producers
 from refgraph.ir.graphs import Node
@@ -50,6 +51,7 @@ class Reducer:
 
     def allow(self, seconds: float) -> None:
         """After this long, no more is tried."""
+        seconds = min(seconds, seconds_left() / 2)  # what is found has yet to be confirmed
         self._deadline, self.out_of_time = time.monotonic() + seconds, False
 
     def cut_nodes(self) -> None:
