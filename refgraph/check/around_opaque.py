@@ -90,8 +90,8 @@ def examine_around(
             report = whole if whole.verdict == "violation" else _doubting(report, whole.reason)
         if report.verdict == "violation":
             return _listing(replace(report, input=run.name), opaque, cut), None
-    for run, part in () if effort.is_generated else fitting:
-        if run.plain.failure or not part:
+    for run, fed in () if effort.is_generated else fitting:
+        if run.plain.failure or not fed:
             why = run.plain.failure.message if run.plain.failure else "its values were not shown"
             report = _doubting(report, f"{run.name} could not be judged: {why}")
 
