@@ -138,7 +138,7 @@ class Sampled(Answering):
         accumulator = self._profile.accumulator(dtype)
         radius, bias, largest = self._error(call, dtype, allowance)
         if largest is not None:
-            if allowance.accumulates and largest.max() > dtypes.bounds(accumulator)[1]:
+            if allowance.accumulates and largest.max() >= dtypes.bounds(accumulator)[1]:
                 result = self._overflowed(result, largest, accumulator)
             if _all_whole(call.operands) and not self._is_scaled(allowance):
                 radius = np.where(largest * dtypes.unit_roundoff(storage) <= 1, 0, radius)
@@ -259,10 +259,12 @@ class Sampled(Answering):
     def _overflowed(self, total: Array, terms: Array, dtype: DType) -> Array:
         """A sum whose terms are too large for `dtype` may overflow on the way, in some order."""
         outcomes = self._random.choice([np.inf, -np.inf, np.nan], total.shape)
-        outcomes = np.where(np.isfinite(total), outcomes, total + outcomes)
+        # Where float64 itself overflows, a NaN in the exact run is only one more such outcome.
+        is_open = np.isfinite(total) | (np.isnan(total) & (terms >= np.finfo(np.float64).max))
+        outcomes = np.where(is_open, outcomes, total + outcomes)
         most = dtypes.bounds(dtype)[1]
         # Beside a far larger term, float64 cannot show whether some other has the opposite sign.
-        cancels = (terms > most) & ((terms > np.abs(_finite(total))) | (terms * LOST > most))
+        cancels = (terms >= most) & ((terms > np.abs(_finite(total))) | (terms * LOST > most))
         if self._habits.keeps_excess or not cancels.any():
             return total
         self.overflowed = True

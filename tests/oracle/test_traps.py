@@ -234,6 +234,14 @@ def test_the_finite_terms_beside_an_infinity_still_round_and_overflow():
     assert verdict(text, feeds, y * f32(1.001)) == "violation"
 
 
+@pytest.mark.parametrize(("b", "allowed"), [(1.7e308, "conforms"), (1, "violation")])
+def test_a_float64_term_may_overflow_beside_an_infinity(b, allowed):
+    text = "g (double[2] a, double[2,2] b) => (double[2] y) { y = MatMul(a, b) }"
+    feeds = {"a": np.float64([2, 3]), "b": np.float64([[-np.inf, 1], [b, 1]])}
+    verdicts = [verdict(text, feeds, np.float64([y, 5])) for y in (-np.inf, np.nan)]
+    assert verdicts[1] == allowed and verdicts[0] == "conforms"
+
+
 @pytest.mark.parametrize(("given", "decimal"), [("", "conforms"), ("<alpha=0.01>", "violation")])
 def test_only_a_default_may_be_read_as_a_decimal(given, decimal):
     text = f"g (double[1] x) => (double[1] y) {{ y = LeakyRelu{given}(x) }}"
