@@ -20,7 +20,7 @@ FLAGS += ["-fno-strict-aliasing", "-pthread"]
 SANITIZE = ["-fsanitize=address", "-g"] if os.environ.get("REFGRAPH_SANITIZE") == "1" else []
 
 # What `refgraph explain` and `refgraph conform` read. MANIFEST.in lists the same for an sdist.
-DATA = ("spec/**/*.md", "conformance/vectors/*.jsonl", "conformance/known_failures/*.toml")
+DATA = ("spec/**/*.md", "conformance/vectors/**/*.jsonl", "conformance/known_failures/*.toml")
 
 
 class BuildWithData(build_py):

@@ -1,11 +1,13 @@
 """Writes `conformance/vectors/` anew: `make vectors`.
 
 Each definition of an operator gives the examples on its page and one generated node. Each feature
-of a graph gives a few generated graphs.
+of a graph gives a few generated graphs. `python -m conformance.making domains/com.microsoft` writes
+just that file.
 """
 
 import hashlib
 import json
+import sys
 from base64 import b64encode
 from contextlib import suppress
 from dataclasses import replace
@@ -19,15 +21,17 @@ from refgraph.fuzz import OPERATORS, OPSETS, Options, case, uses, versions
 from refgraph.fuzz.conformance import json_codec, vectors
 from refgraph.fuzz.conformance.laws import plain_but
 from refgraph.fuzz.conformance.runner import Sample
-from refgraph.fuzz.generator.options import OptionError
+from refgraph.fuzz.generator.options import OptionError, own_opset
+from refgraph.ir.graphs import OWN_DOMAIN
 from refgraph.ir.values import type_of
 from refgraph.onnx import to_proto
-from refgraph.semantics.table import STANDARD
+from refgraph.semantics.table import DOMAINS, STANDARD
 
 COMMON_OPSET = 21
 """Where it makes no difference, a vector is written for this opset, which most backends read."""
 COMMON_DTYPES = {"float32", "int64", "int32", "int8", "uint8", "bool", "string"}
 MOST_BYTES = 2_500
+SIZES = (24, 64)
 FEATURES = {
     "calls": "F3",
     "control_flow": "G7",
@@ -50,9 +54,23 @@ def operator_lines():
                 yield from islice(_lines(name, name, _generated(name, usual)), 1)
 
 
-def _generated(name, opset):
+def domain_lines(domain):
+    """These operators take more inputs, some in blocks, so their vectors may be larger."""
+    for short, definitions in sorted(domain.operators.items()):
+        name = f"{domain.name}.{short}"
+        for operator in dict.fromkeys(definitions.values()):
+            opsets = [x for x in OPSETS if _holds(operator, own_opset(name, x))]
+            if not opsets:
+                continue
+            usual = min(opsets, key=lambda opset: abs(opset - COMMON_OPSET))
+            yield from _lines(name, name, examples.cases_of(operator, [usual]))
+            generated = _generated(name, usual, (*SIZES, 1024))
+            yield from islice(_lines(name, name, generated, 4 * MOST_BYTES), 2)
+
+
+def _generated(name, opset, sizes=SIZES):
     """The smallest sizes first."""
-    for size, seed in product((24, 64), _seeds(name)[:40]):
+    for size, seed in product(sizes, _seeds(name)[:40]):
         with suppress(OptionError):
             one = Case(*case(seed, Options(1, (), {name}, COMMON_DTYPES, {opset}, max_size=size)))
             # On one element, most mistakes about axes and layout give the right result.
@@ -73,18 +91,18 @@ def _seeds(subject):
 
 
 def _holds(operator, opset):
-    definitions = STANDARD.operators[operator.name]
+    definitions = DOMAINS[operator.domain].operators[operator.name]
     version = max((since for since in definitions if since <= opset), default=None)
     return definitions.get(version) is operator and opset < (operator.removed or opset + 1)
 
 
-def _lines(subject, rule, cases):
+def _lines(subject, rule, cases, most_bytes=MOST_BYTES):
     for one in cases:
         try:
             line = _line(subject, rule, one.lowered())
         except (margins.Indefinite, RefgraphError):
             continue
-        if len(line) <= MOST_BYTES:
+        if len(line) <= most_bytes:
             yield line
 
 
@@ -106,6 +124,9 @@ def _line(subject, rule, case):
 
 
 if __name__ == "__main__":
-    for file, lines in (("operators", operator_lines()), ("graphs", graph_lines())):
-        text = "\n".join([json.dumps({"format": vectors.FORMAT}), *dict.fromkeys(lines), ""])
+    files = {"operators": operator_lines(), "graphs": graph_lines()}
+    others = (one for one in DOMAINS.values() if one.name not in (STANDARD.name, OWN_DOMAIN))
+    files |= {f"domains/{domain.name}": domain_lines(domain) for domain in others}
+    for file in sys.argv[1:] or files:
+        text = "\n".join([json.dumps({"format": vectors.FORMAT}), *dict.fromkeys(files[file]), ""])
         (VECTORS / f"{file}.jsonl").write_text(text, encoding="utf-8")

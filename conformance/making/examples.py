@@ -7,6 +7,7 @@ import io
 from refgraph.check import extract
 from refgraph.check.case import Case, Settings
 from refgraph.errors import RefgraphError
+from refgraph.fuzz.generator.options import own_opset
 from refgraph.interpreter import eager
 from refgraph.interpreter.feeds import release
 from refgraph.ir import Node, Port, Program, Region, Tensor
@@ -16,8 +17,14 @@ from tests import doctests
 
 
 def cases_of(operator, opsets):
-    """Each is written for the first of `opsets` that can hold it, and read at the last."""
-    found, ops = [], eager(opsets[-1])
+    """Each is written for the first of `opsets` that can hold it, and read at the last. These are
+    standard opsets, even for an operator of another domain."""
+    found, ops = [], eager(opsets[-1], operator.domain)
+
+    def lookup(name):
+        own = operator.domain if table.definitions(operator.domain, name) else ""
+        opset = own_opset(f"{own}.{name}", opsets[-1]) if own else opsets[-1]
+        return table.lookup(own, name, opset), opset
 
     def apply(applied, operands, attributes):
         defaults = {name: one.default for name, one in applied.signature.attributes.items()}
@@ -27,13 +34,11 @@ def cases_of(operator, opsets):
         made = ops.step(applied.name, *operands, results=attributes.get("results", 0), **given)
         results = [getattr(x, "value", x) for x in (made if isinstance(made, list) else [made])]
         if applied is operator:
-            nodes = (_one_node(operator.name, operands, given, len(results), v) for v in opsets)
+            nodes = (_one_node(operator, operands, given, len(results), v) for v in opsets)
             found.append(next(filter(_runs, nodes), None))
         return results
 
-    recording = Ops(
-        apply, lambda name: (table.lookup("", name, opsets[-1]), opsets[-1]), ops.choose
-    )
+    recording = Ops(apply, lookup, ops.choose)
     # An example that is a graph leaves out types that runtimes ask for.
     names = doctests.namespace(opsets[-1]) | {"op": recording, "run": lambda *_, **__: None}
     for example in doctest.DocTestParser().get_examples(operator.meaning.__doc__):
@@ -42,7 +47,7 @@ def cases_of(operator, opsets):
     return list(filter(None, found))
 
 
-def _one_node(name, operands, attributes, results, opset):
+def _one_node(operator, operands, attributes, results, opset):
     """A later tensor of another dtype is a constant: many backends want their axes early."""
     inputs = tuple("" if x is None else f"x{i}" for i, x in enumerate(operands))
     outputs = tuple(f"y{i}" for i in range(results))
@@ -53,9 +58,10 @@ def _one_node(name, operands, attributes, results, opset):
         elif x is not None:
             ports.append(Port(key, extract.declared_type(x)))
             feeds[key] = release(x)
-    node = Node(name, inputs, outputs, attributes, opset=opset)
+    own = own_opset(operator.qualified_name, opset)
+    node = Node(operator.name, inputs, outputs, attributes, operator.domain, own)
     main = Region("g", tuple(ports), (node,), tuple(map(Port, outputs)), constants)
-    return Case(Program(main, opsets={"": opset}), feeds)
+    return Case(Program(main, opsets={"": opset, operator.domain: own}), feeds)
 
 
 def _runs(case):

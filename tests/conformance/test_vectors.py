@@ -10,13 +10,14 @@ from refgraph._shipped import VECTORS
 from refgraph.check.case import Settings
 from refgraph.cli import main
 from refgraph.errors import InputError
-from refgraph.fuzz import OPERATORS
+from refgraph.fuzz import OPERATORS, Options
 from refgraph.fuzz.conformance import json_codec, vectors
 from refgraph.interpreter import feeds as border
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.ir import dtypes
 from refgraph.oracle.sampled import Sampled
 from refgraph.oracle.subjects import whole_program
+from refgraph.semantics.table import DOMAINS
 from tests import support
 
 ALL = vectors.shipped()
@@ -39,8 +40,16 @@ def test_the_models_are_valid_onnx():
 
 def test_every_operator_that_is_not_random_has_one():
     assert OPERATORS - {vector.rule for vector in ALL} <= RANDOM
+    others = Options(operators={name for name in DOMAINS if name not in ("", "refgraph")}).operators
+    assert others <= {vector.rule for vector in ALL}
     assert len({vector.id for vector in ALL}) == len(ALL)
-    assert sum(file.stat().st_size for file in VECTORS.iterdir()) < 600_000
+    assert sum(file.stat().st_size for file in VECTORS.rglob("*.jsonl")) < 600_000
+
+
+def test_a_reader_of_the_top_folder_meets_standard_operators_only():
+    for vector in (one for path in VECTORS.glob("*.jsonl") for one in vectors.read(path)):
+        program = vector.case.program
+        assert all(not node.domain or node.callee in program.functions for node in program.walk())
 
 
 def test_each_cites_what_the_specification_has():

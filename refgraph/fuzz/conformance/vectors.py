@@ -90,7 +90,8 @@ def read(path: Path) -> list[Vector]:
 
 @cache
 def shipped() -> list[Vector]:
-    return [vector for path in sorted(VECTORS.glob("*.jsonl")) for vector in read(path)]
+    paths = (*sorted(VECTORS.glob("*.jsonl")), *sorted(VECTORS.glob("domains/*.jsonl")))
+    return [vector for path in paths for vector in read(path)]
 
 
 def groups(_: Sample) -> Iterator[Group]:
