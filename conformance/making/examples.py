@@ -19,7 +19,7 @@ from tests import doctests
 def cases_of(operator, opsets):
     """Each is written for the first of `opsets` that can hold it, and read at the last. These are
     standard opsets, even for an operator of another domain."""
-    found, ops = [], eager(opsets[-1], operator.domain)
+    found, ops = [], eager(own_opset(operator.qualified_name, opsets[-1]), operator.domain)
 
     def lookup(name):
         own = operator.domain if table.definitions(operator.domain, name) else ""

@@ -104,6 +104,10 @@ def test_onnxruntime_is_judged_on_every_node(feeds):
     assert (report.verdict, report.nodes_judged) == ("conforms", 3)
 
 
+def test_a_map_that_onnxruntimes_binding_cannot_take_is_unsupported():
+    assert check(MODEL, {"x": {}}, backend="onnxruntime").verdict == "unsupported"
+
+
 @pytest.mark.parametrize("suffix", [".json", ".npz", ".pb"])
 def test_files_hold_maps(suffix, tmp_path):
     path, (x,), (_, scores) = tmp_path / f"x{suffix}", PROGRAM.main.inputs, PROGRAM.main.outputs

@@ -32,6 +32,8 @@ DECLINED = re.compile(
     r"|[Oo]nly .{0,40}supported|only supports?"
     r"|No corresponding Numpy type|can't be converted to MLDataType"
     r"|does(n't| not) support|not currently registered|Failed to construct locale"
+    r"|expected: \(\(map\(|Size of dictionary is empty|cannot be linked to C type"
+    r"|only implemented for integers"
     r"|fallback to CPU EP has been explicitly disabled"
 )
 

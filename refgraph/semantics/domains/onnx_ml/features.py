@@ -9,7 +9,8 @@ from refgraph.ir.dims import UNKNOWN, Dim
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets
-from refgraph.semantics.allowances import MOVED
+from refgraph.semantics.allowances import EXACT, MOVED
+from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.onnx_ml import common
 from refgraph.semantics.operator import Family
@@ -22,6 +23,12 @@ COLUMN = Rule("The input has a last axis, and each index is in [0, size - 1] for
 SAME_ROWS = Rule("All inputs have the same number of examples.")
 REPLACEMENTS = Rule(
     "The imputed values are floats for floats, or else integers that the type holds."
+)
+
+NAN_AT_THRESHOLD = Unspecified(
+    "A NaN lies on neither side of the threshold, so its result is undefined. Canonically it is 0.",
+    undefined=True,
+    strict=True,
 )
 
 _NUMBERS = {"T": common.NUMBERS}
@@ -87,15 +94,22 @@ def feature_vectorizer(op: Ops, *inputs: Term, inputdimensions: Ints | None = No
     return op.Concat(*parts, axis=1)
 
 
-@family.composite("Binarizer", (1,), "T -> T", types=_NUMBERS)
-def binarizer(op: Ops, x: Term, *, threshold: float = 0.0) -> Any:
-    """1 where an element is above `threshold`, and 0 anywhere else, a NaN included.
+@family.primitive(
+    "Binarizer",
+    (1,),
+    "T -> T",
+    types=_NUMBERS,
+    open=(NAN_AT_THRESHOLD,),
+    infer=shapes.same_shape,
+    allowance=EXACT,
+)
+def binarizer(x: Array, *, threshold: float = 0.0, choose: Choices) -> Array:
+    """1 where an element is above `threshold`, and 0 where it is not.
 
     >>> op.Binarizer([0.5, 1.0, 1.5], threshold=1.0)
     float32[3] [0.0, 0.0, 1.0]
     """
-    compared = x if dtypes.is_float(x.dtype) else op.Cast(x, to=dtypes.FLOAT64)
-    return op.Cast(compared > threshold, to=x.dtype)
+    return choose.undefined(NAN_AT_THRESHOLD, np.asarray(x > threshold, x.dtype), x != x)
 
 
 def _imputed(x: Tensor, **given: Any) -> Shape:

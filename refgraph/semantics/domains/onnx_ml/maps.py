@@ -151,7 +151,7 @@ def cast_map(
     if map_form == "SPARSE":
         at = np.full(max_map, -1)
         at[keys] = np.arange(len(keys))
-        values = op.Concat(values, [dtypes.zero(dtype)], axis=0)
+        values = op.Concat(values, np.full(1, dtypes.zero(dtype), dtype), axis=0)
         op.choose.undefined(ZERO_TEXT, at[None], (at < 0)[None] & (dtype == dtypes.STRING))
     return op.Gather(values, at[None])
 

@@ -25,6 +25,11 @@ COUPLING = Unspecified(
     " may be those that it converges to, which differ in the third decimal.",
     answers=("the iteration stops as LIBSVM's does", "the iteration converges"),
 )
+NAN_DECISION = Unspecified(
+    "The probabilities of an example with a NaN among its decisions are undefined. Canonically they"
+    " are NaN.",
+    undefined=True,
+)
 
 _KERNELS = ("LINEAR", "POLY", "RBF", "SIGMOID")
 _RULES = (common.ROWS, common.WIDTH, common.LENGTHS, common.KNOWN_CHOICE)
@@ -145,7 +150,8 @@ def _coupled(wins: Array, *, classes: int, choose: Choices) -> Array:
     # At the minimum the gradient is the same for all classes, and adding 1 keeps that so.
     limit = np.linalg.solve(form + 1, np.ones((len(wins), classes, 1)))[..., 0]
     answers = _descended(form, choose), limit / limit.sum(1, keepdims=True)
-    return np.where(known, answers[choose.either(COUPLING, 0, 1)], np.nan)
+    found = np.where(known, answers[choose.either(COUPLING, 0, 1)], np.nan)
+    return choose.undefined(NAN_DECISION, found, ~known)
 
 
 def _descended(form: Array, choose: Choices) -> Array:
@@ -194,7 +200,7 @@ def _classified(x: Tensor, *, vectors_per_class: Ints | None, **given: Any) -> l
     "T -> L, float32",
     types={"T": common.NUMBERS, "L": common.LABELS},
     rules=(*_RULES, common.ONE_FORM),
-    open=(COUPLING,),
+    open=(COUPLING, NAN_DECISION),
     infer=_classified,
     cost=_cost,
     learnt=(*_LEARNT, "prob_a", "prob_b", "classlabels_strings"),
