@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from refgraph.check import extract
 from refgraph.check.blame import Wrong
 from refgraph.check.bodies import Enclosed, entered_bodies, untaken_branches
 from refgraph.check.case import Case, Settings
@@ -113,6 +114,11 @@ class NodeJudge:
     ) -> Fault | None:
         made = case.live_out(group)
         judgement = judge_stretch(case, group, made, values, self.settings, quick=True)
+        if judgement and judgement.verdict != "conforms":
+            made = self._changed_by_fusion(case, group, values, confirmer.system)
+            if not made:
+                return None
+            judgement = judge_stretch(case, group, made, values, self.settings, quick=True)
         if judgement and judgement.verdict == "violation":
             if example := confirmer.confirm(group, values):
                 return Fault(example, system=confirmer.system)
@@ -124,6 +130,21 @@ class NodeJudge:
         elif judgement and judgement.doubt in (Doubt.NO_POWER, Doubt.ILL_CONDITIONED):
             self._blurred(group)
         return None
+
+    def _changed_by_fusion(
+        self, case: Case, group: Sequence[Node], values: Mapping[str, Value], system: System
+    ) -> list[str]:
+        """The stretch's results, but for those that stay the same when every value is shown and
+        every node is right. However ill-conditioned it is, those come of a legal execution."""
+        made, part = case.live_out(group), extract.subgraph(case, group, values)
+        steps = {step.node: step for step in part.main.block.steps}
+        same = set()
+        for (node,), shown in show(part, [[x] for x in part.computing], system, self.settings):
+            judgement = judge_node(steps[node], shown, part.given, self.settings)
+            if not judgement or judgement.verdict == "violation":
+                return made
+            same |= {x for x in node.outputs if x in made and are_identical(shown[x], values[x])}
+        return [name for name in made if name not in same]
 
     def _blurred(self, group: Sequence[Node]) -> None:
         # Outputs that stay the same when every value is shown are those of the nodes judged.
