@@ -184,7 +184,7 @@ class Report:
                 "open in ONNX",
                 f"{one.op_type} {one.node!r}: ".replace(" '':", ":") + one.question,
             )
-            yield "", f"here {one.answer}; the other answer is that {one.other}"
+            yield from (("answer here", one.answer), ("other answer", one.other))
 
     def _finding_lines(self) -> Iterator[tuple[str, str | None]]:
         if self.reproducer:
