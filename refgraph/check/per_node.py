@@ -42,7 +42,7 @@ class NodeJudge:
     _kept_outputs: bool = True
 
     def by_nodes(
-        self, case: Case, system: System, outputs: Mapping[str, Value], place: Place = TOP
+        self, case: Case, system: System, outputs: Mapping[str, Value | None], place: Place = TOP
     ) -> list[Wrong]:
         """The nodes that are wrong. `outputs` are the system's when it shows nothing else."""
         steps = {step.node: step for step in case.main.block.steps}

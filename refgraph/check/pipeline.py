@@ -18,6 +18,7 @@ from refgraph.check.report import Report
 from refgraph.check.system import SystemUnderTest
 from refgraph.errors import GraphError, RefgraphWarning
 from refgraph.oracle.profile import Profile
+from refgraph.oracle.results import as_value
 from refgraph.oracle.subjects import result_names
 
 Found = tuple[Report, Fault | None]
@@ -67,7 +68,8 @@ def examine_series(
         assert tried
         answered = any(call.outcome.results is not None for call in calls)
         probed = "reads"
-        if is_backend and answered and (example or not effort.quick):
+        has_inside = not effort.quick and len(calls[0].case.computing) > 1
+        if is_backend and answered and (example or has_inside):
             probed = fixed_model.probe(_lowered(calls[0].case) or calls[0].case, system)
         if probed != "ignores":
             inquiry = _Inquiry(calls, tried, settings, effort, probed == "fails")
@@ -82,9 +84,13 @@ def _unrepeated(calls: Sequence[Call], report: Report, example: Counterexample) 
     before = (first, *others) if is_listed else (first, first, *others)
     example = replace(example, earlier=tuple(case.feeds for case in before))
     remark = f"it showed only after the {len(example.earlier)} call(s) before it"
-    fault = Fault(example, remark=remark)
-    fault = named(fault) if len(example.case.computing) == 1 else fault
-    return verdict.blaming(report, example.judgement, fault), fault
+    return _as_it_is(report, Fault(example, remark=remark))
+
+
+def _as_it_is(report: Report, fault: Fault) -> Found:
+    """For a fault that cannot be reduced. Only a graph's lone node is certain to be the cause."""
+    fault = named(fault) if len(fault.counterexample.case.computing) == 1 else fault
+    return verdict.blaming(report, fault.counterexample.judgement, fault), fault
 
 
 def _outputs_only(calls: Sequence[Call], report: Report, why: str, settings: Settings) -> Found:
@@ -92,7 +98,7 @@ def _outputs_only(calls: Sequence[Call], report: Report, why: str, settings: Set
     if not (example := calls[-1].example):
         return report, None
     report = replace(report, conforms_with=verdict.lower_precision([example], settings))
-    return verdict.blaming(report, example.judgement, Fault(example)), Fault(example)
+    return _as_it_is(report, Fault(example))
 
 
 def _lowered(case: Case) -> Case | None:
@@ -140,8 +146,9 @@ class _Inquiry:
     def _is_worth_a_look(self, call: Call, report: Report) -> bool:
         if self._effort.is_costly:
             return report.verdict != "conforms"
-        has_power = call.judgement and call.judgement.verdict == "conforms"
-        return not has_power or bool(self._judge.coverage.having(Standing.OPEN))
+        if call.judgement and call.judgement.verdict == "conforms":
+            return verdict.has_numbers(call) and bool(self._judge.coverage.having(Standing.OPEN))
+        return True
 
     def _look_inside(self, call: Call) -> Found | None:
         system, settings, whole = self._system, self._settings, call.example
@@ -149,8 +156,8 @@ class _Inquiry:
             return None
         wrong: list[blame.Wrong] = []
         if (results := call.outcome.results) is not None:
-            outputs = dict(zip(result_names(flat.main), results, strict=False))
-            wrong = self._judge.by_nodes(flat, system, as_operands(flat, outputs))
+            outputs = dict(zip(result_names(flat.main), map(as_value, results), strict=False))
+            wrong = self._judge.by_nodes(flat, system, outputs)
             if not self._judge.saw_inside and (self._refused_a_part or not whole):
                 return _outputs_only(self._calls, self._report, _REFUSES, settings)
         if whole and flat is not call.case:

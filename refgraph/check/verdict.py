@@ -41,6 +41,7 @@ def blank(profile: Profile) -> Report:
 def on_outputs(calls: Sequence[Call], profile: Profile) -> Report:
     """The verdict of a call that is wrong, or else of the first that conforms, or of the first."""
     right = [x for x in calls if x.judgement and x.judgement.verdict == "conforms"]
+    right = [x for x in right if x is calls[0] or has_numbers(x)]
     call = calls[-1] if calls[-1].example else (right or calls)[0]
     failure, judgement = call.outcome.failure, call.judgement
     tried = [x.name for i, x in enumerate(calls) if not i or x.case is not calls[0].case]
@@ -66,6 +67,12 @@ def on_outputs(calls: Sequence[Call], profile: Profile) -> Report:
         sensitivity=min(filter(None, (x.sensitivity for x in judgements)), default=None),
         open_questions=tuple(questions),
     )
+
+
+def has_numbers(call: Call) -> bool:
+    """Outputs that are rightly all zero, say, do not make up for others that cannot be judged."""
+    arrays = (x.array for one in call.outcome.results or () for x in tensors_in(as_value(one)))
+    return any(np.any(x[np.isfinite(x)] if dtypes.is_float(x.dtype) else x) for x in arrays)
 
 
 def about(report: Report, call: Call) -> Report:

@@ -121,3 +121,11 @@ def test_a_branch_that_is_not_taken_is_judged_or_listed():
     report = check(model, {"x": np.ones(8, np.float32)}, backend=wrong_tanh)
     assert report.verdict == "conforms"
     assert [(x.name, x.reason) for x in report.unjudged] == [("hidden", "no input reached it")]
+
+
+def test_an_input_that_gives_only_zeros_earns_nothing():
+    model = support.parse("""g (float x) => (float y) <float big = {1e8}> {
+        t = Mul(x, big)  y = Sin(t) }""")
+    samples = {name: {"x": np.float32(x)} for name, x in {"any": 0.3, "zero": 0}.items()}
+    report = check(model, samples=samples, backend=lambda *_: [np.float32(0)])
+    assert report.verdict == "inconclusive"
