@@ -129,6 +129,12 @@ def find(name: str, role: Role, options: Mapping[str, str], precision: str | Non
     return Target(name, role, module, attribute, options)
 
 
+def check_name(name: str, options: Mapping[str, str]) -> None:
+    """Refuses a misspelt backend or option. Whether a user's file can be loaded shows later."""
+    if not name.rpartition(":")[0]:
+        find(name, "backend", options)
+
+
 def share_options(names: Sequence[str], options: Mapping[str, str]) -> dict[str, dict[str, str]]:
     """Of each backend, by name. An option goes to the built-in ones that have it, and to the user's
     own. One that none of them has goes to those that take any, or else to all, who refuse it."""

@@ -17,6 +17,7 @@ from refgraph.check.case import Case, Settings
 from refgraph.check.counterexample import Fault, Outcome
 from refgraph.check.equivalence import run_in_place_of
 from refgraph.check.intermediates import as_result
+from refgraph.check.known_faults import Recogniser, examine_past_known
 from refgraph.check.opaque import Opaque
 from refgraph.check.pipeline import Effort, Found, examine_given, examine_results, examine_series
 from refgraph.check.report import Report
@@ -66,6 +67,7 @@ def check(
     memory: int = 2**34,
     limits: Limits | None = None,
     progress: Callable[[str], None] | None = None,
+    known: Recogniser | None = None,
 ) -> Report:
     """Holds one of `backend`, `optimizer`, `outputs` and `against` to what `model` means.
 
@@ -96,17 +98,17 @@ def check(
     def inputs() -> tuple[Cases, Effort]:
         if outputs is not None and feeds is None:
             _refuse_made_up_inputs(program)
-        known = opaque.start if opaque else program
+        typed = opaque.start if opaque else program
         effort = Effort(quick, shrink=folder is not None)
         if feeds is None and not samples and outputs is None:
-            series = Series(verify(known), known, dims or {}, seed, is_partial=bool(opaque))
+            series = Series(verify(typed), typed, dims or {}, seed, is_partial=bool(opaque))
             cases = ((name, Case(program, fed, original)) for name, fed in series)
             effort = replace(effort, is_generated=True, is_costly=series.is_costly)
             return islice(cases, 1 if quick else None), effort
         given = samples.items() if samples else [(None, feeds or {})]
         listed = [(name, Case(program, fed, original)) for name, fed in given]
         for _, case in listed:  # bad feeds are the caller's mistake, not the backend's
-            admit(verify(known) if opaque else case.main, case.feeds)
+            admit(verify(typed) if opaque else case.main, case.feeds)
         return iter(listed), effort
 
     def examined(settings: Settings) -> Found:
@@ -115,7 +117,7 @@ def check(
         cases, effort = inputs()
         if tested:
             system = SystemUnderTest(tested, settings)
-            return _check_system(cases, opaque, system, settings, effort, measure)
+            return _check_system(cases, opaque, system, settings, effort, measure, known)
         if outputs is not None:
             return _check_outputs(next(cases)[1], opaque, outputs, settings, measure)
         return _check_against(cases, load(against)[0], settings, measure)
@@ -158,9 +160,11 @@ def _check_system(
     settings: Settings,
     effort: Effort,
     measure: bool,
+    known: Recogniser | None,
 ) -> Found:
     first = next(cases)
-    examine = partial(examine_around, opaque) if opaque else examine_series
+    series = partial(examine_past_known, recognise=known) if known else examine_series
+    examine = partial(examine_around, opaque, series=series) if opaque else series
     report, fault = examine(chain([first], cases), system, settings, effort)
     if measure and report.verdict not in ("crash", "unsupported") and not report.outputs_only:
         case = replace(first[1], feeds=report.feeds or first[1].feeds)

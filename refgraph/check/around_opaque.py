@@ -1,7 +1,7 @@
 """The course of a check on a model with opaque nodes, whose results are taken on trust."""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -49,6 +49,7 @@ def examine_around(
     settings: Settings,
     effort: Effort,
     holder: Step | None = None,
+    series: Callable[..., Found] = examine_series,
 ) -> Found:
     """The rest of the graph is checked on its own, which locates and reduces a fault. Then the
     whole model's results are held to that rest, and then come the bodies. `holder` is the node
@@ -72,7 +73,7 @@ def examine_around(
     if cut.computing and cut.program.main.outputs:
         is_costly = effort.is_costly or _size(first.shown) > _COSTLY_BYTES
         named = [(run.name, part) for run, part in parts]
-        report, fault = examine_series(
+        report, fault = series(
             named, system, settings, replace(effort, is_costly=is_costly)
         )
         if not fault and holder:
@@ -85,7 +86,7 @@ def examine_around(
     if failure:
         return stopped, None
 
-    for run, part in parts:
+    for run, part in () if report.known else parts:  # a known fault spoils those results
         if whole := _beside(opaque, run, part, system, settings):
             report = whole if whole.verdict == "violation" else _doubting(report, whole.reason)
         if report.verdict == "violation":

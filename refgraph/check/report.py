@@ -62,6 +62,13 @@ def _label(node: Culprit | Unjudged) -> str:
 
 
 @dataclass(frozen=True)
+class KnownFault:
+    entry: str
+    node: Culprit | None
+    input: str | None
+
+
+@dataclass(frozen=True)
 class NodeError:
     name: str
     outputs: tuple[str, ...]
@@ -118,6 +125,10 @@ class Report:
     unjudged: tuple[Unjudged, ...] = ()
     outputs_only: str | None = None
     """Why no node was looked at, if the backend is the cause."""
+    known: tuple[KnownFault, ...] = ()
+    """The faults that entries of a known-failures file excuse."""
+    is_known: bool = False
+    """The fault that this report describes is one of those, and there is no other."""
 
     @property
     def operators_on_cpu(self) -> set[str]:

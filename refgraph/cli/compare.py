@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from refgraph.cli.destinations import check_destinations, data_files, model_files
+from refgraph.cli.destinations import check_destinations, data_files, model_files, sample_files
 from refgraph.cli.options import (
     FILE,
     FILE_OR_FOLDER,
@@ -75,7 +75,7 @@ def compare(
     and with 2 for bad input.
     """
     from refgraph.compare import api
-    from refgraph.data.samples import read_samples, sample_files
+    from refgraph.data.samples import read_samples
     from refgraph.formats import format_of
     from refgraph.semantics.link import refuse_unknown
     from refgraph.view import to_html
@@ -93,7 +93,7 @@ def compare(
         model_files(a, "A"),
         model_files(b, "B"),
         data_files("--inputs", *setup.inputs),
-        (("a file of --samples", file) for file in (sample_files(samples) if samples else ())),
+        sample_files("--samples", samples),
     )
     first, second = format_of(a).load(a)[0], None if b is None else format_of(b).load(b)[0]
     with reporting_unknown_operators(json_file), showing_progress() as progress:

@@ -3,12 +3,15 @@
 import os
 import sys
 from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from importlib.machinery import PathFinder
 from itertools import chain, combinations
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import click
+
+from refgraph.errors import RefgraphError
 
 Named: TypeAlias = tuple[str, Path]
 """What a message calls a file, and its path."""
@@ -94,6 +97,18 @@ def data_files(option: str, *paths: Path | None) -> Iterator[Named]:
 
     for path in filter(None, paths):
         yield from ((f"a file of {option}", file) for file in files_behind(path))
+
+
+def sample_files(option: str, path: Path | None) -> Iterator[Named]:
+    from refgraph.data.samples import sample_paths
+
+    yield from data_files(option, *(sample_paths(path) if path else ()))
+
+
+def as_far_as_found(sources: Iterable[Named]) -> Iterator[Named]:
+    """For one of several models or backends: if it is missing, the others are still checked."""
+    with suppress(RefgraphError):
+        yield from sources
 
 
 def backend_files(name: str | None, role: Any, options: Mapping[str, str]) -> Iterator[Named]:

@@ -79,14 +79,7 @@ def read_input_sets(
     return sets
 
 
-def read_results(path: Path, program: Program) -> dict[str, Any]:
-    first, *others = (one for sets in read_result_sets(path, program).values() for one in sets)
-    if others:
-        raise InputError(f"{path} holds {len(others) + 1} sets of results")
-    return first
-
-
-def read_result_sets(path: Path, program: Program) -> Runs:
+def read_results(path: Path, program: Program) -> Runs:
     """Outputs, and perhaps inner values. Nothing is converted: a wrong dtype is a fault."""
     main = verify(program)
     order = result_names(main)

@@ -72,5 +72,5 @@ def _value(x: Any, place: str) -> Any:
             return [_value(item, place) for item in x]
         case None:
             return None
-    kind = x.get(_CLASS, "object") if isinstance(x, dict) else type(x).__name__
-    raise InputError(f"{place} is no array as Polygraphy saves one, but a JSON {kind}")
+    found = f"its {_CLASS} is {x.get(_CLASS)!r}" if isinstance(x, dict) else f"it is {x!r:.40}"
+    raise InputError(f"{place} is not a NumPy array as Polygraphy saves one: {found}")

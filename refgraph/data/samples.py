@@ -1,14 +1,16 @@
 """Several sets of inputs, as `--samples` takes them."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from refgraph.data.files import files_behind, read_input_sets
+from refgraph.data.files import read_input_sets
 from refgraph.errors import InputError, RefgraphError
 from refgraph.interpreter.feeds import admit
 from refgraph.ir.graphs import Program
+from refgraph.semantics.unknown import UnknownOperators
 from refgraph.semantics.verify import verify
 
 _SUFFIXES = (".npz", ".npy", ".safetensors", ".json", ".pb")
@@ -50,7 +52,9 @@ def read_each(
     folder: Path, program: Program, note: Callable[[str], None]
 ) -> dict[str, dict[str, Any] | RefgraphError]:
     """The same, with the error in place of a set that cannot be used."""
-    main, notes = verify(program), list[str]()
+    main, notes = None, list[str]()
+    with suppress(UnknownOperators):  # a check can go on with those, and admits the feeds itself
+        main = verify(program)
     samples: dict[str, dict[str, Any] | RefgraphError] = {}
     for path in sample_paths(folder):
         try:
@@ -60,7 +64,8 @@ def read_each(
             continue
         for name, feeds in zip(set_names(path, len(sets)), sets, strict=True):
             try:
-                admit(main, feeds)
+                if main:
+                    admit(main, feeds)
                 samples[name] = feeds
             except InputError as error:
                 samples[name] = _placed(error, path.with_name(name))
@@ -76,11 +81,6 @@ def _placed(error: InputError, path: Path) -> RefgraphError:
 def set_names(path: Path, count: int) -> list[str]:
     """For the sets in one file. Polygraphy counts its iterations from 0."""
     return [path.name] if count == 1 else [f"{path.name}[{i}]" for i in range(count)]
-
-
-def sample_files(folder: Path) -> Iterator[Path]:
-    """Every file that the samples are read from."""
-    return (file for path in sample_paths(folder) for file in files_behind(path))
 
 
 def _natural(path: Path) -> list[str | int]:

@@ -82,7 +82,7 @@ def test_an_option_without_effect_gets_a_note(line, flag, capsys):
         ("run m.onnx --dim n=1 --dim n=2", "'n' is given twice"),
         ("fuzz --backend mine.py:run --option a=1 --option a=b=c", "'a' is given twice"),
         ("check m.onnx --outputs y.npz", "needs --inputs"),
-        ("check m.onnx --backend mine.py:run --backend tract --json r", "holds one report"),
+        ("check m.onnx --backend mine.py:run --backend tract --html r", "holds one report"),
         ("check m.onnx --backend mine.py:run --backend nope", "no backend 'nope'"),
         ("run m.onnx --out here/set/../m.onnx", "the model"),
         ("run m.onnx --inputs in.npz --out hard.npz", "a file of --inputs, in.npz"),
@@ -139,8 +139,11 @@ def test_each_backend_is_checked_and_the_worst_decides(verdicts, code, monkeypat
         return Report(backend.partition(":")[2], subject=backend)
 
     monkeypatch.setattr("refgraph.check.api.check", check)
-    assert main(["check", "m.onnx", *(f"--backend=mine.py:{x}" for x in verdicts)]) == code
-    assert capsys.readouterr().out.split()[::2] == verdicts
+    assert (
+        main(["check", "m.onnx", *(f"--backend=b{i}:{x}" for i, x in enumerate(verdicts))]) == code
+    )
+    table = capsys.readouterr().out.splitlines()[-2 - len(verdicts) : -2]
+    assert [line.split()[0] for line in table] == verdicts
 
 
 def test_a_newline_in_a_name_starts_no_line(capsys):

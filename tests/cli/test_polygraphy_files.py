@@ -113,3 +113,25 @@ def test_what_cannot_be_read_is_named_and_nothing_is_unpickled(capsys, found, me
     code, _, err = command(capsys, "run m.onnx --inputs in.json")
     assert code == 2 and message in err
     assert not Path("unpickled").exists()
+
+
+@pytest.mark.parametrize("option", ["--inputs", "--samples"])
+def test_each_runner_and_iteration_is_judged_on_its_own_inputs(capsys, option):
+    save("in.json", [{"x": array(x)} for x in XS])
+    right = [{"y": -2 * x} for x in XS]
+    save("out.json", results(ort=right, trt=[right[0], right[2], right[2]]))
+    code, out, _ = command(capsys, f"check m.onnx {option} in.json --outputs out.json")
+    table = [line.split()[:4] for line in out.splitlines()[-8:-2]]
+    assert code == 1 and table.pop(4) == ["violation", "m.onnx", "trt", "in.json[1]"]
+    assert [row[0] for row in table] == ["conforms"] * 5
+
+
+def test_folders_of_iterations_pair_up_and_another_count_is_refused(capsys):
+    for i, x in enumerate(XS):
+        save(f"in/{i:010}.json", {"x": array(x)})
+        save(f"out/{i:010}.json", results(trt=[{"y": -2 * x}]))
+    code, out, _ = command(capsys, "check m.onnx --inputs in --outputs out")
+    assert code == 0 and "3 check(s): conforms 3" in out
+    Path("out/0000000002.json").unlink()
+    code, _, err = command(capsys, "check m.onnx --inputs in --outputs out")
+    assert code == 2 and "2 set(s) of results, for 3 set(s) of inputs" in err

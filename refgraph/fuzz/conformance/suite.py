@@ -6,25 +6,20 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from refgraph._shipped import KNOWN_FAILURES
 from refgraph.backends.backend import Backend
 from refgraph.backends.failure import Kind
 from refgraph.backends.resolve import Role
 from refgraph.check import findings
-from refgraph.check.case import Case, Settings
-from refgraph.check.pipeline import examine_results
+from refgraph.check.case import Settings
 from refgraph.check.system import SystemUnderTest
 from refgraph.errors import InputError
 from refgraph.fuzz.conformance import buffers, known, laws, operators, vectors
 from refgraph.fuzz.conformance.covers import describes
+from refgraph.fuzz.conformance.matcher import Matcher, usage_of
 from refgraph.fuzz.conformance.results import EntryState, Result, Summary
 from refgraph.fuzz.conformance.runner import Attempt, Group, Runner, Sample
-from refgraph.fuzz.generator.usage import Uses, uses
-from refgraph.ir import dtypes
 from refgraph.oracle.profile import Profile
-from refgraph.oracle.results import tensors_in
 from refgraph.semantics.domains.onnx.text.extras import MissingExtra
 
 
@@ -97,7 +92,7 @@ class SuiteRun:
         self.results: list[Result] = []
         self._waiting = {group.name for group in groups(setup.sample)}
         self._matched: set[tuple[str, int]] = set()
-        self._replayed: dict[str, Result] = {}
+        self._matcher = Matcher(self.entries, setup.profile)
         self._backend = Backend(
             setup.subject,
             setup.role,
@@ -129,9 +124,9 @@ class SuiteRun:
                 reason = f"{operator} was left to the CPU"
                 report = replace(report, verdict="unsupported", reason=reason)
             status = "skipped" if report.failure is Kind.NOT_TRIED else report.verdict
-            return Result(name, status, report, _uses(attempt.case))
+            return Result(name, status, report, usage_of(attempt.case))
         failing = attempt.fault.counterexample.case
-        result = Result(name, "failed", report, _uses(failing), failing)
+        result = Result(name, "failed", report, usage_of(failing), failing)
         if entries := self._covering(result):
             return replace(result, status="known", entry=entries[0])
         if self._out:
@@ -140,36 +135,23 @@ class SuiteRun:
         return replace(result, report=report)
 
     def _covering(self, result: Result) -> list[str]:
-        """Rule B12: an entry excuses a failure only while its own example fails."""
         fitting = [
             (entry.name, position)
-            for entry in filter(self._applies, self.entries)
-            for position, cover in enumerate(entry.covers)
-            if describes(cover, result) and self._replay(entry).failing
+            for entry, position in self._matcher.fitting(result)
+            if self._matcher.replay(entry, self._system).failing
         ]
         self._matched.update(fitting)
         return [name for name, _ in fitting]
 
-    def _applies(self, entry: known.Entry) -> bool:
-        return self._setup.profile.strict or not entry.profile.strict
-
-    def _replay(self, entry: known.Entry) -> Result:
-        if entry.name not in self._replayed:
-            settings = Settings(replace(self._setup.profile, name=entry.profile.name))
-            case = entry.example
-            report, fault = examine_results(case, self._system.run(case), {}, settings)
-            failing = case if fault else None
-            name, status = f"entries/{entry.name}", "known" if failing else report.verdict
-            self._replayed[entry.name] = Result(name, status, report, _uses(case), failing)
-        return self._replayed[entry.name]
-
     def state_of(self, entry: known.Entry) -> EntryState:
-        example = self._replay(entry)
+        example = self._matcher.replay(entry, self._system)
         if not example.failing:
             seen = f"its example failed in {', '.join(entry.versions)}"
             return EntryState(entry.name, "stale", f"{seen}; now: {example.status}")
         # Only the usual cases, and all of them, can show that a cover fits nothing.
-        whole = self._setup.sample == Sample() and not self._waiting and self._applies(entry)
+        whole = (
+            self._setup.sample == Sample() and not self._waiting and self._matcher.applies(entry)
+        )
         for position, cover in enumerate(entry.covers if whole else ()):
             if (entry.name, position) not in self._matched and not describes(cover, example):
                 return EntryState(entry.name, "unmatched", f"no failure is like {cover}")
@@ -194,24 +176,3 @@ class SuiteRun:
 
 def shipped_file(subject: Any) -> Path | None:
     return next((path for path in KNOWN_FAILURES.glob("*.toml") if path.stem == subject), None)
-
-
-def _is_empty_data(x: dtypes.Array) -> bool:
-    """An empty vector of int64 is nearly always a list of no axes, or the shape of a scalar."""
-    return not x.size and (x.dtype, x.ndim) != (dtypes.INT64, 1)
-
-
-def _uses(case: Case) -> Uses:
-    """With the features that show only in the values."""
-    found = uses(case.program)
-    arrays = [x.array for value in case.given.values() for x in tensors_in(value)]
-    features = set(found.features)
-    if any(_is_empty_data(x) for x in arrays):
-        features.add("zero_dims")
-    with np.errstate(invalid="ignore"):
-        floats = [x.astype(np.float64) for x in arrays if dtypes.is_float(x.dtype)]
-    if not all(np.isfinite(x).all() for x in floats):
-        features.add("non_finite")
-    if any((abs(x.astype(np.float64)) > 2**24).any() for x in arrays if dtypes.is_integer(x.dtype)):
-        features.add("large_integers")
-    return replace(found, features=frozenset(features))
