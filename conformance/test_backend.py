@@ -19,6 +19,6 @@ def test_known_failure(suite_run, entry, strict_entries):
     found = suite_run.state_of(entry)
     if found.state == "confirmed":
         pytest.xfail(entry.reason)
-    if strict_entries:
+    if strict_entries and found.is_outdated:
         pytest.fail(f"{found.state}: {found.reason}", pytrace=False)
     pytest.skip(f"{found.state}: {found.reason}")

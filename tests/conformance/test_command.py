@@ -65,6 +65,14 @@ def test_b12_a_fixed_fault_makes_its_entry_stale(sit):
     assert any(line.startswith("stale") and "0.3.1" in line for line in render.lines(summary))
 
 
+def test_a_fault_of_other_machines_is_not_stale_and_covers_nothing_here(sit):
+    text = TEXT.replace("versions =", 'only_on = "some processors"\nversions =')
+    assert outcome(summary := sit(backends.honest, text)) == (0, 0, ["absent"])
+    assert b"<failure" not in render.junit(summary, strict_entries=True)
+    assert outcome(sit(backends.div_floors, text)) == (0, 0, ["confirmed"])
+    assert outcome(sit(backends.div_floors, text.replace("-7", "8"))) == (1, 1, ["absent"])
+
+
 def test_b12_a_stale_entry_covers_nothing(sit):
     assert outcome(sit(backends.div_floors, TEXT.replace("-7", "8"))) == (1, 1, ["stale"])
 

@@ -34,6 +34,7 @@ class _Table(msgspec.Struct, forbid_unknown_fields=True):
     reason: Annotated[str, msgspec.Meta(min_length=1)]
     versions: Annotated[list[Any], msgspec.Meta(min_length=1)]
     profile: str = "default"
+    only_on: str = ""
     covers: tuple[Cover, ...] = ()
     model: str | None = None
     model_base64: str | None = None
@@ -51,6 +52,8 @@ class Entry:
     """Under which the example fails."""
     covers: tuple[Cover, ...]
     """Each describes failures of the suite that have this cause."""
+    only_on: str = ""
+    """The machines that have the fault, if not all do."""
 
 
 def read(path: Path) -> list[Entry]:
@@ -116,7 +119,8 @@ def _toml(data: Any) -> str:
 
 def _entry(name: str, table: _Table) -> Entry:
     reason, versions = " ".join(table.reason.split()), tuple(map(str, table.versions))
-    return Entry(name, reason, versions, _example(table), Profile(table.profile), table.covers)
+    profile = Profile(table.profile)
+    return Entry(name, reason, versions, _example(table), profile, table.covers, table.only_on)
 
 
 def _example(table: _Table) -> Case:

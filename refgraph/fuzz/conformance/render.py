@@ -102,9 +102,8 @@ def junit(summary: Summary, strict_entries: bool) -> bytes:
             name = printable(entry.name)
             test = ElementTree.SubElement(suite, "testcase", classname="entries", name=name)
             if entry.state != "confirmed":
-                junit_mark(
-                    test, "failure" if strict_entries else "skipped", entry.state, entry.reason
-                )
+                tag = "failure" if strict_entries and entry.is_outdated else "skipped"
+                junit_mark(test, tag, entry.state, entry.reason)
     return junit_bytes(root)
 
 

@@ -57,8 +57,12 @@ class Result:
 class EntryState:
     name: str
     state: str
-    """`confirmed`, `stale` or `unmatched`."""
+    """`confirmed`, `stale`, `unmatched`, or `absent` for a fault of other machines."""
     reason: str
+
+    @property
+    def is_outdated(self) -> bool:
+        return self.state in ("stale", "unmatched")
 
 
 @dataclass(frozen=True)
@@ -103,7 +107,8 @@ class Summary:
         return "unsupported" if declined else "inconclusive"
 
     def exit_code(self, strict_entries: bool) -> int:
-        return 1 if strict_entries and self.flagged else EXIT_CODES[self.verdict]
+        is_outdated = any(entry.is_outdated for entry in self.entries)
+        return 1 if strict_entries and is_outdated else EXIT_CODES[self.verdict]
 
     def by_property(self) -> dict[str, Counter[str]]:
         return self._tally(lambda result: [result.property])

@@ -145,6 +145,8 @@ class SuiteRun:
 
     def state_of(self, entry: known.Entry) -> EntryState:
         example = self._matcher.replay(entry, self._system)
+        if not example.failing and entry.only_on:
+            return EntryState(entry.name, "absent", f"it shows only on {entry.only_on}")
         if not example.failing:
             seen = f"its example failed in {', '.join(entry.versions)}"
             return EntryState(entry.name, "stale", f"{seen}; now: {example.status}")
