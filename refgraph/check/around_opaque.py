@@ -73,9 +73,7 @@ def examine_around(
     if cut.computing and cut.program.main.outputs:
         is_costly = effort.is_costly or _size(first.shown) > _COSTLY_BYTES
         named = [(run.name, part) for run, part in parts]
-        report, fault = series(
-            named, system, settings, replace(effort, is_costly=is_costly)
-        )
+        report, fault = series(named, system, settings, replace(effort, is_costly=is_costly))
         if not fault and holder:
             inner = examine(
                 cut, Enclosed(system, holder), settings, quick=True, shrink=effort.shrink

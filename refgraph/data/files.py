@@ -21,6 +21,7 @@ from refgraph.ir.graphs import Program
 from refgraph.ir.values import Buffer, Map, Opt, Seq, Tensor, Value
 from refgraph.onnx.value_files import data_locations, read_value, stored_name
 from refgraph.oracle.subjects import result_names
+from refgraph.semantics.unknown import UnknownOperators
 from refgraph.semantics.verify import verify
 
 _ONE_VALUE = (".pb", ".npy")
@@ -81,7 +82,12 @@ def read_input_sets(
 
 def read_results(path: Path, program: Program) -> Runs:
     """Outputs, and perhaps inner values. Nothing is converted: a wrong dtype is a fault."""
-    main = verify(program)
+    try:
+        main = verify(program)
+    except UnknownOperators:  # a check goes on around them, with no types but the declared ones
+        declared = {port.name: port.type for port in (*program.main.hints, *program.main.outputs)}
+        types = {name: declared.get(name) for name in program.main.names}
+        return _read_all([path], _Wanted("output", types, [x.name for x in program.main.outputs]))
     order = result_names(main)
     # A sequence is read by its type, so only those that must be there are looked for.
     types = {n: x for n, x in main.types.items() if isinstance(x, Tensor | Buffer) or n in order}

@@ -135,3 +135,13 @@ def test_folders_of_iterations_pair_up_and_another_count_is_refused(capsys):
     Path("out/0000000002.json").unlink()
     code, _, err = command(capsys, "check m.onnx --inputs in --outputs out")
     assert code == 2 and "2 set(s) of results, for 3 set(s) of inputs" in err
+
+
+def test_a_plugin_s_results_are_taken_as_they_come(capsys):
+    text = """<ir_version: 10, opset_import: ["": 21, "trt": 1]>
+        g (float[n, 2] x) => (float[n, 2] y) { h = trt.Plugin(x)  [flip] y = Neg(h) }"""
+    onnx.save(onnx.parser.parse_model(text), "m.onnx")
+    save("in.json", [{"x": array(XS[0])}])
+    for y, code in (-5 * XS[0], 0), (XS[0], 1):
+        save("out.json", results(trt=[{"h": 5 * XS[0], "y": y}]))
+        assert command(capsys, "check m.onnx --inputs in.json --outputs out.json")[0] == code
