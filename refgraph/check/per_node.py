@@ -172,11 +172,13 @@ class NodeJudge:
                 self.coverage.note(
                     place.inside(step.node, key), node, Standing.UNREACHED, NOT_TAKEN
                 )
-        if self.forces_branches and not is_wrong:
-            forced = untaken_branches(case, step, values, untaken)
-            bodies += [(place.inside(step.node, key, forced=True), body) for key, body in forced]
-        for tried in (system, Enclosed(system, step)) if is_wrong else (system,):
-            for inner, body in bodies:
+        forced = untaken_branches(case, step, values, untaken if self.forces_branches else ())
+        others = [(place.inside(step.node, key, forced=True), body) for key, body in forced]
+        # A fault may show only inside such a node. For a body that ran, the node's result tells.
+        enclosed = bodies if is_wrong else others
+        alone = bodies if is_wrong else bodies + others
+        for tried, chosen in ((system, alone), (Enclosed(system, step), enclosed)):
+            for inner, body in chosen:
                 if found := self.by_nodes(body, tried, {}, inner):
                     return found[0].fault
         return None

@@ -23,6 +23,9 @@ from refgraph.oracle.subjects import result_names
 
 Found = tuple[Report, Fault | None]
 
+FEW_NODES = 12
+"""A graph of no more has its nodes judged on every input, since a later node may hide a fault."""
+
 _IGNORES = "it gives the same outputs whatever model it gets, so only those were judged"
 _REFUSES = "it runs no part of the model alone, so only the outputs were judged"
 
@@ -147,7 +150,9 @@ class _Inquiry:
         if self._effort.is_costly:
             return report.verdict != "conforms"
         if call.judgement and call.judgement.verdict == "conforms":
-            return verdict.has_numbers(call) and bool(self._judge.coverage.having(Standing.OPEN))
+            coverage = self._judge.coverage
+            is_due = 1 < coverage.total <= FEW_NODES or bool(coverage.having(Standing.OPEN))
+            return is_due and verdict.has_numbers(call)
         return True
 
     def _look_inside(self, call: Call) -> Found | None:

@@ -97,13 +97,17 @@ def with_nodes(report: Report, calls: Sequence[Call], coverage: Coverage) -> Rep
         reason = report.reason or "no node could be judged"
         return replace(report, verdict="inconclusive", reason=reason)
     is_whole = all(node.outputs in on_cpu for node in coverage.having(Standing.OPEN))
-    doubt = next(filter(None, map(_left_to_nodes, calls)), None)
-    if report.verdict == "inconclusive" and is_whole and doubt:
-        if coverage.blurred:
-            return replace(report, reason=f"{report.reason}; {coverage.blurred}")
-        if coverage.judged:
-            return _saying(report, "conforms", f"by its nodes, since the outputs are {doubt}")
-    return report
+    call = next(filter(_left_to_nodes, calls), None)
+    # The first input is the typical one, so the report speaks of it if it can.
+    is_needed = report.verdict == "inconclusive" or call is calls[0]
+    if not call or not call.judgement or not is_needed or not is_whole or not coverage.judged:
+        return report
+    if coverage.blurred:
+        reason = report.reason and f"{report.reason}; {coverage.blurred}"
+        return replace(report, reason=reason)
+    report = replace(about(report, call), end_to_end="inconclusive", error=call.judgement.error)
+    report = replace(report, sensitivity=call.judgement.sensitivity)
+    return _saying(report, "conforms", f"by its nodes, as the outputs are {_left_to_nodes(call)}")
 
 
 def _saying(report: Report, verdict: Verdict, reason: str) -> Report:

@@ -129,3 +129,10 @@ def test_an_input_that_gives_only_zeros_earns_nothing():
     samples = {name: {"x": np.float32(x)} for name, x in {"any": 0.3, "zero": 0}.items()}
     report = check(model, samples=samples, backend=lambda *_: [np.float32(0)])
     assert report.verdict == "inconclusive"
+
+
+def test_a_fault_on_wide_values_is_found_behind_a_node_that_hides_it():
+    model = support.parse("g (float[16] x) => (y) { [clipped] a = Neg(x)  y = Tanh(a) }")
+    report = check(model, backend=backend(Neg=lambda x: -x.clip(-50, 50)))
+    assert (report.node.name, report.input) == ("clipped", "wide values")
+    assert (report.end_to_end, report.outputs_affected) == ("conforms", False)
