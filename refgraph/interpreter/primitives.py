@@ -14,7 +14,7 @@ from refgraph.semantics.choices import OVERFLOW, Choices
 from refgraph.semantics.operator import Attributes, Operands, Operator
 
 WIDENED = 2**23
-"""How many elements of a product's second operand, which may be a vast weight, are wide at once."""
+"""A product's second operand of more elements is widened in blocks, each a quarter of this."""
 
 
 def compute(
@@ -61,7 +61,7 @@ def _column_blocks(x: Tensor | None) -> list[Tensor]:
     if not dtypes.is_float(x.dtype):
         return []
     columns = x.array.shape[-1]
-    width = max(WIDENED * columns // x.array.size, 1)
+    width = max(WIDENED // 4 * columns // x.array.size, 1)
     return [Tensor.of(x.array[..., at : at + width]) for at in range(0, columns, width)]
 
 
