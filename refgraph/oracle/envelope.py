@@ -8,6 +8,7 @@ from refgraph.interpreter.policies import rounded
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Tensor
+from refgraph.oracle.blocks import blockwise
 from refgraph.oracle.constants import ENOUGH_WIDE_RUNS, POOLING, SCREENING_RUNS, THRESHOLD
 from refgraph.oracle.judgement import Element
 from refgraph.oracle.ranges import Bounds
@@ -21,12 +22,18 @@ class Envelope:
     """
 
     def __init__(
-        self, got: Array, centre: Tensor, bounds: Bounds | None, pools: bool, signed_zeros: bool
+        self,
+        got: Array,
+        centre: Tensor,
+        bounds: Bounds | None,
+        pools: bool,
+        signed_zeros: bool,
+        places: Array | slice = slice(None),
     ) -> None:
+        """The elements that are not among `places` are settled already."""
         self._shape, self._pools, self._signed_zeros = got.shape, pools, signed_zeros
-        self._got = got.reshape(-1)
-        self._places: Array | slice = slice(None)
-        self._centre = centre.array.reshape(-1)
+        self._got, self._places = got.reshape(-1)[places], places
+        self._centre = centre.array.reshape(-1)[places]
         self._settled = self._matches(self._centre)
         self._spread: Spread | None = None
         self._bounds, self.gave_up = bounds, False
@@ -118,6 +125,47 @@ class Envelope:
         if self._signed_zeros and dtypes.is_float(a.dtype):
             equal &= np.signbit(a) == np.signbit(b)
         return np.asarray(equal | ((a != a) & (b != b)), bool)
+
+
+class Screened:
+    """An envelope of many floats that does not pool. Its first sampled run settles nearly all of
+    them, so it waits for that run, and then holds only the others. The results are the same."""
+
+    def __init__(self, got: Array, centre: Tensor, signed_zeros: bool) -> None:
+        self._got, self._centre, self._signed_zeros = got, centre, signed_zeros
+        self._early: list[Tensor] = []
+        self._envelope: Envelope | None = None
+
+    def add(self, sample: Tensor, width: float, centre: Tensor | None = None) -> None:
+        if not self._envelope and not width and not centre:
+            self._early.append(sample)
+            return
+        places: Array | slice = slice(None)
+        if not self._envelope and len(self._early) == width == 1 and not centre:
+            arrays = (x.array for x in (self._centre, *self._early, sample))
+            places = np.flatnonzero(blockwise(_is_left, self._got, *arrays, dtype=bool))
+        self._started(places).add(sample, width, centre)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._started(slice(None)), name)
+
+    def _started(self, places: Array | slice) -> Envelope:
+        if not self._envelope:
+            given = self._got, self._centre, None, False, self._signed_zeros
+            self._envelope = Envelope(*given, places)
+            while self._early:
+                self._envelope.add(self._early.pop(0), 0)
+        return self._envelope
+
+
+def _is_left(got: Array, exact: Array, canonical: Array, sample: Array) -> Array:
+    """False only where the spread of these three runs certainly covers `got`."""
+    error, first, second = (
+        np.subtract(x, exact, dtype=np.float64) for x in (got, canonical, sample)
+    )
+    reach = THRESHOLD * np.abs(second)
+    varies = (first != second) & (first * second != 0) & (reach + np.abs(first) < np.inf)
+    return np.asarray(~(varies & (np.abs(error) <= reach)))
 
 
 class Spread:

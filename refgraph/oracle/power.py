@@ -9,6 +9,7 @@ from refgraph.interpreter.policies import rounded
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.values import Tensor
+from refgraph.oracle.blocks import BLOCK
 from refgraph.oracle.constants import FEW, LARGEST, PROBE
 from refgraph.oracle.envelope import Spread
 
@@ -20,8 +21,10 @@ def probed(x: Array) -> Array:
     if x.size <= PROBE:
         return np.arange(x.size)
     chunk = x.size // LARGEST
-    sizes = np.abs(x[: chunk * LARGEST].astype(np.float64, copy=False)).reshape(LARGEST, chunk)
-    largest = _finite(sizes).argmax(1) + np.arange(LARGEST) * chunk
+    rows = x[: chunk * LARGEST].reshape(LARGEST, chunk)
+    parts = rows[:, None] if chunk > BLOCK else [rows]
+    found = [_finite(np.abs(part.astype(np.float64, copy=False))).argmax(1) for part in parts]
+    largest = np.concatenate(found) + np.arange(LARGEST) * chunk
     return np.concatenate([largest, (_SPOTS * x.size).astype(np.intp)])
 
 

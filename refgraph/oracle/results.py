@@ -9,6 +9,7 @@ import numpy as np
 from refgraph.interpreter.policies import rounded
 from refgraph.ir import dtypes
 from refgraph.ir.values import Buffer, Cell, Map, Opt, Seq, Tensor, Value, holds_maps
+from refgraph.oracle.blocks import BLOCK, blocks
 from refgraph.oracle.ranges import peak
 
 
@@ -75,16 +76,23 @@ def largest_errors(got: Value | None, due: Value | None) -> tuple[float, float]:
     """The absolute and the relative one, among numbers. An expected zero has no relative error."""
     absolute = relative = 0.0
     for x, y in zip(tensors_in(got), tensors_in(due), strict=False):
-        if x.shape == y.shape and dtypes.TABLE[x.dtype].kind not in ("string", "complex"):
-            a, b = x.array.astype(np.float64), rounded(y).array.astype(np.float64)
-            differ = (a != b) & ((a == a) | (b == b))
-            gaps, sizes = np.abs(a - b)[differ], np.abs(b[differ])
+        is_real = x.shape == y.shape and dtypes.TABLE[x.dtype].kind not in ("string", "complex")
+        for parts in blocks(x.array, rounded(y).array) if is_real else ():
+            a, b = (part.astype(np.float64) for part in parts)
+            gaps, sizes = np.abs(a - b), np.abs(b)
+            if not gaps.max() < np.inf:
+                differ = (a != b) & ((a == a) | (b == b))
+                gaps, sizes = gaps[differ], sizes[differ]
             absolute = max(absolute, peak(gaps))
-            relative = max(relative, peak((gaps / sizes)[sizes != 0]))
+            relative = max(
+                relative, peak(gaps / sizes if sizes.all() else (gaps / sizes)[sizes != 0])
+            )
     return absolute, relative
 
 
 def _have_equal_bits(a: Tensor, b: Tensor) -> bool:
     if a.dtype == dtypes.STRING:
         return np.array_equal(a.array, b.array)
-    return a.array.tobytes() == b.array.tobytes()
+    if a.array.size <= BLOCK or a.array.dtype != b.array.dtype:
+        return a.array.tobytes() == b.array.tobytes()
+    return all(x.tobytes() == y.tobytes() for x, y in blocks(a.array, b.array))

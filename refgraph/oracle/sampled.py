@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from refgraph.ir.graphs import Node
 from refgraph.ir.values import Tensor
 from refgraph.oracle import sums
 from refgraph.oracle.answers import Answering, Reading
+from refgraph.oracle.blocks import blockwise
 from refgraph.oracle.constants import LEAST_NOISE, LOST, SHORT_SUM, WIDTH
 from refgraph.oracle.fusions import requantised, scaled_by_fractions
 from refgraph.oracle.profile import TF32_UNIT, Profile, unit
@@ -170,14 +172,16 @@ class Sampled(Answering):
         # Error the size of the operands' last bits would hide whether a cast had rounded them.
         after_cast = self.path and not self._pinned.isdisjoint(self.path[-1].inputs)
         widens = allowance.accumulates or allowance.widens or after_cast
-        radius = measure(allowance.magnitude) * unit(accumulator if widens else storage)
+        own, roundoff = measure(allowance.magnitude), unit(accumulator if widens else storage)
         bias, count = None, 1
         if allowance.sum:
             largest, count = call.measure(allowance.sum.size), call.give(allowance.sum.count)
             noise, bias = self._sum_error(call, allowance, largest, count, accumulator)
-            radius = radius + noise
-        elif allowance.exact_on_integers:
-            largest = np.asarray(measure(allowance.exact_on_integers))
+            radius = blockwise(lambda x, y: x * roundoff + y, own, noise) if np.any(own) else noise
+        else:
+            radius, greatest = own * roundoff, allowance.exact_on_integers
+            if greatest:
+                largest = np.asarray(own if greatest is allowance.magnitude else measure(greatest))
         if widens and accumulator != storage:
             steps = call.measure(allowance.stepwise) if allowance.stepwise else np.abs(call.result)
             least = np.where(call.result == 0, 0, dtypes.smallest_normal(storage))
@@ -193,21 +197,29 @@ class Sampled(Answering):
         self, call: _Call, allowance: Allowance, size: Array, count: Any, accumulator: DType
     ) -> tuple[Array, Array | None]:
         sum_: Sum = allowance.sum  # type: ignore[assignment]
-        total, longest = size if sum_.gain else np.abs(_finite(call.result)), np.max(count)
+        signed, longest, roundoff = (
+            size if sum_.gain else call.result,
+            np.max(count),
+            unit(accumulator),
+        )
         gain = call.measure(sum_.gain) if sum_.gain else 1
-        noise = sums.statistical(size * unit(accumulator), total * unit(accumulator), count)
+
+        def statistical(size: Array, total: Array, count: Any = count) -> Array:
+            return sums.statistical(size * roundoff, np.abs(_finite(total)) * roundoff, count)
+
+        noise = blockwise(statistical, size, signed, *([count] if np.ndim(count) else []))
         self.summed |= bool(longest > SHORT_SUM)
         self._sums[path := tuple(self.path)] += 1
         # Where a sum is so long that it can stop growing, the statistical error says nothing.
         stalls = longest * unit(accumulator) >= 1
         examined = self._examined or (sums.Examined() if stalls else None)
         if not examined or longest <= SHORT_SUM:
-            return noise * gain, None
+            return noise * gain if sum_.gain else noise, None
         key, terms = (path, self._sums[path], size.shape), sum_.terms
         if key not in examined.found:
             examined.found[key] = sums.order_errors(
                 terms and (lambda places: terms(places, *call.operands, **call.attributes)),
-                np.where(size > 0, np.minimum(total / size, 1), 0),
+                np.where(size > 0, np.minimum(np.abs(_finite(signed)) / size, 1), 0),
                 count,
                 accumulator,
                 suspects=examined.suspects.get(size.size),
@@ -238,6 +250,9 @@ class Sampled(Answering):
         return noise.reshape(shape)
 
     def _displaced(self, x: Array, radius: Array, dtype: DType) -> Array:
+        return blockwise(partial(self._displaced_block, dtype=dtype), x, radius)
+
+    def _displaced_block(self, x: Array, radius: Array, dtype: DType) -> Array:
         noisy = np.asarray(self._noise(x.shape) * radius, np.float64)
         noisy += x
         most = dtypes.bounds(dtype)[1]
@@ -291,6 +306,8 @@ def _as_tf32(x: Array) -> Array:
 
 
 def _clipped(x: Array, least: Any, greatest: Any) -> Array:
+    if not np.any(x < least) and not np.any(x > greatest):
+        return x
     return np.where(x < least, least, np.where(x > greatest, greatest, x))
 
 

@@ -4,14 +4,16 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import zip_longest
+from typing import cast
 
 import numpy as np
 
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor, Value, shapes_differ
+from refgraph.oracle.blocks import BLOCK
 from refgraph.oracle.constants import BOUND_SLACK, GROSS, MARGIN
-from refgraph.oracle.envelope import Envelope
+from refgraph.oracle.envelope import Envelope, Screened
 from refgraph.oracle.judgement import Doubt, Element, Judgement, inconclusive, violation
 from refgraph.oracle.power import Probe
 from refgraph.oracle.ranges import Bounds, differ_in_distribution, peak
@@ -163,7 +165,10 @@ class Tally:
         bounds = None if self.name in self._undefined.arbitrary else self._bounds
         exact, pools = self._compares or not self._whole, not self._runs.subject.is_one_operator
         for item, (got, centre) in enumerate(zip(tensors_in(self.got), centres, strict=True)):
-            if self._compares:
+            is_many = got.array.size > BLOCK and got.dtype in (dtypes.FLOAT32, dtypes.FLOAT16)
+            if self._compares and is_many and not pools and not bounds:
+                self.envelopes.append(cast(Envelope, Screened(got.array, centre, profile.strict)))
+            elif self._compares:
                 envelope = Envelope(got.array, centre, bounds, pools, profile.strict)
                 self.envelopes.append(envelope)
             storage = profile.storage(got.dtype) if dtypes.is_float(got.dtype) else None
@@ -194,8 +199,9 @@ class Tally:
             low, high = low - abs(low) * slack, high + abs(high) * slack
 
         def leaves(x: Tensor) -> bool:
-            wide = x.array.astype(np.float64, copy=False)
-            return bool(np.any(wide < low) or np.any(wide > high))
+            wide = x.array if x.dtype == dtypes.FLOAT32 else x.array.astype(np.float64, copy=False)
+            least = float(np.fmin.reduce(wide, None, initial=np.inf))
+            return least < low or float(np.fmax.reduce(wide, None, initial=-np.inf)) > high
 
         return (low, high) if leaves(got) and not leaves(due) else None
 

@@ -124,7 +124,7 @@ class _Comparison:
         if not self._reading:
             self._add(Sample(self._canonical))
         for seed in range(1, 1 + constants.SCREENING_RUNS):
-            if not self._outside() and (runs.is_exact or (seed > 1 and self._is_clear())):
+            if (runs.is_exact or (seed > 1 and self._is_clear())) and not self._outside():
                 return
             self._add_run(seed, self._reading)
             if self._whole and not self._compares and not all(x.is_clear() for x in self._tallies):
