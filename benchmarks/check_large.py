@@ -1,10 +1,13 @@
 """Checks a transformer of 2.3 GB on onnxruntime: as it is, and with one faulty node.
 
-    python benchmarks/check_large.py [--layers N] [--folder DIR]
+    python benchmarks/check_large.py [--layers N] [--folder DIR] [--gross]
 
 The weights are random, and are written to a temporary folder. For each check it prints the report,
 the time, and the peak anonymous memory of refgraph's own process, which needs Linux. It fails if a
 verdict is wrong or that peak is over 1.5 GB.
+
+The fault is an epsilon that is five times too large. A `--gross` one takes longer, since wrong
+outputs are confirmed by many runs of the whole model.
 """
 
 import argparse
@@ -24,7 +27,7 @@ import onnx.parser
 
 WIDTH, HEADS, WORDS, TOKENS = 2048, 16, 16_000, 8
 BUDGET = 1_500_000_000
-VICTIM = "erf1"
+VICTIM = "norm1"
 
 LAYER = """
     n@ = LayerNormalization(x@, ones)
@@ -41,10 +44,10 @@ LAYER = """
     joined@ = Reshape(back@, by_token)
     attended@ = MatMul(joined@, output@)
     middle@ = Add(x@, attended@)
-    m@ = LayerNormalization(middle@, ones)
+    [norm@] m@ = LayerNormalization(middle@, ones)
     wide@ = MatMul(m@, up@)
     u@ = Div(wide@, root)
-    [erf@] e@ = Erf(u@)
+    e@ = Erf(u@)
     gate@ = Add(e@, one)
     gated@ = Mul(wide@, gate@)
     active@ = Mul(gated@, half)
@@ -82,18 +85,28 @@ def write_transformer(folder: Path, layers: int) -> Path:
     return folder / "model.onnx"
 
 
-def faulty(model: onnx.ModelProto, feeds: dict[str, Any]) -> Any:
-    """onnxruntime, but for one Erf."""
+def faulty(model: onnx.ModelProto, feeds: dict[str, Any], epsilon: str) -> Any:
+    """onnxruntime, but for one norm's epsilon."""
     import onnxruntime
 
     for node in model.graph.node:
         if node.name == VICTIM:
-            node.op_type = "Tanh"
+            node.attribute.append(onnx.helper.make_attribute("epsilon", float(epsilon)))
     return onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
 
 
-def measured_check(model: Path, backend: str, scratch: Path) -> dict[str, Any]:
-    command = [sys.executable, "-m", "refgraph.cli", "check", str(model), "--backend", backend]
+def measured_check(model: Path, scratch: Path, *how: str) -> dict[str, Any]:
+    np.savez(inputs := scratch / "inputs.npz", ids=np.arange(TOKENS) * 1_999)
+    command = [
+        sys.executable,
+        "-m",
+        "refgraph.cli",
+        "check",
+        str(model),
+        *how,
+        "--inputs",
+        str(inputs),
+    ]
     command += ["--json", str(scratch / "report.json"), "--out", str(scratch), "--timeout", "900"]
     peak, start, before = 0, time.perf_counter(), os.times()
     with subprocess.Popen(command) as process:
@@ -114,15 +127,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--layers", type=int, default=10)
     parser.add_argument("--folder", type=Path, help="where the temporary folder is made")
+    parser.add_argument("--gross", action="store_true")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=arguments.folder) as name:
         (home := Path(name, "model")).mkdir()
         model = write_transformer(home, arguments.layers)
         print(f"{(home / 'weights.bin').stat().st_size / 1e9:.2f} GB of weights\n", flush=True)
-        report = measured_check(model, "onnxruntime", Path(name))
+        report = measured_check(model, Path(name), "--backend=onnxruntime")
         if report["verdict"] != "conforms" or report["nodes_judged"] < report["nodes_total"]:
             sys.exit("every node should conform")
-        report = measured_check(model, f"{__file__}:faulty", Path(name))
+        option = f"--option=epsilon={1 if arguments.gross else 5e-5}"
+        report = measured_check(model, Path(name), f"--backend={__file__}:faulty", option)
         if (report["node"] or {}).get("name") != VICTIM or report["reproducer_nodes"] != 1:
             sys.exit(f"the fault should be reduced to {VICTIM}")
 
