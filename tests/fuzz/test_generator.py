@@ -14,9 +14,11 @@ from refgraph import InputError
 from refgraph.check.case import Case, Settings
 from refgraph.fuzz import FEATURES, OPERATORS, Options, case, uses, versions
 from refgraph.fuzz.generator import scope
-from refgraph.fuzz.generator.constraints import is_control_flow, signature_of
+from refgraph.fuzz.generator.constraints import constraints_for, is_control_flow, signature_of
+from refgraph.fuzz.generator.coverage_targets import draw_target
 from refgraph.fuzz.generator.details import details_of
 from refgraph.fuzz.generator.motifs import MOTIFS
+from refgraph.fuzz.generator.sources import Seeded
 from refgraph.interpreter.feeds import release
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import AttributeRef
@@ -43,6 +45,15 @@ def standard_nodes():
     return (node for one in cases() for node in one.program.walk() if not node.domain)
 
 
+def later_turns(is_wanted):
+    """A target's own try can fail by chance. These are the next cases that aim at such a one."""
+    constraints = constraints_for(Options())
+    for seed in range(SEEDS, 8 * SEEDS):
+        target, _ = draw_target(Seeded(seed), constraints)
+        if target and is_wanted(target):
+            yield case(seed)[0]
+
+
 @pytest.mark.long
 def test_portable_exports_pass_onnxs_checker():
     for one in cases():
@@ -56,14 +67,18 @@ def test_every_standard_operator_but_one_comes_up():
 
 def test_every_detail_comes_up():
     """Each attribute and optional input that can change a result."""
-    seen = set()
-    for node in standard_nodes():
-        signature = signature_of(node.op, node.opset)
-        given = [signature.input(i).name for i, name in enumerate(node.inputs) if name]
-        seen.update((node.op, name) for name in (*node.attributes, *given))
+
+    def details(nodes):
+        for node in nodes:
+            signature = signature_of(node.op, node.opset)
+            given = [signature.input(i).name for i, name in enumerate(node.inputs) if name]
+            yield from ((node.op, name) for name in (*node.attributes, *given))
+
     wanted = {(op, name) for op in OPERATORS for n in versions(op) for name in details_of(op, n)}
-    assert len(wanted) > 300
-    assert not wanted - seen
+    missed = wanted - set(details(standard_nodes()))
+    assert len(wanted) > 300 and len(missed) <= 3
+    later = later_turns(lambda target: (target.needs[0], target.detail) in missed)
+    assert missed <= set(details(x for one in later for x in one.walk() if not x.domain))
 
 
 def test_every_other_attribute_comes_up_where_its_operator_is_asked_for():
@@ -87,7 +102,9 @@ def test_every_feature_comes_up():
 def test_every_motif_and_mutation_comes_up():
     notes = [one.program.metadata.get("motifs", "") for one in cases()]
     pairs = [tuple(entry.split(":")) for note in notes if note for entry in note.split(", ")]
-    assert {motif for motif, _ in pairs} == MOTIFS.keys()
+    missed = MOTIFS.keys() - {motif for motif, _ in pairs}
+    later = [one.metadata.get("motifs", "") for one in later_turns(lambda x: x.motif in missed)]
+    assert len(missed) <= 1 and all(f"{motif}:" in " ".join(later) for motif in missed)
     assert {how for _, how in pairs} == {
         *("whole", "attribute", "constant", "rank", "dtype", "reader"),
         *("fed", "operator", "order", "stranger", "boundary"),

@@ -112,6 +112,7 @@ def _of_step(
         yield "zero_dims"
     for position, x in enumerate(operands):
         slot = operator.signature.input(position)
-        steers = slot.kind == "" and not is_data(operator.signature, slot)
+        # The bias of a quantised product has a fixed integer type too, but steers nothing.
+        steers = slot.kind == "" and slot.name != "b" and not is_data(operator.signature, slot)
         if steers and isinstance(x, Tensor) and dtypes.is_integer(x.dtype) and x in fed:
             yield "fed_parameters"

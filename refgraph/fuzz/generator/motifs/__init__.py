@@ -3,14 +3,18 @@
 from functools import partial
 
 from refgraph.fuzz.generator import operands
-from refgraph.fuzz.generator.motifs import algebra, layers, layout, matrices
+from refgraph.fuzz.generator.motifs import algebra, decoders, layers, layout, matrices
 from refgraph.fuzz.generator.motifs.insert import Builder
 from refgraph.fuzz.generator.motifs.mutations import mutated
 from refgraph.fuzz.generator.motifs.sketch import Motif, Sketch
 from refgraph.fuzz.generator.scope import GeneratorScope, Unfit
 from refgraph.semantics import typesets
 
-MOTIFS: dict[str, Motif] = {**algebra.MOTIFS, **layout.MOTIFS, **matrices.MOTIFS, **layers.MOTIFS}
+MOTIFS: dict[str, Motif] = {
+    name: motif
+    for module in (algebra, layout, matrices, layers, decoders)
+    for name, motif in module.MOTIFS.items()
+}
 
 _NUMBERS = typesets.FLOATS | typesets.INTS
 _TRIES = 4

@@ -245,3 +245,9 @@ def _draws(m: Sketch) -> None:
     settings: dict[str, Any] = {"ratio": 0.5, "training_mode": True} if op == "Dropout" else {}
     first = m.line(op, x, **settings)
     m.ReduceL1(first - (x if settings and m.chance(0.5) else m.line(op, x, **settings)))
+
+
+@MOTIFS.add("Div Mul")
+def _scaled_factors(m: Sketch) -> None:
+    shape = m.shape(1, 2)
+    (m.data(shape) * m.weight(interval=NONZERO)) * (m.data(shape) / m.weight(interval=NONZERO))

@@ -8,6 +8,7 @@ from refgraph.fuzz.generator.motifs.sketch import Further, Leaf, Line, Sketch
 from refgraph.fuzz.generator.scope import GeneratorScope, Unfit, Variable
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import DType
+from refgraph.ir.values import Tensor
 
 
 class Builder:
@@ -48,6 +49,8 @@ class Builder:
 
     def _reader(self, x: Variable) -> Variable:
         """Something that reads `x` and loses nothing of it."""
+        if not isinstance(x.type, Tensor):
+            return x
         op = {"bool": "Not", "float": "Neg", "int": "Neg"}.get(
             dtypes.TABLE[x.dtype].kind, "Identity"
         )

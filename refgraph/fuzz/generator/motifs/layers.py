@@ -7,6 +7,7 @@ from refgraph.fuzz.generator.motifs.matrices import activated, normalised
 from refgraph.fuzz.generator.motifs.sketch import Catalogue, Part, Sketch
 from refgraph.fuzz.generator.operands import Shape
 from refgraph.fuzz.generator.recipes.windows import draw_window
+from refgraph.ir import dtypes
 
 MOTIFS = Catalogue()
 
@@ -27,7 +28,10 @@ def _convolved(m: Sketch, x: Part, shape: Shape, op: str = "Conv") -> Part:
         window = {"kernel_shape": [k] * len(sizes), "pads": [k // 2] * 2 * len(sizes)}
     group = m.choice([n for n in (1, 1, 2, channels) if channels % n == 0])
     w = m.weight(channels, channels // group, *window["kernel_shape"])
-    return m.line(op, x, w, m.weight(channels) if m.chance(0.6) else None, group=group, **window)
+    bias = None
+    if m.chance(0.6):
+        bias = m.weight(channels) if m.chance(0.9) else m.constant([0] * channels)
+    return m.line(op, x, w, bias, group=group, **window)
 
 
 def _per_channel(m: Sketch, shape: Shape) -> Part:
@@ -131,7 +135,7 @@ def _layer_norm(m: Sketch) -> None:
 @MOTIFS.add("Sqrt ReduceMean", 4)
 def _rms_norm(m: Sketch) -> None:
     shape = m.rows(2, 3, 3)
-    x = m.data(shape)
+    x = m.data(shape) + m.data(shape) if m.chance(0.3) else m.data(shape)
     root = m.Sqrt(m.ReduceMean(_square(m, x), axes=[m.axis(len(shape), -1)]) + _epsilon(m))
     y = m.one_of(lambda: x / root, lambda: x * m.Reciprocal(root), lambda: x * m.Div(1, root))
     y * m.weight(shape[-1])
@@ -182,3 +186,19 @@ def _after_softmax(m: Sketch) -> None:
     axis = m.axis(len(shape))
     y = m.Softmax(m.data(shape, MODERATE), axis=axis)
     m.Log(y) if m.chance(0.6) else m.ArgMax(y, axis=axis)
+
+
+@MOTIFS.add("Softmax Cast", 2)
+def _by_way_of_float32(m: Sketch) -> None:
+    shape = m.rows(2, 3)
+    x = m.Cast(m.data(shape, MODERATE, dtype=dtypes.FLOAT16), to=dtypes.FLOAT32)
+    ones = m.constant([1] * shape[-1], dtypes.FLOAT32)
+    y = m.one_of(lambda: m.Softmax(x), lambda: x * x, lambda: m.LayerNormalization(x, ones))
+    m.Cast(y, to=dtypes.FLOAT16)
+
+
+@MOTIFS.add("BatchNormalization")
+def _neutral_batch_norm(m: Sketch) -> None:
+    shape = _image(m)
+    ones, zeros = [1] * shape[1], [0] * shape[1]
+    m.BatchNormalization(m.data(shape), ones, zeros, zeros, ones, epsilon=m.choice([0.0, 1e-5]))

@@ -7,6 +7,7 @@ import numpy as np
 from refgraph.fuzz.generator.motifs.sketch import Catalogue, Part, Sketch
 from refgraph.fuzz.generator.operands import Shape
 from refgraph.fuzz.generator.recipes.structure import regrouped, replaced
+from refgraph.fuzz.generator.scope import Unfit
 from refgraph.ir import dtypes
 
 MOTIFS = Catalogue()
@@ -24,6 +25,7 @@ def _no_op(m: Sketch) -> None:
     shape = m.shape(2, 3, 4)
     x, rank = m.data(shape), len(shape)
     axis, ones = m.axis(rank), [1] * rank
+    empty = "zero_dims" in m.scope.draft.constraints.features
     m.one_of(
         lambda: m.Reshape(x, shape=shape),
         lambda: m.Transpose(x, perm=list(range(rank))),
@@ -35,6 +37,7 @@ def _no_op(m: Sketch) -> None:
         lambda: m.Pad(x, pads=[1, *[0] * (rank - 1), -1, *[0] * (rank - 1)]),
         lambda: m.Tile(x, repeats=ones),
         lambda: m.Concat(x, axis=axis),
+        lambda: m.Concat(x, _sliced(m, x, axis, 0, 0 if empty else 1), axis=axis),
         lambda: m.Cast(x, to=m.dtype),
         lambda: m.Dropout(x, ratio=m.choice([0.0, 0.5])),
         lambda: m.Identity(m.Identity(x)),
@@ -237,3 +240,62 @@ def _made_to_measure(m: Sketch) -> None:
         count = m.Gather(m.Shape(x), m.ints(0), axis=0)
         places = m.Range(m.ints(0), count, m.ints(1))
         m.Gather(x, m.Cast(places, to=dtypes.INT32) if m.chance(0.3) else places, axis=0)
+
+
+@MOTIFS.add("Add Reshape", 2)
+def _between_reshapes(m: Sketch) -> None:
+    shape = m.shape(2, 3)
+    middle = regrouped(m.source, shape)
+    x, op = m.Reshape(m.data(shape), shape=middle), m.choice(["Add", "Sub", "Mul"])
+    if m.chance(0.5):
+        m.line(op, x, m.Reshape(m.data(shape), shape=middle))
+    else:
+        m.Reshape(m.line(op, x, m.data(m.choice([middle, (), middle[-1:]]))), shape=shape)
+
+
+@MOTIFS.add("Abs Expand Concat", 2)
+def _after_copies(m: Sketch) -> None:
+    """An optimiser applies the operator first, to fewer elements."""
+    shape = m.shape(2, 3)
+    x = m.data(replaced(shape, 0, 1))
+    m.Abs(m.Expand(x, shape=shape) if m.chance(0.5) else m.Concat(x, x, axis=m.axis(len(shape))))
+
+
+@MOTIFS.add("Gather Transpose Concat", 2)
+def _picked(m: Sketch) -> None:
+    shape = (2, *m.shape(1, 2))
+    x = m.data(shape)
+    m.one_of(
+        lambda: m.Gather(m.Transpose(x, perm=m.permutation(len(shape))), m.ints(0), axis=1),
+        lambda: m.Gather(x, m.ints([0]), axis=0) - m.Gather(x, m.ints([1]), axis=0),
+        lambda: m.Gather(m.Concat(m.data([1]), m.data([2]), axis=0), m.ints(m.integer(0, 2))),
+    )
+
+
+@MOTIFS.add("ReduceMax Squeeze")
+def _reduced_and_squeezed(m: Sketch) -> None:
+    shape = m.shape(2, 3)
+    axes = [m.axis(len(shape))]
+    m.Squeeze(m.line(m.choice(_REDUCTIONS), m.data(shape), axes=axes, keepdims=1), axes=axes)
+
+
+@MOTIFS.add("Abs SequenceConstruct SequenceAt")
+def _through_a_sequence(m: Sketch) -> None:
+    if "containers" not in m.scope.draft.constraints.features:
+        raise Unfit
+    shape = m.shape(1, 2)
+    m.SequenceAt(m.SequenceConstruct(m.data(shape), m.data(shape)), m.ints(m.integer(-2, 1)))
+
+
+@MOTIFS.add("Abs Shape Expand Range Size", 2)
+def _measured(m: Sketch) -> None:
+    """Sizes that are read from a value, and give another its shape or its start."""
+    shape = m.shape(1, 2)
+    x = m.data(shape)
+    sizes = m.Shape(m.Abs(x))
+    m.one_of(
+        lambda: m.Expand(x, m.Concat(m.ints([2]), sizes, axis=0)),
+        lambda: m.Reshape(x, m.Concat(sizes, m.ints([1]), axis=0)),
+        lambda: m.Reshape(x, m.Concat(m.ints([1]), sizes, axis=0), allowzero=1),
+        lambda: m.Range(m.ints(0), m.Size(x), m.ints(1)) + m.Size(x),
+    )

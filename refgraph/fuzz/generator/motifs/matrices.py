@@ -54,7 +54,7 @@ def _transposed_factor(m: Sketch) -> None:
 @MOTIFS.add("MatMul Mul", 4)
 def _scaled_product(m: Sketch) -> None:
     batch, rows, inner, columns = _sizes(m, 2, 2, 3)
-    where = m.choice(["result", "left", "right", "result", "all"])
+    where = m.choice(["result", "left", "right", "result", "all", "all"])
 
     def scaled(x: Part, place: str) -> Part:
         if where not in (place, "all"):
@@ -108,3 +108,14 @@ def _attention(m: Sketch) -> None:
     if m.chance(0.5):
         scores += m.data(m.choice([(steps, steps), (*batch, 1, steps)]))
     m.Softmax(scores, axis=m.axis(rank, -1)) @ v
+
+
+@MOTIFS.add("MatMul Expand", 2)
+def _needless_work(m: Sketch) -> None:
+    """A batch that the product would broadcast by itself, or sums of one term."""
+    (batch,), rows, inner, columns = _sizes(m, 3)
+    if m.chance(0.5):
+        wide = m.Expand(m.data((1, rows, inner)), shape=[batch, rows, inner])
+        wide @ m.data((batch, inner, columns))
+    else:
+        m.data((batch, rows, 1)) @ m.data((1, columns))
