@@ -108,6 +108,12 @@ def test_a_map_that_onnxruntimes_binding_cannot_take_is_unsupported():
     assert check(MODEL, {"x": {}}, backend="onnxruntime").verdict == "unsupported"
 
 
+def test_onnxscript_declines_maps():
+    adapter = pytest.importorskip("refgraph.backends.adapters.for_onnxscript")
+    with pytest.raises(NotImplementedError, match="Map"):
+        adapter.run(MODEL)
+
+
 @pytest.mark.parametrize("suffix", [".json", ".npz", ".pb"])
 def test_files_hold_maps(suffix, tmp_path):
     path, (x,), (_, scores) = tmp_path / f"x{suffix}", PROGRAM.main.inputs, PROGRAM.main.outputs

@@ -243,6 +243,14 @@ def test_float_keys(version, expected):
     assert_same(found, expected)
 
 
+def test_a_negative_zero_may_match_the_key_zero():
+    lists = {"keys_floats": [0.0], "values_int64s": [5]}
+    model, feeds = one_node("LabelEncoder", [-0.0], version=2, **lists, **ML)
+    program, results = refgraph.onnx.from_proto(model), [np.array([5])]
+    assert judge(program, feeds, results).open_questions[0].answer == "-0 matches 0"
+    assert judge(program, feeds, results, profile="strict").verdict == "violation"
+
+
 def test_features_are_cut_or_filled_up_to_their_widths():
     found = apply("FeatureVectorizer", [1, 2, 3], [4], inputdimensions=[2, 2], **ML)
     assert_same(found, [[1.0, 2.0, 4.0, 0.0]])

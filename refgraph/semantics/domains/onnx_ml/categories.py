@@ -26,6 +26,11 @@ REPEATED_KEY = Unspecified(
     "Of the places of a key that is listed twice, canonically the last counts. The first may.",
     answers=("the last of equal keys counts", "the first of equal keys counts"),
 )
+SIGNED_KEY = Unspecified(
+    "Canonically the two zeros are different keys. They may count as one.",
+    strict=True,
+    answers=("-0 does not match 0", "-0 matches 0"),
+)
 NO_INTEGER = Unspecified(
     "The category of a float that int64 cannot hold is undefined. Canonically it has none.",
     undefined=True,
@@ -123,7 +128,7 @@ def label_encoder(
 
 
 @family.primitive(
-    "LabelEncoder", (2,), "T -> U", rules=_ENCODER_RULES, open=(REPEATED_KEY,), **_ENCODER
+    "LabelEncoder", (2,), "T -> U", rules=_ENCODER_RULES, open=(REPEATED_KEY, SIGNED_KEY), **_ENCODER
 )
 def label_encoder_2(
     x: Array,
@@ -139,13 +144,14 @@ def label_encoder_2(
     default_string: str = "_Unused",
     choose: Choices,
 ) -> Any:
-    """Floats match by their bits, so the two zeros are different keys. All NaNs count as one.
+    """Floats match by their bits, but all NaNs count as one.
 
     >>> op.LabelEncoder([2, 3], keys_int64s=[1, 2], values_floats=[0.5, 1.5], default_float=9.0)
     float32[2] [1.5, 9.0]
     """
     keys, values, default = _table(locals())
-    return _picked(values, default, places(x, keys, choose, signed_zeros=True))
+    readings = (places(x, keys, choose, signed_zeros=signed) for signed in (True, False))
+    return _picked(values, default, choose.either(SIGNED_KEY, *readings))
 
 
 def _other_kind(x: Tensor, **_: Any) -> Tensor:
