@@ -120,12 +120,12 @@ def test_files_hold_maps(suffix, tmp_path):
     write_results(path, FEEDS, {"x": x.type})
     assert read_inputs([path], PROGRAM, print) == FEEDS
     write_results(path := path.with_stem("scores"), {"scores": SCORES}, {"scores": scores.type})
-    assert read_results(path, PROGRAM) == {"scores": SCORES}
+    assert read_results(path, PROGRAM) == {"": [{"scores": SCORES}]}
 
 
 def test_a_matrix_stands_for_the_maps_of_a_zipmap(tmp_path):
     np.savez(path := tmp_path / "y.npz", label=LABEL, scores=np.float32([[0.15625, 0.84375]]))
-    assert read_results(path, PROGRAM)["scores"] == SCORES
+    assert read_results(path, PROGRAM)[""][0]["scores"] == SCORES
     np.savez(path, label=LABEL, scores=np.ones((1, 3)))
     with pytest.raises(InputError, match="each of 2 distinct keys"):
         read_results(path, PROGRAM)

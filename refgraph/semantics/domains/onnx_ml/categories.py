@@ -128,7 +128,12 @@ def label_encoder(
 
 
 @family.primitive(
-    "LabelEncoder", (2,), "T -> U", rules=_ENCODER_RULES, open=(REPEATED_KEY, SIGNED_KEY), **_ENCODER
+    "LabelEncoder",
+    (2,),
+    "T -> U",
+    rules=_ENCODER_RULES,
+    open=(REPEATED_KEY, SIGNED_KEY),
+    **_ENCODER,
 )
 def label_encoder_2(
     x: Array,

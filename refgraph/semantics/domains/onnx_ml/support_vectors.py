@@ -151,7 +151,7 @@ def _coupled(wins: Array, *, classes: int, choose: Choices) -> Array:
     limit = np.linalg.solve(form + 1, np.ones((len(wins), classes, 1)))[..., 0]
     answers = _descended(form, choose), limit / limit.sum(1, keepdims=True)
     found = np.where(known, answers[choose.either(COUPLING, 0, 1)], np.nan)
-    return choose.undefined(NAN_DECISION, found, ~known)
+    return choose.undefined(NAN_DECISION, found, np.asarray(~known))
 
 
 def _descended(form: Array, choose: Choices) -> Array:
