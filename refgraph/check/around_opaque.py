@@ -71,6 +71,8 @@ def examine_around(
     parts = [(run, part) for run, part in fitting if part]
     report = _nothing_judged(opaque, settings)
     if cut.computing and cut.program.main.outputs:
+        if _ignores_the_model(opaque, first, cut, system):
+            return examine_shown(opaque, first.case.feeds, first.shown, settings)
         is_costly = effort.is_costly or _size(first.shown) > _COSTLY_BYTES
         named = [(run.name, part) for run, part in parts]
         report, fault = series(named, system, settings, replace(effort, is_costly=is_costly))
@@ -101,6 +103,8 @@ def examine_around(
             return inside, fault
         if not cut.computing and inside.verdict == "conforms" and report.reason == _only(opaque):
             report = replace(report, verdict="conforms", reason="")
+        if inside.verdict == "inconclusive" and inside.nodes_judged and not report.known:
+            report = _doubting(report, f"inside {step.node}: {inside.reason}")
         report = _adding(report, inside.unjudged, inside.nodes_judged, inside.nodes_total)
     return report, None
 
@@ -151,6 +155,14 @@ def _runs(
             values = shown(opaque.sliced, case)  # the crash may lie after the opaque nodes
         runs.append(_Run(name, case, one, values))
     return runs
+
+
+def _ignores_the_model(opaque: Opaque, run: _Run, cut: Case, system: SystemUnderTest) -> bool:
+    """As a prebuilt engine does. One that has shown an inner value does not."""
+    usual = _names(opaque.program)
+    if run.plain.failure or usual != _names(opaque.exposed) or usual == _names(cut.program):
+        return False
+    return len(system.run(cut).results or ()) == len(usual)
 
 
 def _copied(outcome: Outcome) -> Outcome:

@@ -71,8 +71,10 @@ def draft(
     files["report.json"] = (json.dumps(document, indent=2, default=str) + "\n").encode()
     adapter = backend.target.adapter_source() if backend else ""
     files["repro.py"] = case.format.script(adapter, TELEMETRY_OFF).encode()
-    digest = hashlib.sha256(b"".join(files.values())).hexdigest()[:8]
-    words = (report.verdict, report.node.op_type if report.node else "", digest)
+    digest = hashlib.sha256()
+    for data in files.values():  # one may be gigabytes
+        digest.update(data)
+    words = (report.verdict, report.node.op_type if report.node else "", digest.hexdigest()[:8])
     plain = (re.sub(r"\W", "", word, flags=re.ASCII)[:40] for word in words)
     return Finding("-".join(filter(None, plain)), files)
 

@@ -21,6 +21,9 @@ from refgraph.semantics import table
 SECONDS = 20
 """After this long, what is not yet replaced stays, and is reported."""
 
+_MOST_DRAWN = 2**22 - 3
+"""A larger weight repeats so many numbers. It is a prime, so that its rows still differ."""
+
 _MOST_NAMED = 8
 _STYLES = ((-4, 4, 0), (-4, 4, 1), (0.1, 1, 6))
 """The ranges and decimals of the generated numbers, in the order in which they are tried."""
@@ -96,6 +99,8 @@ def _generated(case: Case, styles: Mapping[int, int]) -> Case:
     def change(number: int, _: str, x: Array) -> Array:
         if number not in styles:
             return x
+        if x.size > _MOST_DRAWN:
+            return np.resize(change(number, _, x.flat[:_MOST_DRAWN]), x.shape)
         low, high, decimals = _STYLES[styles[number]]
         drawn = np.random.default_rng([number, decimals]).uniform(low, high, x.shape)
         values = np.asarray(np.round(drawn, decimals) + 0.0)

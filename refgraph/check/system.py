@@ -29,10 +29,7 @@ class SystemUnderTest:
             sent = case if target.native else case.lowered()
         except GraphError as error:
             return _declining(error)
-        try:
-            artifact = sent.format.export(sent.program, sent.original)
-        except NotImplementedError as error:
-            return _declining(error)
+        artifact = sent.format.export(sent.program, sent.original)
         program, inputs = sent.program, [port.name for port in sent.program.main.inputs]
         buffers = result_names(case.main)[len(program.main.outputs) :] if target.native else []
         session = self.backend.prepare(artifact, (node.op for node in program.walk()), buffers)

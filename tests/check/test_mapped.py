@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 
 import refgraph
-from refgraph.check import check
+from refgraph.check import check, redaction
 from refgraph.errors import GraphError
 from refgraph.interpreter import primitives
 from refgraph.onnx import external, mapped
@@ -101,6 +101,13 @@ def test_a_finding_that_stays_large_has_its_data_beside_it(file, too_large, tmp_
     assert (report.reproducer / "model.onnx.data").exists()
     again = refgraph.load(report.reproducer / "model.onnx")
     assert np.array_equal(again.main.constants["w"], WEIGHTS["w"])
+
+
+def test_a_vast_weight_is_replaced_in_a_finding_too(file, tmp_path, monkeypatch):
+    monkeypatch.setattr(redaction, "_MOST_DRAWN", 3)
+    report = check(file, FEEDS, backend=spoiling("last", None), out=tmp_path / "out")
+    (weight,) = refgraph.load(report.reproducer / "model.onnx").main.constants.values()
+    assert report.reproducer_holds.startswith("none") and len(np.unique(weight)) <= 3
 
 
 def test_a_link_out_of_the_folder_is_not_mapped(file, tmp_path):

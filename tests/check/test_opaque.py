@@ -129,6 +129,12 @@ def test_an_engine_that_will_not_show_the_value_is_told_so():
     assert report.verdict == "inconclusive" and "'Cube'" in report.reason
 
 
+def test_an_engine_is_judged_on_what_its_outputs_show():
+    model = parse("g (float[4,6] x) => (float[4,6] y, float[4,6] z) { y = my.Cube(x) z = Sin(x) }")
+    report = check(model, {"x": X}, backend=lambda _, feeds: right(model, feeds))
+    assert report.verdict == "conforms" and [x.op_type for x in report.unjudged] == ["Cube"]
+
+
 def test_given_outputs_need_the_opaque_results():
     model, a = parse(MODELS["top"]), np.sin(X)
     values = {"a": a, "b": X, "y": np.tanh(X)}
