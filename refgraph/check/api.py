@@ -23,8 +23,9 @@ from refgraph.check.pipeline import Effort, Found, examine_given, examine_result
 from refgraph.check.report import Report
 from refgraph.check.system import SystemUnderTest
 from refgraph.check.time_limit import as_far_as_it_gets
+from refgraph.compare.hints import is_conversion, see_also, values_by_meaning
 from refgraph.data.input_series import Series
-from refgraph.errors import InputError, RunError
+from refgraph.errors import InputError, LimitError, RunError
 from refgraph.formats import Original, format_of
 from refgraph.interpreter.feeds import admit
 from refgraph.interpreter.limits import Limits
@@ -113,14 +114,15 @@ def check(
 
     def examined(settings: Settings) -> Found:
         if opaque and backend is None and outputs is None:
-            refuse_unknown(program, None if against is None else load(against)[0])
+            refuse_unknown(program, other)
         cases, effort = inputs()
         if tested:
             system = SystemUnderTest(tested, settings)
             return _check_system(cases, opaque, system, settings, effort, measure, known)
         if outputs is not None:
             return _check_outputs(next(cases)[1], opaque, outputs, settings, measure)
-        return _check_against(cases, load(against)[0], settings, measure)
+        assert other is not None
+        return _check_against(cases, other, settings, measure)
 
     with settings.limits.in_force(), deadline.within(seconds), ExitStack() as stack:
         tested, subject = None, "the outputs" if against is None else "the other model"
@@ -129,9 +131,14 @@ def check(
             tested = Backend(what, role, options or {}, timeout, memory, precision)
             subject = stack.enter_context(closing(tested)).name
         program, original = load(model)
-        opaque = Opaque.of(program)
+        opaque, other = Opaque.of(program), None if against is None else load(against)[0]
         report, fault = as_far_as_it_gets(examined, program, settings)
         report = replace(report, subject=subject, version=tested.version if tested else None)
+        if report.verdict not in ("crash", "unsupported"):
+            with suppress(deadline.OutOfTime):
+                fed = report.feeds or feeds or {}
+                hints = see_also(program, other, fed, precision, settings.limits)
+                report = replace(report, see_also=hints)
         return _recorded(report, fault, folder, settings, tested)
 
 
@@ -206,10 +213,11 @@ def _check_against(cases: Cases, other: Program, settings: Settings, measure: bo
 
     def results_for(case: Case) -> tuple[Outcome, dict[str, Any]]:
         outcome, shown = run_in_place_of(case, other, settings), {}
-        if outcome.results is not None:
-            with suppress(RunError):
-                shared = case.program.main.names & other.main.names
-                values = Case(other, case.feeds).values(shared, settings)
+        # Every converted node differs on purpose, so to blame one of them would mislead.
+        if outcome.results is not None and not is_conversion(case.program, other):
+            with suppress(RunError, LimitError):
+                shared = (case.program.main.names & other.main.names) - case.given.keys()
+                values = values_by_meaning(case.program, other, case.feeds, shared, settings.limits)
                 shown = {name: as_result(x) for name, x in values.items()}
         return outcome, shown
 

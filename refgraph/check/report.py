@@ -129,6 +129,8 @@ class Report:
     """The faults that entries of a known-failures file excuse."""
     is_known: bool = False
     """The fault that this report describes is one of those, and there is no other."""
+    see_also: tuple[str, ...] = ()
+    """Sentences that point to `compare`: for a conversion, and for an overflow."""
 
     @property
     def operators_on_cpu(self) -> set[str]:
@@ -198,6 +200,7 @@ class Report:
             yield from (("answer here", one.answer), ("other answer", one.other))
 
     def _finding_lines(self) -> Iterator[tuple[str, str | None]]:
+        yield from (("see also", text) for text in self.see_also)
         if self.reproducer:
             yield "reproducer", f"{self.reproducer} ({self.reproducer_nodes} node(s))"
         yield "it holds", self.reproducer_holds

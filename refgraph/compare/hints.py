@@ -1,6 +1,8 @@
 """What `check` asks of this package: when to point to `compare`, and which names to trust."""
 
-from collections.abc import Collection, Mapping
+import warnings
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from refgraph.compare.models import Model, Sample, execute
 from refgraph.compare.overflow import NARROW, find_peaks
 from refgraph.compare.pairing import Pairing
 from refgraph.compare.report import amount
-from refgraph.errors import RefgraphError
+from refgraph.errors import RefgraphError, RefgraphWarning
 from refgraph.interpreter.limits import Limits
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import DType
@@ -28,9 +30,10 @@ def see_also(
 ) -> tuple[str, ...]:
     """Sentences for the report of a check of `a`: against `b`, or else of a backend's results."""
     hints = []
-    try:
+    # The check has reported whatever is wrong with a model.
+    with suppress(RefgraphError), _quietly():
         narrow = _narrow_types(verify(a if b is None else b))
-        if b is not None and (narrow - _narrow_types(verify(a)) or _codes(b) > _codes(a)):
+        if b is not None and is_conversion(a, b):
             hints.append(
                 "the other model is a conversion, which is not meant to conform;"
                 " `refgraph compare A B` says what it loses, and where"
@@ -41,13 +44,28 @@ def see_also(
             hints += _overflow(a, a if b is None else b, feeds, limits, command)
         elif stored in NARROW:
             hints += _overflow(a, stored, feeds, limits, f"A --precision {precision}")
-    except RefgraphError:
-        pass  # the check has reported whatever is wrong with the other model
     return tuple(hints)
 
 
+def is_conversion(a: Program, b: Program) -> bool:
+    """Whether `b` has a narrow float type that `a` lacks, or is quantised while `a` is not."""
+    with _quietly():
+        return _codes(b) > _codes(a) or bool(_narrow_types(verify(b)) - _narrow_types(verify(a)))
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    with warnings.catch_warnings(action="ignore", category=RefgraphWarning):
+        yield
+
+
 def _narrow_types(main: Typing) -> set[DType]:
-    found = (getattr(x, "dtype", None) for one in main.walk() for x in one.types.values())
+    # Calls share their typings, and nested ones may reach the same one in countless ways.
+    typings, todo = {main}, [main]
+    while todo:
+        todo += (new := set(todo.pop().inner.values()) - typings)
+        typings |= new
+    found = (getattr(x, "dtype", None) for one in typings for x in one.types.values())
     return {x for x in found if x is not None and dtypes.is_float(x) and x.itemsize < 4}
 
 
@@ -81,8 +99,8 @@ def values_by_meaning(
 ) -> dict[str, Value]:
     """B's values for these names of A. Where B uses a name for something else, it is the value
     that stands for A's, or none."""
-    ours, theirs, sample = _models(a, b, feeds, limits)
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), _quietly():
+        ours, theirs, sample = _models(a, b, feeds, limits)
         pairing = Pairing(ours, theirs, sample)
         execute(theirs.steps, values := theirs.start(sample), theirs.interpreter())
         meanings = {pair.b: pair.a for pair in pairing.pairs.values()}
