@@ -37,6 +37,10 @@ ONLY_STRICT = {
 }
 QUICK = ("onnxruntime", "our passes", "our engine")
 PARAMS = [pytest.param(name, marks=[] if name in QUICK else pytest.mark.long) for name in TOOLS]
+CANCELS = {"fp16_cast_before_arithmetic"}
+"""With excess precision, its difference may be anything of its size."""
+DRAWS_TWICE = {("openvino", "two_random_nodes_merged")}
+"""The draws that it shows are not those that it subtracts."""
 
 
 @pytest.fixture(scope="module", params=PARAMS)
@@ -67,7 +71,9 @@ def test_a_wrong_tool_is_convicted(tool):
     for case in cases:
         found = report(case, "strict" if case.name in ONLY_STRICT else "default")
         assert found.verdict == "violation" and found.node, (case.name, found)
-        assert case.name not in ONLY_STRICT or report(case).verdict == "conforms", case.name
+        if case.name in ONLY_STRICT:
+            due = "inconclusive" if case.name in CANCELS else "conforms"
+            assert report(case).verdict == due, case.name
 
 
 def test_a_right_tool_conforms(tool):
@@ -77,7 +83,8 @@ def test_a_right_tool_conforms(tool):
     for case in (case for case in WRONG if name in case.right_on or name not in VERSIONS):
         for profile in ("default", "strict") if case.name in ONLY_STRICT else ("default",):
             found = report(case, profile)
-            assert found.verdict == "conforms", (case.name, profile, found)
+            due = "inconclusive" if (name, case.name) in DRAWS_TWICE else "conforms"
+            assert found.verdict == due, (case.name, profile, found)
 
 
 def test_no_alarm_where_onnx_fixes_no_answer(tool):
