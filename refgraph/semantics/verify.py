@@ -67,10 +67,14 @@ class Typing(Typed):
         return {name: writes for name, writes in self.timeline.accesses.items() if name in outer}
 
     def walk(self) -> Iterator["Typing"]:
-        """This typing, and those of the blocks inside it at any depth."""
-        yield self
-        for inner in self.inner.values():
-            yield from inner.walk()
+        """This typing, and those of the blocks inside it at any depth. Calls share theirs, and
+        each comes once."""
+        waiting, seen = [self], set()
+        while waiting:
+            if id(typing := waiting.pop()) not in seen:
+                seen.add(id(typing))
+                yield typing
+                waiting += reversed(typing.inner.values())
 
 
 @uncollected()

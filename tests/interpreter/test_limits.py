@@ -216,7 +216,7 @@ def test_a_check_reads_each_item_of_a_growing_sequence_a_few_times(monkeypatch):
         y = ConcatFromSequence<axis = 0>(q) }""")
     lengths, items = [], _Prefix.__iter__
     monkeypatch.setattr(_Prefix, "__iter__", lambda self: lengths.append(len(self)) or items(self))
-    assert check(program, against=program).verdict == "conforms"
+    assert check(program, {"x": np.float32([1, 2, 3, 4])}, against=program).verdict == "conforms"
     assert 300 <= sum(lengths) < 30 * 300
 
 
@@ -261,3 +261,7 @@ def test_arithmetic_in_proportion_to_the_weights_is_no_work():
     assert refgraph.compile(held, limits=Limits(work=0)).run({"x": x})[0][0, 0] == 384
     with pytest.raises(refgraph.LimitError, match="too much work"):
         refgraph.compile(fed, limits=Limits(work=0)).run({"x": x, **weights})
+
+
+def test_shared_calls_are_walked_once():
+    assert len(list(verify(doubling_calls(40)).walk())) == 42
