@@ -6,8 +6,8 @@ The weights are random, and are written to a temporary folder. For each check it
 the time, and the peak anonymous memory of refgraph's own process, which needs Linux. It fails if a
 verdict is wrong or that peak is over 1.5 GB.
 
-The fault is an epsilon that is five times too large. A `--gross` one takes longer, since wrong
-outputs are confirmed by many runs of the whole model.
+The fault shifts the scores that a Softmax reads, so the outputs do not show it. A `--gross` one
+takes longer, since wrong outputs are confirmed by many runs of the whole model.
 """
 
 import argparse
@@ -27,7 +27,7 @@ import onnx.parser
 
 WIDTH, HEADS, WORDS, TOKENS = 2048, 16, 16_000, 8
 BUDGET = 1_500_000_000
-VICTIM = "norm1"
+VICTIM = "scale1"
 
 LAYER = """
     n@ = LayerNormalization(x@, ones)
@@ -37,14 +37,14 @@ LAYER = """
     q@, k@, v@ = Split<num_outputs = 3>(turned@)
     keys@ = Transpose<perm = [0, 2, 1]>(k@)
     scores@ = MatMul(q@, keys@)
-    scaled@ = Mul(scores@, scale)
+    [scale@] scaled@ = Mul(scores@, scale)
     shares@ = Softmax(scaled@)
     mixed@ = MatMul(shares@, v@)
     back@ = Transpose<perm = [1, 0, 2]>(mixed@)
     joined@ = Reshape(back@, by_token)
     attended@ = MatMul(joined@, output@)
     middle@ = Add(x@, attended@)
-    [norm@] m@ = LayerNormalization(middle@, ones)
+    m@ = LayerNormalization(middle@, ones)
     wide@ = MatMul(m@, up@)
     u@ = Div(wide@, root)
     e@ = Erf(u@)
@@ -85,13 +85,17 @@ def write_transformer(folder: Path, layers: int) -> Path:
     return folder / "model.onnx"
 
 
-def faulty(model: onnx.ModelProto, feeds: dict[str, Any], epsilon: str) -> Any:
-    """onnxruntime, but for one norm's epsilon."""
+def faulty(model: onnx.ModelProto, feeds: dict[str, Any], fault: str) -> Any:
+    """onnxruntime, but for one Mul."""
     import onnxruntime
 
-    for node in model.graph.node:
-        if node.name == VICTIM:
-            node.attribute.append(onnx.helper.make_attribute("epsilon", float(epsilon)))
+    for place, node in enumerate(list(model.graph.node)):
+        if node.name == VICTIM and fault == "gross":
+            node.op_type = "Add"
+        elif node.name == VICTIM:
+            shift = onnx.helper.make_node("Add", ["unshifted", node.input[1]], node.output)
+            node.output[0] = "unshifted"
+            model.graph.node.insert(place + 1, shift)
     return onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
 
 
@@ -136,7 +140,7 @@ def main() -> None:
         report = measured_check(model, Path(name), "--backend=onnxruntime")
         if report["verdict"] != "conforms" or report["nodes_judged"] < report["nodes_total"]:
             sys.exit("every node should conform")
-        option = f"--option=epsilon={1 if arguments.gross else 5e-5}"
+        option = f"--option=fault={'gross' if arguments.gross else 'hidden'}"
         report = measured_check(model, Path(name), f"--backend={__file__}:faulty", option)
         if (report["node"] or {}).get("name") != VICTIM or report["reproducer_nodes"] != 1:
             sys.exit(f"the fault should be reduced to {VICTIM}")
