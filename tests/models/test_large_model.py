@@ -9,7 +9,9 @@ import onnxruntime
 import pytest
 
 import refgraph
+from refgraph.check import assert_conforms
 from refgraph.onnx import GraphBuilder
+from tests import support
 
 pytestmark = pytest.mark.models
 
@@ -39,3 +41,16 @@ def test_a_model_over_2_gb_saves_and_loads(tmp_path):
     assert refgraph.compile(path).run(feeds)[0].tolist() == feeds["i"].tolist()
     assert onnxruntime.InferenceSession(path).run(None, feeds)[0].tolist() == feeds["i"].tolist()
     os.remove(f"{path}.data")
+
+
+def test_a_table_over_2_gib_is_checked_on_onnxruntime(tmp_path):
+    model = support.parse("g (int64[2] i) => (float[2,512] y) { e = Gather(t, i)  y = Neg(e) }")
+    table = model.graph.initializer.add(name="t", data_type=1, dims=[1_100_000, 512])
+    table.data_location = onnx.TensorProto.EXTERNAL
+    table.external_data.add(key="location", value="table")
+    onnx.save(model, tmp_path / "model.onnx")
+    with open(tmp_path / "table", "wb") as file:
+        file.seek(1_099_999 * 512 * 4)
+        file.write(np.arange(512, dtype=np.float32).tobytes())
+    feeds = {"i": np.array([0, -1])}
+    assert assert_conforms(tmp_path / "model.onnx", feeds, backend="onnxruntime").nodes_judged == 2
