@@ -41,5 +41,5 @@ def as_far_as_it_gets(
     for node in program.main.nodes:
         if node.reads or node.op != "Constant":
             coverage.note(TOP, node, Standing.OPEN, _NOT_REACHED)
-    report = verdict.with_nodes(report, [], coverage)
+    report = verdict.with_nodes(replace(report, verdict="inconclusive"), [], coverage)
     return replace(report, verdict="inconclusive", reason=stopped, output=None, element=None), None
