@@ -194,7 +194,7 @@ class Report:
             yield "sensitivity", f"a relative error of {self.sensitivity:.1g} would have shown"
         for one in self.open_questions:
             yield (
-                "open in ONNX",
+                "left open",
                 f"{one.op_type} {one.node!r}: ".replace(" '':", ":") + one.question,
             )
             yield from (("answer here", one.answer), ("other answer", one.other))

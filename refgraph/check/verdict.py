@@ -98,9 +98,10 @@ def with_nodes(report: Report, calls: Sequence[Call], coverage: Coverage) -> Rep
         return replace(report, verdict="inconclusive", reason=reason)
     is_whole = all(node.outputs in on_cpu for node in coverage.having(Standing.OPEN))
     call = next(filter(_left_to_nodes, calls), None)
+    if not call or not call.judgement or not is_whole or not coverage.judged:
+        return report
     # The first input is the typical one, so the report speaks of it if it can.
-    is_needed = report.verdict == "inconclusive" or call is calls[0]
-    if not call or not call.judgement or not is_needed or not is_whole or not coverage.judged:
+    if report.verdict != "inconclusive" and call is not calls[0]:
         return report
     if coverage.blurred:
         reason = report.reason and f"{report.reason}; {coverage.blurred}"
@@ -116,12 +117,12 @@ def _saying(report: Report, verdict: Verdict, reason: str) -> Report:
 
 def _left_to_nodes(call: Call) -> Doubt | None:
     """Why the outputs cannot be compared, if they are defined numbers all the same."""
-    if not call.judgement or call.judgement.doubt is Doubt.UNDEFINED or not call.outcome.results:
+    doubt = call.judgement.doubt if call.judgement else None
+    if doubt in (None, Doubt.UNDEFINED) or not call.outcome.results:
         return None
     floats = (x for result in call.outcome.results for x in _floats(result))
     if any(2 * np.count_nonzero(x != x) > x.size for x in floats):
         return None
-    doubt = call.judgement.doubt
     return doubt if doubt in (Doubt.RANDOM, Doubt.UNORDERED) else Doubt.ILL_CONDITIONED
 
 

@@ -25,6 +25,13 @@ def test_nodes_carry_the_verdict_for_outputs_that_cannot_be_compared():
         assert check(model, feeds, backend=backend(), quick=True).verdict == "inconclusive"
 
 
+def test_outputs_that_can_be_compared_carry_the_verdict_themselves():
+    model = support.parse("g (float[8,16] x) => (y) { r = Relu(x)  y = Tanh(r) }")
+    for feeds in (FEEDS, None):
+        report = check(model, feeds, backend=backend())
+        assert (report.verdict, report.end_to_end, report.reason) == ("conforms", "conforms", "")
+
+
 def test_nodes_do_not_vouch_for_a_fusion_that_cannot_be_judged():
     def fusing(model, feeds):
         is_fused = len(model.graph.node) > len(model.graph.output)
