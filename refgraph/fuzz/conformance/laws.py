@@ -30,8 +30,8 @@ Forms: TypeAlias = dict[str, Case]
 
 CASES = 40
 """For each law."""
-_DRAWS = 20
-"""How many graphs may be drawn for each that a law applies to."""
+_DRAWS = 100
+"""How many graphs may be drawn for each that a law applies to. Text holds about one in 25."""
 
 _COMMON = """
     Abs Add And ArgMax AveragePool BatchNormalization Cast Clip Concat Constant ConstantOfShape Conv
