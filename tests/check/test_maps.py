@@ -95,7 +95,7 @@ def test_no_rows_give_no_maps():
       y = ai.onnx.ml.ZipMap <classlabels_strings = ["a", "b"]> (x) }}""")
     feeds = {"x": np.zeros((0, 2), np.float32)}
     assert refgraph.compile(model).run(feeds) == [[]]
-    assert judge(from_proto(model), feeds, [[]]).verdict != "violation"
+    assert judge(from_proto(model), feeds, [[]]).verdict == "conforms"
 
 
 @pytest.mark.parametrize("feeds", [FEEDS, None])

@@ -97,7 +97,7 @@ def test_the_forms_of_a_law_differ_and_mean_the_same(law):
             first, *others = forms.values()
             for other in (one.lowered() for one in others):
                 results = [border.release(x) for x in other.run(Settings())]
-                assert judge(first.program, first.feeds, results).verdict != "violation"
+                assert judge(first.program, first.feeds, results).verdict == "conforms"
             written = {(str(one.program), one.original) for one in forms.values()}
             assert len(written) > 1 or law == "TYPES"
 

@@ -33,11 +33,13 @@ class Case:
         return judge(from_proto(model), feeds, results)
 
     def allows(self, result, dtype=np.float32):
-        return self.judged(np.asarray(result, dtype)).verdict != "violation"
+        judgement = self.judged(np.asarray(result, dtype))
+        assert judgement.verdict in ("conforms", "violation"), judgement
+        return judgement.verdict == "conforms"
 
     def assert_onnxruntime_conforms(self):
         judgement = self.judged(*support.onnxruntime_run(*self.model()))
-        assert judgement.verdict != "violation", judgement
+        assert judgement.verdict == "conforms", judgement
         assert not judgement.undefined, judgement
 
     def symbolic_shape(self):

@@ -165,7 +165,7 @@ def test_only_the_strict_profile_insists_on_a_narrowing_cast():
     text = "g (float[2] x) => (float[2] y) { t = Cast<to=10>(x) u = Cast<to=1>(t) y = Sub(x, u) }"
     assert_same(run(text, x=[2048.5, 1e5])[0], [0.5, -inf])
     feeds, skipped = {"x": np.float32([2048.5, 4097])}, [np.zeros(2, np.float32)]
-    assert judge(program(text), feeds, skipped).verdict != "violation"
+    assert judge(program(text), feeds, skipped).verdict == "inconclusive"
     assert judge(program(text), feeds, skipped, profile="strict").verdict == "violation"
 
 
@@ -173,7 +173,7 @@ def test_what_is_out_of_range_is_never_held_against_a_backend():
     to_int = program("g (float[3] x) => (int32[3] y) { y = Cast<to=6>(x) }")
     for result in ([-(2**31)] * 3, [2**31 - 1, 0, -(2**31)]):
         verdict = judge(to_int, {"x": np.float32([3e9, nan, -inf])}, [np.int32(result)]).verdict
-        assert verdict != "violation"
+        assert verdict == "inconclusive"
     feeds = {"x": np.float32([0.75, -1.5, 2.5])}
     assert judge(to_int, feeds, [np.int32([0, -1, 2])]).verdict == "conforms"
     assert judge(to_int, feeds, [np.int32([0, -2, 2])]).verdict == "violation"

@@ -80,7 +80,7 @@ def test_generated_previews_agree_with_onnxs_evaluator(name):
 def test_the_cpu_engine_runs_them(name):
     for program, feeds in generated(name, 3):
         results = refgraph.compile(program, "cpu").run(feeds)
-        assert judge(program, feeds, results).verdict != "violation"
+        assert judge(program, feeds, results).verdict == "conforms"
 
 
 def test_each_list_of_floats_is_marked_as_learnt():

@@ -74,7 +74,7 @@ def test_scan_outputs_of_no_iterations():
     s, where = run(NO_TRIPS, **feeds)
     assert (s.shape, s.dtype, where.shape, where.dtype) == ((0, 3, 2), "f4", (0, 2, 0), "i8")
     flat = [np.zeros(0, np.float32), np.zeros(0, np.int64)]
-    assert judge(program(NO_TRIPS), feeds, flat).verdict != "violation"
+    assert judge(program(NO_TRIPS), feeds, flat).verdict == "inconclusive"
 
 
 @pytest.mark.parametrize("slice_", ["Identity(kept)", "Squeeze(kept)"])

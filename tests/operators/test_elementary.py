@@ -154,7 +154,7 @@ def test_onnxruntime_is_inside_the_allowance(name, attributes, dtype):
     opset = 24 if name == "Swish" else 21
     x = spread_out(np.float32 if name == "Celu" else dtype, 100)[:, None]
     (result,) = onnxruntime_run(*one_node(name, x, opset=opset, **attributes))
-    assert verdict(name, [x], result, opset=opset, **attributes) != "violation"
+    assert verdict(name, [x], result, opset=opset, **attributes) == "conforms"
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
@@ -162,7 +162,7 @@ def test_onnxruntime_is_inside_the_allowance(name, attributes, dtype):
 def test_onnxruntimes_powers_are_inside_the_allowance(exponent, dtype):
     operands = spread_out(dtype, 100)[:, None], np.array(exponent, dtype)
     (result,) = onnxruntime_run(*one_node("Pow", *operands, opset=21))
-    assert verdict("Pow", operands, result) != "violation"
+    assert verdict("Pow", operands, result) == "conforms"
 
 
 @each_function
@@ -195,7 +195,9 @@ def test_a_shortcut_is_outside_the_allowance(name, x, wrong):
     [("Erf", 0.025591226, 0.028870778), ("Softplus", -67.66494, 2**-17), ("Tanh", 1e-9, 0.0)],
 )
 def test_the_absolute_errors_of_known_kernels_are_allowed(name, x, result):
-    assert verdict(name, [[x]], np.float32([result])) != "violation"
+    # Beside an ordinary value, since a result that may be zero proves nothing alone.
+    ordinary = apply(name, [0.5, 1.0]).tolist()
+    assert verdict(name, [[x, 0.5, 1.0]], np.float32([result, *ordinary])) == "conforms"
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ def test_every_listed_case_fails_for_its_reason(cases, failures):
         else:
             # What ONNX expects is allowed too; it is only not the canonical result.
             assert reason in ("lower-precision rounding", "not supported by the text"), name
-            assert judgement.verdict != "violation" and RANDOM.text not in judgement.reason, name
+            assert judgement.verdict == "conforms" and RANDOM.text not in judgement.reason, name
 
 
 def test_onnxs_own_runner_takes_the_backend(cases):

@@ -69,7 +69,7 @@ def test_minus_infinity_has_an_index():
 def test_a_nan_wins_but_is_not_held_against_a_backend():
     case = Case("MaxPool", [[[[1.0, np.nan, 2.0]]]], {"kernel_shape": (2,)})
     assert_same(case.result(), [[[np.nan, np.nan]]])
-    assert case.allows([[[1, 2]]])
+    assert case.judged(np.float32([[[1, 2]]])).undefined
 
 
 def test_no_window_starts_in_the_padding_at_the_end():
@@ -132,7 +132,9 @@ def test_a_late_window_may_stay_where_onnx_does_not_drop_it(op, opset, is_open):
     attributes = {"kernel_shape": (1,), "strides": (2,), "ceil_mode": 1, "opset": opset}
     case = Case(op, [[[[1.0, 2.0, 3.0, 4.0]]]], attributes)
     assert_same(case.result(), [[[1.0, 3.0]]])
-    assert case.allows([[[1, 3, 0]]]) == is_open
+    # The late window is empty: its norm is 0, and its maximum and its mean are undefined.
+    due = ("conforms" if op == "LpPool" else "inconclusive") if is_open else "violation"
+    assert case.judged(np.float32([[[1, 3, 0]]])).verdict == due
     assert case.judged(np.float32([[[1, 4]]])).verdict != "conforms"
 
 

@@ -160,7 +160,7 @@ def test_a_long_sum_is_exact_until_it_leaves_32_bits():
     assert apply("MatMulInteger", fits, fits) == 33_001 * 255**2
     model, feeds = one_node("MatMulInteger", too_long, too_long)
     assert refgraph.compile(model).run(feeds)[0] == 33_100 * 255**2 - 2**32
-    assert verdict(model, feeds, [np.array(2**31 - 1, np.int32)]) != "violation"
+    assert verdict(model, feeds, [np.array(2**31 - 1, np.int32)]) == "inconclusive"
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -70,7 +70,7 @@ def test_a_mean_is_finite_though_its_sum_is_not():
     assert_same(apply("ReduceMean", np.array([1.5e308, 1.5e308])), np.array([1.5e308]))
     rows = np.array([[1.5e308] * 2, [5e-324] * 2])
     assert_same(apply("ReduceMean", rows, [1]), rows[:, :1])
-    assert verdict([INF], "ReduceMean", [3e38, 3e38]) != "violation"
+    assert verdict([INF], "ReduceMean", [3e38, 3e38]) == "conforms"
 
 
 def test_canonical_nan_and_zeros():
@@ -182,12 +182,12 @@ def test_the_mean_of_negative_zeros_keeps_the_sign():
 )
 def test_a_partial_result_may_leave_the_range(op, x, real, allowed, forbidden):
     np.testing.assert_allclose(apply(op, x), real, rtol=1e-6)
-    assert verdict(allowed, op, x) != "violation"
+    assert verdict(allowed, op, x) == "conforms"
     assert verdict(forbidden, op, x) == "violation"
 
 
 def test_a_running_product_may_stay_infinite():
     x = [2.0**100, 2.0**100, 2.0**-100]
     assert_same(apply("CumProd", x, 0), [2.0**100, INF, 2.0**100])
-    assert verdict([2.0**100, INF, INF], "CumProd", x, 0) != "violation"
+    assert verdict([2.0**100, INF, INF], "CumProd", x, 0) == "conforms"
     assert verdict([INF, INF, INF], "CumProd", x, 0) == "violation"

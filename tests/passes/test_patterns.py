@@ -76,7 +76,7 @@ def test_matches(family):
 
 @each_family
 def test_onnx_and_onnxruntime_accept_the_result(family):
-    rng = random.Random(1)
+    rng, verdicts = random.Random(1), set()
     for _ in range(3):
         old = draw(family, rng)
         feeds = inputs(old, rng, special=False, sizes=(1, 2, 3))
@@ -85,7 +85,8 @@ def test_onnx_and_onnxruntime_accept_the_result(family):
         except refgraph.RunError:
             continue
         results = support.onnxruntime_run(checked_model(rewritten(family, old)[0]), feeds)
-        assert judge(old, feeds, results).verdict != "violation", old
+        verdicts.add(judge(old, feeds, results).verdict)
+    assert verdicts - {"inconclusive"} == {"conforms"}
 
 
 @each_family
