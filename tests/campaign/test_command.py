@@ -146,6 +146,7 @@ def test_an_optimiser_is_fuzzed_too(tmp_path):
     assert code == 1 and {x["node"]["op_type"] for x in report["findings"]} == {"Sin", "Floor"}
 
 
+@pytest.mark.long
 def test_errors_that_differ_only_in_names_and_numbers_are_one_finding(tmp_path):
     code, report = campaign("raises", tmp_path / "out", graphs=30)
     (finding,) = report["findings"]
@@ -153,6 +154,7 @@ def test_errors_that_differ_only_in_names_and_numbers_are_one_finding(tmp_path):
     assert finding["hits"] > 1 and "no room for" in finding["reason"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("function", "reason"), [("aborts", "died of Aborted"), ("hangs", "hung")])
 def test_a_death_or_a_hang_is_a_finding(function, reason, tmp_path):
     code, report = campaign(

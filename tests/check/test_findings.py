@@ -68,6 +68,7 @@ def test_the_same_finding_is_written_once(finding):
     assert list(finding.reproducer.parent.iterdir()) == [again.reproducer]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "how",
     [
@@ -84,6 +85,7 @@ def test_the_script_runs_the_user_s_code(how, tmp_path, monkeypatch):
     assert_shows_the_fault(check(chain(), {"x": X}, **how, out=tmp_path))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("how", "name"),
     [
@@ -125,6 +127,7 @@ def test_a_bad_destination_is_refused_first(tmp_path):
         check(chain(), backend=backends.honest, out=tmp_path / "file" / "out")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("backend", "reason"),
     [

@@ -50,6 +50,7 @@ def operators(report):
     return [node.op_type for node in onnx.load(report.reproducer / "model.onnx").graph.node]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("top_level", [True, False], ids=["anywhere", "only inside"])
 @pytest.mark.parametrize("place", NESTED)
 def test_a_node_is_found_inside_a_body(place, top_level, tmp_path):
@@ -86,6 +87,7 @@ def test_a_fusion_is_followed_into_a_function(tmp_path):
     assert operators(report) == ["Neg", "Tanh"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("style", planted.STYLES)
 @pytest.mark.parametrize("fault", planted.FAULTS)
 def test_a_planted_fault_is_named_and_cut_down(fault, style):

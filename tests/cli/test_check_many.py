@@ -217,6 +217,7 @@ def test_a_known_fault_is_shown_and_does_not_fail_the_run(capsys):
     assert out.startswith("known ") and "soft-tanh, at Tanh" in out
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("backend", "cover"),
     [("both", TANH), ("raises", '{ operators = ["Tanh"], message = "no kernel" }')],
@@ -236,6 +237,7 @@ def test_a_known_fault_hides_none_of_its_own_node_on_another_input(monkeypatch):
     assert (code, report["verdict"], report["input"]) == (1, "crash", "seven")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("backend", "code", "name"), [("tanh", 0, "one"), ("both", 1, "wave")])
 def test_a_known_fault_hides_none_in_the_same_function(backend, code, name):
     function = '<domain: "my", opset_import: ["": 21]> F (p) => (r)'

@@ -178,6 +178,7 @@ def test_an_optimiser_can_sit_the_suite(capsys):
     assert "FAILED vectors/Neg/" in capsys.readouterr().out
 
 
+@pytest.mark.long
 def test_pytest_passes_fails_and_expects_failures():
     Path("known.toml").write_text(TEXT.replace(COVER, '{ cases = ["vectors/*"] }'))
     folder = Path(__file__).parents[2] / "conformance"

@@ -51,6 +51,7 @@ def test_every_operator_has_cases_that_get_a_verdict():
     assert all(one.id.split("/")[1] in one.usage.operators for one in summary.results)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("backend", "only", "rule"),
     [
@@ -115,6 +116,7 @@ def test_b11_a_backend_that_declines_everything_does_not_conform():
     assert (summary.verdict, summary.exit_code(False)) == ("unsupported", 3)
 
 
+@pytest.mark.long
 def test_b11_a_death_and_a_hang_are_results():
     name = f"{backends.__file__}:hangs_on_neg_and_dies_on_not"
     summary = sit(name, "vectors/Neg", "operators/Neg", "vectors/Not", "vectors/Or", timeout=3)

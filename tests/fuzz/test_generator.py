@@ -149,6 +149,7 @@ def test_values_are_mostly_moderate_with_a_share_at_the_boundaries():
     assert all(0.04 < count / SEEDS < 0.3 for count in graphs.values()), graphs
 
 
+@pytest.mark.long
 def test_nothing_is_undefined_and_nine_graphs_in_ten_get_a_verdict():
     verdicts = Counter()
     for one in cases()[::3]:

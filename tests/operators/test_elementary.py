@@ -165,6 +165,7 @@ def test_onnxruntimes_powers_are_inside_the_allowance(exponent, dtype):
     assert verdict("Pow", operands, result) == "conforms"
 
 
+@pytest.mark.long
 @each_function
 def test_an_error_of_sixteen_bits_is_outside_the_allowance(name, attributes, formula):
     x = np.float32([0.7, 0.9, 1.3, 1.6])

@@ -159,6 +159,7 @@ def test_a_reversed_sequence_starts_at_its_own_end():
     assert_same(last.squeeze(), [321.0, 31, 3])
 
 
+@pytest.mark.long
 def test_swapped_lstm_gates_and_a_slightly_wrong_bias_are_exposed(normal):
     x, w, r, bias = normal(20, 1, 4), normal(1, 16, 4), normal(1, 16, 4) / 2, normal(1, 32)
     model, feeds = one_node("LSTM", x, w, r, bias, hidden_size=4, opset=14)

@@ -64,6 +64,7 @@ def test_every_pattern_has_a_family():
     assert names == {family.pattern for family in FAMILIES}
 
 
+@pytest.mark.long
 @each_family
 def test_matches(family):
     rng = random.Random(0)
