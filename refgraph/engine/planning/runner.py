@@ -15,6 +15,7 @@ from refgraph.engine.planning.tracer import Locals
 from refgraph.errors import DeviceError, RefgraphError
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.evaluate import Scope as Captured
+from refgraph.interpreter.feeds import Foreign
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical, rounded
 from refgraph.ir.values import Buffer, Tensor, Value
@@ -85,8 +86,12 @@ class PlannedRun(Interpreter):
     def evaluate(self, block: Block, arguments: Operands, captured: Captured) -> list[Value]:
         if not (arguments and self.policy.path) or block in self._functions:
             return self._run_block(block, arguments, captured)
-        # A composite gives its region values that it has not yet rounded.
-        arguments = [rounded(x) if isinstance(x, Tensor) else x for x in arguments]
+        # A composite gives its region values that it has not yet rounded. Those on a device are
+        # rounded, and a look at them would fetch them.
+        arguments = [
+            rounded(x) if isinstance(x, Tensor) and not isinstance(x, Foreign) else x
+            for x in arguments
+        ]
         # A loop may carry what it computes from constants alone. That must not get a plan, or be
         # kept as a weight, for each of its values.
         results = self._run_block(block, [x and varying(x) for x in arguments], captured)
