@@ -15,7 +15,8 @@ from refgraph.passes import OptimizationOptions, optimize
 from tests import support
 
 TEXT = """<ir_version: 11, opset_import: ["" : 21, "local" : 1]>
-g (float[2] x, bool c, seq(float[2]) s, optional(float[2]) o) => (float[2] y) {
+g (float[2] x, bool c, seq(float[2]) s, optional(float[2]) o, map(int64, float) m)
+    => (float[2] y) {
   k = Constant<value = float[2] {3, 4}>()
   t = Sum(x, w, k, thin)
   y = If(c) <then_branch = a () => (float[2] p) { p = local.f(t) },
@@ -81,7 +82,7 @@ def test_stripping_leaves_none_and_the_same_meaning():
     model = marked()
     strip(model)
     assert marks(model) == 0
-    feeds = {"x": np.float32([0, 0]), "c": np.array(False), "s": [], "o": None}
+    feeds = {"x": np.float32([0, 0]), "c": np.array(False), "s": [], "o": None, "m": {1: 2.0}}
     assert refgraph.compile(model, engine="reference").run(feeds)[0].tolist() == [-4, -11]
 
 

@@ -98,7 +98,7 @@ def stump(op, x, **changes):
 
 @pytest.mark.parametrize("tracks", [0, 1])
 @pytest.mark.parametrize(
-    ("mode", "truths"), enumerate(["110", "100", "011", "001", "010", "101", "110"])
+    ("mode", "truths"), [*enumerate(["110", "100", "011", "001", "010", "101", "110"])]
 )
 def test_each_mode_below_at_and_above_its_split_and_on_nan(mode, truths, tracks):
     (found,) = stump(
