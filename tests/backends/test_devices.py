@@ -13,7 +13,7 @@ from refgraph.backends.worker_main import Server
 from refgraph.check import check
 from refgraph.cli import main
 from tests import support
-from tests.check.common import X, chain
+from tests.check.common import X, line_of_nodes
 
 GPU, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 ON_GPU = {"backend": "onnxruntime", "options": {"provider": GPU}}
@@ -68,7 +68,7 @@ def gpu(monkeypatch, tmp_path):
 def test_a_provider_that_is_listed_but_does_not_start_is_bad_usage(gpu):
     gpu.starts = False
     with pytest.raises(InputError, match=f"{GPU} did not start"):
-        check(chain(), **ON_GPU)
+        check(line_of_nodes(), **ON_GPU)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_a_provider_that_is_listed_but_does_not_start_is_bad_usage(gpu):
 )
 def test_the_provider_gets_its_options_and_tf32_only_on_request(gpu, precision, given, passed):
     options = {"provider": GPU, "level": "basic", **given}
-    check(chain(), backend="onnxruntime", options=options, precision=precision, quick=True)
+    check(line_of_nodes(), backend="onnxruntime", options=options, precision=precision, quick=True)
     assert gpu.asked and all(one == (GPU, passed) for one in gpu.asked)
 
 
@@ -91,7 +91,7 @@ def test_tensorrt_has_tf32_switched_off_by_its_variable(gpu, monkeypatch, precis
     monkeypatch.setattr(os, "environ", {k: v for k, v in os.environ.items() if "TF32" not in k})
     gpu.name = "TensorrtExecutionProvider"
     options = {"provider": gpu.name, "trt_fp16_enable": "0"}
-    check(chain(), backend="onnxruntime", options=options, precision=precision, quick=True)
+    check(line_of_nodes(), backend="onnxruntime", options=options, precision=precision, quick=True)
     assert gpu.asked[-1] == (gpu.name, {"trt_fp16_enable": "0"})
     assert os.environ.get("NVIDIA_TF32_OVERRIDE") == override
 
@@ -107,11 +107,11 @@ def test_the_suite_and_a_campaign_switch_tf32_on_too(gpu, command):
 
 def test_the_cpu_would_ignore_a_misspelt_option_so_it_is_refused():
     with pytest.raises(InputError, match="has no option 'levle'"):
-        check(chain(), backend="onnxruntime", options={"provider": CPU, "levle": "basic"})
+        check(line_of_nodes(), backend="onnxruntime", options={"provider": CPU, "levle": "basic"})
 
 
 def test_nodes_left_to_the_cpu_are_listed_and_not_judged(gpu):
-    report = check(chain(), **ON_GPU)
+    report = check(line_of_nodes(), **ON_GPU)
     assert (report.verdict, report.nodes_judged, report.nodes_total) == ("conforms", 3, 4)
     assert ("on the CPU", "Tanh 'third'") in report.lines()
     assert [node["outputs"] for node in report.to_json()["on_cpu"]] == [["c"]]
@@ -133,7 +133,7 @@ def test_nodes_are_traced_without_names_and_through_rewrites(gpu, body, on_cpu):
 
 def test_a_provider_that_takes_no_node_was_not_tested(gpu):
     gpu.lacks = {"Neg", "Sin", "Tanh", "Add"}
-    report = check(chain(), **ON_GPU)
+    report = check(line_of_nodes(), **ON_GPU)
     assert report.verdict == "unsupported" and "left every node to the CPU" in report.reason
 
 
@@ -143,7 +143,7 @@ def test_an_old_onnxruntime_may_leave_nothing_to_the_cpu(monkeypatch):
     if "AzureExecutionProvider" not in onnxruntime.get_available_providers():
         pytest.skip("this build has no provider but the CPU's")
     with pytest.raises(NotImplementedError, match="fallback to CPU"):
-        for_onnxruntime.prepare(chain(), provider="AzureExecutionProvider")
+        for_onnxruntime.prepare(line_of_nodes(), provider="AzureExecutionProvider")
 
 
 def test_the_suite_gives_no_credit_for_an_operator_on_the_cpu(gpu, tmp_path, capsys):
@@ -176,7 +176,7 @@ def test_the_version_is_that_of_the_onnxruntime_that_ran(tmp_path, monkeypatch):
 @pytest.mark.parametrize("device", ["AUTO:CPU", "HETERO:CPU"])
 def test_openvino_may_reach_the_device_through_a_virtual_one(device):
     for_openvino.check_setup(device)
-    assert len(for_openvino.prepare(chain(), device)({"x": X})) == 1
+    assert len(for_openvino.prepare(line_of_nodes(), device)({"x": X})) == 1
 
 
 @pytest.mark.parametrize("device", ["AUTO:GPU,CPU", "HETERO:GPU.1,CPU"])
@@ -184,4 +184,4 @@ def test_openvino_may_not_put_the_cpu_in_the_device_s_place(device, monkeypatch)
     compiled = for_openvino._compiled
     monkeypatch.setattr(for_openvino, "_compiled", lambda model, *_: compiled(model, "CPU", "f32"))
     with pytest.raises(NotImplementedError, match=r"GPU.* left some or all of the model to CPU"):
-        for_openvino.prepare(chain(), device)({"x": X})
+        for_openvino.prepare(line_of_nodes(), device)({"x": X})

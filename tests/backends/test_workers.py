@@ -19,14 +19,14 @@ from refgraph.check.case import Case, Settings
 from refgraph.check.system import SystemUnderTest
 from refgraph.onnx import from_proto
 from tests import support
-from tests.check.common import X, chain, named
+from tests.check.common import X, line_of_nodes, named
 
 ONLY_TANH = "g (float[4,6] x) => (float[4,6] y) { y = Tanh(x) }"
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 
 
 def run_twice(function):
-    case = Case(from_proto(chain()), {"x": X})
+    case = Case(from_proto(line_of_nodes()), {"x": X})
     with closing(Backend(named(function), "backend", {}, 60, 2**33)) as backend:
         return [int(SystemUnderTest(backend, Settings()).run(case).results[0]) for _ in range(2)]
 
@@ -48,7 +48,7 @@ def test_a_failure_is_a_verdict(function, reason, limits):
 
 
 def test_the_check_goes_on_after_a_segfault_and_finds_its_node():
-    report = check(chain(), backend=named("segfaults"))
+    report = check(line_of_nodes(), backend=named("segfaults"))
     assert (report.verdict, report.node.name) == ("crash", "third")
     assert "Segmentation fault" in report.reason
 
@@ -60,12 +60,12 @@ def test_dying_on_an_undefined_run_is_allowed():
 
 
 def test_a_declined_model_is_unsupported():
-    report = check(chain(), backend=named("declines"))
+    report = check(line_of_nodes(), backend=named("declines"))
     assert (report.verdict, report.reason) == ("unsupported", "no Tanh here")
 
 
 def test_a_backend_may_use_its_standard_streams(capfd):
-    assert check(chain(), backend=named("chatters")).verdict == "conforms"
+    assert check(line_of_nodes(), backend=named("chatters")).verdict == "conforms"
     assert capfd.readouterr() == ("", "")
 
 
@@ -77,11 +77,11 @@ def test_one_process_serves_every_run():
 
 
 def test_a_built_in_backend_s_process_serves_the_next_check_too(monkeypatch):
-    assert check(chain(), backend="onnx-reference").verdict == "conforms"
+    assert check(line_of_nodes(), backend="onnx-reference").verdict == "conforms"
     monkeypatch.setattr(sys, "executable", "no such program")
-    assert check(chain(), backend="onnx-reference").verdict == "conforms"
+    assert check(line_of_nodes(), backend="onnx-reference").verdict == "conforms"
     with pytest.raises(FileNotFoundError):
-        check(chain(), backend="onnxruntime")
+        check(line_of_nodes(), backend="onnxruntime")
 
 
 def wait_for_the_end_of(pids):
@@ -117,7 +117,7 @@ def test_a_backend_stuck_in_native_code_ends_with_a_killed_command(tmp_path):
 
 
 def test_a_worker_outlives_the_thread_that_started_it():
-    case, backends, pids = Case(from_proto(chain()), {"x": X}), [], []
+    case, backends, pids = Case(from_proto(line_of_nodes()), {"x": X}), [], []
 
     def start():
         backends.append(Backend(named("tells_its_process"), "backend", {}, 60, 2**33))
@@ -135,7 +135,7 @@ def test_the_backend_s_children_get_the_user_s_own_search_path(own, monkeypatch)
     monkeypatch.setenv("PYTHONPATH", own or "")
     if own is None:
         monkeypatch.delenv("PYTHONPATH")
-    assert check(chain(), backend=named("tells_its_search_path")).reason == str(own)
+    assert check(line_of_nodes(), backend=named("tells_its_search_path")).reason == str(own)
 
 
 def test_a_process_that_raised_is_not_kept_for_the_next_check(monkeypatch):
@@ -143,7 +143,7 @@ def test_a_process_that_raised_is_not_kept_for_the_next_check(monkeypatch):
     assert check(support.parse(text), backend="onnxruntime").verdict == "unsupported"
     monkeypatch.setattr(sys, "executable", "no such program")
     with pytest.raises(FileNotFoundError):
-        check(chain(), backend="onnxruntime")
+        check(line_of_nodes(), backend="onnxruntime")
 
 
 def test_telemetry_is_off_before_the_backend_is_imported(tmp_path, monkeypatch):
@@ -153,7 +153,7 @@ def test_telemetry_is_off_before_the_backend_is_imported(tmp_path, monkeypatch):
         f"import os\nseen = [os.environ[name] for name in {list(TELEMETRY_OFF)}]\n"
         "def run(model, feeds): raise NotImplementedError(' '.join(seen))"
     )
-    assert check(chain(), backend=f"{file}:run").reason == "1 false false"
+    assert check(line_of_nodes(), backend=f"{file}:run").reason == "1 false false"
 
 
 def test_openvino_cannot_reach_its_telemetry_package():
@@ -166,7 +166,7 @@ def test_a_missing_package_says_what_to_install(tmp_path, monkeypatch):
     (tmp_path / "tract.py").write_text("raise ModuleNotFoundError('No module named tract')")
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(InputError, match=r"tract is not installed.*pip install tract"):
-        check(chain(), backend="tract")
+        check(line_of_nodes(), backend="tract")
 
 
 def test_an_entry_point_names_a_backend(tmp_path, monkeypatch):
@@ -176,7 +176,7 @@ def test_an_entry_point_names_a_backend(tmp_path, monkeypatch):
         "[refgraph.backends]\nmine = tests.check.backends:wrong_tanh\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
-    assert check(chain(), backend="mine").node.name == "third"
+    assert check(line_of_nodes(), backend="mine").node.name == "third"
 
 
 @pytest.mark.parametrize(
@@ -199,4 +199,4 @@ def test_an_entry_point_names_a_backend(tmp_path, monkeypatch):
 )
 def test_a_bad_name_or_function_is_bad_input(how, message):
     with pytest.raises(InputError, match=message):
-        check(chain(), **how)
+        check(line_of_nodes(), **how)

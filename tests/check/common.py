@@ -6,13 +6,13 @@ from tests import support
 
 BACKENDS = Path(__file__).with_name("backends.py")
 
-CHAIN = """g (float[4,6] x) => (float[4,6] y) {
+LINE = """g (float[4,6] x) => (float[4,6] y) {
     [first] a = Neg(x)  [second] b = Sin(a)  [third] c = Tanh(b)  [fourth] y = Add(c, x) }"""
 X = np.linspace(-2, 2, 24, dtype=np.float32).reshape(4, 6)
 
 
-def chain():
-    return support.parse(CHAIN)
+def line_of_nodes():
+    return support.parse(LINE)
 
 
 def named(function):

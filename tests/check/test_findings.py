@@ -15,7 +15,7 @@ from refgraph import InputError
 from refgraph.check import check
 from tests import support
 from tests.check import backends
-from tests.check.common import X, chain, named
+from tests.check.common import X, line_of_nodes, named
 from tests.faults.cases import WRONG
 
 WITHOUT_REFGRAPH = (
@@ -39,7 +39,9 @@ def assert_shows_the_fault(report):
 
 @pytest.fixture(scope="module")
 def finding(tmp_path_factory):
-    return check(chain(), {"x": X}, backend=named("wrong_tanh"), out=tmp_path_factory.mktemp("out"))
+    return check(
+        line_of_nodes(), {"x": X}, backend=named("wrong_tanh"), out=tmp_path_factory.mktemp("out")
+    )
 
 
 def test_the_folder_has_a_valid_model_and_matching_data(finding):
@@ -64,7 +66,9 @@ def test_the_script_tells_a_fault_from_its_mending(finding):
 
 
 def test_the_same_finding_is_written_once(finding):
-    again = check(chain(), {"x": X}, backend=named("wrong_tanh"), out=finding.reproducer.parent)
+    again = check(
+        line_of_nodes(), {"x": X}, backend=named("wrong_tanh"), out=finding.reproducer.parent
+    )
     assert list(finding.reproducer.parent.iterdir()) == [again.reproducer]
 
 
@@ -82,7 +86,7 @@ def test_the_same_finding_is_written_once(finding):
 )
 def test_the_script_runs_the_user_s_code(how, tmp_path, monkeypatch):
     monkeypatch.setattr(backends, "__package__", "")  # as for a file that is in no package
-    assert_shows_the_fault(check(chain(), {"x": X}, **how, out=tmp_path))
+    assert_shows_the_fault(check(line_of_nodes(), {"x": X}, **how, out=tmp_path))
 
 
 @pytest.mark.long
@@ -117,14 +121,14 @@ def test_a_narrow_dtype_goes_only_in_the_protobufs(tmp_path):
 
 
 def test_nothing_is_written_without_a_fault(tmp_path):
-    assert check(chain(), backend=backends.honest, out=tmp_path / "out").reproducer is None
+    assert check(line_of_nodes(), backend=backends.honest, out=tmp_path / "out").reproducer is None
     assert not list(tmp_path.iterdir())
 
 
 def test_a_bad_destination_is_refused_first(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="is not a folder"):
-        check(chain(), backend=backends.honest, out=tmp_path / "file" / "out")
+        check(line_of_nodes(), backend=backends.honest, out=tmp_path / "file" / "out")
 
 
 @pytest.mark.long

@@ -13,13 +13,13 @@ from refgraph.check import assert_conforms, check
 from refgraph.cli import main
 from tests import support
 from tests.check import backends
-from tests.check.common import CHAIN, X, chain, named
+from tests.check.common import LINE, X, line_of_nodes, named
 
 Y = np.tanh(np.sin(-X)) + X
 
 
 def test_a_backend_gets_the_user_s_own_model_and_a_copy_of_the_feeds():
-    model, feeds, seen = chain(), {"x": X.copy()}, []
+    model, feeds, seen = line_of_nodes(), {"x": X.copy()}, []
     model.graph.node[0].input.append("")  # which our own export would drop
 
     def backend(given, fed):
@@ -57,9 +57,11 @@ def test_a_buffer_written_in_a_function_is_checked(backend):
 def test_an_onnx_backend_module_is_a_backend():
     import onnxruntime.backend
 
-    model = support.parse(f'<ir_version: 8, opset_import: ["" : 17]> {CHAIN}')
+    model = support.parse(f'<ir_version: 8, opset_import: ["" : 17]> {LINE}')
     assert_conforms(model, backend=onnxruntime.backend)
-    assert check(chain(), backend=onnxruntime.backend).verdict == "unsupported"  # by its opsets
+    assert (
+        check(line_of_nodes(), backend=onnxruntime.backend).verdict == "unsupported"
+    )  # by its opsets
 
 
 def test_onnxruntime_s_float8_and_sparse_results_are_plain_tensors():
@@ -79,39 +81,39 @@ def test_onnxruntime_s_level_and_provider_can_be_chosen():
     how = {"backend": "onnxruntime", "quick": True}
     report = assert_conforms(support.parse(text), feeds, **how, options={"level": "disable"})
     assert report.version.startswith("1.")
-    assert_conforms(chain(), **how, options={"provider": "CPUExecutionProvider"})
+    assert_conforms(line_of_nodes(), **how, options={"provider": "CPUExecutionProvider"})
 
 
 def test_outputs_are_never_judged_on_made_up_inputs():
     with pytest.raises(InputError, match=r"inputs that gave them; give \['x'\]"):
-        check(chain(), outputs=[Y])
+        check(line_of_nodes(), outputs=[Y])
     text = "g (float[1] x) => (float[1] y) <float[1] x = {2}> { y = Neg(x) }"
     assert_conforms(support.parse(text), outputs=[np.float32([-2])])
 
 
 def test_assert_conforms_fails_with_the_report():
     with pytest.raises(AssertionError, match=r"violation[\s\S]*Tanh 'third'[\s\S]*allowed"):
-        assert_conforms(chain(), backend=backends.wrong_tanh)
+        assert_conforms(line_of_nodes(), backend=backends.wrong_tanh)
     with pytest.raises(AssertionError, match="unsupported"):
-        assert_conforms(chain(), backend=backends.declines)
+        assert_conforms(line_of_nodes(), backend=backends.declines)
 
 
 def test_a_quick_check_runs_the_backend_once_unless_it_is_wrong():
     calls = []
-    report = check(chain(), {"x": X}, backend=lambda *_: calls.append(1) or [Y], quick=True)
+    report = check(line_of_nodes(), {"x": X}, backend=lambda *_: calls.append(1) or [Y], quick=True)
     assert (report.verdict, report.nodes_total, calls) == ("conforms", None, [1])
-    assert check(chain(), backend=backends.wrong_tanh, quick=True).node.name == "third"
+    assert check(line_of_nodes(), backend=backends.wrong_tanh, quick=True).node.name == "third"
 
 
 def test_progress_is_told():
     said = []
-    check(chain(), backend=backends.honest, progress=said.append)
+    check(line_of_nodes(), backend=backends.honest, progress=said.append)
     assert "judging node 4 of 4" in said
 
 
 def test_an_optimiser_s_wrong_node_is_named():
-    assert_conforms(chain(), optimizer=lambda model: model)
-    assert check(chain(), optimizer=backends.softsign_for_tanh).node.name == "third"
+    assert_conforms(line_of_nodes(), optimizer=lambda model: model)
+    assert check(line_of_nodes(), optimizer=backends.softsign_for_tanh).node.name == "third"
 
 
 SUM = "g (float[n] a, float[n] b, float[n] c) => (float[n] y) <float[1] c = {1}>"
@@ -143,7 +145,9 @@ def test_an_optimiser_must_keep_validity_and_the_interface(text, verdict, reason
 
 
 def test_an_optimiser_has_to_return_a_model():
-    assert "returned NoneType, not a model" in check(chain(), optimizer=lambda _: None).reason
+    assert (
+        "returned NoneType, not a model" in check(line_of_nodes(), optimizer=lambda _: None).reason
+    )
 
 
 def test_random_models_are_compared_by_where_their_draws_fall():
@@ -157,18 +161,21 @@ def test_random_models_are_compared_by_where_their_draws_fall():
 
 
 def test_another_model_is_compared_through_the_names_it_shares():
-    assert_conforms(chain(), against=chain())
-    assert check(chain(), against=backends.softsign_for_tanh(chain())).node.name == "third"
+    assert_conforms(line_of_nodes(), against=line_of_nodes())
+    assert (
+        check(line_of_nodes(), against=backends.softsign_for_tanh(line_of_nodes())).node.name
+        == "third"
+    )
     with pytest.raises(GraphError, match="unknown operator"):
-        check(chain(), against=support.parse(CHAIN.replace("Sin", "Frob")))
+        check(line_of_nodes(), against=support.parse(LINE.replace("Sin", "Frob")))
 
 
 def test_outputs_are_given_in_order_or_by_name():
-    assert_conforms(chain(), {"x": X}, outputs=[Y])
-    assert_conforms(chain(), {"x": X}, outputs={"y": Y})
-    assert check(chain(), {"x": X}, outputs=[Y + 1]).node is None
+    assert_conforms(line_of_nodes(), {"x": X}, outputs=[Y])
+    assert_conforms(line_of_nodes(), {"x": X}, outputs={"y": Y})
+    assert check(line_of_nodes(), {"x": X}, outputs=[Y + 1]).node is None
     inner = {"a": -X, "b": np.cos(-X), "y": Y + 1}
-    assert check(chain(), {"x": X}, outputs=inner).node.name == "second"
+    assert check(line_of_nodes(), {"x": X}, outputs=inner).node.name == "second"
 
 
 @pytest.mark.parametrize(
@@ -189,15 +196,15 @@ def test_outputs_are_given_in_order_or_by_name():
 )
 def test_bad_arguments_are_refused(how, message):
     with pytest.raises(InputError, match=message):
-        check(chain(), **how)
+        check(line_of_nodes(), **how)
 
 
 class TestCommand:
     @pytest.fixture(autouse=True)
     def files(self, tmp_path, monkeypatch):
         monkeypatch.chdir(tmp_path)
-        onnx.save(chain(), "m.onnx")
-        refgraph.save(backends.softsign_for_tanh(chain()), "other.onnxtxt")
+        onnx.save(line_of_nodes(), "m.onnx")
+        refgraph.save(backends.softsign_for_tanh(line_of_nodes()), "other.onnxtxt")
         np.savez("x.npz", x=X)
         np.savez("right.npz", y=Y)
         np.savez("half.npz", y=Y.astype(np.float16).astype(np.float32))

@@ -7,7 +7,7 @@ import pytest
 from refgraph.check import check, intermediates
 from tests import support
 from tests.check import planted
-from tests.check.common import X, chain
+from tests.check.common import X, line_of_nodes
 
 BODY = "[before] a = Neg(v)  [inner] b = Tanh(a)  [after] w = Sub(b, v)"
 CALL = f"<local> f (v) => (w) {{ {BODY} }}"
@@ -135,7 +135,7 @@ def test_a_value_that_is_only_shown_wrongly_blames_no_node():
             results["b"] = results["b"] + np.float32(0.01)
         return list(results.values())
 
-    report = check(chain(), backend=backend)
+    report = check(line_of_nodes(), backend=backend)
     assert (report.verdict, report.nodes_judged, report.nodes_total) == ("conforms", 2, 4)
 
 
@@ -145,7 +145,7 @@ def test_one_value_that_cannot_be_shown_costs_only_its_nodes():
             raise NotImplementedError
         return support.onnxruntime_run(model, feeds)
 
-    report = check(chain(), backend=backend)
+    report = check(line_of_nodes(), backend=backend)
     assert (report.verdict, report.nodes_judged, report.nodes_total) == ("conforms", 2, 4)
 
 
@@ -157,7 +157,7 @@ def test_a_large_model_is_shown_in_batches(monkeypatch):
         outputs.append([port.name for port in model.graph.output])
         return support.onnxruntime_run(model, feeds)
 
-    assert check(chain(), {"x": X}, backend=backend).nodes_judged == 4
+    assert check(line_of_nodes(), {"x": X}, backend=backend).nodes_judged == 4
     assert outputs[-2:] == [["y", "a", "b"], ["y", "b", "c"]]
 
 

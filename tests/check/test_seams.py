@@ -15,7 +15,7 @@ from refgraph.check.case import Case, Settings
 from refgraph.check.counterexample import Outcome, reproduces
 from refgraph.ir.graphs import Program
 from tests import support
-from tests.check.common import CHAIN, X
+from tests.check.common import LINE, X
 
 
 class Plain(NamedTuple):
@@ -47,7 +47,7 @@ def test_a_fault_is_localised_and_written_in_another_format(monkeypatch, tmp_pat
         return refgraph.compile(Case(program, feeds).with_main(nodes=nodes).program).run(feeds)
 
     monkeypatch.setattr(formats, "FORMATS", [PLAIN, *formats.FORMATS])
-    program = replace(support.program(CHAIN), metadata={"plain": ""})
+    program = replace(support.program(LINE), metadata={"plain": ""})
     report = check(program, {"x": X}, backend=sinh_for_tanh, out=tmp_path)
     assert (report.verdict, report.node.name, report.reproducer_nodes) == ("violation", "third", 1)
     assert "Tanh" in (report.reproducer / "model.txt").read_text()
@@ -68,5 +68,5 @@ def test_a_fault_is_localised_and_written_in_another_format(monkeypatch, tmp_pat
 )
 def test_a_failure_has_its_key_of_format_1_whatever_its_message(kind, label, text, key):
     system = SimpleNamespace(run=lambda _: Outcome(failure=Failure(kind, "oh: no", label, text)))
-    symptom = reproduces(Case(support.program(CHAIN), {"x": X}), system, Settings()).symptom
+    symptom = reproduces(Case(support.program(LINE), {"x": X}), system, Settings()).symptom
     assert (symptom.key, symptom.tells_its_cause) == (key, ":" in key)

@@ -8,7 +8,7 @@ from onnx.reference import ReferenceEvaluator
 from refgraph import cli, deadline
 from refgraph.check import check
 from refgraph.errors import InputError
-from tests.check.common import X, chain
+from tests.check.common import X, line_of_nodes
 
 
 def right(model, feeds):
@@ -31,7 +31,9 @@ def stopped_at(monkeypatch):
             if text.startswith(words):
                 clock.monotonic = lambda: 1_000
 
-        return check(chain(), {"x": X}, backend=backend, seconds=999, progress=progress, **how)
+        return check(
+            line_of_nodes(), {"x": X}, backend=backend, seconds=999, progress=progress, **how
+        )
 
     return run
 
@@ -62,7 +64,7 @@ def test_enough_time_changes_nothing(stopped_at):
 
 
 def test_a_backend_that_is_still_busy_is_not_blamed(tmp_path, capsys):
-    (model := tmp_path / "m.onnx").write_bytes(chain().SerializeToString())
+    (model := tmp_path / "m.onnx").write_bytes(line_of_nodes().SerializeToString())
     (file := tmp_path / "slow.py").write_text("import time\ndef run(m, f): time.sleep(100)")
     assert cli.main(["check", str(model), "--backend", f"{file}:run", "--seconds", "0.3"]) == 3
     assert "the time ran out" in capsys.readouterr().out
@@ -71,4 +73,4 @@ def test_a_backend_that_is_still_busy_is_not_blamed(tmp_path, capsys):
 @pytest.mark.parametrize("seconds", [0, -1, float("nan")])
 def test_the_bound_is_above_zero(seconds):
     with pytest.raises(InputError, match="above 0"):
-        check(chain(), backend=right, seconds=seconds)
+        check(line_of_nodes(), backend=right, seconds=seconds)

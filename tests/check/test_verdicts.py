@@ -8,7 +8,7 @@ import pytest
 from refgraph.check import check
 from tests import support
 from tests.check import kernels
-from tests.check.common import X, chain
+from tests.check.common import X, line_of_nodes
 from tests.check.kernels import backend, normal
 
 NOISY = support.parse("""g (float[8,16] x) => (float[8,16] y) {
@@ -69,24 +69,24 @@ def test_a_suspect_that_does_not_recur_is_reported():
         is_off = len(model.graph.output) > 2 and not next(once)
         return backend(Sin=lambda x: np.sin(x) + np.float32(is_off))(model, feeds)
 
-    report = check(chain(), {"x": X}, backend=racy)
+    report = check(line_of_nodes(), {"x": X}, backend=racy)
     assert (report.verdict, report.unjudged[0].name) == ("inconclusive", "second")
 
 
 def test_the_sensitivity_is_about_the_least_error_that_shows():
-    report = check(chain(), {"x": X}, backend=backend())
-    (y,) = backend()(chain(), {"x": X})
+    report = check(line_of_nodes(), {"x": X}, backend=backend())
+    (y,) = backend()(line_of_nodes(), {"x": X})
     scaled = (y * np.float32(1 + times * report.sensitivity) for times in (0.1, 10))
-    assert [check(chain(), {"x": X}, outputs=[x]).verdict for x in scaled] == [
+    assert [check(line_of_nodes(), {"x": X}, outputs=[x]).verdict for x in scaled] == [
         "conforms",
         "violation",
     ]
 
 
 def test_a_violation_says_how_large_it_is():
-    (y,) = backend()(chain(), {"x": X})
+    (y,) = backend()(line_of_nodes(), {"x": X})
     y[0] += 0.5
-    report = check(chain(), {"x": X}, outputs=[y])
+    report = check(line_of_nodes(), {"x": X}, outputs=[y])
     assert report.outputs_affected and report.error.outside == 0.25
     assert report.error.absolute == pytest.approx(0.5)
     assert ("error", f"{report.element.ratio:,.0f} times what is allowed") in report.lines()
@@ -146,7 +146,7 @@ def test_another_model_may_give_a_name_to_another_value():
 
 def test_the_fault_that_explains_the_outputs_comes_first():
     run = backend(Sin=lambda x: np.sin(x) * np.float32(1.0001), Tanh=np.copy)
-    report = check(chain(), {"x": X}, backend=run)
+    report = check(line_of_nodes(), {"x": X}, backend=run)
     assert (report.node.name, [x.name for x in report.also_wrong]) == ("third", ["second"])
 
 
@@ -156,7 +156,7 @@ def test_a_slight_fault_does_not_stand_in_for_a_gross_fusion():
         wrong = {"Add": np.subtract} if "c" in made else {}
         return backend(Sin=lambda x: np.sin(x) * np.float32(1.0001), **wrong)(model, feeds)
 
-    report = check(chain(), {"x": X}, backend=run)
+    report = check(line_of_nodes(), {"x": X}, backend=run)
     assert (report.node.name, report.node.together_with) == ("fourth", ("third",))
     assert [x.name for x in report.also_wrong] == ["second"]
 
@@ -171,18 +171,20 @@ def test_a_node_that_overwrites_its_operand_is_blamed():
 def test_a_backend_that_ignores_the_model_is_judged_on_its_outputs(by_name):
     def engine(**how):
         def run(model, feeds):
-            results = {"y": backend(**how)(chain(), {"x": feeds["x"]})[0]}
+            results = {"y": backend(**how)(line_of_nodes(), {"x": feeds["x"]})[0]}
             return [results[x.name] for x in model.graph.output] if by_name else [results["y"]]
 
         return run
 
-    right, wrong = (check(chain(), {"x": X}, backend=engine(**x)) for x in ({}, {"Tanh": np.sin}))
+    right, wrong = (
+        check(line_of_nodes(), {"x": X}, backend=engine(**x)) for x in ({}, {"Tanh": np.sin})
+    )
     assert (right.verdict, right.nodes_total) == ("conforms", None) and right.outputs_only
     assert (wrong.verdict, wrong.node) == ("violation", None)
 
 
 def test_a_node_s_origin_is_reported_and_stays_out_of_the_finding(tmp_path):
-    model = chain()
+    model = line_of_nodes()
     frames = 'File "/home/net.py", line 7, in f\n  x\n File "/lib/torch/nn/act.py", line 9, in g'
     for key, value in {"name_scopes": "['', 'head.act', 'tanh']", "stack_trace": frames}.items():
         model.graph.node[2].metadata_props.add(key=f"pkg.torch.onnx.{key}", value=value)

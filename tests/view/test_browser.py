@@ -18,7 +18,7 @@ from refgraph.passes import optimize, upgrade_opset
 from refgraph.view import as_graph
 from tests import support
 from tests.check import backends
-from tests.check.common import chain, named
+from tests.check.common import line_of_nodes, named
 from tests.compare import conversions
 from tests.view.examples import X, flat, normed, scoped, tangled, with_chains
 
@@ -207,7 +207,7 @@ def test_before_and_after_keep_the_selection(show):
 
 
 def test_a_check_is_drawn_with_its_fault_selected(show, tmp_path):
-    onnx.save(chain(), model := tmp_path / "m.onnx")
+    onnx.save(line_of_nodes(), model := tmp_path / "m.onnx")
     options = ["--backend", named("wrong_tanh"), "--html", str(out := tmp_path / "report.html")]
     assert main(["check", str(model), *options]) == 1
     page = show(out.read_text(encoding="utf-8"))
