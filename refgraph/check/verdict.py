@@ -14,7 +14,7 @@ from refgraph.check.report import Culprit, Report, Verdict
 from refgraph.ir import dtypes
 from refgraph.oracle import Doubt, Judgement
 from refgraph.oracle.profile import Profile
-from refgraph.oracle.results import as_value, tensors_in
+from refgraph.oracle.results import as_value, floats_in, tensors_in
 from refgraph.semantics import table
 
 CONFORMANCE = "A1, spec/accuracy.md"
@@ -120,7 +120,7 @@ def _left_to_nodes(call: Call) -> Doubt | None:
     doubt = call.judgement.doubt if call.judgement else None
     if doubt in (None, Doubt.UNDEFINED) or not call.outcome.results:
         return None
-    floats = (x for result in call.outcome.results for x in _floats(result))
+    floats = (x for result in call.outcome.results for x in floats_in(as_value(result)))
     if any(2 * np.count_nonzero(x != x) > x.size for x in floats):
         return None
     return doubt if doubt in (Doubt.RANDOM, Doubt.UNORDERED) else Doubt.ILL_CONDITIONED
@@ -162,7 +162,9 @@ def lower_precision(examples: Sequence[Counterexample], settings: Settings) -> s
     profile, first = settings.profile, examples[0]
     if not (first.judgement.ratio or np.inf) < np.inf or any(x.results is None for x in examples):
         return None
-    stored = {profile.storage(x.dtype) for one in first.results or () for x in _floats(one)}
+    stored = {
+        profile.storage(x.dtype) for one in first.results or () for x in floats_in(as_value(one))
+    }
     for option, name in _LOWER:
         # A sum is added up in 16 bits only where values are stored in them.
         fits = dtypes.FLOAT32 if option == "precision" else dtypes.BY_NAME[name]
@@ -174,7 +176,3 @@ def lower_precision(examples: Sequence[Counterexample], settings: Settings) -> s
         if next(verdicts) == "conforms" and "violation" not in verdicts:
             return f"--{option} {name}"
     return None
-
-
-def _floats(result: object) -> list[dtypes.Array]:
-    return [x.array for x in tensors_in(as_value(result)) if dtypes.is_float(x.dtype)]

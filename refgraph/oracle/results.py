@@ -49,6 +49,10 @@ def tensors_in(value: Value | None) -> list[Tensor]:
     return []
 
 
+def floats_in(value: Value | None) -> list[dtypes.Array]:
+    return [x.array for x in tensors_in(value) if dtypes.is_float(x.dtype)]
+
+
 def outline(value: Value | None) -> str:
     """Kinds, dtypes and shapes. Two results can be compared only if these are equal."""
     if isinstance(value, Map):

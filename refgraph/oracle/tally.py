@@ -9,7 +9,6 @@ from typing import cast
 import numpy as np
 
 from refgraph.ir import dtypes
-from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Shape, Tensor, Value, shapes_differ
 from refgraph.oracle.blocks import BLOCK
 from refgraph.oracle.constants import BOUND_SLACK, GROSS, MARGIN
@@ -17,7 +16,7 @@ from refgraph.oracle.envelope import Envelope, Screened
 from refgraph.oracle.judgement import Doubt, Element, Judgement, inconclusive, violation
 from refgraph.oracle.power import Probe
 from refgraph.oracle.ranges import Bounds, differ_in_distribution, peak
-from refgraph.oracle.results import outline, tensors_in
+from refgraph.oracle.results import floats_in, outline, tensors_in
 from refgraph.oracle.runs import Runs, Sample
 
 ILL_CONDITIONED = "rounding alone can change it entirely"
@@ -145,7 +144,7 @@ class Tally:
         if self._runs.is_exact:
             storage = self._runs.profile.storage
             found = [
-                2 * dtypes.unit_roundoff(storage(x.dtype)) for x in _floats(self.got) if x.size
+                2 * dtypes.unit_roundoff(storage(x.dtype)) for x in floats_in(self.got) if x.size
             ]
         return None if self.is_free else min(filter(None, found), default=None)
 
@@ -182,7 +181,7 @@ class Tally:
 
     def _is_hidden_by_nan(self) -> bool:
         """NaN is a result like any other only where one operator is tried on special values."""
-        floats, runs = _floats(self.got), self._runs
+        floats, runs = floats_in(self.got), self._runs
         if 2 * sum(np.count_nonzero(x != x) for x in floats) <= sum(x.size for x in floats):
             return False
         lowered = any(runs.profile.storage(x.dtype) != x.dtype for x in floats)
@@ -231,9 +230,5 @@ class Tally:
         return agree and shapes_differ(fixed, self.got.shape)
 
 
-def _floats(value: Value | None) -> list[Array]:
-    return [x.array for x in tensors_in(value) if dtypes.is_float(x.dtype)]
-
-
 def _peak(value: Value | None) -> float:
-    return max(map(peak, _floats(value)), default=0)
+    return max(map(peak, floats_in(value)), default=0)
