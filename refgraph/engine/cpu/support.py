@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from refgraph.engine.cpu import whole
 from refgraph.engine.planning.plan import Kind, Op
 from refgraph.engine.planning.support import (
     MOVES,
@@ -64,4 +65,4 @@ KERNELS = by_operator(
     }
 )
 
-kind_of = partial(kind_among, KERNELS)
+kind_of = partial(kind_among, KERNELS | whole.KERNELS)

@@ -210,8 +210,8 @@ class Lowering(ABC):
             touched = [x for x in (*operands, *results) if isinstance(x, Strided)]
             work = HostOp(op, self._frame.path + op.path, operands, results)
             self._launches.append(Launch(work, touched, group, self._frame.path))
-        elif group.outputs or group.kind is Kind.MOVE:  # a Gather that nobody reads can still fail
-            self.lower(group)
+        elif group.outputs or group.kind in (Kind.MOVE, Kind.WHOLE):
+            self.lower(group)  # a Gather that nobody reads can still fail
 
     def _compute_now(self, op: Op) -> None:
         found = [x and self._locate(x) for x in op.operands]

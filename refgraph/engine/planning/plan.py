@@ -34,6 +34,8 @@ class Kind(Enum):
     ATTENTION = "attention"
     """Only of a group: a product, a fused loop with a softmax, and perhaps a second product."""
     MOVE = "movement"
+    WHOLE = "kernel"
+    """It has a kernel to itself, which no other operation joins."""
     REFERENCE = "reference"
     """The engine has no kernel for it."""
 

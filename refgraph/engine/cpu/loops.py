@@ -1,0 +1,145 @@
+"""Lowers fused loops and copies. The other kernels have such a loop as their epilogue."""
+
+import math
+from collections.abc import Hashable, MutableMapping, Sequence
+from functools import partial
+
+from refgraph._kernels.fused_loops import FusedLoop
+from refgraph._kernels.moves import Copy, Indexed
+from refgraph._kernels.paths import InstructionPath
+from refgraph.engine.cpu import codegen
+from refgraph.engine.cpu.codegen import LoopCode
+from refgraph.engine.planning.lowering import Lowering
+from refgraph.engine.planning.plan import Group, Op, Sizes, sizes_of
+from refgraph.engine.planning.strided_views import Storage, Strided
+from refgraph.interpreter.limits import Limits
+from refgraph.ir.values import Tensor, Value
+
+FEW = 8
+"""Fewer elements than this are a poor use of a vector."""
+
+
+class LoopLowering(Lowering):
+    def __init__(
+        self,
+        shared: MutableMapping[Hashable, Storage],
+        limits: Limits,
+        path: InstructionPath,
+        threads: int,
+    ) -> None:
+        super().__init__(shared, limits)
+        self.path, self.threads = path, threads
+
+    def copy(self, source: Strided, target: Strided) -> None:
+        if target.size:
+            self.launch(partial(Copy, self.path, *_paired(source, target)), source, target)
+
+    def indexed(
+        self, starts: Strided, picked: Strided, indices: Strided, listed: Strided, scatter: bool
+    ) -> None:
+        make = partial(Indexed, starts, picked, indices, listed, scatter)
+        self.launch(make, starts, indices, listed)
+
+    def elementwise(self, group: Group) -> None:
+        """Any rows and columns will do, so it follows an operand's layout, in long rows."""
+        leader = self._leader(group)
+        order = leader.order if leader else range(len(group.shape))
+        code = self.code(group, group.ops, order).arranged(lambda x, _: x.transposed(order))
+        width = min((x.runs() or [(1, 1)])[-1][0] for x in code.views)
+        code = code.arranged(lambda x, _: self.matrix(x, width))
+        rows = math.prod(group.shape) // width
+        self.launch(partial(FusedLoop, self.path, code, rows, width, "any"), *code.views)
+
+    def reducing(self, group: Group) -> None:
+        """A vector lies along a row, unless the rows are short or lie side by side in memory."""
+        width, leader = _width(group), self._leader(group)
+        rows = math.prod(group.shape) // width
+        order = _interleaved(group, leader) if leader else None
+        abreast = order or (1 < width < FEW and rows >= 4 * FEW)
+        code = self.in_rows(group, self.code(group, group.ops, order))
+        make = partial(FusedLoop, self.path, code, rows, width, "abreast" if abreast else "rows")
+        self.launch(make, *code.views)
+
+    def _leader(self, group: Group) -> Strided | None:
+        """The first operand that has an element of its own for each row and column."""
+        made = {op.result for op in group.ops}
+        read = (x for op in group.ops for x in op.operands if isinstance(x, Tensor))
+        whole = (self.view(x) for x in read if x.shape == group.shape and x not in made)
+        return next((x for x in whole if 0 not in x.strides), None)
+
+    def code(
+        self,
+        group: Group,
+        ops: Sequence[Op],
+        order: Sequence[int] | None = None,
+        first: Tensor | None = None,
+        consumer: Op | None = None,
+    ) -> LoopCode:
+        """It also defines the outputs: those of the group's shape in `order`, if there is one, and
+        other full ones with their columns last."""
+        size = math.prod(group.shape)
+        stores: dict[Value, Strided] = {}
+        for x in group.outputs:
+            assert isinstance(x, Tensor)
+            if not consumer or x is not consumer.result:
+                full = math.prod(sizes_of(x)) == size and _width(group) > 1
+                usual = _columns_last(group, x.rank) if full else None
+                stores[x] = self.define(x, order if order and x.shape == group.shape else usual)
+        result = consumer.tensor(0) if consumer else None
+        return codegen.translate(self.path, ops, size, self.view, stores, first, result)
+
+    def in_rows(self, group: Group, code: LoopCode) -> LoopCode:
+        width = _width(group)
+
+        def arrange(x: Strided, by_row: bool) -> Strided:
+            if by_row or width == 1:
+                return self.matrix(x, 1)
+            return self.matrix(x.transposed(_columns_last(group, len(x.shape))), width)
+
+        return code.arranged(arrange)
+
+    def matrix(self, x: Strided, columns: int) -> Strided:
+        """The same elements as [rows..., columns]; copied if no one stride steps along a row."""
+        *rows, (size, stride) = x.runs() if columns > 1 else [*x.runs(), (1, 1)]
+        if size % columns:
+            return self.matrix(self.copied(x), columns)
+        rows += [(size // columns, stride * columns)] if size > columns else []
+        shape, strides = zip(*rows, (columns, stride), strict=True)
+        return x.with_axes(shape, strides)
+
+
+def _paired(source: Strided, target: Strided) -> tuple[Strided, Strided]:
+    """Both with the fewest axes, two at least. The last is dense in the target, and the one before
+    it in the source, where they have such axes."""
+    axes: list[tuple[int, int, int]] = []
+    for axis in target.order:
+        size, read, written = target.shape[axis], source.strides[axis], target.strides[axis]
+        if size != 1 and axes and axes[-1][1:] == (size * read, size * written):
+            axes[-1] = (axes[-1][0] * size, read, written)
+        elif size != 1:
+            axes.append((size, read, written))
+    axes = [(1, 0, 0), (1, 1, 1)][: max(2 - len(axes), 0)] + axes
+    axes[:-1] = sorted(axes[:-1], key=lambda axis: axis[1] == 1)
+    shape, reads, writes = zip(*axes, strict=True)
+    return source.with_axes(shape, reads), target.with_axes(shape, writes)
+
+
+def _interleaved(group: Group, x: Strided) -> Sizes | None:
+    """If neighbouring rows of `x` are neighbours in memory, an order of axes that keeps them so."""
+    rank, count = len(x.shape), len(group.columns or ())
+    order = _columns_last(group, rank)
+    rows, columns = order[: rank - count], order[rank - count :]
+    along, across = x.transposed(columns).runs(), x.transposed(rows).runs()
+    if len(along) != 1 or not across or across[-1][1] != 1 or across[-1][0] < FEW:
+        return None
+    outer = [axis for axis in rows if abs(x.strides[axis]) > abs(along[0][1])]
+    return (*outer, *columns, *(axis for axis in rows if axis not in outer))
+
+
+def _width(group: Group) -> int:
+    return math.prod(group.shape[axis] for axis in group.columns or ())
+
+
+def _columns_last(group: Group, rank: int | None) -> Sizes:
+    columns = [(rank or 0) + axis for axis in group.columns or ()]
+    return (*(axis for axis in range(rank or 0) if axis not in columns), *columns)
