@@ -15,14 +15,19 @@ INSTALL = REFGRAPH_REQUIRE_KERNELS=1 $(VENV)/bin/python -m pip install \
 
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: test test-long test-cuda-long gpu test-models test-sanitized lint demo spec vectors conform always
+.PHONY: test test-long test-torch test-cuda-long gpu test-models test-sanitized lint demo spec vectors conform always
 
 # One BLAS thread for each worker, or they fight over the cores.
 test: $(VENV)/installed-dev
 	OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python -m pytest -n 2 --dist worksteal
 
 test-long: $(VENV)/installed-dev
-	OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python -m pytest -n 2 --dist worksteal -m long
+	OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python -m pytest -n 2 --dist worksteal -m 'long and not torch'
+
+# Inductor needs a C++ compiler.
+test-torch: $(VENV)/installed-torch
+	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(VENV)/bin/python -m pytest -n 2 --dist worksteal \
+		-m 'torch and not long and not models' tests/pytorch
 
 test-models: $(VENV)/installed-dev
 	$(VENV)/bin/python -m pytest -m models
@@ -68,6 +73,12 @@ demo: $(VENV)/installed-demo
 $(VENV)/installed-dev: $(BUILD_INPUTS) $(KERNELS_MISSING) | $(VENV)/bin/pip
 	$(INSTALL) '.[dev]'
 	@touch $@ $(VENV)/installed-demo
+
+# The tests name faults of this release. PyTorch's operator samples need expecttest.
+$(VENV)/installed-torch: $(VENV)/installed-dev
+	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check \
+		'torch==2.13.0' expecttest transformers
+	@touch $@
 
 $(VENV)/installed-demo: $(BUILD_INPUTS) $(KERNELS_MISSING) | $(VENV)/bin/pip
 	$(INSTALL) '.[onnxruntime]'
