@@ -5,12 +5,15 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from refgraph._kernels.paths import InstructionPath
-from refgraph.engine.cpu.support import INTEGERS
 from refgraph.engine.planning.plan import Kind, Op, Sizes, sizes_of
 from refgraph.engine.planning.strided_views import Strided
 from refgraph.ir import dtypes
-from refgraph.ir.dtypes import BOOL, FLOAT32, DType
+from refgraph.ir.dtypes import BOOL, FLOAT32, INT8, INT32, INT64, UINT8, DType
 from refgraph.ir.values import Tensor, Value
+
+INTEGERS = frozenset({INT8, UINT8, INT32, INT64})
+LANES = INTEGERS | {FLOAT32, BOOL}
+"""The dtypes that a fused loop can hold."""
 
 Source: TypeAlias = int | float
 """A register's number, or a float that stands for itself."""

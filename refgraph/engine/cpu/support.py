@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from refgraph.engine.cpu import whole
+from refgraph.engine.cpu.codegen import LANES
 from refgraph.engine.planning.plan import Kind, Op
 from refgraph.engine.planning.support import (
     MOVES,
@@ -17,11 +18,7 @@ from refgraph.engine.planning.support import (
     kind_among,
     tensors_of,
 )
-from refgraph.ir.dtypes import BOOL, FLOAT32, INT8, INT32, INT64, UINT8
-
-INTEGERS = frozenset({INT8, UINT8, INT32, INT64})
-LANES = INTEGERS | {FLOAT32, BOOL}
-"""The dtypes that a fused loop can hold."""
+from refgraph.ir.dtypes import FLOAT32
 
 MOST_PHASES = 256
 
