@@ -41,3 +41,8 @@ def bytes_per_second(threads):
         return 2 * sources[thread].nbytes
 
     return _best_rate(copy, threads)
+
+
+def bytes_read_per_second(threads):
+    sources = np.ones((threads, 2**29 // threads), np.uint8)
+    return _best_rate(lambda thread: int(sources[thread].max()) * sources[thread].nbytes, threads)

@@ -1,15 +1,33 @@
-"""The models to time. Each function gives a file or a ModelProto, and feeds."""
+"""The models to time, and what they are fed."""
 
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
+import derived
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from refgraph.onnx.files import locate
 
-MINILM = "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
 PIPER = "hf:rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+
+
+class Workload(NamedTuple):
+    model: Path | onnx.ModelProto
+    feeds: dict
+    """Of the first call."""
+    following: Callable | None = None
+    """From a call's number and the outputs of the one before, its feeds; None after the last.
+    Without this, the first call is repeated."""
+    tolerance: float = 1e-3
+    """How far a peer's first output may be from ours, relative to the largest element."""
+    peers: tuple[str, ...] = ("onnxruntime", "OpenVINO", "onnx.reference")
+    threads: int | None = None
+    streams_weights: bool = False
+    """Each call reads all the weights once, and does little else."""
 
 
 class _Builder:
@@ -32,20 +50,63 @@ class _Builder:
         graph = helper.make_graph(self.nodes, "g", [x], [y], self.weights)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
         feeds = {"x": self.random.standard_normal(shape, np.float32)}
-        return onnx.shape_inference.infer_shapes(model), feeds
+        return Workload(onnx.shape_inference.infer_shapes(model), feeds)
+
+
+def _text(batch, tokens):
+    ids = np.random.default_rng(0).integers(1000, 30000, (batch, tokens))
+    return {"input_ids": ids, "attention_mask": 0 * ids + 1, "token_type_ids": 0 * ids}
 
 
 def minilm(batch, tokens):
-    ids = np.random.default_rng(0).integers(1000, 30000, (batch, tokens))
-    feeds = {"input_ids": ids, "attention_mask": 0 * ids + 1, "token_type_ids": 0 * ids}
-    return locate(MINILM), feeds
+    return Workload(derived.minilm(), _text(batch, tokens))
+
+
+def narrow_minilm(file, tolerance):
+    return Workload(file(), _text(1, 128), tolerance=tolerance, peers=("onnxruntime",))
+
+
+def sentences():
+    """One of each length from 4 to 103 tokens, in no order."""
+    texts = [_text(1, length) for length in np.random.default_rng(0).permutation(100) + 4]
+
+    def following(call, _):
+        return texts[call] if call < len(texts) else None
+
+    return Workload(derived.minilm(), texts[0], following, peers=("onnxruntime", "OpenVINO"))
+
+
+def decoding(file, tolerance):
+    """A prompt of 16 tokens and then 64 steps, each with the cache that the one before gave. The
+    tokens are fixed, so that all runtimes do the same work."""
+    file, prompt, steps = file(), 16, 64
+    inputs = onnx.load(file, load_external_data=False).graph.input
+    caches = [x.name for x in inputs if x.name.startswith("past")]
+    ids = np.random.default_rng(0).integers(100, 40000, (1, prompt + steps))
+
+    def feeds(start, stop, arrays):
+        text = {"input_ids": ids[:, start:stop], "attention_mask": np.ones((1, stop), np.int64)}
+        return text | dict(zip(caches, arrays, strict=True))
+
+    def following(call, outputs):
+        return feeds(prompt + call - 1, prompt + call, outputs[1:]) if call <= steps else None
+
+    first = feeds(0, prompt, [np.zeros((1, 3, 0, 64), np.float32)] * len(caches))
+    return Workload(file, first, following, tolerance, ("onnxruntime",), streams_weights=True)
+
+
+def lstm():
+    """100 steps of one sequence, from 128 features to 256."""
+    add = _Builder()
+    w, r, b = (add.random.normal(0, 0.06, (1, *x)) for x in ((1024, 128), (1024, 256), (2048,)))
+    return add.finish([100, 1, 128], add("LSTM", "x", w, r, b, hidden_size=256))._replace(threads=1)
 
 
 def piper():
     """100 phonemes, or three seconds of speech. Without noise, so that all engines agree."""
     phonemes = np.random.default_rng(0).integers(3, 120, (1, 100))
     feeds = {"input": phonemes, "input_lengths": np.array([100]), "scales": np.float32([0, 1, 0])}
-    return locate(PIPER), feeds
+    return Workload(locate(PIPER), feeds)
 
 
 def resnet18():
@@ -93,6 +154,15 @@ WORKLOADS = {
     "MiniLM 1x16": partial(minilm, 1, 16),
     "MiniLM 1x128": partial(minilm, 1, 128),
     "MiniLM 8x128": partial(minilm, 8, 128),
+    "MiniLM 3x77": partial(minilm, 3, 77),
+    "MiniLM sentences": sentences,
+    "MiniLM uint8": partial(narrow_minilm, derived.minilm_uint8, 0.1),
+    "MiniLM 4-bit": partial(narrow_minilm, derived.minilm_four_bits, 1e-3),
+    "MiniLM level 4": partial(narrow_minilm, derived.minilm_four_bits_level_4, 0.05),
+    "MiniLM float16": partial(narrow_minilm, derived.minilm_float16, 0.01),
+    "SmolLM2 float32": partial(decoding, derived.smollm_float32, 1e-3),
+    "SmolLM2 4-bit": partial(decoding, derived.smollm_four_bits, 0.25),
+    "LSTM": lstm,
     "ResNet-18": resnet18,
     "Piper": piper,
     "12 elementwise": elementwise,
