@@ -74,6 +74,8 @@ BUILT_IN: dict[str, dict[str, Adapter]] = {
             "for_openvino", "openvino", {"device": None, "precision": ("f32", "f16", "bf16")}
         ),
         "tract": Adapter("for_tract", "tract"),
+        "tvm": Adapter("for_tvm", "apache-tvm", {"pipeline": ("zero", "default")}),
+        "iree": Adapter("for_iree", "iree-base-compiler", {"level": ("O0", "O1", "O2", "O3")}),
         "onnx-reference": Adapter("for_onnx_reference", "onnx"),
         "max": Adapter("for_max", "max", native=True),
         "refgraph-cpu": Adapter("for_refgraph_cpu", "refgraph", native=True),
