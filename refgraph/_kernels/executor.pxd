@@ -19,7 +19,7 @@ cdef struct Axes:
 
 
 cdef class Kernel:
-    cdef readonly Size tasks
+    cdef readonly Size tasks, rounds
     cdef readonly Size scratch
     cdef list kept
 

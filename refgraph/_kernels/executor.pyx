@@ -23,11 +23,12 @@ cdef int INTERRUPTED = 2
 cdef class Kernel:
     """Work that is cut into `tasks`, which any threads may do in any order.
 
-    A task gets `scratch` bytes of its own. How the work is cut changes no result.
+    A task gets `scratch` bytes of its own. How the work is cut changes no result. With several
+    `rounds`, the tasks of each wait for those of the one before, and their indices count on.
     """
 
     def __cinit__(self):
-        self.kept = []
+        self.kept, self.rounds = [], 1
 
     cdef Address address(self, view) except *:
         storage = view.storage
@@ -58,6 +59,7 @@ cdef struct Run:
     PyObject* kernel
     char** bases
     char* scratch
+    Size first  # the index of this round's first task
     bint polling  # whether this kernel's tasks look for signals
     double next_poll
     PyObject* raised
@@ -90,7 +92,7 @@ def execute(tuple kernels, Size start, Size stop, arrays, scratch, int threads, 
                 # Reading the clock would be a good part of a tiny kernel's time.
                 run.polling = (<Kernel>run.kernel).tasks > 1 or position % 16 == 15
                 began = seconds_now() if timed else 0
-                status = share(_task, &run, (<Kernel>run.kernel).tasks, threads)
+                status = _all_rounds(&run, threads)
                 if timed:
                     began = seconds_now() - began
                     with gil:
@@ -108,6 +110,17 @@ cdef extern from "Python.h":
     PyObject* _item "PyTuple_GET_ITEM"(PyObject*, Py_ssize_t) nogil
 
 
+cdef int _all_rounds(Run* run, int threads) noexcept nogil:
+    cdef Size tasks = (<Kernel>run.kernel).tasks, number
+    cdef int status
+    for number in range((<Kernel>run.kernel).rounds):
+        run.first, run.polling = number * tasks, run.polling or number > 0
+        status = share(_task, run, tasks, threads)
+        if status != DONE:
+            return status
+    return DONE
+
+
 cdef int _task(void* context, Py_ssize_t index, int thread) noexcept nogil:
     cdef Run* run = <Run*>context
     cdef double now
@@ -119,7 +132,7 @@ cdef int _task(void* context, Py_ssize_t index, int thread) noexcept nogil:
             run.next_poll = now + POLL_SECONDS
     overflowed()  # whatever came before is not this task's
     cdef char* scratch = run.scratch + thread * (<Kernel>run.kernel).scratch
-    return (<Kernel>run.kernel).task(run.bases, index, scratch)
+    return (<Kernel>run.kernel).task(run.bases, run.first + index, scratch)
 
 
 cdef bint _is_interrupted(Run* run) noexcept with gil:

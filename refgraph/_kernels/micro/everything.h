@@ -7,6 +7,8 @@
 #include "rows.h"
 #include "tiles.h"
 
+#include "layers.h"
+
 static const Path PATH = {
     .name = NAME,
     .lanes = LANES,
@@ -19,4 +21,5 @@ static const Path PATH = {
     .weighted = weighted_taps,
     .sum = summed_taps,
     .largest = largest_tap,
+    .layers = &LAYERS,
 };

@@ -59,6 +59,7 @@ typedef struct {
     void (*weighted)(const Tile *); /* these three keep the columns apart */
     void (*sum)(const Tile *);
     void (*largest)(const Tile *);
+    const struct Layers *layers; /* in layer_path.h */
 } Path;
 
 /* NULL if this processor lacks it. */
