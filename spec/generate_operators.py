@@ -34,7 +34,7 @@ def pages() -> dict[str, str]:
     """The text of each file, by name."""
     rows = [
         f"| [{family.title}]({_file(family)}) | "
-        + ", ".join(f"[{name}]({_file(family)}#{name.lower()})" for name in _names(family))
+        + ", ".join(f"[{name}]({_file(family)}#{_anchor(name)})" for name in _names(family))
         + " |"
         for family in FAMILIES
     ]
@@ -62,7 +62,11 @@ def _module(family: Family) -> str:
 
 
 def _file(family: Family) -> str:
-    return _module(family).rpartition(".")[2] + ".md"
+    return family.operators[0].page
+
+
+def _anchor(name: str) -> str:
+    return name.lower().replace(".", "")
 
 
 def _names(family: Family) -> list[str]:

@@ -95,7 +95,7 @@ def _operator(domain: str, name: str, opset: int | None) -> Iterator[str]:
         raise broken.as_error(InputError) from None
     yield f"## {domain}.{name}" if domain else f"## {name}"
     for definitions in filter(set(shown).intersection, (official, unofficial)):
-        page = SPEC / "operators" / f"{definitions[0].meaning.__module__.rpartition('.')[2]}.md"
+        page = SPEC / "operators" / definitions[0].page
         section = page.read_text(encoding="utf-8").split(f"\n## {name}\n")[1].split("\n## ")[0]
         parts = re.split(r"^(?=### )", section, flags=re.MULTILINE)
         for operator, part in zip(definitions, parts, strict=True):

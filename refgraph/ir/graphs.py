@@ -12,6 +12,7 @@ from refgraph.ir.values import Tensor, Value
 
 ONNX_DOMAIN = ""
 MICROSOFT_DOMAIN = "com.microsoft"
+ATEN_DOMAIN = "aten"
 OWN_DOMAIN = "refgraph"
 OWN_VERSION = 1
 """The opset of the `refgraph` domain, which is also the version of our file format."""

@@ -6,6 +6,7 @@ an engine's may record it, so one expansion serves them all.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -86,6 +87,15 @@ class Term:
         return repr(self.value)
 
 
+class _Named(partial[Any]):
+    """An operator's name may have dots, as in `op.add.Tensor(a, b)`."""
+
+    def __getattr__(self, overload: str) -> "_Named":
+        if overload.startswith("_"):
+            raise AttributeError(overload)
+        return _Named(self.func, f"{self.args[0]}.{overload}")
+
+
 class Ops(OperatorProxy[Any]):
     """Every operator as a method: `op.Gelu(x)` is the standard one, and another domain's is
     `op.Gelu(x, domain="com.microsoft")`. It gives one result, or a list if there can be several.
@@ -121,6 +131,11 @@ class Ops(OperatorProxy[Any]):
         return terms if signature.several_outputs else terms[0]
 
     _call = step
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return _Named(self.step, name)
 
     def constant(self, contents: Any, dtype: DType | None = None) -> Term:
         return Term(literal(contents, dtype), self)

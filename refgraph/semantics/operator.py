@@ -8,7 +8,7 @@ from itertools import count
 from typing import Any, Literal, TypeAlias, TypedDict, TypeVar, Unpack
 
 from refgraph.ir.dims import Dim
-from refgraph.ir.graphs import ONNX_DOMAIN
+from refgraph.ir.graphs import ATEN_DOMAIN, ONNX_DOMAIN
 from refgraph.ir.values import Shape, Tensor, Value
 from refgraph.semantics.allowances import MOVED, STEPWISE, Allowance
 from refgraph.semantics.choices import RANDOM, Unspecified
@@ -85,6 +85,12 @@ class Operator:
     def qualified_name(self) -> str:
         return f"{self.domain}.{self.name}" if self.domain else self.name
 
+    @property
+    def page(self) -> str:
+        """Its file in `spec/operators/`. ATen's families share names with ONNX's."""
+        prefix = f"{ATEN_DOMAIN}_" if self.domain == ATEN_DOMAIN else ""
+        return f"{prefix}{self.meaning.__module__.rpartition('.')[2]}.md"
+
     @cached_property
     def has_effect(self) -> bool:
         return any(slot.kind == "chain" for slot in self.signature.outputs)
@@ -160,6 +166,8 @@ class Family:
     The first definition of a name gives the later ones its `types` and its `_SHARED` traits.
     """
 
+    signature_type = Signature
+
     def __init__(self, title: str, domain: str = ONNX_DOMAIN) -> None:
         self.title, self.domain = title, domain
         self.operators: list[Operator] = []
@@ -204,7 +212,7 @@ class Family:
             variable: allowed if isinstance(allowed, Mapping) else {1: allowed}
             for variable, allowed in traits.pop("types", {}).items()
         }
-        signature = Signature(text, meaning, types, traits.pop("added", {}))
+        signature = self.signature_type(text, meaning, types, traits.pop("added", {}))
         numbers = traits.setdefault("numbers", {})
         traits["rules"] = tuple(_numbered(numbers, x) for x in given.get("rules", ()))
         if traits.get("propagate") is True:

@@ -33,6 +33,10 @@ from refgraph.semantics.typesets import History
 Ints: TypeAlias = tuple[int, ...]
 Floats: TypeAlias = tuple[float, ...]
 Strings: TypeAlias = tuple[str, ...]
+Number: TypeAlias = bool | int | float
+"""An attribute that keeps its Python type and all its digits. A file's floats have only float32's,
+so a node holds an integer as it is, and any other number as a tensor of rank 0."""
+Numbers: TypeAlias = tuple[Number, ...]
 
 
 class Body(Protocol):
@@ -57,6 +61,8 @@ ATTRIBUTE_KINDS: dict[Any, str] = {
     Ints: "ints",
     Floats: "floats",
     Strings: "strings",
+    Number: "number",
+    Numbers: "numbers",
     Array: "tensor",
     DType: "dtype",  # an int in files
     Value: "type",
@@ -257,12 +263,19 @@ def _slot(name: str, text: str, optional: bool = False, variadic: bool = False) 
 
 def _attribute(parameter: inspect.Parameter) -> Attribute:
     annotation = parameter.annotation
-    if typing.get_origin(annotation) in (UnionType, typing.Union):
+    if annotation == Number | None:
+        annotation = Number
+    elif annotation != Number and typing.get_origin(annotation) in (UnionType, typing.Union):
         options = [option for option in typing.get_args(annotation) if option is not NoneType]
         annotation = options[0] if len(options) == 1 else Value
     required = parameter.default is parameter.empty
-    default = None if required else as_stored(parameter.default)
-    return Attribute(ATTRIBUTE_KINDS[annotation], default, required)
+    kind, default = ATTRIBUTE_KINDS[annotation], None if required else parameter.default
+    return Attribute(kind, default if kind == "number" else as_stored(default), required)
+
+
+def stored_exactly(value: Number | Sequence[Number]) -> Any:
+    """A `Number`, or several, as a node holds them."""
+    return value if type(value) is int else np.array(value)
 
 
 def as_stored(value: Any) -> Any:
@@ -292,6 +305,14 @@ def _convert(name: str, kind: str, value: Any) -> Any:
             return int(value)
         case "float", float() | int():
             return float(value)
+        case "number", float() | int():
+            return value
+        case "number", np.ndarray(ndim=0) if value.dtype.kind in "biuf":
+            return value.item()
+        case "numbers", np.ndarray(ndim=1) if value.dtype.kind in "biuf":
+            return tuple(value.tolist())
+        case "numbers", tuple() | list():
+            return tuple(_convert(name, "number", item) for item in value)
         case "dtype", int():
             return dtypes.from_code(value)
         case "ints" | "floats" | "strings", tuple() | list():

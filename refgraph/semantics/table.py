@@ -6,7 +6,7 @@ from itertools import chain
 
 from refgraph.ir.graphs import ONNX_DOMAIN, Node, Program
 from refgraph.semantics.domain import Domain
-from refgraph.semantics.domains import microsoft, onnx, onnx_ml, onnx_preview, refgraph
+from refgraph.semantics.domains import aten, microsoft, onnx, onnx_ml, onnx_preview, refgraph
 from refgraph.semantics.domains.microsoft import unofficial_norms
 from refgraph.semantics.operator import Operator
 from refgraph.semantics.rules import KNOWN_OPERATOR
@@ -22,6 +22,7 @@ DOMAINS = {
         onnx_preview.DOMAIN,
         onnx_preview.TRAINING,
         microsoft.DOMAIN,
+        aten.DOMAIN,
     )
 }
 

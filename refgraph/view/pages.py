@@ -145,8 +145,11 @@ def _operators(overlay: Overlay) -> dict[str, tuple[str, str]]:
     for key, node in {spec_key(x): x for x in overlay["nodes"] if not x["call"]}.items():
         if versions := table.readings(node["domain"], name := node["op_type"]):
             meaning = versions[max(versions)].meaning
-            chapter = f"operators/{meaning.__module__.rpartition('.')[2]}.md"
+            chapter = f"operators/{versions[max(versions)].page}"
             page = (SPEC / chapter).read_text(encoding="utf-8") if (SPEC / chapter).exists() else ""
             text = page.partition(f"\n## {name}\n")[2].partition("\n## ")[0]
-            pages[key] = f"spec/{chapter}#{name.lower()}", text or meaning.__doc__ or ""
+            pages[key] = (
+                f"spec/{chapter}#{name.lower().replace('.', '')}",
+                text or meaning.__doc__ or "",
+            )
     return pages

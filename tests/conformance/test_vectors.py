@@ -40,7 +40,7 @@ def test_the_models_are_valid_onnx():
 
 def test_every_operator_that_is_not_random_has_one():
     assert OPERATORS - {vector.rule for vector in ALL} <= RANDOM
-    others = Options(operators={name for name in DOMAINS if name not in ("", "refgraph")}).operators
+    others = Options(operators=DOMAINS.keys() - {"", "refgraph", "aten"}).operators
     assert others <= {vector.rule for vector in ALL}
     assert len({vector.id for vector in ALL}) == len(ALL)
     assert sum(file.stat().st_size for file in VECTORS.rglob("*.jsonl")) < 600_000

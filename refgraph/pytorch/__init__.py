@@ -1,0 +1,1 @@
+"""PyTorch's graphs, as programs of the domain `aten`. Its modules import PyTorch."""
