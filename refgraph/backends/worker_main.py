@@ -16,6 +16,7 @@ from refgraph.backends.failure import Failure, Kind
 from refgraph.backends.guard import kill_family
 from refgraph.backends.resolve import Compiler, Target
 from refgraph.errors import RefgraphError
+from refgraph.ir import torch_tensors
 
 if TYPE_CHECKING:
     from refgraph.formats import Artifact
@@ -104,7 +105,7 @@ def _plain(result: Any) -> Any:
         return [_plain(item) for item in result]
     if result is None:
         return None
-    array = np.asarray(result)
+    array = np.asarray(torch_tensors.as_array(result))
     if array.dtype == object and not all(isinstance(item, str | bytes) for item in array.flat):
         if array is result:
             raise TypeError("an output is an array of objects that are not all strings")

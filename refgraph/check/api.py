@@ -29,6 +29,7 @@ from refgraph.errors import InputError, LimitError, RunError
 from refgraph.formats import Original, format_of
 from refgraph.interpreter.feeds import admit
 from refgraph.interpreter.limits import Limits
+from refgraph.ir import torch_tensors
 from refgraph.ir.graphs import Program
 from refgraph.ir.values import Opt
 from refgraph.ir.weights import bind_weights
@@ -85,6 +86,7 @@ def check(
         raise InputError("samples are one or more sets of inputs, in place of feeds and outputs")
     if dims and (feeds is not None or samples):
         raise InputError("dims are for generated inputs; they cannot go with feeds")
+    feeds, samples, outputs = map(torch_tensors.as_arrays, (feeds, samples, outputs))
     folder = None if out is None else findings.usable(Path(out))
     settings = Settings(Profile(profile, precision, accumulate), limits or Limits.current())
     settings = replace(settings, progress=progress or settings.progress)

@@ -28,7 +28,7 @@ from refgraph.errors import GraphError, InputError, RefgraphWarning, RunError
 from refgraph.formats import format_of
 from refgraph.interpreter.feeds import admit
 from refgraph.interpreter.limits import Limits
-from refgraph.ir import dtypes
+from refgraph.ir import dtypes, torch_tensors
 from refgraph.ir.graphs import Node, Program
 from refgraph.ir.values import Buffer, Chain
 from refgraph.ir.weights import bind_weights
@@ -109,6 +109,7 @@ def _has_float32(model: Model) -> bool:
 
 def _sets(program: Program, feeds: Feeds | Sequence[Feeds]) -> list[Feeds]:
     sets: list[Any] = list(feeds) if isinstance(feeds, list | tuple) else [feeds]
+    sets = torch_tensors.as_arrays(sets)
     if not sets:
         raise InputError("the list of samples is empty")
     main = verify(program)

@@ -11,7 +11,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from refgraph.errors import InputError
-from refgraph.ir import dtypes
+from refgraph.ir import dtypes, torch_tensors
 from refgraph.ir.dtypes import Array
 
 _UNSIGNED = 1
@@ -105,7 +105,7 @@ def as_array(source: Any) -> Array:
         return np.asarray(source)
     if not isinstance(source, DLPackArray):
         raise InputError(f"expected an array that supports DLPack, not a {type(source).__name__}")
-    disguised = _Disguised(source)
+    disguised = _Disguised(source.detach() if torch_tensors.is_tensor(source) else source)
     try:
         array = np.from_dlpack(disguised)
     except (BufferError, RuntimeError) as error:

@@ -8,7 +8,7 @@ import numpy as np
 
 from refgraph.errors import InputError
 from refgraph.interpreter.policies import rounded
-from refgraph.ir import dims, dtypes
+from refgraph.ir import dims, dtypes, torch_tensors
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Port
 from refgraph.ir.values import Buffer, Cell, Map, Opt, Seq, Tensor, Value, shapes_differ
@@ -108,6 +108,7 @@ def _value(name: str, fed: Any, declared: Value, sizes: Sizes) -> Value:
 
 
 def _held(name: str, fed: Any) -> Tensor:
+    fed = torch_tensors.as_array(fed)
     if not isinstance(fed, np.ndarray | np.generic):
         if isinstance(fed, Foreign):
             return fed
@@ -151,7 +152,8 @@ def _check_expressions(ports: Sequence[Port], arguments: list[Value], sizes: Siz
 def _check_buffers(main: Typing, feeds: Mapping[str, Any]) -> None:
     written = {name for name, writes in main.accesses.items() if writes}
     names = (port.name for port in main.block.region.inputs if isinstance(port.type, Buffer))
-    buffers = [name for name in names if not isinstance(feeds.get(name), Foreign)]
+    buffers = [name for name in names if name in feeds and not isinstance(feeds[name], Foreign)]
+    feeds = {name: torch_tensors.as_array(feeds[name]) for name in buffers}
     for name in written.intersection(buffers):
         if not isinstance(feeds[name], np.ndarray) or not feeds[name].flags.writeable:
             raise InputError(f"the buffer {name!r} is written, and so needs a writeable array")

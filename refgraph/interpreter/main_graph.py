@@ -8,15 +8,16 @@ import numpy as np
 from refgraph.errors import InputError
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.feeds import admit, release, written_buffers
+from refgraph.ir import torch_tensors
 from refgraph.ir.values import Value
 from refgraph.semantics.verify import Typing
 
 
 def write_back(feeds: Mapping[str, Any], written: Mapping[str, Value]) -> None:
     # All are copied out first: one buffer may hold an input that is a view of another's array.
-    contents = {name: release(buffer) for name, buffer in written.items()}
+    contents = {name: release(buffer) for name, buffer in written.items() if name in feeds}
     for name, array in contents.items():
-        np.copyto(feeds[name], array)
+        torch_tensors.overwrite(feeds[name], array)
 
 
 def run_main(

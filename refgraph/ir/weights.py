@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from refgraph.errors import GraphError, InputError
+from refgraph.ir import torch_tensors
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Port, Program
 from refgraph.ir.values import Tensor, shapes_differ
@@ -26,7 +27,7 @@ def bind_weights(program: Program, registry: Mapping[str, Array]) -> Program:
     for name, port in weights_of(program).items():
         if name not in registry:
             raise InputError(f"the weight {name!r} ({port.type}) is missing from the registry")
-        array, declared = registry[name], port.type
+        array, declared = torch_tensors.as_array(registry[name]), port.type
         if not isinstance(declared, Tensor):
             raise GraphError(f"the weight {name!r} is {declared}, not a tensor")
         if not isinstance(array, np.ndarray | np.generic):

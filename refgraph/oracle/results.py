@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from refgraph.interpreter.policies import rounded
-from refgraph.ir import dtypes
+from refgraph.ir import dtypes, torch_tensors
 from refgraph.ir.values import Buffer, Cell, Map, Opt, Seq, Tensor, Value, holds_maps
 from refgraph.oracle.blocks import BLOCK, blocks
 from refgraph.oracle.ranges import peak
@@ -27,7 +27,7 @@ def as_value(result: Any) -> Value | None:
 
 
 def _as_tensor(result: Any) -> Tensor:
-    array = np.asarray(result)
+    array = np.asarray(torch_tensors.as_array(result))
     if array.dtype.kind in "USTO":
         texts = [x.decode(errors="replace") if isinstance(x, bytes) else x for x in array.flat]
         array = np.array([*texts, None], object)[:-1].reshape(array.shape)
