@@ -4,38 +4,14 @@ import numpy as np
 import onnx
 
 import refgraph
-from refgraph.ir import Opt, Seq, Tensor, dtypes
-from refgraph.onnx import from_proto, to_proto
-from refgraph.onnx.files import parse_text
+from refgraph.ir import Tensor, dtypes
+from refgraph.notation import feeds_for, parse
+from refgraph.notation import program as program
+from refgraph.onnx import to_proto
 from refgraph.semantics import table
 
 NEWEST = table.STANDARD.newest
 FAMILIES = table.FAMILIES
-
-
-def parse(text, opset=21):
-    """A model from ONNX's text syntax. The header may be left out."""
-    imports = f'opset_import: ["" : {opset}, "refgraph" : 1, "local" : 1]'
-    header = "" if text.lstrip().startswith("<") else f"<ir_version: 10, {imports}>"
-    return parse_text(header + text.replace("<local>", f'<domain: "local", {imports}>'))
-
-
-def program(text, opset=21):
-    return from_proto(parse(text, opset))
-
-
-def feeds_for(model, given):
-    """Turns lists and numbers into arrays of the dtypes that the inputs declare."""
-
-    def convert(value, declared):
-        if isinstance(declared, Opt):
-            return None if value is None else convert(value, declared.element)
-        if isinstance(declared, Seq):
-            return [convert(item, declared.element) for item in value]
-        return value if isinstance(value, np.ndarray) else np.array(value, declared.dtype)
-
-    types = {port.name: port.type for port in model.inputs}
-    return {name: convert(value, types[name]) for name, value in given.items()}
 
 
 def run(text, /, opset=21, engine="reference", **given):

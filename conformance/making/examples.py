@@ -4,6 +4,7 @@ import contextlib
 import doctest
 import io
 
+from refgraph import notation
 from refgraph.check import extract
 from refgraph.check.case import Case, Settings
 from refgraph.errors import RefgraphError
@@ -13,7 +14,6 @@ from refgraph.interpreter.feeds import release
 from refgraph.ir import Node, Port, Program, Region, Tensor
 from refgraph.semantics import table
 from refgraph.semantics.compose import Ops
-from tests import doctests
 
 
 def cases_of(operator, opsets):
@@ -40,7 +40,7 @@ def cases_of(operator, opsets):
 
     recording = Ops(apply, lookup, ops.choose)
     # An example that is a graph leaves out types that runtimes ask for.
-    names = doctests.namespace(opsets[-1]) | {"op": recording, "run": lambda *_, **__: None}
+    names = notation.names(opsets[-1]) | {"op": recording, "run": lambda *_, **__: None}
     for example in doctest.DocTestParser().get_examples(operator.meaning.__doc__):
         with contextlib.suppress(RefgraphError), contextlib.redirect_stdout(io.StringIO()):
             exec(example.source, names)

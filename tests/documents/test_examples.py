@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import refgraph
+from refgraph import notation
 from tests import doctests
 from tests.documents import shell
 from tests.documents.pages import CHAPTERS, PAGES, ROOT, blocks, name, read
@@ -90,7 +91,7 @@ def test_a_page(page, folder):
     if name(page) in IN_A_CLONE:
         clone()
     # Only the specification takes names for granted. The manual's examples can be pasted.
-    follow(read(page), name(page), doctests.namespace(21) if page in CHAPTERS else None)
+    follow(read(page), name(page), notation.names() if page in CHAPTERS else None)
 
 
 @pytest.mark.models

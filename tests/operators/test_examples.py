@@ -2,6 +2,7 @@
 
 import pytest
 
+from refgraph import notation
 from tests import doctests
 from tests.support import FAMILIES
 
@@ -15,6 +16,6 @@ def last_opset(operator):
 
 @pytest.mark.parametrize("operator", DEFINITIONS, ids=lambda o: f"{o.name}-{o.versions[-1]}")
 def test_example(operator):
-    names = doctests.namespace(last_opset(operator), operator.domain)
+    names = notation.names(last_opset(operator), operator.domain)
     examples = doctests.check(operator.meaning.__doc__ or "", operator.name, names=names)
     assert any(operator.name in example.source for example in examples), "no example"
