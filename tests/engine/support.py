@@ -1,6 +1,7 @@
 """Runs a model on `cpu`, has the oracle judge it, and tells which kernels ran."""
 
 import numpy as np
+import pytest
 from onnx import numpy_helper
 
 import refgraph
@@ -39,6 +40,34 @@ def assert_on_kernels(recording):
 def check(op, *inputs, constant=(), **options):
     """The inputs at the positions in `constant` are initializers."""
     assert_on_kernels(judged(*node_with_constants(op, inputs, constant, options)))
+
+
+def check_whole(op, *inputs, constant=(), **options):
+    """The operator has a kernel to itself, and does not run by its expansion."""
+    recording = judged(*node_with_constants(op, inputs, constant, options))
+    assert_on_kernels(recording)
+    assert kernels_of(recording) == [("kernel", op)]
+
+
+def check_threads(op, *inputs, constant=(), **options):
+    """The number of threads changes no bit."""
+    model, feeds = node_with_constants(op, inputs, constant, options)
+    alone, *others = (record(refgraph.compile(model, "cpu", threads=n), feeds) for n in (1, 2, 5))
+    for recording in others:
+        assert_on_kernels(recording)
+        for pair in zip(recording.outputs, alone.outputs, strict=True):
+            assert_same(*pair)
+
+
+def check_refused(op, *inputs, constant=(), **options):
+    """A kernel gives up, and so the error is the reference's."""
+    model, feeds = node_with_constants(op, inputs, constant, options)
+    messages = []
+    for engine in ("reference", "cpu"):
+        with pytest.raises(refgraph.errors.RefgraphError) as raised:
+            refgraph.compile(model, engine).run(feeds)
+        messages.append(str(raised.value))
+    assert messages[0] == messages[1]
 
 
 def check_canonical(op, *inputs, constant=(), on_kernels=True, **options):

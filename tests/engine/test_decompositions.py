@@ -41,7 +41,8 @@ def test_resize_of_some_axes_and_at_old_versions():
 
 
 @pytest.mark.parametrize(
-    "options", [{"mode": "linear"}, {"keep_aspect_ratio_policy": "not_larger"}]
+    "options",
+    [{"mode": mode, "keep_aspect_ratio_policy": "not_larger"} for mode in ("nearest", "linear")],
 )
 def test_other_resizing_is_left_to_the_reference(options):
     inputs = X, None, None, [9, 9]

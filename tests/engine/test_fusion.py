@@ -84,13 +84,14 @@ def test_a_softmax_of_scores_needs_no_second_product():
 
 
 def test_composites_reach_the_kernels_through_their_expansions():
-    attention = fused("y = Attention<is_causal=1>(q, q, q)", opset=23, q=(2, 2, 9, 8))
+    attention = fused("y, k, v, s = Attention<is_causal=1>(q, q, q)", opset=23, q=(2, 2, 9, 8))
     assert "attention" in dict(attention)
     assert fused("y = LayerNormalization(x, g, g)", x=(3, 19), g=(19,)) == [
         ("elementwise", "LayerNormalization")
     ]
     shapes = {"x": (4, 2, 3), "w": (1, 20, 3), "r": (1, 20, 5)}
-    assert "matmul" in dict(fused("y = LSTM<hidden_size=5>(x, w, r)", ["w", "r"], **shapes))
+    lstm = 'y = LSTM<activations=["Softsign", "Tanh", "Tanh"]>(x, w, r)'
+    assert "matmul" in dict(fused(lstm, ["w", "r"], **shapes))
 
 
 def test_integers_truths_and_floats_share_a_fused_loop():

@@ -63,7 +63,8 @@ static int attend_abreast(const Queries *q, float *scratch) {
     for (Size key = q->first; key < q->stop; key += KEY_BLOCK) {
         const Size count = q->stop - key < KEY_BLOCK ? q->stop - key : KEY_BLOCK;
         const int32_t low = in_block(q->low - key), high = in_block(q->high - key);
-        const int hides = low + (q->rows - 1) * q->slope > 0 || high < count;
+        const int32_t limit = in_block(q->limit - key);
+        const int hides = low + (q->rows - 1) * q->slope > 0 || high < count || limit < count;
         multiply_block(&(Block){count, vectors, q->size, moved(q->keys, key, 0), queries, width,
                                 LANES, scores, width, 0, 0});
         if (biased) write_biases(q, key, count, (Grid){biases, 1, width});
@@ -75,8 +76,8 @@ static int attend_abreast(const Queries *q, float *scratch) {
                 found = (Vector)((Bits)found | (Bits)(x - x)); /* quicker than a chain of sums */
                 x = scores_of(x, scale, softcap, biased ? biases + at : NULL);
                 if (hides) {
-                    Bits place = (int32_t)i - shift;
-                    x = hidden_unless((place >= low) & (place < high), x, q->hidden);
+                    Bits place = (int32_t)i - shift, seen = (place >= low) & (place < high);
+                    x = hidden_unless(i < limit ? seen : (Bits){0}, x, q->hidden);
                 }
                 store(scores + at, x);
                 top = greater_or_second(x, top);
@@ -144,7 +145,8 @@ static int attend_few(const Queries *q, float *scratch) {
         if (biased) write_biases(q, key, count, (Grid){biases, KEY_BLOCK, 1});
         for (Size r = 0; r < q->rows; r++) {
             const Size start = r * KEY_BLOCK, shift = r * q->slope - key;
-            const int32_t low = in_block(q->low + shift), high = in_block(q->high + shift);
+            const Size end = q->high + shift < q->limit - key ? q->high + shift : q->limit - key;
+            const int32_t low = in_block(q->low + shift), high = in_block(end);
             Vector greatest = all(tops[r]), total = {0};
             dot_products(moved(q->queries, r, 0).at, q->size, moved(q->keys, key, 0), count,
                          scores + start);

@@ -26,6 +26,7 @@ typedef struct {
     Size first, stop; /* the keys that are read */
     /* Query r sees the keys from low + r * slope up to, but without, high + r * slope. */
     Size low, high, slope;
+    Size limit; /* and none from here on */
     float scale, softcap;
     float hidden; /* the score of a key that is not seen */
     Grid bias;    /* a row for each query, if `at` is not NULL */

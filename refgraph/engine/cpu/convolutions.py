@@ -1,12 +1,24 @@
 """Lowers convolution, its transpose and pooling."""
 
+import math
 from functools import partial
 
+from refgraph._kernels import executor
+from refgraph._kernels.products import panel_width
 from refgraph._kernels.windows import Window
+from refgraph._kernels.winograd import TransformWeights, Winograd
 from refgraph.engine.cpu import windows
+from refgraph.engine.cpu.codegen import LoopCode
 from refgraph.engine.cpu.loops import LoopLowering
 from refgraph.engine.cpu.products import packed
-from refgraph.engine.planning.plan import Group
+from refgraph.engine.planning.memory import aligned_bytes
+from refgraph.engine.planning.plan import Group, Op, sizes_of
+from refgraph.engine.planning.strided_views import Strided, holding
+from refgraph.ir.dtypes import FLOAT32, Array
+
+LEAST_CHANNELS, LEAST_TILES = 16, 16
+"""For Winograd's algorithm. With fewer channels its transforms cost more than it saves. With fewer
+tiles, so does reading weights that are four times as large."""
 
 
 def lower(lowering: LoopLowering, group: Group) -> None:
@@ -17,6 +29,9 @@ def lower(lowering: LoopLowering, group: Group) -> None:
     bias = bias and lowering.densely(bias)
     whole = lowering.code(group, group.ops[1:], None, op.result)
     for part in windows.parts(op, weights):
+        if weights and _suits_winograd(op, weights, part):
+            _winograd(lowering, group, x, weights, bias, part, whole)
+            continue
         # A tap that has no element reads a zero, which must not meet an infinity.
         panels = part.weights and packed(lowering, part.weights, rank - 2, op.name != "Conv")
         code = lowering.in_rows(group, whole.arranged(part.select))
@@ -28,3 +43,40 @@ def lower(lowering: LoopLowering, group: Group) -> None:
             *filter(None, (x, panels, bias)),
             *code.views,
         )
+
+
+def _suits_winograd(op: Op, weights: Strided, part: windows.Part) -> bool:
+    if op.name != "Conv" or weights.shape[2:] != (3, 3) or not weights.is_constant:
+        return False
+    adjacent = part.steps == (1, 1) and set(op.attributes["dilations"] or [1]) == {1}
+    if not adjacent or op.attributes["group"] != 1 or min(weights.shape[:2]) < LEAST_CHANNELS:
+        return False
+    batch, _, *sizes = sizes_of(op.result)
+    tiles = batch * math.prod((size + 3) // 4 for size in sizes)
+    return tiles >= LEAST_TILES and 2 * batch * math.prod(sizes) >= 16 * tiles  # half full
+
+
+def _winograd(
+    lowering: LoopLowering,
+    group: Group,
+    x: Strided,
+    weights: Strided,
+    bias: Strided | None,
+    part: windows.Part,
+    code: LoopCode,
+) -> None:
+    maps, channels = weights.shape[:2]
+    width = panel_width(lowering.path, maps)
+    shape = (-(-maps // width), 36, channels, width)
+
+    def transform() -> Array:
+        array = aligned_bytes(4 * math.prod(shape)).view(FLOAT32).reshape(shape)
+        kernel = TransformWeights(weights, holding(array, None))
+        executor.execute((kernel,), 0, 1, [], b"", lowering.threads)
+        return array
+
+    panels = lowering.derived(("winograd", weights.key), weights, FLOAT32, shape, transform)
+    code, before = lowering.in_rows(group, code), tuple(-shift for shift in part.shifts[0])
+    sizes = before, group.shape, code, lowering.threads
+    make = partial(Winograd, lowering.path, x, panels, bias, *sizes)
+    lowering.launch(make, *filter(None, (x, panels, bias)), *code.views)

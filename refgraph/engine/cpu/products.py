@@ -41,13 +41,15 @@ def lower(lowering: LoopLowering, group: Group) -> None:
     lowering.launch(partial(Attention, *arguments, *more), left, right, *more, *code.views)
 
 
-def packed(lowering: LoopLowering, x: Strided, tap_axes: int = 0, finite: bool = False) -> Strided:
+def packed(
+    lowering: LoopLowering, x: Strided, tap_axes: int = 0, finite: bool = False, width: int = 0
+) -> Strided:
     """A right operand in panels. A constant is packed now, and once for the whole model."""
     batch = len(x.shape) - tap_axes - 2
     for axis in range(batch):
         x = x if x.strides[axis] else x.sliced(axis, 0, 1)
     *taps, depth, columns = x.shape[batch:]
-    width = panel_width(lowering.path, columns)
+    width = width or panel_width(lowering.path, columns)
     shape = (*x.shape[:batch], -(-columns // width), math.prod(taps), depth, width)
     if not x.size:
         return holding(np.empty(shape, FLOAT32), None)
@@ -63,4 +65,4 @@ def packed(lowering: LoopLowering, x: Strided, tap_axes: int = 0, finite: bool =
             raise GaveUp
         return array
 
-    return lowering.derived(("packed", x.key, tap_axes, finite), x, FLOAT32, shape, pack)
+    return lowering.derived(("packed", x.key, tap_axes, finite, width), x, FLOAT32, shape, pack)

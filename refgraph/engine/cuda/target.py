@@ -23,6 +23,7 @@ from refgraph.semantics.verify import Typing
 
 class CudaTarget:
     kind_of = staticmethod(kind_of)
+    rewrite = staticmethod(lambda ops, _: ops)
     epilogues = False  # cuBLAS has none, and a bias is better off in the next fused loop
 
     def __init__(self, limits: Limits, tf32: bool, home: int | None, as_declared: bool) -> None:

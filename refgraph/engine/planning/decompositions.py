@@ -1,6 +1,6 @@
 """Primitives that have no kernel, but whose usual cases are a few steps that have one.
 
-None of the steps rounds, so the result is the reference's. Any other case raises NotKnown.
+Only Einsum's steps round; the others give the reference's result. Any other case raises NotKnown.
 """
 
 from collections.abc import Callable, Iterable
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from refgraph.engine.planning.contractions import einsum
 from refgraph.engine.planning.plan import Op, sizes_of
 from refgraph.ir.dtypes import Array
 from refgraph.semantics import table
@@ -97,6 +98,7 @@ def _indices(node: Op, size: int, *operands: Array | None, **options: Any) -> Ar
 
 DECOMPOSITIONS: dict[Operator, Callable[[Ops, Op], list[Term]]] = {
     table.newest("Dropout")[0]: _dropout,
+    table.newest("Einsum")[0]: einsum,
     table.newest("Pad")[0]: _pad,
     table.newest("Trilu")[0]: _trilu,
     **{table.lookup("", "Resize", opset): _resize for opset in (11, 13, 19)},

@@ -151,6 +151,10 @@ class Lowering(ABC):
     def wanted_order(self, x: Tensor) -> Sizes | None:
         return self._frame.orders.get(x)
 
+    def is_read(self, x: Value) -> bool:
+        """Whether anything needs this result of the group that is being lowered."""
+        return self._group is not None and x in self._group.outputs
+
     def copied(self, x: Strided, order: Sequence[int] | None = None) -> Strided:
         target = dense(x.dtype, x.shape, order)
         self.copy(x, target)

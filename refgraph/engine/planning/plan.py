@@ -3,7 +3,7 @@
 Its edges are value objects, compared by identity. One that the run makes is a bare type.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Literal, NamedTuple, TypeAlias, cast
@@ -101,6 +101,10 @@ class Call:
     results: tuple[Value, ...]
     """For `body.outputs`."""
     path: Path
+
+
+Rewrite: TypeAlias = Callable[[Sequence[Op | Call], Collection[Value]], Sequence[Op | Call]]
+"""Before fusion, an engine may put one operation in place of several. It is told the outputs."""
 
 
 class Planned(NamedTuple):

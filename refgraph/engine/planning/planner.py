@@ -7,7 +7,7 @@ from refgraph.engine.planning import specialisation
 from refgraph.engine.planning.breaks import Break
 from refgraph.engine.planning.cache import Recent
 from refgraph.engine.planning.fusion import fuse
-from refgraph.engine.planning.plan import Kind, Op, Segment
+from refgraph.engine.planning.plan import Kind, Op, Rewrite, Segment
 from refgraph.engine.planning.specialisation import Static, signature, stand_in
 from refgraph.engine.planning.tracer import Locals, Tracer
 from refgraph.interpreter.limits import Limits
@@ -21,10 +21,15 @@ MOST_PLANS, LEAST_PLANS, NODES_KEPT = 64, 8, 40_000
 
 class Planner:
     def __init__(
-        self, kind_of: Callable[[Op], Kind], limits: Limits, fusing: bool, epilogues: bool
+        self,
+        kind_of: Callable[[Op], Kind],
+        rewrite: Rewrite,
+        limits: Limits,
+        fusing: bool,
+        epilogues: bool,
     ) -> None:
         self.kind_of, self.limits = kind_of, limits
-        self._fusing, self._epilogues = fusing, epilogues
+        self._rewrite, self._fusing, self._epilogues = rewrite, fusing, epilogues
         self._blocks: dict[Block, _Facts] = {}
 
     def segment(self, block: Block, start: int, scope: Locals) -> Segment:
@@ -86,10 +91,8 @@ class Planner:
         names = [name for name in scope if name not in given and last_read.get(name, -1) >= stop]
         names = names if reason else [port.name for port in block.region.outputs]
         outputs = {name: x for name in names if (x := tracer.read(name, block, scope))}
-        read: set[Value | None] = {
-            *outputs.values(),
-            *(x for op in tracer.ops for x in op.operands),
-        }
+        ops = self._rewrite(tracer.ops, outputs.values()) if self._fusing else tracer.ops
+        read: set[Value | None] = {*outputs.values(), *(x for op in ops for x in op.operands)}
         touched = (*given, *outputs, *block.steps[stop].node.outputs) if reason else ()
         return Segment(
             start,
@@ -98,7 +101,7 @@ class Planner:
             {name: x for name, x in arguments.items() if x is not None and x in read},
             tracer.weights,
             outputs,
-            fuse(tracer.ops, outputs.values(), self._fusing, self._epilogues),
+            fuse(ops, outputs.values(), self._fusing, self._epilogues),
             tracer.nodes,
             tracer.size,
             tracer.entered,

@@ -1,13 +1,13 @@
 """A run on a fast engine: a segment, the node that breaks the graph, the next segment."""
 
 import time
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 from weakref import WeakKeyDictionary
 
 from refgraph.engine.planning.cache import Recent
 from refgraph.engine.planning.lowering import GaveUp, Launch
-from refgraph.engine.planning.plan import Kind, Op, Segment
+from refgraph.engine.planning.plan import Call, Kind, Op, Segment
 from refgraph.engine.planning.planner import Planner
 from refgraph.engine.planning.recording import Recording
 from refgraph.engine.planning.specialisation import Fixed, varying
@@ -50,6 +50,11 @@ class Target(Protocol):
 
     def kind_of(self, op: Op) -> Kind: ...
 
+    def rewrite(
+        self, ops: Sequence[Op | Call], outputs: Collection[Value], /
+    ) -> Sequence[Op | Call]:
+        """See `Rewrite`."""
+
     def build(self, segment: Segment, arguments: Sequence[Value]) -> Executable: ...
 
     def run(
@@ -63,7 +68,7 @@ class Engine:
 
     def __init__(self, target: Target, limits: Limits, fusing: bool) -> None:
         self.target = target
-        self.planner = Planner(target.kind_of, limits, fusing, target.epilogues)
+        self.planner = Planner(target.kind_of, target.rewrite, limits, fusing, target.epilogues)
         self._built: WeakKeyDictionary[Segment, Recent[Executable]] = WeakKeyDictionary()
 
     def executable(self, segment: Segment, arguments: Sequence[Value]) -> Executable:

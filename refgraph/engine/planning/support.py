@@ -62,6 +62,10 @@ MOVES: dict[str, Row] = {
 }
 """Those that `moves.py` lowers."""
 
+_ATTENTION = ("Attention", "GroupQueryAttention", "MultiHeadAttention")
+_TAKE_EMPTY = ("Concat", "ConstantOfShape", "Resize", *_ATTENTION)
+"""Their kernels take an empty operand, such as a cache before the first token."""
+
 _VIEWS = frozenset(table.newest(name)[0] for name in VIEWS)
 
 
@@ -78,7 +82,7 @@ def kind_among(kernels: Mapping[Operator, Row], op: Op) -> Kind:
         return Kind.REFERENCE
     is_viewed = op.operator in _VIEWS and is_view(op)
     # No loop has to think of emptiness. An empty list of axes or sizes is not looped over.
-    steered = is_viewed or op.name in ("Concat", "ConstantOfShape") or "Reduce" in op.name
+    steered = is_viewed or op.name in _TAKE_EMPTY or "Reduce" in op.name
     looped = [x for x in op.results if isinstance(x, Tensor)] if steered else tensors
     if any(0 in sizes_of(x) for x in looped):
         return Kind.REFERENCE

@@ -116,28 +116,29 @@ def _nearest(x: Array, plan: dict[int, Scaling], nearest_mode: str, choose: Choi
     return x
 
 
-def _blended(
-    x: Array,
-    plan: dict[int, Scaling],
+def blending_taps(
+    scaled: Scaling,
     *,
     mode: str,
     cubic_coeff_a: float,
     exclude_outside: int,
     antialias: int = 0,
     **_: Any,
-) -> Array:
-    """Interpolates along one axis after another."""
+) -> tuple[Array, Array]:
+    """Which elements of an axis go into each result, and their weights. Both are [taps, length]."""
     kernel = interpolation.LINEAR if mode == "linear" else interpolation.cubic(cubic_coeff_a)
+    stretch = max(1, float(1 / scaled.scale)) if antialias else 1
+    taps = kernel.stretched(stretch).taps(scaled.coordinates())
+    indices, weights = interpolation.zero_outside(taps, scaled.size) if exclude_outside else taps
+    return np.clip(indices, 0, scaled.size - 1).astype(np.intp), weights / weights.sum(axis=0)
+
+
+def _blended(x: Array, plan: dict[int, Scaling], **attributes: Any) -> Array:
+    """Interpolates along one axis after another."""
     for axis, scaled in plan.items():
-        stretch = max(1, float(1 / scaled.scale)) if antialias else 1
-        taps = kernel.stretched(stretch).taps(scaled.coordinates())
-        indices, weights = (
-            interpolation.zero_outside(taps, scaled.size) if exclude_outside else taps
-        )
-        inside = np.clip(indices, 0, scaled.size - 1).astype(np.intp)
         terms = (
             interpolation.times(_along(axis, x, weight), x.take(index, axis))
-            for index, weight in zip(inside, weights / weights.sum(axis=0), strict=True)
+            for index, weight in zip(*blending_taps(scaled, **attributes), strict=True)
         )
         x = np.asarray(sum(terms))
     return x

@@ -88,13 +88,18 @@ def _result_shape(*operands: Tensor, equation: str) -> Shape:
     return tuple(sizes[name] for name in _named(output, span or 0))
 
 
-def _layout(operands: Sequence[Array], equation: str) -> tuple[list[list[str]], list[str], Any]:
-    """The names of each operand's axes and of the result's, and the size for each name."""
-    terms, output = _parse(equation, len(operands))
-    given = [x.shape for x in operands]
+def axis_names(given: Sequence[Shape], equation: str) -> tuple[list[list[str]], list[str]]:
+    """The names of each operand's axes, and of the result's."""
+    terms, output = _parse(equation, len(given))
     span = _span(terms, given) or 0
-    names = [_named(term, span) for term in terms]
-    return names, _named(output, span), _sizes(names, given)
+    return [_named(term, span) for term in terms], _named(output, span)
+
+
+def _layout(operands: Sequence[Array], equation: str) -> tuple[list[list[str]], list[str], Any]:
+    """Those names, and the size for each."""
+    given = [x.shape for x in operands]
+    names, kept = axis_names(given, equation)
+    return names, kept, _sizes(names, given)
 
 
 def _count(_: Array, *operands: Array, equation: str) -> Dim:

@@ -1,0 +1,3 @@
+from refgraph._kernels.executor import Kernel
+
+class Attend(Kernel): ...
