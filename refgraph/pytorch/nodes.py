@@ -91,7 +91,8 @@ def gives_number(node: Node) -> bool:
 def to_node(
     target: Any, args: Sequence[Any], kwargs: Mapping[str, Any], outputs: Sequence[str]
 ) -> Node:
-    """`outputs` names each result, and each tensor of a list of them. Raises NotDefined."""
+    """`outputs` names each result, and each tensor of a list of them; "" is one that nothing reads.
+    Raises NotDefined."""
     name = name_of(target)
     if name is None or not table.definitions(ATEN_DOMAIN, name):
         raise NotDefined(f"{target} has no definition")
@@ -102,6 +103,10 @@ def to_node(
         raise NotDefined(f"{name} is not defined with the argument {min(extra)}")
     if name in _READS_STORAGE and not given["x"].contiguous:
         raise NotDefined(f"{name} reads the storage of a tensor that is not contiguous")
+    results = _schema(name).outputs
+    defined = len(outputs) if results[-1].variadic else len(results)
+    if any(outputs[defined:]):
+        raise NotDefined(f"only {defined} of the results of {name} are defined")
 
     inputs: list[str] = []
     attributes: dict[str, Any] = {}
@@ -131,7 +136,7 @@ def to_node(
         attributes["symbolic"] = tuple(symbolic)
     while inputs and not inputs[-1]:
         inputs.pop()
-    return Node(name, tuple(inputs), tuple(outputs), attributes, ATEN_DOMAIN, OPSET)
+    return Node(name, tuple(inputs), tuple(outputs[:defined]), attributes, ATEN_DOMAIN, OPSET)
 
 
 def to_call(node: Node, device: Any = None) -> Call:
@@ -140,6 +145,7 @@ def to_call(node: Node, device: Any = None) -> Call:
     schema = _schema(node.op)
     given = schema.bind(node.attributes, OPSET, len(node.outputs))
     places = given.pop("symbolic", ())
+    given.pop("results", None)
     names = iter(node.inputs)
     for key, argument in schema.arguments.items():
         if argument.is_list:

@@ -2,8 +2,44 @@
 
 from refgraph.ir.graphs import ATEN_DOMAIN
 from refgraph.semantics.domain import Domain
-from refgraph.semantics.domains.aten import arithmetic, sizes, views
+from refgraph.semantics.domains.aten import (
+    activations,
+    arithmetic,
+    comparisons,
+    factories,
+    fourier,
+    functions,
+    indexing,
+    norms,
+    ordering,
+    padding,
+    pooling,
+    products,
+    reductions,
+    resampling,
+    scatters,
+    sizes,
+    views,
+)
 
-_MODULES = (arithmetic, views, sizes)
+_MODULES = (
+    arithmetic,
+    functions,
+    activations,
+    comparisons,
+    views,
+    padding,
+    indexing,
+    scatters,
+    factories,
+    reductions,
+    ordering,
+    products,
+    norms,
+    pooling,
+    resampling,
+    fourier,
+    sizes,
+)
 
 DOMAIN = Domain(ATEN_DOMAIN, {1: 7}, tuple(module.family for module in _MODULES))

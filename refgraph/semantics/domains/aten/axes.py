@@ -38,5 +38,18 @@ def along(op: Ops, vector: Term, axis: int, rank: int) -> Term:
     return op.Unsqueeze(vector, later) if later else vector
 
 
+def filled(op: Ops, value: Term, shape: Sequence[int]) -> Term:
+    return op.Expand(value, op.constant(list(shape), INT64))  # type: ignore[no-any-return]
+
+
+def transposed(op: Ops, x: Term, order: Sequence[int]) -> Term:
+    return x if list(order) == sorted(order) else op.Transpose(x, perm=order)
+
+
 def counting(op: Ops, size: int) -> Term:
     return op.Range(op.constant(0), size, 1)  # type: ignore[no-any-return]
+
+
+def per_axis(entries: Sequence[int], count: int) -> tuple[int, ...]:
+    """One entry stands for all the axes."""
+    return tuple(entries) * (count if len(entries) == 1 else 1)

@@ -25,7 +25,7 @@ from refgraph.semantics import shapes, typesets
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import F, Family, Traits
 from refgraph.semantics.rules import ARITY, ATTRIBUTES, OPERAND_TYPES
-from refgraph.semantics.signature import Ints, Number, Numbers, Signature, Strings
+from refgraph.semantics.signature import CONTEXT, Ints, Number, Numbers, Signature, Strings
 
 
 class Wrapped(Term):
@@ -110,7 +110,8 @@ class Schema(Signature):
         if any(one.may_be_symbolic for one in self.arguments.values()):
             inputs.append(Parameter("numbers", Parameter.VAR_POSITIONAL))
             attributes.append(_keyword("symbolic", Strings, ()))
-        return [Parameter("op", Parameter.POSITIONAL_ONLY), *inputs, *attributes]
+        own = inspect.signature(self.meaning).parameters.values()
+        return [*(one for one in own if one.name in CONTEXT), *inputs, *attributes]
 
 
 def _keyword(name: str, annotation: Any, default: Any) -> Parameter:
@@ -143,7 +144,9 @@ class Overloads(Family):
 
 def _arguments(meaning: Callable[..., Any], *, only_numbers: bool) -> dict[str, Argument]:
     arguments = {}
-    for name, parameter in list(inspect.signature(meaning).parameters.items())[1:]:
+    for name, parameter in inspect.signature(meaning).parameters.items():
+        if name in CONTEXT:
+            continue
         annotation = parameter.annotation
         is_union = typing.get_origin(annotation) in (UnionType, typing.Union)
         options = typing.get_args(annotation) if is_union else (annotation,)

@@ -64,7 +64,7 @@ def converted(op: Ops, x: Operand, dtype: DType) -> Term:
         return converted(op, op.constant(x, FLOAT64), dtype)
     with np.errstate(over="ignore"):
         number = np.asarray(x, FLOAT64 if dtypes.is_float(dtype) else None)
-        return op.constant(dtypes.round_to(number, dtype))
+        return op.constant((number.astype(FLOAT32) if is_16_bit(dtype) else number).astype(dtype))
 
 
 def factor(op: Ops, x: Operand, dtype: DType) -> Term:
@@ -82,6 +82,11 @@ def promoted(op: Ops, *operands: Operand) -> list[Term]:
 
 def as_float(op: Ops, x: Term) -> Term:
     return converted(op, x, floating(x.dtype))
+
+
+def count(op: Ops, size: int, dtype: DType) -> Term:
+    """A size, which may be a symbolic dim, as a float to compute with."""
+    return converted(op, op.constant(size), dtype)
 
 
 def is_16_bit(dtype: DType) -> bool:

@@ -1,0 +1,212 @@
+"""Pooling over the last axes. The batch axis may be missing."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from refgraph.ir import dims, dtypes
+from refgraph.ir.dtypes import FLOAT64, INT64
+from refgraph.semantics.compose import Ops, Term
+from refgraph.semantics.domains.aten import steps
+from refgraph.semantics.domains.aten.axes import along, counting, per_axis
+from refgraph.semantics.domains.aten.overloads import Overloads, Sizes
+from refgraph.semantics.domains.aten.promotion import converted, opmath
+from refgraph.semantics.domains.onnx.spatial.pooling import ONLY_PADDING, OVERHANG, TIED_MAXIMA
+from refgraph.semantics.domains.onnx.sums.extremes import UNORDERED
+from refgraph.semantics.rules import Rule
+from refgraph.semantics.signature import Ints
+
+family = Overloads("ATen: pooling")
+
+LAYOUT = Rule("Before the axes that are pooled, `x` has a channel axis and perhaps a batch axis.")
+
+_max_pool = steps.settled("MaxPool", UNORDERED)
+_mean_within_pads, _mean_of_taps = (steps.settled("AveragePool", OVERHANG, i) for i in (0, 1))
+
+
+def _batched(op: Ops, x: Term, count: int, pool: Callable[[Term], list[Term]]) -> list[Term]:
+    LAYOUT.require(x.rank - count in (1, 2), f"found {x.value}")
+    if x.rank == count + 2:
+        return pool(x)
+    return [op.Squeeze(y, [0]) for y in pool(op.Unsqueeze(x, [0]))]
+
+
+def _window(count: int, kernel: Ints, stride: Ints, padding: Ints, ceil: bool) -> dict[str, Any]:
+    return {
+        "kernel_shape": per_axis(kernel, count),
+        "strides": per_axis(stride or kernel, count),
+        "pads": per_axis(padding, count) * 2,
+        "ceil_mode": ceil,
+    }
+
+
+def _nested(count: int, row: list[Any]) -> str:
+    """A row as an image of one channel."""
+    return f"{'[' * count}{row}{']' * count}"
+
+
+def _max_pooling(count: int) -> None:
+    def meaning(
+        op: Ops,
+        x: Term,
+        *,
+        kernel_size: Ints,
+        stride: Ints = (),
+        padding: Ints = (0,),
+        dilation: Ints = (1,),
+        ceil_mode: bool = False,
+        results: int,
+    ) -> Any:
+        window = _window(count, kernel_size, stride, padding, ceil_mode)
+
+        def pool(x: Term) -> list[Term]:
+            y = _max_pool(op, x, dilations=per_axis(dilation, count), results=results, **window)
+            return [y[0], *(op.Mod(places, math.prod(x.shape[2:])) for places in y[1:])]
+
+        return _batched(op, x, count, pool)
+
+    name, ones = f"max_pool{count}d_with_indices", "1, " * count
+    meaning.__doc__ = f"""The standard MaxPool over the last {count} axes, in which a NaN wins. The
+    second result has each maximum's row-major position in its own channel. `padding` is for both
+    ends of an axis, and by default `stride` is `kernel_size`. A list of one entry stands for all
+    axes.
+
+    >>> op.{name}({_nested(count, [1, 5, 7, 2])}, kernel_size={[1] * (count - 1) + [2]})
+    [int64[{ones}2] {_nested(count, [5, 7])}, int64[{ones}2] {_nested(count, [1, 2])}]
+    """
+    questions = (TIED_MAXIMA, ONLY_PADDING)
+    family.overload(name, "N -> N, int64?", rules=(LAYOUT,), open=questions)(meaning)
+
+
+_max_pooling(2)
+_max_pooling(3)
+
+
+def _average(
+    op: Ops, x: Term, window: dict[str, Any], count_include_pad: bool, divisor: int | None
+) -> Term:
+    taps = math.prod(window["kernel_shape"])
+
+    def pool(x: Term) -> list[Term]:
+        if divisor is None:
+            return [_mean_within_pads(op, x, count_include_pad=count_include_pad, **window)]
+        return [_mean_of_taps(op, x, count_include_pad=1, **window) * taps / divisor]
+
+    count = len(window["kernel_shape"])
+    if dtypes.is_float(x.dtype):
+        return _batched(op, x, count, pool)[0]
+    (mean,) = _batched(op, converted(op, x, FLOAT64), count, pool)
+    # Less than the least step of a mean, so that rounding cannot take it below a whole number.
+    nudge = 0.5 / max(taps, abs(divisor or 1))
+    return converted(op, mean + op.Sign(mean) * nudge, x.dtype)
+
+
+def _average_pooling(count: int) -> None:
+    def meaning(
+        op: Ops,
+        x: Term,
+        *,
+        kernel_size: Ints,
+        stride: Ints = (),
+        padding: Ints = (0,),
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> Any:
+        window = _window(count, kernel_size, stride, padding, ceil_mode)
+        return _average(op, x, window, count_include_pad, divisor_override)
+
+    name = f"avg_pool{count}d"
+    meaning.__doc__ = f"""The standard AveragePool over the last {count} axes, with the windows of
+    `max_pool2d_with_indices`. Taps past the padding never count. With `divisor_override`, each sum
+    is divided by that. A mean of integers is truncated.
+
+    >>> op.{name}({_nested(count, [1.0, 4.0])}, kernel_size={[1] * (count - 1) + [2]})
+    float32[{"1, " * count}1] {_nested(count, [2.5])}
+    """
+    family.overload(name, "N -> N", rules=(LAYOUT,))(meaning)
+
+
+@family.overload("avg_pool1d", "N -> N", rules=(LAYOUT,))
+def avg_pool1d(
+    op: Ops,
+    x: Term,
+    *,
+    kernel_size: Ints,
+    stride: Ints = (),
+    padding: Ints = (0,),
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Any:
+    """As `avg_pool2d`, over the last axis.
+
+    >>> op.avg_pool1d([[1.0, 4.0]], kernel_size=[2], padding=[1])
+    float32[1, 2] [[0.5, 2.0]]
+    """
+    window = _window(1, kernel_size, stride, padding, ceil_mode)
+    return _average(op, x, window, count_include_pad, None)
+
+
+_average_pooling(2)
+_average_pooling(3)
+
+
+def _adaptive_mean(op: Ops, x: Term, sizes: Sizes) -> Term:
+    """Each pooled axis becomes two: the windows, and the places of the widest window."""
+    first = x.rank - len(sizes)
+    taps, counts = opmath(x), op.constant(1)
+    for i, (old, new) in enumerate(zip(x.shape[first:], sizes, strict=True)):
+        axis, windows = first + 2 * i, op.Unsqueeze(counting(op, new), [1])
+        starts, ends = windows * old / new, ((windows + 1) * old + (new - 1)) / new
+        widest: Any = dims.minimum(old // dims.maximum(new, 1) + 2, old)
+        places = starts + counting(op, widest)
+        taps = op.Gather(taps, op.Min(places, old - 1), axis=axis)
+        taps = op.Where(along(op, places < ends, axis, taps.rank - 1), taps, 0)
+        counts = counts * along(op, op.Squeeze(ends - starts, [1]), i, len(sizes))
+    sums = op.ReduceSum(taps, list(range(first + 1, taps.rank, 2)), keepdims=0)
+    return (sums / converted(op, counts, sums.dtype)).computed_as(x.dtype)  # type: ignore[no-any-return]
+
+
+def _adaptive_pooling(name: str, count: int) -> None:
+    def meaning(op: Ops, x: Term, *, output_size: Sizes) -> Any:
+        sizes = per_axis(output_size, count)
+        LAYOUT.require(x.rank - count in (1, 2) and len(sizes) == count, f"found {x.value}")
+        return _adaptive_mean(op, x, sizes)
+
+    meaning.__doc__ = f"""Means over the last {count} of the axes, which get the sizes
+    `output_size`. Of m windows on n elements, window i is from ⌊i n / m⌋ to before ⌈(i + 1) n / m⌉.
+
+    >>> op.{name}({_nested(count, [1.0, 2.0, 6.0])}, output_size={[1] * (count - 1) + [2]})
+    float32[{"1, " * count}2] {_nested(count, [1.5, 4.0])}
+    """
+    family.overload(name, "F -> F", rules=(LAYOUT,))(meaning)
+
+
+_adaptive_pooling("adaptive_avg_pool1d", 1)
+_adaptive_pooling("_adaptive_avg_pool2d", 2)
+_adaptive_pooling("_adaptive_avg_pool3d", 3)
+
+
+@family.overload("col2im", "T -> T")
+def col2im(
+    op: Ops,
+    x: Term,
+    *,
+    output_size: Sizes,
+    kernel_size: Ints,
+    dilation: Ints,
+    padding: Ints,
+    stride: Ints,
+) -> Any:
+    """The standard Col2Im on two axes: it adds each block into its place in an image. `padding` is
+    for both ends of an axis.
+
+    >>> op.col2im([[1.0, 2.0], [10.0, 20.0]], output_size=[1, 3], kernel_size=[1, 2], dilation=[1],
+    ...           padding=[0], stride=[1])
+    float32[1, 1, 3] [[[1.0, 12.0, 20.0]]]
+    """
+    image, block = (op.constant(per_axis(one, 2), INT64) for one in (output_size, kernel_size))
+    window = {"dilations": per_axis(dilation, 2), "strides": per_axis(stride, 2)}
+    columns = x if x.rank == 3 else op.Unsqueeze(x, [0])
+    y = op.Col2Im(columns, image, block, pads=per_axis(padding, 2) * 2, **window)
+    return y if x.rank == 3 else op.Squeeze(y, [0])

@@ -1,0 +1,229 @@
+"""Sums, products and extremes over axes."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from refgraph.ir import dtypes
+from refgraph.ir.dtypes import BOOL, INT64, UINT8, DType
+from refgraph.semantics import shapes
+from refgraph.semantics.choices import OVERFLOW
+from refgraph.semantics.compose import Ops, Term
+from refgraph.semantics.domains.aten import steps
+from refgraph.semantics.domains.aten.axes import AXES, axes_of, like, with_an_axis
+from refgraph.semantics.domains.aten.overloads import Overloads, Scalar
+from refgraph.semantics.domains.aten.promotion import arithmetic, converted, count, opmath
+from refgraph.semantics.domains.onnx.sums.extremes import UNORDERED
+from refgraph.semantics.domains.onnx.sums.partials import PARTIAL_PRODUCT, PARTIAL_SUM
+from refgraph.semantics.domains.onnx.sums.reductions import EMPTY_MEAN
+from refgraph.semantics.rules import OPERAND_TYPES
+from refgraph.semantics.signature import Ints
+
+family = Overloads("ATen: reductions")
+
+average = steps.settled("ReduceMean", EMPTY_MEAN)
+greatest = steps.settled("ReduceMax", UNORDERED)
+least = steps.settled("ReduceMin", UNORDERED)
+
+_over_axes = partial(family.overload, rules=AXES)
+_over_one = partial(family.overload, rules=(shapes.AXIS,))
+
+
+def _axes(x: Term, dim: Ints | None) -> list[int]:
+    """No axes stand for all of them."""
+    listed = axes_of(x, dim or ())
+    return (listed or list(range(x.rank))) if x.rank else []
+
+
+def _total(op: Ops, x: Term, dtype: DType | None, step: Callable[[Term], Any]) -> Term:
+    natural = x.dtype if dtypes.is_float(x.dtype) else INT64
+    return arithmetic(op, natural if dtype is None else dtype, step, x)
+
+
+@_over_axes("sum.dim_IntList", "T -> R", open=(OVERFLOW,))
+def total(
+    op: Ops, x: Term, *, dim: Ints | None = None, keepdim: bool = False, dtype: DType | None = None
+) -> Any:
+    """The sum over the axes `dim`, or over all if none is listed. With `keepdim` they stay, with
+    size 1. `x` is first cast to `dtype`, which for integers and truths is int64 by default.
+
+    >>> op.sum.dim_IntList([[True, True], [False, True]], dim=[1])
+    int64[2] [2, 1]
+    """
+    return _total(op, x, dtype, lambda x: op.ReduceSum(x, _axes(x, dim), keepdims=keepdim))
+
+
+@family.overload("prod", "T -> R", open=(OVERFLOW, PARTIAL_PRODUCT))
+def product(op: Ops, x: Term, *, dtype: DType | None = None) -> Any:
+    """The product of all elements, with `dtype` as in `sum.dim_IntList`.
+
+    >>> op.prod([[2, 3], [4, 1]])
+    int64[] 24
+    """
+    return _total(op, x, dtype, lambda x: op.ReduceProd(x, keepdims=0))
+
+
+@_over_one("prod.dim_int", "T -> R", open=(OVERFLOW, PARTIAL_PRODUCT))
+def product_along(
+    op: Ops, x: Term, *, dim: int, keepdim: bool = False, dtype: DType | None = None
+) -> Any:
+    """As `prod`, over one axis.
+
+    >>> op.prod.dim_int([[2, 3], [4, 1]], dim=0)
+    int64[2] [8, 3]
+    """
+    return _total(op, x, dtype, lambda x: op.ReduceProd(x, _axes(x, (dim,)), keepdims=keepdim))
+
+
+@_over_one("cumsum", "T -> R", open=(OVERFLOW,))
+def cumsum(op: Ops, x: Term, *, dim: int, dtype: DType | None = None) -> Any:
+    """The running sum along `dim`, with `dtype` as in `sum.dim_IntList`.
+
+    >>> op.cumsum([True, False, True], dim=0)
+    int64[3] [1, 1, 2]
+    """
+    return like(op, _total(op, with_an_axis(op, x), dtype, lambda x: op.CumSum(x, dim)), x)
+
+
+@_over_one("cumprod", "T -> R", open=(OVERFLOW, PARTIAL_PRODUCT))
+def cumprod(op: Ops, x: Term, *, dim: int, dtype: DType | None = None) -> Any:
+    """As `cumsum`, for the running product.
+
+    >>> op.cumprod([2, 3, 4], dim=0)
+    int64[3] [2, 6, 24]
+    """
+    return like(op, _total(op, with_an_axis(op, x), dtype, lambda x: op.CumProd(x, dim)), x)
+
+
+@_over_axes("mean.dim", "T -> F", open=(PARTIAL_SUM,))
+def mean_along(
+    op: Ops, x: Term, *, dim: Ints | None = None, keepdim: bool = False, dtype: DType | None = None
+) -> Any:
+    """The mean, with the attributes of `sum.dim_IntList`. It is a float, so integers need `dtype`.
+    The mean of no elements is NaN.
+
+    >>> op.mean.dim([[1.0, 2.0]], dim=[1], keepdim=True)
+    float32[1, 1] [[1.5]]
+    """
+    x = converted(op, x, x.dtype if dtype is None else dtype)
+    OPERAND_TYPES.require(dtypes.is_float(x.dtype), f"there is no mean of {x.value}")
+    return average(op, x, _axes(x, dim), keepdims=keepdim)
+
+
+@family.overload("mean", "T -> F", open=(PARTIAL_SUM,))
+def mean(op: Ops, x: Term, *, dtype: DType | None = None) -> Any:
+    """As `mean.dim`, over all axes.
+
+    >>> op.mean([1, 2], dtype=float64)
+    float64[] 1.5
+    """
+    return mean_along(op, x, dtype=dtype)
+
+
+@_over_axes("var_mean.correction", "F -> F, F", open=(PARTIAL_SUM,))
+def variance_and_mean(
+    op: Ops,
+    x: Term,
+    *,
+    dim: Ints | None = None,
+    correction: Scalar | None = None,
+    keepdim: bool = False,
+) -> Any:
+    """`var.correction`, and the mean.
+
+    >>> op.var_mean.correction([1.0, 3.0], correction=0)
+    [float32[] 1.0, float32[] 2.0]
+    """
+    axes, wide = _axes(x, dim), opmath(x)
+    centre = average(op, wide, axes)
+    distances = wide - centre
+    squares = op.ReduceSum(distances * distances, axes, keepdims=keepdim)
+    size = count(op, math.prod(x.shape[axis] for axis in axes), wide.dtype)
+    spare = converted(op, 1 if correction is None else correction, wide.dtype)
+    variance = squares / op.Where(size > spare, size - spare, 0)
+    centre = centre if keepdim else op.Squeeze(centre, axes)
+    return variance.computed_as(x.dtype), centre.computed_as(x.dtype)
+
+
+@_over_axes("var.correction", "F -> F", open=(PARTIAL_SUM,))
+def variance(
+    op: Ops,
+    x: Term,
+    *,
+    dim: Ints | None = None,
+    correction: Scalar | None = None,
+    keepdim: bool = False,
+) -> Any:
+    """The sum of the squared distances from the mean, over n - `correction` for n elements, or over
+    0 if that is negative. By default `correction` is 1. The axes are as in `sum.dim_IntList`.
+
+    >>> op.var.correction([1.0, 3.0])
+    float32[] 2.0
+    """
+    return variance_and_mean(op, x, dim=dim, correction=correction, keepdim=keepdim)[0]
+
+
+@_over_axes("var.dim", "F -> F", open=(PARTIAL_SUM,))
+def variance_along(
+    op: Ops, x: Term, *, dim: Ints | None = None, unbiased: bool = True, keepdim: bool = False
+) -> Any:
+    """`var.correction`, with a correction of 1 if `unbiased` and otherwise none.
+
+    >>> op.var.dim([1.0, 3.0], dim=[0], unbiased=False)
+    float32[] 1.0
+    """
+    return variance(op, x, dim=dim, correction=int(unbiased), keepdim=keepdim)
+
+
+@_over_axes("amax", "T -> T")
+def amax(op: Ops, x: Term, *, dim: Ints = (), keepdim: bool = False) -> Any:
+    """The greatest element, or NaN if there is one. The axes are as in `sum.dim_IntList`.
+
+    >>> op.amax([[1.0, 2.0], [nan, 3.0]], dim=[1])
+    float32[2] [2.0, nan]
+    """
+    return greatest(op, x, _axes(x, dim), keepdims=keepdim)
+
+
+@_over_axes("amin", "T -> T")
+def amin(op: Ops, x: Term, *, dim: Ints = (), keepdim: bool = False) -> Any:
+    """As `amax`, for the least element.
+
+    >>> op.amin([[1, 2], [0, 3]])
+    int64[] 0
+    """
+    return least(op, x, _axes(x, dim), keepdims=keepdim)
+
+
+@_over_axes("any.dims", "T -> B")
+def any_over(op: Ops, x: Term, *, dim: Ints | None = None, keepdim: bool = False) -> Any:
+    """Whether some element is not zero, over the axes `dim`, or over all if that is omitted. An
+    empty list reduces none. For uint8 the result is uint8 too.
+
+    >>> op.any.dims([[0.0, nan], [0.0, 0.0]], dim=[1])
+    bool[2] [True, False]
+    """
+    truths = converted(op, x, BOOL)
+    found = truths if dim == () else op.ReduceMax(truths, _axes(x, dim), keepdims=keepdim)
+    return converted(op, found, UINT8 if x.dtype == UINT8 else BOOL)
+
+
+@_over_one("any.dim", "T -> B")
+def any_along(op: Ops, x: Term, *, dim: int, keepdim: bool = False) -> Any:
+    """As `any.dims`, over one axis.
+
+    >>> op.any.dim([[0, 1], [0, 0]], dim=0)
+    bool[2] [False, True]
+    """
+    return any_over(op, x, dim=(dim,), keepdim=keepdim)
+
+
+@family.overload("any", "T -> B")
+def any_at_all(op: Ops, x: Term) -> Any:
+    """As `any.dims`, over all axes.
+
+    >>> op.any([0, 2])
+    bool[] True
+    """
+    return any_over(op, x)
