@@ -53,7 +53,8 @@ def hardtanh(op: Ops, x: Term, *, min_val: Scalar = -1, max_val: Scalar = 1) -> 
 
 @_with_numbers("elu", "F -> F")
 def elu(op: Ops, x: Term, *, alpha: Scalar = 1, scale: Scalar = 1, input_scale: Scalar = 1) -> Any:
-    """`scale` times `x` where that is positive, and elsewhere times `alpha (exp(input_scale x) - 1)`.
+    """`scale` times `x` where that is positive, and elsewhere `scale` times
+    `alpha (exp(input_scale x) - 1)`.
 
     >>> op.elu([-1.0, 2.0], scale=2)
     float32[2] [-1.26424, 4.0]

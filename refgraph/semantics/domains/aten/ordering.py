@@ -42,8 +42,8 @@ def _position(op: Ops, find: steps.Step, x: Term, dim: int | None, keepdim: bool
 
 @_over_one("argmax", "N -> int64")
 def argmax(op: Ops, x: Term, *, dim: int | None = None, keepdim: bool = False) -> Any:
-    """The position on `dim` of the first greatest element, or of the first NaN. Without `dim`, it is
-    the position among all elements in row-major order.
+    """The position on `dim` of the first greatest element, or of the first NaN. Without `dim`, it
+    is the position among all elements in row-major order.
 
     >>> op.argmax([[1, 5], [5, 0]])
     int64[] 1

@@ -224,8 +224,8 @@ def flash_attention(
     is_causal: bool = False,
     scale: float | None = None,
 ) -> Any:
-    """`scaled_dot_product_attention` with `enable_gqa`. PyTorch's second result serves the gradient,
-    and is not defined.
+    """`scaled_dot_product_attention` with `enable_gqa`. PyTorch's second result serves the
+    gradient, and is not defined.
 
     >>> x = ones((1, 1, 1, 2))
     >>> op._scaled_dot_product_flash_attention_for_cpu(x, x, x)

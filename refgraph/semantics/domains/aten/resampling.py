@@ -67,9 +67,10 @@ def _nearest(count: int) -> None:
         return _resized(op, x, count, output_size, scale_factors, "nearest", "asymmetric")
 
     name = f"upsample_nearest{count}d.vec"
-    meaning.__doc__ = f"""Resizes the last {count} of the axes. One of n elements gets the size m from
-    `output_size`, and then the scale s is m / n; or s from `scale_factors`, and then m is ⌊n s⌋.
-    Element i is a copy of element ⌊i / s⌋.""" + _example(name, count, "", [0.0, 0.0, 4.0, 4.0])
+    meaning.__doc__ = f"""Resizes the last {count} of the axes. One of n elements gets the size m
+    from `output_size`, and then the scale s is m / n; or s from `scale_factors`, and then m is
+    ⌊n s⌋. Element i is a copy of element ⌊i / s⌋."""
+    meaning.__doc__ += _example(name, count, "", [0.0, 0.0, 4.0, 4.0])
     family.overload(name, "T -> T", rules=(ONE_TARGET,), open=(interpolation.NEAR_TIE,))(meaning)
 
 
@@ -85,9 +86,10 @@ def _blending(name: str, count: int, mode: str, row: list[float]) -> None:
         how = "align_corners" if align_corners else "half_pixel"
         return _resized(op, x, count, output_size, scale_factors, mode, how)
 
-    meaning.__doc__ = f"""The standard Resize of the last {count} of the axes in the mode `{mode}`, with
-    the sizes and scales of `upsample_nearest2d.vec`. Its coordinates are `half_pixel` ones, unless
-    `align_corners` is set.""" + _example(name, count, "align_corners=False, ", row)
+    meaning.__doc__ = f"""The standard Resize of the last {count} of the axes in the mode
+    `{mode}`, with the sizes and scales of `upsample_nearest2d.vec`. Its coordinates are
+    `half_pixel` ones, unless `align_corners` is set."""
+    meaning.__doc__ += _example(name, count, "align_corners=False, ", row)
     questions = (interpolation.NEAR_NON_FINITE,)
     family.overload(name, "F -> F", rules=(ONE_TARGET,), open=questions)(meaning)
 
