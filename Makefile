@@ -15,7 +15,7 @@ INSTALL = REFGRAPH_REQUIRE_KERNELS=1 $(VENV)/bin/python -m pip install \
 
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: test test-long test-torch test-cuda-long gpu test-models test-sanitized lint demo spec vectors conform always
+.PHONY: test test-long test-torch test-cuda-long gpu test-models test-sanitized lint demo spec site test-site vectors conform always
 
 # One BLAS thread for each worker, or they fight over the cores.
 test: $(VENV)/installed-dev
@@ -58,6 +58,14 @@ lint: $(VENV)/installed-dev
 
 spec: $(VENV)/installed-dev
 	$(VENV)/bin/python -m spec.generate_operators
+	$(VENV)/bin/python -m spec.draw_pictures
+
+site: $(VENV)/installed-site
+	rm -rf build/site
+	$(VENV)/bin/python docs/site/build.py build/site
+
+test-site: site
+	$(VENV)/bin/python -m pytest -m site tests/documents/test_site.py
 
 vectors: $(VENV)/installed-dev
 	$(VENV)/bin/python -m conformance.making
@@ -78,6 +86,10 @@ $(VENV)/installed-dev: $(BUILD_INPUTS) $(KERNELS_MISSING) | $(VENV)/bin/pip
 $(VENV)/installed-torch: $(VENV)/installed-dev
 	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check \
 		'torch==2.13.0' expecttest transformers
+	@touch $@
+
+$(VENV)/installed-site: $(VENV)/installed-dev
+	$(INSTALL) '.[site]'
 	@touch $@
 
 $(VENV)/installed-demo: $(BUILD_INPUTS) $(KERNELS_MISSING) | $(VENV)/bin/pip

@@ -22,8 +22,8 @@ class OptimizationOptions:
     """Merges constants that have the same bits, and equal ConstantOfShape nodes."""
     remove_identity: bool = True
     patterns: str | Sequence[str | Pattern] | None = "default"
-    """Sets and single patterns, as in `default+onnxruntime-Gelu`, or a list of such and of
-    `Pattern`s."""
+    """Sets and single patterns, as in `default+onnxruntime-Gelu`, or a list of such names
+    and of `Pattern` objects."""
     max_iter: int = -1
     """In how many rounds patterns apply; with -1, until the graph stops changing."""
     recursive: bool = False

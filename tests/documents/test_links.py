@@ -10,7 +10,7 @@ import pytest
 
 from refgraph.fuzz import properties
 from refgraph.semantics import rules
-from spec import generate_operators
+from spec import draw_pictures, generate_operators
 from tests.documents.pages import CHAPTERS, FENCE, PAGES, ROOT, RULES, STATED, name, read
 from tests.support import FAMILIES
 
@@ -107,6 +107,11 @@ def test_the_operator_pages_are_up_to_date():
     pages = generate_operators.pages()
     stale = [file for file in found.keys() | pages.keys() if found.get(file) != pages.get(file)]
     assert not stale, "run: make spec"
+
+
+def test_the_pictures_are_up_to_date():
+    found = {file.stem: read(file) for file in draw_pictures.FOLDER.glob("*.svg")}
+    assert found == draw_pictures.pictures(), "run: make spec"
 
 
 def test_a_label_keeps_its_rule():
