@@ -9,12 +9,14 @@ class Kernel:
     scratch: int
     def __init__(self, *arguments: Any) -> None: ...
 
+def scratch_for(kernels: tuple[object, ...], threads: int) -> int: ...
 def execute(
-    kernels: tuple[Kernel | None, ...],
+    kernels: tuple[object, ...],
     start: int,
     stop: int,
     arrays: Sequence[Any],
     scratch: Any,
     threads: int,
     seconds: list[float] | None = None,
+    offsets: tuple[int, ...] = (),
 ) -> bool: ...

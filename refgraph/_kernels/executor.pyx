@@ -65,12 +65,25 @@ cdef struct Run:
     PyObject* raised
 
 
-def execute(tuple kernels, Size start, Size stop, arrays, scratch, int threads, list seconds=None):
+def scratch_for(tuple kernels, Size threads):
+    """The bytes that `execute` needs. Whatever is no kernel needs none."""
+    cdef Size most = 0
+    for kernel in kernels:
+        if isinstance(kernel, Kernel):
+            most = max(most, (<Kernel>kernel).scratch * min((<Kernel>kernel).tasks, threads))
+    return most
+
+
+def execute(
+    tuple kernels, Size start, Size stop, arrays, scratch, int threads, list seconds=None,
+    tuple offsets=(),
+):
     """Runs `kernels[start:stop]`, and gives False if one gave up.
 
-    `arrays` are the bases from 1 on. `scratch` has room for as many of a kernel's tasks as can run
-    at once. `seconds` gets each kernel's time. A signal's handler runs between two tasks, within
-    about 50 ms, and may end the run.
+    `arrays` are the bases from 1 on, and those after them lie at `offsets` in the first array.
+    `scratch` has room for as many of a kernel's tasks as can run at once. `seconds` gets each
+    kernel's time. A signal's handler runs between two tasks, within about 50 ms, and may end the
+    run.
     """
     cdef Run run
     cdef list raised = []
@@ -79,13 +92,15 @@ def execute(tuple kernels, Size start, Size stop, arrays, scratch, int threads, 
     cdef bint timed = seconds is not None
     cdef double began
     run.scratch, run.next_poll, run.raised = _start(scratch), 0, <PyObject*>raised
-    run.bases = <char**>PyMem_Malloc((count + 1) * sizeof(char*))
+    run.bases = <char**>PyMem_Malloc((count + len(offsets) + 1) * sizeof(char*))
     if run.bases == NULL:
         raise MemoryError
     try:
         run.bases[0] = NULL
         for position in range(count):
             run.bases[position + 1] = _start(arrays[position])
+        for position in range(len(offsets)):
+            run.bases[count + position + 1] = run.bases[1] + <Size>offsets[position]
         with nogil:
             for position in range(start, stop):
                 run.kernel = _item(<PyObject*>kernels, position)

@@ -23,6 +23,9 @@ cdef class Copy(Kernel):
     cdef Size block_rows, block_columns, blocks, each
 
     def __init__(self, InstructionPath path, source, target):
+        cdef Size size = source.size
+        if not size:
+            return
         self.path, self.width = path.c, source.dtype.itemsize
         self.source, self.target = self.address(source), self.address(target)
         self.source_batch = axes_of(source.shape[:-2], source.strides[:-2])
@@ -34,7 +37,7 @@ cdef class Copy(Kernel):
         cdef Size least_rows = min(self.rows, 128) if self.source_row == 1 else 1
         self.block_columns = min(self.columns, TASK_ELEMENTS // least_rows)
         self.block_rows = min(self.rows, TASK_ELEMENTS // self.block_columns)
-        self.blocks = source.size // (self.rows * self.columns)
+        self.blocks = size // (self.rows * self.columns)
         self.blocks *= parts(self.rows, self.block_rows) * parts(self.columns, self.block_columns)
         self.each = TASK_ELEMENTS // (self.block_rows * self.block_columns)
         self.tasks = parts(self.blocks, self.each)
@@ -91,6 +94,35 @@ cdef inline void _block(
                 target[i * to_step] = source[i * from_step]
         target += copy.target_row
         source += copy.source_row
+
+
+cdef class Ramp(Kernel):
+    """Writes `start + i * step` to element `i` of a dense vector of integers."""
+
+    cdef Address target
+    cdef uint64_t start, step
+    cdef Size count, width
+
+    def __init__(self, start, step, target):
+        self.start, self.step = start & 0xFFFFFFFFFFFFFFFF, step & 0xFFFFFFFFFFFFFFFF
+        self.target, self.count = self.address(target), target.shape[0]
+        self.width, self.tasks = target.dtype.itemsize, parts(self.count, TASK_ELEMENTS)
+
+    cdef int task(self, char** bases, Size index, char* scratch) noexcept nogil:
+        cdef char* target = find(bases, self.target)
+        cdef uint64_t value
+        cdef Size i
+        for i in range(index * TASK_ELEMENTS, min((index + 1) * TASK_ELEMENTS, self.count)):
+            value = self.start + i * self.step
+            if self.width == 8:
+                (<uint64_t*>target)[i] = value
+            elif self.width == 4:
+                (<int32_t*>target)[i] = <int32_t>value
+            elif self.width == 2:
+                (<uint16_t*>target)[i] = <uint16_t>value
+            else:
+                (<uint8_t*>target)[i] = <uint8_t>value
+        return DONE
 
 
 cdef class Indexed(Kernel):

@@ -90,6 +90,8 @@ class Model:
             target = ENGINES[engine]
             self._fast = target and Engine(target(self._limits, threads, gpu), self._limits, fuse)
             self._main = verify(self.program)
+        if self._fast:
+            self._fast.planner.verified(self._main)
 
     @property
     def inputs(self) -> tuple[Port, ...]:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from refgraph.ir.extent import EXTENT
+from refgraph.ir.sizes import extreme, same
 
 TERM_LENGTH = 30
 """What a term counts for. An expression past the limit on its length becomes unknown, which is
@@ -223,15 +224,23 @@ def _bounds(function: str, a: Dim, b: Dim) -> tuple[float, float]:
 
 
 def maximum(a: Dim, b: Dim) -> Dim:
+    if isinstance(a, int) and isinstance(b, int):
+        return extreme(max, a, b)
     return a if at_least(a, b) else b if at_least(b, a) else _symmetric("max", a, b)
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
+    if isinstance(a, int) and isinstance(b, int):
+        return extreme(min, a, b)
     return b if at_least(a, b) else a if at_least(b, a) else _symmetric("min", a, b)
 
 
 def broadcast(a: Dim, b: Dim) -> Dim:
     """The size that two sizes broadcast to, given that they do."""
+    if isinstance(a, int) and isinstance(b, int):
+        if same(a, 1) or same(b, 1):
+            return b if same(a, 1) else a
+        return a if a == b or a != 1 else b
     for this, other in ((a, b), (b, a)):
         if other in (1, this) or (isinstance(this, int) and this != 1):
             return this

@@ -15,6 +15,7 @@ from refgraph.ir import dtypes
 from refgraph.ir.dims import Expr
 from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.proxy import OperatorProxy
+from refgraph.ir.sizes import array_of, vary
 from refgraph.ir.values import Map, Tensor, Value
 from refgraph.semantics.choices import Choices
 from refgraph.semantics.operator import Attributes, Operands, Operator
@@ -62,9 +63,10 @@ class Term:
 
     def tolist(self) -> Any:
         """The contents, for an operand that steers the expansion, such as a list of axes."""
-        if self.value.data is None:
+        known = self.value.symbolic if self.value.data is None else self.value.data
+        if known is None or (self.value.data is None and Expr in map(type, known.flat)):
             raise NotKnown
-        return self.value.data.tolist()
+        return known.tolist()
 
     def computed_as(self, dtype: DType) -> "Term":
         """The same real numbers, with later steps as accurate as `dtype`. Unlike Cast, it does not
@@ -166,6 +168,12 @@ _LITERAL_DTYPES = {"f": dtypes.FLOAT32, "i": dtypes.INT64, "U": dtypes.STRING}
 
 
 def literal(contents: Any, dtype: DType | None = None) -> Tensor:
+    is_list = type(contents) in (list, tuple)
+    items = contents if is_list else [contents]
+    whole = dtypes.INT64 if dtype is None else dtype
+    if vary(items) and dtypes.is_integer(whole) and all(isinstance(item, int) for item in items):
+        shape = (len(items),) if is_list else ()
+        return Tensor(whole, shape, symbolic=array_of(items, shape))
     array: Array = np.asarray(contents)
     if array.dtype == object and any(isinstance(item, Expr) for item in array.flat):
         if dtype is not None and not dtypes.is_integer(dtype):

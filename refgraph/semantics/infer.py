@@ -6,6 +6,7 @@ import numpy as np
 
 from refgraph.ir import dims, dtypes
 from refgraph.ir.dtypes import Array
+from refgraph.ir.sizes import Size, array_of, vary
 from refgraph.ir.values import Tensor, Value, span
 from refgraph.semantics import shapes, table
 from refgraph.semantics.choices import Choices
@@ -70,10 +71,11 @@ def _propagate(
 
 def _small(x: Tensor) -> bool:
     sizes = shapes.all_known(x.shape)
-    return sizes is not None and span(x.shape) <= shapes.MAX_PROPAGATED
+    return sizes is not None and not vary(sizes) and span(x.shape) <= shapes.MAX_PROPAGATED
 
 
 def _holding(x: Tensor, answer: Any, symbolic: bool) -> Tensor:
+    answer = array_of([answer], ()) if type(answer) is Size else answer
     array = np.asarray(answer, object if symbolic else None)
     if not symbolic:
         return Tensor(x.dtype, x.shape, array.astype(x.dtype, copy=False))
@@ -82,6 +84,8 @@ def _holding(x: Tensor, answer: Any, symbolic: bool) -> Tensor:
         truths = x.dtype == dtypes.BOOL and undecided == {dims.UNKNOWN}
         keep = truths or dtypes.is_integer(x.dtype)
         return Tensor(x.dtype, x.shape, symbolic=array) if keep else x
+    if vary(array.flat):
+        return Tensor(x.dtype, x.shape, symbolic=array) if dtypes.is_integer(x.dtype) else x
     if dtypes.is_integer(x.dtype):
         low, high = dtypes.bounds(x.dtype)
         if not all(low <= item <= high for item in array.flat):

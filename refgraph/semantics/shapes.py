@@ -13,6 +13,7 @@ import numpy as np
 from refgraph.ir import dims, dtypes
 from refgraph.ir.dims import UNKNOWN, Dim, Dims, Expr
 from refgraph.ir.dtypes import Array
+from refgraph.ir.sizes import alike, same
 from refgraph.ir.values import Shape, Tensor, shapes_differ, show_shape
 from refgraph.semantics.rules import Rule
 
@@ -43,13 +44,17 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     known = [shape for shape in shapes if shape is not None]
     result: Dims = known[0] if known else ()
     for shape in known[1:]:
-        if shape == result:
+        if alike(shape, result):
             continue
         pairs = list(zip_longest(reversed(result), reversed(shape), fillvalue=1))[::-1]
-        if any(dims.differ(a, b) and dims.differ(a, 1) and dims.differ(b, 1) for a, b in pairs):
+        if any(not same(a, 1) and _cannot_stretch(b, a) and dims.differ(a, 1) for a, b in pairs):
             BROADCAST.fail(f"the shapes are {' and '.join(map(show_shape, shapes))}")
         result = tuple(dims.broadcast(a, b) for a, b in pairs)
     return result if len(known) == len(shapes) else None
+
+
+def _cannot_stretch(size: Dim, target: Dim) -> bool:
+    return not same(size, 1) and dims.differ(size, target) and dims.differ(size, 1)
 
 
 def check_stretches(x: Tensor | None, target: Shape) -> None:
@@ -57,7 +62,7 @@ def check_stretches(x: Tensor | None, target: Shape) -> None:
     if x is None or x.shape is None or target is None:
         return
     pairs = zip(reversed(x.shape), reversed(target), strict=False)
-    if len(x.shape) > len(target) or any(dims.differ(a, b) and dims.differ(a, 1) for a, b in pairs):
+    if len(x.shape) > len(target) or any(_cannot_stretch(a, b) for a, b in pairs):
         STRETCHES.fail(f"{x} does not broadcast to {show_shape(target)}")
 
 

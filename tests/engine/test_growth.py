@@ -8,7 +8,7 @@ from onnx import numpy_helper
 
 import refgraph
 from refgraph.engine.cpu.target import CpuTarget
-from refgraph.engine.planning import fallback, fusion, planner
+from refgraph.engine.planning import fallback, fusion, patterns, places
 from tests.engine.support import judged, kernels_of, normal
 from tests.support import parse
 
@@ -65,7 +65,10 @@ def test_a_growing_sequence_is_not_rounded_again(monkeypatch):
 
 
 def test_planning_does_not_look_at_values_that_only_stay_alive(monkeypatch):
-    looks = [calls_of(monkeypatch, planner, name) for name in ("signature", "stand_in")]
+    looks = [
+        calls_of(monkeypatch, places, "signature"),
+        calls_of(monkeypatch, patterns, "stand_in"),
+    ]
     steps = (f"s{i} = Sin(v{i}) z{i} = NonZero(s{i}) v{i + 1} = Neg(s{i})" for i in range(100))
     outputs = ", ".join(f"z{i}" for i in range(100))
     model = compiled(f"g (float[2] v0) => ({outputs}) {{ {' '.join(steps)} }}")

@@ -1,6 +1,5 @@
 """Static values, segments, breaks, the cache and memory."""
 
-import gc
 import weakref
 
 import numpy as np
@@ -162,8 +161,7 @@ def test_many_shapes_keep_few_plans_and_one_packed_weight(plans):
     model = refgraph.compile(source, "cpu")
     for rows in range(1, 101):
         model.run({"x": normal((rows, 20))})
-    gc.collect()
-    assert sum(plan() is not None for _, plan in plans) == planner.MOST_PLANS
+    assert len(plans) == 2  # for one row, and for more
     target = model._fast.target
     assert len(target._constants) == 3 and len(target._workspaces) == 1
 

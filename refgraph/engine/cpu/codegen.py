@@ -1,7 +1,7 @@
 """Translates a group's elementwise and row operations into the steps of a fused loop."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from refgraph._kernels.paths import InstructionPath
@@ -9,6 +9,7 @@ from refgraph.engine.planning.plan import Kind, Op, Sizes, sizes_of
 from refgraph.engine.planning.strided_views import Strided
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import BOOL, FLOAT32, INT8, INT32, INT64, UINT8, DType
+from refgraph.ir.sizes import key_of, same
 from refgraph.ir.values import Tensor, Value
 
 INTEGERS = frozenset({INT8, UINT8, INT32, INT64})
@@ -84,7 +85,7 @@ class _Writer:
         self._size, self._view, self._stores = size, view, stores
         self.steps: list[Step] = []
         self.values: dict[Value, int] = {}
-        self._widened: dict[tuple[Value, Sizes], int] = {}
+        self._widened: dict[Hashable, int] = {}
 
     def finish(self, x: Tensor, register: int) -> None:
         self.values[x] = register
@@ -119,15 +120,16 @@ class _Writer:
     def _register(self, x: Tensor, shape: Sizes) -> int:
         if x in self.values and math.prod(sizes_of(x)) == math.prod(shape):
             return self.values[x]
-        if (x, shape) not in self._widened:
+        key = (x, *map(key_of, shape))
+        if key not in self._widened:
             if x in self.values:
                 register = self._add("spread", (self.values[x],), shape, x.dtype)
             else:
                 view = self._view(x)
-                view = view.transposed(()) if view.size == 1 else view
+                view = view.transposed(()) if same(view.size, 1) else view
                 register = self._add("load", (), shape, x.dtype, view.broadcast(shape))
-            self._widened[x, shape] = register
-        return self._widened[x, shape]
+            self._widened[key] = register
+        return self._widened[key]
 
     def _add(
         self,

@@ -5,7 +5,7 @@ from collections.abc import Hashable, MutableMapping, Sequence
 from functools import partial
 
 from refgraph._kernels.fused_loops import FusedLoop
-from refgraph._kernels.moves import Copy, Indexed
+from refgraph._kernels.moves import Copy, Indexed, Ramp
 from refgraph._kernels.paths import InstructionPath
 from refgraph.engine.cpu import codegen
 from refgraph.engine.cpu.codegen import LoopCode
@@ -13,6 +13,7 @@ from refgraph.engine.planning.lowering import Lowering
 from refgraph.engine.planning.plan import Group, Op, Sizes, sizes_of
 from refgraph.engine.planning.strided_views import Storage, Strided
 from refgraph.interpreter.limits import Limits
+from refgraph.ir.sizes import alike, same, typical
 from refgraph.ir.values import Tensor, Value
 
 FEW = 8
@@ -31,8 +32,11 @@ class LoopLowering(Lowering):
         self.path, self.threads = path, threads
 
     def copy(self, source: Strided, target: Strided) -> None:
-        if target.size:
+        if not same(target.size, 0):
             self.launch(partial(Copy, self.path, *_paired(source, target)), source, target)
+
+    def ramp(self, start: int, step: int, target: Strided) -> None:
+        self.launch(partial(Ramp, start, step, target), target)
 
     def indexed(
         self, starts: Strided, picked: Strided, indices: Strided, listed: Strided, scatter: bool
@@ -45,7 +49,9 @@ class LoopLowering(Lowering):
         leader = self._leader(group)
         order = leader.order if leader else range(len(group.shape))
         code = self.code(group, group.ops, order).arranged(lambda x, _: x.transposed(order))
-        width = min((x.runs() or [(1, 1)])[-1][0] for x in code.views)
+        widths = [(x.runs() or [(1, 1)])[-1][0] for x in code.views]
+        width = min(widths, key=typical)
+        width = min(widths) if any(other % width for other in widths) else width
         code = code.arranged(lambda x, _: self.matrix(x, width))
         rows = math.prod(group.shape) // width
         self.launch(partial(FusedLoop, self.path, code, rows, width, "any"), *code.views)
@@ -64,8 +70,8 @@ class LoopLowering(Lowering):
         """The first operand that has an element of its own for each row and column."""
         made = {op.result for op in group.ops}
         read = (x for op in group.ops for x in op.operands if isinstance(x, Tensor))
-        whole = (self.view(x) for x in read if x.shape == group.shape and x not in made)
-        return next((x for x in whole if 0 not in x.strides), None)
+        whole = (self.view(x) for x in read if alike(sizes_of(x), group.shape) and x not in made)
+        return next((x for x in whole if not x.is_broadcast), None)
 
     def code(
         self,
@@ -100,10 +106,10 @@ class LoopLowering(Lowering):
 
     def matrix(self, x: Strided, columns: int) -> Strided:
         """The same elements as [rows..., columns]; copied if no one stride steps along a row."""
-        *rows, (size, stride) = x.runs() if columns > 1 else [*x.runs(), (1, 1)]
+        *rows, (size, stride) = [*x.runs(), (1, 1)] if same(columns, 1) else x.runs() or [(1, 1)]
         if size % columns:
             return self.matrix(self.copied(x), columns)
-        rows += [(size // columns, stride * columns)] if size > columns else []
+        rows += [] if same(size, columns) else [(size // columns, stride * columns)]
         shape, strides = zip(*rows, (columns, stride), strict=True)
         return x.with_axes(shape, strides)
 
@@ -114,12 +120,14 @@ def _paired(source: Strided, target: Strided) -> tuple[Strided, Strided]:
     axes: list[tuple[int, int, int]] = []
     for axis in target.order:
         size, read, written = target.shape[axis], source.strides[axis], target.strides[axis]
-        if size != 1 and axes and axes[-1][1:] == (size * read, size * written):
+        if same(size, 1):
+            continue
+        if axes and alike(axes[-1][1:], (size * read, size * written)):
             axes[-1] = (axes[-1][0] * size, read, written)
-        elif size != 1:
+        else:
             axes.append((size, read, written))
     axes = [(1, 0, 0), (1, 1, 1)][: max(2 - len(axes), 0)] + axes
-    axes[:-1] = sorted(axes[:-1], key=lambda axis: axis[1] == 1)
+    axes[:-1] = sorted(axes[:-1], key=lambda axis: same(axis[1], 1))
     shape, reads, writes = zip(*axes, strict=True)
     return source.with_axes(shape, reads), target.with_axes(shape, writes)
 

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -10,9 +11,11 @@ from refgraph._kernels.products import Attention, Pack, Product, panel_width
 from refgraph.engine.cpu.loops import LoopLowering
 from refgraph.engine.planning.lowering import GaveUp
 from refgraph.engine.planning.memory import aligned_bytes
-from refgraph.engine.planning.plan import Group, Kind
+from refgraph.engine.planning.plan import Group, Kind, Sizes
 from refgraph.engine.planning.strided_views import Strided, dense, holding
 from refgraph.ir.dtypes import FLOAT32, Array
+from refgraph.ir.sizes import computed
+from refgraph.semantics.shapes import broadcast_shapes
 
 
 def lower(lowering: LoopLowering, group: Group) -> None:
@@ -21,7 +24,10 @@ def lower(lowering: LoopLowering, group: Group) -> None:
     a, b = (lowering.view(first.tensor(position)) for position in (0, 1))
     a = a if len(a.shape) > 1 else a.broadcast((1, *a.shape))
     b = b if len(b.shape) > 1 else b.with_axes((*b.shape, 1), (*b.strides, 1))
-    (depth, columns), batch = b.shape[-2:], np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    (depth, columns), batch = (
+        b.shape[-2:],
+        cast(Sizes, broadcast_shapes(a.shape[:-2], b.shape[:-2])),
+    )
     a = a if a.strides[-1] == 1 or depth == 1 else lowering.copied(a)
     left = lowering.matrix(a.broadcast(batch + a.shape[-2:]), depth)
     right = packed(lowering, b)
@@ -49,7 +55,7 @@ def packed(
     for axis in range(batch):
         x = x if x.strides[axis] else x.sliced(axis, 0, 1)
     *taps, depth, columns = x.shape[batch:]
-    width = width or panel_width(lowering.path, columns)
+    width = width or computed(panel_width, lowering.path, columns)
     shape = (*x.shape[:batch], -(-columns // width), math.prod(taps), depth, width)
     if not x.size:
         return holding(np.empty(shape, FLOAT32), None)

@@ -3,8 +3,10 @@
 import os
 import time
 from collections.abc import Hashable, Mapping, Sequence
+from copy import copy
+from functools import partial
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -14,8 +16,9 @@ from refgraph._kernels.paths import PATHS, InstructionPath
 from refgraph.engine.cpu import spelled_attention
 from refgraph.engine.cpu.lowering import CpuLowering
 from refgraph.engine.cpu.support import kind_of
+from refgraph.engine.planning.binding import Template
 from refgraph.engine.planning.fallback import run_on_host
-from refgraph.engine.planning.lowering import WORKSPACE, GaveUp, Held, HostOp, Lowered
+from refgraph.engine.planning.lowering import WORKSPACE, GaveUp, Held, HostOp, Location, Lowered
 from refgraph.engine.planning.memory import aligned_bytes
 from refgraph.engine.planning.plan import Segment
 from refgraph.engine.planning.runner import Mark
@@ -26,7 +29,9 @@ from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.feeds import release
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.main_graph import run_main
+from refgraph.ir.collection import uncollected
 from refgraph.ir.dtypes import Array
+from refgraph.ir.sizes import Size, Symbols, key_of
 from refgraph.ir.values import Tensor, Value
 from refgraph.semantics.verify import Typing
 
@@ -36,7 +41,7 @@ PATH_VARIABLE = "REFGRAPH_CPU_PATH"
 class CpuTarget:
     kind_of = staticmethod(kind_of)
     rewrite = staticmethod(spelled_attention.rewrite)
-    epilogues = True
+    epilogues = resizes = True
 
     def __init__(self, limits: Limits, threads: int | None) -> None:
         self._limits, self._path = limits, _chosen_path()
@@ -46,8 +51,9 @@ class CpuTarget:
 
     def build(self, segment: Segment, arguments: Sequence[Value]) -> "_Executable":
         lowering = CpuLowering(self._constants, self._limits, self._path, self._threads)
-        lowered = lowering.lower_segment(segment, arguments)
-        return _Executable(lowered, self._threads, self._workspaces)
+        with uncollected():
+            lowered = lowering.lower_segment(segment, arguments)
+            return _Executable(lowered, segment.symbols, self._threads, self._workspaces)
 
     def run(
         self, main: Typing, feeds: Mapping[str, Any], run: Interpreter, mark: Mark
@@ -55,20 +61,48 @@ class CpuTarget:
         return run_main(main, feeds, run, mark, _handed_over)
 
 
+class _Sized(NamedTuple):
+    """All of a lowered segment that depends on its sizes."""
+
+    works: tuple[executor.Kernel | HostOp, ...]
+    outputs: list[Location]
+    workspace: int
+    offsets: tuple[int, ...]
+    """In the workspace, of the bases that follow those of the inputs and outputs."""
+
+
 class _Executable:
-    def __init__(self, lowered: Lowered, threads: int, workspaces: list[Array]) -> None:
+    def __init__(
+        self, lowered: Lowered, symbols: Symbols | None, threads: int, workspaces: list[Array]
+    ) -> None:
         """`workspaces` are the model's idle ones. It has as many as it has had runs at once."""
-        self.launches, self._lowered = lowered.launches, lowered
+        self.launches, self._inputs = lowered.launches, lowered.inputs
         self._threads, self._workspaces = threads, workspaces
         works = [launch.work for launch in lowered.launches]
-        self._kernels = tuple(None if isinstance(work, HostOp) else work() for work in works)
-        scratches = (x.scratch * min(x.tasks, threads) for x in self._kernels if x)
-        self._size = lowered.workspace + max(scratches, default=0)
-        self._stages: list[range | HostOp] = []
-        for _, stretch in groupby(enumerate(works), lambda pair: isinstance(pair[1], HostOp)):
-            positions, members = zip(*stretch, strict=True)
-            on_host = isinstance(members[0], HostOp)
-            self._stages += members if on_host else [range(positions[0], positions[-1] + 1)]
+        self._stages: list[range | int] = []
+        """The positions of consecutive kernels, or that of an operation on the reference."""
+        for on_host, stretch in groupby(range(len(works)), lambda i: type(works[i]) is HostOp):
+            positions = list(stretch)
+            self._stages += positions if on_host else [range(positions[0], positions[-1] + 1)]
+        if symbols is None:
+            made = tuple(work if isinstance(work, HostOp) else work() for work in works)
+            self._take(_Sized(made, lowered.outputs, lowered.workspace, ()))
+        else:
+            calls = tuple(x if isinstance(x, HostOp | partial) else partial(x) for x in works)
+            root = _Sized(cast(Any, calls), lowered.outputs, lowered.workspace, _rebased(lowered))
+            self._template = Template[_Sized](symbols, root)
+            self._bound = self._template.first()
+            self._take(self._bound.value)
+
+    def resized(self, solution: Sequence[int]) -> "_Executable":
+        other = copy(self)
+        other._bound = self._template.bind(solution, self._bound)
+        other._take(other._bound.value)
+        return other
+
+    def _take(self, sized: _Sized) -> None:
+        self._sized = sized
+        self._size = sized.workspace + executor.scratch_for(sized.works, self._threads)
 
     def __call__(
         self, arguments: Sequence[Value], run: Interpreter, seconds: list[float] | None
@@ -94,7 +128,7 @@ class _Executable:
     ) -> list[Value | Held]:
         """Adds the inputs and new arrays for the outputs, and gives those."""
         given: list[Value] = []
-        for location, x in zip(self._lowered.inputs, arguments, strict=True):
+        for location, x in zip(self._inputs, arguments, strict=True):
             if isinstance(location, Held):
                 held[location] = x
             elif isinstance(location, Strided) and location.storage.base and isinstance(x, Tensor):
@@ -102,7 +136,7 @@ class _Executable:
                 arrays.append(x.array if flags.c_contiguous and flags.aligned else x.array.copy())
                 given.append(x)
         results: list[Value | Held] = []
-        for out in self._lowered.outputs:
+        for out in self._sized.outputs:
             if not isinstance(out, Strided):
                 results.append(out)
             elif out.storage.base - WORKSPACE <= len(given):
@@ -119,23 +153,41 @@ class _Executable:
         run: Interpreter,
         seconds: list[float] | None,
     ) -> None:
+        works, _, workspace, offsets = self._sized
+
         def read(x: Strided) -> Array:
-            return x.array() if x.is_constant else x.array(arrays[x.storage.base - WORKSPACE])
+            number = x.storage.base - WORKSPACE
+            if number >= len(arrays):
+                return x.array(arrays[0][offsets[number - len(arrays)] :])
+            return x.array() if x.is_constant else x.array(arrays[number])
 
         def write(x: Strided, array: Array) -> None:
             read(x)[...] = array
 
-        scratch = arrays[0][self._lowered.workspace : self._size]
+        scratch = arrays[0][workspace : self._size]
         for stage in self._stages:
-            if isinstance(stage, HostOp):
+            if isinstance(stage, int):
                 start = time.perf_counter()
-                run_on_host(stage, run, held, read, write)
+                run_on_host(cast(HostOp, works[stage]), run, held, read, write)
                 if seconds is not None:
                     seconds.append(time.perf_counter() - start)
             elif not executor.execute(
-                self._kernels, stage.start, stage.stop, arrays, scratch, self._threads, seconds
+                works, stage.start, stage.stop, arrays, scratch, self._threads, seconds, offsets
             ):
                 raise GaveUp
+
+
+def _rebased(lowered: Lowered) -> tuple[int, ...]:
+    """Gives each open offset in the workspace a base of its own, and lists them. So a kernel need
+    not be made again when only the place of its operands changes."""
+    ends = (x for x in (*lowered.inputs, *lowered.outputs) if isinstance(x, Strided))
+    first = max([WORKSPACE, *(x.storage.base for x in ends)]) + 1
+    bases: dict[Hashable, tuple[int, int]] = {}
+    for storage in (x.storage for launch in lowered.launches for x in launch.touched):
+        if type(offset := storage.offset) is Size:
+            storage.base, _ = bases.setdefault(key_of(offset), (first + len(bases), offset))
+            storage.offset = 0
+    return tuple(offset for _, offset in bases.values())
 
 
 def _handed_over(outputs: list[Value]) -> list[Any]:

@@ -20,12 +20,13 @@ class Recent(Generic[T]):
         return entry
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        entry = self.find(key)
+        return self.put(key, make()) if entry is None else entry
+
+    def put(self, key: Hashable, entry: T) -> T:
         entries = self._entries
-        entry = entries.pop(key, None)
-        if entry is None:
-            entry = make()
-            for oldest in list(entries)[: max(len(entries) + 1 - self._capacity, 0)]:
-                entries.pop(oldest, None)
+        for oldest in list(entries)[: max(len(entries) + 1 - self._capacity, 0)]:
+            entries.pop(oldest, None)
         entries[key] = entry
         return entry
 

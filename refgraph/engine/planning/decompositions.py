@@ -11,6 +11,7 @@ import numpy as np
 from refgraph.engine.planning.contractions import einsum
 from refgraph.engine.planning.plan import Op, sizes_of
 from refgraph.ir.dtypes import Array
+from refgraph.ir.sizes import extreme
 from refgraph.semantics import table
 from refgraph.semantics.choices import Choices
 from refgraph.semantics.compose import NotKnown, Ops, Term
@@ -64,9 +65,9 @@ def _resize(op: Ops, node: Op) -> list[Term]:
 def _trilu(op: Ops, node: Op) -> list[Term]:
     x = Term(node.tensor(0), op)
     rows, columns = x.shape[-2:]
-    k = min(max(sum(_known(node, 1)), -rows), columns)
+    k = extreme(min, extreme(max, sum(_known(node, 1)), -rows), columns)
     compare = op.GreaterOrEqual if node.attributes["upper"] else op.LessOrEqual
-    kept = compare(np.arange(columns), np.arange(k, rows + k)[:, None])
+    kept = compare(op.Range(0, columns, 1), op.Unsqueeze(op.Range(k, rows + k, 1), [1]))
     return [op.Where(kept, x, np.zeros((), x.dtype))]
 
 
@@ -75,7 +76,7 @@ def _known(node: Op, position: int) -> list[Any]:
     x = node.optional(position)
     if x is None or 0 in sizes_of(x):
         return []
-    if x.data is None:
+    if x.data is None and x.symbolic is None:
         raise NotKnown
     return node.listed(position)
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 
 from refgraph.engine.planning.plan import Call, Group, Kind, Op, Sizes, sizes_of
 from refgraph.engine.planning.specialisation import Fixed
+from refgraph.ir.sizes import alike, same
 from refgraph.ir.values import Tensor, Value
 
 MOST_OPS = 48
@@ -116,8 +117,8 @@ def _fits(group: Group, op: Op, inside: list[Value | None]) -> bool:
     first = op.operands[0] if inside == [op.operands[0]] else None
     if op.kind is Kind.MAP:
         shape = sizes_of(op.result)
-        by_row = _one_for_each_row(shape, group) if _is_full(shape, group) else None
-        return all(one in (shape, by_row) for one in shapes)
+        by_row = _one_for_each_row(shape, group) if _is_full(shape, group) else shape
+        return all(alike(one, shape) or alike(one, by_row) for one in shapes)
     if first is None or not _is_full(shapes[0], group):
         return False
     if op.kind in (Kind.REDUCE, Kind.SOFTMAX):
@@ -137,9 +138,9 @@ def _fits(group: Group, op: Op, inside: list[Value | None]) -> bool:
 
 def _is_full(shape: Sizes, group: Group) -> bool:
     """Whether a value of this shape has all the group's rows and columns, in their order."""
-    if group.columns == _LAST and shape[-1:] == group.shape[-1:]:
-        return math.prod(shape) == math.prod(group.shape)
-    return shape == group.shape
+    if group.columns == _LAST and alike(shape[-1:], group.shape[-1:]):
+        return same(math.prod(shape), math.prod(group.shape))
+    return alike(shape, group.shape)
 
 
 def _one_for_each_row(shape: Sizes, group: Group) -> Sizes:

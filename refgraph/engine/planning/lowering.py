@@ -7,18 +7,19 @@ once. An engine subclasses `Lowering` to say which kernels carry out a group.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, Protocol, TypeAlias, cast
 
 import numpy as np
 
 from refgraph.engine.planning import memory
 from refgraph.engine.planning.plan import Call, Group, Kind, Op, Path, Segment, Sizes, sizes_of
-from refgraph.engine.planning.specialisation import Fixed, signature, static
+from refgraph.engine.planning.specialisation import Fixed, is_open, signature, static
 from refgraph.engine.planning.strided_views import VIEWS, Storage, Strided, dense, holding
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical, rounded
 from refgraph.ir import dtypes
+from refgraph.ir.sizes import same
 from refgraph.ir.values import Chain, Tensor, Value
 
 WORKSPACE = 1
@@ -56,6 +57,16 @@ class Launch(NamedTuple):
     """The calls around the group."""
 
 
+class Executable(Protocol):
+    @property
+    def launches(self) -> Sequence[Launch]: ...
+
+    def __call__(
+        self, arguments: Sequence[Value], run: Interpreter, seconds: list[float] | None
+    ) -> list[Value]:
+        """The segment's outputs; or raises GaveUp. `seconds` gets each launch's time."""
+
+
 class Lowered(NamedTuple):
     launches: list[Launch]
     inputs: list[Location]
@@ -73,6 +84,8 @@ class _Frame:
     locations: dict[Value, Location]
     orders: dict[Value | None, Sizes] = field(default_factory=dict)
     """For a value that a Transpose reads, the order of axes that would make its result dense."""
+    written: dict[Value, Strided] = field(default_factory=dict)
+    """The tensors of open sizes that a kernel reads."""
 
 
 class Lowering(ABC):
@@ -101,10 +114,16 @@ class Lowering(ABC):
         of the dense `indices`. Those are used again from the first when they run out.
         """
 
+    def ramp(self, start: int, step: int, target: Strided) -> None:
+        """Launches what writes `start + i * step` to element `i` of a vector of integers."""
+        steps = np.arange(target.size).astype(target.dtype) * np.array(step).astype(target.dtype)
+        self.copy(holding(steps + np.array(start, target.dtype), object()), target)
+
     def lower_segment(self, segment: Segment, arguments: Sequence[Value]) -> Lowered:
         """Of the arguments, only the contents of the fixed ones are used."""
-        inputs = list(map(self.argument, arguments))
-        bases = [x.storage for x in inputs if isinstance(x, Strided) and not x.is_constant]
+        pairs = zip(arguments, segment.inputs.values(), strict=True)
+        inputs = [_as_planned(self.argument(x), planned) for x, planned in pairs]
+        bases = [x.storage for x in inputs if isinstance(x, Strided) and x.storage.data is None]
         for base, storage in enumerate(bases, WORKSPACE + 1):
             storage.base = base
         outputs = self._segment(segment, inputs, ())
@@ -117,12 +136,12 @@ class Lowering(ABC):
                 # A weight that is passed on stays the same object, by which executables are found.
                 outputs[position] = given.get(x) or Fixed(x.dtype, x.shape, x.array())
             elif x not in given:
-                whole = x.is_dense and length == x.storage.size
-                outputs[position] = x = x if whole and not x.storage.base else self.copied(x)
+                whole = x.is_dense and same(length, x.storage.size) and _is_temporary(x.storage)
+                outputs[position] = x = x if whole else self.copied(x)
                 bases.append(x.storage)
                 x.storage.base = WORKSPACE + len(bases)
         uses = [
-            [x.storage for x in launch.touched if not x.is_constant and not x.storage.base]
+            [x.storage for x in launch.touched if _is_temporary(x.storage)]
             for launch in self._launches
         ]
         size = memory.pack(uses)
@@ -141,6 +160,9 @@ class Lowering(ABC):
         location = self._locate(x)
         if isinstance(location, Strided):
             return location
+        x = cast(Tensor, location)
+        if x.symbolic is not None:
+            return self._frame.written.get(x) or self._written(x, x.symbolic.ravel().tolist())
         return holding(_as_stored(x).array, signature(static(x)))
 
     def define(self, x: Tensor, order: Sequence[int] | None = None) -> Strided:
@@ -163,7 +185,7 @@ class Lowering(ABC):
     def densely(self, x: Strided) -> Strided:
         if x.is_dense:
             return x
-        if x.is_constant and 0 not in x.strides:
+        if x.is_constant and not x.is_broadcast:
             return self.derived(("dense", x.key), x, x.dtype, x.shape, x.array)
         return self.copied(x)
 
@@ -175,6 +197,12 @@ class Lowering(ABC):
         if storage is None:
             storage = self._shared[key] = holding(make(), object(), source).storage
         return replace(dense(dtype, shape), storage=storage)
+
+    def _written(self, x: Tensor, listed: list[int]) -> Strided:
+        view = self._frame.written[x] = dense(x.dtype, sizes_of(x))
+        for position, size in enumerate(listed):
+            self.ramp(size, 0, view.with_axes((1,), (1,), position))
+        return view
 
     def _segment(self, segment: Segment, inputs: Sequence[Location], path: Path) -> list[Location]:
         outer, frame = self._frame, _Frame(path, {})
@@ -241,7 +269,9 @@ class Lowering(ABC):
 
     def _is_constant(self, x: Value | None) -> bool:
         location = x and self._locate(x)
-        return not isinstance(location, Held) and getattr(location, "is_constant", True)
+        if isinstance(location, Strided):
+            return location.is_constant
+        return not isinstance(location, Held) and not is_open(location)
 
     def _locate(self, x: Value) -> Location:
         return self._frame.locations.get(x, x)
@@ -256,6 +286,19 @@ class Lowering(ABC):
         if isinstance(x, Tensor) and x.dtype != dtypes.STRING:
             return dense(x.dtype, sizes_of(x))
         return x if isinstance(x, Chain) else Held()
+
+
+def _as_planned(location: Location, planned: Value) -> Location:
+    """An input's view, with its open sizes."""
+    if not isinstance(location, Strided) or not is_open(planned):
+        return location
+    view = dense(location.dtype, sizes_of(cast(Tensor, planned)))
+    location.storage.size = view.storage.size
+    return replace(view, storage=location.storage)
+
+
+def _is_temporary(storage: Storage) -> bool:
+    return storage.data is None and not storage.base
 
 
 def _as_stored(x: Tensor) -> Tensor:

@@ -1,31 +1,55 @@
 """Packs storages into one block, so that those which are never alive together share bytes."""
 
 from bisect import bisect
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
 from refgraph.engine.planning.strided_views import Storage
 from refgraph.ir.dtypes import Array
+from refgraph.ir.sizes import computed, key_of, typical, vary
 
 ALIGNMENT = 64
 
 
 def pack(uses: Sequence[Iterable[Storage]]) -> int:
     """Sets each storage's offset and gives the block's size. `uses` has an entry for each kernel,
-    in order, with the storages that it reads or writes."""
+    in order, with the storages that it reads or writes. Where sizes are open, so are these."""
     last = {storage: position for position, used in enumerate(uses) for storage in used}
-    gaps, placed = _Gaps(), set()
+    gaps = _Gaps()
+    first: dict[Storage, int] = {}
+    room = {storage: _padded(typical(storage.size)) for storage in last}
     for position, used in enumerate(uses):
         touched = dict.fromkeys(used)
         for storage in touched:
-            if storage not in placed:
-                placed.add(storage)
-                storage.offset = gaps.take(_padded(storage))
+            if storage not in first:
+                first[storage] = position
+                storage.offset = gaps.take(room[storage])
         for storage in touched:
             if last[storage] == position:
-                gaps.give(storage.offset, _padded(storage))
-    return gaps.end
+                gaps.give(storage.offset, room[storage])
+    return _stacked(first, last) if vary(storage.size for storage in last) else gaps.end
+
+
+def _stacked(first: dict[Storage, int], last: dict[Storage, int]) -> int:
+    """Keeps the order of the offsets, and rests each storage on those that are alive below it."""
+    tops: list[Hashable] = [0] * (max(last.values()) + 1)
+    ends: dict[Hashable, int] = {0: 0}
+
+    def highest(keys: Iterable[Hashable]) -> int:
+        return computed(_largest, *(ends[key] for key in dict.fromkeys(keys)))
+
+    for storage in sorted(first, key=lambda storage: storage.offset):
+        start, stop = first[storage], last[storage] + 1
+        storage.offset = highest(tops[start:stop])
+        end = storage.offset + computed(_padded, storage.size)
+        ends[key_of(end)] = end
+        tops[start:stop] = [key_of(end)] * (stop - start)
+    return highest(tops)
+
+
+def _largest(*ends: int) -> int:
+    return max(ends)
 
 
 def aligned_bytes(size: int) -> Array:
@@ -33,8 +57,8 @@ def aligned_bytes(size: int) -> Array:
     return block[-block.ctypes.data % ALIGNMENT :][:size]
 
 
-def _padded(storage: Storage) -> int:
-    return -(-max(storage.size, 1) // ALIGNMENT) * ALIGNMENT
+def _padded(size: int) -> int:
+    return -(-max(size, 1) // ALIGNMENT) * ALIGNMENT
 
 
 class _Gaps:

@@ -10,14 +10,15 @@ from refgraph.engine.planning.plan import Op, sizes_of
 from refgraph.engine.planning.strided_views import Strided
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
+from refgraph.ir.sizes import extreme, typical
 from refgraph.ir.values import Tensor
 
 
 def _concat(lowering: Lowering, op: Op) -> None:
     parts = [lowering.view(op.tensor(i)) for i in range(len(op.operands))]
-    largest = max(parts, key=lambda x: x.size)
+    largest = max(parts, key=lambda x: typical(x.size))
     out = lowering.define(
-        op.result, None if largest.is_dense or 0 in largest.strides else largest.order
+        op.result, None if largest.is_dense or largest.is_broadcast else largest.order
     )
     axis, start = op.attributes["axis"], 0
     for x in parts:
@@ -38,14 +39,23 @@ def _constant_of_shape(lowering: Lowering, op: Op) -> None:
     )
 
 
+def _positive(size: int) -> int:
+    return extreme(max, size, 0)
+
+
+def _range(lowering: Lowering, op: Op) -> None:
+    lowering.ramp(op.listed(0)[0], op.listed(2)[0], lowering.define(op.result))
+
+
 def _pad(lowering: Lowering, op: Op) -> None:
-    x, pads, axes = lowering.view(op.tensor(0)), op.tensor(1).array.tolist(), op.optional(3)
-    inside = out = lowering.define(op.result, None if x.is_dense or 0 in x.strides else x.order)
+    x, pads, axes = lowering.view(op.tensor(0)), op.listed(1), op.optional(3)
+    inside = out = lowering.define(op.result, None if x.is_dense or x.is_broadcast else x.order)
     _fill(lowering, op.optional(2) or Tensor.of(dtypes.zero(x.dtype)), out)
-    for i, axis in enumerate(range(len(x.shape)) if axes is None else axes.array.tolist()):
+    for i, axis in enumerate(range(len(x.shape)) if axes is None else op.listed(3)):
         before, after = pads[i], pads[len(pads) // 2 + i]
-        kept = max(x.shape[axis] + min(before, 0) + min(after, 0), 0)
-        x, inside = x.sliced(axis, max(-before, 0), kept), inside.sliced(axis, max(before, 0), kept)
+        kept = _positive(x.shape[axis] - _positive(-before) - _positive(-after))
+        x = x.sliced(axis, _positive(-before), kept)
+        inside = inside.sliced(axis, _positive(before), kept)
     lowering.copy(x, inside)
 
 
@@ -110,6 +120,7 @@ LOWERINGS: dict[str, Callable[[Lowering, Op], None]] = {
     "GatherElements": _gather_elements,
     "GatherND": _gather_nd,
     "Pad": _pad,
+    "Range": _range,
     "ScatterND": _scatter_nd,
     "Tile": _tile,
 }

@@ -1,6 +1,7 @@
-"""A plan is plain data: what to compute for one set of shapes, in which groups, and where to stop.
+"""A plan is plain data: what to compute, in which groups, and where to stop.
 
-Its edges are value objects, compared by identity. One that the run makes is a bare type.
+Its edges are value objects, compared by identity. One that the run makes is a bare type. A size
+in it is an integer, or a `Size` that each run gives a value.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -9,6 +10,7 @@ from enum import Enum
 from typing import Literal, NamedTuple, TypeAlias, cast
 
 from refgraph.ir.graphs import Node
+from refgraph.ir.sizes import Symbols
 from refgraph.ir.values import Tensor, Value
 from refgraph.semantics.operator import Attributes, Operator
 
@@ -68,9 +70,11 @@ class Op:
         return self.tensor(position) if position < len(self.operands) else None
 
     def listed(self, position: int) -> list[int]:
-        """The contents of a known operand; none if it is omitted."""
+        """The contents of a known operand; none if it is omitted. They may be open sizes."""
         x = self.optional(position)
-        return [] if x is None else x.array.ravel().tolist()
+        if x is None:
+            return []
+        return (x.array if x.symbolic is None else x.symbolic).ravel().tolist()
 
 
 @dataclass(slots=True, eq=False)
@@ -137,6 +141,8 @@ class Segment:
     """How many calls and branches it enters, which count toward a run's limit."""
     spent: tuple[str, ...]
     """The names that a run can drop once the node that breaks the graph has run."""
+    symbols: Symbols | None = None
+    """Those of its open sizes, unless it has none or is a function within another plan."""
 
 
 def sizes_of(x: Tensor) -> Sizes:

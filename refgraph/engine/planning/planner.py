@@ -1,22 +1,29 @@
 """Makes plans on demand, and keeps the recent ones. A model owns one planner."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from typing import TypeAlias
 
 from refgraph.engine.planning import specialisation
 from refgraph.engine.planning.breaks import Break
-from refgraph.engine.planning.cache import Recent
+from refgraph.engine.planning.derived import Derived
 from refgraph.engine.planning.fusion import fuse
+from refgraph.engine.planning.patterns import Pattern
+from refgraph.engine.planning.places import Place, Plan, Resizable, reads
 from refgraph.engine.planning.plan import Kind, Op, Rewrite, Segment
-from refgraph.engine.planning.specialisation import Static, signature, stand_in
+from refgraph.engine.planning.specialisation import is_open, is_static, open_signature, stand_in
 from refgraph.engine.planning.tracer import Locals, Tracer
 from refgraph.interpreter.limits import Limits
+from refgraph.ir.collection import uncollected
 from refgraph.ir.values import Chain, Tensor, Value
 from refgraph.semantics.link import Block
 from refgraph.semantics.operator import Operands
+from refgraph.semantics.verify import Typing
 
-MOST_PLANS, LEAST_PLANS, NODES_KEPT = 64, 8, 40_000
-"""For each place at which a segment starts. A plan takes about a kilobyte for each node."""
+Build: TypeAlias = Callable[[Segment, Sequence[Value]], Resizable]
+
+NEEDS_NUMBERS: tuple[type[Exception], ...] = (Exception,)
+"""If one ends planning on open sizes, plans for given sizes take over. A real fault recurs."""
 
 
 class Planner:
@@ -32,26 +39,32 @@ class Planner:
         self._rewrite, self._fusing, self._epilogues = rewrite, fusing, epilogues
         self._blocks: dict[Block, _Facts] = {}
 
-    def segment(self, block: Block, start: int, scope: Locals) -> Segment:
-        """The plan of the nodes from `start` on. `scope` has the values that they may read."""
-        facts = self._facts(block)
-        reach, names, plans = facts.plans.get(start) or (-1, [], Recent(1))
+    def verified(self, main: Typing) -> None:
+        """Tells it which sizes the program does not fix."""
+        for typing in main.walk():
+            self._facts(typing.block).verified = typing.types
 
-        def key() -> Hashable:
-            return tuple([signature(scope.get(name)) for name in names])
+    def find(self, block: Block, start: int, scope: Locals, build: Build | None) -> Plan:
+        """The plan of the nodes from `start` on. `scope` has the values that they may read.
+        With `build`, its sizes may be open, and then it comes with an executable for this run's."""
+        place = self._facts(block).place(start)
+        if plan := place.find(scope, build is not None):
+            return plan
+        if build and place.opens:
+            try:
+                return self._open(block, place, scope, build)
+            except NEEDS_NUMBERS:
+                place.opens = False
+        return place.keep(self._plan(block, start, scope, _closed, None), scope)
 
-        if segment := plans.find(key()):
-            return segment
-        segment = self._plan(block, start, scope)
-        if segment.stop > reach:  # it read further than the keys so far cover
-            read = (name for at in range(start, segment.stop + 1) for name in _reads(block, at))
-            names = [name for name in dict.fromkeys(read) if name in scope]
-            plans = Recent(min(max(NODES_KEPT // (block.size or 1), LEAST_PLANS), MOST_PLANS))
-            facts.plans[start] = segment.stop, names, plans
-        return plans.get(key(), lambda: segment)
-
-    def function(self, block: Block, arguments: Operands) -> Segment:
-        return self.segment(block, 0, self.bind(block, arguments))
+    def function(self, block: Block, arguments: Operands, derived: Derived | None) -> Segment:
+        scope = self.bind(block, arguments)
+        if not derived or not any(map(is_open, arguments)):
+            return self.find(block, 0, scope, None).segment
+        key = (block, *map(open_signature, scope.values()))
+        if key not in derived.functions:
+            derived.functions[key] = self._plan(block, 0, scope, _closed, derived)
+        return derived.functions[key]
 
     def bind(self, block: Block, arguments: Operands) -> Locals:
         """A block's parameters. Its constants are not put in a scope, since no key needs them."""
@@ -70,23 +83,43 @@ class Planner:
     def _facts(self, block: Block) -> "_Facts":
         return self._blocks.get(block) or self._blocks.setdefault(block, _Facts(block))
 
-    def _plan(self, block: Block, start: int, outer: Locals) -> Segment:
+    def _open(self, block: Block, place: Place, scope: Locals, build: Build) -> Plan:
+        """Lowering adds guards too, so no other thread sees the plan before that is done."""
+        pattern = Pattern(self._facts(block).verified, place.history)
+        segment = self._plan(block, place.start, scope, pattern.stand_in, Derived(pattern.symbols))
+        if not pattern.is_open:
+            return place.keep(segment, scope)
+        self.limits.check_steps(0, segment.entered)
+        segment.symbols = pattern.symbols
+        executable = build(segment, [x for name in segment.inputs if (x := scope[name])])
+        pattern.symbols.close()
+        return place.keep_open(pattern, Plan(segment, executable, pattern.symbols.examples), scope)
+
+    @uncollected()
+    def _plan(
+        self,
+        block: Block,
+        start: int,
+        outer: Locals,
+        seen_as: Callable[[str, Value | None], Value | None],
+        derived: Derived | None,
+    ) -> Segment:
         """It looks only at the values that its nodes read, however many others are alive."""
         scope: Locals = {}
         given: Locals = {}
-        tracer, stop, reason = Tracer(self), start, None
+        tracer, stop, reason = Tracer(self, derived), start, None
         try:
             while True:
-                for name in _reads(block, stop):
+                for name in reads(block, stop):
                     if name not in scope and name in outer:
-                        scope[name] = given[name] = (value := outer[name]) and stand_in(value)
+                        scope[name] = given[name] = seen_as(name, outer[name])
                 if stop == len(block.steps):
                     break
                 tracer.node(block.steps[stop], block, scope)
                 stop += 1
         except Break as broken:
             reason = broken.reason
-        arguments = {name: x for name, x in given.items() if not isinstance(x, Static | Chain)}
+        arguments = {name: x for name, x in given.items() if not is_static(x) and x != Chain()}
         last_read = self.last_reads(block)
         names = [name for name in scope if name not in given and last_read.get(name, -1) >= stop]
         names = names if reason else [port.name for port in block.region.outputs]
@@ -109,11 +142,8 @@ class Planner:
         )
 
 
-def _reads(block: Block, position: int) -> Sequence[str]:
-    """What the node there reads. After the last node come the block's outputs."""
-    if position < len(block.steps):
-        return block.steps[position].reads
-    return [port.name for port in block.region.outputs]
+def _closed(_: str, value: Value | None) -> Value | None:
+    return value and stand_in(value)
 
 
 class _Facts:
@@ -121,9 +151,11 @@ class _Facts:
 
     def __init__(self, block: Block) -> None:
         self._block = block
-        self.plans: dict[int, tuple[int, list[str], Recent[Segment]]] = {}
-        """By starting position: the furthest that a plan from there has reached, the names that
-        are read up to that point, and the plans by those names' signatures."""
+        self._places: dict[int, Place] = {}
+        self.verified: Mapping[str, Value | None] = {}
+
+    def place(self, start: int) -> Place:
+        return self._places.get(start) or self._places.setdefault(start, Place(self._block, start))
 
     @cached_property
     def constants(self) -> dict[str, Tensor]:

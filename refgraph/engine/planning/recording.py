@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 from refgraph.engine.planning.lowering import Launch
 from refgraph.engine.planning.plan import Call, Group, Kind, Path, Placement, Segment
-from refgraph.engine.planning.specialisation import Static
+from refgraph.engine.planning.specialisation import is_static
 from refgraph.engine.planning.tracer import placement
-from refgraph.ir.values import Value, type_of
+from refgraph.ir.sizes import value_of
+from refgraph.ir.values import Buffer, Tensor, Value, type_of
 from refgraph.semantics.link import Step
 from refgraph.semantics.operator import Operands
 
@@ -60,9 +61,14 @@ class Recording:
     """By path. A function's nodes are copies here; their outputs tell which they are."""
 
     def segment(
-        self, outer: Path, segment: Segment, launches: Sequence[Launch] | None, seconds: list[float]
+        self,
+        outer: Path,
+        segment: Segment,
+        solution: Sequence[int],
+        launches: Sequence[Launch] | None,
+        seconds: list[float],
     ) -> None:
-        """A segment ran. `launches` is None if a kernel gave up."""
+        """A segment ran. `solution` has its open sizes. `launches` is None if it gave up."""
         number = None if outer else len(self.segments)
         if not outer:
             compiled = launches is not None
@@ -73,7 +79,7 @@ class Recording:
             return
         for calls, body in _bodies(outer, segment):
             for path, where, operands, results in body.nodes:
-                self._note(calls + path, where, operands, results, number)
+                self._note(calls + path, where, operands, results, number, solution)
             for group in body.instructions:
                 if isinstance(group, Group):
                     paths = tuple(dict.fromkeys(calls + op.path for op in group.ops))
@@ -108,15 +114,23 @@ class Recording:
         operands: Operands,
         results: Sequence[Value],
         segment: int | None,
+        solution: Sequence[int] = (),
     ) -> NodeRecord:
         if path not in self.nodes:
-            static = all(isinstance(x, Static) for x in results)
+            static = all(map(is_static, results))
             named = zip(path[-1].inputs, operands, strict=True)
-            literals = [name for name, x in named if isinstance(x, Static) and where == "device"]
-            types = tuple(map(type_of, results))
+            literals = [name for name, x in named if is_static(x) and where == "device"]
+            types = tuple(_type_in_run(x, solution) for x in results)
             self.nodes[path] = NodeRecord(where, static, tuple(literals), types, segment)
         self.nodes[path].runs += 1
         return self.nodes[path]
+
+
+def _type_in_run(x: Value, solution: Sequence[int]) -> Value:
+    bare = type_of(x)
+    if isinstance(bare, Tensor | Buffer) and bare.shape and solution:
+        return type(bare)(bare.dtype, tuple(value_of(size, solution) for size in bare.shape))
+    return bare
 
 
 def _bodies(path: Path, segment: Segment) -> Iterator[tuple[Path, Segment]]:

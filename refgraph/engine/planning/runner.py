@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, cast
 from weakref import WeakKeyDictionary
 
 from refgraph.engine.planning.cache import Recent
-from refgraph.engine.planning.lowering import GaveUp, Launch
+from refgraph.engine.planning.lowering import Executable, GaveUp
+from refgraph.engine.planning.places import Plan
 from refgraph.engine.planning.plan import Call, Kind, Op, Segment
-from refgraph.engine.planning.planner import Planner
+from refgraph.engine.planning.planner import Build, Planner
 from refgraph.engine.planning.recording import Recording
 from refgraph.engine.planning.specialisation import Fixed, varying
 from refgraph.engine.planning.tracer import Locals
@@ -32,16 +33,6 @@ Mark: TypeAlias = Callable[[list[Value]], list[Value]]
 """Marks the static ones among the main graph's arguments."""
 
 
-class Executable(Protocol):
-    @property
-    def launches(self) -> Sequence[Launch]: ...
-
-    def __call__(
-        self, arguments: Sequence[Value], run: Interpreter, seconds: list[float] | None
-    ) -> list[Value]:
-        """The segment's outputs; or raises GaveUp. `seconds` gets each launch's time."""
-
-
 class Target(Protocol):
     """What makes an engine: which operations it has kernels for, and how it runs a segment."""
 
@@ -55,7 +46,9 @@ class Target(Protocol):
     ) -> Sequence[Op | Call]:
         """See `Rewrite`."""
 
-    def build(self, segment: Segment, arguments: Sequence[Value]) -> Executable: ...
+    def build(self, segment: Segment, arguments: Sequence[Value]) -> Executable:
+        """If the target has `resizes`, the segment may have open sizes. The result is then for
+        their examples, and is `Resizable`."""
 
     def run(
         self, main: Typing, feeds: Mapping[str, Any], run: Interpreter, mark: Mark
@@ -70,6 +63,10 @@ class Engine:
         self.target = target
         self.planner = Planner(target.kind_of, target.rewrite, limits, fusing, target.epilogues)
         self._built: WeakKeyDictionary[Segment, Recent[Executable]] = WeakKeyDictionary()
+        self._build = cast(Build, target.build) if getattr(target, "resizes", False) else None
+
+    def plan(self, block: Block, start: int, scope: Locals) -> Plan:
+        return self.planner.find(block, start, scope, self._build)
 
     def executable(self, segment: Segment, arguments: Sequence[Value]) -> Executable:
         built = self._built.get(segment)
@@ -107,8 +104,9 @@ class PlannedRun(Interpreter):
         scope = {**captured, **planner.bind(block, arguments)}
         position = 0
         while True:
-            segment = planner.segment(block, position, scope)
-            self._run_segment(block, segment, scope)
+            plan = self._engine.plan(block, position, scope)
+            segment = plan.segment
+            self._run_segment(block, plan, scope)
             if segment.reason is None:
                 outputs = (scope[port.name] for port in block.region.outputs)
                 return [value for value in outputs if value is not None]
@@ -117,7 +115,8 @@ class PlannedRun(Interpreter):
             for name in segment.spent:
                 scope.pop(name, None)
 
-    def _run_segment(self, block: Block, segment: Segment, scope: Locals) -> None:
+    def _run_segment(self, block: Block, plan: Plan, scope: Locals) -> None:
+        segment = plan.segment
         arguments = [x for name in segment.inputs if (x := scope[name]) is not None]
         undo = self._checkpoint(arguments)
         seconds: list[float] = []
@@ -125,7 +124,7 @@ class PlannedRun(Interpreter):
         try:
             self.entered += segment.entered
             self.limits.check_steps(self.entered)
-            executable = self._engine.executable(segment, arguments)
+            executable = plan.executable or self._engine.executable(segment, arguments)
             results = executable(arguments, self, seconds if self._recording else None)
             scope.update(zip(segment.outputs, results, strict=True))
             launches = executable.launches
@@ -134,7 +133,9 @@ class PlannedRun(Interpreter):
         except (GaveUp, RuleViolation, RefgraphError, MemoryError):
             undo()
         if self._recording:
-            self._recording.segment(tuple(self.policy.path), segment, launches, seconds)
+            self._recording.segment(
+                tuple(self.policy.path), segment, plan.solution, launches, seconds
+            )
         if launches is None:
             for step in block.steps[segment.start : segment.stop]:
                 self._run_node(block, step, scope, None)

@@ -1,8 +1,10 @@
 """How much a plan may assume about a value, which is all that goes into its cache key."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
-from refgraph.ir import dtypes
+import numpy as np
+
+from refgraph.ir import dtypes, sizes
 from refgraph.ir.values import Buffer, Opt, Seq, Tensor, Value
 
 MOST_STATIC = 4096
@@ -14,6 +16,12 @@ MOST_STATIC_FLOATS = 16
 
 class Static(Tensor):
     """The plan is made for these very contents."""
+
+    __slots__ = ()
+
+
+class Counted(Static):
+    """Sizes that one segment hands to a later one, whose plan may leave them open."""
 
     __slots__ = ()
 
@@ -34,10 +42,25 @@ def static(x: Tensor) -> Static:
     return Static(x.dtype, x.shape, x.data)
 
 
+def counted(dtype: dtypes.DType, shape: tuple[int, ...], listed: Sequence[int]) -> Counted:
+    return Counted(dtype, shape, np.array(listed, dtype).reshape(shape))
+
+
+def is_static(x: Value | None) -> bool:
+    """Whether the plan has its elements, as numbers or as sizes."""
+    return isinstance(x, Tensor) and (isinstance(x, Static) or x.symbolic is not None)
+
+
+def is_open(x: Value | None) -> bool:
+    """Whether a stand-in's shape or elements may differ between two runs of its plan."""
+    has_sizes = isinstance(x, Tensor) and x.symbolic is not None
+    return has_sizes or (isinstance(x, Tensor | Buffer) and sizes.vary(x.shape or ()))
+
+
 def constant(x: Tensor) -> Tensor:
     most = MOST_STATIC_FLOATS if dtypes.is_float(x.dtype) else MOST_STATIC
-    is_static = x.array.size <= most or x.dtype == dtypes.STRING
-    return (Static if is_static else Fixed)(x.dtype, x.shape, x.data)
+    is_small = x.array.size <= most or x.dtype == dtypes.STRING
+    return (Static if is_small else Fixed)(x.dtype, x.shape, x.data)
 
 
 def varying(value: Value, known: type[Tensor] = Static) -> Value:
@@ -47,7 +70,7 @@ def varying(value: Value, known: type[Tensor] = Static) -> Value:
 
 def stand_in(value: Value) -> Value:
     """What planning sees of a value. Unless that is all of it, it is a new object."""
-    if isinstance(value, Static):
+    if is_static(value):
         return value
     if isinstance(value, Tensor):
         return (Fixed if isinstance(value, Fixed) else Tensor)(value.dtype, value.shape)
@@ -76,3 +99,12 @@ def signature(value: Value | None) -> Hashable:
     if isinstance(value, Buffer):
         return value.dtype, value.shape
     return value and str(_shapeless(value))
+
+
+def open_signature(value: Value | None) -> Hashable:
+    """The same for stand-ins within one plan, which may be open."""
+    if not isinstance(value, Tensor | Buffer) or not is_open(value):
+        return signature(value)
+    listed = getattr(value, "symbolic", None)
+    elements = None if listed is None else tuple(map(sizes.key_of, listed.flat))
+    return type(value).__name__, value.dtype, tuple(map(sizes.key_of, value.shape or ())), elements

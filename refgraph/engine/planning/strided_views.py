@@ -10,6 +10,7 @@ import numpy as np
 
 from refgraph.engine.planning.plan import Op, Sizes, sizes_of
 from refgraph.ir.dtypes import Array, DType
+from refgraph.ir.sizes import alike, same, typical, vary
 from refgraph.ir.values import Tensor
 from refgraph.semantics.domains.onnx.structure.slices import span
 
@@ -30,8 +31,13 @@ class Storage:
     offset: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, eq=False)
 class Strided:
+    """It never changes. It is not frozen, since that makes one four times as slow to create.
+
+    Where a size is open, its methods do what is right for every value, 1 among them.
+    """
+
     storage: Storage
     dtype: DType
     shape: Sizes
@@ -39,23 +45,39 @@ class Strided:
     """In elements, as the offset is."""
     offset: int = 0
 
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Strided) or self.storage is not other.storage:
+            return False
+        places = [(*x.shape, *x.strides, x.offset) for x in (self, other)]
+        return self.dtype == other.dtype and alike(*places)
+
+    def __hash__(self) -> int:
+        return id(self.storage)
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     @property
     def is_constant(self) -> bool:
-        return self.storage.data is not None
+        """Whether it has the same elements in every run."""
+        return self.storage.data is not None and not vary((*self.shape, *self.strides, self.offset))
+
+    @property
+    def is_broadcast(self) -> bool:
+        return any(same(stride, 0) for stride in self.strides)
 
     @property
     def is_dense(self) -> bool:
         """Whether the elements follow each other in row-major order."""
-        return [stride for _, stride in self.runs()] in ([], [1])
+        runs = self.runs()
+        return not runs or (len(runs) == 1 and same(runs[0][1], 1))
 
     @property
     def order(self) -> Sizes:
         """The axes from the slowest to the fastest."""
-        return tuple(sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis])))
+        steps = [-abs(typical(stride)) for stride in self.strides]
+        return tuple(sorted(range(len(steps)), key=steps.__getitem__))
 
     @property
     def key(self) -> Hashable:
@@ -73,9 +95,11 @@ class Strided:
         """The sizes and strides of the fewest axes that visit the same elements in order."""
         runs: list[tuple[int, int]] = []
         for size, stride in zip(self.shape, self.strides, strict=True):
-            if runs and size != 1 and runs[-1][1] == size * stride:
+            if same(size, 1):
+                continue
+            if runs and same(runs[-1][1], size * stride):
                 runs[-1] = (runs[-1][0] * size, stride)
-            elif size != 1:
+            else:
                 runs.append((size, stride))
         return runs
 
@@ -87,16 +111,15 @@ class Strided:
         return self.with_axes([self.shape[i] for i in order], [self.strides[i] for i in order])
 
     def broadcast(self, shape: Sizes) -> "Strided":
-        if shape == self.shape:
+        if alike(shape, self.shape):
             return self
-        own = [
-            0 if size == 1 else step for size, step in zip(self.shape, self.strides, strict=True)
-        ]
+        axes = zip(self.shape, self.strides, shape[len(shape) - len(self.shape) :], strict=True)
+        own = [step if not same(size, 1) and size == wanted else 0 for size, step, wanted in axes]
         return self.with_axes(shape, [0] * (len(shape) - len(own)) + own)
 
     def sliced(self, axis: int, first: int, count: int, step: int = 1) -> "Strided":
         shape, strides = list(self.shape), list(self.strides)
-        shape[axis], strides[axis] = count, strides[axis] * (step if count > 1 else 1)
+        shape[axis], strides[axis] = count, strides[axis] * (step if step == 1 or count > 1 else 1)
         return self.with_axes(shape, strides, first * self.strides[axis])
 
     def reshaped(self, shape: Sizes) -> "Strided | None":
@@ -104,7 +127,7 @@ class Strided:
         runs, strides = self.runs(), []
         left, stride = 1, 1
         for size in reversed(shape):
-            if left == 1 and size != 1:
+            if runs and same(left, 1) and not same(size, 1):
                 left, stride = runs.pop()
             if left % size:
                 return None
@@ -175,6 +198,8 @@ VIEWS: dict[str, Callable[[Op, Strided], list[Strided | None]]] = {
 
 def is_view(op: Op) -> bool:
     steering = [x for x in op.operands[1:] if isinstance(x, Tensor)]
-    if op.operator.qualified_name not in VIEWS or any(x.data is None for x in steering):
+    if op.operator.qualified_name not in VIEWS:
         return False
-    return op.name != "Gather" or steering[0].array.size == 1
+    if op.name == "Gather":  # only a known index has been checked
+        return steering[0].data is not None and steering[0].data.size == 1
+    return all(x.data is not None or x.symbolic is not None for x in steering)

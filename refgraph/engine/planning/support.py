@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from refgraph.engine.planning.plan import Kind, Op, sizes_of
 from refgraph.engine.planning.strided_views import VIEWS, is_view
-from refgraph.ir.dtypes import STRING
+from refgraph.ir.dtypes import STRING, is_integer
 from refgraph.ir.values import Tensor
 from refgraph.semantics import table
 from refgraph.semantics.operator import Operator
@@ -44,8 +44,16 @@ def is_small_window(op: Op) -> bool:
 
 
 def _pad(op: Op) -> bool:
-    known = is_known(op.tensor(1)) and is_known(op.optional(3))
-    return known and op.attributes["mode"] == "constant"
+    return _is_listed(op, 1) and is_known(op.optional(3)) and op.attributes["mode"] == "constant"
+
+
+def _is_listed(op: Op, position: int) -> bool:
+    """Whether the plan has an operand's elements, perhaps as open sizes."""
+    return is_known(x := op.tensor(position)) or x.symbolic is not None
+
+
+def _range(op: Op) -> bool:
+    return is_integer(op.result.dtype) and _is_listed(op, 0) and _is_listed(op, 2)
 
 
 def _always(_: Op) -> bool:
@@ -57,6 +65,7 @@ MOVES: dict[str, Row] = {
         ("Concat", "ConstantOfShape", "Gather", "GatherElements", "GatherND"), (Kind.MOVE, _always)
     ),
     "Pad": (Kind.MOVE, _pad),
+    "Range": (Kind.MOVE, _range),
     "ScatterND": (Kind.MOVE, lambda op: op.attributes["reduction"] == "none"),
     "Tile": (Kind.MOVE, lambda op: 2 * len(sizes_of(op.result)) <= MOST_AXES),
 }

@@ -1,12 +1,15 @@
-"""Turns nodes into operations for known shapes, until a node needs the contents of a value."""
+"""Turns nodes into operations for given shapes, until a node needs the contents of a value."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol, TypeAlias, TypeGuard
+from dataclasses import replace
+from functools import partial
+from typing import Protocol, TypeAlias, TypeGuard, cast
 
 from refgraph.engine.planning import breaks, specialisation
 from refgraph.engine.planning.breaks import Break
 from refgraph.engine.planning.decompositions import DECOMPOSITIONS
+from refgraph.engine.planning.derived import Derived, on_sizes, simplest
 from refgraph.engine.planning.plan import (
     Call,
     Kind,
@@ -17,12 +20,20 @@ from refgraph.engine.planning.plan import (
     Segment,
     sizes_of,
 )
-from refgraph.engine.planning.specialisation import MOST_STATIC, Fixed, Static, stand_in, static
+from refgraph.engine.planning.specialisation import (
+    MOST_STATIC,
+    Fixed,
+    Static,
+    is_open,
+    is_static,
+    stand_in,
+    static,
+)
 from refgraph.errors import LimitError, RefgraphError
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import WIDEST, Limits
 from refgraph.interpreter.policies import Canonical, rounded
-from refgraph.ir import dtypes
+from refgraph.ir import dtypes, sizes
 from refgraph.ir.graphs import OWN_DOMAIN
 from refgraph.ir.values import Chain, Tensor, Value
 from refgraph.semantics import shapes, table
@@ -62,7 +73,7 @@ class Context(Protocol):
 
     def constants(self, block: Block) -> Mapping[str, Tensor]: ...
 
-    def function(self, block: Block, arguments: Operands) -> Segment: ...
+    def function(self, block: Block, arguments: Operands, derived: Derived | None) -> Segment: ...
 
 
 class _NoKernel(Exception):
@@ -70,8 +81,9 @@ class _NoKernel(Exception):
 
 
 class Tracer:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, context: Context, derived: Derived | None) -> None:
+        """`derived` is None if no size is open."""
+        self._context, self._derived = context, derived
         self.ops: list[Op | Call] = []
         self.nodes: list[Planned] = []
         self.weights: dict[Value, Tensor] = {}
@@ -101,7 +113,10 @@ class Tracer:
         scope.update(zip(step.node.outputs, results, strict=False))
 
     def read(self, name: str, block: Block, scope: Locals) -> Value | None:
-        return scope[name] if name in scope else self._hide(self._context.constants(block)[name])
+        if name not in scope:
+            return self._hide(self._context.constants(block)[name])
+        value = scope[name]
+        return simplest(value) if self._derived and value else value
 
     def _hide(self, constant: Tensor) -> Value:
         if isinstance(constant, Static):
@@ -115,6 +130,8 @@ class Tracer:
         operator = step.operator
         if operator is CALL:
             return self._call(step.bodies["body"], operands)
+        if operator is _IF:
+            operands = self._pinned(operands, lambda _: True) or operands
         if operator is _IF and isinstance(operands[0], Static):
             taken = step.bodies["then_branch" if shapes.single(operands[0]) else "else_branch"]
             captured = {name: self.read(name, block, scope) for name in taken.region.captures}
@@ -152,10 +169,12 @@ class Tracer:
     def _call(self, block: Block, operands: Operands) -> list[Value]:
         # The less the body is told, the more calls share its plan.
         told = [self._as_weight(x) for x in operands]
-        body = self._context.function(block, told)
+        plan = partial(self._context.function, block, derived=self._derived)
+        body = plan(told)
         if body.reason and any(a is not b for a, b in zip(told, operands, strict=True)):
-            told = list(operands)
-            body = self._context.function(block, told)
+            body = plan(told := list(operands))
+        if body.reason and (known := self._pinned(told, lambda x: not plan(x).reason)):
+            body = plan(told := known)
         if body.reason:
             raise Break(body.reason)
         if self.size + body.size > MOST_OPS:
@@ -164,6 +183,8 @@ class Tracer:
         given = dict(zip((port.name for port in block.region.inputs), told, strict=False))
         arguments = tuple(x for name in body.inputs if (x := given[name]) is not None)
         results = {name: stand_in(value) for name, value in body.outputs.items()}
+        for name, result in results.items() if self._derived else ():
+            cast(Derived, self._derived).alias(result, body.outputs[name])
         self.ops.append(Call(body, arguments, tuple(results.values()), self._path))
         return [results[port.name] for port in block.region.outputs]
 
@@ -180,11 +201,31 @@ class Tracer:
             known = self._on_host(operator, operands, attributes)
             if known is not None:
                 return known
-        results = self._types(operator, operands, attributes)
+        derived = self._derived
+        if not (pure and derived and all(_is_known(x) or x in derived for x in present)):
+            return self._at_run_time(operator, operands, attributes, pure)
+        listed = all(is_static(x) or _is_known(x) for x in present)
+        if listed and (found := on_sizes(operator, operands, attributes)):
+            return found
+        results = self._at_run_time(operator, operands, attributes, pure)
+        derived.note(operator, operands, attributes, results)
+        return results
+
+    def _at_run_time(
+        self, operator: Operator, operands: Operands, attributes: Attributes, pure: bool
+    ) -> list[Value]:
+        try:
+            results = self._types(operator, operands, attributes)
+        except Break:
+            if known := self._pinned(operands, partial(self._has_types, operator, attributes)):
+                return self._apply(operator, known, attributes)
+            raise
+        present = [x for x in operands if x is not None]
         op = Op(operator, tuple(operands), attributes, tuple(results), self._path)
         op.kind = self._context.kind_of(op)
         constant = pure and all(_is_known(x) or isinstance(x, Fixed) for x in present)
-        if constant and _is_worth_keeping(present, results):
+        constant = constant and not sizes.vary(attributes.values())
+        if constant and not any(map(is_open, results)) and _is_worth_keeping(present, results):
             op.kind = Kind.VIEW if op.kind is Kind.VIEW else Kind.ONCE
             op.results = tuple(Fixed(x.dtype, x.shape) for x in results if isinstance(x, Tensor))
         is_composite = pure and operator.form is Form.COMPOSITE
@@ -192,9 +233,48 @@ class Tracer:
             expanded = self._expand(op)
             if expanded is not None:
                 return expanded
+        if op.kind is Kind.REFERENCE and (
+            known := self._pinned(operands, partial(self._gains, op))
+        ):
+            return self._apply(operator, known, attributes)
         self.ops.append(op)
         self.size += 1
         return list(op.results)
+
+    def _pinned(
+        self, operands: Operands, helps: Callable[[list[Value | None]], bool]
+    ) -> list[Value | None] | None:
+        """With those that follow from open sizes made static, if there are any and that helps."""
+        derived = self._derived
+        if not derived or not any(x in derived for x in operands):
+            return None
+        known = derived.examples(operands, self._on_host)
+        # A setting has a fixed shape, and is less likely to need a plan for each size than data.
+        pairs = list(zip(operands, known, strict=True))
+        settings = [x if isinstance(x, Tensor) and sizes.vary(sizes_of(x)) else y for x, y in pairs]
+        for tried in (settings, known):
+            changed = [x for x, y in zip(operands, tried, strict=True) if x is not y]
+            if changed and helps(tried):
+                derived.pin(changed)
+                return tried
+        return None
+
+    def _has_types(self, operator: Operator, attributes: Attributes, operands: Operands) -> bool:
+        try:
+            self._types(operator, operands, attributes)
+        except Break:
+            return all(x is None or _is_known(x) for x in operands)
+        except (RuleViolation, RefgraphError):
+            return False  # the run finds that out
+        return True
+
+    def _gains(self, op: Op, operands: Operands) -> bool:
+        """Whether these static operands may keep it, or its composite, off the reference."""
+        if self._last_step and all(x is None or _is_known(x) for x in operands):
+            return True
+        if op.operator.form is Form.COMPOSITE or op.operator in DECOMPOSITIONS:
+            return True
+        return self._context.kind_of(replace(op, operands=tuple(operands))) is not Kind.REFERENCE
 
     def _on_host(
         self, operator: Operator, operands: Operands, attributes: Attributes
@@ -215,7 +295,7 @@ class Tracer:
             if isinstance(x, Tensor) and shapes.all_known(x.shape) is None:
                 raise breaks.at(operator)
             self._context.limits.check_size(x)
-        return [Tensor(x.dtype, x.shape) if isinstance(x, Tensor) else stand_in(x) for x in types]
+        return [_bare(x) if isinstance(x, Tensor) else stand_in(x) for x in types]
 
     def _expand(self, op: Op) -> list[Value] | None:
         before, size, outermost = len(self.ops), self.size, not self._last_step
@@ -247,8 +327,12 @@ def placement(step: Step, operands: Sequence[Value | None]) -> Placement:
         return "control"
     if step.operator.is_random:
         return "random"
-    constant = all(isinstance(x, Static | Fixed | Chain | None) for x in operands)
+    constant = all(is_static(x) or isinstance(x, Fixed | Chain | None) for x in operands)
     return "host" if constant else "device"
+
+
+def _bare(x: Tensor) -> Tensor:
+    return Tensor(x.dtype, tuple(map(sizes.settled, sizes_of(x))))
 
 
 def _is_known(x: Value) -> TypeGuard[Tensor]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from refgraph.ir.dims import Dim, Expr
 from refgraph.ir.dtypes import Array
+from refgraph.ir.sizes import Size
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes
 from refgraph.semantics.allowances import Allowance, between
@@ -52,7 +53,7 @@ def propagation(numbers: Callable[..., Any], symbols: Callable[..., Dim]) -> Cal
     else `numbers` to the whole arrays."""
 
     def propagate(*operands: Array) -> Any:
-        if any(isinstance(item, Expr) for x in operands for item in x.flat):
+        if any(isinstance(item, Expr | Size) for x in operands for item in x.flat):
             return np.frompyfunc(symbols, len(operands), 1)(*operands)
         return numbers(*operands)
 

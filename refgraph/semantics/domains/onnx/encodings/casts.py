@@ -70,6 +70,8 @@ def _propagate_cast(x: Array, *, to: DType, **attributes: Any) -> Any:
     def kept(dim: Dim) -> Dim:
         if isinstance(dim, Expr):  # exporters take it that a size fits 32 bits, and so do we
             return dim if high >= 2**31 - 1 and (low < 0 or dims.at_least(dim, 0)) else UNKNOWN
+        if low <= dim <= high:
+            return dim
         return (dim - low) % (high - low + 1) + low  # type: ignore[no-any-return]
 
     return np.frompyfunc(kept, 1, 1)(x)

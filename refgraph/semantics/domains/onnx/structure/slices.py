@@ -8,6 +8,7 @@ import numpy as np
 from refgraph.ir import dims, dtypes
 from refgraph.ir.dims import UNKNOWN, Dim
 from refgraph.ir.dtypes import Array
+from refgraph.ir.sizes import example, same, vary
 from refgraph.ir.values import Shape, Tensor
 from refgraph.semantics import shapes, typesets, upgrades
 from refgraph.semantics.allowances import MOVED
@@ -30,7 +31,8 @@ def _position(index: Dim, size: Dim) -> Dim:
     """An index counted from the front. One that is past either end may be moved closer to it."""
     if isinstance(index, int) and not isinstance(size, int) and abs(index) >= FAR:
         return size if index > 0 else -1
-    if dims.at_least(index, size):
+    # What follows is right for any index, and needs no guard in a plan.
+    if (not vary((index, size)) or example(index) >= FAR) and dims.at_least(index, size):
         return size
     is_negative = dims.minimum(dims.maximum(-index, 0), 1)
     return index + size * is_negative
@@ -46,7 +48,7 @@ def span(size: Dim, start: Dim, end: Dim, step: Dim) -> tuple[Dim, Dim]:
         distance, step = first - dims.maximum(end, -1), -step
     else:
         return UNKNOWN, UNKNOWN
-    if step == 1 and dims.equal(distance, size):
+    if step == 1 and same(distance, size) and size != UNKNOWN:
         return first, size  # a size is never negative, even where its form does not show that
     return first, dims.maximum(dims.ceil_divide(distance, step), 0)
 

@@ -1,0 +1,112 @@
+"""Makes the objects that hold a plan's sizes again, with the numbers of another run."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from operator import itemgetter
+from typing import Any, Generic, NamedTuple, TypeVar, cast
+
+from refgraph.engine.planning.specialisation import counted
+from refgraph.engine.planning.strided_views import Strided
+from refgraph.ir.sizes import Size, Symbols, settled
+from refgraph.ir.values import Tensor
+
+T = TypeVar("T")
+
+_LEAVES = {int, bool, float, str, type(None)}
+
+
+class Bound(NamedTuple, Generic[T]):
+    value: T
+    solution: Sequence[int]
+    parts: list[Any]
+    """All that the value is made of. Nothing changes them."""
+
+
+class Template(Generic[T]):
+    """`root` holds sizes in tuples, lists, named tuples, views and tensors. A `partial` there
+    stands for the result of its call. Another binding remakes only what depends on a symbol that
+    has changed, and each distinct shape once.
+
+    A size inside anything else is pinned if the first binding uses it.
+    """
+
+    def __init__(self, symbols: Symbols, root: Any) -> None:
+        self._symbols = symbols
+        self._parts: list[Any] = []
+        self._depends: list[int] = []
+        """For each part, the bits of its symbols."""
+        self._sizes: list[tuple[int, int]] = []
+        """Each one's place among the parts, and in a solution."""
+        self._steps: dict[int, list[tuple[int, Callable[..., Any], Any, bool]]] = {}
+        self._places: dict[Hashable, int] = {}
+        self._visited: list[Any] = []  # so that no id is used again
+        self._root = self._place(root)
+        # A part depends on all the symbols that its own parts do, so it comes after them.
+        self._steps = dict(sorted(self._steps.items()))
+        del self._places, self._visited, self._depends
+
+    def first(self) -> Bound[T]:
+        """For the sizes that the plan was made on."""
+        return Bound(self._parts[self._root], self._symbols.examples, self._parts)
+
+    def bind(self, solution: Sequence[int], other: Bound[T]) -> Bound[T]:
+        parts, changed = other.parts.copy(), self._symbols.changed(other.solution, solution)
+        for place, position in self._sizes:
+            parts[place] = solution[position]
+        for depends, steps in self._steps.items():
+            if depends & changed:
+                for place, make, take, spread in steps:
+                    parts[place] = make(*take(parts)) if spread else make(take(parts))
+        return Bound(parts[self._root], solution, parts)
+
+    def _place(self, x: Any) -> int:
+        place = self._places.get(id(x))
+        if place is None:
+            place = self._places[id(x)] = self._new_place(x)
+            self._visited.append(x)
+        return place
+
+    def _new_place(self, x: Any) -> int:
+        kind = type(x)
+        if kind in _LEAVES:
+            return self._add(x, 0)
+        if kind is Size:
+            if x.equal is not None:
+                return self._place(settled(x))
+            self._sizes.append((len(self._parts), self._symbols.want(x)))
+            return self._add(x.example, x.symbols)
+        if kind is Strided:
+            return self._made(Strided, (x.storage, x.dtype, x.shape, x.strides, x.offset), True)
+        if kind is tuple or kind is list:
+            return self._made(kind, x, False)
+        if isinstance(x, tuple):
+            return self._made(partial(tuple.__new__, kind), x, False, kind)
+        if kind is partial:
+            return self._made(partial(x.func, **x.keywords) if x.keywords else x.func, x.args, True)
+        if isinstance(x, Tensor) and x.symbolic is not None:
+            return self._made(counted, (x.dtype, x.shape, list(x.symbolic.flat)), True)
+        return self._add(x, 0)
+
+    def _made(self, make: Any, given: Sequence[Any], spread: bool, kind: Any = None) -> int:
+        known = self._places
+        places = [known[at] if (at := id(x)) in known else self._place(x) for x in given]
+        key = (kind or make, *places)
+        if key in known:
+            return known[key]
+        if len(places) > 1:
+            take = itemgetter(*places)
+        else:
+            take = cast(Any, itemgetter(slice(places[0], places[0] + 1) if places else slice(0)))
+        depends = 0
+        for place in places:
+            depends |= self._depends[place]
+        parts = take(self._parts)
+        place = known[key] = self._add(make(*parts) if spread else make(parts), depends)
+        if depends:
+            self._steps.setdefault(depends, []).append((place, make, take, spread))
+        return place
+
+    def _add(self, part: Any, depends: int) -> int:
+        self._parts.append(part)
+        self._depends.append(depends)
+        return len(self._parts) - 1
