@@ -1,6 +1,16 @@
 import pytest
 
-from tests.cuda.support import GRID, ON_A_GPU, assert_compiles, standing_in
+from refgraph.engine.cuda import kernel_cache
+from tests.cuda.support import GRID, ON_A_GPU, assert_accepted, standing_in
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_kernel_cache(tmp_path_factory):
+    """So that the compiler does run, and the user's cache stays as it is."""
+    folder = tmp_path_factory.mktemp("kernels")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(kernel_cache, "folder", lambda: folder)
+        yield
 
 
 @pytest.fixture
@@ -21,4 +31,4 @@ def compiled_afterwards():
     """All the kernels that the host has run must compile for a GPU too."""
     yield
     if not ON_A_GPU:
-        assert_compiles(GRID, [90])
+        assert_accepted(GRID)

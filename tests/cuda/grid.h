@@ -8,6 +8,7 @@
 #define __global__
 #define __device__
 #define __forceinline__ inline
+#define __noinline__
 #define __launch_bounds__(threads)
 #define __shared__ static
 
@@ -30,6 +31,7 @@ template <class To, class From> static To same_bits(From x) {
     return y;
 }
 static float __uint_as_float(unsigned x) { return same_bits<float>(x); }
+static double __longlong_as_double(long long x) { return same_bits<double>(x); }
 static unsigned __float_as_uint(float x) { return same_bits<unsigned>(x); }
 
 // By arithmetic, since older compilers have no 16-bit float.
@@ -62,7 +64,7 @@ UNARY(asinh) UNARY(acosh) UNARY(atanh) BINARY(pow) BINARY(fmax) BINARY(copysign)
 }
 using namespace library;
 
-enum { MOST_THREADS = 1024, STACK = 1 << 15 };
+enum { MOST_THREADS = 256, STACK = 1 << 15 };
 static ucontext_t scheduler, contexts[MOST_THREADS];
 static char stacks[MOST_THREADS][STACK];
 static unsigned long long offered[2][MOST_THREADS];

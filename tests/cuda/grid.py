@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import tempfile
+from functools import cache
 from pathlib import Path
 
 FAULTS = {1: "an access was not aligned", 2: "some threads of a block did not reach a barrier"}
@@ -17,6 +18,8 @@ class Grid:
 
     def __init__(self):
         self.prelude, self.sources = "", {}
+        self.accepted = set()
+        """The kernels that NVRTC has read."""
         self._entries = {}
 
     def add(self, program):
@@ -24,14 +27,17 @@ class Grid:
         for text in kernels:
             self.sources[re.search(r"\n(\w+)\(", text)[1]] = _START + text
 
-    def launch(self, name, blocks, threads, addresses):
+    def parameters(self, name):
+        return _parameters(self.sources[name])
+
+    def launch(self, name, blocks, threads, words):
         if name not in self._entries:
             self._compile([one for one in self.sources if one not in self._entries])
         source, library = self.sources[name], self._entries[name]
-        assert len(addresses) == len(_parameters(source))
-        assert 0 < blocks < 2**31 and 0 < threads <= 1024 and f"bounds__({threads})" in source
-        meets = "across<" in source or "__syncthreads" in source
-        given = (ctypes.c_void_p * len(addresses))(*addresses)
+        assert 0 < blocks < 2**31 and f"BLOCK = {threads}," in self.prelude
+        assert 8 * len(words) <= 4096
+        meets = "across(" in source or "__syncthreads" in source
+        given = (ctypes.c_int64 * len(words))(*words)
         fault = library.launch(getattr(library, f"run_{name}"), given, blocks, threads, meets)
         assert not fault, f"{FAULTS[fault]} in\n{source}"
 
@@ -39,7 +45,7 @@ class Grid:
         parts = [Path(__file__).with_suffix(".h").read_text(), self.prelude]
         for name in names:
             types = _parameters(self.sources[name])
-            given = ", ".join(f"({type}*)given[{i}]" for i, type in enumerate(types))
+            given = ", ".join(f"({type})given[{i}]" for i, type in enumerate(types))
             parts += [
                 self.sources[name],
                 f'extern "C" void run_{name}(void** given) {{ {name}({given}); }}',
@@ -55,5 +61,8 @@ class Grid:
             self._entries.update(dict.fromkeys(names, ctypes.PyDLL(file)))
 
 
+@cache
 def _parameters(source):
-    return re.findall(r"\s*([\w ]+)\*", re.search(r"\n\w+\((.*?)\)", source)[1])
+    """Their types."""
+    listed = re.search(r"\n\w+\((.*?)\)", source)[1].replace(" __restrict__", "")
+    return [parameter.rpartition(" ")[0] for parameter in listed.split(", ")]

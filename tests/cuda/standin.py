@@ -32,7 +32,7 @@ class Machine:
 
     def __init__(self, grid, count=2):
         self.grid, self.count = grid, count
-        self.calls = Counter()
+        self.calls, self.functions = Counter(), []
         self.rehearsing = False
         """Kernels are only collected, so that they can be compiled together."""
         self.room, self.can_capture = 2**31, True
@@ -44,7 +44,7 @@ class Machine:
         runtime = Runtime(self)
         cuda = SimpleNamespace(
             runtime=runtime,
-            driver=SimpleNamespace(CUDADriverError=CUDADriverError),
+            driver=Driver(self),
             Device=partial(Device, self),
             Stream=partial(Stream, self),
             Module=partial(Module, self),
@@ -68,9 +68,12 @@ class Machine:
     def block_at(self, address, size, device):
         """Queued work keeps it, as a pool that follows the stream would."""
         with self.lock:
-            self._starts = [start for start in self._starts if start in self._blocks]
-            block = self._blocks.get(self._starts[bisect.bisect(self._starts, address) - 1])
-        assert block and block.start <= address <= block.stop - size, "an address is not allocated"
+            at = bisect.bisect(self._starts, address) - 1
+            while at >= 0 and not (block := self._blocks.get(self._starts[at])):
+                del self._starts[at]
+                at -= 1
+        assert at >= 0, "an address is not allocated"
+        assert block.start <= address <= block.stop - size, "an address is not allocated"
         assert block.device == device, f"GPU {device} was given an address on {block.device}"
         return block
 
@@ -202,26 +205,47 @@ class Module:
 
     def get_function(self, name):
         assert name in self._machine.grid.sources
-        return Function(self._machine, name, self._device)
+        function = SimpleNamespace(ptr=len(self._machine.functions))
+        self._machine.functions.append((name, self._device))
+        return function
 
 
-class Function:
-    def __init__(self, machine, name, device):
-        self._machine, self._name, self._device = machine, name, device
+class Driver:
+    CUDADriverError = CUDADriverError
 
-    def __call__(self, grid, block, args, shared_mem, stream):
+    def __init__(self, machine):
+        self._machine = machine
+
+    def launchKernel(
+        self,
+        f,
+        grid_dim_x,
+        grid_dim_y,
+        grid_dim_z,
+        block_dim_x,
+        block_dim_y,
+        block_dim_z,
+        shared_mem_bytes,
+        stream,
+        kernel_params,
+        extra,
+    ):
+        """The arguments are read at once, as the driver reads them."""
         machine = self._machine
-        machine.calls[self._name.partition("_")[0]] += 1
-        machine.calls["launch"] += 1
-        assert type(grid) is type(block) is tuple and not shared_mem
-        assert all(type(x) is np.uint64 for x in args) and self._device == machine.current.device
-        addresses = list(map(int, args))
+        name, device = machine.functions[f]
+        machine.calls.update([name.partition("_")[0], "launch"])
+        assert grid_dim_y == grid_dim_z == block_dim_y == block_dim_z == 1
+        assert not shared_mem_bytes and not extra and device == machine.current.device
+        types = machine.grid.parameters(name)
+        table = (ctypes.POINTER(ctypes.c_int64) * len(types)).from_address(kernel_params)
+        words = [word[0] for word in table]
 
         def work():
             if not machine.rehearsing:
-                machine.grid.launch(self._name, *grid, *block, addresses)
+                machine.grid.launch(name, grid_dim_x, block_dim_x, words)
 
-        machine.stream_at(stream.ptr).add(work, [(address, 1) for address in addresses])
+        spans = [(word, 0) for word, type in zip(words, types, strict=True) if "*" in type]
+        machine.stream_at(stream).add(work, spans)
 
 
 class Runtime:
@@ -260,7 +284,7 @@ class Runtime:
 
 
 class ndarray:
-    """Its own methods run at once, and wait for no stream."""
+    """Its own methods run at once, and only `get` waits for a stream."""
 
     def __init__(self, shape, dtype, memptr):
         self._block = block = memptr.mem
@@ -284,6 +308,7 @@ class ndarray:
 
     def get(self):
         self._block.machine.calls["download"] += 1
+        self._block.machine.defaults[self._block.device].synchronize()
         return self.host.copy()
 
     def copy(self):

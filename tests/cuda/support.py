@@ -34,12 +34,26 @@ def needs_nvrtc():
         pytest.skip("the dev extra has NVRTC only on Linux")
 
 
-def assert_compiles(grid, architectures=(80, 90)):
-    """With the engine's own call of NVRTC."""
+def assert_compiles(grid, names=None, architectures=(80, 90)):
+    """With the engine's own call of NVRTC. By default, all the kernels."""
     needs_nvrtc()
+    names = list(grid.sources if names is None else names)
     for architecture in architectures:
-        cubin = nvrtc(grid.prelude + "".join(grid.sources.values()), architecture)
-        assert cubin.startswith(b"\x7fELF") and all(name.encode() in cubin for name in grid.sources)
+        cubin = nvrtc(grid.prelude + "".join(map(grid.sources.get, names)), architecture)
+        assert cubin.startswith(b"\x7fELF") and all(name.encode() in cubin for name in names)
+
+
+def assert_accepted(grid):
+    """Far quicker: NVRTC reads the kernels that it has not yet, and compiles one of each kind."""
+    needs_nvrtc()
+    names = [name for name in grid.sources if name not in grid.accepted]
+    source = grid.prelude + "".join(map(grid.sources.get, names))
+    options = [option.encode() for option in (*libraries.OPTIONS, "--fdevice-syntax-only")]
+    libraries._compiled(source, options, "PTX")
+    known = {name.partition("_")[0] for name in grid.accepted}
+    kinds = {name.partition("_")[0]: name for name in reversed(names)}
+    assert_compiles(grid, [name for kind, name in kinds.items() if kind not in known], [90])
+    grid.accepted.update(names)
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from refgraph.oracle import judge
 from tests.cuda.grid import Grid
 from tests.cuda.support import (
     ON_A_GPU,
+    assert_accepted,
     assert_compiles,
     check,
     graph,
@@ -66,7 +67,7 @@ def test_the_suite_on_the_host(whole):
     with standing_in(Grid()) as machine:
         rehearse(machine, [lambda: sit(backend, *cases)])
         assert_passed(sit(backend, *cases))
-    assert_compiles(machine.grid)
+    (assert_compiles if whole else assert_accepted)(machine.grid)
 
 
 @pytest.mark.parametrize("seeds", [range(25), pytest.param(range(25, 1000), marks=LONG)])
@@ -95,18 +96,8 @@ BREAKS = {
         "if (threadIdx.x) return; Index row =",
         "barrier",
     ),
-    "no bound": (
-        node("Neg", normal(3)),
-        "if (at >= 3) return;",
-        "if (at > 3) return;",
-        "out of bounds",
-    ),
-    "a misaligned pack": (
-        SHIFTED,
-        "widened(in0[(Offset)(((at + j)) * 1)])",
-        "load<4>(in0[at]).at[j]",
-        "aligned",
-    ),
+    "no bound": (node("Neg", normal(3)), "if (j < valid) first", "first", "out of bounds"),
+    "a misaligned pack": (SHIFTED, "(Wide)first % (sizeof(T) * COUNT) == 0", "true", "aligned"),
 }
 
 
@@ -126,6 +117,15 @@ def test_a_kernel_that_only_the_host_accepts_fails():
     machine.grid.prelude += "__global__ void f(Half* x, float* y) { *y = widened(*x); }"
     with pytest.raises(RuntimeError, match="NVRTC refused"):
         assert_compiles(machine.grid)
+
+
+def test_a_kernel_that_nvrtc_cannot_read_fails_the_quick_check():
+    with standing_in(Grid()) as machine:
+        check(machine, [node("Neg", normal(3)), node("Abs", normal(3))])
+    last = list(machine.grid.sources)[-1]
+    machine.grid.sources[last] = machine.grid.sources[last].replace("bool", "[](auto) {}(0); bool")
+    with pytest.raises(RuntimeError, match="NVRTC refused"):
+        assert_accepted(machine.grid)
 
 
 def test_a_gpu_that_nvrtc_does_not_know():

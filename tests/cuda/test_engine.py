@@ -56,12 +56,13 @@ def test_later_runs_replay_a_graph_on_new_inputs(device):
     for x, outputs in runs:
         assert_same(outputs[0], refgraph.compile(LAYERS.model, "cuda").run({"x": x})[0])
     (workspace,) = model._fast.target._workspaces
-    assert [graph is not None for graph in workspace.graphs.values()] == [True]
+    (recent,) = workspace.graphs.values()
+    assert [one.graph is not None for one in recent._entries.values()] == [True]
 
 
 def test_a_run_on_resident_arrays_copies_nothing_and_waits_once(machine):
     model, x = refgraph.compile(LAYERS.model, "cuda"), gpus.to_gpu(X, 0)
-    for _ in range(2):
+    for _ in range(3):
         model.run({"x": x})
     assert counted(machine, lambda: model.run({"x": Foreign(x)})) == {
         "gemm": 2,
@@ -73,7 +74,9 @@ def test_a_run_on_resident_arrays_copies_nothing_and_waits_once(machine):
 
 def test_a_segment_runs_launch_by_launch_if_it_cannot_be_captured(machine):
     machine.can_capture = False
-    check(machine, [LAYERS])
+    model, (recording,) = refgraph.compile(LAYERS.model, "cuda"), check(machine, [LAYERS])
+    for _ in range(4):
+        assert_same(model.run(LAYERS.feeds)[0], recording.outputs[0])
     assert not machine.calls["replay"]
 
 
@@ -81,7 +84,7 @@ def test_a_larger_workspace_drops_the_graphs_that_knew_the_old_one(device):
     case = LAYERS._replace(model=type(LAYERS.model).FromString(LAYERS.model.SerializeToString()))
     case.model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "n"
     model = refgraph.compile(case.model, "cuda")
-    first = [model.run({"x": X}) for _ in range(2)]
+    first = [model.run({"x": X}) for _ in range(3)]
     model.run({"x": normal((400, 8))})
     assert_same(model.run({"x": X})[0], first[0][0])
 
@@ -117,8 +120,8 @@ def test_a_loop_fetches_its_condition_and_not_what_it_carries(machine):
 
 def test_an_operator_without_a_kernel_runs_on_the_host_and_the_plan_says_so(device):
     steering = {"start": [-1], "stop": [-99], "axis": [1], "step": [-2], "zero": 0}
-    body = "r = Relu(x)  s = Slice(r, start, stop, axis, step)  c = CumSum(s, zero)  y = Neg(c)"
-    cases = [graph(body, constant=steering, on_kernels=False, x=X, **steering)]
+    body = "r = Relu(x)  s = Slice(r, start, stop, axis, step)  c = CumProd(s, zero)  y = Neg(c)"
+    cases = [graph(body, constant=steering, opset=26, on_kernels=False, x=X, **steering)]
     cases += [graph("r = Relu(x) n = NonZero(r) y = Neg(n)", on_kernels=False, x=X)]
     cases += [node("Exp", X[:0], on_kernels=False), node("Cast", X, to=8, on_kernels=False)]
     broken = check(device, cases)[1]
@@ -259,7 +262,7 @@ def test_a_buffer_on_a_gpu_does_what_one_on_the_host_does(device):
 
 def test_a_dropped_model_frees_its_memory(machine):
     model = refgraph.compile(LAYERS.model, "cuda")
-    for _ in range(2):
+    for _ in range(3):
         model.run(LAYERS.feeds)
     blocks = list(map(weakref.ref, machine._blocks.values()))
     del model
@@ -312,4 +315,4 @@ def test_an_encoder_of_the_benchmark_s_kind(device):
     shape = encoders.Shape(layers=2, width=16, heads=2, inner=32, words=50, positions=8)
     model = encoders.model(shape, encoders.weights(shape))
     (recording,) = check(device, [Case(model, encoders.inputs(shape, 2, 8))])
-    assert len(kinds_in(recording)) == 4 + 15 * shape.layers
+    assert len(kinds_in(recording)) == 4 + 13 * shape.layers

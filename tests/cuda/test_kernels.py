@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import refgraph
-from refgraph.engine.cuda import codegen, kernels, windows
+from refgraph.engine.cuda import codegen, parts
 from refgraph.ir import dtypes
 from tests.cuda.grid import Grid
 from tests.cuda.support import (
@@ -192,7 +192,7 @@ WINDOWS = [
 
 @pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
 def test_convolution(device, op, monkeypatch):
-    monkeypatch.setattr(windows, "UNFOLDED_ELEMENTS", 1000)
+    monkeypatch.setattr(parts, "PART_BYTES", 1000)
     cases, types = [], itertools.cycle([np.float32, np.float32, np.float16, np.float32, BFLOAT16])
     for shape, kernel, geometry in WINDOWS:
         for group, maps in [(1, 4), (3, 6), (shape[1], 2 * shape[1])]:
@@ -262,20 +262,16 @@ def test_only_the_result_of_a_node_may_overflow(device):
         assert np.isfinite(recording.outputs[0]).all() and not recording.segments[0].compiled
 
 
-def test_64_bit_indices(device, monkeypatch):
-    monkeypatch.setattr(kernels, "_NARROW_INDEX", 0)
-    x = normal((2, 20, 17))
-    cases = [node("Slice", x, [-1], [-99], [1], [-3], constant=range(1, 5)), node("Softmax", x)]
-    cases += [
-        node("Transpose", x),
-        node("Gather", x, [-1]),
-        node("Conv", x, x[..., :3], pads=(2, 2)),
-    ]
-    check(device, cases)
+def test_numbers_past_the_room_for_arguments_go_into_the_source(device):
+    """Each operand has strides of its own, on more axes than merge."""
+    operands = {f"x{i}": (2, 1, 2, 1, 2, 1, 2, 1) for i in range(40)}
+    body = " ".join(f"s{i + 1} = Add(s{i}, x{i})" for i in range(40))
+    (recording,) = check(device, [graph(body, "s40", s0=(2,) * 8, **operands)])
+    assert kinds_in(recording) == ["elementwise"]
 
 
-def test_a_fused_loop_and_a_norm_read_memory_once_in_packs():
-    """In what NVRTC makes of them. A row kernel leaves it to the compiler to reuse its loads."""
+def test_a_fused_loop_and_a_norm_can_move_16_bytes_at_once():
+    """In what NVRTC makes of them."""
     needs_nvrtc()
     cases = [graph("a = Gelu(x) y = Add(a, b)", x=(4, 64), b=(64,))]
     cases += [graph("a = Add(x, b) y = LayerNormalization(a, b)", x=(4, 128), b=(128,))]
@@ -283,7 +279,5 @@ def test_a_fused_loop_and_a_norm_read_memory_once_in_packs():
         check(machine, cases)
     for source in machine.grid.sources.values():
         ptx = nvrtc(machine.grid.prelude + source, 999).decode()
-        accesses = re.findall(r"(ld|st)\.(?:global|local)(?:\.nc)?\.(v4)?", ptx)
-        operands = source.count("__restrict__ in")
-        assert sorted(set(accesses) - {("st", "")}) == [("ld", "v4"), ("st", "v4")]
-        assert accesses.count(("ld", "v4")) == operands and ".f64" not in ptx
+        assert len(re.findall(r"ld\.global(\.nc)?\.v4", ptx)) >= source.count("load<4>")
+        assert "st.global.v4" in ptx and ".local" not in ptx and ".f64" not in ptx

@@ -10,7 +10,7 @@ import pytest
 
 import refgraph
 from refgraph.driver import gpus
-from refgraph.engine.cuda import libraries
+from refgraph.engine.cuda import kernel_cache, libraries
 from tests.cuda import standin
 from tests.cuda.support import needs_nvrtc
 
@@ -66,6 +66,7 @@ def test_the_stand_in_offers_only_what_cupy_does():
     own = {"add", "work_until"}
     for ours, real in [
         (standin.Runtime, cuda.runtime),
+        (standin.Driver, cuda.driver),
         (standin.Device, cuda.Device),
         (standin.Stream, cuda.Stream),
         (standin.Graph, cuda.Graph),
@@ -86,6 +87,25 @@ def test_the_stand_in_offers_only_what_cupy_does():
     assert issubclass(cuda.driver.CUDADriverError, RuntimeError)
     codes = [cuda.runtime.CUDA_R_32F, cuda.runtime.CUDA_R_64F, cuda.runtime.CUDA_R_16F]
     assert list(libraries.DATA_TYPES.values()) == [*codes, cuda.runtime.CUDA_R_16BF]
+
+
+def test_compiled_kernels_are_kept_on_disk(monkeypatch, tmp_path):
+    needs_nvrtc()
+    calls, compile = [], libraries._compiled
+    monkeypatch.setattr(libraries, "_compiled", lambda *given: calls.append(1) or compile(*given))
+    monkeypatch.setattr(kernel_cache, "folder", lambda: tmp_path / "cache")
+    source = "__global__ void f() {}"
+    cubin = libraries.compiled(source, 80)
+    assert (libraries.compiled(source, 80), len(calls)) == (cubin, 1)
+    (file,) = (tmp_path / "cache").iterdir()
+    file.write_bytes(file.read_bytes()[:-9])
+    assert [libraries.compiled(source, 80) for _ in "ab"] == [cubin] * 2 and len(calls) == 2
+    assert cubin not in (
+        libraries.compiled(source, 90),
+        libraries.compiled(source.replace("f", "g"), 80),
+    )
+    monkeypatch.setattr(kernel_cache, "folder", lambda: file)  # where nothing can be written
+    assert libraries.compiled(source, 80) == cubin
 
 
 def test_the_real_cupy_without_a_gpu_gives_the_clear_error():

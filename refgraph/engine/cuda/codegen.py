@@ -2,11 +2,11 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
-from refgraph.engine.cuda.kernels import TYPES, lane, literal, rounded
+from refgraph.engine.cuda.kernels import TYPES, Parameters, lane, literal, rounded
 from refgraph.engine.planning.plan import Group, Kind, Op, Sizes, sizes_of
 from refgraph.engine.planning.strided_views import Strided
 from refgraph.ir import dtypes
@@ -98,6 +98,7 @@ class ElementCode:
 
     def __init__(self) -> None:
         self.lines: list[Line] = []
+        self.parameters = Parameters()
 
     def load(self, view: Strided, by_row: bool = False) -> str:
         return self._add(Line("load", "", view.dtype, "", by_row, view))
@@ -110,6 +111,15 @@ class ElementCode:
 
     def store(self, text: str, view: Strided, by_row: bool = False, inner: bool = False) -> None:
         self._add(Line("store", "", view.dtype, text, by_row, view, inner))
+
+    def softmax(self, dtype: DType, x: str, sink: str = "") -> tuple[str, str, str]:
+        """`x` less the top of its row, the exp of that, and the row's total of those. A `sink` is
+        one more element of the row. A NaN reaches the total, whatever the top is."""
+        top = self.reduce(dtype, x, "fmax(a, b)", sink or literal(-math.inf, dtype))
+        shifted = self.compute(dtype, f"{x} - {top}")
+        power = self.compute(dtype, f"exp({shifted})")
+        total = self.reduce(dtype, power, "a + b", "0")
+        return shifted, power, f"({total} + exp({sink} - {top}))" if sink else total
 
     def needed_by(self, wanted: Iterable[Line]) -> list[Line]:
         """The lines behind these that have an element for each column, in order."""
@@ -131,88 +141,96 @@ def _reads(line: Line) -> list[str]:
 
 
 def translate(
-    group: Group, view: Callable[[Tensor], Strided], stores: dict[Value, Strided]
+    group: Group,
+    view: Callable[[Tensor], Strided],
+    stores: Iterable[tuple[Value, Strided]],
+    loads: Sequence[tuple[Value, Strided]] = (),
 ) -> ElementCode:
-    """The views in the code have their values' shapes."""
+    """`loads` has the views of values that were made just before the group's own."""
     writer = _Writer(group, view)
+    writer.values.update((x, writer.code.load(source)) for x, source in loads)
     for op in group.ops:
-        writer.values[op.result] = value = writer.operation(op)
-        if op.result in stores:
-            by_row = writer.is_by_row(sizes_of(op.result))
-            writer.code.store(value, stores[op.result], by_row, op.inner)
+        writer.values[op.result] = writer.operation(op)
+    inner = {*dict(loads), *(op.result for op in group.ops if op.inner)}
+    for x, target in stores:
+        writer.code.store(writer.values[x], target, x in writer.by_row, x in inner)
     return writer.code
 
 
 class _Writer:
     def __init__(self, group: Group, view: Callable[[Tensor], Strided]) -> None:
-        self._size, self._view = math.prod(group.shape), view
+        self._group, self._view = group, view
         self._width = math.prod(group.shape[axis] for axis in group.columns or ())
         self.code = ElementCode()
-        self.values: dict[Value, str] = {}
-        self._loaded: dict[tuple[Value, Sizes], str] = {}
-
-    def is_by_row(self, shape: Sizes) -> bool:
-        return math.prod(shape) < self._size
+        self.values: dict[Value | None, str] = {}
+        self.by_row: set[Value | None] = set()
+        self._loaded: dict[tuple[Value, bool, Sizes], str] = {}
 
     def operation(self, op: Op) -> str:
-        dtype, shape = op.result.dtype, sizes_of(op.result)
+        dtype, by_row = op.result.dtype, self._is_by_row(op)
+        if by_row:
+            self.by_row.add(op.result)
         if op.kind is Kind.VIEW:
-            text = self.values[op.tensor(0)]
+            text = self._operand(op.tensor(0), sizes_of(op.tensor(0)), by_row)
         elif op.kind is Kind.MAP:
             tensors = map(op.optional, range(len(op.operands)))
-            operands = [self._operand(x, shape) if x else "" for x in tensors]
+            operands = [self._operand(x, sizes_of(op.result), by_row) if x else "" for x in tensors]
             text = _SPECIAL.get(op.name, _plain)(op, *operands)
             if op.inner and op.name in _CAN_OVERFLOW and dtypes.is_float(dtype):
                 text = _checked(op, text, operands)
         else:
-            x = self._operand(op.tensor(0), sizes_of(op.tensor(0)))
+            x = self._operand(op.tensor(0), sizes_of(op.tensor(0)), False)
             text = self._softmax(op, x) if op.kind is Kind.SOFTMAX else self._reduction(op, x)
-        value = self.code.compute(dtype, text, self.is_by_row(shape))
+        value = self.code.compute(dtype, text, by_row)
         if op.inner or lane(dtype) == dtype:
             return value
-        return self.code.compute(dtype, rounded(value, dtype), self.is_by_row(shape))
+        return self.code.compute(dtype, rounded(value, dtype), by_row)
 
-    def _operand(self, x: Tensor, shape: Sizes) -> str:
+    def _is_by_row(self, op: Op) -> bool:
+        if op.kind in (Kind.REDUCE, Kind.SOFTMAX):
+            return op.kind is Kind.REDUCE and bool(self._group.columns)
+        inside = [x for x in op.operands if x in self.values]
+        if not inside or not self.by_row.issuperset(inside):
+            return False
+        return math.prod(sizes_of(op.result)) == math.prod(sizes_of(cast(Tensor, inside[0])))
+
+    def _operand(self, x: Tensor, shape: Sizes, by_row: bool) -> str:
         if x in self.values:
             return self.values[x]
-        if x.data is not None and x.data.size == 1:  # an expansion's literal is not yet rounded
-            return literal(x.data.item(), x.dtype)
-        if (x, shape) not in self._loaded:
+        # A vector of integers may have one element at this call, and more at the next.
+        if x.data is not None and x.data.size == 1 and (not x.rank or dtypes.is_float(x.dtype)):
+            return self.code.parameters.scalar(x.data.item(), x.dtype)
+        key = x, by_row, shape
+        if key not in self._loaded:
             view = self._view(x)
-            if view.is_constant and view.size == 1:
-                return literal(view.array().item(), x.dtype)
-            view = (view.transposed(()) if view.size == 1 else view).broadcast(shape)
-            self._loaded[x, shape] = self.code.load(view, self.is_by_row(shape))
-        return self._loaded[x, shape]
-
-    def _combined(self, dtype: DType, x: str, combine: str, start: float) -> str:
-        if self._width == 1:
-            return x
-        return self.code.reduce(dtype, x, combine, literal(start, dtype))
+            view = view.transposed(()) if len(view.shape) > len(shape) else view
+            self._loaded[key] = self.code.load(view.broadcast(shape), by_row)
+        return self._loaded[key]
 
     def _reduction(self, op: Op, x: str) -> str:
         dtype, name = op.result.dtype, COMBINED_BY[op.name]
-        combine, is_float = _table(dtype)[name].format("a", "b"), dtypes.is_float(dtype)
+        if not self._group.columns:
+            return x
+        combine, is_float = table_for(dtype)[name].format("a", "b"), dtypes.is_float(dtype)
         if is_float and name == "Add":
             combine = f"checked(spilled, {combine}, a, b)"
         low, high = (-math.inf, math.inf) if is_float else dtypes.bounds(dtype)
         start = {"Add": -0.0, "Mul": 1, "Max": low, "Min": high}[name]
-        total = self._combined(dtype, x, combine, start)
-        return f"{total} / {literal(self._width, dtype)}" if op.name == "ReduceMean" else total
+        total = self.code.reduce(dtype, x, combine, literal(start, dtype))
+        if op.name == "ReduceMean":
+            return f"{total} / {self.code.parameters.number(self._width)}"
+        return total
 
     def _softmax(self, op: Op, x: str) -> str:
-        """A NaN in the row reaches the sum, whatever the top is."""
-        dtype, compute, by_row = op.result.dtype, self.code.compute, self._width > 1
-        shifted = compute(dtype, f"{x} - {self._combined(dtype, x, 'fmax(a, b)', -math.inf)}")
-        power = compute(dtype, f"exp({shifted})")
-        total = self._combined(dtype, power, "a + b", 0)
+        dtype, compute = op.result.dtype, self.code.compute
+        shifted, power, total = self.code.softmax(dtype, x)
         if op.name == "Softmax":
-            return f"{power} * {compute(dtype, f'1 / {total}', by_row)}"
-        text = f"{shifted} - {compute(dtype, f'log({total})', by_row)}"
+            return f"{power} * {compute(dtype, f'1 / {total}', True)}"
+        text = f"{shifted} - {compute(dtype, f'log({total})', True)}"
         return f"checked(spilled, {text}, {x})" if op.inner else text
 
 
-def _table(dtype: DType) -> dict[str, str]:
+def table_for(dtype: DType) -> dict[str, str]:
     return ON_FLOATS if dtypes.is_float(dtype) else ON_INTEGERS
 
 
@@ -226,17 +244,17 @@ def _checked(op: Op, text: str, operands: list[str]) -> str:
 
 
 def _plain(op: Op, *operands: str) -> str:
-    return _table(op.tensor(len(operands) - 1).dtype)[op.name].format(*operands)
+    return table_for(op.tensor(len(operands) - 1).dtype)[op.name].format(*operands)
 
 
 def _extreme(op: Op, *operands: str) -> str:
-    return reduce(lambda a, b: f"({_table(op.result.dtype)[op.name].format(a, b)})", operands)
+    return reduce(lambda a, b: f"({table_for(op.result.dtype)[op.name].format(a, b)})", operands)
 
 
 def _clip(op: Op, x: str, low: str = "", high: str = "") -> str:
     dtype = op.result.dtype
     for name, given, default in zip(("Max", "Min"), (low, high), dtypes.bounds(dtype), strict=True):
-        x = f"({_table(dtype)[name].format(x, given or literal(default, dtype))})"
+        x = f"({table_for(dtype)[name].format(x, given or literal(default, dtype))})"
     return x
 
 
@@ -271,7 +289,22 @@ def _is_infinite(op: Op, x: str) -> str:
     return " || ".join(tests) or "false"
 
 
+def _remainder(op: Op, a: str, b: str) -> str:
+    left = f"({b} == 0 || ({b} < 0 && {b} == -1) ? 0 : {a} % {b})"
+    if op.attributes["fmod"]:
+        return left
+    return f"{left} + ({left} != 0 && ({left} < 0) != ({b} < 0) ? {b} : 0)"
+
+
+def _shift(op: Op, x: str, places: str) -> str:
+    inside = f"(Wide){places} < {8 * op.result.dtype.itemsize}"
+    if op.attributes["direction"] == "LEFT":
+        return f"{inside} ? (Wide){x} << {places} : 0"
+    return f"{inside} ? {x} >> {places} : -({x} < 0)"
+
+
 _SPECIAL: dict[str, Callable[..., str]] = {
+    "BitShift": _shift,
     "Cast": _cast,
     "Clip": _clip,
     "Elu": _elu,
@@ -279,6 +312,7 @@ _SPECIAL: dict[str, Callable[..., str]] = {
     "IsInf": _is_infinite,
     "Max": _extreme,
     "Min": _extreme,
+    "Mod": _remainder,
     "Pow": _power,
     "Retype": lambda op, x: x,
 }

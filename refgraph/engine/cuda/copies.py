@@ -1,9 +1,13 @@
 """Kernels that only move elements. They take them as unsigned integers, so any dtype will do."""
 
+from functools import cache
+
+import numpy as np
+
 from refgraph.engine.cuda import fused_loops, kernels
 from refgraph.engine.cuda.codegen import ElementCode
-from refgraph.engine.cuda.kernels import BLOCK, TYPES, Kernel, block, offset_of, raw
-from refgraph.engine.planning.strided_views import Strided
+from refgraph.engine.cuda.kernels import BLOCK, TYPES, Kernel, Parameters, block, pieces, raw
+from refgraph.engine.planning.strided_views import Strided, dense
 
 _TILE = 32
 
@@ -13,26 +17,33 @@ def copy(source: Strided, target: Strided) -> Kernel:
     source, target = raw(source).transposed(order), raw(target).transposed(order)
     if 1 in source.strides[:-1] and source.strides[-1] not in (0, 1):
         across = source.strides.index(1)
-        if min(source.shape[across], source.shape[-1]) >= _TILE // 2:
+        if source.shape[across] >= _TILE // 2 and source.shape[-1] >= _TILE // 2:
             rest = [axis for axis in range(len(order) - 1) if axis != across]
             return _transposing(*(x.transposed([*rest, across, -1]) for x in (source, target)))
     code = ElementCode()
     code.store(code.load(source), target)
-    return fused_loops.elementwise(code, target.size)
+    return fused_loops.elementwise(code)
+
+
+@cache
+def all_of_width(width: int) -> list[Kernel]:
+    """One of each kind that `copy` gives for elements of so many bytes."""
+    square = dense(np.dtype(f"u{width}"), (_TILE, _TILE))
+    return [copy(square, square), copy(square.transposed((1, 0)), square)]
 
 
 def _transposing(source: Strided, target: Strided) -> Kernel:
     """The source is dense down its columns, and the target along its rows. A block turns a tile in
     shared memory, so that both are reached in order."""
-    *_, rows, columns = source.shape
-    tiles = (source.size // (rows * columns), -(-rows // _TILE), -(-columns // _TILE))
-    matrix, down, along = kernels.coordinates("(Index)blockIdx.x", tiles)
+    given = Parameters()
+    rows, columns = map(given.number, source.shape[-2:])
+    tiles = (kernels.split(source, -2)[0].size, *(pieces(n, _TILE) for n in source.shape[-2:]))
 
     def sweep(row: str, column: str, x: Strided, statement: str) -> list[str]:
         batch, plane = kernels.split(x, -2)
-        offset = f"{offset_of(batch, matrix)} + {kernels.offset_at(plane, ['row', 'column'])}"
+        offset = f"{given.offset_of(batch, 'matrix')} + {given.offset_at(plane, ['row', 'column'])}"
         body = [
-            f"const Index row = {down} * {_TILE} + {row}, column = {along} * {_TILE} + {column};",
+            f"const Index row = down * {_TILE} + {row}, column = along * {_TILE} + {column};",
             f"if (row < {rows} && column < {columns}) {statement.format(offset)};",
         ]
         loop = f"for (int i = threadIdx.x / {_TILE}; i < {_TILE}; i += {BLOCK // _TILE})"
@@ -42,53 +53,73 @@ def _transposing(source: Strided, target: Strided) -> Kernel:
         # The spare column puts the elements of one column in different banks.
         f"__shared__ {TYPES[source.dtype]} tile[{_TILE}][{_TILE + 1}];",
         f"const int lane = threadIdx.x % {_TILE};",
-        *sweep("lane", "i", source, "tile[lane][i] = in0[{}]"),
+        *given.unravel("blockIdx.x", ["matrix", "down", "along"], tiles),
+        *sweep("lane", "i", source, f"tile[lane][i] = {given.reads(source)}[{{}}]"),
         "__syncthreads();",
-        *sweep("i", "lane", target, "out0[{}] = tile[i][lane]"),
+        *sweep("i", "lane", target, f"{given.writes(target)}[{{}}] = tile[i][lane]"),
     ]
-    total = tiles[0] * tiles[1] * tiles[2] * BLOCK
-    return kernels.kernel("transpose", lines, [source], [target], total)
+    return given.kernel("transpose", lines, tiles[0] * tiles[1] * tiles[2] * BLOCK)
 
 
 def indexed(
     starts: Strided, picked: Strided, indices: Strided, listed: Strided, scatter: bool
 ) -> Kernel:
     """See `Lowering.indexed`."""
-    piece, axes = listed.size // starts.size, len(picked.shape)
-    count = kernels.pack_size([listed], piece)
-    if not all(kernels.is_aligned(x, count) for x in (starts, picked, listed.transposed(()))):
-        count = 1
+    given, count = Parameters(), kernels.pack_size([listed])
+    length, axes = listed.size // starts.size, len(picked.shape)
+    packs, size, tuples = pieces(length, count), given.number(length), given.reads(indices)
     lines = [
-        *kernels.each(listed.size, count),
-        f"const Index piece = at / {piece}, tuple = piece % {indices.size // axes};",
-        f"Offset inside = {offset_of(starts, 'piece')} + (Offset)(at % {piece});",
+        *given.each(["piece", "pack"], [starts.size, packs]),
+        *given.unravel("piece", ["turn", "tuple"], [0, indices.size // axes]),
+        f"const int valid = least({count}, {size} - pack * {count});",
+        f"const Index in_list = piece * {size} + pack * {count};",
+        f"Index inside = {given.offset_of(starts, 'piece')} + pack * {count};",
     ]
-    for axis, (size, stride) in enumerate(zip(picked.shape, picked.strides, strict=True)):
-        lines += _moved_by(f"in1[tuple * {axes} + {axis}]", axis, size, size, stride)
+    for axis, (limit, stride) in enumerate(zip(picked.shape, picked.strides, strict=True)):
+        lines += _moved_by(given, f"{tuples}[tuple * {axes} + {axis}]", limit, limit, stride)
     source, target = (listed, starts) if scatter else (starts, listed)
-    read, written = ("at", "inside") if scatter else ("inside", "at")
-    lines.append(f"if (!spilled) store(out0[{written}], load<{count}>(in0[{read}]));")
-    kind, total = "scatter" if scatter else "gather", listed.size // count
-    return kernels.kernel(kind, lines, [raw(source), indices], [raw(target)], total)
+    read, written = ("in_list", "inside") if scatter else ("inside", "in_list")
+    pack = f"load<{count}>({given.reads(raw(source))} + {read}, 1, valid)"
+    lines.append(f"if (!spilled) store({given.writes(raw(target))} + {written}, 1, valid, {pack});")
+    return given.kernel("scatter" if scatter else "gather", lines, starts.size * packs)
 
 
-def placing(source: Strided, whole: Strided, starts: Strided, steps: list[int]) -> Kernel:
-    """Writes `source` into part of `whole`, from `starts` that only the run knows."""
+def saving(
+    whole: Strided, starts: Strided, steps: list[int], places: Strided, old: Strided
+) -> Kernel:
+    """Notes where the elements of a part of `whole` lie, and what they are. The dense `places` and
+    `old` have the part's shape. A place that is out of range is noted as -1."""
+    given = Parameters()
     strides = [stride * step for stride, step in zip(whole.strides, steps, strict=True)]
-    part = whole.with_axes(source.shape, strides)
-    lines = [*kernels.each(source.size), f"Offset inside = {offset_of(part, 'at')};"]
+    first, part = given.reads(starts), whole.with_axes(places.shape, strides)
+    lines = [*given.each(["i"], [part.size]), f"Index inside = {given.offset_of(part, 'at')};"]
     for axis, size in enumerate(whole.shape):
-        room = size - (source.shape[axis] - 1) * steps[axis]
-        lines += _moved_by(f"in1[{axis}]", axis, size, room, whole.strides[axis])
-    lines.append(f"if (!spilled) out0[inside] = in0[{offset_of(source, 'at')}];")
-    return kernels.kernel("place", lines, [raw(source), starts], [raw(whole)], source.size)
-
-
-def _moved_by(index: str, axis: int, size: int, limit: int, stride: int) -> list[str]:
-    """Moves `inside` along an axis. A negative index counts from its end."""
-    name = f"index{axis}"
-    return [
-        f"const long long {name} = {index} < 0 ? {index} + {size}ll : {index};",
-        f"if ({name} < 0 || {name} >= {limit}) spilled = true;",
-        f"else inside += (Offset){name} * {stride};",
+        room = size - (part.shape[axis] - 1) * steps[axis]
+        lines += _moved_by(given, f"{first}[{axis}]", size, room, whole.strides[axis])
+    lines += [
+        f"{given.writes(places)}[at] = spilled ? -1 : inside;",
+        f"if (!spilled) {given.writes(raw(old))}[at] = {given.reads(raw(whole))}[inside];",
     ]
+    return given.kernel("save", lines, part.size)
+
+
+def placing(source: Strided, places: Strided, whole: Strided) -> Kernel:
+    """Writes `source` to the places that `saving` has noted."""
+    given = Parameters()
+    element = f"{given.reads(raw(source))}[{given.offset_of(source, 'at')}]"
+    lines = [
+        *given.each(["i"], [source.size]),
+        f"const Index place = {given.reads(places)}[at];",
+        f"if (place >= 0) {given.writes(raw(whole))}[place] = {element};",
+    ]
+    return given.kernel("place", lines, source.size)
+
+
+def _moved_by(given: Parameters, index: str, size: int, limit: int, stride: int) -> list[str]:
+    """Moves `inside` along an axis. A negative index counts from its end."""
+    lines = [
+        f"const Index index = {index} < 0 ? {index} + {given.number(size)} : {index};",
+        f"if (index < 0 || index >= {given.number(limit)}) spilled = true;",
+        f"else inside += index * {given.number(stride)};",
+    ]
+    return block("", lines)

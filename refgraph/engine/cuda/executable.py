@@ -1,26 +1,21 @@
-"""Runs a lowered segment: it queues all the work, and waits once, at the end.
-
-A CUDA graph has its addresses built in, while a run's inputs and outputs lie where they happen to.
-So those stretches are replayed that touch only constants and the workspace, and no input is copied.
-"""
+"""Runs a lowered segment: it queues all the work, and waits once, at the end."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
 from itertools import groupby
-from typing import Any, cast
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from refgraph.engine.cuda import gpu as devices
 from refgraph.engine.cuda.gpu import Memory
 from refgraph.engine.cuda.kernels import Kernel
-from refgraph.engine.cuda.libraries import BLAS_WORKSPACE, Operand
-from refgraph.engine.cuda.lowering import ALONE, Load, Store
+from refgraph.engine.cuda.libraries import BLAS_WORKSPACE
+from refgraph.engine.cuda.lowering import ALONE, Load, Overwrite, Store
 from refgraph.engine.cuda.products import Gemm
 from refgraph.engine.cuda.resident import Resident, resident
+from refgraph.engine.cuda.stretches import FLAG, FLAG_BYTES, Stretch, Workspace
 from refgraph.engine.cuda.work_queue import Queued, Transfer
 from refgraph.engine.planning import memory as packing
 from refgraph.engine.planning.fallback import run_on_host
@@ -30,32 +25,12 @@ from refgraph.interpreter.evaluate import Interpreter
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Buffer, Cell, Tensor, Value
 
-FEWEST_REPLAYED = 3
-"""A graph of fewer launches saves nothing."""
 
-_FLAG_BYTES = 256
-"""A workspace starts with the flag by which a kernel gives up, and ends with cuBLAS's part."""
-
-
-@dataclass(eq=False)
-class _Stretch:
-    positions: range
-    replayable: bool
-
-
-@dataclass
-class Workspace:
-    """The memory of one run at a time on each GPU, and the graphs that have its addresses."""
-
-    memories: dict[int, tuple[int, Memory]] = field(default_factory=dict)
-    graphs: WeakKeyDictionary[_Stretch, Any] = field(default_factory=WeakKeyDictionary)
-
-    def reserve(self, gpu: int, size: int) -> int:
-        if gpu not in self.memories or self.memories[gpu][0] < size:
-            self.graphs.clear()
-            self.memories.pop(gpu, None)
-            self.memories[gpu] = size, devices.numbered(gpu).allocate(size)
-        return self.memories[gpu][1].ptr
+class _Step(NamedTuple):
+    work: Stretch | Queued | HostOp
+    made: list[Storage]
+    """Those that are allocated by themselves, and that its kernels are the first to touch."""
+    spent: list[Storage]
 
 
 class Executable:
@@ -65,53 +40,52 @@ class Executable:
         gpu_of: Callable[[Storage], int],
         uploaded: Callable[[Storage, int], Memory],
         idle: list[Workspace],
-        tf32: bool,
+        foreseen: Sequence[Kernel],
     ) -> None:
         """`idle` are the model's workspaces. It has as many as it has had runs at once."""
         self.launches, self.lowered = lowered.launches, lowered
-        self.gpu_of, self.tf32 = gpu_of, tf32
-        self._idle, self._has_run = idle, False
-        self.steps: list[Queued | HostOp] = [
+        self.gpu_of, self._idle = gpu_of, idle
+        self._works: list[Queued | HostOp] = [
             x.work if isinstance(x.work, HostOp) else x.work() for x in self.launches
         ]
-        touched = [[x.storage for x in launch.touched] for launch in self.launches]
+        self._touched = [[x.storage for x in launch.touched] for launch in self.launches]
         self.constants = {
-            (storage, step.gpu): uploaded(storage, step.gpu)
-            for step, used in zip(self.steps, touched, strict=True)
+            (storage, work.gpu): uploaded(storage, work.gpu)
+            for work, used in zip(self._works, self._touched, strict=True)
             for storage in used
-            if isinstance(step, Queued) and storage.data is not None
+            if isinstance(work, Queued) and storage.data is not None
         }
+        self.reserved: dict[int, int] = {}
+        """The bytes at the start of each GPU's workspace that are not for values."""
         self.sizes: dict[int, int] = {}
-        """Of each GPU's workspace, without cuBLAS's part."""
-        self.functions: dict[int, dict[str, Any]] = {}
-        self._multiplying: set[int] = set()
-        for gpu in {gpu_of(x) for used in touched for x in used if x.data is None}:
-            self._prepare(gpu, touched)
-        last = {x: i for i, used in enumerate(touched) for x in used if x.base == ALONE}
-        self.last_uses = {i: [x for x in last if last[x] == i] for i in set(last.values())}
-        self._stretches = list(self._cut(touched))
+        """Of each GPU's workspace."""
+        self._functions: dict[int, dict[str, Any]] = {}
+        running = [x for used in self._touched for x in used if x.data is None]
+        for gpu in {gpu_of(x) for x in running}:
+            self._prepare(gpu, foreseen)
+        own = dict.fromkeys(x for x in running if x.base != WORKSPACE)
+        self.bases = {key: i for i, key in enumerate([None, *self.sizes, *own])}
+        """The position of each base address: zero, each GPU's workspace, each other storage."""
+        self._numbers: dict[int, int] = {}
+        self._steps = self._cut(list(group) for _, group in self._by_stretch())
 
     def __call__(
         self, arguments: Sequence[Value], run: Interpreter, seconds: list[float] | None
     ) -> list[Value]:
+        steps = self._steps if seconds is None else self._single_steps
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = Workspace()
-        starts = {
-            gpu: workspace.reserve(gpu, size + BLAS_WORKSPACE * (gpu in self._multiplying))
-            for gpu, size in self.sizes.items()
-        }
-        state = _Run(self, starts, run)
+        starts = {gpu: workspace.reserve(gpu, size) for gpu, size in self.sizes.items()}
+        state = _Run(self, starts, np.array(list(self._numbers), np.int64), workspace, run)
         try:
             results = state.bind(arguments)
-            for stretch in self._stretches:
-                if seconds is not None:
-                    seconds += map(state.timed, stretch.positions)
-                elif stretch.replayable and self._has_run:
-                    state.replay(stretch, workspace.graphs)
+            for step in steps:
+                if seconds is None:
+                    state.enqueue(step)
                 else:
-                    state.enqueue(stretch.positions)
+                    seconds.append(state.timed(step))
             state.finish()
         except BaseException:
             for gpu in starts:  # the next run may use the workspace from another stream
@@ -119,40 +93,85 @@ class Executable:
             raise
         finally:
             self._idle.append(workspace)
-        self._has_run = True
         return [state.held[x] if isinstance(x, Held) else x for x in results]
 
-    def _prepare(self, gpu: int, touched: list[list[Storage]]) -> None:
+    def locate(self, x: Strided, gpu: int) -> tuple[int, int]:
+        """The position of a view's base, and its distance from that."""
+        storage, offset = x.storage, x.offset * x.dtype.itemsize
+        if x.is_constant:
+            return 0, self.constants[storage, gpu].ptr + offset
+        if storage.base == WORKSPACE:
+            return self.bases[gpu], self.reserved[gpu] + storage.offset + offset
+        return self.bases[storage], offset
+
+    def _prepare(self, gpu: int, foreseen: Sequence[Kernel]) -> None:
         uses = [
-            [x for x in used if x.base == WORKSPACE and self.gpu_of(x) == gpu] for used in touched
+            [x for x in used if x.base == WORKSPACE and self.gpu_of(x) == gpu]
+            for used in self._touched
         ]
-        self.sizes[gpu] = _FLAG_BYTES * (1 + -(-packing.pack(uses) // _FLAG_BYTES))
-        works = [step.work for step in self.steps if isinstance(step, Queued) and step.gpu == gpu]
+        works = [x.work for x in self._works if isinstance(x, Queued) and x.gpu == gpu]
+        multiplies = any(isinstance(work, Gemm) for work in works)
+        self.reserved[gpu] = FLAG_BYTES + BLAS_WORKSPACE * multiplies
+        self.sizes[gpu] = self.reserved[gpu] + packing.pack(uses)
         kernels = [work for work in works if isinstance(work, Kernel)]
-        self.functions[gpu] = devices.numbered(gpu).functions(kernels)
-        if any(isinstance(work, Gemm) for work in works):
-            self._multiplying.add(gpu)
+        self._functions[gpu] = devices.numbered(gpu).functions([*kernels, *foreseen])
 
-    def _cut(self, touched: list[list[Storage]]) -> Iterator[_Stretch]:
-        def replayed_on(position: int) -> int | None:
-            step = self.steps[position]
-            fixed = all(x.data is not None or x.base == WORKSPACE for x in touched[position])
-            if fixed and isinstance(step, Queued) and isinstance(step.work, Kernel | Gemm):
-                return step.gpu
-            return None
+    def _is_fixed(self, position: int) -> bool:
+        return all(x.data is not None or x.base == WORKSPACE for x in self._touched[position])
 
-        for gpu, run in groupby(range(len(self.steps)), replayed_on):
-            positions = list(run)
-            replayable = gpu is not None and len(positions) >= FEWEST_REPLAYED
-            yield _Stretch(range(positions[0], positions[-1] + 1), replayable)
+    def _by_stretch(self) -> Iterable[tuple[Any, Iterable[int]]]:
+        def key(position: int) -> Any:
+            work = self._works[position]
+            if isinstance(work, Queued) and isinstance(work.work, Kernel | Gemm):
+                return work.gpu, self._is_fixed(position)
+            return position
+
+        return groupby(range(len(self._works)), key)
+
+    @cached_property
+    def _single_steps(self) -> list[_Step]:
+        return self._cut([position] for position in range(len(self._works)))
+
+    def _cut(self, stretches: Iterable[list[int]]) -> list[_Step]:
+        steps: list[_Step] = []
+        last: dict[Storage, _Step] = {}
+        for positions in stretches:
+            work: Stretch | Queued | HostOp = self._works[positions[0]]
+            alone = dict.fromkeys(x for i in positions for x in self._touched[i] if x.base == ALONE)
+            if isinstance(work, Queued) and isinstance(work.work, Kernel | Gemm):
+                works = [cast(Queued, self._works[i]).work for i in positions]
+                gpu, place = work.gpu, partial(self._place, work.gpu)
+                fixed = self._is_fixed(positions[0])
+                work = Stretch(devices.numbered(gpu), works, self._functions[gpu], place, fixed)
+            is_load = isinstance(work, Queued) and isinstance(work.work, Load)
+            steps.append(_Step(work, [x for x in alone if x not in last and not is_load], []))
+            last.update(dict.fromkeys(alone, steps[-1]))
+        for storage, step in last.items():
+            step.spent.append(storage)
+        return steps
+
+    def _place(self, gpu: int, word: Any) -> tuple[int, int]:
+        base, number = (self.bases[gpu], 0) if word is FLAG else (0, word)
+        if isinstance(word, Strided):
+            base, number = self.locate(word, gpu)
+        return base, self._numbers.setdefault(number, len(self._numbers))
 
 
 class _Run:
     """One run of a segment."""
 
-    def __init__(self, owner: Executable, starts: dict[int, int], run: Interpreter) -> None:
+    def __init__(
+        self,
+        owner: Executable,
+        starts: dict[int, int],
+        numbers: Array,
+        workspace: Workspace,
+        run: Interpreter,
+    ) -> None:
         """`starts` has the address of each GPU's workspace."""
-        self._owner, self._starts, self._interpreter = owner, starts, run
+        self._owner, self._starts, self._numbers = owner, starts, numbers
+        self._workspace, self._interpreter = workspace, run
+        self._bases = np.zeros(len(owner.bases), np.int64)
         self._memories: dict[Storage, Memory] = {}
         self.held: dict[Held, Value] = {}
 
@@ -160,42 +179,37 @@ class _Run:
         """Takes the inputs, and gives the outputs, in new memory."""
         lowered, values = self._owner.lowered, {}
         for gpu, start in self._starts.items():
+            self._bases[self._owner.bases[gpu]] = start
             devices.numbered(gpu).clear(start, 4)
         for location, x in zip(lowered.inputs, arguments, strict=True):
             if isinstance(location, Held):
                 self.held[location] = x
             elif isinstance(location, Strided) and not location.is_constant:
-                values[location] = self._adopt(location, cast(Tensor, x))
+                values[location.storage] = self._adopt(location, cast(Tensor, x))
         for out in lowered.outputs:
-            if isinstance(out, Strided) and out not in values:
-                values[out] = self._tensor(out)
-        return [values[x] if isinstance(x, Strided) else x for x in lowered.outputs]
+            if isinstance(out, Strided) and out.storage not in values:
+                self._allocate(out.storage)
+                values[out.storage] = self._tensor(out)
+        return [values[x.storage] if isinstance(x, Strided) else x for x in lowered.outputs]
 
-    def enqueue(self, positions: range, stream: Any = None) -> None:
-        for position in positions:
-            step = self._owner.steps[position]
-            if isinstance(step, HostOp):
-                self.finish()  # or the reference could be given what a kernel did not write
-                run_on_host(step, self._interpreter, self.held, self._read, self._write)
-            else:
-                with devices.numbered(step.gpu).using() as current:
-                    self._carry_out(step.gpu, step.work, stream or current)
-            for storage in self._owner.last_uses.get(position, ()):
-                del self._memories[storage]
-
-    def replay(self, stretch: _Stretch, graphs: WeakKeyDictionary[_Stretch, Any]) -> None:
-        gpu = devices.numbered(cast(Queued, self._owner.steps[stretch.positions[0]]).gpu)
-        if stretch not in graphs:
-            graphs[stretch] = gpu.capture(partial(self.enqueue, stretch.positions))
-        if graphs[stretch] is None:
-            self.enqueue(stretch.positions)
+    def enqueue(self, step: _Step) -> None:
+        work, made, spent = step
+        for storage in made:
+            self._allocate(storage)
+        if isinstance(work, Stretch):
+            self._workspace.reserve_words(work.size)
+            work.enqueue(self._bases, self._numbers, self._workspace)
+        elif isinstance(work, HostOp):
+            self.finish()  # or the reference could be given what a kernel did not write
+            run_on_host(work, self._interpreter, self.held, self._read, self._write)
         else:
-            with gpu.using() as stream:
-                graphs[stretch].launch(stream)
+            self._carry_out(*work)
+        for storage in spent:
+            del self._memories[storage]
 
-    def timed(self, position: int) -> float:
+    def timed(self, step: _Step) -> float:
         start = time.perf_counter()
-        self.enqueue(range(position, position + 1))
+        self.enqueue(step)
         self.finish()
         return time.perf_counter() - start
 
@@ -204,14 +218,22 @@ class _Run:
         if any(devices.numbered(gpu).download(at, 4).any() for gpu, at in self._starts.items()):
             raise GaveUp
 
-    def _carry_out(self, gpu: int, work: Any, stream: Any) -> None:
+    def _carry_out(self, gpu: int, work: Any) -> None:
         match work:
-            case Kernel(name, _, blocks, threads, views):
-                addresses = (self._starts[gpu], *(self._address(x, gpu) for x in views))
-                function = self._owner.functions[gpu][name]
-                function((blocks,), (threads,), tuple(map(np.uint64, addresses)), 0, stream)
-            case Gemm():
-                self._multiply(gpu, work, stream)
+            case Load(buffer, view, to_write):
+                cell, device = self._cell(buffer), devices.numbered(gpu)
+                x = resident(cell.contents, device)
+                if to_write:
+                    is_read = any(one is x.memory for one in self._memories.values())
+                    x = cell.contents = x.copied_to(device) if is_read or x.room <= 0 else x
+                self._hold(view.storage, x.memory)
+            case Overwrite(buffer, places, old):
+                cell, notes = self._cell(buffer), map(self._tensor, (places, old))
+                cell.contents = cast(Resident, cell.contents).handed_on(*notes)
+            case Store(buffer, view, True):
+                self.held[buffer] = Buffer(view.dtype, view.shape, Cell(self._tensor(view)))
+            case Store(buffer, view):
+                self._cell(buffer).contents = self._tensor(view)
             case Transfer(origin, source, target):
                 devices.numbered(gpu).copy(
                     self._address(target, gpu),
@@ -219,54 +241,30 @@ class _Run:
                     self._address(source, origin),
                     source.size * source.dtype.itemsize,
                 )
-            case Load(buffer, view):
-                self._adopt(view, self._cell(buffer).contents)
-            case Store(buffer, view, True):
-                self.held[buffer] = Buffer(view.dtype, view.shape, Cell(self._tensor(view)))
-            case Store(buffer, view):
-                self._cell(buffer).contents = self._tensor(view)
-
-    def _multiply(self, gpu: int, gemm: Gemm, stream: Any) -> None:
-        table = gemm.table
-        a, b, out = (
-            Operand(
-                self._address(table.sliced(0, i, 1) if table else x.view, gpu),
-                *(x.view.dtype, x.transposed, x.leading, None if table else x.step),
-            )
-            for i, x in enumerate((gemm.a, gemm.b, gemm.out))
-        )
-        (rows, depth), columns = gemm.a.view.shape[-2:], gemm.b.view.shape[-1]
-        workspace = self._starts[gpu] + self._owner.sizes[gpu]
-        devices.numbered(gpu).blas.multiply(
-            stream.ptr, workspace, (a, b, out), (gemm.batch, rows, depth, columns), self._owner.tf32
-        )
 
     def _cell(self, buffer: Held) -> Cell:
         return cast(Cell, cast(Buffer, self.held[buffer]).cell)
 
     def _adopt(self, view: Strided, x: Tensor) -> Resident:
         found = resident(x, devices.numbered(self._owner.gpu_of(view.storage)))
-        self._memories[view.storage] = found.memory
+        self._hold(view.storage, found.memory)
         return found
+
+    def _allocate(self, storage: Storage) -> None:
+        self._hold(storage, devices.numbered(self._owner.gpu_of(storage)).allocate(storage.size))
+
+    def _hold(self, storage: Storage, memory: Memory) -> None:
+        self._memories[storage] = memory
+        if base := self._owner.bases.get(storage):
+            self._bases[base] = memory.ptr
 
     def _tensor(self, x: Strided) -> Resident:
         gpu = devices.numbered(self._owner.gpu_of(x.storage))
-        return Resident(x.dtype, x.shape, gpu, self._memory(x.storage))
-
-    def _memory(self, storage: Storage) -> Memory:
-        if storage not in self._memories:
-            gpu = devices.numbered(self._owner.gpu_of(storage))
-            self._memories[storage] = gpu.allocate(storage.size)
-        return self._memories[storage]
+        return Resident(x.dtype, x.shape, gpu, self._memories[x.storage])
 
     def _address(self, x: Strided, gpu: int) -> int:
-        if x.is_constant:
-            start = self._owner.constants[x.storage, gpu].ptr
-        elif x.storage.base == WORKSPACE:
-            start = self._starts[gpu] + _FLAG_BYTES + x.storage.offset
-        else:
-            start = self._memory(x.storage).ptr
-        return start + x.offset * x.dtype.itemsize
+        base, distance = self._owner.locate(x, gpu)
+        return int(self._bases[base]) + distance
 
     def _read(self, x: Strided) -> Array:
         if x.is_constant:

@@ -3,86 +3,98 @@
 Neighbouring threads take neighbouring packs of elements. A row kernel passes over its row once for
 each reduction and once more to store, and computes again what an earlier pass had. A row is in
 cache by then, so memory is read once, and no row is too long.
+
+The code may use `row` and, if the columns are one axis, `column`.
 """
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from refgraph.engine.cuda import kernels
 from refgraph.engine.cuda.codegen import ElementCode, Line
-from refgraph.engine.cuda.kernels import TYPES, Kernel, block, lane, offset_of, stored
+from refgraph.engine.cuda.kernels import TYPES, Kernel, Parameters, block, lane, pieces, stored
 from refgraph.engine.planning.strided_views import Strided
-
-WARP = 32
-_ROW_BLOCK, _MOST_THREADS = 128, 1024
-_PACKS_EACH = 4
-"""A row gets more than a warp when each thread would have more packs than this."""
-
-_LONG = 4096
-"""From this size on, packs are worth it even if some elements are left over."""
 
 _MANY_ROWS = 4096
 """From so many on, a thread for each row keeps the GPU busy."""
 
 
-class _Access(NamedTuple):
-    """A view as [rows, columns], each of which may have several axes."""
+class _Packs:
+    """Cuts views of one size into strips, along which each has a single step, and those into packs.
+    A view starts at the pointer `at_` and its name."""
 
-    pointer: str
-    rows: Strided
-    columns: Strided
-
-
-def elementwise(code: ElementCode, size: int, order: Sequence[int] | None = None) -> Kernel:
-    """Threads take the elements with the axes in `order`."""
-    reads, writes, accesses = _accesses(
-        code, lambda _, x: kernels.split(x.transposed(order) if order else x, 0)
-    )
-    flat = size >= _LONG and all(len(x.columns.runs()) == 1 for x in accesses.values())
-    count = kernels.pack_size([*reads, *writes], 0 if flat else size)
-    lines = _pass(code.lines, accesses, count, [])
-    if size % count:  # the last thread takes what is left one by one
-        rest = block(f"for (; at < {size}; at++)", _pass(code.lines, accesses, 1, []))
-        lines = [*block(f"if (at + {count} <= {size})", lines), *block("else", rest)]
-    return kernels.kernel(
-        "map", kernels.each(size, count) + lines, reads, writes, -(-size // count)
-    )
-
-
-def by_rows(code: ElementCode, rows: int, width: int, columns: tuple[int, ...]) -> Kernel:
-    """`columns` are axes, counted from the end, that have `width` elements together."""
-
-    def divide(line: Line, x: Strided) -> tuple[Strided, Strided]:
-        if line.by_row:
-            return kernels.split(x, len(x.shape))
-        return kernels.split(
-            x.transposed(kernels.columns_last(columns, len(x.shape))), -len(columns)
-        )
-
-    reads, writes, accesses = _accesses(code, divide)
-    full = [x for x in accesses.values() if x.columns.size > 1]
-    count = kernels.pack_size([x.columns for x in full] or writes, width)
-    team = _team(width // count)
-    if rows >= _MANY_ROWS and any(_step(x.rows) == 1 and _step(x.columns) > 1 for x in full):
-        count = team = 1  # then neighbouring rows are what lies together
-    threads = team if team > WARP else _ROW_BLOCK
-    turns = -(-width // (team * count))
-
-    def sweep(wanted: Sequence[Line], last: list[str]) -> list[str]:
-        stores = [line for line in wanted if line.role == "store"]
-        body = _pass([*code.needed_by(wanted), *stores], accesses, count, last)
-        turn = [
-            f"const Index at = (turn * {team} + threadIdx.x % {team}) * {count};",
-            *block(f"if (at < {width})", body),
+    def __init__(self, given: Parameters, views: dict[str, Strided], is_one_strip: bool) -> None:
+        axes = _axes_of_a_strip(list(views.values()))
+        cut = {name: kernels.split(x, len(x.shape) - axes) for name, x in views.items()}
+        strips, strip = next(iter(cut.values()))
+        self.count = kernels.pack_size(views.values())
+        packs = pieces(strip.size, self.count)
+        self.total = strips.size * packs
+        found = ["const Index pack = item;"]
+        if not is_one_strip:
+            found = given.unravel("item", ["strip", "pack"], [strips.size, packs])
+        self._found = [
+            *found,
+            f"const Index at = pack * {self.count};",
+            f"const int valid = least({self.count}, {given.number(strip.size)} - at);",
         ]
-        unroll = f"#pragma unroll {min(turns, _PACKS_EACH)}"
-        return [unroll, *block(f"for (Index turn = 0; turn < {turns}; turn++)", turn)]
+        self._places = {}
+        for name, (outer, inner) in cut.items():
+            start = "" if is_one_strip else f" + {given.offset_of(outer, 'strip')}"
+            step = given.number(_step(inner))
+            self._places[name] = f"at_{name}{start} + at * {step}, {step}, valid"
 
-    # All threads have to reach each `across`, so those past the end do the last row again.
+    def visit(self, lines: Sequence[Line], last: Sequence[str] = ()) -> list[str]:
+        """The lines, and then `last`, for each element of the pack with the number `item`. A pack
+        that is not full repeats its first element."""
+        before, inside, after = [], ["const Index column = at + (j < valid ? j : 0);"], []
+        for line in lines:
+            pack = f"pack_{line.name}"
+            if line.role == "load":
+                before.append(f"const auto {pack} = load<{self.count}>({self._places[line.name]});")
+            elif line.role == "store":
+                before.append(f"Pack<{TYPES[line.dtype]}, {self.count}> {pack};")
+                after.append(f"store({self._places[line.name]}, {pack});")
+            inside.append(_statement(line, f"{pack}.at[j]"))
+        loop = block(f"for (int j = 0; j < {self.count}; j++)", [*inside, *last])
+        return [*self._found, *before, "#pragma unroll", *loop, *after]
+
+
+def elementwise(code: ElementCode, order: Sequence[int] | None = None) -> Kernel:
+    """Threads take the elements with the axes in `order`."""
+    given = code.parameters
+    views = {x.name: x.view.transposed(order) if order else x.view for x in code.lines if x.view}
+    packs = _Packs(given, views, is_one_strip=False)
     lines = [
-        f"const Index given = (Index)blockIdx.x * {threads // team} + threadIdx.x / {team};",
-        f"const Index row = given < {rows} ? given : {rows - 1};",
+        "const Index item = thread_number();",
+        f"if (item >= {given.number(packs.total)}) return;",
+        *(f"auto* at_{x.name} = {_pointer(given, x)};" for x in code.lines if x.view),
+        *packs.visit(code.lines),
     ]
+    return given.kernel("map", lines, packs.total)
+
+
+def by_rows(code: ElementCode, columns: tuple[int, ...] = (-1,)) -> Kernel:
+    """`columns` are axes, counted from the end."""
+    given, starts, halves = code.parameters, [], {}
+    for line in code.lines:
+        if x := line.view:
+            if not line.by_row:
+                order = kernels.columns_last(columns, len(x.shape))
+                x, _ = halves[line.name] = kernels.split(x.transposed(order), -len(columns))
+            start = f"{_pointer(given, line)} + {given.offset_of(x, 'row')}"
+            starts.append(f"auto* at_{line.name} = {start};")
+    packs = _Packs(given, {name: x for name, (_, x) in halves.items()}, len(columns) == 1)
+    rows, items = next(iter(halves.values()))[0].size, given.number(packs.total)
+    rows_lie_together = any(_step(x) == 1 and _step(y) > 1 for x, y in halves.values())
+    team = 1 if rows_lie_together and rows >= _MANY_ROWS else kernels.team_for(packs.total)
+
+    def sweep(wanted: Sequence[Line], *last: str) -> list[str]:
+        stores = [line for line in wanted if line.role == "store"]
+        body = packs.visit([*code.needed_by(wanted), *stores], last)
+        loop = block(f"for (Index item = member; item < {items}; item += team)", body)
+        return ["#pragma unroll 1", *loop]
+
+    lines = [*given.each_row(rows, team), *starts]
     for line in code.lines:
         if line.role == "reduce":
             name, type = line.name, TYPES[lane(line.dtype)]
@@ -91,57 +103,19 @@ def by_rows(code: ElementCode, rows: int, width: int, columns: tuple[int, ...]) 
                 f"    return {line.combine};",
                 "};",
                 f"{type} {name} = {line.start};",
-                *sweep([line], [f"{name} = join_{name}({name}, {line.text});"]),
-                f"{name} = across<{team}>({name}, join_{name});",
+                *sweep([line], f"if (j < valid) {name} = join_{name}({name}, {line.text});"),
+                f"{name} = across({name}, team, join_{name});",
             ]
         elif line.by_row:
-            lines.append(_statement(line, _element(accesses, line, "0") if line.view else ""))
+            lines.append(_statement(line, f"*at_{line.name}"))
     if stores := [line for line in code.lines if line.role == "store" and not line.by_row]:
-        lines += sweep(stores, [])
-    return kernels.kernel("rows", lines, reads, writes, rows * team, threads)
+        lines += sweep(stores)
+    return given.kernel("rows", lines, rows * team)
 
 
-def _team(packs: int) -> int:
-    """How many threads share a row: a power of two."""
-    wanted = max(min(packs, WARP), -(-packs // _PACKS_EACH))
-    return min(1 << (wanted - 1).bit_length(), _MOST_THREADS)
-
-
-def _accesses(
-    code: ElementCode, divide: Callable[[Line, Strided], tuple[Strided, Strided]]
-) -> tuple[list[Strided], list[Strided], dict[str, _Access]]:
-    reads: list[Strided] = []
-    writes: list[Strided] = []
-    accesses = {}
-    for line in code.lines:
-        if line.view:
-            listed, prefix = (reads, "in") if line.role == "load" else (writes, "out")
-            accesses[line.name] = _Access(f"{prefix}{len(listed)}", *divide(line, line.view))
-            listed.append(line.view)
-    return reads, writes, accesses
-
-
-def _pass(
-    lines: Sequence[Line], accesses: dict[str, _Access], count: int, last: list[str]
-) -> list[str]:
-    """The lines, and then `last`, for the `count` columns from `at` on."""
-    before, inside, after = [], [], []
-    for line in lines:
-        element = f"pack_{line.name}.at[j]"
-        if line.view and _is_packed(accesses[line.name], count):
-            pack, first = f"pack_{line.name}", _element(accesses, line, "at")
-            if line.role == "load":
-                before.append(f"const auto {pack} = load<{count}>({first});")
-            else:
-                before.append(f"Pack<{TYPES[line.dtype]}, {count}> {pack};")
-                after.append(f"store({first}, {pack});")
-        elif line.view:
-            columns = accesses[line.name].columns
-            same = not _step(columns) and _is_whole(columns, count)
-            element = _element(accesses, line, "at" if same else "(at + j)")
-        inside.append(_statement(line, element))
-    loop = block(f"for (Index j = 0; j < {count}; j++)", inside + last)
-    return [*before, "#pragma unroll", *loop, *after]
+def _pointer(given: Parameters, line: Line) -> str:
+    assert line.view
+    return (given.reads if line.role == "load" else given.writes)(line.view)
 
 
 def _statement(line: Line, element: str) -> str:
@@ -151,24 +125,16 @@ def _statement(line: Line, element: str) -> str:
     return f"const {TYPES[lane(line.dtype)]} {line.name} = {text};"
 
 
-def _element(accesses: dict[str, _Access], line: Line, column: str) -> str:
-    pointer, rows, columns = accesses[line.name]
-    offsets = [offset_of(x, at) for x, at in ((rows, "row"), (columns, column)) if x.size > 1]
-    return f"{pointer}[{' + '.join(offsets) or 0}]"
-
-
 def _step(x: Strided) -> int:
     return (x.runs() or [(1, 0)])[-1][1]
 
 
-def _is_whole(columns: Strided, count: int) -> bool:
-    """Whether no pack has to step from one run to the next."""
-    runs = columns.runs()
-    return len(runs) <= 1 or runs[-1][0] % count == 0
-
-
-def _is_packed(x: _Access, count: int) -> bool:
-    if count == 1 or _step(x.columns) != 1 or not _is_whole(x.columns, count):
-        return False
-    outer = x.columns.runs()[:-1]
-    return kernels.is_aligned(x.rows, count) and all(step % count == 0 for _, step in outer)
+def _axes_of_a_strip(views: Sequence[Strided]) -> int:
+    """How many of the last axes each view walks with a single step."""
+    shape = views[0].shape
+    if any(x.shape != shape for x in views):  # a group's reshapes keep the last axis
+        return 1
+    axes = len(shape)
+    while any(len(kernels.split(x, len(shape) - axes)[1].runs()) > 1 for x in views):
+        axes -= 1
+    return axes

@@ -17,6 +17,7 @@ from refgraph.errors import DeviceError
 from refgraph.ir.dtypes import Array, DType
 
 FUNCTIONS_KEPT = 4096
+_EXACT_BYTES = 2**16
 
 
 class Memory(Protocol):
@@ -30,6 +31,7 @@ class Gpu:
     def __init__(self, number: int) -> None:
         self.number, self._cupy = number, gpus.required(number)
         self._runtime = self._cupy.cuda.runtime
+        self.launch: Callable[..., None] = self._cupy.cuda.driver.launchKernel
         self._functions: dict[str, Any] = {}
         self._capturing = threading.Lock()
 
@@ -37,8 +39,10 @@ class Gpu:
         return gpus.Using(self._cupy, self.number)
 
     def allocate(self, size: int) -> Memory:
+        """Large sizes are rounded up, so that the pool can serve a cache that grows."""
+        step = 1 << size.bit_length() - 4 if size > _EXACT_BYTES else 1
         with self.using():
-            memory: Memory = self._cupy.cuda.alloc(max(size, 1))
+            memory: Memory = self._cupy.cuda.alloc(max(size + -size % step, 1))
             return memory
 
     def upload(self, address: int, array: Array) -> None:
@@ -46,11 +50,12 @@ class Gpu:
         array = np.asarray(array, order="C")
         self._copy(address, array.ctypes.data, array.nbytes, self._runtime.memcpyHostToDevice)
 
-    def download(self, address: int, size: int) -> Array:
-        """Waits for all that is queued."""
+    def download(self, address: int, size: int, wait: bool = True) -> Array:
+        """Waits for all that is queued; or else the caller has to, before it reads the bytes."""
         array = np.empty(size, np.uint8)
         self._copy(array.ctypes.data, address, size, self._runtime.memcpyDeviceToHost)
-        self.synchronise()
+        if wait:
+            self.synchronise()
         return array
 
     def copy(self, target: int, origin: "Gpu", source: int, size: int) -> None:

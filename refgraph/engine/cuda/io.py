@@ -1,5 +1,6 @@
 """Inputs and outputs: a caller's arrays, on the host or on a GPU, as the engine's tensors."""
 
+import math
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -35,12 +36,21 @@ class DeviceIO:
         self._busy: set[Gpu] = set()
 
     def run(self, feeds: Mapping[str, Any], run: Interpreter, mark: Mark) -> list[Any]:
+        lent: dict[str, Resident] = {}
         if isinstance(feeds, Mapping):
             self._fed = {name: _adopted(name, x) for name, x in feeds.items() if gpus.is_on_gpu(x)}
-            check_buffers(self._main, self._fed)
-            feeds = {**feeds, **{name: _borrowed(x) for name, x in self._fed.items()}}
+            exclusive = check_buffers(self._main, self._fed)
+            lent = {name: _borrowed(x, name in exclusive) for name, x in self._fed.items()}
+            feeds = {**feeds, **lent}
         enter = partial(self._enter, mark)
-        outputs = run_main(self._main, feeds, run, enter, self._release, self._write_back)
+        try:
+            outputs = run_main(self._main, feeds, run, enter, self._release, self._write_back)
+        except BaseException:
+            for name, x in lent.items():
+                if x.was_overwritten and name in exclusive:
+                    x.gpu.upload(self._fed[name].data.ptr, x.fetch())
+                    x.gpu.synchronise()
+            raise
         for gpu in self._busy:
             gpu.synchronise()
         return outputs
@@ -69,7 +79,7 @@ class DeviceIO:
         for port, x in zip(self._main.block.region.outputs, outputs, strict=True):
             number = self._destination(port, x)
             if number is None or not isinstance(x, Tensor):
-                released.append(x.fetch() if isinstance(x, Resident) else on_host.release(x))
+                released.append(self._fetched(x))
                 continue
             gpu = devices.numbered(number)
             own = resident(x, gpu)
@@ -80,6 +90,12 @@ class DeviceIO:
             given.add(own)
             released.append(gpu.array(own.memory, own.dtype, sizes_of(own)))
         return released
+
+    def _fetched(self, x: Value) -> Any:
+        if not isinstance(x, Resident):
+            return on_host.release(x)
+        self._busy.add(x.gpu)
+        return x.fetch(wait=False)
 
     def _destination(self, port: Port, x: Value) -> int | None:
         """The GPU on which the caller gets an output; None for the host."""
@@ -96,9 +112,10 @@ class DeviceIO:
         changed = {}
         for name, buffer in written.items():
             assert isinstance(buffer, Buffer) and isinstance(buffer.cell, Cell)
-            if name in self._fed and buffer.cell.contents is not feeds[name]:
+            if name in self._fed:
                 x = resident(buffer.cell.contents, feeds[name].gpu)
-                changed[name] = x.copied_to(x.gpu) if x.borrowed else x
+                if x.memory.ptr != self._fed[name].data.ptr:
+                    changed[name] = x.copied_to(x.gpu) if x.borrowed else x
         write_back(feeds, {name: x for name, x in written.items() if name not in self._fed})
         for name, x in changed.items():
             x.gpu.copy(self._fed[name].data.ptr, x.gpu, x.memory.ptr, x.nbytes)
@@ -112,11 +129,12 @@ def _adopted(name: str, x: Any) -> Any:
         raise error.at(f"the input {name!r}") from None
 
 
-def _borrowed(array: Any) -> Resident:
-    """Kernels read an array where it is, if it is dense and aligned."""
+def _borrowed(array: Any, writable: bool) -> Resident:
+    """Kernels use an array where it is, if it is dense and aligned."""
     gpu = devices.numbered(array.device.id)
     as_it_is = array.flags.c_contiguous and array.data.ptr % PACK_BYTES == 0
     if not as_it_is:
         with gpu.using():
             array = array.copy()
-    return Resident(array.dtype, array.shape, gpu, array.data, borrowed=as_it_is)
+    room = math.inf if writable else 0
+    return Resident(array.dtype, array.shape, gpu, array.data, borrowed=as_it_is, room=room)

@@ -1,7 +1,7 @@
 """A generated kernel, and the pieces of CUDA C++ that all generators write.
 
-Sizes and strides are literals, so the compiler turns each division into a multiplication. Addresses
-are arguments, so the layers of a model share their kernels.
+Addresses, sizes, strides and scalars are arguments, and a kernel sees for itself what is aligned.
+So its source depends on operators, dtypes and attributes alone, and a new shape compiles nothing.
 """
 
 import hashlib
@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 from importlib import resources
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,8 +20,8 @@ from refgraph.engine.planning.strided_views import Strided
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 
-BLOCK = 256
-"""Threads in a block, unless a kernel needs another number."""
+BLOCK, WARP = 256, 32
+"""Threads, as in `prelude.cuh`."""
 
 PACK_BYTES = 16
 """The most that one instruction moves. Every storage is aligned to it."""
@@ -42,8 +42,17 @@ TYPES = {
     dtypes.FLOAT64: "double",
 }
 
-_NARROW_INDEX = 2**30
-"""Below it, an index fits 32 bits with room for a block's overhang and for padding."""
+MOST_NUMBERS = 300
+"""A kernel's arguments have to fit 4 KB. Any further number is written into its source."""
+
+_RUNS = 3
+"""An offset has at least so many terms, so that the source stays the same when axes merge."""
+
+_TEAMS = (1, 2, 4, 8, 16, 128, 256, 512)
+"""A row's team doubles when the row has more packs than one of these."""
+
+Word: TypeAlias = Strided | int
+"""An argument of 64 bits. A view stands for the address of its first element."""
 
 
 class Kernel(NamedTuple):
@@ -51,40 +60,92 @@ class Kernel(NamedTuple):
     """Kernels with the same name have the same source."""
     source: str
     blocks: int
-    threads: int
-    views: tuple[Strided, ...]
+    words: tuple[Word, ...]
     """Its arguments, after the flag by which it gives up."""
 
 
-def kernel(
-    kind: str,
-    lines: Iterable[str],
-    reads: Sequence[Strided],
-    writes: Sequence[Strided],
-    total: int,
-    threads: int = BLOCK,
-) -> Kernel:
-    """`total` threads run `lines`, which see the pointers `in0`... and `out0`... Setting `spilled`
-    gives up. An `Index` counts, and an `Offset` may be negative."""
-    views = (*reads, *writes)
-    reach = max(total, *(max(x.size, x.storage.size // x.dtype.itemsize) for x in views))
-    offset = "int" if reach < _NARROW_INDEX else "long long"
-    parameters = [
-        "int* trouble",
-        *(f"const {TYPES[x.dtype]}* __restrict__ in{i}" for i, x in enumerate(reads)),
-        *(f"{TYPES[x.dtype]}* __restrict__ out{i}" for i, x in enumerate(writes)),
-    ]
-    body = [
-        f"typedef unsigned {offset} Index;",
-        f"typedef {offset} Offset;",
-        "bool spilled = false;",
-        *lines,
-        "if (spilled) *trouble = 1;",
-    ]
-    text = "\n".join(block(f"({', '.join(parameters)})", body))
-    name = f"{kind}_{hashlib.sha256(f'{threads}{text}'.encode()).hexdigest()[:20]}"
-    source = f'extern "C" __global__ void __launch_bounds__({threads})\n{name}{text}\n'
-    return Kernel(name, source, -(-total // threads), threads, views)
+class Parameters:
+    """Those of the kernel that is being written. Its methods give C++ that uses them."""
+
+    def __init__(self) -> None:
+        self._pointers: dict[str, Strided] = {}
+        self._numbers: list[int] = []
+
+    def reads(self, x: Strided) -> str:
+        return self._pointer(f"const {TYPES[x.dtype]}* __restrict__ in", x)
+
+    def writes(self, x: Strided) -> str:
+        return self._pointer(f"{TYPES[x.dtype]}* __restrict__ out", x)
+
+    def number(self, number: int) -> str:
+        if len(self._numbers) == MOST_NUMBERS:
+            return f"((Index){int(number) % 2**64}ull)"
+        self._numbers.append(number)
+        return f"n{len(self._numbers) - 1}"
+
+    def scalar(self, number: float, dtype: DType) -> str:
+        """A value in the register of `dtype`."""
+        dtype = lane(dtype)
+        if not dtypes.is_float(dtype):
+            return f"(({TYPES[dtype]}){self.number((int(number) + 2**63) % 2**64 - 2**63)})"
+        bits = self.number(_in_range(number, dtype).view(f"i{dtype.itemsize}").item())
+        return f"__uint_as_float({bits})" if dtype == FLOAT32 else f"__longlong_as_double({bits})"
+
+    def offset_of(self, x: Strided, position: str) -> str:
+        """Of the element at a row-major position."""
+        runs = x.runs()
+        runs = [(1, 0)] * (_RUNS - len(runs)) + runs
+        numbers = [*(number for run in runs[:0:-1] for number in run), runs[0][1]]
+        return f"offset({position}, {', '.join(map(self.number, numbers))})"
+
+    def offset_at(self, x: Strided, where: Sequence[str]) -> str:
+        """Of the element with these coordinates."""
+        pairs = zip(where, x.strides, strict=True)
+        return " + ".join(f"{one} * {self.number(step)}" for one, step in pairs) or "0"
+
+    def element(self, x: Strided, *where: str) -> str:
+        """The one with these coordinates, in a register."""
+        return f"widened({self.reads(x)}[{self.offset_at(x, where)}])"
+
+    def unravel(self, position: str, names: Sequence[str], shape: Sequence[int]) -> list[str]:
+        """Declares the coordinates of a row-major position."""
+        (first, _), *rest = zip(names, shape, strict=True)
+        taken = [f"const Index {name} = take({first}, {self.number(n)});" for name, n in rest[::-1]]
+        return [f"Index {first} = {position};", *taken]
+
+    def each(self, names: Sequence[str], shape: Sequence[int]) -> list[str]:
+        """Gives a thread the position `at` in a shape, and its coordinates."""
+        return [
+            "const Index at = thread_number();",
+            f"if (at >= {self.number(math.prod(shape))}) return;",
+            *self.unravel("at", names, shape),
+        ]
+
+    def each_row(self, rows: int, team: int) -> list[str]:
+        """Makes a thread a `member` of the `team` of a `row`. All threads have to reach each
+        barrier, so those past the end do the last row again."""
+        return [
+            f"const int team = {self.number(team)}, member = threadIdx.x % team;",
+            "const Index given = (Index)blockIdx.x * (BLOCK / team) + threadIdx.x / team;",
+            f"const Index row = least(given, {self.number(rows - 1)});",
+        ]
+
+    def kernel(self, kind: str, lines: Iterable[str], threads: int) -> Kernel:
+        """At least so many threads run `lines`. Setting `spilled` gives up."""
+        numbers = (f"Index n{i}" for i in range(len(self._numbers)))
+        head = f"({', '.join(['int* trouble', *self._pointers, *numbers])})"
+        text = "\n".join(
+            block(head, ["bool spilled = false;", *lines, "if (spilled) *trouble = 1;"])
+        )
+        name = f"{kind}_{hashlib.sha256(text.encode()).hexdigest()[:20]}"
+        source = f'extern "C" __global__ void __launch_bounds__(BLOCK)\n{name}{text}\n'
+        words: tuple[Word, ...] = (*self._pointers.values(), *self._numbers)
+        return Kernel(name, source, pieces(threads, BLOCK), words)
+
+    def _pointer(self, declaration: str, x: Strided) -> str:
+        declaration += str(len(self._pointers))
+        self._pointers[declaration] = x
+        return declaration.rpartition(" ")[2]
 
 
 def program(kernels: Iterable[Kernel]) -> str:
@@ -101,45 +162,23 @@ def block(head: str, lines: Iterable[str]) -> list[str]:
     return [f"{head} {{", *(f"    {line}" for line in lines), "}"]
 
 
-def each(size: int, count: int = 1) -> list[str]:
-    """Gives a thread the `count` positions from `at` on, of `size` in all."""
-    return [
-        f"Index at = ((Index)blockIdx.x * {BLOCK} + threadIdx.x) * {count};",
-        f"if (at >= {size}) return;",
-    ]
+def named(prefix: str, count: int) -> list[str]:
+    return [f"{prefix}{i}" for i in range(count)]
 
 
-def coordinates(position: str, shape: Sequence[int]) -> list[str]:
-    """Those of a row-major position."""
-    found = []
-    for axis, size in enumerate(shape):
-        inner = math.prod(shape[axis + 1 :])
-        text = f"{position} / {inner}" if inner > 1 else position
-        found.append("0" if size == 1 else f"({text} % {size})" if axis else f"({text})")
-    return found
+def pieces(length: int, size: int) -> int:
+    """How many of this size cover the length."""
+    return (length + (size - 1)) // size
 
 
-def offset_at(x: Strided, where: Sequence[str]) -> str:
-    """Of the element with these coordinates. Unsigned arithmetic wraps into a negative one."""
-    pairs = [(one, step) for one, step in zip(where, x.strides, strict=True) if step and one != "0"]
-    return f"(Offset)({' + '.join(f'{one} * {step}' for one, step in pairs) or 0})"
+def pack_size(views: Iterable[Strided]) -> int:
+    """How many elements a thread takes at once."""
+    return min(8, PACK_BYTES // max(x.dtype.itemsize for x in views))
 
 
-def offset_of(x: Strided, position: str) -> str:
-    """Of the element at a row-major position."""
-    runs = x.runs()
-    merged = x.with_axes([size for size, _ in runs], [stride for _, stride in runs])
-    return offset_at(merged, coordinates(position, merged.shape))
-
-
-def pack_size(views: Iterable[Strided], length: int) -> int:
-    """How many of `length` neighbouring elements a thread takes."""
-    return math.gcd(length, 8, PACK_BYTES // max(x.dtype.itemsize for x in views))
-
-
-def is_aligned(x: Strided, count: int) -> bool:
-    """Whether each of its elements lies at a multiple of `count`."""
-    return all(number % count == 0 for number in (x.offset, *(step for _, step in x.runs())))
+def team_for(packs: int) -> int:
+    """How many threads share a row. It is a sum, so that a longer row needs no other plan."""
+    return 1 + sum(2**i * min((packs - 1) // most, 1) for i, most in enumerate(_TEAMS))
 
 
 def raw(x: Strided) -> Strided:
@@ -177,10 +216,15 @@ def literal(number: float, dtype: DType) -> str:
     if not math.isfinite(number):
         text = "INFINITE" if number > 0 else "-INFINITE" if number < 0 else "NOT_A_NUMBER"
         return f"(({TYPES[dtype]}){text})"
-    if abs(number) > dtypes.bounds(dtype)[1]:
-        raise GaveUp
-    digits = np.format_float_scientific(dtype.type(number), trim="0")
+    digits = np.format_float_scientific(_in_range(number, dtype), trim="0")
     return f"({digits}{'f' if dtype == FLOAT32 else ''})"
+
+
+def _in_range(number: float, dtype: DType) -> Any:
+    """An expansion's literal is not yet rounded, and its type may not have the range."""
+    if dtypes.bounds(dtype)[1] < abs(number) < math.inf:
+        raise GaveUp
+    return dtype.type(number)
 
 
 def columns_last(columns: Sizes, rank: int) -> Sizes:

@@ -11,10 +11,13 @@ from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from refgraph.driver.gpus import HOW_TO_INSTALL
+from refgraph.engine.cuda import kernel_cache
 from refgraph.errors import DeviceError
 from refgraph.ir import dtypes
-from refgraph.ir.dtypes import DType
+from refgraph.ir.dtypes import Array, DType
 
 # A row kernel computes a value more than once and needs it equal each time, which contraction
 # would not promise. Warnings are about generated code, such as an unsigned `x < 0`.
@@ -34,6 +37,7 @@ PROTOTYPES: dict[str, dict[str, tuple[Any, ...]]] = {
         "nvrtcCreateProgram": (POINTER(c_void_p), c_char_p, c_char_p, c_int, c_void_p, c_void_p),
         "nvrtcCompileProgram": (c_void_p, c_int, POINTER(c_char_p)),
         "nvrtcDestroyProgram": (POINTER(c_void_p),),
+        "nvrtcVersion": (POINTER(c_int), POINTER(c_int)),
         "nvrtcGetNumSupportedArchs": (POINTER(c_int),),
         "nvrtcGetSupportedArchs": (POINTER(c_int),),
         **{
@@ -98,7 +102,14 @@ def compiled(source: str, architecture: int) -> bytes:
     nearest = max(one for one in known if one <= architecture)
     target, form = ("sm", "CUBIN") if nearest == architecture else ("compute", "PTX")
     options = [option.encode() for option in (*OPTIONS, f"--gpu-architecture={target}_{nearest}")]
-    program = c_void_p()
+    major, minor = c_int(), c_int()
+    nvrtc.nvrtcVersion(byref(major), byref(minor))
+    key = f"{major.value}.{minor.value} {options} {source}"
+    return kernel_cache.cached(key, lambda: _compiled(source, options, form))
+
+
+def _compiled(source: str, options: list[bytes], form: str) -> bytes:
+    nvrtc, program = library("nvrtc"), c_void_p()
 
     def fetch(what: str) -> bytes:
         size = c_size_t()
@@ -121,12 +132,39 @@ def compiled(source: str, architecture: int) -> bytes:
 class Operand(NamedTuple):
     """Row-major matrices, unless `transposed`."""
 
-    address: int
-    """Of the first; or if `step` is None, of a table of all their addresses."""
+    address: Any
+    """Stands for that of the first; or if `step` is None, of a table of all their addresses."""
     dtype: DType
     transposed: bool
     leading: int
     step: int | None
+
+
+_FACTORS: dict[str, Array] = {
+    "32F": np.array([1, 0], np.float32),
+    "64F": np.array([1, 0], np.float64),
+}
+"""For the product, and for what its place held before."""
+
+
+def gemm(
+    a: Operand, b: Operand, out: Operand, sizes: tuple[int, ...], tf32: bool
+) -> tuple[str, tuple[Any, ...]]:
+    """A function, and its arguments after the handle. `sizes` are batch, rows, depth, columns."""
+    count, rows, depth, columns = sizes
+    compute = "64F" if a.dtype == dtypes.FLOAT64 else "32F"
+    one, zero = (_FACTORS[compute][i:].ctypes.data for i in (0, 1))
+    compute += "_FAST_TF32" if tf32 and a.dtype == dtypes.FLOAT32 else ""
+    # cuBLAS is column-major, so it sees the transposes, and their product is b times a.
+    first, second, result = (
+        (x.address, DATA_TYPES[x.dtype], x.leading, *(() if x.step is None else [x.step]))
+        for x in (b, a, out)
+    )
+    return "cublasGemmBatchedEx" if out.step is None else "cublasGemmStridedBatchedEx", (
+        *(int(b.transposed), int(a.transposed), columns, rows, depth),
+        *(one, *first, *second, zero, *result, count),
+        *(CONSTANTS[f"CUBLAS_COMPUTE_{compute}"], CONSTANTS["CUBLAS_GEMM_DEFAULT"]),
+    )
 
 
 class Blas:
@@ -134,43 +172,28 @@ class Blas:
 
     def __init__(self) -> None:
         self._cublas, self._handle, self._lock = library("cublas"), c_void_p(), threading.Lock()
-        self._call("cublasCreate_v2", byref(self._handle))
+        self._bound: tuple[int, int] | None = None
+        _check("cublasCreate_v2", self._cublas.cublasCreate_v2(byref(self._handle)))
         mode = CONSTANTS["CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION"]
-        self._call("cublasSetMathMode", self._handle, mode)
+        self._call("cublasSetMathMode", [mode])
 
-    def multiply(
-        self,
-        stream: int,
-        workspace: int,
-        operands: tuple[Operand, Operand, Operand],
-        sizes: tuple[int, int, int, int],
-        tf32: bool,
-    ) -> None:
-        """`operands` are a, b and their product; `sizes` are batch, rows, depth and columns."""
-        (a, b, out), (count, rows, depth, columns) = operands, sizes
-        is_double = a.dtype == dtypes.FLOAT64
-        one, zero = map(ctypes.c_double if is_double else ctypes.c_float, (1, 0))
-        compute = (
-            "64F" if is_double else "32F_FAST_TF32" if tf32 and a.dtype.itemsize == 4 else "32F"
-        )
-        first, second, result = (
-            (x.address, DATA_TYPES[x.dtype], x.leading, *(() if x.step is None else [x.step]))
-            for x in (b, a, out)
-        )
+    def multiply(self, stream: int, workspace: int, name: str, arguments: list[int]) -> None:
+        """Queues what `gemm` gave."""
         with self._lock:
-            self._call("cublasSetStream_v2", self._handle, stream)  # it forgets the workspace
-            self._call("cublasSetWorkspace_v2", self._handle, workspace, BLAS_WORKSPACE)
-            # cuBLAS is column-major, so it sees the transposes, and their product is b times a.
-            self._call(
-                "cublasGemmBatchedEx" if out.step is None else "cublasGemmStridedBatchedEx",
-                *(self._handle, int(b.transposed), int(a.transposed), columns, rows, depth),
-                *(byref(one), *first, *second, byref(zero), *result, count),
-                *(CONSTANTS[f"CUBLAS_COMPUTE_{compute}"], CONSTANTS["CUBLAS_GEMM_DEFAULT"]),
-            )
+            if self._bound != (stream, workspace):
+                self._bound = None
+                self._call("cublasSetStream_v2", [stream])  # it forgets the workspace
+                self._call("cublasSetWorkspace_v2", [workspace, BLAS_WORKSPACE])
+                self._bound = stream, workspace
+            self._call(name, arguments)
 
-    def _call(self, name: str, *arguments: Any) -> None:
-        status = getattr(self._cublas, name)(*arguments)
-        if status in (CONSTANTS[f"CUBLAS_STATUS_{x}"] for x in ("NOT_INITIALIZED", "ALLOC_FAILED")):
-            raise MemoryError(f"{name} gave the status {status}")
-        if status:
-            raise DeviceError(f"{name} failed with the status {status}")
+    def _call(self, name: str, arguments: list[int]) -> None:
+        if status := getattr(self._cublas, name)(self._handle, *arguments):
+            _check(name, status)
+
+
+def _check(name: str, status: int) -> None:
+    if status in (CONSTANTS[f"CUBLAS_STATUS_{x}"] for x in ("NOT_INITIALIZED", "ALLOC_FAILED")):
+        raise MemoryError(f"{name} gave the status {status}")
+    if status:
+        raise DeviceError(f"{name} failed with the status {status}")

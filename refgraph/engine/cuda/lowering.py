@@ -1,22 +1,24 @@
 """Chooses the work for each group of a plan."""
 
-import math
 import re
 from collections.abc import Hashable, MutableMapping
+from dataclasses import replace
 from typing import NamedTuple, cast
 
-from refgraph.engine.cuda import codegen, copies, fused_loops, products, windows
+from refgraph.engine.cuda import attention, codegen, copies, fused_loops, products, windows
 from refgraph.engine.cuda.resident import Resident
+from refgraph.engine.cuda.whole import WHOLE
 from refgraph.engine.cuda.work_queue import Queue
 from refgraph.engine.planning import moves
 from refgraph.engine.planning.lowering import Held, Location
 from refgraph.engine.planning.plan import Group, Kind, Op, Sizes, sizes_of
 from refgraph.engine.planning.strided_views import Storage, Strided, dense
 from refgraph.interpreter.limits import Limits
+from refgraph.ir.dtypes import INT64
 from refgraph.ir.values import Buffer, Tensor, Value
 
 ALONE = -1
-"""The base of a storage that is allocated by itself, because a buffer holds it."""
+"""The base of a storage that is allocated by itself, because it outlives the segment."""
 
 
 class Load(NamedTuple):
@@ -24,23 +26,37 @@ class Load(NamedTuple):
 
     buffer: Held
     view: Strided
+    to_write: bool = False
+    """Then it is copied if something else in the segment still reads that memory."""
 
 
 class Store(NamedTuple):
-    """The buffer gives up its contents for `view`, which is never written again. So a load is no
-    copy, and a run that fails has changed nothing."""
+    """The buffer gives up its contents for `view`."""
 
     buffer: Held
     view: Strided
     creates: bool
 
 
+class Overwrite(NamedTuple):
+    """The next kernel writes these `places` of the buffer, where the `old` elements are."""
+
+    buffer: Held
+    places: Strided
+    old: Strided
+
+
 class CudaLowering(Queue):
     def __init__(
-        self, shared: MutableMapping[Hashable, Storage], limits: Limits, home: int, count: int
+        self,
+        shared: MutableMapping[Hashable, Storage],
+        limits: Limits,
+        home: int,
+        count: int,
+        tf32: bool,
     ) -> None:
         """`home` is the GPU for what is on no other, among `count`."""
-        super().__init__(shared, limits, home)
+        super().__init__(shared, limits, home, tf32)
         self._count = count
 
     def argument(self, x: Value) -> Location:
@@ -53,8 +69,10 @@ class CudaLowering(Queue):
 
     def lower(self, group: Group) -> None:
         op = group.ops[0]
-        if group.kind is Kind.PRODUCT:
-            products.matmul(self, op)
+        if group.kind in (Kind.PRODUCT, Kind.ATTENTION):
+            self._product(group)
+        elif group.kind is Kind.WHOLE:
+            WHOLE[op.operator].lower(self, op, group.outputs)
         elif group.kind is Kind.WINDOW:
             windows.lower(self, op)
         elif group.kind is Kind.MAP:
@@ -64,11 +82,12 @@ class CudaLowering(Queue):
         elif op.name == "Transfer":
             gpu = numbered(op.attributes["device"], self._count, self.home)
             x = self.view(op.tensor(0))
-            self._frame.locations[op.result] = x if gpu is None else self.moved(x, gpu)
+            self.alias(op.result, x if gpu is None else self.moved(x, gpu))
         else:
             self._effect(op)
 
     def copy(self, source: Strided, target: Strided) -> None:
+        self.foresee(*copies.all_of_width(target.dtype.itemsize))
         if target.size:
             outer, self.current = self.current, self.gpus.get(source.storage, self.current)
             self.kernel(copies.copy(source, target))
@@ -79,17 +98,26 @@ class CudaLowering(Queue):
     ) -> None:
         self.kernel(copies.indexed(starts, picked, indices, listed, scatter))
 
+    def _product(self, group: Group) -> None:
+        first, *rest = group.ops
+        if rest and rest[-1].kind is Kind.PRODUCT:
+            attention.spelled_out(self, group)
+            return
+        products.matmul(self, first)
+        if rest:
+            outputs = [x for x in group.outputs if x is not first.result]
+            self._fused_loop(replace(group, ops=rest, outputs=outputs))
+
     def _fused_loop(self, group: Group) -> None:
-        size, width = math.prod(group.shape), math.prod(group.shape[i] for i in group.columns or ())
+        if not group.outputs:
+            return
         order = self._layout(group) if group.columns is None else None
-        stores: dict[Value, Strided] = {
-            x: self.define(cast(Tensor, x), order) for x in group.outputs
-        }
+        stores = [(x, self.define(cast(Tensor, x), order)) for x in group.outputs]
         code = codegen.translate(group, self.view, stores)
-        if group.columns and width > 1:
-            self.kernel(fused_loops.by_rows(code, size // width, width, group.columns))
+        if group.columns and any(op.kind in (Kind.REDUCE, Kind.SOFTMAX) for op in group.ops):
+            self.kernel(fused_loops.by_rows(code, group.columns))
         else:
-            self.kernel(fused_loops.elementwise(code, size, order))
+            self.kernel(fused_loops.elementwise(code, order))
 
     def _layout(self, group: Group) -> Sizes | None:
         """Any order of elements will do, so it follows that of an operand."""
@@ -111,9 +139,9 @@ class CudaLowering(Queue):
         else:
             self._store_slice(buffer, op)
 
-    def _load(self, buffer: Held, view: Strided) -> Strided:
+    def _load(self, buffer: Held, view: Strided, to_write: bool = False) -> Strided:
         view.storage.base = ALONE
-        self.add(Load(buffer, view), view)
+        self.add(Load(buffer, view, to_write), view)
         return view
 
     def _store(self, buffer: Held, x: Strided, creates: bool = False) -> None:
@@ -123,15 +151,13 @@ class CudaLowering(Queue):
         self.add(Store(buffer, x, creates), x)
 
     def _store_slice(self, buffer: Held, op: Op) -> None:
-        x, steps = self.view(op.tensor(2)), op.listed(4)
-        part = whole = self.copied(self._load(buffer, dense(x.dtype, sizes_of(op.tensor(1)))))
-        if op.tensor(3).data is None:
-            self.kernel(copies.placing(x, whole, self.densely(self.view(op.tensor(3))), steps))
-        else:
-            for axis, (start, step) in enumerate(zip(op.listed(3), steps, strict=True)):
-                part = part.sliced(axis, start % whole.shape[axis], x.shape[axis], step)
-            self.copy(x, part)
-        self._store(buffer, whole)
+        x, starts = self.view(op.tensor(2)), self.densely(self.view(op.tensor(3)))
+        whole = self._load(buffer, dense(x.dtype, sizes_of(op.tensor(1))), to_write=True)
+        places, old = dense(INT64, x.shape), dense(x.dtype, x.shape)
+        places.storage.base = old.storage.base = ALONE
+        self.kernel(copies.saving(whole, starts, op.listed(4), places, old))
+        self.add(Overwrite(buffer, places, old), places, old)
+        self.kernel(copies.placing(x, places, whole))
 
 
 def numbered(device: str, count: int, home: int) -> int | None:

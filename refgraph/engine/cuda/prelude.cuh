@@ -1,8 +1,12 @@
 // What every generated kernel may use. It includes no header, so NVRTC alone can compile it.
 
 #define INLINE __device__ __forceinline__
+#define CALLED __device__ __noinline__
 
+typedef long long Index;
 typedef unsigned long long Wide;  // integers wrap around in it, where signed ones may not
+
+enum { BLOCK = 256, WARP = 32 };
 
 #define INFINITE __uint_as_float(0x7f800000)
 #define NOT_A_NUMBER __uint_as_float(0x7fc00000)
@@ -44,15 +48,66 @@ INLINE float off_ties(double x) {
     return __uint_as_float((__float_as_uint(near) - (fabs((double)near) > fabs(x))) | 1);
 }
 
-// Neighbouring elements, which one instruction moves.
-template <class T, int COUNT> struct alignas(sizeof(T) * COUNT) Pack { T at[COUNT]; };
+// Positions. A GPU divides in software, and 32 bits several times as fast as 64.
 
-template <int COUNT, class T> INLINE Pack<T, COUNT> load(const T& first) {
-    return *(const Pack<T, COUNT>*)__builtin_assume_aligned(&first, sizeof(T) * COUNT);
+INLINE Index thread_number() { return (Index)blockIdx.x * BLOCK + threadIdx.x; }
+INLINE Index least(Index a, Index b) { return a < b ? a : b; }
+
+CALLED Index quotient(Index a, Index b) {
+    return (a | b) >> 32 ? a / b : (unsigned)a / (unsigned)b;
 }
 
-template <int COUNT, class T> INLINE void store(T& first, Pack<T, COUNT> pack) {
-    *(Pack<T, COUNT>*)__builtin_assume_aligned(&first, sizeof(T) * COUNT) = pack;
+// Takes the last coordinate off a row-major position.
+INLINE Index take(Index& position, Index size) {
+    const Index whole = position;
+    position = whole < size ? 0 : quotient(whole, size);
+    return whole - position * size;
+}
+
+// Of a row-major position. Sizes and strides follow from the last axis on; the first needs no size.
+INLINE Index offset(Index position, Index stride) { return position * stride; }
+
+template <class... Outer>
+CALLED Index offset(Index position, Index size, Index stride, Outer... outer) {
+    const Index last = take(position, size);
+    return last * stride + (position ? offset(position, outer...) : 0);
+}
+
+// A thread takes a pack of elements, which lie `step` apart, and of which the first `valid` exist.
+// One instruction moves them if they are neighbours and aligned.
+
+template <class T, int COUNT> struct alignas(sizeof(T) * COUNT) Pack { T at[COUNT]; };
+
+template <int COUNT, class T> INLINE bool is_packed(const T* first, Index step, int valid) {
+    return step == 1 && valid == COUNT && (Wide)first % (sizeof(T) * COUNT) == 0;
+}
+
+// These two are calls, or the compiler would merge both ways into the slower one.
+
+template <int COUNT, class T>
+CALLED Pack<T, COUNT> load_apart(const T* first, Index step, int valid) {
+    Pack<T, COUNT> pack;
+#pragma unroll
+    for (int j = 0; j < COUNT; j++) pack.at[j] = first[j < valid ? j * step : 0];
+    return pack;
+}
+
+template <int COUNT, class T>
+CALLED void store_apart(T* first, Index step, int valid, Pack<T, COUNT> pack) {
+#pragma unroll
+    for (int j = 0; j < COUNT; j++)
+        if (j < valid) first[j * step] = pack.at[j];
+}
+
+template <int COUNT, class T> INLINE Pack<T, COUNT> load(const T* first, Index step, int valid) {
+    if (!is_packed<COUNT>(first, step, valid)) return load_apart<COUNT>(first, step, valid);
+    return *(const Pack<T, COUNT>*)__builtin_assume_aligned(first, sizeof(T) * COUNT);
+}
+
+template <int COUNT, class T>
+INLINE void store(T* first, Index step, int valid, Pack<T, COUNT> pack) {
+    if (!is_packed<COUNT>(first, step, valid)) return store_apart(first, step, valid, pack);
+    *(Pack<T, COUNT>*)__builtin_assume_aligned(first, sizeof(T) * COUNT) = pack;
 }
 
 template <class T> INLINE bool is_finite(T x) { return fabs(x) < INFINITE; }
@@ -72,6 +127,9 @@ template <class T> INLINE T smaller(T a, T b) {
     return a < b || a != a || (a == b && copysign((T)1, a) < 0) ? a : b;
 }
 
+// The order of a sort, in which a NaN is above all numbers.
+template <class T> INLINE bool below(T a, T b) { return a < b || (a == a && b != b); }
+
 template <class T> INLINE T sigmoid(T x) { return 1 / (1 + exp(-x)); }
 
 template <class T> INLINE T gelu(T x) {
@@ -82,17 +140,19 @@ template <class T> INLINE T tanh_gelu(T x) {
     return x * sigmoid((T)1.5957691216057308 * x * (1 + (T)0.044715 * x * x));
 }
 
-// Combines the `x` of each THREADS neighbouring threads, and gives all of them the result. More
-// than a warp's 32 have to be a whole block. Each `combine` gets shared memory of its own.
-template <int THREADS, class T, class Combine> INLINE T across(T x, Combine combine) {
-#pragma unroll
-    for (int distance = (THREADS < 32 ? THREADS : 32) / 2; distance; distance /= 2)
+// Combines the `x` of a team of neighbouring threads, a power of two, and gives all of them the
+// result. The whole block has to get here. Each `combine` gets shared memory of its own.
+template <class T, class Combine> INLINE T across(T x, int team, Combine combine) {
+#pragma unroll 1
+    for (int distance = least(team, WARP) / 2; distance; distance /= 2)
         x = combine(x, (T)__shfl_xor_sync(0xffffffff, +x, distance));
-    if constexpr (THREADS > 32) {
-        __shared__ T warps[THREADS / 32];
-        if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = x;
-        __syncthreads();
-        x = across<THREADS / 32>(warps[threadIdx.x % (THREADS / 32)], combine);
-    }
+    if (team <= WARP) return x;
+    __shared__ T warps[BLOCK / WARP];
+    if (threadIdx.x % WARP == 0) warps[threadIdx.x / WARP] = x;
+    __syncthreads();
+    const int first = (threadIdx.x & -team) / WARP;
+    x = warps[first];
+#pragma unroll 1
+    for (int i = 1; i < team / WARP; i++) x = combine(x, warps[first + i]);
     return x;
 }

@@ -3,89 +3,89 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
-
-from refgraph.engine.cuda import fused_loops, kernels
+from refgraph.engine.cuda import fused_loops, kernels, libraries
 from refgraph.engine.cuda.codegen import ElementCode
-from refgraph.engine.cuda.kernels import PACK_BYTES, lane
+from refgraph.engine.cuda.kernels import PACK_BYTES, Parameters, Word, lane, pieces
+from refgraph.engine.cuda.libraries import Operand
 from refgraph.engine.cuda.work_queue import Queue
-from refgraph.engine.planning.plan import Op, Sizes
+from refgraph.engine.planning.plan import Op, Sizes, sizes_of
 from refgraph.engine.planning.strided_views import Strided, dense
-from refgraph.ir.dtypes import UINT64
+from refgraph.ir.dtypes import UINT64, DType
 
-MOST_ELEMENTS = 2**31 - 1
-"""cuBLAS counts in 32 bits."""
-
-
-class Matrices(NamedTuple):
-    """One operand of a batch of products."""
-
-    view: Strided
-    transposed: bool
-    """Its columns are dense, and not its rows."""
-    leading: int
-    """The step between its rows, or if `transposed` its columns."""
-    step: int
-    """Between one matrix and the next."""
+LONGEST = 2**31 - 1
+"""cuBLAS counts rows, columns, leading steps and matrices in 32 bits, and elements in 64."""
 
 
 class Gemm(NamedTuple):
-    a: Matrices
-    b: Matrices
-    out: Matrices
-    batch: int
-    table: Strided | None
-    """If no one step leads through the batch: the addresses of the matrices, as [3, batch]."""
+    function: str
+    words: tuple[Word, ...]
+    """Its arguments, after the handle."""
 
 
 def matmul(queue: Queue, op: Op) -> None:
     a, b = (queue.view(op.tensor(position)) for position in (0, 1))
     both_matrices = len(a.shape) > 1 and len(b.shape) > 1
+    batch = sizes_of(op.result)[: max(len(a.shape), len(b.shape), 2) - 2]
     a = a if len(a.shape) > 1 else a.broadcast((1, *a.shape))
     b = b if len(b.shape) > 1 else b.with_axes((*b.shape, 1), (*b.strides, 1))
-    a, b = _usable(queue, a), _usable(queue, b)
-    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
-    order = queue.wanted_order(op.result)  # so that joining the heads moves nothing
-    rows_aligned = shape[-1] * a.dtype.itemsize % PACK_BYTES == 0
-    free = both_matrices and rows_aligned and _can_be_listed(a, b) and _batch(b).size > 1
-    result = queue.define(
-        op.result, order if free and order and order[-1] == len(shape) - 1 else None
-    )
-    out = result if both_matrices else reshaped(result, shape)
-    if op.inner and lane(out.dtype) != out.dtype:
-        wide = dense(lane(out.dtype), shape)
-        multiply(queue, a, b, wide)
-        finish(queue, wide, None, out, op.inner)
-    else:
+    result = define(queue, op) if both_matrices else queue.define(op.result)
+    out = result if both_matrices else reshaped(result, (*batch, a.shape[-2], b.shape[-1]))
+    multiply_into(queue, a, b, None, out, op.inner)
+
+
+def define(queue: Queue, op: Op) -> Strided:
+    """The result of a product of matrices, laid out so that joining heads moves nothing."""
+    order, shape = queue.wanted_order(op.result), sizes_of(op.result)
+    is_batch = math.prod(sizes_of(op.tensor(1))[:-2]) > 1
+    is_free = order and order[-1] == len(shape) - 1 and is_batch
+    return queue.define(op.result, order if is_free else None)
+
+
+def multiply_into(
+    queue: Queue, a: Strided, b: Strided, bias: Strided | None, out: Strided, inner: bool
+) -> None:
+    """The sums are rounded once, with the bias in them. Those of an `inner` step have to fit."""
+    if not bias and not (inner and lane(out.dtype) != out.dtype):
         multiply(queue, a, b, out)
-
-
-def multiply(queue: Queue, a: Strided, b: Strided, out: Strided) -> None:
-    """`out` has dense rows and the whole batch. It may be float32 for 16-bit operands."""
-    a, b = (_usable(queue, x) for x in (a, b))
-    a, b = (x.broadcast(out.shape[:-2] + x.shape[-2:]) for x in (a, b))
-    if not any(step for _, step in _batch(b).runs()):  # all the batch's rows make one matrix
-        tall, joined = (x.reshaped((x.size // x.shape[-1], x.shape[-1])) for x in (a, out))
-        if tall and joined and _layout(tall):
-            a, b, out = tall, kernels.split(b, -2)[1], joined
-    table, count = None, _batch(out).size
-    if any(len(_batch(x).runs()) > 1 for x in (a, b, out)):
-        if _can_be_listed(a, b, out):
-            table = _addresses(queue, a, b, out)
-        else:
-            a, b = (x if len(_batch(x).runs()) <= 1 else queue.copied(x) for x in (a, b))
-    gemm = Gemm(_matrices(a), _matrices(b), _matrices(out), count, table)
-    queue.add(gemm, a, b, out, *filter(None, [table]))
-
-
-def finish(queue: Queue, sums: Strided, bias: Strided | None, out: Strided, inner: bool) -> None:
-    """Rounds the sums of products to their result's type, once the bias is in them."""
-    code = ElementCode()
+        return
+    sums, code = dense(lane(out.dtype), out.shape), ElementCode()
+    multiply(queue, a, b, sums)
     value = code.load(sums)
     if bias:
         value = code.compute(sums.dtype, f"{value} + {code.load(bias.broadcast(sums.shape))}")
     code.store(value, out, inner=inner)
-    queue.kernel(fused_loops.elementwise(code, out.size))
+    queue.kernel(fused_loops.elementwise(code))
+
+
+def multiply(queue: Queue, a: Strided, b: Strided, out: Strided) -> None:
+    """`out` has dense rows and the whole batch. It may be float32 for 16-bit operands."""
+    a, b = (_usable(queue, x).broadcast(out.shape[:-2] + x.shape[-2:]) for x in (a, b))
+    rows = math.prod(out.shape[:-1])
+    if not any(step for _, step in _batch(b).runs()) and rows <= LONGEST:
+        tall, joined = (x.reshaped((rows, x.shape[-1])) for x in (a, out))
+        if tall and joined and _layout(tall):  # all the batch's rows make one matrix
+            a, b, out = tall, kernels.split(b, -2)[1], joined
+    result, table = out, None
+    if not all(map(_has_one_step, (a, b, out))):
+        if all(map(_can_be_listed, (a, b, out))):
+            table = _addresses(queue, a, b, out)
+        else:
+            a, b = (x if _has_one_step(x) else queue.copied(x) for x in (a, b))
+            out = out if _has_one_step(out) else dense(out.dtype, out.shape)
+    first, second, third = (
+        _operand(x, table and table.sliced(0, i, 1)) for i, x in enumerate((a, b, out))
+    )
+    sizes = (_batch(out).size, *a.shape[-2:], b.shape[-1])
+    gemm = Gemm(*libraries.gemm(first, second, third, sizes, queue.tf32))
+    queue.add(gemm, a, b, out, *filter(None, [table]))
+    if out is not result:
+        queue.copy(out, result)
+
+
+def with_aligned_rows(dtype: DType, shape: Sizes) -> Strided:
+    """A view in new storage. Tensor cores and packs both need such rows."""
+    count = PACK_BYTES // dtype.itemsize
+    return dense(dtype, (*shape[:-1], pieces(shape[-1], count) * count)).sliced(-1, 0, shape[-1])
 
 
 def reshaped(x: Strided, shape: Sizes) -> Strided:
@@ -95,8 +95,17 @@ def reshaped(x: Strided, shape: Sizes) -> Strided:
     return found
 
 
+def flipped(x: Strided) -> Strided:
+    """With each matrix transposed."""
+    return x.transposed([*range(len(x.shape) - 2), -1, -2])
+
+
 def _batch(x: Strided) -> Strided:
     return kernels.split(x, -2)[0]
+
+
+def _has_one_step(x: Strided) -> bool:
+    return len(_batch(x).runs()) <= 1
 
 
 def _layout(x: Strided) -> tuple[bool, int] | None:
@@ -104,7 +113,7 @@ def _layout(x: Strided) -> tuple[bool, int] | None:
     axes = list(zip(x.shape[-2:], x.strides[-2:], strict=True))
     for transposed, ((lines, leading), (length, step)) in ((False, axes), (True, axes[::-1])):
         leading = leading if lines > 1 else length
-        if (length == 1 or step == 1) and length <= leading <= MOST_ELEMENTS:
+        if (step == 1 or length == 1) and length <= leading <= LONGEST:
             return transposed, leading
     return None
 
@@ -114,23 +123,25 @@ def _usable(queue: Queue, x: Strided) -> Strided:
     return x if forward and _layout(x) else queue.densely(x)
 
 
-def _matrices(x: Strided) -> Matrices:
+def _operand(x: Strided, table: Strided | None) -> Operand:
     layout = _layout(x)
     assert layout
-    return Matrices(x, *layout, (_batch(x).runs() or [(1, math.prod(x.shape[-2:]))])[0][1])
+    step = (_batch(x).runs() or [(1, math.prod(x.shape[-2:]))])[0][1]
+    return Operand(table or x, x.dtype, *layout, None if table else step)
 
 
-def _can_be_listed(*operands: Strided) -> bool:
+def _can_be_listed(x: Strided) -> bool:
     """cuBLAS cannot see how the addresses in a table are aligned, and so assumes it."""
-    return all(kernels.is_aligned(_batch(x), PACK_BYTES // x.dtype.itemsize) for x in operands)
+    numbers = (x.offset, *(step for _, step in _batch(x).runs()))
+    return all(number * x.dtype.itemsize % PACK_BYTES == 0 for number in numbers)
 
 
 def _addresses(queue: Queue, *operands: Strided) -> Strided:
-    count = _batch(operands[0]).size
-    table, lines = dense(UINT64, (len(operands), count)), kernels.each(count)
+    """For a batch through which no one step leads: where its matrices are, as [operand, batch]."""
+    given, count = Parameters(), _batch(operands[0]).size
+    table, lines = dense(UINT64, (len(operands), count)), given.each(["matrix"], [count])
     for i, x in enumerate(operands):
-        lines.append(
-            f"out0[{i * count} + at] = (Wide)&in{i}[{kernels.offset_of(_batch(x), 'at')}];"
-        )
-    queue.kernel(kernels.kernel("addresses", lines, operands, [table], count))
+        address = f"(Wide)({given.reads(x)} + {given.offset_of(_batch(x), 'matrix')})"
+        lines.append(f"{given.writes(table.sliced(0, i, 1))}[matrix] = {address};")
+    queue.kernel(given.kernel("addresses", lines, count))
     return table

@@ -1,6 +1,7 @@
 """A tensor that lies on a GPU."""
 
 import math
+from typing import Any, NamedTuple
 
 from refgraph.engine.cuda.gpu import Gpu, Memory
 from refgraph.engine.planning.plan import Sizes, sizes_of
@@ -9,44 +10,85 @@ from refgraph.interpreter.policies import rounded
 from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.values import Tensor
 
+_LEAST_NOTE = 1024
+"""The bytes that a note of old elements counts for, since small allocations are rounded up."""
+
+
+class _Overwritten(NamedTuple):
+    """A tensor is its successor, with the `old` elements in their `places`."""
+
+    successor: "Resident"
+    places: "Resident"
+    old: "Resident"
+
 
 class Resident(Foreign):
-    """Dense, and never written once it is made. Its contents come to the host when something asks
-    for them, so a node that breaks the graph fetches what it reads, and not what it hands on."""
+    """Dense. Its contents come to the host when something asks for them, so a node that breaks the
+    graph fetches what it reads, and not what it hands on.
+
+    They never change. A store into part of a buffer hands the memory on to a successor, and leaves
+    a note of what it overwrites. Whoever still reads the old tensor, as a run that fails does, pays
+    for putting it together again.
+    """
 
     gpu: Gpu
-    memory: Memory
-    borrowed: bool
+    _memory: Memory
+    borrowed = False
     """The memory is the caller's."""
-    _fetched: Array | None
+    room: float = math.inf
+    """For how many more bytes of notes a store may hand the memory on. Then a copy is smaller."""
+    was_overwritten = False
+    _note: _Overwritten | None = None
+    _fetched: Array | None = None
 
-    def __init__(
-        self, dtype: DType, shape: Sizes, gpu: Gpu, memory: Memory, borrowed: bool = False
-    ) -> None:
-        fields = {"dtype": dtype, "shape": shape, "symbolic": None, "_fetched": None}
-        for name, value in (fields | {"gpu": gpu, "memory": memory, "borrowed": borrowed}).items():
+    def __init__(self, dtype: DType, shape: Sizes, gpu: Gpu, memory: Memory, **rest: Any) -> None:
+        for name, value in (("dtype", dtype), ("shape", shape), ("symbolic", None)):
             object.__setattr__(self, name, value)
+        vars(self).update(rest, gpu=gpu, _memory=memory)
 
     @property
     def data(self) -> Array | None:
         if self._fetched is None:
-            object.__setattr__(self, "_fetched", self.fetch())
+            vars(self)["_fetched"] = self.fetch()
         return self._fetched
+
+    @property
+    def memory(self) -> Memory:
+        if self._note:
+            restored = resident(Tensor.of(self.fetch()), self.gpu)
+            vars(self).update(_memory=restored.memory, _note=None, borrowed=False)
+        return self._memory
 
     @property
     def nbytes(self) -> int:
         return math.prod(sizes_of(self)) * self.dtype.itemsize
 
-    def fetch(self) -> Array:
-        """A new array."""
-        return (
-            self.gpu.download(self.memory.ptr, self.nbytes).view(self.dtype).reshape(sizes_of(self))
-        )
+    def fetch(self, wait: bool = True) -> Array:
+        """A new array. Unless `wait`, it has its contents only once the GPU has been awaited."""
+        notes, newest = [], self
+        while newest._note:
+            notes.append(newest._note)
+            newest = newest._note.successor
+        found = self.gpu.download(newest._memory.ptr, self.nbytes, wait or bool(notes))
+        found = found.view(self.dtype)
+        for note in reversed(notes):
+            places = note.places.array
+            found[places[places >= 0]] = note.old.array[places >= 0]
+        return found.reshape(sizes_of(self))
 
     def copied_to(self, gpu: Gpu) -> "Resident":
         memory = gpu.allocate(self.nbytes)
         gpu.copy(memory.ptr, self.gpu, self.memory.ptr, self.nbytes)
         return Resident(self.dtype, sizes_of(self), gpu, memory)
+
+    def handed_on(self, places: "Resident", old: "Resident") -> "Resident":
+        """Its successor, in which those places may be written."""
+        room = min(self.room, self.nbytes) - max(places.nbytes + old.nbytes, _LEAST_NOTE)
+        successor = Resident(
+            self.dtype, sizes_of(self), self.gpu, self.memory, borrowed=self.borrowed, room=room
+        )
+        vars(self).update(_note=_Overwritten(successor, places, old), was_overwritten=True)
+        return successor
 
 
 def resident(x: Tensor, gpu: Gpu) -> Resident:
@@ -54,7 +96,6 @@ def resident(x: Tensor, gpu: Gpu) -> Resident:
     if isinstance(x, Resident):
         return x if x.gpu is gpu else x.copied_to(gpu)
     array = rounded(x).array
-    uploaded = Resident(x.dtype, array.shape, gpu, gpu.allocate(array.nbytes))
+    uploaded = Resident(x.dtype, array.shape, gpu, gpu.allocate(array.nbytes), _fetched=array)
     gpu.upload(uploaded.memory.ptr, array)
-    object.__setattr__(uploaded, "_fetched", array)
     return uploaded

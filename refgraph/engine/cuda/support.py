@@ -1,11 +1,11 @@
 """Which operations have a kernel. The rest run by their expansion, or on the host."""
 
 import math
-from functools import partial
 
 from refgraph.engine.cuda import codegen
 from refgraph.engine.cuda.kernels import TYPES, lane
-from refgraph.engine.cuda.products import MOST_ELEMENTS
+from refgraph.engine.cuda.products import LONGEST
+from refgraph.engine.cuda.whole import WHOLE
 from refgraph.engine.planning.plan import Kind, Op, sizes_of
 from refgraph.engine.planning.support import (
     MOVES,
@@ -18,6 +18,7 @@ from refgraph.engine.planning.support import (
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import BFLOAT16, INT64, UINT64
 from refgraph.ir.values import Buffer
+from refgraph.semantics import table
 
 MOST_OPERANDS = 4
 
@@ -28,6 +29,10 @@ def _in_registers(op: Op) -> bool:
 
 def _floats(op: Op) -> bool:
     return _in_registers(op) and dtypes.is_float(op.tensor(0).dtype)
+
+
+def _integers(op: Op) -> bool:
+    return _in_registers(op) and not _floats(op)
 
 
 def _cast(op: Op) -> bool:
@@ -52,7 +57,14 @@ def _reduction(op: Op) -> bool:
 
 
 def _product(op: Op) -> bool:
-    return _floats(op) and all(math.prod(sizes_of(x)) <= MOST_ELEMENTS for x in tensors_of(op))
+    counts = [n for x in tensors_of(op) for n in (math.prod(sizes_of(x)[:-2]), *sizes_of(x)[-2:])]
+    return _floats(op) and all(count <= LONGEST for count in counts)
+
+
+def _window(op: Op) -> bool:
+    """A plane is a row of the product, and a map's weights are another."""
+    rows = [math.prod(sizes_of(x)[1 if i == 1 else 2 :]) for i, x in enumerate(tensors_of(op))]
+    return _floats(op) and is_small_window(op) and all(length <= LONGEST for length in rows)
 
 
 def _buffer(op: Op) -> bool:
@@ -68,6 +80,7 @@ KERNELS = by_operator(
         **dict.fromkeys(
             (*codegen.ON_INTEGERS, "Clip", "refgraph.Retype"), (Kind.MAP, _in_registers)
         ),
+        **dict.fromkeys(("BitShift", "Mod"), (Kind.MAP, _integers)),
         "Cast": (Kind.MAP, _cast),
         "Pow": (Kind.MAP, _power),
         **dict.fromkeys(codegen.COMBINED_BY, (Kind.REDUCE, _reduction)),
@@ -75,12 +88,17 @@ KERNELS = by_operator(
         "MatMul": (Kind.PRODUCT, _product),
         **dict.fromkeys(
             ("Conv", "ConvTranspose", "MaxPool", "AveragePool"),
-            (Kind.WINDOW, lambda op: _product(op) and is_small_window(op)),
+            (Kind.WINDOW, _window),
         ),
         **MOVES,
         "refgraph.Transfer": (Kind.MOVE, lambda _: True),
         **{f"refgraph.{name}": (Kind.MOVE, _buffer) for name in _ON_BUFFERS},
     }
 )
+KERNELS[table.lookup("", "BitShift", 11)] = Kind.MAP, _integers  # it only defines less
 
-kind_of = partial(kind_among, KERNELS)
+
+def kind_of(op: Op) -> Kind:
+    if op.operator in WHOLE:
+        return Kind.WHOLE if WHOLE[op.operator].applies(op) else Kind.REFERENCE
+    return kind_among(KERNELS, op)

@@ -7,10 +7,11 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from refgraph.driver import gpus
 from refgraph.engine.cuda import gpu as devices
 from refgraph.engine.cuda import libraries
-from refgraph.engine.cuda.executable import Executable, Workspace
+from refgraph.engine.cuda.executable import Executable
 from refgraph.engine.cuda.gpu import Memory
 from refgraph.engine.cuda.io import DeviceIO
 from refgraph.engine.cuda.lowering import CudaLowering
+from refgraph.engine.cuda.stretches import Workspace
 from refgraph.engine.cuda.support import kind_of
 from refgraph.engine.planning.plan import Segment
 from refgraph.engine.planning.runner import Mark
@@ -39,11 +40,11 @@ class CudaTarget:
         self._workspaces: list[Workspace] = []
 
     def build(self, segment: Segment, arguments: Sequence[Value]) -> Executable:
-        lowering = CudaLowering(self._constants, self._limits, self._home, self._count)
+        lowering = CudaLowering(self._constants, self._limits, self._home, self._count, self._tf32)
         lowered = lowering.lower_segment(segment, arguments)
-        located, home = lowering.gpus, self._home
+        located, home, foreseen = lowering.gpus, self._home, list(lowering.foreseen.values())
         return Executable(
-            lowered, lambda x: located.get(x, home), self._uploaded, self._workspaces, self._tf32
+            lowered, lambda x: located.get(x, home), self._uploaded, self._workspaces, foreseen
         )
 
     def run(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from refgraph.engine.cuda.kernels import Kernel
 from refgraph.engine.planning.lowering import Held, Lowering
-from refgraph.engine.planning.plan import Group
+from refgraph.engine.planning.plan import Group, Op
 from refgraph.engine.planning.strided_views import Storage, Strided, dense
 from refgraph.interpreter.limits import Limits
 from refgraph.ir.values import Tensor
@@ -29,8 +29,12 @@ class Transfer(NamedTuple):
 class Queue(Lowering, ABC):
     """Work runs where its first run-time operand lies. A constant is on each GPU that reads it."""
 
-    def __init__(self, shared: MutableMapping[Hashable, Storage], limits: Limits, home: int):
+    def __init__(
+        self, shared: MutableMapping[Hashable, Storage], limits: Limits, home: int, tf32: bool
+    ) -> None:
         super().__init__(shared, limits)
+        self.tf32 = tf32
+        self.foreseen: dict[str, Kernel] = {}
         self.gpus: dict[Storage | Held, int] = {}
         self.current = self.home = home
 
@@ -42,7 +46,20 @@ class Queue(Lowering, ABC):
         self.launch(lambda: queued, *touched)
 
     def kernel(self, kernel: Kernel) -> None:
-        self.add(kernel, *kernel.views)
+        self.add(kernel, *(x for x in kernel.words if isinstance(x, Strided)))
+
+    def foresee(self, *kernels: Kernel) -> None:
+        """Other sizes would take these, so they are compiled with the rest."""
+        self.foreseen.update((one.name, one) for one in kernels)
+
+    def optional(self, op: Op, position: int) -> Strided | None:
+        x = op.optional(position)
+        return self.view(x) if x else None
+
+    def alias(self, x: Tensor, view: Strided) -> Strided:
+        """Gives a result no storage of its own."""
+        self._frame.locations[x] = view
+        return view
 
     def view(self, x: Tensor) -> Strided:
         return self.moved(super().view(x), self.current)

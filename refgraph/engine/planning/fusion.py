@@ -28,7 +28,8 @@ def fuse(
     ops: Sequence[Op | Call], outputs: Iterable[Value], across: bool, epilogues: bool
 ) -> list[Group | Call]:
     """The instructions, in an order in which they can run. Unless `across`, no group has the
-    operations of two nodes. Unless `epilogues`, a product or a window is a group by itself."""
+    operations of two nodes. Unless `epilogues`, a window or a product with a weight is a group by
+    itself."""
     openers = _OPENERS if epilogues else [kind for kind in _OPENERS if kind not in _ANCHORS]
     # A group stands where its last operation did, so that it keeps no operand alive for longer.
     instructions: dict[Group | Call, None] = {}
@@ -64,7 +65,8 @@ def fuse(
         instructions[home] = None
         maker.update(dict.fromkeys(op.results, home))
         # A product that joins a group is the second one of attention, and ends it.
-        if op.kind is not Kind.PRODUCT if fitting else (op.kind in openers and not alone):
+        opens = op.kind in openers or _may_give_scores(op)
+        if op.kind is not Kind.PRODUCT if fitting else (opens and not alone):
             unfinished.add(home)
     _find_outputs(instructions, maker, outputs)
     return list(instructions)
@@ -80,6 +82,10 @@ def reduced_axes(op: Op) -> Sizes:
         if not listed and not op.attributes["noop_with_empty_axes"]:
             listed = list(range(rank))
     return tuple(sorted({axis % rank - rank for axis in listed}))
+
+
+def _may_give_scores(op: Op) -> bool:
+    return op.kind is Kind.PRODUCT and not any(isinstance(x, Fixed) for x in op.operands)
 
 
 def _has_long_rows(op: Op) -> bool:

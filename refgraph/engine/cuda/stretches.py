@@ -1,0 +1,118 @@
+"""Consecutive kernels and products on one GPU, which are queued in one tight loop.
+
+Each of their arguments is a word of 64 bits: one of the run's base addresses, or zero, plus one of
+the run's numbers. So a few NumPy calls give all the arguments for new sizes and addresses.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from refgraph.engine.cuda import gpu as devices
+from refgraph.engine.cuda.gpu import Gpu, Memory
+from refgraph.engine.cuda.kernels import BLOCK, Kernel, Word
+from refgraph.engine.cuda.products import Gemm
+from refgraph.engine.planning.cache import Recent
+from refgraph.ir.dtypes import Array
+
+FLAG_BYTES = 256
+"""A workspace starts with the flag by which a kernel gives up. cuBLAS's part comes next."""
+
+FLAG = object()
+"""As a word, the address of that flag."""
+
+FEWEST_REPLAYED = 3
+"""A CUDA graph of fewer launches saves nothing."""
+
+RUNS_BEFORE_CAPTURE, GRAPHS_KEPT = 2, 4
+"""A capture costs as much as several runs, so it waits until the same arguments have recurred."""
+
+
+@dataclass
+class _Replay:
+    runs: int = 0
+    graph: Any = None
+
+
+@dataclass
+class Workspace:
+    """What one run at a time uses: memory on each GPU, and the graphs that have its addresses."""
+
+    memories: dict[int, tuple[int, Memory]] = field(default_factory=dict)
+    graphs: WeakKeyDictionary["Stretch", Recent[_Replay]] = field(default_factory=WeakKeyDictionary)
+    words: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    """The arguments of the stretch that is being queued."""
+    table: int = 0
+    """The address of the addresses of those words, which is how the driver takes arguments."""
+
+    def reserve(self, gpu: int, size: int) -> int:
+        if gpu not in self.memories or self.memories[gpu][0] < size:
+            self.graphs.clear()
+            size += size // 8 if self.memories.pop(gpu, None) else 0  # it may well grow again
+            self.memories[gpu] = size, devices.numbered(gpu).allocate(size)
+        return self.memories[gpu][1].ptr
+
+    def reserve_words(self, count: int) -> None:
+        if count > len(self.words):
+            self.words, addresses = np.empty((2, count), np.int64)
+            addresses[:] = self.words.ctypes.data + 8 * np.arange(count)
+            self.table = addresses.ctypes.data
+
+
+class Stretch:
+    def __init__(
+        self,
+        gpu: Gpu,
+        works: Iterable[Kernel | Gemm],
+        functions: Mapping[str, Any],
+        place: Callable[[Word | object], tuple[int, int]],
+        is_fixed: bool,
+    ) -> None:
+        """`place` gives the positions of a word's base and of its number. A stretch `is_fixed` if
+        it touches only constants and the workspace, so that its arguments can recur."""
+        self._gpu, self._launches = gpu, []
+        words: list[Word | object] = []
+        for work in works:
+            first = len(words)
+            if isinstance(work, Kernel):
+                words += (work.blocks, FLAG, *work.words)
+                self._launches.append((functions[work.name].ptr, first, 0))
+            else:
+                words += work.words
+                self._launches.append((work.function, first, len(words)))
+        self._bases, self._numbers = np.array(list(map(place, words))).T.copy()
+        self.size = len(words)
+        self._is_replayed = is_fixed and len(self._launches) >= FEWEST_REPLAYED
+
+    def enqueue(self, bases: Array, numbers: Array, workspace: Workspace) -> None:
+        words = np.add(bases[self._bases], numbers[self._numbers], workspace.words[: self.size])
+        graph = self._graph(words, workspace) if self._is_replayed else None
+        with self._gpu.using() as stream:
+            if graph:
+                graph.launch(stream)
+            else:
+                self._launch(words.tolist(), workspace, stream.ptr)
+
+    def _graph(self, words: Array, workspace: Workspace) -> Any:
+        """A CUDA graph has its arguments built in."""
+        recent = workspace.graphs.get(self)
+        if recent is None:
+            recent = workspace.graphs[self] = Recent(GRAPHS_KEPT)
+        replay = recent.get(words.tobytes(), _Replay)
+        if replay.runs == RUNS_BEFORE_CAPTURE:
+            listed = words.tolist()
+            replay.graph = self._gpu.capture(lambda x: self._launch(listed, workspace, x.ptr))
+        replay.runs += 1
+        return replay.graph
+
+    def _launch(self, words: list[int], workspace: Workspace, stream: int) -> None:
+        gpu, table = self._gpu, workspace.table + 8
+        launch, scratch = gpu.launch, workspace.memories[gpu.number][1].ptr + FLAG_BYTES
+        for function, first, stop in self._launches:
+            if stop:
+                gpu.blas.multiply(stream, scratch, function, words[first:stop])
+            else:
+                launch(function, words[first], 1, 1, BLOCK, 1, 1, 0, stream, table + 8 * first, 0)
