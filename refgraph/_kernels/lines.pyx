@@ -38,6 +38,17 @@ cdef inline char* _line(char** bases, const Lines* lines, Size number) noexcept 
     return find(bases, lines.start) + offset_of(&lines.axes, number) * lines.width
 
 
+cdef inline Size _apart(const Lines* lines) noexcept nogil:
+    return lines.axes.strides[lines.axes.count - 1]
+
+
+cdef inline Size _together(const Lines* lines, Size number, Size stop, Size most) noexcept nogil:
+    """How many lines from this one on are evenly spaced. Those of a strided axis share their cache
+    lines, and so are best read abreast."""
+    cdef Size run = lines.axes.sizes[lines.axes.count - 1]
+    return min(stop - number, run - number % run, most)
+
+
 cdef struct Entry:
     int64_t key
     Size position
@@ -56,7 +67,7 @@ cdef class Rank(Kernel):
     first is the better, or the last with `from_end`. `name` is the dtype's. A NaN is refused."""
 
     cdef Lines x, positions, values
-    cdef Size count, each
+    cdef Size count, each, abreast
     cdef int64_t infinity, flip
     cdef bint from_end, unsigned_bytes
 
@@ -66,58 +77,81 @@ cdef class Rank(Kernel):
             self.values = _lines(self, values)
         self.infinity, self.unsigned_bytes = RANKED[name], name == "uint8"
         self.flip, self.from_end = 0 if largest else -1, from_end
-        self.count, self.each = x.size // self.x.length, parts(TASK_ELEMENTS, self.x.length)
+        self.abreast = 1 if abs(self.x.stride) == 1 or values is not None else ABREAST
+        self.count = x.size // self.x.length
+        self.each = parts(parts(TASK_ELEMENTS, self.x.length), self.abreast) * self.abreast
         self.tasks = parts(self.count, self.each)
         self.scratch = aligned(self.positions.length * sizeof(Entry))
 
     cdef int task(self, char** bases, Size index, char* scratch) noexcept nogil:
         cdef Entry* heap = <Entry*>scratch
-        cdef Size number
+        cdef Size number = index * self.each, stop = min(number + self.each, self.count), count
         cdef char* x
-        cdef bint ordered
-        for number in range(index * self.each, min((index + 1) * self.each, self.count)):
-            x = _line(bases, &self.x, number)
+        cdef bint ordered = True
+        while ordered and number < stop:
+            x, count = _line(bases, &self.x, number), _together(&self.x, number, stop, self.abreast)
             if self.x.width == 4:
-                ordered = _rank(self, bases, number, <int32_t*>x, heap)
+                ordered = _rank(self, bases, number, count, <int32_t*>x, heap)
             elif self.x.width == 8:
-                ordered = _rank(self, bases, number, <int64_t*>x, heap)
+                ordered = _rank(self, bases, number, count, <int64_t*>x, heap)
             elif self.x.width == 2:
-                ordered = _rank(self, bases, number, <int16_t*>x, heap)
+                ordered = _rank(self, bases, number, count, <int16_t*>x, heap)
             elif self.unsigned_bytes:
-                ordered = _rank(self, bases, number, <uint8_t*>x, heap)
+                ordered = _rank(self, bases, number, count, <uint8_t*>x, heap)
             else:
-                ordered = _rank(self, bases, number, <int8_t*>x, heap)
-            if not ordered:
-                return GIVE_UP
-        return DONE
+                ordered = _rank(self, bases, number, count, <int8_t*>x, heap)
+            number += count
+        return DONE if ordered else GIVE_UP
+
+
+cdef inline bint _best_abreast(
+    Rank rank, char** bases, Size number, Size count, Bits* x, Size stride
+) noexcept nogil:
+    """Only the position of the best, for several lines."""
+    cdef Size line = _apart(&rank.x), length = rank.x.length, i, j
+    cdef Bits infinity = <Bits>rank.infinity, flip = <Bits>rank.flip, size = 0, key
+    cdef Bits best[ABREAST]
+    cdef Size found[ABREAST]
+    for j in range(count):
+        best[j], found[j] = _key(x[j * line], infinity, &size) ^ flip, 0
+    for i in range(1, length):
+        for j in range(count):
+            key = _key(x[i * stride + j * line], infinity, &size) ^ flip
+            found[j] += (i - found[j]) & -<Size>(key > best[j])  # a branch would often be missed
+            best[j] = max(best[j], key)
+    cdef int64_t* positions = <int64_t*>_line(bases, &rank.positions, number)
+    for j in range(count):
+        i = length - 1 - found[j] if rank.from_end else found[j]
+        positions[j * _apart(&rank.positions)] = i
+    return size <= infinity
 
 
 cdef inline bint _rank(
-    Rank rank, char** bases, Size number, Bits* x, Entry* heap
+    Rank rank, char** bases, Size number, Size count, Bits* x, Entry* heap
 ) noexcept nogil:
     """The heap has the best so far, with the worst of those on top."""
     cdef Size length = rank.x.length, stride = rank.x.stride, k = rank.positions.length, i, j
-    cdef int64_t infinity = rank.infinity, flip = rank.flip, key, size, sign, worst = 0
-    cdef int64_t unsigned_part = (<uint64_t>1 << (8 * sizeof(Bits) - 1)) - 1
+    cdef Size stop
+    cdef Bits infinity = <Bits>rank.infinity, flip = <Bits>rank.flip, size = 0, key, best
     if rank.from_end:
         x, stride = x + (length - 1) * stride, -stride
-    for i in range(length):
-        key = x[i * stride]
-        if infinity:  # a float's size and sign order it
-            size, sign = key & unsigned_part, key >> 63
-            if size > infinity:
-                return False
-            key = (size ^ sign) - sign
-        key ^= flip
-        if i >= k and key <= worst:
-            continue
-        if i >= k:
-            _sink(heap, k, 0, Entry(key, i))
-        else:
-            heap[i] = Entry(key, i)
-            for j in range(k // 2 - 1 if i == k - 1 else -1, -1, -1):
-                _sink(heap, k, j, heap[j])
-        worst = heap[0].key
+    if count > 1:
+        return _best_abreast(rank, bases, number, count, x, stride)
+    for i in range(k):
+        heap[i] = Entry(<Bits>(_key(x[i * stride], infinity, &size) ^ flip), i)
+    for j in range(k // 2 - 1, -1, -1):
+        _sink(heap, k, j, heap[j])
+    for i in range(k, length, 32):
+        # Most runs hold nothing better, which a loop without a branch can tell.
+        best, stop = <Bits>heap[0].key, min(i + 32, length)
+        for j in range(i, stop):
+            best = max(best, <Bits>(_key(x[j * stride], infinity, &size) ^ flip))
+        for j in range(i, stop if best > heap[0].key else i):
+            key = _key(x[j * stride], infinity, &size) ^ flip
+            if key > heap[0].key:
+                _sink(heap, k, 0, Entry(key, j))
+    if size > infinity:
+        return False
     cdef int64_t* positions = <int64_t*>_line(bases, &rank.positions, number)
     cdef Bits* values = <Bits*>_line(bases, &rank.values, number) if rank.values.length else NULL
     for i in range(k - 1, -1, -1):
@@ -127,6 +161,15 @@ cdef inline bint _rank(
             values[i * rank.values.stride] = x[j * stride]
         _sink(heap, i, 0, heap[i])
     return True
+
+
+cdef inline Bits _key(Bits x, Bits infinity, Bits* largest) noexcept nogil:
+    """An integer in the element's order. A float's size also goes toward the `largest`."""
+    if not infinity:
+        return x
+    cdef Bits size = x & <Bits>((<uint64_t>1 << (8 * sizeof(Bits) - 1)) - 1)
+    largest[0] = max(largest[0], size)
+    return -size if x < 0 else size
 
 
 cdef inline bint _is_worse(Entry a, Entry b) noexcept nogil:
@@ -164,7 +207,6 @@ cdef class RunningSum(Kernel):
     def __init__(self, x, out, bint exclusive):
         self.x, self.out = _lines(self, x), _lines(self, out)
         self.exclusive, self.floats = exclusive, x.dtype.kind == "f"
-        # Lines that lie side by side in memory go together.
         self.abreast = 1 if abs(self.x.stride) == 1 else ABREAST
         self.count = x.size // self.x.length
         self.each = parts(parts(TASK_ELEMENTS, self.x.length), self.abreast) * self.abreast
@@ -172,11 +214,10 @@ cdef class RunningSum(Kernel):
 
     cdef int task(self, char** bases, Size index, char* scratch) noexcept nogil:
         cdef Size number = index * self.each, stop = min(number + self.each, self.count), count
-        cdef Size run = self.x.axes.sizes[self.x.axes.count - 1]
         cdef char* x
         cdef char* out
         while number < stop:
-            count = min(stop - number, run - number % run, self.abreast)
+            count = _together(&self.x, number, stop, self.abreast)
             x, out = _line(bases, &self.x, number), _line(bases, &self.out, number)
             if self.floats and self.x.width == 4:
                 _add_up(self, <float*>x, <float*>out, count, <double>0)
@@ -193,8 +234,7 @@ cdef class RunningSum(Kernel):
 cdef inline void _add_up(
     RunningSum kernel, Term* x, Term* out, Size count, Total zero
 ) noexcept nogil:
-    cdef Size x_line = kernel.x.axes.strides[kernel.x.axes.count - 1], x_step = kernel.x.stride
-    cdef Size out_line = kernel.out.axes.strides[kernel.out.axes.count - 1]
+    cdef Size x_line = _apart(&kernel.x), out_line = _apart(&kernel.out), x_step = kernel.x.stride
     cdef Size out_step = kernel.out.stride, length = kernel.x.length - kernel.exclusive, i, j
     cdef Total totals[ABREAST]
     cdef Total total = -zero  # which keeps a first term's sign

@@ -29,6 +29,9 @@ def test_ranks_of_special_values():
     check_canonical("ArgMin", np.array([0, 2**63 - 1, -(2**63)]))
     for op in ("ArgMax", "ArgMin"):
         check_canonical(op, np.float32([1, np.nan, 2, -np.nan]), on_kernels=False)
+        check_canonical(op, np.float32([[1, 2], [-np.nan, 3], [4, np.nan]]), on_kernels=False)
+        for shape in [(3, 65), (97,), (34,)]:
+            check_canonical(op, normal(shape))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.uint64])

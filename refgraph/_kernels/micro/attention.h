@@ -2,23 +2,45 @@
    are rescaled when that grows, so no more than a block of scores is ever stored. */
 #include <float.h>
 
+static void add_mask(const Queries *q, Size key, Size count, Grid to) {
+    const float added[2] = {q->masked, 0};
+    const Size step = q->mask_column;
+    for (Size r = 0; r < q->rows; r++) {
+        const char *mask = q->mask + (r * q->mask_row + key * step) * q->mask_bytes;
+        float *out = moved(to, r, 0).at;
+        if (q->mask_bytes == 1)
+            for (Size i = 0; i < count; i++) out[i * to.column] += added[mask[i * step] != 0];
+        else
+            for (Size i = 0; i < count; i++)
+                out[i * to.column] += added[((const int32_t *)mask)[i * step] > 0];
+    }
+}
+
 /* What the bias and the mask add to the scores of `count` keys. */
 static void write_biases(const Queries *q, Size key, Size count, Grid to) {
     static const float zero;
     copy(q->rows, count, to, q->bias.at ? moved(q->bias, 0, key) : (Grid){(float *)&zero, 0, 0});
-    const float added[2] = {q->masked, 0};
-    for (Size r = 0; q->mask && r < q->rows; r++)
-        for (Size i = 0; i < count; i++) {
-            Size at = r * q->mask_row + (key + i) * q->mask_column;
-            int open = q->mask_bytes == 1 ? q->mask[at] != 0 : ((const int32_t *)q->mask)[at] > 0;
-            *moved(to, r, i).at += added[open];
-        }
+    if (q->mask) add_mask(q, key, count, to);
 }
 
 INLINE Vector scores_of(Vector products, float scale, float softcap, const float *bias) {
     Vector scores = products * scale;
     if (softcap) scores = softcap * vector_tanh(scores / softcap);
     return bias ? scores + load(bias) : scores;
+}
+
+/* `bounded_exp` for x <= 0, where the power of two is always a float. */
+INLINE Vector weight_of(Vector x) {
+    const float rounder = 0x1.8p23f + 127, least = -87.3365402f;
+    Vector r = at_least(x, least), exponent = multiply_add(r, all(1.44269502f), all(rounder));
+    r = multiply_add(exponent - rounder, all(-0x1.62e4p-1f), r);
+    r = multiply_add(exponent - rounder, all(-0x1.7f7d1cp-20f), r);
+    Vector power = (Vector)(((Bits)exponent << 23) & ~(x < least));
+    return multiply_add(exp_slope(r), r, all(1)) * power;
+}
+
+INLINE void prefetch_row(Grid x, Size row, Size size) {
+    for (Size i = 0; i < size; i += 16) __builtin_prefetch(x.at + row * x.row + i);
 }
 
 /* An infinity or a NaN stays, and so reaches the result. */
@@ -82,12 +104,13 @@ static int attend_abreast(const Queries *q, float *scratch) {
                 store(scores + at, x);
                 top = greater_or_second(x, top);
             }
-            for (Size at = v * LANES; at < count * width; at += width) {
-                Vector power = bounded_exp(load(scores + at) - top);
+            for (Size i = 0, at = v * LANES; i < count; i++, at += width) {
+                if (v == vectors - 1) prefetch_row(q->values, key + i, q->value_size);
+                Vector power = weight_of(load(scores + at) - top);
                 store(scores + at, power);
                 total += power;
             }
-            Vector fading = bounded_exp(tops[v] - top);
+            Vector fading = weight_of(tops[v] - top);
             for (Size at = v * LANES; key > q->first && at < q->value_size * width; at += width)
                 store(sums + at, load(sums + at) * fading);
             tops[v] = top, totals[v] = multiply_add(totals[v], fading, total), poison += found;
@@ -162,10 +185,10 @@ static int attend_few(const Queries *q, float *scratch) {
             }
             const float top = greatest_lane(greatest);
             for (Size at = start; at < start + count; at += LANES) {
-                store(scores + at, bounded_exp(load(scores + at) - top));
+                store(scores + at, weight_of(load(scores + at) - top));
                 total += load(scores + at);
             }
-            Vector fading = bounded_exp(all(tops[r] - top));
+            Vector fading = weight_of(all(tops[r] - top));
             for (Size at = r * size; key > q->first && at < (r + 1) * size; at += LANES)
                 store(sums + at, load(sums + at) * fading);
             tops[r] = top, totals[r] = totals[r] * fading[0] + add_lanes(total);

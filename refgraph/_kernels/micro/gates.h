@@ -1,60 +1,83 @@
-/* The elementwise part of a recurrent layer's step. */
+/* The elementwise part of a recurrent layer's step. It goes gate by gate, in short loops whose
+   turns the processor can overlap. */
+#include <string.h>
 
-INLINE Vector activated(Activation function, Vector x) {
-    if (function == SIGMOID) return vector_sigmoid(x);
-    return function == TANH ? vector_tanh(x) : larger(x, all(0));
+#define EACH_UNIT(i) for (Size i = 0; i < count; i += LANES)
+
+static void activate(Activation function, Size count, float *out, const float *x) {
+    if (function == SIGMOID) EACH_UNIT(i) store(out + i, vector_sigmoid(load(x + i)));
+    else if (function == TANH) EACH_UNIT(i) store(out + i, vector_tanh(load(x + i)));
+    else EACH_UNIT(i) store(out + i, larger(load(x + i), all(0)));
 }
 
-INLINE Vector gate_of(const Gates *g, int function, Vector sum) {
-    return activated(g->functions[function], at_most(at_least(sum, -g->clip), g->clip));
+/* Adds a gate's bias, if there is one. */
+INLINE float *biased(const Gates *g, float *sums, const float *bias, int gate) {
+    const Size count = bias ? g->count : 0, first = gate * g->size;
+    EACH_UNIT(i) store(sums + i, load(sums + i) + load_up_to(bias + first + i, count - i));
+    return sums;
 }
 
-INLINE Vector unit_of(const Gates *g, const float *numbers, int gate, Size i) {
-    return numbers ? load_up_to(numbers + gate * g->size + i, g->count - i) : all(0);
+INLINE float *gate_sums(const Gates *g, int gate) {
+    return biased(g, biased(g, g->sums + gate * g->pitch, g->w_bias, gate), g->r_bias, gate);
 }
 
-INLINE Vector gate_sum(const Gates *g, int gate, Size i) {
-    Vector sum = load(g->sums + gate * g->pitch + i) + unit_of(g, g->w_bias, gate, i);
-    return sum + unit_of(g, g->r_bias, gate, i);
+/* Turns a gate's sums into its values. */
+INLINE float *opened(const Gates *g, int function, float *sums) {
+    const float clip = g->clip;
+    const Size count = clip < INFINITY ? g->count : 0;
+    EACH_UNIT(i) store(sums + i, at_most(at_least(load(sums + i), -clip), clip));
+    activate(g->functions[function], g->count, sums, sums);
+    return sums;
 }
 
-INLINE Vector peeping_gate(const Gates *g, int gate, Size i, Vector cell) {
-    Vector sum = gate_sum(g, gate, i);
-    if (g->peepholes) sum = multiply_add(unit_of(g, g->peepholes, gate, i), cell, sum);
-    return gate_of(g, 0, sum);
-}
-
-INLINE void lstm_gates(const Gates *g, Size i) {
-    Vector cell = load(g->cell + i), admit = peeping_gate(g, 0, i, cell);
-    Vector keep = g->input_forget ? 1 - admit : peeping_gate(g, 2, i, cell);
-    cell = multiply_add(keep, cell, admit * gate_of(g, 1, gate_sum(g, 3, i)));
-    store(g->cell + i, cell);
-    store(g->after + i, peeping_gate(g, 1, i, cell) * activated(g->functions[2], cell));
-}
-
-INLINE void gru_gates(const Gates *g, Size i) {
-    float *const fourth = g->sums + 3 * g->pitch + i;
-    Vector before = load(g->before + i), sum;
-    if (g->phase == GRU_NEW) {
-        sum = gate_sum(g, 2, i);
-    } else {
-        Vector reset = gate_of(g, 0, gate_sum(g, 1, i));
-        if (g->phase == GRU_GATES) {
-            store(fourth, reset * before);
-            return;
-        }
-        sum = load(g->sums + 2 * g->pitch + i) + unit_of(g, g->w_bias, 2, i);
-        sum = multiply_add(reset, load(fourth) + unit_of(g, g->r_bias, 2, i), sum);
+static float *peeping_gate(const Gates *g, int gate) {
+    float *sums = gate_sums(g, gate);
+    const Size count = g->peepholes ? g->count : 0;
+    EACH_UNIT(i) {
+        Vector peephole = load_up_to(g->peepholes + gate * g->size + i, count - i);
+        store(sums + i, multiply_add(peephole, load(g->cell + i), load(sums + i)));
     }
-    Vector update = gate_of(g, 0, gate_sum(g, 0, i));
-    store(g->after + i, multiply_add(update, before, (1 - update) * gate_of(g, 1, sum)));
+    return opened(g, 0, sums);
 }
 
-static void apply_gates(const Gates *given) {
-    const Gates g = *given; /* a copy, which no store can change */
-    for (Size i = 0; i < g.count; i += LANES) {
-        if (g.phase == LSTM) lstm_gates(&g, i);
-        else if (g.phase == RNN) store(g.after + i, gate_of(&g, 0, gate_sum(&g, 0, i)));
-        else gru_gates(&g, i);
+static void lstm_gates(const Gates *g) {
+    const Size count = g->count;
+    const float *admit = peeping_gate(g, 0), *keep = g->input_forget ? NULL : peeping_gate(g, 2);
+    const float *fresh = opened(g, 1, gate_sums(g, 3));
+    float *cell = g->cell, *after = g->after;
+    EACH_UNIT(i) {
+        Vector kept = keep ? load(keep + i) : 1 - load(admit + i);
+        store(cell + i, multiply_add(kept, load(cell + i), load(admit + i) * load(fresh + i)));
     }
+    const float *shown = peeping_gate(g, 1);
+    activate(g->functions[2], count, after, cell);
+    EACH_UNIT(i) store(after + i, load(after + i) * load(shown + i));
+}
+
+static void gru_gates(const Gates *g) {
+    const Size count = g->count;
+    const float *before = g->before;
+    const float *reset = g->phase == GRU_NEW ? NULL : opened(g, 0, gate_sums(g, 1));
+    float *fresh = g->sums + 2 * g->pitch, *fourth = fresh + g->pitch, *after = g->after;
+    if (g->phase == GRU_GATES) {
+        EACH_UNIT(i) store(fourth + i, load(reset + i) * load(before + i));
+        return;
+    }
+    biased(g, fresh, g->w_bias, 2);
+    biased(g, reset ? fourth : fresh, g->r_bias, 2);
+    if (reset)
+        EACH_UNIT(i)
+            store(fresh + i, multiply_add(load(reset + i), load(fourth + i), load(fresh + i)));
+    const float *update = opened(g, 0, gate_sums(g, 0));
+    opened(g, 1, fresh);
+    EACH_UNIT(i) {
+        Vector kept = load(update + i);
+        store(after + i, multiply_add(kept, load(before + i), (1 - kept) * load(fresh + i)));
+    }
+}
+
+static void apply_gates(const Gates *g) {
+    if (g->phase == LSTM) lstm_gates(g);
+    else if (g->phase == RNN) memcpy(g->after, opened(g, 0, gate_sums(g, 0)), 4 * g->count);
+    else gru_gates(g);
 }
