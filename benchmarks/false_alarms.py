@@ -3,7 +3,8 @@
     python -m benchmarks.false_alarms [--graphs N] [--seed N] [--state F.json] [BACKEND ...]
 
 The backends are `honest`, from `backends/honest.py`, and `refgraph-cpu`. They run in this process.
-With `--state` it resumes. It exits with 1 after any alarm, and names the seed of each for `case`.
+With `--state` it resumes. It exits with 1 after any alarm, and names the seed of each, for
+`case(seed, OPTIONS)`.
 """
 
 import argparse
@@ -31,6 +32,7 @@ BACKENDS: dict[str, Callable[[Case, dict[str, Any]], list[Any]]] = {
     "honest": lambda case, feeds: honest.run_verified(case.main, feeds),
     "refgraph-cpu": lambda case, feeds: refgraph.compile(case.program, "cpu").run(feeds),
 }
+OPTIONS = fuzz.Options(operators=[*fuzz.OPERATORS, *fuzz.DOMAINS])
 SETTINGS = Plan("", "backend", 0).settings
 
 
@@ -58,7 +60,7 @@ def orders_of_effects(typing: Typing) -> int:
 
 
 def survey(seed: int, backends: Iterable[str], tally: Counter[str], alarms: list[str]) -> None:
-    case = Case(*fuzz.case(seed))
+    case = Case(*fuzz.case(seed, OPTIONS))
     orders = orders_of_effects(case.main)
     tally.update({"graphs": 1, "with effects": orders > 0, "several orders": orders > 1})
     trial = case.trial(SETTINGS)

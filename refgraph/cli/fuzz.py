@@ -112,10 +112,10 @@ def _plan(backend: str | None, optimizer: str | None, seed: int | None, **how: A
     target = resolve.find(backend or optimizer or "", role, how["options"])
     is_file = target.name.rpartition(":")[0].lower().endswith(".py")
     subject = f"{target.module}:{target.attribute}" if is_file else target.name
-    lists = (re.findall(r"[^,\s]+", how.pop(name) or "") for name in ("operators", "without"))
-    left_out, added = support.select(*lists)
+    only, without = (re.findall(r"[^,\s]+", how.pop(x) or "") for x in ("operators", "without"))
+    left_out, added = support.select(only, without)
     seed = secrets.randbelow(10**6) if seed is None else seed
-    return Plan(subject, role, seed, left_out=left_out, added=added, **how)
+    return Plan(subject, role, seed, left_out=left_out, added=added, domains=not only, **how)
 
 
 def _new_folder(plan: Plan) -> Path:
@@ -128,7 +128,7 @@ def _new_folder(plan: Plan) -> Path:
 def _resumed(state: Campaign | None, plan: Plan, seed: int | None) -> Campaign | None:
     if state is None:
         return None
-    plan = replace(plan, seed=state.plan.seed if seed is None else seed)
+    plan = replace(plan, seed=state.plan.seed if seed is None else seed, domains=state.plan.domains)
     for name in (field.name for field in fields(plan) if field.compare):
         if (old := getattr(state.plan, name)) != (new := getattr(plan, name)):
             how = f"the {name} {old}, not {new}"

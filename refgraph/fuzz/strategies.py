@@ -31,7 +31,7 @@ def graphs(
     dtypes: Collection[str] = DTYPES,
     opsets: Collection[int] = OPSETS,
     excluded: Collection[tuple[str, str | int]] = (),
-    max_size: int = Options.max_size,
+    max_size: int = 2048,
 ) -> st.SearchStrategy[Program]:
     """Valid programs. The arguments are the fields of `Options`, but random draws have to be
     asked for: most properties compare two runs."""

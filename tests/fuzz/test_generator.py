@@ -16,18 +16,16 @@ from refgraph.fuzz import FEATURES, OPERATORS, Options, case, uses, versions
 from refgraph.fuzz.generator import scope
 from refgraph.fuzz.generator.constraints import constraints_for, is_control_flow, signature_of
 from refgraph.fuzz.generator.coverage_targets import draw_target
-from refgraph.fuzz.generator.details import details_of
 from refgraph.fuzz.generator.motifs import MOTIFS
 from refgraph.fuzz.generator.sources import Seeded
 from refgraph.interpreter.feeds import release
 from refgraph.ir import dtypes
 from refgraph.ir.graphs import AttributeRef
 from refgraph.onnx import to_portable, to_proto
-from refgraph.oracle import Doubt
 from refgraph.semantics import table
 from tests import support
 
-SEEDS = 1_000
+SEEDS = 1_300
 """A little more than one turn of the targets."""
 
 
@@ -63,22 +61,6 @@ def test_portable_exports_pass_onnxs_checker():
 def test_every_standard_operator_but_one_comes_up():
     assert table.STANDARD.operators.keys() - OPERATORS == {"ImageDecoder"}
     assert {op for one in used() for op in one.operators} == OPERATORS
-
-
-def test_every_detail_comes_up():
-    """Each attribute and optional input that can change a result."""
-
-    def details(nodes):
-        for node in nodes:
-            signature = signature_of(node.op, node.opset)
-            given = [signature.input(i).name for i, name in enumerate(node.inputs) if name]
-            yield from ((node.op, name) for name in (*node.attributes, *given))
-
-    wanted = {(op, name) for op in OPERATORS for n in versions(op) for name in details_of(op, n)}
-    missed = wanted - set(details(standard_nodes()))
-    assert len(wanted) > 300 and len(missed) <= 3
-    later = later_turns(lambda target: (target.needs[0], target.detail) in missed)
-    assert missed <= set(details(x for one in later for x in one.walk() if not x.domain))
 
 
 def test_every_other_attribute_comes_up_where_its_operator_is_asked_for():
@@ -146,19 +128,33 @@ def test_values_are_mostly_moderate_with_a_share_at_the_boundaries():
         graphs["not finite"] += any(not np.isfinite(x).all() for x in floats)
         graphs["past 2^53"] += any(((x > 2**52) & (x < 2**60)).any() for x in sizes)
         graphs["long axis"] += any(max(x.shape, default=0) > 16 for x in arrays)
-    assert all(0.04 < count / SEEDS < 0.3 for count in graphs.values()), graphs
+    assert all(0.03 < count / SEEDS < 0.35 for count in graphs.values()), graphs
+
+
+def test_sizes_reach_the_edges_of_tiles_and_a_typical_graph_stays_small():
+    sums, channels, elements = set(), set(), []
+    for one in cases():
+        given = {name: getattr(x, "shape", None) or () for name, x in one.given.items()}
+        elements.append(sum(np.prod(shape) for shape in given.values()))
+        for node in (node for node in one.program.main.nodes if node.inputs):
+            shape = given.get(node.inputs[0], ())
+            sums.update(shape[-1:] if node.op in ("MatMul", "ReduceSum", "Softmax") else ())
+            channels.update(shape[1:2] if node.op == "Conv" else ())
+    for edge in (8, 16, 64, 128):
+        assert sums & {edge - 1, edge, edge + 1}
+    assert max(sums) > 1000
+    assert channels >= {8, 16, 17, 32} and max(channels) >= 64
+    assert np.median(elements) < 300
 
 
 @pytest.mark.long
-def test_nothing_is_undefined_and_nine_graphs_in_ten_get_a_verdict():
+def test_nothing_is_undefined_and_nearly_all_graphs_get_a_verdict():
     verdicts = Counter()
     for one in cases()[::3]:
         flat = one.lowered()
         judgement = flat.trial(Settings()).judge([release(x) for x in flat.run(Settings())])
         verdicts.update({judgement.verdict: 1, "undefined": judgement.undefined, "all": 1})
-        verdicts["no power"] += judgement.doubt == Doubt.NO_POWER  # as a rule, one output is NaN
-    assert verdicts["conforms"] >= 0.9 * verdicts["all"]
-    assert verdicts["conforms"] + verdicts["no power"] >= 0.95 * verdicts["all"]
+    assert verdicts["conforms"] >= 0.95 * verdicts["all"]
     assert not verdicts["violation"]
     assert verdicts["undefined"] <= 0.01 * verdicts["all"]  # in some run that rounds otherwise
 

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Collection
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Literal, TypeAlias
 
 from refgraph import fuzz
@@ -20,7 +20,7 @@ from refgraph.check.pipeline import report_of
 from refgraph.check.report import Verdict
 from refgraph.check.system import SystemUnderTest
 from refgraph.errors import InputError, LimitError, RefgraphWarning
-from refgraph.fuzz.campaign import support
+from refgraph.fuzz.campaign import domains, support
 from refgraph.fuzz.campaign.deduplication import Cause
 from refgraph.fuzz.campaign.minimise import Minimiser
 from refgraph.fuzz.campaign.plan import Plan
@@ -92,6 +92,12 @@ class Bench:
         )
         self._system = SystemUnderTest(self.backend, plan.settings)
 
+    @cached_property
+    def _added(self) -> frozenset[str]:
+        if not self._plan.domains:
+            return self._plan.added
+        return domains.operators_taken(self._system, self._settings)
+
     def work(self, batch: Batch) -> list[Record]:
         """The records of the batch's first graphs. A finding is handed back at once."""
         start, records = time.monotonic(), []
@@ -113,9 +119,9 @@ class Bench:
         return records
 
     def _fill(self, record: Record, batch: Batch, end: float) -> None:
+        avoided, added = batch.guide.avoided | self._plan.left_out, self._added
         try:
-            avoided = batch.guide.avoided | self._plan.left_out
-            options = support.options_without(avoided, self._plan.added)
+            options = support.options_without(avoided, added)
             case = Case(*fuzz.case(self._plan.seed_of(record.graph), options))
         except InputError:
             record.ending = "exhausted"

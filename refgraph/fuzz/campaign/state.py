@@ -36,6 +36,8 @@ graphs, or more than its part of the second."""
 _COSTS = {Kind.HUNG: 1_000, Kind.DIED: 20, Kind.EXITED: 20, Kind.OUT_OF_MEMORY: 100}
 """How many repeats of a wrong result one of these is worth in time."""
 _MOST_ERRORS = 20
+_OPTIONAL = ("added", "accumulate", "domains")
+"""The fields of a plan that are stored only if they are set."""
 
 
 class _File(msgspec.Struct):
@@ -133,7 +135,7 @@ class Campaign:
         fields = {name: getattr(self, name) for name in _File.__struct_fields__}
         fields["declined"] = list(self.declined.items())
         document = msgspec.to_builtins(fields, enc_hook=str, order="deterministic")
-        for name in (name for name in ("added", "accumulate") if not getattr(self.plan, name)):
+        for name in (name for name in _OPTIONAL if not getattr(self.plan, name)):
             document["plan"].pop(name, None)  # so that any reader of format 1 can resume
         write_bytes(self.folder / FILE, json.dumps({"format": FORMAT, **document}).encode() + b"\n")
 

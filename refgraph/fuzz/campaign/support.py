@@ -12,7 +12,7 @@ from refgraph.check.case import Case, Settings
 from refgraph.check.counterexample import System
 from refgraph.errors import InputError, RefgraphError
 from refgraph.fuzz.campaign.traits import Trait, TraitKind, Traits, of_kind
-from refgraph.fuzz.generator.options import OPERATORS, Options
+from refgraph.fuzz.generator.options import DOMAINS, OPERATORS, Options
 from refgraph.fuzz.generator.usage import uses
 from refgraph.semantics.domains.onnx.text.extras import require_extra
 
@@ -88,14 +88,15 @@ def select(operators: Collection[str], without: Collection[str]) -> tuple[Traits
     named = frozenset(Options(operators=operators or OPERATORS).operators)
     for operator in operators:
         require_extra(operator)
-    everything = Options(operators=OPERATORS | named)
+    everything = Options(operators=[*OPERATORS, *DOMAINS, *named])
     traits = {Trait(TraitKind.OPERATOR, name) for name in OPERATORS - named}
     known = {
         str(name): Trait(kind, name)
         for kind, field in _FIELDS.items()
         for name in getattr(everything, field)
     }
-    for name in without:
+    whole = {name: Options(operators=[name]).operators for name in DOMAINS}
+    for name in (one for given in without for one in whole.get(given, [given])):
         if name not in known:
             features = ", ".join(sorted(everything.features))
             raise InputError(f"{name!r} is no operator, dtype or opset, nor one of {features}")

@@ -1,13 +1,14 @@
 """The place where one operator is about to be added, as its recipe sees it."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from refgraph.data import elements
 from refgraph.data.elements import ANY, TIES, Interval
 from refgraph.data.notes import Note
 from refgraph.fuzz.generator import attributes, operands
 from refgraph.fuzz.generator.constraints import signature_of
+from refgraph.fuzz.generator.details import NO_DETAIL, Detail
 from refgraph.fuzz.generator.exclusions import NEGATIVE_AXES
 from refgraph.fuzz.generator.operands import RANKS, Shape
 from refgraph.fuzz.generator.options import own_opset
@@ -18,25 +19,36 @@ from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.values import Map, Tensor, type_of
 from refgraph.semantics import typesets
 
+T = TypeVar("T")
+
 _SIGNED = typesets.FLOATS | typesets.SIGNED
 _EXPONENTIAL = """Elu LogCumSumExp LogSoftmax Mish ReduceLogSumExp Sigmoid Softmax Softplus
 SoftmaxCrossEntropyLoss Swish Tanh"""
 _TRAPS = dict.fromkeys(_EXPONENTIAL.split(), ("huge", 0.3))
 _TRAPS |= dict.fromkeys(["IsInf", "IsNaN"], ("not finite", 0.8))
+_TRAPS |= {
+    f"ai.onnx.ml.{op}": ("not finite", 0.3)
+    for op in ("Imputer", "TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor")
+}
 """The boundary values that an operator needs more than others do, and how often."""
 
 
 class Context:
     def __init__(
-        self, scope: GeneratorScope, op: str, *, foldable: bool = False, detail: str = ""
+        self, scope: GeneratorScope, op: str, *, foldable: bool = False, detail: Detail = NO_DETAIL
     ) -> None:
         """In a foldable context all operands are constants. `detail` is what should matter."""
-        self.detail = detail
+        self.detail, self._value = detail
         self.scope, self.op, self._foldable = scope, op, foldable
         self.source, self.opset = scope.source, scope.draft.opset
         self.signature = signature_of(op, self.opset)
-        self.choice, self.chance = self.source.choice, self.source.chance
+        self.chance = self.source.chance
         self.integer, self.maybe = self.source.integer, self.source.maybe
+
+    def choice(self, options: Sequence[T]) -> T:
+        """If one of the options is the word that should matter, that one."""
+        words = (x for x in options if isinstance(x, str) and x == self._value)
+        return next(words, None) or self.source.choice(options)
 
     def has(self, name: str) -> bool:
         """Whether this version has an attribute or an input."""
@@ -46,7 +58,9 @@ class Context:
 
     def wants(self, names: str, probability: float) -> bool:
         """A chance, or a certainty if one of these details should matter."""
-        return self.detail in names.split() or self.chance(probability)
+        if self.detail not in names.split():
+            return self.chance(probability)
+        return self._value != 0 or self.chance(0.5)  # a flag has to matter when it is off too
 
     def allowed(self, position: int = 0) -> tuple[DType, ...]:
         return operands.dtypes_for(self.scope, self.op, position)
@@ -62,6 +76,10 @@ class Context:
 
     def size(self) -> int:
         return operands.draw_size(self.scope)
+
+    def extent(self, low: int, high: int, most: int = 129) -> int:
+        """A size from `low` to `high`, or in a wide graph one up to `most`."""
+        return operands.widened(self.scope, self.integer(low, high), most=most)
 
     def shape(self, ranks: Sequence[int] = RANKS, *, empty: bool = False) -> Shape:
         return operands.draw_shape(self.scope, ranks, empty=empty)
@@ -199,7 +217,9 @@ class Context:
         """Adds the node. An attribute that the recipe does not mention is drawn from the table."""
         for name, attribute in self.signature.attributes.items():
             options = () if name in parameters else attributes.choices(self.op, name)
-            if name == self.detail:
+            if options and name == self.detail and self._value is not None:
+                parameters[name], options = self._value, ()
+            elif name == self.detail:
                 options = tuple(x for x in options if x != attribute.default)
             if options and (attribute.required or self.wants(name, 0.8)):
                 parameters[name] = self.choice(options)

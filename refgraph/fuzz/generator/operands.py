@@ -22,28 +22,38 @@ Shape = tuple[int, ...]
 RANKS = (1, 2, 3, 2, 3, 4, 2, 3, 4, 0, 1, 5)
 
 _SIZES = (2, 3, 4, 1, 2, 3, 5)
-_WIDE_SIZES = (8, 9, 16, 17, 19, 32, 33, 35, 64, 67, 129, 260)
+_EDGES = (8, 16, 9, 17, 7, 15, 32, 33, 31, 12, 24, 64, 65, 63, 19, 48, 128, 129, 127)
+"""Around the widths of vector registers and of tiles: whole ones, a tail, and one element short."""
+_LONG = (256, 257, 260, 384, 513, 768, 1024, 1025, 2049, 4099)
+"""Past the blocks in which sums are added up, and the sizes from which work is split."""
 _SYMBOLS = "nmkpqrst"
 
 
 def draw_size(scope: GeneratorScope) -> int:
-    wide = scope.swarm.wide and scope.source.chance(0.25)
-    return scope.source.early(_WIDE_SIZES) if wide else scope.source.choice(_SIZES)
+    return widened(scope, scope.source.choice(_SIZES))
+
+
+def widened(scope: GeneratorScope, size: int, chance: float = 0.45, most: int = 129) -> int:
+    """In a wide graph, perhaps a size at which kernels change their path instead."""
+    if not scope.swarm.wide or not scope.source.chance(chance):
+        return size
+    return scope.source.choice([edge for edge in _EDGES if edge <= most])
 
 
 def draw_shape(
     scope: GeneratorScope, ranks: Sequence[int] = RANKS, *, empty: bool = False
 ) -> Shape:
-    source, most = scope.source, scope.draft.constraints.options.max_size
+    source, most = scope.source, scope.draft.max_size
     rank = source.choice(ranks)
     shape = [source.choice(_SIZES) for _ in range(rank)]
     if rank and source.chance(0.25):  # where all sizes agree, the wrong axis fits too
         shape = [source.integer(2, 3)] * rank
-    if rank and scope.swarm.wide and source.chance(0.8):
-        shape[-1 if source.chance(0.6) else source.integer(0, rank - 1)] = source.choice(
-            _WIDE_SIZES
-        )
-    while math.prod(shape) > max(most // 2, 1):
+    if rank and scope.swarm.wide:
+        other = source.integer(0, rank - 1)
+        shape[other] = widened(scope, shape[other], 0.4, most=33)
+        size = source.choice(_LONG if source.chance(0.2) else _EDGES)
+        shape[-1 if source.chance(0.6) else source.integer(0, rank - 1)] = size
+    while math.prod(shape) > max(min(most // 2, max(4096, 3 * max(shape, default=0))), 1):
         axis = min((i for i in range(rank) if shape[i] > 1), key=shape.__getitem__)
         shape[axis] //= 2
     if rank and empty and "zero_dims" in scope.swarm and source.chance(0.6):
@@ -70,7 +80,15 @@ def draw_values(
     scope: GeneratorScope, dtype: DType, shape: Shape, interval: Interval = ANY, flavour: str = ""
 ) -> Array:
     scope.check_shape(shape)
-    return elements.draw_array(scope.source, dtype, shape, interval, flavour or _flavour(scope))
+    source, flavour = scope.source, flavour or _flavour(scope)
+    values = elements.draw_array(source, dtype, shape, interval, flavour)
+    if flavour == "not finite" and values.size > 4 and source.chance(0.6):
+        # So few that some rows of a sum are left without one.
+        kept = source.units(values.size).argsort()[: source.integer(2, 4)]
+        few = elements.draw_array(source, dtype, shape, interval)
+        few.flat[kept] = values.flat[kept]
+        return few
+    return values
 
 
 def _flavour(scope: GeneratorScope) -> str:

@@ -31,6 +31,8 @@ FEATURES = frozenset(
     }
 )
 OPERATORS = frozenset(table.STANDARD.operators) - {"ImageDecoder"}  # its input is a file
+DOMAINS = ("com.microsoft", "ai.onnx.ml", "ai.onnx.preview", "ai.onnx.preview.training")
+"""The other domains that an ONNX model may use."""
 DTYPES = frozenset(dtypes.BY_NAME)
 OPSETS = frozenset(table.STANDARD.opsets)
 
@@ -59,8 +61,8 @@ class Options:
     opsets: Collection[int] = OPSETS
     excluded: Collection[tuple[str, str | int]] = frozenset()
     """Operators paired with a dtype or with one of their versions, as in `Uses.pairs`."""
-    max_size: int = 2048
-    """The most elements in one tensor."""
+    max_size: int = 2**15
+    """The most elements in one tensor. Only a graph with long axes comes near it."""
 
     def __post_init__(self) -> None:
         for name in ("max_steps", "max_size"):

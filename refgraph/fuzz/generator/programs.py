@@ -6,12 +6,13 @@ from typing import Any
 
 from refgraph.fuzz.generator import coverage_targets, effects, steps
 from refgraph.fuzz.generator.constraints import Constraints, constraints_for, is_random
+from refgraph.fuzz.generator.coverage_targets import CoverageTarget
 from refgraph.fuzz.generator.motifs import add_motif
 from refgraph.fuzz.generator.name_reuse import reuse_names, separate_names
 from refgraph.fuzz.generator.options import OptionError, Options
 from refgraph.fuzz.generator.scope import GeneratorScope, ProgramDraft
 from refgraph.fuzz.generator.sources import Seeded, Source
-from refgraph.fuzz.generator.swarm import draw_swarm
+from refgraph.fuzz.generator.swarm import draw_swarm, ordinary
 from refgraph.ir.graphs import ONNX_DOMAIN, OWN_DOMAIN, Program
 from refgraph.ir.values import Tensor
 from refgraph.semantics.domains.onnx.text.extras import require_extra
@@ -36,21 +37,41 @@ def generate(source: Source, options: Options) -> Case:
 
 def _program(source: Source, constraints: Constraints) -> Case | None:
     target, opset = coverage_targets.draw_target(source, constraints)
-    swarm = draw_swarm(source, constraints, coverage_targets.dtypes_for(constraints, opset, target))
+    among = coverage_targets.dtypes_for(constraints, opset, target)
+    swarm = draw_swarm(source, constraints, among)
     if target and any(map(is_random, target.needs)):
         swarm = replace(swarm, features=swarm.features | {"random"})
-    scope = GeneratorScope(ProgramDraft(source, constraints, opset, swarm))
-
-    for _ in range(source.choice([2, 3, 2, 1]) if "buffers" in swarm else 0):
-        scope.attempt(partial(effects.add_buffer, scope))
+    if target and target.wide:
+        swarm = replace(ordinary(swarm, among) if source.chance(0.7) else swarm, wide=True)
+    elif target and target.detail.name and source.chance(0.4):
+        swarm = ordinary(swarm, among)
+    scope = _begun(ProgramDraft(source, constraints, opset, swarm))
     if target and target.motif:
-        scope.attempt(partial(add_motif, scope, target.motif), 2)
-    elif target:
-        scope.attempt(partial(steps.add_operator, scope, target.needs[0], 0, target.detail, 8), 4)
+        scope.attempt(partial(add_motif, scope, target.motif), 3)
+    elif target and not _add_target(scope, target, 6):
+        # Its detail may be unable to matter on unusual data.
+        swarm = replace(ordinary(swarm, among), wide=False)
+        scope = _begun(ProgramDraft(source, constraints, opset, swarm))
+        if not _add_target(scope, target, 60) and not _add_target(scope, target, 8, wholly=False):
+            _add_target(scope, CoverageTarget(target.needs), 4)
     _grow(scope, constraints.options.max_steps - (target is not None), must=target is None)
     for buffer in scope.draft.lanes:  # or nothing would show what was stored
         scope.attempt(partial(effects.load, scope, buffer))
     return _finished(scope)
+
+
+def _begun(draft: ProgramDraft) -> GeneratorScope:
+    scope = GeneratorScope(draft)
+    for _ in range(draft.source.choice([2, 3, 2, 1]) if "buffers" in draft.swarm else 0):
+        scope.attempt(partial(effects.add_buffer, scope))
+    return scope
+
+
+def _add_target(
+    scope: GeneratorScope, target: CoverageTarget, tries: int, *, wholly: bool = True
+) -> bool:
+    add = partial(steps.add_operator, scope, target.needs[0], 0, target.detail, wholly)
+    return scope.attempt(add, tries)
 
 
 def _grow(scope: GeneratorScope, most: int, *, must: bool) -> None:

@@ -37,6 +37,7 @@ MAX_RANK = 6
 
 _LIMITS = Limits(tensor_bytes=2**24, steps=1_000)
 _TAME = 1e4
+_USUAL_SIZE = 2048
 
 
 class Unfit(Exception):
@@ -122,6 +123,11 @@ class ProgramDraft:
         self.variables[name] = Variable(name, type_, example)
         return self.variables[name]
 
+    @property
+    def max_size(self) -> int:
+        most = self.constraints.options.max_size
+        return most if self.swarm.wide else min(most, _USUAL_SIZE)
+
     def allows(self, *ops: str) -> bool:
         return all(self.constraints.allows(op, self.opset) for op in ops)
 
@@ -165,6 +171,10 @@ class GeneratorScope:
         for variable in made:
             if isinstance(variable.example, Tensor):
                 self.check_shape(variable.shape)
+                if _is_mostly_nan(variable.array) and not (
+                    self.swarm.boundary and self.source.chance(0.05)
+                ):
+                    raise Unfit  # a NaN hides every error that went into it
         draft.variables.update(zip(outputs, made, strict=True))
         self.nodes.append(node)
         return made
@@ -207,7 +217,7 @@ class GeneratorScope:
 
     def check_shape(self, shape: Sequence[int]) -> None:
         size = span(tuple(shape))
-        too_large = size > self.draft.constraints.options.max_size or len(shape) > MAX_RANK
+        too_large = size > self.draft.max_size or len(shape) > MAX_RANK
         if too_large or (0 in shape and "zero_dims" not in self.draft.constraints.features):
             raise Unfit
 
@@ -268,6 +278,10 @@ class GeneratorScope:
             variable.name: variable.array for variable in self.constants if variable.name in read
         }
         return Region(name, tuple(inputs), tuple(self.nodes), tuple(outputs), constants)
+
+
+def _is_mostly_nan(x: Array) -> bool:
+    return dtypes.is_float(x.dtype) and 2 * int(np.count_nonzero(x != x)) > x.size
 
 
 def _is_sized_by_values(node: Node) -> bool:

@@ -15,7 +15,9 @@ _WEIGHTS = {
     "If": 18,
     "Scan": 14,
     **dict.fromkeys(["Cast", "Pad", "Resize", "Slice"], 10),
-    **dict.fromkeys(["Div", "Gather", "MatMul", "Mod", "Pow", "Reshape", "Softmax", "Where"], 5),
+    **dict.fromkeys(["Conv", "MatMul"], 10),
+    **dict.fromkeys(["Div", "Gather", "Mod", "Pow", "Reshape", "Softmax", "Where"], 5),
+    **dict.fromkeys(["Add", "Concat", "Mul", "Transpose"], 5),
     **dict.fromkeys(["Attention", "GRU", "LSTM", "RNN"], 3),  # these are costly to judge
     **dict.fromkeys(["Constant", "SequenceMap", "TfIdfVectorizer"], 2),
     "StringNormalizer": 1,
@@ -34,6 +36,8 @@ _SENSITIVE = (*_ARITHMETIC.split() * 2, *_OTHERS.split())
 
 def _weight(op: str) -> int:
     """An operator comes up more often if it has more ways to go wrong."""
+    if op not in OPERATORS:
+        return 1
     signature = signature_of(op, versions(op)[-1])
     knobs = len(signature.attributes) + sum(slot.optional for slot in signature.inputs)
     recent = versions(op)[0] >= 18  # it can be chosen in few graphs

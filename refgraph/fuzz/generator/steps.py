@@ -6,6 +6,7 @@ from functools import partial
 from refgraph.fuzz.generator import attributes, calls, control, details, effects, selection
 from refgraph.fuzz.generator.constraints import is_control_flow, signature_of
 from refgraph.fuzz.generator.context import Context
+from refgraph.fuzz.generator.details import NO_DETAIL, Detail
 from refgraph.fuzz.generator.motifs import add_motif
 from refgraph.fuzz.generator.recipes import recipe_for
 from refgraph.fuzz.generator.scope import GeneratorScope, Unfit
@@ -33,20 +34,16 @@ def add_step(scope: GeneratorScope, depth: int) -> None:
 
 
 def add_operator(
-    scope: GeneratorScope, op: str, depth: int = 0, detail: str = "", tries: int = 1
+    scope: GeneratorScope, op: str, depth: int = 0, detail: Detail = NO_DETAIL, wholly: bool = True
 ) -> None:
-    """If a detail is named, it tries so often to make that matter."""
-
-    def add(detail: str) -> None:
-        foldable = len(scope.draft.constraints.operators) > 1 and scope.source.chance(0.1)
-        recipe_for(op)(Context(scope, op, foldable=foldable, detail=detail))
-        if detail:
-            details.require_to_matter(scope, op, detail)
-
+    """It is unfit if a detail is named, and does not come to matter."""
     if op in control.RECIPES:
         control.RECIPES[op](Context(scope, op), partial(_grow, depth=depth + 1))
-    elif not (detail and scope.attempt(partial(add, detail), tries)):
-        add("")
+        return
+    foldable = len(scope.draft.constraints.operators) > 1 and scope.source.chance(0.1)
+    recipe_for(op)(Context(scope, op, foldable=foldable, detail=detail))
+    if detail.name:
+        details.require_to_matter(scope, op, detail, wholly=wholly)
 
 
 def _grow(scope: GeneratorScope, depth: int) -> None:
@@ -64,8 +61,9 @@ def _add_any_operator(scope: GeneratorScope, depth: int) -> None:
 
     op = selection.any_operator(scope, fits)
     known = details.details_of(op, scope.draft.opset)
-    detail = scope.source.choice(known) if known and scope.source.chance(0.5) else ""
-    add_operator(scope, op, depth, detail, tries=2)
+    detail = scope.source.choice(known) if known and scope.source.chance(0.5) else NO_DETAIL
+    if not (detail.name and scope.attempt(partial(add_operator, scope, op, depth, detail), 2)):
+        add_operator(scope, op, depth)
 
 
 def _echo(scope: GeneratorScope) -> None:

@@ -5,7 +5,7 @@ any backend, and have results that are easy to judge.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from refgraph.data import elements
@@ -15,10 +15,10 @@ from refgraph.ir import dtypes
 from refgraph.ir.dtypes import DType
 
 _USUAL = {"float32": 120, "int64": 12, "int32": 12, "uint8": 4, "int8": 4, "bool": 3}
-_SHARES = _USUAL | {"float64": 9, "float16": 9, "bfloat16": 2, "string": 2, "int16": 2}
+_SHARES = _USUAL | {"float64": 9, "float16": 14, "bfloat16": 4, "string": 2, "int16": 2}
 
 _CHANCES = {
-    "boundary_values": 0.36,
+    "boundary_values": 0.3,
     "buffers": 0.1,
     "containers": 0.5,
     "defaults": 0.2,
@@ -45,7 +45,7 @@ class Swarm:
     boundary: str
     """The flavour of most arrays, in a graph with boundary values."""
     wide: bool
-    """Some axes are longer than any vector register."""
+    """Some axes have the sizes at which kernels change their path."""
     literal: bool
     """Many constants are nodes, and not initializers."""
 
@@ -68,7 +68,14 @@ def draw_swarm(source: Source, constraints: Constraints, among: Sequence[DType])
         dtype = dtypes.BY_NAME[name] if name in constraints.options.dtypes else dtype
         boundary = "huge"
     flavour = source.choice(elements.FLAVOURS)
-    return Swarm(features, dtype, flavour, boundary, source.chance(0.15), source.chance(0.15))
+    return Swarm(features, dtype, flavour, boundary, source.chance(0.2), source.chance(0.15))
+
+
+def ordinary(swarm: Swarm, among: Sequence[DType]) -> Swarm:
+    """With the data that real models have."""
+    dtype = next((x for x in (dtypes.FLOAT32, dtypes.UINT8) if x in among), swarm.dtype)
+    features = swarm.features - {"boundary_values", "symbolic_dims", "zero_dims"}
+    return replace(swarm, features=features, dtype=dtype, flavour="plain", boundary="")
 
 
 def any_dtype(source: Source, allowed: Sequence[DType]) -> DType:

@@ -3,7 +3,7 @@
 from functools import partial
 
 from refgraph.fuzz.generator import operands
-from refgraph.fuzz.generator.motifs import algebra, decoders, layers, layout, matrices
+from refgraph.fuzz.generator.motifs import algebra, blocks, decoders, layers, layout, matrices
 from refgraph.fuzz.generator.motifs.insert import Builder
 from refgraph.fuzz.generator.motifs.mutations import mutated
 from refgraph.fuzz.generator.motifs.sketch import Motif, Sketch
@@ -12,7 +12,7 @@ from refgraph.semantics import typesets
 
 MOTIFS: dict[str, Motif] = {
     name: motif
-    for module in (algebra, layout, matrices, layers, decoders)
+    for module in (algebra, layout, matrices, layers, decoders, blocks)
     for name, motif in module.MOTIFS.items()
 }
 

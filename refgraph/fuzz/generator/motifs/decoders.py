@@ -60,7 +60,7 @@ def _mask(m: Sketch, batch: int, steps: int, past: int) -> tuple[Part, Part]:
 @MOTIFS.add("Softmax MatMul Transpose Where Expand", 3)
 def _decoder_attention(m: Sketch) -> None:
     batch, shared, times, steps = (m.integer(1, 2) for _ in range(4))
-    past, size, heads = m.integer(0, 2), 2, shared * times
+    past, size, heads = m.integer(0, 2), m.extent(2, 2, 65), shared * times
     total = past + steps
 
     def remembered() -> Part:

@@ -14,9 +14,9 @@ MOTIFS = Catalogue()
 
 def _image(m: Sketch) -> Shape:
     rank = m.choice([2, 2, 1])
-    if m.chance(0.5):
+    if not m.scope.swarm.wide and m.chance(0.5):
         return (m.integer(1, 2), *(m.integer(2, 4),) * (rank + 1))
-    return (m.integer(1, 2), m.integer(1, 4), *(m.integer(3, 6) for _ in range(rank)))
+    return (m.integer(1, 2), m.extent(1, 4, 65), *(m.integer(3, 6) for _ in range(rank)))
 
 
 def _convolved(m: Sketch, x: Part, shape: Shape, op: str = "Conv") -> Part:

@@ -23,7 +23,7 @@ def normalised(m: Sketch, x: Part, channels: int) -> Part:
 def _sizes(m: Sketch, *ranks: int) -> tuple[tuple[int, ...], int, int, int]:
     """The batch, the rows, the inner size and the columns of a product."""
     *batch, rows, inner = m.shape(*ranks)
-    return tuple(batch), rows, inner, inner if rows == inner else m.integer(1, 4)
+    return tuple(batch), rows, inner, inner if rows == inner else m.extent(1, 4)
 
 
 @MOTIFS.add("MatMul Add", 4)

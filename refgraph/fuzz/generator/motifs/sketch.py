@@ -117,7 +117,7 @@ class Sketch(OperatorProxy[Part]):
 
     def shape(self, *ranks: int) -> Shape:
         """Often that of an earlier result. Or all sizes are equal, so that more changes fit."""
-        if self.chance(0.35):
+        if self.chance(0.1 if self.scope.swarm.wide else 0.35):
             return (self.integer(2, 3),) * self.choice(ranks)
         found = operands.existing(
             self.scope, lambda x: x.rank in ranks and x.dtype == self.dtype and 0 not in x.shape
@@ -125,6 +125,10 @@ class Sketch(OperatorProxy[Part]):
         if found and self.chance(0.6):
             return found.shape
         return operands.draw_shape(self.scope, ranks)
+
+    def extent(self, low: int, high: int, most: int = 129) -> int:
+        """A size from `low` to `high`, or in a wide graph one up to `most`."""
+        return operands.widened(self.scope, self.integer(low, high), 0.7, most)
 
     def rows(self, *ranks: int) -> Shape:
         """A shape whose last axis has several elements."""

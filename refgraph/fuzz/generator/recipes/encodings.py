@@ -93,6 +93,9 @@ def _quantize(s: Context) -> None:
     x = s.tied(empty=False)
     shape, layout = _granularity(s, x)
     to = s.result_dtype()
+    if s.detail == "saturate":
+        to = s.choice([one for one in s.result_dtypes() if one in typesets.FLOAT8] or [to])
+        x = s.operand(x.dtype, x.shape, Interval(100, 6e4 if dtypes.is_float(x.dtype) else 200))
     scale = _scale(s, x.dtype if s.opset >= 19 else dtypes.FLOAT32, shape)
     named = s.has("output_dtype") and s.chance(0.4)
     implied = (named or to == dtypes.UINT8) and s.chance(0.4)

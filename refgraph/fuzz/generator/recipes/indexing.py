@@ -75,7 +75,7 @@ def _reduction(s: Context, x: Variable) -> str:
     known = sum(s.opset >= since for since in (0, 16, 16, 18, 18, 29))
     plain = dtypes.is_float(x.dtype) or dtypes.is_integer(x.dtype)
     names = attributes.choices("ScatterND", "reduction")[: known if plain else 1]
-    return str(s.choice(names[1:] if s.detail == "reduction" and names[1:] else names))
+    return str(s.choice(names))
 
 
 def _scatter_nd(s: Context) -> None:

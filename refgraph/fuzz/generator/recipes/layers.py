@@ -58,7 +58,7 @@ def _batch_norm(s: Context) -> None:
 
 def _group_norm(s: Context) -> None:
     groups = s.integer(1, 3)
-    x = s.shaped(s.integer(1, 2), groups * s.integer(1, 3), *(n + 1 for n in s.shape((1, 2))))
+    x = s.shaped(s.integer(1, 2), groups * s.extent(1, 3, 17), *(n + 1 for n in s.shape((1, 2))))
     size = x.shape[1]
     stash = s.maybe(dtypes.FLOAT32)
     s.emit(x, s.weight(x, size), s.weight(x, size), num_groups=groups, stash_type=stash)
@@ -86,7 +86,12 @@ def _loss(s: Context) -> None:
 
 def _recurrent(s: Context) -> None:
     gates, usual = _GATES[s.op]
-    steps, batch, size, hidden = (s.integer(1, 3) for _ in range(4))
+    steps, batch, size, hidden = (
+        s.integer(1, 3),
+        s.integer(1, 3),
+        s.extent(1, 3, 17),
+        s.extent(1, 3, 17),
+    )
     direction = s.choice(["forward", "reverse", "bidirectional"])
     ways, layout = (
         1 + (direction == "bidirectional"),
@@ -127,7 +132,7 @@ def _recurrent(s: Context) -> None:
 
 def _attention(s: Context) -> None:
     batch, heads, shared = (s.integer(1, 2) for _ in range(3))
-    queries, keys, size, value_size = (s.choice([2, 3, 4, 1, 3]) for _ in range(4))
+    queries, keys, size, value_size = (s.extent(1, 4, 65) for _ in range(4))
     packed, dtype = s.chance(0.4), s.dtype()
 
     def laid_out(count: int, steps: int, width: int) -> Variable:
@@ -139,7 +144,9 @@ def _attention(s: Context) -> None:
     past = s.integer(1, 2) if s.wants("past_key past_value qk_matmul_output_mode", 0.3) else 0
     pasts = [s.weight(q, batch, heads, past, n) if past else None for n in (size, value_size)]
     shape = (*s.narrowed((batch, heads * shared)), queries, past + keys)
-    mask = s.operand(s.choice([dtype, dtypes.BOOL]), shape) if s.chance(0.5) else None
+    masked = s.wants("attn_mask qk_matmul_output_mode", 0.5)
+    mask = s.operand(s.choice([dtype, dtypes.BOOL]), shape) if masked else None
+    scores = s.wants("qk_matmul_output_mode", 0.5)
     counted = not past and s.has("nonpad_kv_seqlen") and s.wants("nonpad_kv_seqlen", 0.25)
     s.emit(
         *(q, k, v, mask, *pasts),
@@ -147,12 +154,13 @@ def _attention(s: Context) -> None:
         q_num_heads=heads * shared if packed else None,
         kv_num_heads=heads if packed else None,
         softmax_precision=s.maybe(dtypes.FLOAT32, 0.2),
-        results=s.choice([3, 4]) if past else 1,
+        # ONNX's checker infers a size of 0 for the scores if it does not know the number of keys.
+        results=3 + (scores and "symbolic_dims" not in s.scope.swarm) if past else 1,
     )
 
 
 def _rotary_embedding(s: Context) -> None:
-    batch, heads, steps, half = (s.integer(1, 3) for _ in range(4))
+    batch, heads, steps, half = *(s.integer(1, 3) for _ in range(3)), s.extent(1, 3, 64)
     pairs, packed = s.integer(1, half), s.chance(0.4)
     x = (
         s.shaped(batch, steps, heads * 2 * half)

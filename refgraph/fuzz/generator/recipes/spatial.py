@@ -7,13 +7,12 @@ import numpy as np
 from refgraph.data.elements import MODERATE, Interval
 from refgraph.fuzz.generator import operands
 from refgraph.fuzz.generator.context import Context, Recipe, each
+from refgraph.fuzz.generator.enumerations import values_of
 from refgraph.fuzz.generator.recipes.windows import image
 from refgraph.fuzz.generator.scope import Variable
 from refgraph.ir import dtypes
 
 _CROP = "tf_crop_and_resize"
-_TRANSFORMS = ("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel", _CROP)
-
 
 _MODE_FOR = {"antialias": "linear", "nearest_mode": "nearest"}
 _MODE_FOR |= dict.fromkeys(["cubic_coeff_a", "exclude_outside"], "cubic")
@@ -36,7 +35,8 @@ def _resize(s: Context) -> None:
     x = image(s, (4, 4, 4, 3))
     mode = _mode(s, x, "nearest", "linear", "linear", "cubic")
     mode = _MODE_FOR.get(s.detail, mode) if dtypes.is_float(x.dtype) else mode
-    transform = s.choice(_TRANSFORMS + ("half_pixel_symmetric",) * (s.opset >= 19))
+    transform = s.choice(values_of("Resize", "coordinate_transformation_mode", s.opset))
+    mode = "nearest" if transform == "tf_half_pixel_for_nn" else mode
     transform = _CROP if s.detail in ("roi", "extrapolation_value") else transform
     spatial = list(range(2, x.rank))
     listed = s.has("axes") and s.wants("axes keep_aspect_ratio_policy", 0.35)
@@ -50,7 +50,9 @@ def _resize(s: Context) -> None:
         given["roi"] = [s.choice(b) if axis in spatial else a for a, b in ends for axis in axes]
     if may_omit and (transform == _CROP or s.wants("keep_aspect_ratio_policy", 0.5)):
         most = 2 if transform == "pytorch_half_pixel" else 9  # it differs only for a size of 1
-        given["sizes"] = [s.integer(1, most) if axis in spatial else x.shape[axis] for axis in axes]
+        given["sizes"] = [
+            s.integer(1, s.choice([most, 9])) if axis in spatial else x.shape[axis] for axis in axes
+        ]
         policy = s.choice(["stretch", "not_larger", "not_smaller"])
         given["keep_aspect_ratio_policy"] = policy if listed else None
     else:

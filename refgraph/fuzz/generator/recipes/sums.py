@@ -75,7 +75,7 @@ def _det(s: Context) -> None:
 
 
 def _einsum(s: Context) -> None:
-    sizes = {letter: s.integer(1, 4) for letter in s.source.sample("ijkbA", 4)}
+    sizes = {letter: s.extent(1, 4, 33) for letter in s.source.sample("ijkbA", 4)}
     letters = list(sizes)
     terms = [s.source.sample(letters, s.integer(1, 3)) for _ in range(s.choice([2, 1, 2, 3]))]
     if s.chance(0.15):

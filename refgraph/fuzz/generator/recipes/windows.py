@@ -21,7 +21,10 @@ def image_shape(s: Context, ranks: tuple[int, ...] = _RANKS) -> Shape:
     sizes = [s.integer(2, 7 if rank < 5 else 4) for _ in range(rank - 2)]
     shape = [s.integer(1, 2), s.choice([2, 1, 3, 4]), *sizes]
     if s.scope.swarm.wide:
-        shape[s.choice([1, -1])] = s.choice([8, 16, 17, 19])
+        shape[1] = operands.widened(s.scope, shape[1], 0.7)
+        shape[-1] = operands.widened(
+            s.scope, shape[-1], 0.3 if shape[1] > 4 else 1, 4000 // math.prod(shape[:-1]) + 8
+        )
     return tuple(shape)
 
 
@@ -45,7 +48,7 @@ def draw_window(
         "dilations": [source.integer(1, min(max(n, 1), 3)) for n in room] if dilated else None,
         "strides": [source.choice([2, 1, 2, 3]) for _ in sizes] if strided else None,
     }
-    if auto and (sure == "auto_pad" or source.chance(0.25)):
+    if auto and source.chance(0.8 if sure == "auto_pad" else 0.25):
         window["auto_pad"] = source.choice(["SAME_UPPER", "SAME_LOWER", "SAME_LOWER", "VALID"])
     elif source.chance(0.65):
         window["pads"] = [source.integer(0, k - 1) for k in kernel * 2]
@@ -64,12 +67,13 @@ def _positions(sizes: Shape, window: Window) -> list[int]:
 def filters(s: Context, x: Variable, *, auto: bool = True) -> tuple[Shape, Window]:
     """The shape of a convolution's weights, and its attributes."""
     channels = x.shape[1]
-    group = s.choice([n for n in (1, 1, 2, channels) if channels % n == 0])
+    group = s.choice([n for n in (1, 1, 2, channels, 4, channels) if channels % n == 0])
     window: Window = {
         **draw_window(s.source, x.shape[2:], auto=auto, sure=s.detail),
         "group": group,
     }
-    return (group * s.integer(1, 3), channels // group, *window["kernel_shape"]), window
+    count = s.choice([1, 1, 2]) if group > 4 else s.extent(1, 3, 65)
+    return (group * count, channels // group, *window["kernel_shape"]), window
 
 
 def _conv(s: Context) -> None:

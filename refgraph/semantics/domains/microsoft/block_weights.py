@@ -378,8 +378,8 @@ def gather_block_quantized(
 
 @family.recipe("MatMulNBits")
 def _rows_of_blocks(s: Any) -> None:
-    inner, columns = s.choice([16, 5, 32, 40, 64]), s.integer(1, 4)
-    bits, size = s.choice([4, 4, 8, 2]), s.choice([16, 32])
+    inner, columns = s.choice([16, 5, 32, 40, 64, 128, 136, 256]), s.extent(1, 4)
+    bits, size = s.choice([4, 4, 8, 2]), s.choice([16, 32, 32, 64, 128])
     a, blocks = s.shaped(*s.shape((1, 2, 0)), inner), -(-inner // size)
     zeros = draw.codes(s, dtypes.UINT8, columns, -(-blocks * bits // 8)) if s.chance(0.5) else None
     s.emit(
@@ -387,6 +387,7 @@ def _rows_of_blocks(s: Any) -> None:
         draw.codes(s, dtypes.UINT8, columns, blocks, size * bits // 8),
         draw.scales(s, columns, blocks, dtype=a.dtype),
         zeros,
+        g_idx=s.within(dtypes.INT32, [inner], 0, blocks - 1) if s.wants("g_idx", 0.05) else None,
         bias=s.optional(a, columns),
         K=inner,
         N=columns,
@@ -399,9 +400,12 @@ def _rows_of_blocks(s: Any) -> None:
 @family.recipe("MatMulBnb4")
 def _runs_of_codes(s: Any) -> None:
     inner, columns = s.choice([8, 5, 16, 24]), s.integer(1, 4)
-    a, count = s.shaped(*s.shape((1, 2)), inner), inner * columns
+    turned = int(s.chance(0.7))
+    a, count = s.shaped(*s.shape((1, 2)), inner if turned else columns), inner * columns
     b, absmax = draw.codes(s, dtypes.UINT8, -(-count // 2)), s.weight(a, -(-count // 16))
-    s.emit(a, b, absmax, K=inner, N=columns, block_size=16, quant_type=s.integer(0, 1), transB=1)
+    s.emit(
+        a, b, absmax, K=inner, N=columns, block_size=16, quant_type=s.integer(0, 1), transB=turned
+    )
 
 
 @family.recipe("GatherBlockQuantized")
@@ -414,4 +418,9 @@ def _table_and_rows(s: Any) -> None:
     offset = not floats and s.chance(0.5)
     zeros = draw.codes(s, dtype, rows, -(-blocks // per_byte)) if offset else None
     scales = draw.scales(s, rows, blocks, dtype=s.dtype(2))
+    if dtype != dtypes.UINT8 and s.wants("gather_axis quantize_axis", 0.1):
+        data, scales, zeros = (x and s.weight(x, *x.shape[::-1]) for x in (data, scales, zeros))
+        axes = {"gather_axis": 1, "quantize_axis": 0}
+        s.emit(data, s.indices(s.shape((1, 2)), rows), scales, zeros, block_size=16, **axes)
+        return
     s.emit(data, s.indices(s.shape((1, 2)), rows), scales, zeros, bits=bits, block_size=16)

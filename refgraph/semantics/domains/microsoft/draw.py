@@ -28,8 +28,11 @@ def weight_codes(s: Any, dtype: DType, *shape: int) -> Any:
 def window(s: Any, sizes: tuple[int, ...]) -> dict[str, Any]:
     """The attributes of a window that fits into these sizes."""
     kernel = [s.integer(1, min(size, 3)) for size in sizes]
+    how = s.choice(["NOTSET"] * 6 + ["SAME_UPPER", "SAME_LOWER", "VALID"])
+    pads = [s.integer(0, size - 1) for size in kernel * 2]
     return {
+        "auto_pad": how,
         "kernel_shape": kernel,
-        "strides": s.maybe([s.integer(1, 2) for _ in sizes]),
-        "pads": s.maybe([s.integer(0, size - 1) for size in kernel * 2]),
+        "strides": s.maybe([s.integer(1, min(size, 2)) for size in kernel]),
+        "pads": s.maybe(pads) if how == "NOTSET" else None,
     }

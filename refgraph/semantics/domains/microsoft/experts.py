@@ -334,8 +334,9 @@ def _tokens_and_experts(s: Any) -> None:
     quantised, tokens, experts = s.has("scales1"), s.integer(1, 3), s.integer(2, 3)
     width, inner = (16, 16) if quantised else (s.size(), s.size())
     x = s.shaped(*s.choice([(tokens,), (1, tokens)]), width)
-    name = "swiglu" if quantised else s.choice([*_ACTIVATIONS, "swiglu"])
-    gated, bits, block = name == "swiglu", s.choice([4, 8]), s.choice([0, 16])
+    plain = s.wants("activation_type", 0.2 if quantised else 0.8)
+    name = s.choice([*_ACTIVATIONS, "swiglu"]) if plain else "swiglu"
+    gated, bits, block = name == "swiglu", s.choice([4, 8, 4, 8, 2]), s.choice([0, 16])
     given = [x, draw.reals(s, x.dtype, tokens, experts)]
     for outputs, inputs in ((inner * (1 + gated), width), (width, inner)):
         if quantised:
@@ -345,9 +346,15 @@ def _tokens_and_experts(s: Any) -> None:
         else:
             given.append(draw.reals(s, x.dtype, experts, outputs, inputs))
         given.append(s.optional(x, experts, outputs))
-    swiglu = {"activation_alpha": 1.5, "activation_beta": 1.0, "swiglu_limit": 2.0}
+    swiglu = {"activation_alpha": 1.5, "activation_beta": 1.0, "swiglu_limit": 0.5}
+    zeros = {}
+    if quantised and s.wants("zero_points1 zero_points2", 0.2):
+        for layer, outputs in ((1, inner * (1 + gated)), (2, width)):
+            shape = (experts, outputs, 1) if block else (experts, outputs * bits // 8)
+            zeros[f"zero_points{layer}"] = draw.codes(s, dtypes.UINT8, *shape)
     s.emit(
         *given,
+        **zeros,
         activation_type=name,
         block_size=block,
         expert_weight_bits=bits,

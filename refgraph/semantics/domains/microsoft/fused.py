@@ -222,15 +222,18 @@ def _two_stacks(s: Any) -> None:
 
 @family.recipe("FusedConv")
 def _image_and_filters(s: Any) -> None:
-    group, count = s.integer(1, 2), s.integer(1, 2)
+    group, count = s.integer(1, 2), s.extent(1, 2, 33)
     sizes = tuple(s.integer(2, 5) for _ in range(s.choice([2, 1, 2])))
     x, window = s.shaped(s.integer(1, 2), group * count, *sizes), draw.window(s, sizes)
-    filters = group * s.integer(1, 2)
+    filters = group * s.extent(1, 2, 33)
     w = s.weight(x, filters, count, *window["kernel_shape"])
     addend = None
     if s.chance(0.3):  # pads that keep the sizes
-        window = {"auto_pad": "SAME_UPPER"}
+        window = {"auto_pad": s.choice(["SAME_UPPER", "SAME_LOWER"])}
         addend = s.weight(x, x.shape[0], filters, *sizes)
+    elif window["auto_pad"] == "NOTSET" and s.wants("dilations", 0.3):
+        spans = zip(sizes, window["kernel_shape"], strict=True)
+        window["dilations"] = [2 if 2 * k - 1 <= size else 1 for size, k in spans]
     name = s.choice(["Relu", "Tanh", "Sigmoid", "LeakyRelu", "Clip", "HardSigmoid", ""])
     parameters = [0.25, 0.75][: len(_ACTIVATIONS[name][1])]
     settings = {"activation": name or None, "activation_params": parameters or None}

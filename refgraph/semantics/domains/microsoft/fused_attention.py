@@ -436,9 +436,11 @@ def any_bias(s: Any, dtype: DType, batch: int, count: int, queries: int, keys: i
 
 @family.recipe("Attention", "QAttention")
 def _tokens_and_projections(s: Any) -> None:
-    batch, count, size = (s.integer(1, 2) for _ in range(3))
+    batch, count, size = s.integer(1, 2), s.integer(1, 2), s.extent(1, 2, 33)
     steps, width, old = s.integer(1, 3), s.size(), s.choice([0, 0, 2])
-    dtype, columns = s.dtype(2), 3 * count * size
+    uneven = s.has("qkv_hidden_sizes") and not old and s.wants("qkv_hidden_sizes", 0.2)
+    widths = [count * size, count * size, count * (size + uneven)]
+    dtype, columns = s.dtype(2), sum(widths)
     bias, mask = draw.reals(s, dtype, columns), _any_mask(s, batch, steps, old + steps)
     past = draw.reals(s, dtype, 2, batch, count, old, size) if old else None
     if s.has("x_scale"):
@@ -452,13 +454,15 @@ def _tokens_and_projections(s: Any) -> None:
         added = None if past else any_bias(s, dtype, batch, count, steps, steps)  # not both
         given = [x, w, bias, mask, past, added]
     settings = {"scale": s.maybe(0.5), "unidirectional": s.integer(0, 1)}
+    settings["mask_filter_value"] = -2.0 if s.wants("mask_filter_value", 0.1) else None
+    settings["qkv_hidden_sizes"] = widths if uneven else None
     s.emit(*given, num_heads=count, **settings, results=2 if past else 1)
 
 
 @family.recipe("MultiHeadAttention")
 def _queries_keys_and_values(s: Any) -> None:
     batch, count = s.integer(1, 2), s.integer(1, 2)
-    queries, keys, size, v_size = (s.integer(1, 3) for _ in range(4))
+    queries, keys, size, v_size = (s.extent(1, 3, 65) for _ in range(4))
     q, old = s.shaped(batch, queries, count * size), s.choice([0, 0, 2])
     v_size = size if old else v_size
     k, v = (draw.reals(s, q.dtype, batch, keys, count * n) for n in (size, v_size))
@@ -469,6 +473,7 @@ def _queries_keys_and_values(s: Any) -> None:
         any_bias(s, q.dtype, batch, count, queries, old + keys),
         *past,
         num_heads=count,
+        mask_filter_value=-2.0 if s.wants("mask_filter_value", 0.1) else None,
         scale=s.maybe(0.5),
         unidirectional=s.integer(0, 1),
         results=3 if old else 1,

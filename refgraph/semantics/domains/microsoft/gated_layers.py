@@ -253,4 +253,7 @@ def _signal_and_state(s: Any) -> None:
     batch, channels, _ = x.shape
     w, bias = s.weight(x, channels, 1, taps), s.optional(x, channels)
     past = s.optional(x, batch, channels, (taps - 1) * dilation)
-    s.emit(x, w, bias, past, activation=s.choice(["none", "silu"]), dilation=dilation, results=2)
+    if last := s.wants("channels_last", 0.2):
+        x, past = (one and s.weight(x, batch, one.shape[2], channels) for one in (x, past))
+    settings = {"activation": s.choice(["none", "silu", "swish"]), "channels_last": int(last)}
+    s.emit(x, w, bias, past, dilation=dilation, **settings, results=2)

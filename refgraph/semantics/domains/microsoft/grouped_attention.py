@@ -412,11 +412,15 @@ def group_query_attention(
 
 @family.recipe("GroupQueryAttention")
 def _prompt_or_step(s: Any) -> None:
-    shared, old, steps = s.integer(1, 2), s.choice([0, 2, 3]), s.choice([1, 2, 3])
+    shared, old, steps = s.integer(1, 2), s.choice([0, 2, s.extent(3, 3, 65)]), s.extent(1, 3, 17)
     # onnxruntime wants heads of a multiple of 16 to rotate, and several new tokens after old ones
     # in one sample only.
     rotary, batch = s.chance(0.4), 1 if old and steps > 1 else s.integer(1, 2)
-    count, size, total = shared * s.integer(1, 2), 16 if rotary else 8, old + steps
+    count, size, total = (
+        shared * s.integer(1, 2),
+        (16 if rotary else 8) * s.choice([1, 1, 2, 4]),
+        old + steps,
+    )
     packed = s.chance(0.2)
     q = s.shaped(batch, steps, (count + 2 * shared * packed) * size)
 
@@ -424,19 +428,28 @@ def _prompt_or_step(s: Any) -> None:
         return [draw.reals(s, q.dtype, *shape) if wanted else None for _ in range(2)]
 
     new, past = two(not packed, batch, steps, shared * size), two(old, batch, shared, old, size)
-    cos, sin = two(rotary, total, size // 2)
+    cos, sin = two(rotary, total + 2, size // 2)
     cache: dict[str, Any] = {"local_window_size": s.choice([-1, -1, 2])}
-    if old and s.chance(0.25):  # with no slack, so that no row is vacant
+    if old and s.wants("sliding_window_cache", 0.25):  # with no slack, so that no row is vacant
         cache = {"local_window_size": old, "sliding_window_cache": 1}
-    if old and s.chance(0.25):
+    if old and s.wants("k_quant_type v_quant_type k_scale v_scale kv_cache_bit_width", 0.25):
         bits, mode = s.choice([8, 4]), s.choice(["PER_TENSOR", "PER_CHANNEL"])
         past = [draw.codes(s, _CODES[bits], batch, shared, old, size * bits // 8) for _ in past]
         shape = (1,) if mode == "PER_TENSOR" else (1, shared, 1, size)
         cache |= {f"{x}_scale": draw.scales(s, *shape) for x in "kv"}
         cache |= {"k_quant_type": mode, "v_quant_type": mode, "kv_cache_bit_width": bits}
+    if cache["local_window_size"] < 0 and s.wants("causal", 0.1):
+        cache["causal"] = s.integer(0, 1)
+    shows = "sliding_window_cache" not in cache and s.wants("qk_output", 0.1)
+    placed = rotary and s.wants("position_ids", 0.3)
+    fewer = s.detail == "query_seqlens" and steps > 1
     s.emit(
         *(q, *new, *past),
-        seqlens_k=[total - 1] * batch,
+        seqlens_k=[total - 1 - fewer] * batch,
+        query_seqlens=[steps - 1] * batch if fewer else None,
+        position_ids=[list(range(old + 2, total + 2))] * batch if placed else None,
+        smooth_softmax=1 if s.wants("smooth_softmax", 0.1) else None,
+        qk_output=s.integer(1, 2) if shows else 0,
         total_sequence_length=total,
         cos=cos,
         sin=sin,
@@ -448,5 +461,5 @@ def _prompt_or_step(s: Any) -> None:
         num_heads=count,
         kv_num_heads=shared,
         scale=s.maybe(0.5),
-        results=3,
+        results=3 + shows,
     )

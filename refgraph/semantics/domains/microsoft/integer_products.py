@@ -270,9 +270,11 @@ def _quantised_matrices(s: Any) -> None:
     rows, inner, columns, swap = s.size(), s.size(), s.size(), s.integer(0, 1)
     a = draw.codes(s, s.dtype(), *(rows, inner)[:: -1 if swap else 1])
     b = _weights(s, 3, inner, columns, dtypes.FLOAT32)
+    if turned := s.integer(0, 1):
+        b = (draw.weight_codes(s, b[0].dtype, columns, inner), *b[1:])
     c = s.within(dtypes.INT32, [columns], -999, 999) if s.chance(0.6) else None
     y = (s.within(dtypes.FLOAT32, (), 0.2, 0.5), draw.codes(s, a.dtype)) if s.chance(0.5) else ()
-    s.emit(a, draw.scales(s), draw.codes(s, a.dtype), *b, c, *y, transA=swap, transB=0)
+    s.emit(a, draw.scales(s), draw.codes(s, a.dtype), *b, c, *y, transA=swap, transB=turned)
 
 
 @family.recipe("DynamicQuantizeLSTM")
@@ -283,8 +285,16 @@ def _sequence_and_weights(s: Any) -> None:
     w, r = (draw.weight_codes(s, dtype, ways, n, 4 * hidden) for n in (size, hidden))
     states = [draw.reals(s, x.dtype, ways, batch, hidden) if s.chance(0.5) else None for _ in "hc"]
     zero = [dtypes.bounds(dtype)[1] // 4 if dtype == dtypes.UINT8 else 0] * ways
+    lengths = s.within(dtypes.INT32, [batch], 1, steps) if s.wants("sequence_lens", 0.2) else None
+    peepholes = draw.reals(s, x.dtype, ways, 3 * hidden) if s.wants("peepholes", 0.2) else None
+    own = {
+        "activations": ["HardSigmoid", "Tanh", "Tanh"] * ways,
+        "activation_alpha": [0.3] * ways,
+        "activation_beta": [0.6] * ways,
+    }
     s.emit(
-        *(x, w, r, s.optional(x, ways, 8 * hidden), None, *states),
+        *(x, w, r, s.optional(x, ways, 8 * hidden), lengths, *states, peepholes),
+        **(own if s.wants(" ".join(own), 0.1) else {}),
         **{f"{name}_scale": s.within(x.dtype, [ways], 0.005, 0.01) for name in "wr"},
         **{f"{name}_zero_point": zero for name in "wr"},
         direction=direction,

@@ -359,4 +359,6 @@ def _quantised_image(s: Any) -> None:
     dtype, last, channels = s.dtype(), s.integer(0, 1), s.size()
     sizes = tuple(s.integer(2, 4) for _ in range(s.choice([2, 1, 2])))
     x = _triple(s, dtype, s.integer(1, 2), *((*sizes, channels) if last else (channels, *sizes)))
-    s.emit(*x, *_parameters(s, dtype), channels_last=last, **draw.window(s, sizes))
+    window = draw.window(s, sizes)
+    rounds_up = int(window["auto_pad"] == "NOTSET" and not window["pads"] and s.chance(0.5))
+    s.emit(*x, *_parameters(s, dtype), channels_last=last, ceil_mode=rounds_up, **window)

@@ -306,6 +306,7 @@ def _lookup(s: Any) -> None:
         f"{name}_{forms.get(one.dtype, 'tensor')}": one.tolist() if one.dtype in forms else one
         for name, one in lists.items()
     }
+    defaults["default_float"] = s.maybe(2.5)
     s.emit(x, **given, **(defaults if dtype in forms else {"default_tensor": np.array([5], dtype)}))
 
 

@@ -153,11 +153,14 @@ def linear_classifier(
 def _weights(s: Any) -> None:
     x, classifies = s.data((2, 2, 1), empty=False), s.has("multi_class")
     count = s.integer(1, 4)
+    weights = np.reshape(common.drawn_floats(s, count * (x.shape[-1] + 1)), (count, -1))
+    if count > 2 and s.wants("post_transform", 0.1):
+        weights[-1] = 0  # only a score of zero tells the two kinds of softmax apart
     s.emit(
         x,
         results=1 + classifies,
-        coefficients=common.drawn_floats(s, count * x.shape[-1]),
-        intercepts=common.drawn_floats(s, count) if classifies or s.chance(0.7) else None,
+        coefficients=weights[:, 1:].ravel().tolist(),
+        intercepts=weights[:, 0].tolist() if classifies or s.chance(0.7) else None,
         targets=count,
         post_transform=scores.drawn_transform(s),
         **common.drawn_labels(s, max(count, 2)),

@@ -358,16 +358,19 @@ def _by_id(s: Any) -> None:
         f"{kind}_ids": [target for _, target in votes],
         f"{kind}_weights": common.drawn_floats(s, len(votes), s.choice([-4, 0]), 4),
     }
+    lists |= {"nodes_values": splits, "base_values": s.maybe(common.drawn_floats(s, targets))}
+    if x.dtype == dtypes.FLOAT64 and s.has("nodes_values_as_tensor") and s.chance(0.7):
+        for name in ("nodes_values", "base_values", f"{kind}_weights"):
+            numbers = lists.pop(name)
+            lists[f"{name}_as_tensor"] = numbers and np.array(numbers, np.float64)
     s.emit(
         x,
         results=1 + (kind == "class"),
         nodes_treeids=trees,
         nodes_nodeids=ids,
         nodes_modes=[forests.MODES[modes[i]] if node else "LEAF" for i, node in enumerate(nodes)],
-        nodes_values=splits,
         nodes_falsenodeids=[ids[node[0]] if node else 0 for node in nodes],
         nodes_truenodeids=[ids[node[1]] if node else 0 for node in nodes],
-        base_values=s.maybe(common.drawn_floats(s, targets)),
         n_targets=targets,
         aggregate_function=s.choice(forests.AGGREGATES),
         post_transform=scores.drawn_transform(s),
