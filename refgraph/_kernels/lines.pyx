@@ -279,14 +279,14 @@ cdef class Blend(Kernel):
         cdef float weight, total
         for _ in range(min(self.each, self.count - first)):
             if inner == 1:
-                total = 0
+                total = -0.0  # which keeps a lone term's sign
                 for tap in range(at * taps, (at + 1) * taps):
                     if self.weights[tap]:
                         total += self.weights[tap] * x[self.sources[tap]]
                 out[0] = total
             else:
                 for i in range(inner):
-                    out[i] = 0
+                    out[i] = -0.0
                 for tap in range(at * taps, (at + 1) * taps):
                     weight, source = self.weights[tap], x + self.sources[tap] * inner
                     for i in range(inner if weight else 0):

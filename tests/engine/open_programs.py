@@ -90,6 +90,24 @@ PROGRAMS = {
         k=(8, 3, 3, 3),
         u=(8, 2, 3, 3),
     ),
+    "segmentation": _program(
+        "float[b, 16, h, w] x",
+        "y, z",
+        """border = Constant<value_ints=[0, 0, 1, 2, 0, 0, 1, 0]>()
+        p = Pad<mode="reflect">(x, border)
+        c = Conv(p, k)  a = AveragePool<kernel_shape=[3, 3], strides=[2, 2], count_include_pad=1>(c)
+        twice = Constant<value_floats=[1.0, 1.0, 2.0, 2.0]>()  n = Resize(a, "", twice)
+        s = Shape(x)  z = Resize<mode="linear">(n, "", "", s)  y = ArgMax<axis=1>(z)""",
+        k=(16, 16, 3, 3),
+    ),
+    "recurrence": _program(
+        "float[n, b, 3] x",
+        "y, z",
+        """s, h = LSTM<direction="bidirectional">(x, w, r)  c = CumSum(s, zero)
+        y = Einsum<equation="twbh,wbh->bt">(c, h)  z, i = TopK(s, third)""",
+        w=(2, 20, 3),
+        r=(2, 20, 5),
+    ),
     "sizes across a break": _program(
         "float[n, m] x",
         "y, z",

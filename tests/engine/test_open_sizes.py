@@ -43,6 +43,20 @@ def test_a_prompt_and_its_steps_share_a_plan(plans, name):  # noqa: F811
         assert_on_kernels(recording)
 
 
+@pytest.mark.parametrize(
+    ("name", "all_sizes"),
+    [
+        ("image", [{"b": 1, "h": h, "w": w} for h, w in [(9, 14), (20, 11), (7, 7)]]),
+        ("segmentation", [{"b": 1, "h": h, "w": w} for h, w in [(17, 22), (20, 19)]]),
+        ("recurrence", [{"b": b, "n": n} for b, n in [(2, 3), (3, 5), (2, 2)]]),
+    ],
+)
+def test_images_and_sequences_of_any_size_share_a_plan(plans, name, all_sizes):  # noqa: F811
+    for recording in run_at(name, all_sizes)[1]:
+        assert_on_kernels(recording)
+    assert len(plans) == 1
+
+
 def test_one_model_meets_many_shapes(every_path):
     counts = many_shapes.campaign(range(1, 9), runs=8)
     assert counts["conforms"] > 30 and counts["open plans"] > 8

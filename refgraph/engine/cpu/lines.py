@@ -15,8 +15,9 @@ from refgraph.engine.planning.strided_views import Strided, dense
 from refgraph.engine.planning.support import is_known
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import FLOAT32
+from refgraph.ir.sizes import same, typical, vary
 from refgraph.ir.values import Tensor
-from refgraph.semantics.domains.onnx.spatial.resize import blending_taps
+from refgraph.semantics.domains.onnx.spatial.resize import blending_taps, nearest_elements
 from refgraph.semantics.domains.onnx.spatial.resize_geometry import CROP, Scaling
 from refgraph.semantics.operator import Attributes
 
@@ -63,7 +64,9 @@ def running_sum(lowering: LoopLowering, op: Op) -> None:
 
 def has_blend(op: Op) -> bool:
     given, scales = op.attributes, _scales(op)
-    plain = given["mode"] != "nearest" and given["coordinate_transformation_mode"] != CROP
+    # For nearest, gathers are quicker unless their indices would tie a plan to one size.
+    blends = given["mode"] != "nearest" or vary((*sizes_of(op.tensor(0)), *sizes_of(op.result)))
+    plain = blends and given["coordinate_transformation_mode"] != CROP
     stretches = given.get("keep_aspect_ratio_policy", "stretch") == "stretch"
     return has_floats(op.result) and plain and (is_known(scales) if scales else stretches)
 
@@ -74,9 +77,10 @@ def blend(lowering: LoopLowering, op: Op) -> None:
     order = x.order if x.transposed(x.order).is_dense else tuple(range(len(new)))
     axes = [axis % len(new) for axis in op.attributes.get("axes") or range(len(new))]
     scales = dict(zip(axes, op.listed(2), strict=False))
-    changed = [i for i in axes if (scales[i] != 1 if scales else new[i] != x.shape[i])]
+    changed = [i for i in axes if (scales[i] != 1 if scales else not same(new[i], x.shape[i]))]
     # Outer axes move long runs, so they come when the tensor is at its largest.
-    changed.sort(key=lambda i: (1, -order.index(i)) if new[i] > x.shape[i] else (0, order.index(i)))
+    growing = [i for i in reversed(order) if typical(new[i]) > typical(x.shape[i])]
+    changed = [i for i in (*(i for i in order if i not in growing), *growing) if i in changed]
     with computed(lowering, op.result, order) as result:
         x, result = lowering.densely(x.transposed(order)), result.transposed(order)
         if not changed:
@@ -96,7 +100,13 @@ def _blend(x: Strided, out: Strided, scale: float | None, attributes: Attributes
     size, length = x.shape[1], out.shape[1]
     factor = Fraction(length, size) if scale is None else Fraction(scale)
     scaled = Scaling(size, length, factor, attributes["coordinate_transformation_mode"])
-    sources, weights = blending_taps(scaled, **attributes)
+    if scaled.is_identity:
+        sources, weights = np.arange(size)[None], np.ones((1, size))
+    elif attributes["mode"] == "nearest":
+        sources = nearest_elements(scaled, attributes["nearest_mode"])[0][None]
+        weights = np.ones((1, length))
+    else:
+        sources, weights = blending_taps(scaled, **attributes)
     return Blend(x, out, sources.T.astype(np.intp, "C"), weights.T.astype(FLOAT32, "C"))
 
 

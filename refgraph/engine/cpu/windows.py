@@ -11,13 +11,21 @@ from refgraph.semantics.domains.onnx.spatial import windows
 from refgraph.semantics.domains.onnx.spatial.windows import Axis
 
 
+class _Span(NamedTuple):
+    """Evenly spaced positions. Unlike a range, it can hold a size that varies."""
+
+    first: int
+    length: int
+    step: int = 1
+
+
 class _Slide(NamedTuple):
     """Along one axis."""
 
-    positions: range
+    positions: _Span
     """Of the result."""
     step: int
-    taps: range
+    taps: _Span
     shifts: list[int]
     """At the p-th position, each tap lies on the element `p * step + shift`."""
 
@@ -33,7 +41,7 @@ class Part(NamedTuple):
 
     @property
     def counts(self) -> Sizes:
-        return tuple(len(slide.positions) for slide in self.slides)
+        return tuple(slide.positions.length for slide in self.slides)
 
     @property
     def steps(self) -> Sizes:
@@ -64,9 +72,8 @@ def parts(op: Op, weights: Strided | None) -> Iterator[Part]:
 
 
 def _sliding(axis: Axis) -> _Slide:
-    taps = range(axis.kernel)
-    shifts = [tap * axis.dilation - axis.before for tap in taps]
-    return _Slide(range(axis.count), axis.stride, taps, shifts)
+    shifts = [tap * axis.dilation - axis.before for tap in range(axis.kernel)]
+    return _Slide(_Span(0, axis.count), axis.stride, _Span(0, axis.kernel), shifts)
 
 
 def _within_padding(axis: Axis) -> list[_Slide]:
@@ -74,10 +81,10 @@ def _within_padding(axis: Axis) -> list[_Slide]:
     whole, last = _sliding(axis), axis.count - 1
     shifts = [shift + last * axis.stride for shift in whole.shifts]
     shifts = [shift for shift in shifts if shift < axis.size + axis.after]
-    if last < 0 or len(shifts) == axis.kernel:
+    if len(shifts) == axis.kernel:
         return [whole]
-    short = _Slide(range(last, axis.count), axis.stride, range(len(shifts)), shifts)
-    return [whole._replace(positions=range(last)), short] if last else [short]
+    short = _Slide(_Span(last, 1), axis.stride, _Span(0, len(shifts)), shifts)
+    return [whole._replace(positions=_Span(0, last)), short] if last else [short]
 
 
 def _phases(axis: Axis) -> list[_Slide]:
@@ -87,10 +94,10 @@ def _phases(axis: Axis) -> list[_Slide]:
     for phase in range(min(axis.stride, axis.size)):
         reach = [phase + axis.before - tap * axis.dilation for tap in range(axis.kernel)]
         taps = [tap for tap, far in enumerate(reach) if far % axis.stride == 0]
-        every = taps[1] - taps[0] if len(taps) > 1 else 1
-        spaced = range(taps[0], taps[-1] + 1, every) if taps else range(0)
+        spaced = _Span(taps[0] if taps else 0, len(taps), taps[1] - taps[0] if taps[1:] else 1)
         shifts = [reach[tap] // axis.stride for tap in taps]
-        slides.append(_Slide(range(phase, axis.size, axis.stride), 1, spaced, shifts))
+        positions = _Span(phase, (axis.size - phase - 1) // axis.stride + 1, axis.stride)
+        slides.append(_Slide(positions, 1, spaced, shifts))
     return slides
 
 
@@ -110,7 +117,7 @@ def _pooling(op: Op) -> str:
     return "mean" if op.attributes["count_include_pad"] else "mean of elements"
 
 
-def _within(x: Strided, first_axis: int, ranges: list[range]) -> Strided:
-    for axis, kept in enumerate(ranges, first_axis):
-        x = x.sliced(axis, kept.start, len(kept), kept.step)
+def _within(x: Strided, first_axis: int, spans: list[_Span]) -> Strided:
+    for axis, kept in enumerate(spans, first_axis):
+        x = x.sliced(axis, *kept)
     return x

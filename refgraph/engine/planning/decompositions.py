@@ -34,12 +34,15 @@ def _pad(op: Ops, node: Op) -> list[Term]:
         raise NotKnown
     for i, axis in _in_turn(node, axes):
         (before, after), size = pads[i :: len(axes)], x.shape[axis]
-        indices = _indices(node, size, np.array([before, after]), mode=mode)
         if min(before, after) < 0:
-            x = op.Gather(x, indices, axis=axis)
+            x = op.Gather(x, _indices(node, size, np.array([before, after]), mode=mode), axis=axis)
         elif before or after:  # the middle is copied in long runs
-            first = [op.Gather(x, indices[:before], axis=axis)] if before else []
-            last = [op.Gather(x, indices[-after:], axis=axis)] if after else []
+            # All long axes have the same borders, if indices near the end count from there.
+            size = min(before + after + 1, size)
+            indices = _indices(node, size, np.array([before, after]), mode=mode)
+            wraps = mode == "wrap"
+            borders = indices[:before] - size * wraps, indices[before + size :] - size * (not wraps)
+            first, last = ([op.Gather(x, one, axis=axis)] if one.size else [] for one in borders)
             x = op.Concat(*first, x, *last, axis=axis)
     return [x]
 

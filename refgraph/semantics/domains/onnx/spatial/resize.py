@@ -108,10 +108,15 @@ def _along(axis: int, x: Array, vector: Array) -> Array:
     return vector.reshape(-1, *[1] * (x.ndim - 1 - axis))
 
 
+def nearest_elements(scaled: Scaling, nearest_mode: str) -> list[Array]:
+    """Which element of an axis each result is: canonically, and then at each side of a near tie."""
+    indices = map(_ROUNDINGS[nearest_mode], scaled.rounded_coordinates())
+    return [np.clip(index, 0, scaled.size - 1).astype(np.intp) for index in indices]
+
+
 def _nearest(x: Array, plan: dict[int, Scaling], nearest_mode: str, choose: Choices) -> Array:
     for axis, scaled in plan.items():
-        indices = map(_ROUNDINGS[nearest_mode], scaled.rounded_coordinates())
-        inside = [np.clip(index, 0, scaled.size - 1).astype(np.intp) for index in indices]
+        inside = nearest_elements(scaled, nearest_mode)
         x = x.take(choose.either(interpolation.NEAR_TIE, *inside), axis)
     return x
 

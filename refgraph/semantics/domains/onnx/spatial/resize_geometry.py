@@ -10,6 +10,7 @@ import numpy as np
 from refgraph.ir import dims, dtypes
 from refgraph.ir.dims import UNKNOWN, Dim, Dims
 from refgraph.ir.dtypes import Array
+from refgraph.ir.sizes import vary
 from refgraph.ir.values import Tensor
 from refgraph.semantics import shapes
 from refgraph.semantics.choices import Choices, Unspecified
@@ -203,12 +204,13 @@ def _by_scale(size: Dim, scale: Any, region: tuple[Any, Any]) -> tuple[Dim, Frac
 def _by_sizes(old: list[Dim], new: list[Dim], policy: str) -> list[tuple[Dim, Fraction]]:
     for length in new:
         TARGET_RANGE.require(not dims.less(length, 0), f"a size is {length}")
-    pairs = list(zip(old, new, strict=True))
+    pick, pairs = POLICIES[policy], list(zip(old, new, strict=True))
+    if pick is None and vary(old + new):  # a fraction would tie a plan to these sizes
+        return [(length, Fraction(1)) for length in new]
     ratios = [
         Fraction(m, n) if isinstance(m, int) and isinstance(n, int) and n else Fraction(1)
         for n, m in pairs
     ]
-    pick = POLICIES[policy]
     if pick is None:
         return list(zip(new, ratios, strict=True))
     if shapes.all_known(old + new) is None:
