@@ -32,12 +32,15 @@ cdef class Kernel:
 
     cdef Address address(self, view) except *:
         storage = view.storage
+        data = storage.data
         cdef Address address
-        address.base, address.offset = storage.base, view.offset * view.dtype.itemsize
-        if storage.data is None:
+        address.base, address.offset = storage.base, view.offset
+        if address.offset:
+            address.offset *= <Size>view.dtype.itemsize
+        if data is None:
             address.offset += <Size>storage.offset
         else:
-            address.offset += <Size>_start(storage.data)
+            address.offset += <Size>_start(data)
             self.kept.append(storage)
         return address
 
@@ -46,11 +49,12 @@ cdef class Kernel:
 
 
 cdef Axes axes_of(sizes, strides) except *:
-    if len(sizes) > MOST_AXES:
+    cdef Size count = len(sizes), axis
+    if count > MOST_AXES:
         raise ValueError(f"a kernel walks at most {MOST_AXES} axes")
     cdef Axes axes
-    axes.count, axes.sizes[0], axes.strides[0] = max(len(sizes), 1), 1, 0
-    for axis in range(len(sizes)):
+    axes.count, axes.sizes[0], axes.strides[0] = max(count, 1), 1, 0
+    for axis in range(count):
         axes.sizes[axis], axes.strides[axis] = sizes[axis], strides[axis]
     return axes
 

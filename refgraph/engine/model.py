@@ -90,6 +90,7 @@ class Model:
             target = ENGINES[engine]
             self._fast = target and Engine(target(self._limits, threads, gpu), self._limits, fuse)
             self._main = verify(self.program)
+        self._has_defaults = any(port.name in self.program.main.constants for port in self.inputs)
         if self._fast:
             self._fast.planner.verified(self._main)
 
@@ -133,6 +134,8 @@ class Model:
         """Tells the planner which arguments it may rely on."""
         assert self._fast
         marked, block = list(arguments), self._main.block
+        if not self._static and not self._has_defaults:
+            return marked
         constants = self._fast.planner.constants(block)
         for position, (port, x) in enumerate(zip(self.inputs, arguments, strict=True)):
             if not isinstance(x, Tensor):

@@ -1,8 +1,9 @@
 """The conversions between a caller's arrays and the interpreter's values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import combinations
-from typing import Any, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from refgraph.errors import InputError
 from refgraph.interpreter.policies import rounded
 from refgraph.ir import dims, dtypes, torch_tensors
 from refgraph.ir.dtypes import Array
-from refgraph.ir.graphs import Port
+from refgraph.ir.graphs import Port, Region
 from refgraph.ir.values import Buffer, Cell, Map, Opt, Seq, Tensor, Value, shapes_differ
 from refgraph.semantics import rules
 from refgraph.semantics.rules import RuleViolation
@@ -18,6 +19,15 @@ from refgraph.semantics.verify import Typing
 
 Sizes: TypeAlias = dict[str, tuple[int, str]]
 """For each symbol, its size and the input that fixed it."""
+
+
+class _Declared(NamedTuple):
+    names: dict[str, int | None]
+    """The inputs, with one number for tensors of numbers that have the same type."""
+    has_expressions: bool
+
+
+_DECLARED: WeakKeyDictionary[Typing, _Declared] = WeakKeyDictionary()
 
 
 class Foreign(Tensor):
@@ -35,24 +45,44 @@ def admit(main: Typing, feeds: Mapping[str, Any]) -> list[Value]:
     region = main.block.region
     if not isinstance(feeds, Mapping):
         raise InputError(f"inputs are given by name in a dict, not as a {type(feeds).__name__}")
-    names = dict.fromkeys(port.name for port in region.inputs)
+    names, has_expressions = _DECLARED.get(main) or _DECLARED.setdefault(main, _declared(region))
     for name in feeds:
         if name not in names:
             raise InputError(f"there is no input {name!r}; the inputs are {list(names)}")
     sizes: Sizes = {}
     arguments: list[Value] = []
-    for port in region.inputs:
+    passed = set()  # a decoder has dozens of inputs of one type and shape, at each token
+    for port, kind in zip(region.inputs, names.values(), strict=True):
+        fed = feeds.get(port.name)
+        if kind is not None and type(fed) is np.ndarray:
+            if (seen := (kind, fed.dtype, fed.shape)) in passed:
+                arguments.append(Tensor(fed.dtype, fed.shape, fed))
+                continue
+            if fed.dtype.isnative:
+                passed.add(seen)
         assert port.type is not None
         if port.name in feeds or isinstance(port.type, Opt):
-            arguments.append(_value(port.name, feeds.get(port.name), port.type, sizes))
+            arguments.append(_value(port.name, fed, port.type, sizes))
         elif port.name in region.constants:
             arguments.append(_value(port.name, region.constants[port.name], port.type, sizes))
         else:
             raise InputError(f"the input {port.name!r} ({port.type}) is missing")
-    if sizes:
+    if sizes and has_expressions:
         _check_expressions(region.inputs, arguments, sizes)
-    _check_buffers(main, feeds)
+    if main.accesses:
+        _check_buffers(main, feeds)
     return arguments
+
+
+def _declared(region: Region) -> _Declared:
+    kinds: dict[Hashable, int] = {}
+    names: dict[str, int | None] = {}
+    for name, x in ((port.name, port.type) for port in region.inputs):
+        names[name] = None
+        if isinstance(x, Tensor) and x.dtype != dtypes.STRING:
+            names[name] = kinds.setdefault((x.dtype, x.shape), len(kinds))
+    sizes = (size for port in region.inputs for size in getattr(port.type, "shape", None) or ())
+    return _Declared(names, any(not isinstance(x, int) and not dims.symbol_name(x) for x in sizes))
 
 
 def release(value: Value) -> Any:
@@ -76,7 +106,7 @@ def written_buffers(main: Typing, arguments: list[Value]) -> dict[str, Value]:
     """The arguments that the graph may write, by name."""
     named = zip(main.block.region.inputs, arguments, strict=True)
     written = {name for name, writes in main.accesses.items() if writes}
-    return {port.name: value for port, value in named if port.name in written}
+    return {port.name: value for port, value in named if port.name in written} if written else {}
 
 
 def _value(name: str, fed: Any, declared: Value, sizes: Sizes) -> Value:

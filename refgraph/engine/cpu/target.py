@@ -90,7 +90,7 @@ class _Executable:
         else:
             calls = tuple(x if isinstance(x, HostOp | partial) else partial(x) for x in works)
             root = _Sized(cast(Any, calls), lowered.outputs, lowered.workspace, _rebased(lowered))
-            self._template = Template[_Sized](symbols, root)
+            self._template = Template[_Sized](symbols, root, partial(_first_at, {}))
             self._bound = self._template.first()
             self._take(self._bound.value)
 
@@ -188,6 +188,13 @@ def _rebased(lowered: Lowered) -> tuple[int, ...]:
             storage.base, _ = bases.setdefault(key_of(offset), (first + len(bases), offset))
             storage.offset = 0
     return tuple(offset for _, offset in bases.values())
+
+
+def _first_at(places: dict[Hashable, Storage], storage: Storage) -> Storage:
+    """A kernel asks of a storage only where it is, and a model's layers use the same places."""
+    if storage.data is not None:
+        return storage
+    return places.setdefault((storage.base, storage.offset), storage)
 
 
 def _handed_over(outputs: list[Value]) -> list[Any]:

@@ -3,16 +3,16 @@
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from operator import itemgetter
-from typing import Any, Generic, NamedTuple, TypeVar, cast
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar, cast
 
 from refgraph.engine.planning.specialisation import counted
-from refgraph.engine.planning.strided_views import Strided
+from refgraph.engine.planning.strided_views import Storage, Strided
 from refgraph.ir.sizes import Size, Symbols, settled
 from refgraph.ir.values import Tensor
 
 T = TypeVar("T")
 
-_LEAVES = {int, bool, float, str, type(None)}
+Shared: TypeAlias = Callable[[Storage], Storage]
 
 
 class Bound(NamedTuple, Generic[T]):
@@ -30,8 +30,9 @@ class Template(Generic[T]):
     A size inside anything else is pinned if the first binding uses it.
     """
 
-    def __init__(self, symbols: Symbols, root: Any) -> None:
-        self._symbols = symbols
+    def __init__(self, symbols: Symbols, root: Any, shared: Shared = lambda x: x) -> None:
+        """`shared` gives a storage that may stand for another, so that more views are the same."""
+        self._symbols, self._shared = symbols, shared
         self._parts: list[Any] = []
         self._depends: list[int] = []
         """For each part, the bits of its symbols."""
@@ -68,15 +69,17 @@ class Template(Generic[T]):
 
     def _new_place(self, x: Any) -> int:
         kind = type(x)
-        if kind in _LEAVES:
-            return self._add(x, 0)
+        if kind is int:
+            if (int, x) not in self._places:
+                self._places[int, x] = self._add(x, 0)
+            return self._places[int, x]
         if kind is Size:
             if x.equal is not None:
                 return self._place(settled(x))
             self._sizes.append((len(self._parts), self._symbols.want(x)))
             return self._add(x.example, x.symbols)
         if kind is Strided:
-            return self._made(Strided, (x.storage, x.dtype, x.shape, x.strides, x.offset), True)
+            return self._made(Strided, (self._shared(x.storage), x.dtype, x.shape, x.strides, x.offset), True)
         if kind is tuple or kind is list:
             return self._made(kind, x, False)
         if isinstance(x, tuple):

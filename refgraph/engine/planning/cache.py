@@ -25,8 +25,9 @@ class Recent(Generic[T]):
 
     def put(self, key: Hashable, entry: T) -> T:
         entries = self._entries
-        for oldest in list(entries)[: max(len(entries) + 1 - self._capacity, 0)]:
-            entries.pop(oldest, None)
+        if len(entries) >= self._capacity:
+            for oldest in list(entries)[: len(entries) + 1 - self._capacity]:
+                entries.pop(oldest, None)
         entries[key] = entry
         return entry
 

@@ -95,6 +95,7 @@ class Lowering(ABC):
         self._launches: list[Launch] = []
         self._frame = _Frame((), {})
         self._group: Group | None = None
+        self._outputs: set[Value] = set()
 
     @abstractmethod
     def lower(self, group: Group) -> None:
@@ -126,6 +127,7 @@ class Lowering(ABC):
         bases = [x.storage for x in inputs if isinstance(x, Strided) and x.storage.data is None]
         for base, storage in enumerate(bases, WORKSPACE + 1):
             storage.base = base
+        self._outputs = set(segment.outputs.values())
         outputs = self._segment(segment, inputs, ())
         self._group, given = None, dict(zip(inputs, arguments, strict=True))
         for position, x in enumerate(outputs):
@@ -169,6 +171,10 @@ class Lowering(ABC):
         """Gives a result new storage."""
         view = self._frame.locations[x] = dense(x.dtype, sizes_of(x), order)
         return view
+
+    def is_output(self, x: Value) -> bool:
+        """Of the whole segment, so that it has to end up dense."""
+        return x in self._outputs
 
     def wanted_order(self, x: Tensor) -> Sizes | None:
         return self._frame.orders.get(x)

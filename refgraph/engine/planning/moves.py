@@ -17,9 +17,8 @@ from refgraph.ir.values import Tensor
 def _concat(lowering: Lowering, op: Op) -> None:
     parts = [lowering.view(op.tensor(i)) for i in range(len(op.operands))]
     largest = max(parts, key=lambda x: typical(x.size))
-    out = lowering.define(
-        op.result, None if largest.is_dense or largest.is_broadcast else largest.order
-    )
+    plain = largest.is_dense or largest.is_broadcast or lowering.is_output(op.result)
+    out = lowering.define(op.result, None if plain else largest.order)
     axis, start = op.attributes["axis"], 0
     for x in parts:
         lowering.copy(x, out.sliced(axis, start, x.shape[axis]))

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
+from refgraph.engine.planning.plan import Sizes
 from refgraph.engine.planning.specialisation import Counted, Fixed, Static, signature, stand_in
 from refgraph.ir import sizes
 from refgraph.ir.dims import UNKNOWN, Dim
@@ -29,6 +30,8 @@ class Pattern:
         self._numbers: list[int] = []
         """For each size of the inputs, what it must be; or `~n` for the n-th symbol."""
         self._open: list[int] = []
+        self._firsts: list[int] = []
+        """Where each symbol is first among the numbers."""
         self._named: dict[tuple[Dim, int], int] = {}
 
     @property
@@ -59,11 +62,10 @@ class Pattern:
             if outline != expected:
                 return None
             numbers += own
-        found: dict[int, int] = {}
-        for wanted, number in zip(self._numbers, numbers, strict=True):
-            if number != (wanted if wanted >= 0 else found.setdefault(wanted, number)):
-                return None
-        return self.symbols.solve(list(found.values()))
+        symbols = [numbers[place] for place in self._firsts]
+        if numbers != [x if x >= 0 else symbols[~x] for x in self._numbers]:
+            return None
+        return self.symbols.solve(symbols)
 
     def _size(self, where: tuple[str, int], number: int, dim: Dim) -> int:
         if self._history.first.setdefault(where, number) != number:
@@ -77,12 +79,15 @@ class Pattern:
             symbol = self._named.setdefault((dim, number), symbol)
         if symbol == len(self._open):
             self._open.append(self.symbols.symbol(number))
+            self._firsts.append(len(self._numbers))
         self._numbers.append(~symbol)
         return sizes.settled(self._open[symbol])
 
 
 def _taken_apart(value: Value | None) -> tuple[Hashable, Sequence[int]]:
     """What has to be the same for one plan, and the numbers that need not be."""
+    if type(value) is Tensor:
+        return (True, value.dtype, len(shape := cast(Sizes, value.shape))), shape
     if type(value) is Counted:
         listed = value.array.ravel().tolist()
         negative = tuple(min(number, 0) for number in listed)  # such as Reshape's -1
@@ -90,7 +95,7 @@ def _taken_apart(value: Value | None) -> tuple[Hashable, Sequence[int]]:
     if isinstance(value, Fixed):
         return value, ()
     if isinstance(value, Tensor | Buffer) and not isinstance(value, Static):
-        shape = cast(tuple[int, ...], value.shape)
+        shape = cast(Sizes, value.shape)
         return (isinstance(value, Tensor), value.dtype, len(shape)), shape
     return signature(value), ()
 

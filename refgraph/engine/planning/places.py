@@ -33,6 +33,12 @@ class _Open:
     pattern: Pattern
     latest: Plan
 
+    def bound(self, solution: Sequence[int]) -> Plan:
+        segment, executable, before = plan = self.latest
+        if executable and solution != before:
+            self.latest = plan = Plan(segment, executable.resized(solution), solution)
+        return plan
+
 
 class Place:
     """It takes no lock: each change replaces a whole attribute or entry."""
@@ -48,13 +54,15 @@ class Place:
         self._closed: Recent[Plan] = Recent(self._capacity)
         """The plans that have no open size."""
         self._bindings: Recent[Plan] = Recent(self._capacity)
+        """Those of the open plans, for sizes that have been met twice."""
+        self._met: Recent[bool] = Recent(MOST_PLANS)
 
     def find(self, scope: Locals, may_be_open: bool) -> Plan | None:
         """A plan that these values fit. An open one is bound to their sizes."""
         stop, names = self._reach
         key = _key(names, scope)
-        plan = self._closed.find(key)
-        if plan or not may_be_open:
+        plan = self._closed.find(key) if self._closed else None
+        if plan or not may_be_open or not self._open:
             return plan
         key = key, _weights(names, scope)
         if plan := self._bindings.find(key):
@@ -62,19 +70,23 @@ class Place:
         for one in self._open:
             solution = one.pattern.solve(scope)
             if solution is not None:
-                segment, executable, _ = one.latest
-                assert executable
-                one.latest = plan = Plan(segment, executable.resized(solution), solution)
-                return self._bindings.put(key, plan) if segment.stop <= stop else plan
+                plan = one.bound(solution)
+                # Most sizes of a growing cache never return, and keeping their bindings would
+                # have each new one take fresh memory.
+                if not self._met.find(hashed := hash(key)):
+                    self._met.put(hashed, True)
+                elif plan.segment.stop <= stop:
+                    self._bindings.put(key, plan)
+                return plan
         return None
 
     def keep(self, segment: Segment, scope: Locals) -> Plan:
         return self._closed.put(_key(self._names(segment, scope), scope), Plan(segment))
 
     def keep_open(self, pattern: Pattern, plan: Plan, scope: Locals) -> Plan:
-        names = self._names(plan.segment, scope)
+        self._names(plan.segment, scope)
         self._open = [*self._open, _Open(pattern, plan)][-self._capacity :]
-        return self._bindings.put((_key(names, scope), _weights(names, scope)), plan)
+        return plan
 
     def _names(self, segment: Segment, scope: Locals) -> tuple[str, ...]:
         """All that it reads, and perhaps more."""

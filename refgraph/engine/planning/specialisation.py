@@ -90,6 +90,8 @@ def _shapeless(value: Value) -> Value:
 
 def signature(value: Value | None) -> Hashable:
     """Two values share a signature if their stand-ins cannot be told apart."""
+    if type(value) is Tensor:
+        return value.dtype, value.shape, False
     if isinstance(value, Static):
         data = value.array
         contents = tuple(data.flat) if value.dtype == dtypes.STRING else data.tobytes()
