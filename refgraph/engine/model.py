@@ -1,11 +1,13 @@
 """`compile`, and the model that it gives."""
 
+import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from refgraph.engine.planning.recording import Recording
 from refgraph.engine.planning.runner import Engine, PlannedRun, Target
 from refgraph.engine.planning.specialisation import Static
+from refgraph.engine.planning.tally import Fallback
 from refgraph.engine.snapshots import with_snapshots
 from refgraph.errors import InputError, printable
 from refgraph.interpreter.evaluate import Interpreter
@@ -111,6 +113,11 @@ class Model:
         """
         return self._run({} if feeds is None else feeds, seed)
 
+    def fallbacks(self) -> list[Fallback]:
+        """The nodes that a fast engine has left to the reference in the runs so far, the slowest
+        first. Each has its `node`, a `reason`, its `seconds` and their `share` of the runs'."""
+        return self._fast.tally.fallbacks() if self._fast else []
+
     def _run(
         self,
         feeds: Mapping[str, Any],
@@ -128,7 +135,11 @@ class Model:
         if trace:
             raise InputError(f"only the reference can be traced: {self.engine} fuses its nodes")
         run = PlannedRun(self._fast, policy, recording)
-        return self._fast.target.run(self._main, feeds, run, self._marked)
+        start = time.perf_counter()
+        try:
+            return self._fast.target.run(self._main, feeds, run, self._marked)
+        finally:
+            self._fast.tally.seconds += time.perf_counter() - start
 
     def _marked(self, arguments: list[Value]) -> list[Value]:
         """Tells the planner which arguments it may rely on."""

@@ -15,6 +15,7 @@ from refgraph.dtype import DType
 from refgraph.engine.cuda.aliasing import check_buffers
 from refgraph.engine.model import GpuOptions
 from refgraph.engine.model import Model as Runnable
+from refgraph.engine.planning.tally import Fallback
 from refgraph.engine.snapshots import with_snapshots
 from refgraph.errors import InputError, RefgraphError
 from refgraph.graph import DeviceRef, Graph, KernelLibrary, Module
@@ -89,6 +90,10 @@ class Model:
         with self._lock:
             outputs = run(feeds | self._state)
         return list(map(Buffer._around, outputs, self.output_devices))
+
+    def fallbacks(self) -> list[Fallback]:
+        """The nodes that a fast engine has left to the reference so far, the slowest first."""
+        return self._model.fallbacks()
 
     def _run_on_host(self, feeds: dict[str, Any]) -> list[Any]:
         """What lies on a GPU is copied out, and a buffer is copied back."""

@@ -79,7 +79,9 @@ class Template(Generic[T]):
             self._sizes.append((len(self._parts), self._symbols.want(x)))
             return self._add(x.example, x.symbols)
         if kind is Strided:
-            return self._made(Strided, (self._shared(x.storage), x.dtype, x.shape, x.strides, x.offset), True)
+            return self._made(
+                Strided, (self._shared(x.storage), x.dtype, x.shape, x.strides, x.offset), True
+            )
         if kind is tuple or kind is list:
             return self._made(kind, x, False)
         if isinstance(x, tuple):

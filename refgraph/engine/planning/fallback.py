@@ -1,9 +1,12 @@
 """Runs an operation that has no kernel on the reference, in the middle of a segment."""
 
+import time
 from collections.abc import Callable
+from functools import partial
 
 from refgraph.engine.planning.lowering import GaveUp, Held, HostOp, Location
 from refgraph.engine.planning.strided_views import Strided
+from refgraph.engine.planning.tally import TalliedRun, lack_of_kernel
 from refgraph.errors import RefgraphError
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.policies import rounded
@@ -21,7 +24,7 @@ def run_on_host(
     write: Callable[[Strided, Array], None],
 ) -> None:
     """`read` and `write` reach the engine's memory. `held` has the run's other values."""
-    op = work.op
+    op, start = work.op, time.perf_counter()
     is_structural = op.operator.form is Form.STRUCTURAL
     # A sequence or a buffer keeps what it is given, and the workspace is used again.
     keeps = is_structural or any(isinstance(x, Held) for x in work.results)
@@ -48,3 +51,5 @@ def run_on_host(
         elif isinstance(location, Strided):
             assert isinstance(result, Tensor) and result.shape == location.shape
             write(location, result.array)
+    if isinstance(interpreter, TalliedRun):
+        interpreter.tally.add(work.path, partial(lack_of_kernel, op), time.perf_counter() - start)

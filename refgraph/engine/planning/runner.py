@@ -12,6 +12,7 @@ from refgraph.engine.planning.plan import Call, Kind, Op, Segment
 from refgraph.engine.planning.planner import Build, Planner
 from refgraph.engine.planning.recording import Recording
 from refgraph.engine.planning.specialisation import Fixed, varying
+from refgraph.engine.planning.tally import GAVE_UP, TalliedRun, Tally
 from refgraph.engine.planning.tracer import Locals
 from refgraph.errors import DeviceError, RefgraphError
 from refgraph.interpreter.evaluate import Interpreter
@@ -60,7 +61,7 @@ class Engine:
     """A model's plans, and the executables made from them. Several threads may use it at once."""
 
     def __init__(self, target: Target, limits: Limits, fusing: bool) -> None:
-        self.target = target
+        self.target, self.tally = target, Tally()
         self.planner = Planner(target.kind_of, target.rewrite, limits, fusing, target.epilogues)
         self._built: WeakKeyDictionary[Segment, Recent[Executable]] = WeakKeyDictionary()
         self._build = cast(Build, target.build) if getattr(target, "resizes", False) else None
@@ -76,13 +77,13 @@ class Engine:
         return built.get(weights, lambda: self.target.build(segment, arguments))
 
 
-class PlannedRun(Interpreter):
+class PlannedRun(TalliedRun):
     """The interpreter, with each stretch of nodes that can be planned handed to an engine. The
     bodies of a node that runs on the host come back here, and have plans of their own."""
 
     def __init__(self, engine: Engine, policy: Canonical, recording: Recording | None) -> None:
         super().__init__(policy, engine.planner.limits)
-        self._engine, self._recording = engine, recording
+        self._engine, self._recording, self.tally = engine, recording, engine.tally
         self._functions: set[Block] = set()
 
     def evaluate(self, block: Block, arguments: Operands, captured: Captured) -> list[Value]:
@@ -171,7 +172,9 @@ class PlannedRun(Interpreter):
         if step.operator is not CALL:
             results = list(map(varying, results))
         scope.update(zip(step.node.outputs, results, strict=False))
+        path, seconds = (*self.policy.path, step.node), time.perf_counter() - start
+        if not step.bodies:  # those have plans of their own
+            self.tally.add(path, lambda: f"it needs {reason}" if reason else GAVE_UP, seconds)
         if self._recording:
             operands = [read.get(name) for name in step.node.inputs]
-            path, seconds = (*self.policy.path, step.node), time.perf_counter() - start
             self._recording.node(path, step, operands, results, reason, seconds)
