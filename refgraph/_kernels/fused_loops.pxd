@@ -1,5 +1,5 @@
 from refgraph._kernels.executor cimport Address, Axes, Kernel
-from refgraph._kernels.paths cimport MOST_LANES, Map, Path, RowFunction, Size
+from refgraph._kernels.paths cimport MOST_LANES, Element, Map, Path, RowFunction, Size
 
 
 # A matrix in memory, whose rows may lie along several axes.
@@ -7,7 +7,8 @@ cdef struct Matrix:
     Address start
     Axes rows
     Size column
-    int dtype
+    Element element
+    Size bytes  # of an element
 
 
 cdef struct Step:
@@ -37,4 +38,5 @@ cdef class LoopBody:
     cdef int run(self, char** bases, Patch patch, float** value, char* scratch) noexcept nogil
 
 
+cdef Element element_of(dtype) except *
 cdef LoopBody assemble(Kernel owner, const Path* path, code, Size elements)

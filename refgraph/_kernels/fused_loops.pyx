@@ -2,10 +2,14 @@
 its registers stay in the first cache; each step is one tight loop over the patch."""
 
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t
 
 from refgraph._kernels.executor cimport DONE, GIVE_UP, aligned, axes_of, find, offset_of, parts
-from refgraph._kernels.paths cimport Grid, InstructionPath, Source, grid, overflowed
+from refgraph._kernels.paths cimport (
+    AS_BFLOAT16, AS_BOOL, AS_FLOAT16, AS_FLOAT32, AS_INT4, AS_INT8, AS_INT16, AS_INT32, AS_INT64,
+    AS_UINT4, AS_UINT8, AS_UINT16, InstructionPath, Lines, Source, overflowed,
+)
+
+from refgraph.ir import dtypes
 
 cdef enum:
     MOST_REGISTERS = 256
@@ -20,16 +24,17 @@ cdef enum:
 cdef enum:
     IGNORE, FORGIVE, REFUSE
 
-# The first two are held in float lanes, and the rest in int64 lanes.
-cdef enum:
-    FLOAT32, BOOL, INT8, UINT8, INT32, INT64
-
 ACTIONS = {"load": LOAD, "store": STORE, "spread": SPREAD}
-DTYPES = {
-    "float32": FLOAT32, "bool": BOOL, "int8": INT8, "uint8": UINT8, "int32": INT32, "int64": INT64
+ELEMENTS = {
+    dtypes.FLOAT32: AS_FLOAT32, dtypes.FLOAT16: AS_FLOAT16, dtypes.BFLOAT16: AS_BFLOAT16,
+    dtypes.BOOL: AS_BOOL, dtypes.INT4: AS_INT4, dtypes.UINT4: AS_UINT4, dtypes.INT8: AS_INT8,
+    dtypes.UINT8: AS_UINT8, dtypes.INT16: AS_INT16, dtypes.UINT16: AS_UINT16,
+    dtypes.INT32: AS_INT32, dtypes.INT64: AS_INT64,
 }
 
-cdef Size[6] WIDTHS = [4, 1, 1, 1, 4, 8]
+
+cdef Element element_of(dtype) except *:
+    return ELEMENTS[dtype]
 
 
 cdef class LoopBody:
@@ -67,7 +72,7 @@ cdef class LoopBody:
                 if step.action == STORE:
                     _transfer(self, bases, &step.matrix, part, <char*>x, True)
                 elif step.action == SPREAD:
-                    _spread(self, patch, out, x, step.matrix.dtype > BOOL)
+                    _spread(self, patch, out, x, step.matrix.element == AS_INT64)
                 elif self.abreast:
                     step.row_function.abreast(patch.rows, patch.columns, <float*>out, <float*>x)
                 else:
@@ -97,7 +102,7 @@ cdef LoopBody assemble(Kernel owner, const Path* path, code, Size elements):
         raise MemoryError
     step = body.steps
     for name, target, sources, by_row, dtype, view, overflow in code.steps:
-        step.target, step.by_row, step.matrix.dtype = target, by_row, DTYPES[dtype]
+        step.target, step.by_row, step.matrix.element = target, by_row, element_of(dtype)
         step.on_overflow = IGNORE if overflow is None else FORGIVE if overflow else REFUSE
         if name in names.maps:
             step.action, step.map = MAP, &path.maps[<int>names.maps[name]]
@@ -113,6 +118,7 @@ cdef LoopBody assemble(Kernel owner, const Path* path, code, Size elements):
                 step.numbers[i][lane] = number
         if view is not None:
             step.matrix.start, step.matrix.column = owner.address(view), view.strides[-1]
+            step.matrix.bytes = dtype.itemsize
             step.matrix.rows = axes_of(view.shape[:-1], view.strides[:-1])
         step += 1
     return body
@@ -155,17 +161,11 @@ cdef class FusedLoop(Kernel):
         return DONE
 
 
-# Some lines of a register, which are `pitch` lanes apart, and their strides in memory.
-cdef struct Lines:
-    Size count, length, pitch, stride, step
-
-
 cdef char* _transfer(
     LoopBody body, char** bases, const Matrix* matrix, Patch patch, char* register, bint storing
 ) noexcept nogil:
     """Loads or stores a patch, and gives where it is: one that is dense in memory stays there."""
-    cdef int dtype = matrix.dtype
-    cdef Size lane = 8 if dtype > BOOL else 4
+    cdef Size lane = 8 if matrix.element == AS_INT64 else 4
     # Only the rows along the last of their axes are evenly spaced.
     cdef Size length = matrix.rows.sizes[matrix.rows.count - 1]
     cdef Size stride = matrix.rows.strides[matrix.rows.count - 1]
@@ -176,27 +176,19 @@ cdef char* _transfer(
     while row < end:
         rows = end - row if matrix.rows.count == 1 else min(end - row, length - row % length)
         offset = offset_of(&matrix.rows, row) + patch.column * matrix.column
-        memory = find(bases, matrix.start) + offset * WIDTHS[dtype]
+        memory = find(bases, matrix.start) + offset * matrix.bytes
         if body.abreast:
             lines = Lines(patch.columns, rows, patch.rows, matrix.column, stride)
             held = register + (row - patch.row) * lane
         else:
             lines = Lines(rows, patch.columns, patch.columns, stride, matrix.column)
             held = register + (row - patch.row) * patch.columns * lane
-        if not storing and rows == patch.rows and WIDTHS[dtype] == lane and _is_dense(lines):
+        if not storing and rows == patch.rows and matrix.bytes == lane and _is_dense(lines):
             return memory
-        if dtype == FLOAT32:
-            _copy(body.path, memory, held, lines, storing)
-        elif dtype == BOOL:
-            _convert(<uint8_t*>memory, <float*>held, lines, storing)
-        elif dtype == INT8:
-            _convert(<int8_t*>memory, <int64_t*>held, lines, storing)
-        elif dtype == UINT8:
-            _convert(<uint8_t*>memory, <int64_t*>held, lines, storing)
-        elif dtype == INT32:
-            _convert(<int32_t*>memory, <int64_t*>held, lines, storing)
+        if storing:
+            body.path.store(matrix.element, lines, memory, held)
         else:
-            _convert(<int64_t*>memory, <int64_t*>held, lines, storing)
+            body.path.load(matrix.element, lines, memory, held)
         row += rows
     return register
 
@@ -206,49 +198,9 @@ cdef inline bint _is_dense(Lines lines) noexcept nogil:
     return adjoining and (lines.length == 1 or lines.step == 1)
 
 
-cdef inline void _copy(
-    const Path* path, void* memory, void* held, Lines lines, bint storing
-) noexcept nogil:
-    cdef Grid outside = grid(memory, lines.stride, lines.step), inside = grid(held, lines.pitch, 1)
-    if storing:
-        path.copy(lines.count, lines.length, outside, inside)
-    else:
-        path.copy(lines.count, lines.length, inside, outside)
-
-
-ctypedef fused Stored:
-    int8_t
-    uint8_t
-    int32_t
-    int64_t
-
-ctypedef fused Lane:
-    float
-    int64_t
-
-
-cdef inline void _convert(Stored* memory, Lane* held, Lines lines, bint storing) noexcept nogil:
-    cdef Size step = lines.step, i
-    for _ in range(lines.count):
-        if storing:
-            for i in range(lines.length):
-                memory[i * step] = <Stored>held[i]
-        elif Lane is float:  # NumPy takes any byte but 0 for true
-            for i in range(lines.length):
-                held[i] = memory[i * step] != 0
-        else:
-            for i in range(lines.length):
-                held[i] = memory[i * step]
-        memory += lines.stride
-        held += lines.pitch
-
-
-cdef void _spread(LoopBody body, Patch patch, void* out, void* x, bint integers) noexcept nogil:
+cdef void _spread(LoopBody body, Patch patch, void* out, void* x, bint wide) noexcept nogil:
     """Repeats each row's one element along it."""
     cdef Lines lines = Lines(patch.rows, patch.columns, patch.columns, 1, 0)
     if body.abreast:
         lines = Lines(patch.columns, patch.rows, patch.rows, 0, 1)
-    if integers:
-        _convert(<int64_t*>x, <int64_t*>out, lines, False)
-    else:
-        _copy(body.path, x, out, lines, False)
+    body.path.load(AS_INT64 if wide else AS_FLOAT32, lines, x, out)

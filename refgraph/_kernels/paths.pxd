@@ -1,3 +1,5 @@
+from libc.stdint cimport int32_t, uint8_t
+
 cdef extern from "micro/path.h" nogil:
     ctypedef Py_ssize_t Size
 
@@ -33,12 +35,57 @@ cdef extern from "micro/path.h" nogil:
         float* at
         Size row, column
 
+    ctypedef enum Element:
+        AS_FLOAT32, AS_FLOAT16, AS_BFLOAT16, AS_BOOL
+        AS_INT4, AS_UINT4, AS_INT8, AS_UINT8, AS_INT16, AS_UINT16, AS_INT32, AS_INT64
+
+    ctypedef struct Lines:
+        Size count, length, pitch, stride, step
+
+    ctypedef struct Weights:
+        Element element
+        const char* panels
+        Size panel_bytes, depth, block, blocks
+        const float* scales
+        const float* zeros
+        float zero
+
+    ctypedef struct CodeTile:
+        const Weights* weights
+        const int32_t* rows
+        Size stride, count, panel, columns
+        float* out
+
+    ctypedef struct CodeKernels:
+        Size (*row_words)(int bits, Size depth, Size block) noexcept nogil
+        void (*arrange_exact)(
+            const uint8_t* x, Size depth, uint8_t flip, uint8_t zero, int32_t* out
+        ) noexcept nogil
+        void (*arrange_scaled)(
+            int bits, const float* x, Size depth, Size block, int32_t* out
+        ) noexcept nogil
+        void (*exact)(const CodeTile*) noexcept nogil
+        void (*scaled)(const CodeTile*) noexcept nogil
+
     ctypedef struct Path:
         const char* name
         Size lanes, vectors
         const Map* maps
         const RowFunction* row_functions
         void (*copy)(Size rows, Size columns, Grid to, Grid source) noexcept nogil
+        void (*load)(Element, Lines, void* memory, void* held) noexcept nogil
+        void (*store)(Element, Lines, void* memory, void* held) noexcept nogil
+        void (*decode)(
+            const Weights*, Size panel, Size first, Size count, float* out
+        ) noexcept nogil
+        void (*one_row)(
+            const Weights*, const float* x, Size panel, float* out, Size columns
+        ) noexcept nogil
+        const CodeKernels* codes
+        void (*bounds)(const float* x, Size count, float* least_and_greatest) noexcept nogil
+        void (*quantise)(
+            const float* x, Size count, float scale, float zero, uint8_t* out
+        ) noexcept nogil
         Size (*tile_rows)(Size width) noexcept nogil
         void (*product)(const Tile*) noexcept nogil
         void (*weighted)(const Tile*) noexcept nogil

@@ -1,5 +1,5 @@
 from refgraph._kernels.fused_loops cimport Patch, LoopBody
-from refgraph._kernels.executor cimport Address, Kernel
+from refgraph._kernels.executor cimport Address, Axes, Kernel
 from refgraph._kernels.paths cimport Path, Size
 
 
@@ -14,9 +14,11 @@ cdef class Tiled(Kernel):
     cdef LoopBody body
     cdef Panels right
     cdef Size batches, rows, tile_rows, chunk, chunks, panels, panels_each, splits
+    cdef Size span  # how many panels make a patch
     cdef Size table_size, sums_size, patch_rows
 
     cdef void prepare(self, code, Size threads) except *
+    cdef void cut(self, Size threads) noexcept
     cdef void point(
         self, char** bases, Size batch, Size row, Size rows, const float** table
     ) noexcept nogil
@@ -24,6 +26,13 @@ cdef class Tiled(Kernel):
         self, char** bases, Size batch, Patch patch, const float** table, float* sums
     ) noexcept nogil
     cdef Patch in_result(self, Size batch, Patch patch) noexcept nogil
+
+
+cdef class Product(Tiled):
+    cdef Address left
+    cdef Axes left_rows, right_batch
+
+    cdef const float* matrix(self, char** bases, Size batch) noexcept nogil
 
 
 cdef void multiply(

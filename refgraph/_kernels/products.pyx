@@ -11,7 +11,9 @@ from refgraph._kernels.fused_loops cimport assemble
 from refgraph._kernels.executor cimport (
     DONE, GIVE_UP, Axes, aligned, axes_of, find, offset_of, parts,
 )
-from refgraph._kernels.paths cimport MOST_ROWS, InstructionPath, Tile, grid, overflowed
+from refgraph._kernels.paths cimport (
+    AS_FLOAT32, MOST_ROWS, InstructionPath, Tile, Weights, grid, overflowed,
+)
 
 cdef enum:
     BLOCK_DEPTH = 512  # of a panel that is used for all a chunk's rows before the next is read
@@ -19,6 +21,8 @@ cdef enum:
     TABLE_ENTRIES = 16384
     PATCH_ELEMENTS = 1536
     TASK_PRODUCTS = 200000  # fewer are not worth another thread
+    TASK_WEIGHTS = 16384  # likewise, where reading them takes longer than multiplying
+    SPAN_COLUMNS = 64
 
 
 def panel_width(InstructionPath path, Size columns):
@@ -114,13 +118,25 @@ cdef class Tiled(Kernel):
     the epilogue on each while it is still in cache."""
 
     cdef void prepare(self, code, Size threads) except *:
-        """Cuts the rows into `chunks` and the panels into `splits`, for about `wanted` tasks."""
-        cdef Size taps = max(self.right.taps, 1), entries = taps * MOST_ROWS  # of a tile's table
+        cdef Size entries = max(self.right.taps, 1) * MOST_ROWS  # of a tile's table
+        self.tile_rows = self.path.tile_rows(self.right.width)
+        self.panels = parts(self.right.columns, self.right.width)
+        self.cut(threads)
+        self.splits = parts(self.panels, self.panels_each)
+        self.tasks = self.batches * self.chunks * self.splits
+        cdef Size columns = self.span * self.right.width
+        self.patch_rows = PATCH_ELEMENTS // columns
+        self.body = assemble(self, self.path, code, PATCH_ELEMENTS)
+        self.table_size = aligned(self.chunk // self.tile_rows * entries * sizeof(float*))
+        self.sums_size = aligned(self.chunk * columns * sizeof(float))
+        self.scratch = self.table_size + self.sums_size + self.body.scratch
+
+    cdef void cut(self, Size threads) noexcept:
+        """Chooses a task's rows and panels, for about `wanted` tasks."""
+        cdef Size taps = max(self.right.taps, 1), entries = taps * MOST_ROWS
         cdef Size products = self.batches * self.rows * self.right.columns * self.right.depth * taps
         cdef Size wanted = min(max(products // TASK_PRODUCTS, 1), 8 * threads if threads > 1 else 1)
         cdef Size most_tiles = max(TABLE_ENTRIES // entries, 1)
-        self.tile_rows = self.path.tile_rows(self.right.width)
-        self.panels = parts(self.right.columns, self.right.width)
         self.chunks = parts(self.rows, min(CHUNK_ROWS, most_tiles * self.tile_rows))
         if self.batches * self.chunks * self.panels < min(wanted, 2 * threads):
             self.chunks = parts(min(wanted, 2 * threads), self.batches * self.panels)
@@ -129,13 +145,7 @@ cdef class Tiled(Kernel):
         self.chunk = parts(parts(self.rows, self.chunks), self.tile_rows) * self.tile_rows
         self.chunks = parts(self.rows, self.chunk)
         self.panels_each = max(self.panels // parts(wanted, self.batches * self.chunks), 1)
-        self.splits = parts(self.panels, self.panels_each)
-        self.tasks = self.batches * self.chunks * self.splits
-        self.patch_rows = PATCH_ELEMENTS // self.right.width
-        self.body = assemble(self, self.path, code, PATCH_ELEMENTS)
-        self.table_size = aligned(self.chunk // self.tile_rows * entries * sizeof(float*))
-        self.sums_size = aligned(self.chunk * self.right.width * sizeof(float))
-        self.scratch = self.table_size + self.sums_size + self.body.scratch
+        self.span = 1
 
     cdef void point(
         self, char** bases, Size batch, Size row, Size rows, const float** table
@@ -145,7 +155,7 @@ cdef class Tiled(Kernel):
     cdef void compute(
         self, char** bases, Size batch, Patch patch, const float** table, float* sums
     ) noexcept nogil:
-        """Makes a dense patch, which lies within one panel."""
+        """Makes a dense patch, which lies within `span` panels."""
 
     cdef Patch in_result(self, Size batch, Patch patch) noexcept nogil:
         patch.row += batch * self.rows
@@ -157,14 +167,15 @@ cdef class Tiled(Kernel):
         cdef float* value
         cdef char* registers = scratch + self.table_size + self.sums_size
         cdef Size batch = index // (self.splits * self.chunks)
-        cdef Size first = index % self.splits * self.panels_each, panel, done
+        cdef Size first = index % self.splits * self.panels_each, done
+        cdef Size end = min((first + self.panels_each) * self.right.width, self.right.columns)
         cdef Patch patch, part
         patch.row = index // self.splits % self.chunks * self.chunk
         patch.rows = min(self.chunk, self.rows - patch.row)
         self.point(bases, batch, patch.row, patch.rows, table)
-        for panel in range(first, min(first + self.panels_each, self.panels)):
-            patch.column = panel * self.right.width
-            patch.columns = min(self.right.width, self.right.columns - patch.column)
+        patch.column = first * self.right.width
+        while patch.column < end:
+            patch.columns = min(self.span * self.right.width, end - patch.column)
             self.compute(bases, batch, patch, table, sums)
             if overflowed():  # the exact sum may be finite
                 return GIVE_UP
@@ -176,6 +187,7 @@ cdef class Tiled(Kernel):
                     return GIVE_UP
                 part.row += part.rows
                 done += part.rows
+            patch.column += patch.columns
         return DONE
 
 
@@ -196,12 +208,12 @@ cdef void _point_at(
 
 cdef class Product(Tiled):
     """`left` is [rows..., depth], and dense along the last axis. Its rows are shared out equally
-    among the matrices of `packed`, which is [batch..., panels, 1, depth, width]."""
+    among the matrices of `packed`, which is [batch..., panels, 1, depth, width]. A subclass whose
+    operands are of other shapes gives the `depth`."""
 
-    cdef Address left
-    cdef Axes left_rows, right_batch
-
-    def __init__(self, InstructionPath path, left, packed, Size columns, code, Size threads):
+    def __init__(
+        self, InstructionPath path, left, packed, Size columns, code, Size threads, Size depth=0
+    ):
         self.path, self.left = path.c, self.address(left)
         self.right = _panels(self, packed, columns)
         self.left_rows = axes_of(left.shape[:-1], left.strides[:-1])
@@ -209,8 +221,19 @@ cdef class Product(Tiled):
         self.batches = 1
         for size in packed.shape[:-4]:
             self.batches *= <Size>size
-        self.rows = left.size // self.right.depth // self.batches
+        self.rows = left.size // left.shape[-1] // self.batches
+        self.right.depth = depth or self.right.depth
         self.prepare(code, threads)
+
+    cdef void cut(self, Size threads) noexcept:
+        Tiled.cut(self, threads)
+        cdef Size weights = self.batches * self.right.columns * self.right.depth, wanted
+        if self.rows <= self.tile_rows:
+            # Long stretches of memory are read fastest, so the tasks are few, and equal.
+            wanted = min(parts(weights, TASK_WEIGHTS), threads * parts(weights, 1 << 21))
+            self.panels_each = parts(self.panels, parts(wanted, self.batches))
+        self.span = max(SPAN_COLUMNS, PATCH_ELEMENTS // self.rows) // self.right.width
+        self.span = parts(self.panels_each, parts(self.panels_each, self.span))
 
     cdef void point(
         self, char** bases, Size batch, Size row, Size rows, const float** table
@@ -222,8 +245,15 @@ cdef class Product(Tiled):
         self, char** bases, Size batch, Patch patch, const float** table, float* sums
     ) noexcept nogil:
         cdef const float* panel = self.matrix(bases, batch) + patch.column * self.right.depth
-        cdef Size columns = patch.columns
-        multiply(self.path, table, patch.rows, &self.right, panel, NULL, sums, columns, columns)
+        cdef Panels some = self.right
+        cdef Weights weights
+        if self.rows == 1 and some.width == self.path.lanes * self.path.vectors:
+            weights.element, weights.panels, weights.depth = AS_FLOAT32, <char*>panel, some.depth
+            weights.panel_bytes = some.depth * some.width * sizeof(float)
+            self.path.one_row(&weights, table[0], 0, sums, patch.columns)
+        else:
+            some.columns = patch.columns
+            _all_panels(self.path, table, patch.rows, &some, panel, sums, patch.columns)
 
     cdef const float* matrix(self, char** bases, Size batch) noexcept nogil:
         return <float*>find(bases, self.right.start) + offset_of(&self.right_batch, batch)

@@ -7,7 +7,7 @@ from onnx import numpy_helper
 import refgraph
 from refgraph.engine.model import record
 from refgraph.oracle import judge
-from tests.support import apply, assert_same, one_node
+from tests.support import apply, assert_same, one_node, parse
 
 
 def normal(shape, dtype=np.float32, seed=0):
@@ -81,6 +81,13 @@ def check_canonical(op, *inputs, constant=(), on_kernels=True, **options):
         recording.outputs, expected if "outputs" in options else [expected], strict=True
     ):
         assert_same(*pair)
+
+
+def with_weights(text, **weights):
+    model = parse(text)
+    for name, x in weights.items():
+        model.graph.initializer.append(numpy_helper.from_array(np.asarray(x), name))
+    return model
 
 
 def node_with_constants(op, inputs, constant, options):

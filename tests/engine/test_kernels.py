@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import refgraph
-from refgraph.engine.cpu import support
+from refgraph.engine.cpu.maps import LANES
 from refgraph.engine.planning.support import ON_FLOATS
 from refgraph.ir import dtypes
 from tests.engine.support import check, check_canonical, judged, kernels_of, normal
@@ -19,7 +19,7 @@ UNARY = [*(op for op in ON_FLOATS if op != "Div"), "Abs", "Neg"]
 ARITHMETIC = ["Add", "Div", "Max", "Min", "Mul", "Pow", "Sub"]
 COMPARISONS = ["Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"]
 REDUCTIONS = ["ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"]
-INTEGERS = [np.int8, np.uint8, np.int32, np.int64]
+INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.int64]
 
 _INFO = np.finfo(np.float32)
 _SIZES = [0, _INFO.smallest_subnormal, _INFO.tiny, 1e-20, 0.5, 1, 2, 3, 100, _INFO.max, np.inf]
@@ -99,7 +99,8 @@ def test_truths():
 
 def test_casts():
     sources = [normal(19) > 0, np.abs(normal(19)), *(whole(19, dtype) for dtype in INTEGERS)]
-    for x, to in itertools.product(sources, support.LANES):
+    sources += [whole(19, np.uint8).view(dtype) for dtype in (ml_dtypes.int4, ml_dtypes.uint4)]
+    for x, to in itertools.product(sources, LANES):
         check_canonical("Cast", x, to=dtypes.TABLE[to].code)
 
 
@@ -131,6 +132,7 @@ def test_softmax(op):
 def test_matmul(constant):
     pairs = [((5,), (5,)), ((3, 5), (5,)), ((5,), (2, 5, 3)), ((2, 3, 67), (67, 7))]
     pairs += [((2, 1, 3, 5), (3, 5, 7)), ((3, 1100), (1100, 70)), ((301, 9), (9, 130))]
+    pairs += [((1, 70), (70, 330)), ((2, 1, 9), (2, 9, 257)), ((2, 40), (40, 1700))]
     for a, b in pairs:
         check("MatMul", normal(a), normal(b, seed=1), constant=constant)
     check("MatMul", EDGES[:, None], EDGES[None], constant=constant)
@@ -262,7 +264,7 @@ def test_any_layout_is_read_and_left_unchanged(layout):
     assert_same(x, before)
 
 
-@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float64, np.int16])
+@pytest.mark.parametrize("dtype", [np.float64, np.uint32])
 def test_other_dtypes_are_left_to_the_reference(dtype):
     x = np.arange(4).reshape(2, 2).astype(dtype)
     assert kernels_of(judged(*one_node("Add", x, x))) == [("reference", "Add")]

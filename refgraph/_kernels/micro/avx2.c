@@ -1,16 +1,14 @@
 #include "path.h"
 
 #ifdef __x86_64__
+#include <cpuid.h>
 #include <immintrin.h>
 #include <math.h>
+#include <string.h>
 
-#ifdef __clang__
-#pragma clang attribute push(__attribute__((target("avx2,fma"))), apply_to = function)
-#else
-#pragma GCC push_options
-#pragma GCC target("avx2,fma")
-#endif
+#include "target.h"
 
+TARGET("avx2,fma,f16c")
 #define NAME "avx2"
 #define LANES 8
 #define VECTORS 2
@@ -20,16 +18,36 @@
 #define STORE_SOME(at, count, x) _mm256_maskstore_ps(at, (__m256i)first_lanes(count), x)
 #define GREATER_OR_SECOND _mm256_max_ps
 #define LESS_OR_SECOND _mm256_min_ps
+#define NEAREST(x) _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT)
+#define WIDEN(x) _mm256_cvtepu16_epi32((__m128i)(x))
+#define FROM_FLOAT16(x) _mm256_cvtph_ps((__m128i)(x))
+#define TO_FLOAT16(x) _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)
+#define SHORT_PAIRS(a, b) _mm256_madd_epi16((__m256i)(a), (__m256i)(b))
+#define BYTE_PAIRS(a, b) _mm256_maddubs_epi16((__m256i)(a), (__m256i)(b))
+#define IN_REGISTER "+v"
 #include "everything.h"
+END_OF_TARGET
 
-#ifdef __clang__
-#pragma clang attribute pop
+#if __has_include(<avxvnniintrin.h>)
+TARGET("avx2,fma,f16c,avxvnni")
+static inline Bits vnni(Bits sums, Bits codes, Bits x) {
+    return (Bits)_mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)codes, (__m256i)x);
+}
+CODE_KERNELS(WITH_VNNI, vnni)
+END_OF_TARGET
 #else
-#pragma GCC pop_options
+#define WITH_VNNI WITHOUT_VNNI
 #endif
 
+/* Older compilers cannot ask for VNNI by name. Every processor with AVX2 has F16C. */
 const Path *avx2_path(void) {
-    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &PATH : NULL;
+    static Path path;
+    unsigned features = 0, other;
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return NULL;
+    __get_cpuid_count(7, 1, &features, &other, &other, &other);
+    path = PATH;
+    if (features & 1 << 4) path.codes = &WITH_VNNI;
+    return &path;
 }
 #else
 const Path *avx2_path(void) { return NULL; }

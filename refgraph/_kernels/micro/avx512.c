@@ -3,15 +3,11 @@
 #ifdef __x86_64__
 #include <immintrin.h>
 #include <math.h>
+#include <string.h>
 
-#ifdef __clang__
-#pragma clang attribute push(__attribute__((target("avx512f,avx512dq,avx512vl,fma"))), \
-                             apply_to = function)
-#else
-#pragma GCC push_options
-#pragma GCC target("avx512f,avx512dq,avx512vl,fma")
-#endif
+#include "target.h"
 
+TARGET("avx512f,avx512dq,avx512vl,avx512bw,fma")
 #define NAME "avx512"
 #define LANES 16
 #define VECTORS 4
@@ -24,18 +20,31 @@
 #define SCALE _mm512_scalef_ps
 #define ADD_LANES _mm512_reduce_add_ps
 #define GREATEST_LANE _mm512_reduce_max_ps
+#define NEAREST(x) _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT)
+#define WIDEN(x) _mm512_cvtepu16_epi32((__m256i)(x))
+#define FROM_FLOAT16(x) _mm512_cvtph_ps((__m256i)(x))
+#define TO_FLOAT16(x) _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)
+#define SHORT_PAIRS(a, b) _mm512_madd_epi16((__m512i)(a), (__m512i)(b))
+#define BYTE_PAIRS(a, b) _mm512_maddubs_epi16((__m512i)(a), (__m512i)(b))
+#define IN_REGISTER "+v"
 #include "everything.h"
+END_OF_TARGET
 
-#ifdef __clang__
-#pragma clang attribute pop
-#else
-#pragma GCC pop_options
-#endif
+TARGET("avx512f,avx512dq,avx512vl,avx512bw,fma,avx512vnni")
+static inline Bits vnni(Bits sums, Bits codes, Bits x) {
+    return (Bits)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)codes, (__m512i)x);
+}
+CODE_KERNELS(WITH_VNNI, vnni)
+END_OF_TARGET
 
 const Path *avx512_path(void) {
+    static Path path;
     int present = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-                  __builtin_cpu_supports("avx512vl");
-    return present ? &PATH : NULL;
+                  __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw");
+    if (!present) return NULL;
+    path = PATH;
+    if (__builtin_cpu_supports("avx512vnni")) path.codes = &WITH_VNNI;
+    return &path;
 }
 #else
 const Path *avx512_path(void) { return NULL; }

@@ -3,9 +3,13 @@
 
 #include "copies.h"
 #include "elementary.h"
+#include "elements.h"
 #include "maps.h"
 #include "rows.h"
 #include "tiles.h"
+#include "weights.h"
+
+#include "codes.h"
 
 #include "layers.h"
 
@@ -16,6 +20,13 @@ static const Path PATH = {
     .maps = MAPS,
     .row_functions = ROW_FUNCTIONS,
     .copy = copy,
+    .load = load_lines,
+    .store = store_lines,
+    .decode = decode,
+    .one_row = one_row,
+    .codes = &WITHOUT_VNNI,
+    .bounds = bounds_of,
+    .quantise = quantise,
     .tile_rows = tile_rows,
     .product = product,
     .weighted = weighted_taps,

@@ -15,6 +15,12 @@
 #define ROWS(vectors) 6
 #endif
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#define SHORT_PAIRS(a, b) _mm_madd_epi16((__m128i)(a), (__m128i)(b))
+#define IN_REGISTER "+x"
+#endif
+
 #include "everything.h"
 
 const Path *portable_path(void) { return &PATH; }

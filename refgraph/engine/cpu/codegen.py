@@ -2,24 +2,19 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Protocol
 
 from refgraph._kernels.paths import InstructionPath
+from refgraph.engine.cpu import maps
+from refgraph.engine.cpu.maps import HALVES, INTEGERS, Source
 from refgraph.engine.planning.plan import Kind, Op, Sizes, sizes_of
 from refgraph.engine.planning.strided_views import Strided
 from refgraph.ir import dtypes
-from refgraph.ir.dtypes import BOOL, FLOAT32, INT8, INT32, INT64, UINT8, DType
+from refgraph.ir.dtypes import FLOAT32, INT64, DType
 from refgraph.ir.sizes import key_of, same
 from refgraph.ir.values import Tensor, Value
 
-INTEGERS = frozenset({INT8, UINT8, INT32, INT64})
-LANES = INTEGERS | {FLOAT32, BOOL}
-"""The dtypes that a fused loop can hold."""
-
-Source: TypeAlias = int | float
-"""A register's number, or a float that stands for itself."""
-
-_HARMLESS = ("Softmax", "TanhGelu")
+_HARMLESS = ("Softmax", "TanhGelu", "Quantise")
 """An overflow inside these leaves their results right."""
 
 
@@ -30,7 +25,7 @@ class Step(NamedTuple):
     sources: tuple[Source, ...]
     by_row: bool
     """It has one element for each row."""
-    dtype: str
+    dtype: DType
     view: Strided | None
     may_overflow: bool | None
     """Whether an overflow since the last step that said so is a result, or a reason to give up."""
@@ -56,41 +51,65 @@ class LoopCode(NamedTuple):
         return [step.view for step in self.steps if step.view]
 
 
+class Operands(Protocol):
+    def view(self, x: Tensor) -> Strided: ...
+
+    def parameter(self, op: Op, position: int) -> Strided:
+        """A scale or a zero point, laid out to broadcast against what is quantised."""
+
+
 def translate(
     path: InstructionPath,
     ops: Sequence[Op],
     size: int,
-    view: Callable[[Tensor], Strided],
+    operands: Operands,
     stores: dict[Value, Strided],
-    first: Tensor | None = None,
+    first: Op | None = None,
     result: Tensor | None = None,
 ) -> LoopCode:
-    """`size` counts all the rows and columns. `first` is in register 0 at the start, and `result`
-    is wanted in a register at the end. The views in the code have their values' shapes."""
-    writer = _Writer(size, view, stores)
+    """`size` counts all the rows and columns. The result of `first` is in register 0 at the start,
+    and `result` is wanted in a register at the end. The views have their values' shapes."""
+    writer = _Writer(size, operands, stores, {result, *(x for op in ops for x in op.operands)})
     if first:
         writer.finish(first, 0)
     for op in ops:
-        writer.finish(op.result, writer.operation(op))
+        writer.finish(op, writer.operation(op))
     kept = writer.values[result] if result else 0
     steps, registers, kept = _allocated(_with_fewer_checks(writer.steps), kept)
-    wide = any(dtypes.BY_NAME[step.dtype] in INTEGERS for step in steps)
+    wide = any(step.dtype == INT64 or step.name.endswith("ToLong") for step in steps)
     return LoopCode(path, steps, registers, kept, 8 if wide else 4)
+
+
+def conversion(path: InstructionPath, source: Strided, target: Strided, inner: bool) -> LoopCode:
+    """From one float type to another. What is `inner` may not overflow."""
+    load = Step("load", 1, (), False, source.dtype, source, None)
+    store = Step("store", 0, (1,), False, target.dtype, target, not inner)
+    return LoopCode(path, [load, store], 2, 0, 4)
 
 
 class _Writer:
     """Gives each step a new register."""
 
-    def __init__(self, size: int, view: Callable[[Tensor], Strided], stores: dict[Value, Strided]):
-        self._size, self._view, self._stores = size, view, stores
+    def __init__(
+        self, size: int, operands: Operands, stores: dict[Value, Strided], read: set[Value | None]
+    ) -> None:
+        self._size, self._operands, self._stores, self._read = size, operands, stores, read
         self.steps: list[Step] = []
         self.values: dict[Value, int] = {}
         self._widened: dict[Hashable, int] = {}
 
-    def finish(self, x: Tensor, register: int) -> None:
-        self.values[x] = register
+    def finish(self, op: Op, register: int) -> None:
+        """A node's 16-bit result is rounded even if it stays in a register. So all its readers see
+        the same number, and fusing does not decide where a model overflows."""
+        x, shape = op.result, sizes_of(op.result)
+        is_half, may_overflow = x.dtype in HALVES, not op.inner
         if x in self._stores:
-            self._add("store", (register,), sizes_of(x), x.dtype, self._stores[x])
+            store = self._stores[x], may_overflow if is_half else None
+            self._add("store", (register,), shape, x.dtype, *store)
+        if is_half and x in self._read and (op.name == "Cast" or not op.inner):
+            name = dtypes.name_of(x.dtype)
+            register = self._add(name, (register,), shape, x.dtype, None, may_overflow)
+        self.values[x] = register
 
     def operation(self, op: Op) -> int:
         x, shape = op.tensor(0), sizes_of(op.result)
@@ -105,17 +124,32 @@ class _Writer:
             may_overflow = not op.inner or name in _HARMLESS
             return self._add(name, sources, shape, op.result.dtype, None, may_overflow)
 
-        def source(position: int) -> Source:
+        def operand(position: int) -> Source:
             return self._source(op.tensor(position), shape)
 
-        return _SPECIAL.get(op.name, _plain)(op, step, source)
+        def parameter(position: int) -> Source:
+            x = op.optional(position)
+            if x is None:
+                return 0.0
+            if x in self.values:
+                register = self._register(x, shape)
+            elif (number := self._number(x)) is not None:
+                return number
+            else:
+                register = self._load(self._operands.parameter(op, position), shape)
+            return step("IntToFloat", register) if x.dtype in INTEGERS else register
+
+        return maps.write(op, maps.Steps(step, operand, parameter))
 
     def _source(self, x: Tensor, shape: Sizes) -> Source:
-        if x not in self.values and x.dtype not in INTEGERS:
-            view = self._view(x)
-            if view.is_constant and view.size == 1:
-                return float(view.array().item())
-        return self._register(x, shape)
+        number = None if x in self.values or x.dtype in INTEGERS else self._number(x)
+        return self._register(x, shape) if number is None else number
+
+    def _number(self, x: Tensor) -> float | None:
+        if x.dtype in HALVES and x.data is not None and x.data.size == 1:
+            x = Tensor(FLOAT32, x.shape, x.data.astype(float))  # an epsilon may be too small for it
+        view = self._operands.view(x)
+        return float(view.array().item()) if view.is_constant and view.size == 1 else None
 
     def _register(self, x: Tensor, shape: Sizes) -> int:
         if x in self.values and math.prod(sizes_of(x)) == math.prod(shape):
@@ -125,11 +159,13 @@ class _Writer:
             if x in self.values:
                 register = self._add("spread", (self.values[x],), shape, x.dtype)
             else:
-                view = self._view(x)
-                view = view.transposed(()) if same(view.size, 1) else view
-                register = self._add("load", (), shape, x.dtype, view.broadcast(shape))
+                register = self._load(self._operands.view(x), shape)
             self._widened[key] = register
         return self._widened[key]
+
+    def _load(self, view: Strided, shape: Sizes) -> int:
+        view = view.transposed(()) if same(view.size, 1) else view
+        return self._add("load", (), shape, view.dtype, view.broadcast(shape))
 
     def _add(
         self,
@@ -141,75 +177,8 @@ class _Writer:
         may_overflow: bool | None = None,
     ) -> int:
         target, by_row = len(self.steps) + 1, math.prod(shape) < self._size
-        kind = dtypes.name_of(dtype)
-        self.steps.append(Step(name, target, sources, by_row, kind, view, may_overflow))
+        self.steps.append(Step(name, target, sources, by_row, dtype, view, may_overflow))
         return target
-
-
-_Add: TypeAlias = Callable[..., int]
-_Read: TypeAlias = Callable[[int], Source]
-
-
-def _prefix(op: Op) -> str:
-    return "Int" if op.tensor(1 if op.name == "Where" else 0).dtype in INTEGERS else ""
-
-
-def _plain(op: Op, step: _Add, source: _Read) -> int:
-    result = step(_prefix(op) + op.name, *map(source, range(len(op.operands))))
-    narrow = op.result.dtype in INTEGERS and op.result.dtype != dtypes.INT64
-    return step(dtypes.name_of(op.result.dtype), result) if narrow else result
-
-
-def _same(x: Source, step: _Add) -> int:
-    return step("Same", x) if isinstance(x, float) else x
-
-
-def _extreme(op: Op, step: _Add, source: _Read) -> int:
-    result = source(0)
-    for position in range(1, len(op.operands)):
-        result = step(_prefix(op) + op.name, result, source(position))
-    return _same(result, step)
-
-
-def _clip(op: Op, step: _Add, source: _Read) -> int:
-    result = source(0)
-    for position, name, default in zip((1, 2), ("Max", "Min"), dtypes.bounds(FLOAT32), strict=True):
-        if op.optional(position):
-            result = step(_prefix(op) + name, result, source(position))
-        elif not _prefix(op):
-            result = step(name, result, default)
-    return _same(result, step)
-
-
-def _cast(op: Op, step: _Add, source: _Read) -> int:
-    x, to = source(0), op.result.dtype
-    if (op.tensor(0).dtype in INTEGERS) != (to in INTEGERS):
-        x = step("FloatToInt" if to in INTEGERS else "IntToFloat", x)
-    if to in INTEGERS:
-        return step(dtypes.name_of(to), x)
-    return step("Truth", x) if to == BOOL else _same(x, step)
-
-
-def _power(op: Op, step: _Add, source: _Read) -> int:
-    x, given = source(0), op.tensor(1)
-    exponent = source(1) if given.dtype == FLOAT32 else float(given.array.item())
-    if isinstance(exponent, float) and exponent in (2, 3):
-        square = step("Mul", x, x)
-        return square if exponent == 2 else step("Mul", square, x)
-    return step("Pow", x, exponent)
-
-
-_SPECIAL: dict[str, Callable[[Op, _Add, _Read], int]] = {
-    "Cast": _cast,
-    "Clip": _clip,
-    "Elu": lambda op, step, source: step("Elu", source(0), float(op.attributes["alpha"])),
-    "Gelu": lambda op, step, source: step(
-        "TanhGelu" if op.attributes["approximate"] == "tanh" else "Gelu", source(0)
-    ),
-    "Max": _extreme,
-    "Min": _extreme,
-    "Pow": _power,
-}
 
 
 def _with_fewer_checks(steps: list[Step]) -> list[Step]:

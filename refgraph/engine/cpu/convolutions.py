@@ -10,7 +10,7 @@ from refgraph._kernels.winograd import TransformWeights, Winograd
 from refgraph.engine.cpu import windows
 from refgraph.engine.cpu.codegen import LoopCode
 from refgraph.engine.cpu.loops import LoopLowering
-from refgraph.engine.cpu.products import packed
+from refgraph.engine.cpu.packing import packed
 from refgraph.engine.planning.memory import aligned_bytes
 from refgraph.engine.planning.plan import Group, Op, sizes_of
 from refgraph.engine.planning.strided_views import Strided, holding
@@ -23,9 +23,10 @@ tiles, so does reading weights that are four times as large."""
 
 def lower(lowering: LoopLowering, group: Group) -> None:
     op, rank = group.ops[0], len(group.shape)
-    x = lowering.view(op.tensor(0))
+    x = lowering.widened(lowering.view(op.tensor(0)))
     x = x if x.strides[1] == 1 or x.shape[1] == 1 else lowering.copied(x, (0, *range(2, rank), 1))
-    weights, bias = (lowering.view(one) if one else None for one in map(op.optional, (1, 2)))
+    views = (lowering.view(one) if one else None for one in map(op.optional, (1, 2)))
+    weights, bias = (one and lowering.widened(one) for one in views)
     bias = bias and lowering.densely(bias)
     whole = lowering.code(group, group.ops[1:], None, op.result)
     for part in windows.parts(op, weights):

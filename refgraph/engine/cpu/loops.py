@@ -11,8 +11,9 @@ from refgraph.engine.cpu import codegen
 from refgraph.engine.cpu.codegen import LoopCode
 from refgraph.engine.planning.lowering import Lowering
 from refgraph.engine.planning.plan import Group, Op, Sizes, sizes_of
-from refgraph.engine.planning.strided_views import Storage, Strided
+from refgraph.engine.planning.strided_views import Storage, Strided, dense
 from refgraph.interpreter.limits import Limits
+from refgraph.ir.dtypes import FLOAT32
 from refgraph.ir.sizes import alike, same, typical
 from refgraph.ir.values import Tensor, Value
 
@@ -48,12 +49,52 @@ class LoopLowering(Lowering):
         """Any rows and columns will do, so it follows an operand's layout, in long rows."""
         leader = self._leader(group)
         order = leader.order if leader else range(len(group.shape))
-        code = self.code(group, group.ops, order).arranged(lambda x, _: x.transposed(order))
+        self._anyhow(self.code(group, group.ops, order), group.shape, order)
+
+    def convert(self, source: Strided, target: Strided, inner: bool = False) -> None:
+        """Launches a copy between two float types. What is `inner` may not overflow."""
+        code = codegen.conversion(self.path, source, target, inner)
+        self._anyhow(code, target.shape, target.order)
+
+    def widened(self, x: Strided) -> Strided:
+        """Floats as float32, with their axes in the same order."""
+        if x.dtype == FLOAT32:
+            return x
+        shape = x.shape
+        for axis, stride in enumerate(x.strides):
+            x = x.sliced(axis, 0, 1) if same(stride, 0) else x
+        if x.is_constant:
+            key = ("widened", x.key)
+            wide = self.derived(key, x, FLOAT32, x.shape, lambda: x.array().astype(FLOAT32))
+        else:
+            wide = dense(FLOAT32, x.shape, x.order)
+            self.convert(x, wide)
+        return wide.broadcast(shape)
+
+    def parameter(self, op: Op, position: int) -> Strided:
+        x, shape = self.view(op.tensor(position)), sizes_of(op.result)
+        if x.shape in ((), (1,)):
+            return x
+        axis, block = op.attributes["axis"] % len(shape), op.attributes["block_size"]
+        if not block or len(x.shape) < len(shape):
+            ones = (1,) * (len(shape) - 1 - axis)
+            return x.with_axes(x.shape + ones, x.strides + ones)
+        if x.shape[axis] == 1:
+            return x
+        before, after = x.shape[:axis], x.shape[axis + 1 :]
+        strides = (*x.strides[: axis + 1], 0, *x.strides[axis + 1 :])
+        repeated = self.copied(x.with_axes((*before, x.shape[axis], block, *after), strides))
+        whole = repeated.reshaped((*before, x.shape[axis] * block, *after))
+        assert whole
+        return whole.sliced(axis, 0, shape[axis])
+
+    def _anyhow(self, code: LoopCode, shape: Sizes, order: Sequence[int]) -> None:
+        code = code.arranged(lambda x, _: x.transposed(order))
         widths = [(x.runs() or [(1, 1)])[-1][0] for x in code.views]
         width = min(widths, key=typical)
         width = min(widths) if any(other % width for other in widths) else width
         code = code.arranged(lambda x, _: self.matrix(x, width))
-        rows = math.prod(group.shape) // width
+        rows = math.prod(shape) // width
         self.launch(partial(FusedLoop, self.path, code, rows, width, "any"), *code.views)
 
     def reducing(self, group: Group) -> None:
@@ -92,7 +133,8 @@ class LoopLowering(Lowering):
                 usual = _columns_last(group, x.rank) if full else None
                 stores[x] = self.define(x, order if order and x.shape == group.shape else usual)
         result = consumer.tensor(0) if consumer else None
-        return codegen.translate(self.path, ops, size, self.view, stores, first, result)
+        maker = group.ops[0] if first else None
+        return codegen.translate(self.path, ops, size, self, stores, maker, result)
 
     def in_rows(self, group: Group, code: LoopCode) -> LoopCode:
         width = _width(group)

@@ -1,74 +1,130 @@
 """Lowers matrix products, and attention that is spelled out as two of them."""
 
 import math
+from dataclasses import replace
 from functools import partial
-from typing import cast
 
-import numpy as np
-
-from refgraph._kernels import executor
-from refgraph._kernels.products import Attention, Pack, Product, panel_width
+from refgraph._kernels.narrow_products import Arrange, DecodedProduct, IntegerProduct, row_words
+from refgraph._kernels.products import Attention, Product
+from refgraph.engine.cpu import narrow_weights
 from refgraph.engine.cpu.loops import LoopLowering
-from refgraph.engine.planning.lowering import GaveUp
-from refgraph.engine.planning.memory import aligned_bytes
-from refgraph.engine.planning.plan import Group, Kind, Sizes
-from refgraph.engine.planning.strided_views import Strided, dense, holding
-from refgraph.ir.dtypes import FLOAT32, Array
+from refgraph.engine.cpu.maps import HALVES
+from refgraph.engine.cpu.narrow_weights import Narrow
+from refgraph.engine.cpu.packing import packed
+from refgraph.engine.planning.plan import Group, Kind, Op, Sizes, sizes_of
+from refgraph.engine.planning.strided_views import Strided, dense
+from refgraph.ir import dtypes
+from refgraph.ir.dtypes import FLOAT32, INT32
 from refgraph.ir.sizes import computed
-from refgraph.semantics.shapes import broadcast_shapes
+from refgraph.ir.values import Tensor
+from refgraph.semantics import table
+from refgraph.semantics.domains.microsoft.block_weights import INT8_LEVEL
 
 
 def lower(lowering: LoopLowering, group: Group) -> None:
-    first, *rest = group.ops
-    second = rest.pop() if rest and rest[-1].kind is Kind.PRODUCT else None
+    first = group.ops[0]
     a, b = (lowering.view(first.tensor(position)) for position in (0, 1))
     a = a if len(a.shape) > 1 else a.broadcast((1, *a.shape))
     b = b if len(b.shape) > 1 else b.with_axes((*b.shape, 1), (*b.strides, 1))
-    (depth, columns), batch = (
-        b.shape[-2:],
-        cast(Sizes, broadcast_shapes(a.shape[:-2], b.shape[:-2])),
-    )
+    matrix_axes = sum(first.tensor(position).rank != 1 for position in (0, 1))
+    batch = group.shape[: len(group.shape) - matrix_axes]
+    if first.name == "MatMulInteger":
+        _of_integers(lowering, group, a, b, batch)
+    elif first.name == "MatMulNBits":
+        right = narrow_weights.of_blocks(lowering, first)
+        in_int8 = first.attributes["accuracy_level"] == INT8_LEVEL
+        _of_narrow(lowering, _with_bias(group) if first.optional(5) else group, a, right, in_int8)
+    elif len(first.operands) > 2:
+        _of_narrow(lowering, group, a, narrow_weights.of_dequantised(lowering, first))
+    elif group.kind is Kind.PRODUCT and b.dtype in HALVES and b.is_constant and len(b.shape) == 2:
+        _of_narrow(lowering, group, a, narrow_weights.of_halves(lowering, b))
+    else:
+        _of_floats(lowering, group, lowering.widened(a), b, batch)
+
+
+def _with_bias(group: Group) -> Group:
+    """MatMulNBits' own bias is the first step of its epilogue."""
+    first, *rest = group.ops
+    sums, add = Tensor(FLOAT32, first.result.shape), table.newest("Add")[0]
+    biased = replace(first, operator=add, operands=(sums, first.tensor(5)), kind=Kind.MAP)
+    return replace(group, ops=[replace(first, results=(sums,), inner=True), biased, *rest])
+
+
+def _rows(lowering: LoopLowering, a: Strided, batch: Sizes) -> Strided:
+    depth = a.shape[-1]
     a = a if a.strides[-1] == 1 or depth == 1 else lowering.copied(a)
-    left = lowering.matrix(a.broadcast(batch + a.shape[-2:]), depth)
-    right = packed(lowering, b)
+    return lowering.matrix(a.broadcast(batch + a.shape[-2:]), depth)
+
+
+def _of_floats(lowering: LoopLowering, group: Group, a: Strided, b: Strided, batch: Sizes) -> None:
+    first, *rest = group.ops
+    second = rest.pop() if rest and rest[-1].kind is Kind.PRODUCT else None
+    left, right = _rows(lowering, a, batch), packed(lowering, b)
     if group.kind is Kind.ATTENTION or math.prod(right.shape[:-4]) > 1:
         right = right.broadcast(batch + right.shape[-4:])
     code = lowering.in_rows(group, lowering.code(group, rest, None, first.result, second))
-    arguments = (lowering.path, left, right, columns, code)
+    arguments = (lowering.path, left, right, b.shape[-1], code)
     if group.kind is Kind.PRODUCT:
         lowering.launch(partial(Product, *arguments, lowering.threads), left, right, *code.views)
-        return
-    more: list[Strided] = []
-    if second:
-        values, rank = packed(lowering, lowering.view(second.tensor(1))), len(batch) + 2
-        order = lowering.wanted_order(second.result)  # so that joining the heads moves nothing
-        out = lowering.define(second.result, order if order and order[-1] == rank - 1 else None)
-        more = [values.broadcast(batch + values.shape[-4:]), out]
-    lowering.launch(partial(Attention, *arguments, *more), left, right, *more, *code.views)
+    elif second is None:
+        lowering.launch(partial(Attention, *arguments), left, right, *code.views)
+    else:
+        values = packed(lowering, lowering.view(second.tensor(1)))
+        values, order = values.broadcast(batch + values.shape[-4:]), _result_order(lowering, second)
+        result = lowering.define(second.result, order)
+        out = result if result.dtype == FLOAT32 else dense(FLOAT32, result.shape, order)
+        make = partial(Attention, *arguments, values, out)
+        lowering.launch(make, left, right, values, out, *code.views)
+        if out is not result:
+            lowering.convert(out, result, second.inner)
 
 
-def packed(
-    lowering: LoopLowering, x: Strided, tap_axes: int = 0, finite: bool = False, width: int = 0
-) -> Strided:
-    """A right operand in panels. A constant is packed now, and once for the whole model."""
-    batch = len(x.shape) - tap_axes - 2
-    for axis in range(batch):
-        x = x if x.strides[axis] else x.sliced(axis, 0, 1)
-    *taps, depth, columns = x.shape[batch:]
-    width = width or computed(panel_width, lowering.path, columns)
-    shape = (*x.shape[:batch], -(-columns // width), math.prod(taps), depth, width)
-    if not x.size:
-        return holding(np.empty(shape, FLOAT32), None)
-    if not x.is_constant:
-        target = dense(FLOAT32, shape)
-        lowering.launch(partial(Pack, lowering.path, x, target, tap_axes, finite), x, target)
-        return target
+def _result_order(lowering: LoopLowering, op: Op) -> Sizes | None:
+    """One in which joining attention's heads moves nothing."""
+    order = lowering.wanted_order(op.result)
+    return order if order and order[-1] == len(sizes_of(op.result)) - 1 else None
 
-    def pack() -> Array:
-        array = aligned_bytes(4 * math.prod(shape)).view(FLOAT32).reshape(shape)
-        kernel = Pack(lowering.path, x, holding(array, None), tap_axes, finite)
-        if not executor.execute((kernel,), 0, 1, [], b"", lowering.threads):
-            raise GaveUp
-        return array
 
-    return lowering.derived(("packed", x.key, tap_axes, finite, width), x, FLOAT32, shape, pack)
+def _of_narrow(
+    lowering: LoopLowering, group: Group, a: Strided, right: Narrow, in_int8: bool = False
+) -> None:
+    left = _rows(lowering, lowering.widened(a), a.shape[:-2])
+    if in_int8:
+        _launch(lowering, group, IntegerProduct, _arranged(lowering, left, None, right), right)
+    else:
+        _launch(lowering, group, DecodedProduct, left, right)
+
+
+def _of_integers(
+    lowering: LoopLowering, group: Group, a: Strided, b: Strided, batch: Sizes
+) -> None:
+    right = narrow_weights.of_integers(lowering, group.ops[0], b)
+    if len(b.shape) > 2:
+        right = right._replace(panels=right.panels.broadcast(batch + right.panels.shape[-4:]))
+    zeros = narrow_weights.zero_points(lowering, group.ops[0], 2, a.dtype)
+    zeros = zeros.transposed(range(len(zeros.shape) - 1)) if len(zeros.shape) > 1 else zeros
+    left = _arranged(
+        lowering, _rows(lowering, a, batch), zeros.broadcast((*batch, a.shape[-2])), right
+    )
+    _launch(lowering, group, IntegerProduct, left, right)
+
+
+def _arranged(lowering: LoopLowering, x: Strided, zeros: Strided | None, right: Narrow) -> Strided:
+    bits = dtypes.TABLE[right.element].bits
+    words = computed(row_words, lowering.path, bits, right.depth, right.block)
+    target = dense(INT32, (math.prod(x.shape[:-1]), words))
+    make = partial(Arrange, lowering.path, x, zeros, bits, right.block, target)
+    lowering.launch(make, *filter(None, (x, zeros, target)))
+    return target
+
+
+def _launch(
+    lowering: LoopLowering,
+    group: Group,
+    kernel: type[DecodedProduct | IntegerProduct],
+    left: Strided,
+    right: Narrow,
+) -> None:
+    code = lowering.in_rows(group, lowering.code(group, group.ops[1:], None, group.ops[0].result))
+    make = partial(kernel, lowering.path, left, right, code, lowering.threads)
+    lowering.launch(make, left, *(x for x in right if isinstance(x, Strided)), *code.views)

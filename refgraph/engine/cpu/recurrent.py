@@ -15,7 +15,7 @@ from refgraph.engine.cpu.operands import (
     optional,
     optional_floats,
 )
-from refgraph.engine.cpu.products import packed
+from refgraph.engine.cpu.packing import packed
 from refgraph.engine.planning.plan import Op, sizes_of
 from refgraph.engine.planning.strided_views import Strided, dense
 from refgraph.ir.dtypes import FLOAT32

@@ -13,7 +13,7 @@ import numpy as np
 
 from refgraph._kernels import executor
 from refgraph._kernels.paths import PATHS, InstructionPath
-from refgraph.engine.cpu import spelled_attention
+from refgraph.engine.cpu import rewrites
 from refgraph.engine.cpu.lowering import CpuLowering
 from refgraph.engine.cpu.support import kind_of
 from refgraph.engine.planning.binding import Template
@@ -40,7 +40,7 @@ PATH_VARIABLE = "REFGRAPH_CPU_PATH"
 
 class CpuTarget:
     kind_of = staticmethod(kind_of)
-    rewrite = staticmethod(spelled_attention.rewrite)
+    rewrite = staticmethod(rewrites.rewrite)
     epilogues = resizes = True
 
     def __init__(self, limits: Limits, threads: int | None) -> None:

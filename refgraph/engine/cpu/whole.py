@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
-from refgraph.engine.cpu import attention, lines, recurrent
+from refgraph.engine.cpu import attention, lines, quantisation, recurrent
 from refgraph.engine.cpu.loops import LoopLowering
 from refgraph.engine.planning.plan import Kind, Op
 from refgraph.semantics import table
@@ -23,6 +23,7 @@ _TABLE: dict[str, Whole] = {
     "TopK": (lines.has_ranks, lines.top_k),
     "CumSum": (lines.has_running_sum, lines.running_sum),
     "Resize": (lines.has_blend, lines.blend),
+    **quantisation.TABLE,
 }
 
 _ROWS = {table.newest(name)[0]: row for name, row in _TABLE.items()}

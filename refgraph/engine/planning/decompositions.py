@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from refgraph.engine.planning import quantised_steps
 from refgraph.engine.planning.contractions import einsum
 from refgraph.engine.planning.plan import Op, sizes_of
 from refgraph.ir.dtypes import Array
@@ -106,4 +107,5 @@ DECOMPOSITIONS: dict[Operator, Callable[[Ops, Op], list[Term]]] = {
     table.newest("Pad")[0]: _pad,
     table.newest("Trilu")[0]: _trilu,
     **{table.lookup("", "Resize", opset): _resize for opset in (11, 13, 19)},
+    **quantised_steps.TABLE,
 }

@@ -131,15 +131,20 @@ def _fits(group: Group, op: Op, inside: list[Value | None]) -> bool:
         if group.kind in _ANCHORS:
             # Whole rows tie a thread to all of the right operand, which a weight is too large for.
             weighted = group.kind is Kind.WINDOW or isinstance(group.ops[0].tensor(1), Fixed)
-            if weighted or op.kind is Kind.REDUCE:
+            if weighted or op.kind is Kind.REDUCE or not _is_of_floats(group.ops[0]):
                 return False
         return group.columns in (None, reduced_axes(op))
-    if op.kind is Kind.PRODUCT:
+    if op.kind is Kind.PRODUCT and _is_of_floats(op):
         matrices = all((x.rank or 0) > 1 for x in (group.ops[0].tensor(0), op.tensor(1)))
         same_rows = shapes[0] == group.shape and sizes_of(op.result)[:-1] == group.shape[:-1]
         return group.kind is Kind.ATTENTION and group.columns == _LAST and matrices and same_rows
     is_reshape = op.kind is Kind.VIEW and op.name == "Reshape"
     return is_reshape and group.columns == _LAST and _is_full(sizes_of(op.result), group)
+
+
+def _is_of_floats(product: Op) -> bool:
+    """One of codes has scales or zero points too, or another name."""
+    return product.name == "MatMul" and len(product.operands) == 2
 
 
 def _is_full(shape: Sizes, group: Group) -> bool:

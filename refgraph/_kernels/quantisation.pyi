@@ -1,0 +1,6 @@
+from refgraph._kernels.executor import Kernel
+
+MOST_PARTS: int
+
+class DynamicQuantise(Kernel): ...
+class GatherBlocks(Kernel): ...
