@@ -15,8 +15,9 @@ from refgraph.errors import (
 
 if TYPE_CHECKING:
     from refgraph.engine.model import compile
+    from refgraph.formats import load
     from refgraph.interpreter.limits import Limits
-    from refgraph.onnx.files import load, save
+    from refgraph.onnx.files import save
 
 __all__ = [
     "DeviceError",
@@ -36,7 +37,7 @@ __all__ = [
 _HOMES = {
     "Limits": "refgraph.interpreter.limits",
     "compile": "refgraph.engine.model",
-    "load": "refgraph.onnx.files",
+    "load": "refgraph.formats",
     "save": "refgraph.onnx.files",
 }
 

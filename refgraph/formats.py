@@ -1,16 +1,20 @@
 """What the checker asks of a model format. It knows only programs itself."""
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 from refgraph.ir.graphs import Program
 from refgraph.ir.values import Value
+from refgraph.onnx import files
 from refgraph.onnx import format as onnx_format
+from refgraph.pytorch import format as pytorch_format
 
-Original: TypeAlias = Path | bytes | None
-"""The user's own file or bytes, if a program was loaded from them and has not been changed."""
+Source: TypeAlias = files.Source
+
+Original: TypeAlias = Any
+"""The user's own file, bytes or code, if a program came from that and has not been changed."""
 
 
 class Artifact(Protocol):
@@ -27,6 +31,9 @@ class Artifact(Protocol):
 
 
 class Format(Protocol):
+    DECOMPOSES: bool
+    """Whether a program has other operators than its original, and so may meet other faults."""
+
     def accepts(self, source: Any) -> bool:
         """For its own files and artifacts, and for each program that is derived from one."""
 
@@ -43,18 +50,42 @@ class Format(Protocol):
     def strip(self, program: Program, original: Original) -> tuple[Program, Original]:
         """Without documentation and metadata, which may be private."""
 
+    def size(self, program: Program, original: Original) -> int:
+        """The nodes of its reproducer."""
+
     def reproducer(
-        self, program: Program, original: Original, feeds: Mapping[str, Any], due: Sequence[Value]
+        self,
+        program: Program,
+        original: Original,
+        calls: Sequence[Mapping[str, Any]],
+        due: Sequence[Value],
+        report: Mapping[str, Any],
+        adapter: str,
+        environment: Mapping[str, str],
     ) -> dict[str, bytes]:
-        """The files of a finding that hold the stripped model, its inputs and its outputs."""
+        """The files of a finding that show its fault, with `repro.py`. `calls` are the feeds of one
+        session, and `due` the outputs of the last. `adapter` is the source of a built-in backend,
+        or empty."""
 
-    def script(self, adapter: str, environment: Mapping[str, str]) -> str:
-        """A finding's `repro.py`. `adapter` is the source of a built-in backend, or empty."""
 
-
-FORMATS: list[Format] = [onnx_format]
+FORMATS: list[Format] = [pytorch_format, onnx_format]
 """The first that accepts a source is its format. ONNX comes last, and accepts any."""
 
 
 def format_of(source: Any) -> Format:
     return next(one for one in FORMATS if one.accepts(source))
+
+
+def as_program(source: Source) -> Program:
+    """A `.pt2` file and an `ExportedProgram` are sources too."""
+    is_pytorch = pytorch_format.accepts(source)
+    return pytorch_format.read(source) if is_pytorch else files.as_program(source)
+
+
+def load(path: str | os.PathLike[str]) -> Program:
+    """Reads an ONNX or a `.pt2` file, or `hf:owner/repo/path` from the Hugging Face hub."""
+    return (
+        pytorch_format.read(files.locate(path))
+        if pytorch_format.accepts(path)
+        else files.load(path)
+    )

@@ -29,6 +29,14 @@ class Session(NamedTuple):
         return self.ask(self.request._replace(feeds=feeds, last=last), self.operators, meanwhile)
 
 
+class Loaded(NamedTuple):
+    """Code under test that runs in this process."""
+
+    target: resolve.Target
+    code: Callable[..., Any] | resolve.Compiler
+    version: str | None = None
+
+
 class Backend:
     """One that is given by name runs in a worker, and a function is called directly."""
 
@@ -41,24 +49,33 @@ class Backend:
         memory: int,
         precision: str | None = None,
     ) -> None:
+        """`what` may be a `Target` that is found already, or a `Loaded` one."""
         if not seconds > 0 or not memory > 0:
             raise InputError(f"the limits must be above 0, not {seconds} s and {memory} bytes")
-        self.name: str = what if isinstance(what, str) else getattr(what, "__name__", repr(what))
         self.seconds = seconds
         self._worker: Worker | None = None
-        if isinstance(what, str):
-            self.target = resolve.find(what, role, options, precision)
+        self._stated: str | None = None
+        self.local_code = what.code if isinstance(what, Loaded) else None
+        if isinstance(what, Loaded):
+            self.target, self._server, self._stated = what.target, Server(what.code), what.version
+        elif isinstance(what, str | resolve.Target):
+            found = resolve.find(what, role, options, precision) if isinstance(what, str) else what
+            self.target = found
             self._worker = Worker(self.target, seconds, memory)
             self._recovery = Recovery(self._worker)
             self._worker.start()
         else:
-            self._server = Server(resolve.as_function(what, self.name, role, options))
-            self.target = resolve.home_of(what, self.name, role, options)
+            name = getattr(what, "__name__", repr(what))
+            self._server = Server(resolve.as_function(what, name, role, options))
+            self.target = resolve.home_of(what, name, role, options)
+        self.name = self.target.name
 
     @property
     def version(self) -> str | None:
         if self._worker and self._worker.version:
             return self._worker.version
+        if self._stated:
+            return self._stated
         adapter = self.target.adapter
         try:
             return importlib.metadata.version(adapter.distribution) if adapter else None

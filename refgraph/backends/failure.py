@@ -35,3 +35,7 @@ class Failure(NamedTuple):
             return "unsupported"
         of_model = self.kind in (Kind.INVALID_MODEL, Kind.OTHER_INTERFACE, Kind.MODEL_FAILS)
         return "violation" if of_model or self.kind is Kind.CHANGED_FEEDS else "crash"
+
+
+class Failed(Exception):
+    """Raised by code under test that stands in front of another. Its argument is that `Failure`."""

@@ -7,7 +7,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -22,7 +22,7 @@ Role = Literal["backend", "optimizer"]
 class Compiler(NamedTuple):
     """A backend that compiles a model once, to a function of the feeds."""
 
-    prepare: Callable[[Any], Callable[..., Any]]
+    prepare: Callable[..., Callable[..., Any]]
     reads_files: bool = False
 
 
@@ -35,6 +35,8 @@ class Target:
     attribute: str
     options: Mapping[str, str] = field(default_factory=dict)
     adapter: Adapter | None = None
+    via: Literal["compile", "export"] | None = None
+    """How PyTorch code gets to it: through `torch.compile`, or through the exporter to ONNX."""
 
     @property
     def native(self) -> bool:
@@ -127,6 +129,22 @@ def find(name: str, role: Role, options: Mapping[str, str], precision: str | Non
             raise InputError(f"cannot load {name}: there is no file {module}")
         module = str(Path(module).resolve())
     return Target(name, role, module, attribute, options)
+
+
+def is_onnx_backend(name: str) -> bool:
+    if adapter := BUILT_IN["backend"].get(name):
+        return not adapter.runs_pytorch
+    return ":" in name or name in importlib.metadata.entry_points(group="refgraph.backends").names
+
+
+def for_pytorch(what: Any, options: Mapping[str, Any]) -> Target:
+    """For `eager`, and for any name or function that `torch.compile` takes as its backend."""
+    if isinstance(what, str) and what in BUILT_IN["backend"]:
+        return find(what, "backend", options)
+    name = what if isinstance(what, str) else getattr(what, "__name__", type(what).__name__)
+    return replace(
+        find("inductor", "backend", {**options, "backend": what}), name=name, via="compile"
+    )
 
 
 def check_name(name: str, options: Mapping[str, str]) -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from refgraph.backends.failure import Failure, Kind
+from refgraph.backends.failure import Failed, Failure, Kind
 from refgraph.backends.guard import kill_family
 from refgraph.backends.resolve import Compiler, Target
 from refgraph.errors import RefgraphError
@@ -54,13 +54,19 @@ class Server:
         assert self._artifact is not None
         # A plain function may change its model, so it gets a new copy each time.
         reads_files = isinstance(self._code, Compiler) and self._code.reads_files
-        model = None if self._compiled else self._artifact.open(reads_files)
+        try:
+            model = None if self._compiled else self._artifact.open(reads_files)
+        except NotImplementedError as error:
+            self._artifact = None
+            return Answer(Failure(Kind.NOT_TRIED, _brief(error)))
         try:
             with nullcontext() if reads_files else self._artifact.surroundings():
                 answer = self._call(self._artifact, model, request.feeds, request.buffers)
         except NotImplementedError as error:
             message = _brief(error) or "it raised NotImplementedError"
             answer = Answer(Failure(Kind.DECLINED, message))
+        except Failed as failed:
+            answer = Answer(failed.args[0])
         except Exception as error:
             answer = Answer(_raised(error))
         if answer.failure or request.last:

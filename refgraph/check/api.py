@@ -20,6 +20,7 @@ from refgraph.check.intermediates import as_result
 from refgraph.check.known_faults import Recogniser, examine_past_known
 from refgraph.check.opaque import Opaque
 from refgraph.check.pipeline import Effort, Found, examine_given, examine_results, examine_series
+from refgraph.check.pytorch import given_export
 from refgraph.check.report import Report
 from refgraph.check.system import SystemUnderTest
 from refgraph.check.time_limit import as_far_as_it_gets
@@ -35,11 +36,17 @@ from refgraph.ir.values import Opt
 from refgraph.ir.weights import bind_weights
 from refgraph.oracle.profile import Profile
 from refgraph.oracle.subjects import result_names
+from refgraph.pytorch import format as pytorch_format
 from refgraph.semantics.link import refuse_unknown
 from refgraph.semantics.verify import verify
 
 Cases: TypeAlias = Iterator[tuple[str | None, Case]]
 """One program on several inputs, each with its name."""
+
+_EXPORTED = (
+    "if these are PyTorch's own outputs, its exporter may be at fault;"
+    " `refgraph.torch.check(module, args, against=MODEL)` tells"
+)
 
 _GRACE = 5
 """The seconds that a finding gets at least, for replacing its real values."""
@@ -117,29 +124,61 @@ def check(
     def examined(settings: Settings) -> Found:
         if opaque and backend is None and outputs is None:
             refuse_unknown(program, other)
-        cases, effort = inputs()
         if tested:
+
+            def by_program(system: SystemUnderTest) -> Found:
+                cases, effort = inputs()
+                return _check_system(cases, opaque, system, settings, effort, measure, known)
+
             system = SystemUnderTest(tested, settings)
-            return _check_system(cases, opaque, system, settings, effort, measure, known)
+            if not is_pytorch:
+                return by_program(system)
+            from refgraph.check.pytorch import course
+
+            return course.examine(by_program, Case(program, {}, original), system, settings, quick)
+        cases, _ = inputs()
         if outputs is not None:
             return _check_outputs(next(cases)[1], opaque, outputs, settings, measure)
         assert other is not None
+        if is_export:
+            return _check_export(cases, other, settings, measure)
         return _check_against(cases, other, settings, measure)
 
     with settings.limits.in_force(), deadline.within(seconds), ExitStack() as stack:
         tested, subject = None, "the outputs" if against is None else "the other model"
-        if (what := backend if optimizer is None else optimizer) is not None:
+        what, is_pytorch = (
+            backend if optimizer is None else optimizer,
+            pytorch_format.accepts(model),
+        )
+        if what is not None and not is_pytorch:  # its worker starts while the model loads
             role: Any = "backend" if optimizer is None else "optimizer"
             tested = Backend(what, role, options or {}, timeout, memory, precision)
-            subject = stack.enter_context(closing(tested)).name
+            stack.enter_context(closing(tested))
         program, original = load(model)
-        opaque, other = Opaque.of(program), None if against is None else load(against)[0]
+        if what is not None and is_pytorch:
+            if optimizer is not None:
+                raise InputError("an optimizer takes an ONNX model, and this one is PyTorch's")
+            pytorch_format.require_torch()
+            from refgraph.check.pytorch.course import backend_for
+
+            tested = backend_for(what, options or {}, timeout, memory, precision, original)
+            stack.enter_context(closing(tested))
+        elif tested:
+            _refuse_other_format(tested, program)
+        subject = tested.name if tested else subject
+        other = None if against is None else load(against)[0]
+        if is_export := other and is_pytorch and not pytorch_format.accepts(other):
+            program, original = given_export.as_exported(program), None
+            other = given_export.renamed_like(other, program)
+        opaque = Opaque.of(program)
         report, fault = as_far_as_it_gets(examined, program, settings)
         report = replace(report, subject=subject, version=tested.version if tested else None)
         if report.verdict not in ("crash", "unsupported"):
             with suppress(deadline.OutOfTime):
                 fed = report.feeds or feeds or {}
                 hints = see_also(program, other, fed, precision, settings.limits)
+                is_doubted = outputs is not None and report.verdict == "violation"
+                hints += (_EXPORTED,) * (is_doubted and _is_from_pytorch(program))
                 report = replace(report, see_also=hints)
         return _recorded(report, fault, folder, settings, tested)
 
@@ -151,6 +190,20 @@ def assert_conforms(model: Any, feeds: Mapping[str, Any] | None = None, **how: A
     if report.verdict != "conforms":
         raise AssertionError(f"\n{report}")
     return report
+
+
+def _refuse_other_format(backend: Backend, program: Program) -> None:
+    adapter, is_pytorch = backend.target.adapter, pytorch_format.accepts(program)
+    if adapter and adapter.runs_pytorch and not is_pytorch:
+        raise InputError(
+            f"{backend.name} runs PyTorch code, such as a .pt2 file, and no ONNX model"
+        )
+    if is_pytorch and not (adapter and adapter.runs_pytorch):
+        raise InputError(f"the model has PyTorch's operators, which {backend.name} does not run")
+
+
+def _is_from_pytorch(program: Program) -> bool:
+    return program.header.get("producer_name") == "pytorch"
 
 
 def _refuse_made_up_inputs(program: Program) -> None:
@@ -231,6 +284,23 @@ def _check_against(cases: Cases, other: Program, settings: Settings, measure: bo
         errors = node_errors.errors_of_values(case, results_for(case)[1], settings)
         report = replace(report, errors=errors)
     return report, fault
+
+
+def _check_export(cases: Cases, other: Program, settings: Settings, measure: bool) -> Found:
+    """The exporter has names of its own, so inner values only locate a fault of the outputs."""
+    listed = list(cases)
+    verify(other)
+
+    def results_for(case: Case) -> tuple[Outcome, dict[str, Any]]:
+        return run_in_place_of(case, other, settings), {}
+
+    report, _ = examine_given(listed, results_for, settings)
+    if report.verdict == "conforms":
+        return report, None
+    report, _ = _check_against(iter(listed), other, settings, measure)
+    if report.verdict == "violation" and not is_conversion(listed[0][1].program, other):
+        report = replace(report, at_fault="exporter", at_fault_since=given_export.MISTRANSLATED)
+    return report, None
 
 
 def _recorded(

@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +20,7 @@ from refgraph.check.report import Report
 from refgraph.data import npz
 from refgraph.errors import InputError, RunError
 from refgraph.interpreter.feeds import release
+from refgraph.pytorch import format as pytorch_format
 
 
 class Finding(NamedTuple):
@@ -61,16 +62,11 @@ def draft(
     node = report.node and replace(report.node, module=None, source=None)
     report = replace(report, node=node, also_wrong=(), error=judgement.error)
     report = replace(report, input=None, inputs_tried=())  # they may be the user's file names
-    files = _data(case, settings)
-    for number, feeds in enumerate(example.earlier):
-        stored = case.format.reproducer(case.program, case.original, feeds, [])
-        inputs = {name: data for name, data in stored.items() if "/" in name}
-        files |= {f"earlier_call_{number}/{Path(name).name}": x for name, x in inputs.items()}
     more |= {"earlier_calls": len(example.earlier)} if example.earlier else {}
     document = _document(case, report, backend, more)
-    files["report.json"] = (json.dumps(document, indent=2, default=str) + "\n").encode()
     adapter = backend.target.adapter_source() if backend else ""
-    files["repro.py"] = case.format.script(adapter, TELEMETRY_OFF).encode()
+    files = _data(case, example.earlier, document, adapter, settings)
+    files["report.json"] = (json.dumps(document, indent=2, default=str) + "\n").encode()
     digest = hashlib.sha256()
     for data in files.values():  # one may be gigabytes
         digest.update(data)
@@ -97,10 +93,16 @@ def store(out: Path, finding: Finding) -> Path:
 
 
 def _size(case: Case) -> int:
-    return sum(1 for _ in case.program.walk())
+    return case.format.size(case.program, case.original)
 
 
-def _data(case: Case, settings: Settings) -> dict[str, bytes]:
+def _data(
+    case: Case,
+    earlier: Sequence[Mapping[str, Any]],
+    document: Mapping[str, Any],
+    adapter: str,
+    settings: Settings,
+) -> dict[str, bytes]:
     main = case.program.main
     inputs = {port.name: case.feeds[port.name] for port in main.inputs if port.name in case.feeds}
     try:
@@ -108,7 +110,9 @@ def _data(case: Case, settings: Settings) -> dict[str, bytes]:
     except RunError:
         values = []  # an optimiser is at fault for an invalid model, whatever the inputs
     expected = {port.name: release(x) for port, x in zip(main.outputs, values, strict=False)}
-    files = case.format.reproducer(case.program, case.original, inputs, values)
+    files = case.format.reproducer(
+        case.program, case.original, [*earlier, inputs], values, document, adapter, TELEMETRY_OFF
+    )
     for name, arrays in (("inputs.npz", inputs), ("expected.npz", expected)):
         if npz.is_lossless(arrays):
             files[name] = npz.to_bytes(arrays)
@@ -137,6 +141,8 @@ def _document(
             "options": {key: bare.get(key, x) for key, x in target.options.items()},
             "trails": {key: folders.trail(path) for key, path in paths.items()},
         }
+        if case.format is pytorch_format:
+            document["target"] |= {"name": Path(target.name).name, "via": target.via}
         if "" in bare:
             document["subject"] = f"{bare['']}:{target.attribute}".rstrip(":")
     return document

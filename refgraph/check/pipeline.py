@@ -105,6 +105,8 @@ def _outputs_only(calls: Sequence[Call], report: Report, why: str, settings: Set
 
 
 def _lowered(case: Case) -> Case | None:
+    if case.format.DECOMPOSES and case.original is not None:
+        case = replace(case, original=None)
     try:
         return case.lowered()
     except GraphError:

@@ -168,7 +168,14 @@ def _mapped(case: Case, change: _Change) -> Case:
         )
         for key, one in program.functions.items()
     }
-    return Case(replace(program, main=region(program.main, left), functions=functions), feeds)
+    main = region(program.main, left)
+    # An original that has all its tensors as inputs still stands for the program.
+    is_same = case.format.DECOMPOSES and all(
+        x is program.main.constants[k] for k, x in main.constants.items()
+    )
+    return Case(
+        replace(program, main=main, functions=functions), feeds, case.original if is_same else None
+    )
 
 
 def _is_learnt(node: Node | None, key: str, value: Any) -> bool:

@@ -131,6 +131,9 @@ class Report:
     """The fault that this report describes is one of those, and there is no other."""
     see_also: tuple[str, ...] = ()
     """Sentences that point to `compare`: for a conversion, and for an overflow."""
+    at_fault: Literal["exporter", "runtime", "both"] | None = None
+    """For PyTorch code that was exported to ONNX."""
+    at_fault_since: str | None = None
 
     @property
     def operators_on_cpu(self) -> set[str]:
@@ -153,6 +156,13 @@ class Report:
         return [(label, printable(text)) for label, text in (first, *others) if text is not None]
 
     def _fault_lines(self) -> Iterator[tuple[str, str | None]]:
+        if self.at_fault:
+            who = (
+                "the exporter and the runtime"
+                if self.at_fault == "both"
+                else f"the {self.at_fault}"
+            )
+            yield "at fault", f"{who}: {self.at_fault_since}"
         if node := self.node:
             yield "node", str(node)
             yield from (("inside", place) for place in node.inside)

@@ -78,13 +78,15 @@ def check(
     from refgraph.cli import check_table
     from refgraph.cli.check_many import Checks
     from refgraph.onnx.files import write_bytes
+    from refgraph.pytorch import format as pytorch_format
 
     models, backends = tuple(dict.fromkeys(models)), tuple(dict.fromkeys(backend))
     is_many = len(models) > 1 or len(backends) > 1 or samples is not None
     _check_form(backends, how, setup, page)
     _check_many(len(models), is_many, samples, how)
     options = resolve.share_options(backends, how["options"])
-    for name in backends:  # a misspelt last one should not wait for the others' checks
+    # A misspelt last one should not wait for the others' checks. Only PyTorch knows its own.
+    for name in () if any(map(pytorch_format.accepts, models)) else backends:
         resolve.check_name(name, options[name])
     known = tuple(map(_known_failures_file, known_failures))
     check_destinations(

@@ -13,8 +13,8 @@ from refgraph.cli.options import Setup
 from refgraph.cli.reports import note
 from refgraph.data import files, generated_inputs, samples
 from refgraph.errors import InputError, RefgraphError
+from refgraph.formats import format_of
 from refgraph.ir.graphs import Program
-from refgraph.onnx.files import with_original
 from refgraph.oracle.profile import Profile
 
 T = TypeVar("T")
@@ -100,7 +100,7 @@ class Checks:
                     yield together
 
     def _read(self, model: str) -> tuple[Any, Sets, dict[str, list[dict[str, Any]]]]:
-        loaded = with_original(model)
+        loaded: Any = format_of(model).load(model)
         sets = self._sets(loaded.program)
         results = self._results(loaded.program, sets) if self.how["outputs"] else {}
         if self.draws and (count := len(sets) * (len(results) or 1)) > 1:

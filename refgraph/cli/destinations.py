@@ -84,7 +84,8 @@ def external_data(model: str | None, what: str = "the model") -> Iterator[Named]
 
     for _, file in model_file(model):
         # A pipe can be read only once, and that is for the command.
-        for location in external_locations(file) if os.path.isfile(file) else ():
+        has_any = os.path.isfile(file) and file.suffix.lower() != ".pt2"
+        for location in external_locations(file) if has_any else ():
             yield f"external data of {what}", file.parent / location
 
 

@@ -89,12 +89,16 @@ class Setup:
     def feeds(self, program: Program) -> dict[str, Any]:
         from refgraph.data import feeder, files
         from refgraph.data import generated_inputs as inputs
+        from refgraph.ir import dim_ranges
 
         if not self.inputs:
             feeds = inputs.make_inputs(program, self.dim, self.seed, self.limits)
             settled = {*self.dim, *inputs.formulas(program)}
             if unset := [name for name in inputs.open_dims(program) if name not in settled]:
-                note(f"using {feeder.DEFAULT_SIZE} for the dims {unset}; see --dim")
+                sizes = dim_ranges.nearest(program.main, dict.fromkeys(unset, feeder.DEFAULT_SIZE))
+                for size in dict.fromkeys(sizes.values()):
+                    names = [name for name in unset if sizes[name] == size]
+                    note(f"using {size} for the dims {names}; see --dim")
             return feeds
         return files.read_inputs(self.inputs, program, note)
 

@@ -24,7 +24,7 @@ from refgraph.cli.reports import show
 @click.option("--trace", is_flag=True, help="Show every value, call, chain and buffer.")
 @with_setup
 def run(model: str, engine: str, out: Path | None, trace: bool, setup: Setup) -> int:
-    """Run MODEL: a .onnx or .onnxtxt file, or hf:owner/repo/path/file.onnx."""
+    """Run MODEL: a .onnx, .onnxtxt or .pt2 file, or hf:owner/repo/path/file.onnx."""
     import refgraph
     from refgraph.data import output_files
     from refgraph.ir import Buffer
@@ -38,6 +38,8 @@ def run(model: str, engine: str, out: Path | None, trace: bool, setup: Setup) ->
         output_files.check_format(out, types)
     with noting_a_long_run(setup.limits.steps, animated=not trace):
         feeds = setup.feeds(compiled.program)  # making them up may take runs too
+        defaults = compiled.program.main.constants
+        feeds |= {x.name: defaults[x.name].copy() for x in buffers if x.name not in feeds}
         outputs = compiled._run(feeds, setup.seed, show if trace else None)
     results = {port.name: value for port, value in zip(compiled.outputs, outputs, strict=True)}
     results |= {port.name: feeds[port.name] for port in buffers}

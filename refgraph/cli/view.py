@@ -41,7 +41,7 @@ def view(
     """Draw MODEL, in one file that needs no network. By default that is MODEL's name with .html."""
     from rich.console import Console
 
-    from refgraph.onnx.files import load
+    from refgraph.formats import load
     from refgraph.view import to_html, to_svg
 
     out = out or Path(f"{Path(model).stem}.html")

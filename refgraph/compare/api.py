@@ -108,8 +108,7 @@ def _has_float32(model: Model) -> bool:
 
 
 def _sets(program: Program, feeds: Feeds | Sequence[Feeds]) -> list[Feeds]:
-    sets: list[Any] = list(feeds) if isinstance(feeds, list | tuple) else [feeds]
-    sets = torch_tensors.as_arrays(sets)
+    sets: list[Any] = torch_tensors.as_arrays(feeds if isinstance(feeds, list | tuple) else [feeds])
     if not sets:
         raise InputError("the list of samples is empty")
     main = verify(program)

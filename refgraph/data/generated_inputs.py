@@ -12,7 +12,7 @@ from refgraph.data.feeder import DEFAULT_SIZE, Feeder, trial_error
 from refgraph.data.index_ranges import Role, find_roles
 from refgraph.errors import GraphError, InputError, RunError
 from refgraph.interpreter.limits import Limits
-from refgraph.ir import dims, dtypes
+from refgraph.ir import dim_ranges, dims, dtypes
 from refgraph.ir.dim_text import parse_dim
 from refgraph.ir.dims import Dim
 from refgraph.ir.dtypes import Array
@@ -101,7 +101,8 @@ def check_sizes(program: Program, sizes: Mapping[str, int]) -> None:
 
 def _sized_ports(program: Program, sizes: Mapping[str, int], limits: Limits) -> list[Port]:
     check_sizes(program, sizes)
-    given, sizes = sizes, dict.fromkeys(open_dims(program), DEFAULT_SIZE) | dict(sizes)
+    usual = dim_ranges.nearest(program.main, dict.fromkeys(open_dims(program), DEFAULT_SIZE))
+    given, sizes = sizes, usual | dict(sizes)
     for name, formula in formulas(program).items():
         if name not in given:
             found = dims.substitute(formula, sizes)

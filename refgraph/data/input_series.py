@@ -18,7 +18,7 @@ from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.feeds import admit
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical
-from refgraph.ir import dims, dtypes
+from refgraph.ir import dim_ranges, dims, dtypes
 from refgraph.ir.graphs import Node, Port, Program
 from refgraph.ir.values import Buffer, Tensor, Value
 from refgraph.oracle.results import tensors_in
@@ -152,6 +152,7 @@ class Series:
         return generated_inputs.ordinary(self._main, self._program, sizes, self._seed, self._limits)
 
     def _shape(self, sizes: dict[str, int], most: float) -> _Shape | None:
+        sizes = dim_ranges.nearest(self._program.main, sizes)
         try:
             made = self._ordinary(sizes)
         except (InputError, GraphError, LimitError):

@@ -105,7 +105,8 @@ def as_array(source: Any) -> Array:
         return np.asarray(source)
     if not isinstance(source, DLPackArray):
         raise InputError(f"expected an array that supports DLPack, not a {type(source).__name__}")
-    disguised = _Disguised(source.detach() if torch_tensors.is_tensor(source) else source)
+    held: Any = source
+    disguised = _Disguised(held.detach() if torch_tensors.is_tensor(held) else held)
     try:
         array = np.from_dlpack(disguised)
     except (BufferError, RuntimeError) as error:

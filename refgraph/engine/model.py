@@ -10,6 +10,7 @@ from refgraph.engine.planning.specialisation import Static
 from refgraph.engine.planning.tally import Fallback
 from refgraph.engine.snapshots import with_snapshots
 from refgraph.errors import InputError, printable
+from refgraph.formats import Source, as_program
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.main_graph import run_main
@@ -19,7 +20,6 @@ from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Port, Program
 from refgraph.ir.values import Tensor, Value, type_of
 from refgraph.ir.weights import bind_weights
-from refgraph.onnx.files import Source, as_program
 from refgraph.semantics.verify import verify
 
 StaticInputs = Mapping[str, Any] | Iterable[str]

@@ -18,6 +18,7 @@ from refgraph.engine.model import Model as Runnable
 from refgraph.engine.planning.tally import Fallback
 from refgraph.engine.snapshots import with_snapshots
 from refgraph.errors import InputError, RefgraphError
+from refgraph.formats import Source, as_program
 from refgraph.graph import DeviceRef, Graph, KernelLibrary, Module
 from refgraph.graph.dtype_promotion import convert
 from refgraph.graph.hidden_inputs import STATE, SYMBOL
@@ -29,7 +30,6 @@ from refgraph.ir import values
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Port, Program
 from refgraph.ir.weights import weights_of
-from refgraph.onnx.files import Source, as_program
 from refgraph.semantics.verify import verify
 
 Extensions = Iterable[PathLike] | PathLike | None

@@ -9,7 +9,7 @@ import numpy as np
 
 from refgraph.errors import InputError
 from refgraph.interpreter.policies import rounded
-from refgraph.ir import dims, dtypes, torch_tensors
+from refgraph.ir import dim_ranges, dims, dtypes, torch_tensors
 from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Port, Region
 from refgraph.ir.values import Buffer, Cell, Map, Opt, Seq, Tensor, Value, shapes_differ
@@ -69,6 +69,11 @@ def admit(main: Typing, feeds: Mapping[str, Any]) -> list[Value]:
             raise InputError(f"the input {port.name!r} ({port.type}) is missing")
     if sizes and has_expressions:
         _check_expressions(region.inputs, arguments, sizes)
+    for symbol, (size, name) in sizes.items() if region.metadata else ():
+        least, most = dim_ranges.range_of(region, symbol)
+        if not least <= size <= most:
+            found = f"the dim {symbol!r} is {size} in {name!r}"
+            raise InputError(f"{found}, and the model was exported for {least} to {most}")
     if main.accesses:
         _check_buffers(main, feeds)
     return arguments

@@ -25,6 +25,8 @@ from refgraph.onnx.tensors import serialize_value
 from refgraph.onnx.writer import to_proto
 from refgraph.semantics import shapes
 
+DECOMPOSES = False
+
 is_lowered, lower = portable.is_portable, portable.lower
 
 
@@ -66,7 +68,28 @@ def strip(program: Program, original: Path | bytes | None) -> Loaded:
     return Loaded(from_proto(model), original and model.SerializeToString())
 
 
+def size(program: Program, original: Path | bytes | None) -> int:
+    return sum(1 for _ in program.walk())
+
+
 def reproducer(
+    program: Program,
+    original: Path | bytes | None,
+    calls: Sequence[Mapping[str, Any]],
+    due: Sequence[Value],
+    report: Mapping[str, Any],
+    adapter: str,
+    environment: Mapping[str, str],
+) -> dict[str, bytes]:
+    files = _test_case(program, original, calls[-1], due)
+    for number, feeds in enumerate(calls[:-1]):
+        stored = _test_case(program, original, feeds, [])
+        inputs = {name: data for name, data in stored.items() if "/" in name}
+        files |= {f"earlier_call_{number}/{Path(name).name}": x for name, x in inputs.items()}
+    return files | {"repro.py": script(adapter, environment).encode()}
+
+
+def _test_case(
     program: Program, original: Path | bytes | None, feeds: Mapping[str, Any], due: Sequence[Value]
 ) -> dict[str, bytes]:
     main, files = program.main, {}

@@ -7,11 +7,11 @@ from typing import Any, TypeAlias, TypedDict
 import numpy as np
 
 from refgraph.engine.model import compile as compile_model
+from refgraph.formats import Source, as_program
 from refgraph.ir import dims, dtypes
 from refgraph.ir.graphs import AttributeRef, Program, Region
 from refgraph.ir.values import Buffer, Chain, Tensor, Value
 from refgraph.ir.weights import bind_weights
-from refgraph.onnx.files import Source, as_program
 from refgraph.semantics import costs, table
 from refgraph.view import fusions, placements
 from refgraph.view.structure import structural

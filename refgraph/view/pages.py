@@ -13,8 +13,9 @@ from refgraph.check.folders import without_folders
 from refgraph.check.report import Report
 from refgraph.compare.report import Comparison
 from refgraph.errors import InputError
+from refgraph.formats import Source, as_program
 from refgraph.ir.collection import uncollected
-from refgraph.onnx.files import Source, as_program, write_bytes
+from refgraph.onnx.files import write_bytes
 from refgraph.semantics import table
 from refgraph.view import assets, comparisons, labels, marks, pictures
 from refgraph.view.captions import Mark

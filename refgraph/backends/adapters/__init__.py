@@ -38,11 +38,16 @@ class Adapter:
     """It gets a graph with its chains and buffers, and not the portable export."""
     reads_files: bool = False
     """A model that is one file is given as a path, which spares two copies of its weights."""
+    runs_pytorch: bool = False
+    """It gets programs of `aten`, as PyTorch code, and no ONNX model."""
+    takes_any_option: bool = False
 
     def takes(self, key: str, given: Mapping[str, str]) -> bool:
         """A provider has options of its own, and checks them itself. The CPU's has none."""
-        return key in self.options or (
-            "provider" in self.options and given.get("provider", _CPU) != _CPU
+        return (
+            self.takes_any_option
+            or key in self.options
+            or ("provider" in self.options and given.get("provider", _CPU) != _CPU)
         )
 
     def check_options(self, name: str, given: Mapping[str, str]) -> None:
@@ -78,6 +83,14 @@ BUILT_IN: dict[str, dict[str, Adapter]] = {
         "iree": Adapter("for_iree", "iree-base-compiler", {"level": ("O0", "O1", "O2", "O3")}),
         "onnx-reference": Adapter("for_onnx_reference", "onnx"),
         "max": Adapter("for_max", "max", native=True),
+        "eager": Adapter("for_eager", "refgraph[torch]", runs_pytorch=True),
+        "inductor": Adapter(
+            "for_torch_compile",
+            "refgraph[torch]",
+            {"dynamic": None, "mode": None},
+            runs_pytorch=True,
+            takes_any_option=True,
+        ),
         "refgraph-cpu": Adapter("for_refgraph_cpu", "refgraph", native=True),
         "refgraph-cuda": Adapter(
             "for_refgraph_cuda", "refgraph", {"precision": ("f32", "tf32")}, native=True

@@ -101,6 +101,8 @@ def _options(level: str) -> Any:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = LEVELS[level]
     options.log_severity_level = 4
+    # Idle threads would burn the cores that the reference runs on meanwhile.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return options
 
 

@@ -5,6 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from refgraph.backends.worker import StartError
 from refgraph.check import extract
@@ -16,6 +17,8 @@ from refgraph.errors import RefgraphError, RefgraphWarning
 from refgraph.ir.analysis import live_in, producers
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Value
+
+T = TypeVar("T")
 
 CLEAR_RATIO = 4
 """A fault is not reduced to below this ratio, where it would look like a matter of opinion."""
@@ -55,7 +58,6 @@ class Reducer:
         self._deadline, self.out_of_time = time.monotonic() + seconds, False
 
     def cut_nodes(self) -> None:
-        """Delta debugging on runs of neighbouring nodes, which keeps fusable patterns together."""
         case = self.latest.case
         values: dict[str, Value] = {}
         nodes = case.computing
@@ -70,25 +72,14 @@ class Reducer:
 
         def keep(kept: list[Node]) -> bool:
             nonlocal nodes
-            if not 0 < len(kept) < len(nodes) or not producers(kept).keys() >= set(self._focus):
+            if not producers(kept).keys() >= set(self._focus):
                 return False
             if not self.attempt(lambda: extract.with_outputs(only(kept), self._focus)):
                 return False
             nodes = kept
             return True
 
-        while any(map(keep, _halves(nodes))):
-            pass
-        # A fault that counts the nodes of one kind does not need the other kinds.
-        for op, _ in Counter(node.op for node in nodes).most_common() if len(nodes) > 8 else ():
-            keep([node for node in nodes if node.op != op])
-        size = len(nodes)
-        while size > 1:
-            size, start = (size + 1) // 2, 0
-            while start < len(nodes):
-                start += 0 if keep(nodes[:start] + nodes[start + size :]) else size
-        while any(keep(nodes[:i] + nodes[i + 1 :]) for i in range(len(nodes))):
-            pass
+        cut_down(nodes, keep, lambda node: node.op)
 
     def follow(self, stages: Iterable[Stage]) -> bool:
         """Takes each stage's candidates for as long as one still fails. Says whether any did."""
@@ -142,7 +133,30 @@ class Reducer:
         return found if _ratio(found) >= least else None
 
 
-def _halves(nodes: list[Node]) -> list[list[Node]]:
+def cut_down(nodes: list[T], fails: Callable[[list[T]], bool], kind: Callable[[T], Any]) -> None:
+    """Delta debugging on runs of neighbouring nodes, which keeps fusable patterns together."""
+
+    def keep(kept: list[T]) -> bool:
+        nonlocal nodes
+        if is_better := 0 < len(kept) < len(nodes) and fails(kept):
+            nodes = kept
+        return is_better
+
+    while any(map(keep, _halves(nodes))):
+        pass
+    # A fault that counts the nodes of one kind does not need the other kinds.
+    for one, _ in Counter(map(kind, nodes)).most_common() if len(nodes) > 8 else ():
+        keep([node for node in nodes if kind(node) != one])
+    size = len(nodes)
+    while size > 1:
+        size, start = (size + 1) // 2, 0
+        while start < len(nodes):
+            start += 0 if keep(nodes[:start] + nodes[start + size :]) else size
+    while any(keep(nodes[:i] + nodes[i + 1 :]) for i in range(len(nodes))):
+        pass
+
+
+def _halves(nodes: list[T]) -> list[list[T]]:
     """They overlap, so that a pattern across a cut is whole in one of them."""
     size = (len(nodes) + 1) // 2
     return [

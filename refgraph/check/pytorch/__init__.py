@@ -1,0 +1,1 @@
+"""What a check of PyTorch code adds: its backends, the exporter, and the user's own operators."""
