@@ -12,6 +12,7 @@ BUILD_INPUTS = pyproject.toml setup.py $(wildcard refgraph/_kernels/*.p[xy][dx] 
 KERNELS_MISSING = $(if $(wildcard refgraph/_kernels/*.so),,always)
 INSTALL = REFGRAPH_REQUIRE_KERNELS=1 $(VENV)/bin/python -m pip install \
 	--quiet --disable-pip-version-check --editable
+WITH_TORCH = PYTHONPATH=$(abspath $(VENV))/torch $(VENV)/bin/python
 
 export ORT_DISABLE_TELEMETRY = 1
 
@@ -26,11 +27,12 @@ test-long: $(VENV)/installed-dev
 
 # Inductor needs a C++ compiler.
 test-torch: $(VENV)/installed-torch
-	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(VENV)/bin/python -m pytest -n 2 --dist worksteal \
+	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(WITH_TORCH) -m pytest -n 2 --dist worksteal \
 		-m 'torch and not long and not models' tests/pytorch
 
-test-models: $(VENV)/installed-dev
-	$(VENV)/bin/python -m pytest -m models
+test-models: $(VENV)/installed-torch
+	$(VENV)/bin/python -m pytest -m 'models and not torch'
+	$(WITH_TORCH) -m pytest -m 'models or long' tests/pytorch
 
 # In a copy, so that the kernels in use stay as they are. onnx throws, and so needs its C++ library
 # loaded before the sanitizer looks for it.
@@ -82,9 +84,11 @@ $(VENV)/installed-dev: $(BUILD_INPUTS) $(KERNELS_MISSING) | $(VENV)/bin/pip
 	$(INSTALL) '.[dev]'
 	@touch $@ $(VENV)/installed-demo
 
-# The tests name faults of this release. PyTorch's operator samples need expecttest.
+# The tests name faults of this release. PyTorch's operator samples need expecttest. They go
+# in a folder of their own: the other tests run without them, and with a newer tokenizers.
 $(VENV)/installed-torch: $(VENV)/installed-dev
-	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check \
+	rm -rf $(VENV)/torch
+	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --target $(VENV)/torch \
 		'torch==2.13.0' expecttest transformers
 	@touch $@
 

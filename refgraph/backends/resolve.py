@@ -64,8 +64,9 @@ class Target:
         """For a reproducer. It imports none of refgraph's private names, which may move."""
         if self.native:
             return f"from refgraph.backends import built_in\nprepare = built_in({self.name!r})\n"
-        folder = Path(standard_interface.__file__).parent
-        return (folder / f"{self.adapter.module}.py").read_text() if self.adapter else ""
+        if not self.adapter or self.adapter.runs_pytorch:
+            return ""
+        return Path(standard_interface.__file__).with_name(f"{self.adapter.module}.py").read_text()
 
     def stated_version(self) -> str | None:
         """After `load`."""

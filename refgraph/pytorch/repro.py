@@ -132,11 +132,12 @@ class _Script:
             return self._exporting(target, adapter, environment)
         if name == "eager":
             return "run = f"
-        lead = "" if adapter else self._users_own(target) + "\n"
+        is_named = target["module"].startswith("refgraph.")
+        lead = "" if is_named else self._users_own(target) + "\n"
         how = compile_arguments({k: x for k, x in options.items() if k != "backend"})
         how = {"fullgraph": True, **({"dynamic": True} if self._runnable.is_dynamic else {}), **how}
         backend = (
-            "" if name == "inductor" else f", backend={name!r}" if adapter else ", backend=own"
+            "" if name == "inductor" else f", backend={name!r}" if is_named else ", backend=own"
         )
         if re.search(r"\b(lstm|gru|rnn)", self._runnable.call.function.code):
             lead += "torch._dynamo.config.allow_rnn = True\n"

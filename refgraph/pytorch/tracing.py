@@ -92,9 +92,8 @@ def _register_caches() -> None:
     """A model of Transformers takes and gives a cache, which it leaves to its user to register."""
     if "transformers.cache_utils" in sys.modules:
         with suppress(ImportError, AttributeError):
-            import_module(
-                "transformers.integrations.executorch"
-            ).register_dynamic_cache_export_support()
+            exports = import_module("transformers.integrations.executorch")
+            exports.register_dynamic_cache_export_support()
 
 
 def _as_tuple(args: Any) -> tuple[Any, ...]:
