@@ -88,7 +88,7 @@ cdef class Attend(Kernel):
                 keys, place = queries.limit, max(place, step)
         queries.low, queries.high = place - self.left, place + self.right + 1
         queries.first, queries.stop = 0, keys
-        if self.bias.given or self.mask.given:
+        if self.bias.given or self.mask.given or queries.hidden > -1e38:  # float16's may count
             return True
         # A hidden NaN still reaches the result, so between them the queries read every key.
         cdef Size last = (queries.rows - 1) * queries.slope

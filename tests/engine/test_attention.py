@@ -1,5 +1,6 @@
 """Attention over a cache, rotary embeddings and TensorScatter, on each instruction path."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -142,6 +143,24 @@ def test_grouped_refuses_bad_lengths():
     inputs = grouped(1, [9], 8)
     short = (table[:8] for table in inputs[7:])
     check_refused("GroupQueryAttention", *inputs[:7], *short, constant=[6], do_rotary=1, **GROUPED)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_sixteen_bits(dtype):
+    def narrow(inputs):
+        return [x.astype(dtype) if x is not None and x.dtype == np.float32 else x for x in inputs]
+
+    q, k, v, _, *past = narrow(standard(5, 5, past=9))
+    check_whole("Attention", q, k, v, normal((5, 14), dtype), *past, is_causal=1, outputs=3)
+    inputs = narrow(grouped(1, [12, 4], 11, packed=True))
+    check_whole("GroupQueryAttention", *inputs, constant=[6], do_rotary=1, outputs=3, **GROUPED)
+    check_whole("RotaryEmbedding", q, *inputs[7:], np.arange(5)[None], rotary_embedding_dim=8)
+
+
+def test_the_lowest_float16_can_outweigh_a_score_that_is_seen():
+    q, k = np.full((1, 70, 1), 300, np.float16), np.full((1, 70, 1), -300, np.float16)
+    options = {"num_heads": 1, "unidirectional": 1, **MICROSOFT}
+    check_canonical("MultiHeadAttention", q, k, np.float16(np.arange(70)[None, :, None]), **options)
 
 
 def test_threads():

@@ -63,6 +63,13 @@ def test_resize(mode):
     resize(None, None, list(X.shape))
 
 
+@pytest.mark.parametrize("dtype", FLOATS[:2])
+def test_sixteen_bits(dtype):
+    check_whole("CumSum", X.astype(dtype), 2, constant=[1])
+    check_whole("Resize", X.astype(dtype), None, None, [2, 3, 8, 9], mode="linear", constant=[3])
+    check("Einsum", X.astype(dtype), X[0, 0].astype(dtype), equation="abcd,ed->eca")
+
+
 def test_a_tap_of_weight_zero_takes_no_part():
     options = {"mode": "linear", "coordinate_transformation_mode": "asymmetric", "constant": [2]}
     x = np.float32([[1, np.inf, 3], [np.nan, 5, 6]])

@@ -1,5 +1,6 @@
 """RNN, GRU and LSTM on each instruction path."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -42,6 +43,12 @@ def test_sizes_around_a_tile(op, options):
     for steps, batch, size in [(1, 1, 1), (49, 1, 8), (2, 49, 16), (3, 4, 65), (8, 7, 31)]:
         given = inputs(op, steps, batch, size, 2)
         check_whole(op, *given, direction="bidirectional", **options, **outputs(op))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_sixteen_bits(dtype):
+    given = [x if x is None else x.astype(dtype) for x in inputs("LSTM", 2, 2, 9)]
+    check_whole("LSTM", *given, constant=[1], outputs=3)
 
 
 def test_activations():

@@ -70,3 +70,7 @@ def test_an_infinity_or_a_nan_is_not_spread(special):
 def test_threads():
     for shape in [(1, 16, 24, 24), (2, 20, 37, 41)]:
         check_threads("Conv", *operands(shape, 70), pads=[1] * 4, constant=[1])
+
+
+def test_sixteen_bits():
+    check("Conv", *(x.astype(np.float16) for x in operands((1, 16, 18, 18), 16)), constant=[1])

@@ -148,7 +148,7 @@ def grouped(lowering: LoopLowering, op: Op) -> None:
 
 
 def _rotated_heads(lowering: LoopLowering, op: Op, last_tokens: Strided) -> Sequence[Strided]:
-    """GroupQueryAttention's queries in float32, and its new keys and values as it stores them."""
+    """GroupQueryAttention's queries, and its new keys and values as it stores them."""
     many, few = op.attributes["num_heads"], op.attributes["kv_num_heads"]
     if op.optional(1):
         q, k, v = (
@@ -167,6 +167,9 @@ def _rotated_heads(lowering: LoopLowering, op: Op, last_tokens: Strided) -> Sequ
             turning[i] = dense(FLOAT32, x.shape, _PACKED)
             _rotate(lowering, x, turning[i], tables, positions, *way)
     q, k = turning if len(turning) == 2 else map(turning[0].sliced, (1, 1), (0, many), (many, few))
+    if k.dtype != v.dtype:
+        k, wide = dense(v.dtype, k.shape), k
+        lowering.convert(wide, k, inner=True)
     return q, k, v
 
 
@@ -255,7 +258,7 @@ def _attend(
 ) -> None:
     joined = op.result.rank == 4 and tuple(lowering.wanted_order(op.result) or ()) == _PACKED
     with computed(lowering, op.result, _PACKED if joined else None) as result:
-        views = q, k, v, _heads(result, q.shape[1])
+        views = *map(lowering.widened, (q, k, v)), _heads(result, q.shape[1])
         read = (x for x in scoring if isinstance(x, Strided))
         lowering.launch(partial(Attend, lowering.path, *views, scoring), *views, *read)
 
@@ -268,7 +271,7 @@ def _rotation(
     positions: Strided | None,
     meaning: str,
 ) -> None:
-    x = _heads(in_rows(lowering, lowering.view(op.tensor(0))), heads)
+    x = _heads(lowering.view(op.tensor(0)), heads)
     with computed(lowering, op.result) as out:
         way = meaning, op.attributes["interleaved"]
         _rotate(lowering, x, _heads(out, heads), tables, positions, *way)
@@ -291,5 +294,5 @@ def _rotate(
                 (*table.shape[:2], 1, table.shape[2]), (*table.strides[:2], 0, 1)
             )
         angles.append(table.broadcast(tokens + table.shape[-2:]))
-    views = x, out, *angles, _spread(positions, tokens)
+    views = in_rows(lowering, lowering.widened(x)), out, *angles, _spread(positions, tokens)
     lowering.launch(partial(Rotate, *views, meaning, interleaved), *filter(None, views))

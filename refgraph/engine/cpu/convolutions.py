@@ -1,20 +1,19 @@
 """Lowers convolution, its transpose and pooling."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
-from refgraph._kernels import executor
 from refgraph._kernels.products import panel_width
 from refgraph._kernels.windows import Window
 from refgraph._kernels.winograd import TransformWeights, Winograd
 from refgraph.engine.cpu import windows
 from refgraph.engine.cpu.codegen import LoopCode
 from refgraph.engine.cpu.loops import LoopLowering
-from refgraph.engine.cpu.packing import packed
-from refgraph.engine.planning.memory import aligned_bytes
+from refgraph.engine.cpu.packing import packed, prepared
 from refgraph.engine.planning.plan import Group, Op, sizes_of
-from refgraph.engine.planning.strided_views import Strided, holding
-from refgraph.ir.dtypes import FLOAT32, Array
+from refgraph.engine.planning.strided_views import Strided
+from refgraph.ir.dtypes import FLOAT32
 
 LEAST_CHANNELS, LEAST_TILES = 16, 16
 """For Winograd's algorithm. With fewer channels its transforms cost more than it saves. With fewer
@@ -70,13 +69,10 @@ def _winograd(
     width = panel_width(lowering.path, maps)
     shape = (-(-maps // width), 36, channels, width)
 
-    def transform() -> Array:
-        array = aligned_bytes(4 * math.prod(shape)).view(FLOAT32).reshape(shape)
-        kernel = TransformWeights(weights, holding(array, None))
-        executor.execute((kernel,), 0, 1, [], b"", lowering.threads)
-        return array
+    def transform(target: Strided) -> Callable[[], TransformWeights]:
+        return partial(TransformWeights, weights, target)
 
-    panels = lowering.derived(("winograd", weights.key), weights, FLOAT32, shape, transform)
+    panels = prepared(lowering, "winograd", [weights], FLOAT32, shape, transform)
     code, before = lowering.in_rows(group, code), tuple(-shift for shift in part.shifts[0])
     sizes = before, group.shape, code, lowering.threads
     make = partial(Winograd, lowering.path, x, panels, bias, *sizes)
