@@ -13,7 +13,8 @@ from refgraph.check.counterexample import Fault, System
 from refgraph.check.coverage import NOT_TAKEN, TOP, Coverage, Place, Standing
 from refgraph.check.draws import Draws
 from refgraph.check.intermediates import show
-from refgraph.check.stretches import explanation, fusable, judge_node, judge_stretch
+from refgraph.check.stretches import explanation, judge_node, judge_stretch
+from refgraph.check.unfused import Unfused
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Value
 from refgraph.oracle import Doubt, Judgement
@@ -40,6 +41,8 @@ class NodeJudge:
     saw_inside: bool = False
     """Whether the system has given the values of any node."""
     _kept_outputs: bool = True
+    _unfused: Unfused | None = None
+    """Of the main graph, on the latest input."""
 
     def by_nodes(
         self, case: Case, system: System, outputs: Mapping[str, Value | None], place: Place = TOP
@@ -52,6 +55,7 @@ class NodeJudge:
         explained: dict[Node, list[Node]] = {}
         unseen = dict.fromkeys(case.computing)
         draws, same = Draws(self.settings), True
+        unfused = Unfused(case) if place is TOP else None
         for (node,), values in show(case, [[x] for x in case.computing], system, self.settings):
             del unseen[node]
             done, step = len(case.computing) - len(unseen), steps[node]
@@ -63,6 +67,8 @@ class NodeJudge:
             is_usual = len(ratios) >= ALIKE
             judgement = judge_node(step, values, case.given, self.settings, quick=is_usual)
             is_wrong = judgement is not None and judgement.verdict == "violation"
+            if unfused and judgement and not is_wrong:
+                unfused.note(node, values)
             enters = judgement and step.bodies and not judgement.undefined
             is_random = judgement and judgement.doubt is Doubt.RANDOM and not step.bodies
             if enters and (fault := self._inside(case, step, values, system, place, is_wrong)):
@@ -91,34 +97,37 @@ class NodeJudge:
                 self.coverage.note(place, node, Standing.EXCUSED, _UNUSED)
             else:
                 self._suspect(place, node, judgement)
-        self._kept_outputs = same
+        self._kept_outputs, self._unfused = same, unfused
         return found
 
     def by_stretches(self, case: Case, system: System) -> Fault | None:
         """Showing every value turns a backend's fusions off. This looks again with most values
         hidden, for a faulty fusion whose error is too small to see at the outputs."""
-        for cut in fusable(case):
+        unfused, self._unfused = self._unfused or Unfused(case), None
+        for cut in unfused.cuts:
             groups = [group for group in cut if 1 < len(group) < len(case.computing)]
             if any(1 < len(group) == len(case.computing) for group in cut):
                 self._blurred(case.computing)
             confirmer = Confirmer(case, system, self.settings)
-            shown = show(case, groups, system, self.settings) if groups else ()
+            shown = show(case, groups, system, self.settings, unfused.operands) if groups else ()
             for done, (group, values) in enumerate(shown):
                 self.settings.progress(f"judging stage {done + 1} of {len(groups)}")
-                if fault := self._stretch(case, group, values, confirmer):
+                if unfused.vouches_for(group, values):
+                    continue
+                made = case.live_out(group)
+                judgement = judge_stretch(case, group, made, values, self.settings, quick=True)
+                if judgement and judgement.verdict == "conforms":
+                    unfused.add_fused(group, values)
+                elif judgement and (fault := self._doubtful(case, group, values, confirmer)):
                     return fault
         return None
 
-    def _stretch(
+    def _doubtful(
         self, case: Case, group: Sequence[Node], values: Mapping[str, Value], confirmer: Confirmer
     ) -> Fault | None:
-        made = case.live_out(group)
+        if not (made := self._changed_by_fusion(case, group, values, confirmer.system)):
+            return None
         judgement = judge_stretch(case, group, made, values, self.settings, quick=True)
-        if judgement and judgement.verdict != "conforms":
-            made = self._changed_by_fusion(case, group, values, confirmer.system)
-            if not made:
-                return None
-            judgement = judge_stretch(case, group, made, values, self.settings, quick=True)
         if judgement and judgement.verdict == "violation":
             if example := confirmer.confirm(group, values):
                 return Fault(example, system=confirmer.system)

@@ -14,6 +14,7 @@ from refgraph.ir.analysis import live_in, producers
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Tensor, Value
 from refgraph.oracle import Judgement
+from refgraph.oracle.direct import surely_conforms
 from refgraph.oracle.sampled import Sampled
 from refgraph.oracle.subjects import one_node, whole_program
 from refgraph.oracle.trial import Trial
@@ -39,6 +40,8 @@ def judge_node(
     subject = one_node(step, values, frozenset(name for name in step.reads if name not in given))
     results = [as_result(values[name]) for name in made]
     try:
+        if surely_conforms(step, values, settings.profile, settings.limits):
+            return Judgement("conforms")
         return Trial(subject, settings.profile, settings.limits).judge(results, quick=quick)
     except LimitError:
         return None  # a size that the system made up, after an undefined event
@@ -148,7 +151,7 @@ def _epilogues(case: Case, plain: Collection[Node]) -> list[list[Node]]:
     groups: list[list[Node]] = []
     home: dict[str, int] = {}
     for node in (node for node in case.computing if node in plain):
-        homes = {home.get(name) for name in node.reads if _is_computed_float(case.main.types[name])}
+        homes = {home.get(name) for name in node.reads if is_computed_float(case.main.types[name])}
         if _reads_weights(case, node):
             homes = {len(groups)}
             groups.append([])
@@ -162,7 +165,7 @@ def _is_plain(case: Case, node: Node) -> bool:
     return not node.regions and node.callee not in case.program.functions
 
 
-def _is_computed_float(x: Value | None) -> bool:
+def is_computed_float(x: Value | None) -> bool:
     return isinstance(x, Tensor) and x.data is None and dtypes.is_float(x.dtype)
 
 

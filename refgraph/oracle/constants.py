@@ -1,6 +1,8 @@
 """The numbers that decide a verdict. `spec/accuracy.md` explains them."""
 
 THRESHOLD = 8  # spreads that a result may be from the exact one; correct runtimes score below 1
+SURE_RADII = 4  # of one primitive: less than those spreads, which make 8 / √3 radii
+SURE_BIAS = 1.25  # times the error of a real order of adding; a confirmation allows about 1.5
 POOLING = 4  # how far a spread is raised toward its row's; more would hide faults in small values
 BOUND_SLACK = 4  # roundings by which a result may pass a bound of its range, unless that is zero
 
@@ -11,6 +13,7 @@ LOST = 2.0**-52  # a term that is this much smaller than a float64 sum leaves no
 
 SCREENING_RUNS = 3  # sampled runs, unless the first leaves no doubt
 CONFIRMATION_RUNS = (24, 256)  # the fewest and the most; a cheaper computation gets more
+TAIL_RUNS = 12  # at most, between the first of those and the second
 QUICK_RUNS = 8  # in their place, for a quick judgement
 WIDTH = 4  # how much wider the errors of a confirmation run are
 ENOUGH_WIDE_RUNS = 4  # before they count toward a spread: one alone can be far off
@@ -36,4 +39,5 @@ NODE_COST = 5_000
 EFFORT = 20_000_000  # for a confirmation
 COMPOUNDING = 4  # times as much, where a value may take several answers at once
 COSTLY = 20_000_000  # a run of a second or more
+TAIL = 1 / 32  # of a larger graph: the part that may be sampled again by itself
 SMALL = 2_000_000  # up to here, the screening runs are kept for the next result

@@ -8,7 +8,7 @@ from refgraph.interpreter.policies import rounded
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Tensor
-from refgraph.oracle.blocks import blockwise
+from refgraph.oracle.blocks import blockwise, loops
 from refgraph.oracle.constants import ENOUGH_WIDE_RUNS, POOLING, SCREENING_RUNS, THRESHOLD
 from refgraph.oracle.judgement import Element
 from refgraph.oracle.ranges import Bounds
@@ -17,8 +17,8 @@ from refgraph.oracle.ranges import Bounds
 class Envelope:
     """An element is settled for good once a run gives it, or it is within the runs' spread.
 
-    Everything is held flat. An envelope either `pools` spreads over rows, or it drops settled
-    elements, which makes the later runs cheap to take in. No spread reaches beyond `bounds`.
+    Everything is held flat. Settled elements are dropped, which makes the later runs cheap to take
+    in; if it `pools` spreads over rows, they go by whole rows. No spread reaches beyond `bounds`.
     """
 
     def __init__(
@@ -31,7 +31,8 @@ class Envelope:
         places: Array | slice = slice(None),
     ) -> None:
         """The elements that are not among `places` are settled already."""
-        self._shape, self._pools, self._signed_zeros = got.shape, pools, signed_zeros
+        self._shape, self._signed_zeros = got.shape, signed_zeros
+        self._row = got.shape[-1] if pools and got.ndim and dtypes.is_float(got.dtype) else 1
         self._got, self._places = got.reshape(-1)[places], places
         self._centre = centre.array.reshape(-1)[places]
         self._settled = self._matches(self._centre)
@@ -39,8 +40,7 @@ class Envelope:
         self._bounds, self.gave_up = bounds, False
         self._drop_settled()
         if dtypes.is_float(got.dtype) or dtypes.is_integer(got.dtype):
-            row = got.shape[-1] if pools and got.ndim and dtypes.is_float(got.dtype) else 1
-            self._spread = Spread(self._centre, got.dtype, row)
+            self._spread = Spread(self._centre, got.dtype, self._row)
 
     def add(self, sample: Tensor, width: float, centre: Tensor | None = None) -> None:
         """`centre` is the sample without its errors, if its answers were not the canonical."""
@@ -105,9 +105,12 @@ class Envelope:
         return np.where(self._settled, -1, scores)
 
     def _drop_settled(self) -> None:
-        if self._pools:
+        if not self._settled.size:
             return
-        left = np.flatnonzero(~self._settled)
+        rows = self._settled.reshape(-1, self._row).all(1)
+        if 4 * np.count_nonzero(rows) < rows.size and self._row > 1:
+            return
+        left = np.flatnonzero(np.repeat(~rows, self._row))
         self._places = left if isinstance(self._places, slice) else self._places[left]
         self._got, self._centre = self._got[left], self._centre[left]
         self._settled = self._settled[left]
@@ -177,7 +180,8 @@ class Spread:
         self._origin = centre
         if dtypes.is_float(dtype):
             self._origin = np.where(self._finite, centre.astype(np.float64, copy=False), 0)
-        self._low = self._high = np.where(self._finite, 0, np.nan)
+        self._low = np.where(self._finite, 0, np.nan)
+        self._high = self._low.copy()
         self._varied = np.zeros(centre.shape, bool)  # more than two values were seen
         self._squares: dict[float, tuple[Array, int]] = {}  # by the runs' width
         self._shift = np.zeros(())  # to the legal answer that is nearest to the backend's
@@ -190,18 +194,14 @@ class Spread:
         return shift
 
     def add(self, values: Array, width: float, shift: Array | float = 0) -> None:
-        offset = self._offset(values) - shift
-        finite = np.isfinite(offset)
-        # At a pole, as of Log, the runs skip most of the values on the way to the infinity.
-        offset[~finite & self._finite] = np.nan
-        new = finite & (offset != self._low) & (offset != self._high)
-        self._varied |= new & (self._low < self._high)
-        self._low, self._high = np.fmin(self._low, offset), np.fmax(self._high, offset)
+        offset = self._offset(values)
+        offset -= shift
         # The canonical run's error counts, but is too small to be averaged in as one more run.
         key = width or 1
-        square = np.where(finite, offset / (key * self._scale()), 0) ** 2
-        total, count = self._squares.get(key, (0, 0))
-        self._squares[key] = total + square, count + bool(width)
+        total, count = self._squares.get(key) or (np.zeros(offset.shape), 0)
+        scaled = offset / (key * self._scale())
+        loops.take_in(offset, scaled, self._finite, self._low, self._high, self._varied, total)
+        self._squares[key] = total, count + bool(width)
 
     def keep(self, places: Array) -> None:
         self._finite, self._origin = self._finite[places], self._origin[places]
@@ -258,7 +258,7 @@ class Spread:
     def _offset(self, x: Array) -> Array:
         """The distance from the exact run. Integers are subtracted before they meet a float."""
         if x.dtype not in (dtypes.INT64, dtypes.UINT64):
-            return np.asarray(x.astype(np.float64, copy=False) - self._origin.astype(np.float64))
+            return np.asarray(np.subtract(x, self._origin, dtype=np.float64))
         gap = np.maximum(x, self._origin) - np.minimum(x, self._origin)
         return np.asarray(np.where(x < self._origin, -1.0, 1.0) * gap.view(np.uint64))
 

@@ -25,7 +25,11 @@ def probed(x: Array) -> Array:
     parts = rows[:, None] if chunk > BLOCK else [rows]
     found = [_finite(np.abs(part.astype(np.float64, copy=False))).argmax(1) for part in parts]
     largest = np.concatenate(found) + np.arange(LARGEST) * chunk
-    return np.concatenate([largest, (_SPOTS * x.size).astype(np.intp)])
+    return np.concatenate([largest, spots(x.size)])
+
+
+def spots(size: int) -> Array:
+    return (_SPOTS * size).astype(np.intp)
 
 
 def _finite(sizes: Array) -> Array:

@@ -9,8 +9,7 @@ import numpy as np
 from refgraph.interpreter.policies import rounded
 from refgraph.ir import dtypes, torch_tensors
 from refgraph.ir.values import Buffer, Cell, Map, Opt, Seq, Tensor, Value, holds_maps
-from refgraph.oracle.blocks import BLOCK, blocks
-from refgraph.oracle.ranges import peak
+from refgraph.oracle.blocks import BLOCK, blocks, loops
 
 
 def as_value(result: Any) -> Value | None:
@@ -81,16 +80,10 @@ def largest_errors(got: Value | None, due: Value | None) -> tuple[float, float]:
     absolute = relative = 0.0
     for x, y in zip(tensors_in(got), tensors_in(due), strict=False):
         is_real = x.shape == y.shape and dtypes.TABLE[x.dtype].kind not in ("string", "complex")
-        for parts in blocks(x.array, rounded(y).array) if is_real else ():
-            a, b = (part.astype(np.float64) for part in parts)
-            gaps, sizes = np.abs(a - b), np.abs(b)
-            if not gaps.max() < np.inf:
-                differ = (a != b) & ((a == a) | (b == b))
-                gaps, sizes = gaps[differ], sizes[differ]
-            absolute = max(absolute, peak(gaps))
-            relative = max(
-                relative, peak(gaps / sizes if sizes.all() else (gaps / sizes)[sizes != 0])
-            )
+        wide = np.float64, np.float64
+        for parts in blocks(x.array, rounded(y).array, dtypes=wide) if is_real else ():
+            gap, share = loops.largest_gaps(*parts)
+            absolute, relative = max(absolute, gap), max(relative, share)
     return absolute, relative
 
 

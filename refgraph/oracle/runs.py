@@ -1,6 +1,6 @@
 """The legal executions of a computation, made as they are asked for."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -11,13 +11,14 @@ from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical, Exact, rounded
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Shape, Tensor, Value, map_tensors
-from refgraph.oracle.answers import Answering, ExactReading, Reading
-from refgraph.oracle.constants import ENOUGH_WIDE_RUNS, NODE_COST, SCREENING_RUNS, SMALL, WIDTH
+from refgraph.oracle.answers import HABITS, Answering, ExactReading, Reading
+from refgraph.oracle.constants import ENOUGH_WIDE_RUNS, NODE_COST, SCREENING_RUNS, SMALL, TAIL_RUNS, WIDTH
 from refgraph.oracle.envelope import Envelope
 from refgraph.oracle.profile import Profile
 from refgraph.oracle.ranges import Bounds, Ranges
 from refgraph.oracle.sampled import Sampled
 from refgraph.oracle.sums import Examined
+from refgraph.oracle.tails import Sharing, Tail, find_tail
 from refgraph.oracle.undefined import Marker, Undefined
 from refgraph.semantics.choices import Unspecified
 from refgraph.semantics.link import Step
@@ -67,14 +68,20 @@ class _Survey(Marker):
         super().__init__(policy, limits)
         self.ranges = Ranges()
         self.made, self.rounds, self.shares = 1, False, False
+        self.by_node: dict[Node, int] = {}
+        """The work of each top-level node."""
+        self.only_tensors = True
 
     def execute(self, step: Step, values: Scope) -> list[Value]:
         at_top = not self.policy.path and not step.bodies
         self.ranges.enter(step, [values.get(name) if at_top else None for name in step.node.inputs])
-        results = super().execute(step, values)
+        before, results = self.made, super().execute(step, values)
         if at_top:
             self.ranges.leave(step, self._latest)
         self.made += NODE_COST
+        if not self.policy.path:
+            self.by_node[step.node] = self.made - before
+        self.only_tensors &= all(isinstance(x, Tensor) for x in results)
         return results
 
     def apply(self, operator: Operator, operands: Operands, attributes: Attributes) -> list[Value]:
@@ -107,6 +114,8 @@ class Runs:
         """Whether one rounded factor may scale all elements of a result."""
         self.summed = False
         """Whether some sampled run has met a long sum."""
+        self.tail: Tail | None = None
+        """Only for a graph that is not small, and has no effects."""
         self._kept: dict[int, Sample] = {}
         self._exact: dict[frozenset[tuple[Unspecified, int]], Sequence[Value]] = {}
         self._examined = Examined()
@@ -121,6 +130,8 @@ class Runs:
             return error
         self.undefined.take(survey)
         self.work, self.bounds, self.shares = survey.made, survey.ranges.of_name, survey.shares
+        if self.subject.end_to_end and self.work > SMALL and survey.only_tensors:
+            self.tail = find_tail(survey.by_node, self.subject.names)
         self.is_exact = not self.subject.end_to_end and not survey.rounds
         # Noise can keep a loop from ever meeting its condition.
         steps = min(self._limits.steps, 10 * survey.entered + 1_000)
@@ -141,9 +152,15 @@ class Runs:
         if reading != {} or seed > SCREENING_RUNS:
             return self._new_sample(seed, reading)
         sample = self._kept.pop(seed, None) or self._new_sample(seed, reading)
-        if keep or self.work <= SMALL:
+        if keep or self.work <= SMALL or (self.tail and seed == 1):
             self._kept[seed] = sample
         return sample
+
+    def variations(self) -> Iterator[Sample]:
+        """The first sampled run with other errors in its tail, again and again."""
+        for number in range(1, 1 + TAIL_RUNS):
+            policy = Sampled(1 + number * len(HABITS), 1, self.profile, {})
+            yield Sample(self._run(policy, self.tail), 1, policy.departed, policy.overflowed)
 
     def centre(self, seed: int, reading: Reading | None) -> Sequence[Value]:
         """That sample without its errors."""
@@ -157,12 +174,13 @@ class Runs:
         width = 1 if seed <= SCREENING_RUNS else WIDTH
         examined = self._examined if seed > SCREENING_RUNS + ENOUGH_WIDE_RUNS else None
         policy = Sampled(seed, width, self.profile, reading, examined)
-        values = self._run(policy)
+        values = self._run(policy, self.tail if seed == 1 and reading == {} else None)
         self.summed |= policy.summed
         return Sample(values, width, policy.departed, policy.overflowed)
 
-    def _run(self, policy: Canonical) -> Sequence[Value]:
-        interpreter = Marker(policy, self._limits)
+    def _run(self, policy: Canonical, tail: Tail | None = None) -> Sequence[Value]:
+        limits = self._limits
+        interpreter = Sharing(policy, limits, tail) if tail else Marker(policy, limits)
         try:
             values = self.subject.run(interpreter)
         except (RunError, LimitError):

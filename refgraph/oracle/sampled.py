@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -13,10 +13,10 @@ from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array, DType
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Tensor
-from refgraph.oracle import sums
+from refgraph.oracle import noise, sums
 from refgraph.oracle.answers import Answering, Reading
-from refgraph.oracle.blocks import blockwise
-from refgraph.oracle.constants import LEAST_NOISE, LOST, SHORT_SUM, WIDTH
+from refgraph.oracle.blocks import BLOCK, blockwise, filled, loops
+from refgraph.oracle.constants import LOST, SHORT_SUM, WIDTH
 from refgraph.oracle.fusions import requantised, scaled_by_fractions
 from refgraph.oracle.profile import TF32_UNIT, Profile, unit
 from refgraph.semantics.allowances import OPERANDS, Allowance, Sum
@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class _Call:
+class Call:
     """One result of a primitive, with what it was computed from."""
 
     result: Array
@@ -44,11 +44,27 @@ class _Call:
         size = np.asarray(self.give(function))
         if np.isfinite(size.max()):
             return size
-        finite = [x if x is None or x.dtype.kind != "f" else _finite(x) for x in self.operands]
+        finite = [_finite(x) if _is_float(x) else x for x in self.operands]
         others = function(_finite(self.result), *finite, **self.attributes)
         # Theirs is infinite only if it overflows float64, and that is no reason for no error.
         others = np.minimum(others, dtypes.bounds(dtypes.FLOAT64)[1])
         return np.where(np.isfinite(size), size, others)
+
+    def estimate(self, function: Callable[..., Any]) -> Array:
+        """`measure` for a sum of products of float32s. In that type it takes half the time."""
+        floats = list(filter(_is_float, self.operands))
+        if len(floats) < 2 or max(x.size for x in (self.result, *floats)) <= 2 * BLOCK:
+            return self.measure(function)
+        narrow = [x.astype(np.float32) if _is_float(x) else x for x in self.operands]
+        size = np.asarray(function(self.result, *narrow, **self.attributes))
+        return size if np.isfinite(size.max()) else self.measure(function)
+
+
+class _Error(NamedTuple):
+    radius: Array
+    bias: Array | None
+    largest: Array | None
+    """For sums and products, the largest value met on the way."""
 
 
 class Sampled(Answering):
@@ -101,7 +117,7 @@ class Sampled(Answering):
     ) -> Array:
         storage = self._profile.storage(dtype)
         if allowance.magnitude and result.size:
-            result = self._noisy(_Call(result, operands, attributes), dtype, allowance)
+            result = self._noisy(Call(result, operands, attributes), dtype, allowance)
         keeps = storage == dtype or self._habits.keeps_excess
         return result if keeps else _held_in(result.astype(np.float64, copy=False), storage)
 
@@ -135,21 +151,13 @@ class Sampled(Answering):
         slack = np.where(exponent < 0, np.ldexp(0.5, exponent), unit(dtypes.FLOAT32))
         return np.asarray(np.copysign(slack, self._noise(shape)))
 
-    def _noisy(self, call: _Call, dtype: DType, allowance: Allowance) -> Array:
+    def _noisy(self, call: Call, dtype: DType, allowance: Allowance) -> Array:
         result, storage = call.result, self._profile.storage(dtype)
         accumulator = self._profile.accumulator(dtype)
-        radius, bias, largest = self._error(call, dtype, allowance)
-        if largest is not None:
-            if allowance.accumulates and largest.max() >= dtypes.bounds(accumulator)[1]:
-                result = self._overflowed(result, largest, accumulator)
-            if _all_whole(call.operands) and not self._is_scaled(allowance):
-                radius = np.where(largest * dtypes.unit_roundoff(storage) <= 1, 0, radius)
-        if allowance.transformed and not self._profile.strict:
-            # Transformed operands are stored too, but only the milder algorithms suit 16 bits.
-            stored = TF32_UNIT if self._is_tf32(dtype, allowance) else unit(storage)
-            error = max(unit(accumulator), stored / 48)
-            radius = np.maximum(radius, call.measure(allowance.transformed) * error)
-
+        radius, bias, largest = self.error(call, dtype, allowance)
+        most = dtypes.bounds(accumulator)[1]
+        if allowance.accumulates and largest is not None and float(largest.max()) >= most:
+            result = self._overflowed(result, largest, accumulator)
         noisy = self._displaced(result if bias is None else result + bias, radius, storage)
         if self._wide and self._habits.cancels:
             # Cancelling often leaves exactly zero. Noise never does, and Log tells them apart.
@@ -162,10 +170,8 @@ class Sampled(Answering):
         # Whether a sum starts from +0 or from its first term is free in every profile.
         return self._with_any_zeros(noisy) if allowance.accumulates and self._wide else noisy
 
-    def _error(
-        self, call: _Call, dtype: DType, allowance: Allowance
-    ) -> tuple[Array, Array | None, Array | None]:
-        """The radius of the noise, any bias, and for sums and products the largest value met."""
+    def error(self, call: Call, dtype: DType, allowance: Allowance) -> _Error:
+        """How far a run of width 1 may move each element."""
         assert allowance.magnitude
         storage, accumulator = self._profile.storage(dtype), self._profile.accumulator(dtype)
         measure = call.measure if allowance.accumulates else call.give
@@ -173,11 +179,14 @@ class Sampled(Answering):
         after_cast = self.path and not self._pinned.isdisjoint(self.path[-1].inputs)
         widens = allowance.accumulates or allowance.widens or after_cast
         own, roundoff = measure(allowance.magnitude), unit(accumulator if widens else storage)
-        bias, count = None, 1
+        bias, largest, count = None, None, 1
         if allowance.sum:
-            largest, count = call.measure(allowance.sum.size), call.give(allowance.sum.count)
-            noise, bias = self._sum_error(call, allowance, largest, count, accumulator)
-            radius = blockwise(lambda x, y: x * roundoff + y, own, noise) if np.any(own) else noise
+            is_rough = dtype == dtypes.FLOAT32 and not self._wide
+            largest = (call.estimate if is_rough else call.measure)(allowance.sum.size)
+            count = call.give(allowance.sum.count)
+            radius, bias = self._sum_error(call, allowance, largest, count, accumulator)
+            if own.ndim or own:
+                radius = blockwise(lambda x, y: x * roundoff + y, own, radius)
         else:
             radius, greatest = own * roundoff, allowance.exact_on_integers
             if greatest:
@@ -191,30 +200,31 @@ class Sampled(Answering):
         if widens and self._wide and not self._profile.strict:
             # A term or a step on the way may be a subnormal that is flushed.
             radius = radius + (call.result != 0) * (count * dtypes.smallest_normal(accumulator))
-        return radius, bias, largest if allowance.exact_on_integers else None
+        if not allowance.exact_on_integers:
+            largest = None
+        if largest is not None and _all_whole(call.operands) and not self._is_scaled(allowance):
+            radius = np.where(largest * dtypes.unit_roundoff(storage) <= 1, 0, radius)
+        if allowance.transformed and not self._profile.strict:
+            # Transformed operands are stored too, but only the milder algorithms suit 16 bits.
+            stored = TF32_UNIT if self._is_tf32(dtype, allowance) else unit(storage)
+            error = max(unit(accumulator), stored / 48)
+            radius = np.maximum(radius, call.measure(allowance.transformed) * error)
+        return _Error(radius, bias, largest)
 
     def _sum_error(
-        self, call: _Call, allowance: Allowance, size: Array, count: Any, accumulator: DType
+        self, call: Call, allowance: Allowance, size: Array, count: Any, accumulator: DType
     ) -> tuple[Array, Array | None]:
         sum_: Sum = allowance.sum  # type: ignore[assignment]
-        signed, longest, roundoff = (
-            size if sum_.gain else call.result,
-            np.max(count),
-            unit(accumulator),
-        )
+        signed, longest = size if sum_.gain else call.result, np.max(count)
         gain = call.measure(sum_.gain) if sum_.gain else 1
-
-        def statistical(size: Array, total: Array, count: Any = count) -> Array:
-            return sums.statistical(size * roundoff, np.abs(_finite(total)) * roundoff, count)
-
-        noise = blockwise(statistical, size, signed, *([count] if np.ndim(count) else []))
+        radius = sums.statistical(size, signed, count, unit(accumulator))
         self.summed |= bool(longest > SHORT_SUM)
         self._sums[path := tuple(self.path)] += 1
         # Where a sum is so long that it can stop growing, the statistical error says nothing.
         stalls = longest * unit(accumulator) >= 1
         examined = self._examined or (sums.Examined() if stalls else None)
         if not examined or longest <= SHORT_SUM:
-            return noise * gain if sum_.gain else noise, None
+            return radius * gain if sum_.gain else radius, None
         key, terms = (path, self._sums[path], size.shape), sum_.terms
         if key not in examined.found:
             examined.found[key] = sums.order_errors(
@@ -230,7 +240,7 @@ class Sampled(Answering):
         # One factor for the whole node, since biases add up in later nodes where noise cancels.
         factor = self._random.uniform(0.4, 1.1) * self._width / WIDTH
         bias = errors.bias * size * gain * factor
-        return np.maximum(noise, errors.noise * size) * gain, bias if bias.any() else None
+        return np.maximum(radius, errors.noise * size) * gain, bias if bias.any() else None
 
     def _is_tf32(self, dtype: DType, allowance: Allowance) -> bool:
         is_plain_sum = allowance.sum is not None and not allowance.sum.gain
@@ -240,30 +250,20 @@ class Sampled(Answering):
         return allowance is OPERANDS and bool(self.path) and self.path[-1] in self._scaled
 
     def _noise(self, shape: tuple[int, ...]) -> Array:
-        noise = self._random.random(shape or 1, np.float32)
-        noise -= 0.5
-        if self._wide:
-            noise *= 2 * self._width
-        else:
-            noise += np.copysign(np.float32(LEAST_NOISE), noise)
-            noise *= self._width
-        return noise.reshape(shape)
+        return noise.draw(self._random, shape, self._width)
 
     def _displaced(self, x: Array, radius: Array, dtype: DType) -> Array:
-        return blockwise(partial(self._displaced_block, dtype=dtype), x, radius)
+        return filled(partial(self._displace, dtype=dtype), x, radius)
 
-    def _displaced_block(self, x: Array, radius: Array, dtype: DType) -> Array:
-        noisy = np.asarray(self._noise(x.shape) * radius, np.float64)
-        noisy += x
+    def _displace(self, x: Array, radius: Array, dtype: DType, out: Array) -> None:
         most = dtypes.bounds(dtype)[1]
-        if x.size and not -most < noisy.min() <= noisy.max() < most:
-            # An error neither makes nor mends an infinity, but a narrow type may overflow.
-            noisy = np.where(np.abs(x) <= most, noisy.clip(-most, most), noisy)
-            noisy = np.where(np.isfinite(radius) & np.isfinite(x), noisy, x)
-            if not self._habits.keeps_excess:
-                noisy = np.where(np.abs(x) > most, _held_in(x, dtype), noisy)
-        # Adding no noise to -0.0 would still change it.
-        return noisy if np.all(radius) else np.where(radius == 0, x, noisy)
+        if loops.displace(x, self._noise(x.shape), radius, most, out):
+            return
+        # An error neither makes nor mends an infinity, but a narrow type may overflow.
+        np.copyto(out, out.clip(-most, most), where=np.abs(x) <= most)
+        np.copyto(out, x, where=~(np.isfinite(radius) & np.isfinite(x)))
+        if not self._habits.keeps_excess:
+            np.copyto(out, _held_in(x, dtype), where=(np.abs(x) > most) & (radius != 0))
 
     def _narrowed(self, x: Array, narrow: Array, roundoff: float, dtype: DType) -> Array:
         """An operand that may be rounded to `narrow`. Real rounding errs alike on equal elements,
@@ -306,9 +306,15 @@ def _as_tf32(x: Array) -> Array:
 
 
 def _clipped(x: Array, least: Any, greatest: Any) -> Array:
-    if not np.any(x < least) and not np.any(x > greatest):
-        return x
-    return np.where(x < least, least, np.where(x > greatest, greatest, x))
+    """In place."""
+    for bound, is_beyond in ((least, np.less), (greatest, np.greater)):
+        if (np.ndim(bound) or np.isfinite(bound)) and (beyond := is_beyond(x, bound)).any():
+            np.copyto(x, bound, where=beyond)
+    return x
+
+
+def _is_float(x: Array | None) -> TypeGuard[Array]:
+    return x is not None and x.dtype.kind == "f"
 
 
 def _finite(x: Array) -> Array:
@@ -316,6 +322,6 @@ def _finite(x: Array) -> Array:
 
 
 def _all_whole(operands: Sequence[Array | None]) -> bool:
-    floats = [x for x in operands if x is not None and x.dtype.kind == "f"]
+    floats = list(filter(_is_float, operands))
     # Looking at a few elements first settles nearly every case at no cost.
     return all(np.array_equal(x, np.rint(x)) for x in (*(x.flat[:8] for x in floats), *floats))

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from refgraph.ir.dtypes import Array, DType
+from refgraph.oracle.blocks import filled, loops
 from refgraph.oracle.constants import EXAMINED_TERMS, GROUPS
 from refgraph.oracle.profile import unit
 
@@ -27,9 +29,13 @@ class Examined:
     found: dict[Any, OrderErrors] = field(default_factory=dict)
 
 
-def statistical(size: Array, total: Array, count: Any) -> Array:
-    """In roundings. Each partial sum is rounded, and they grow steadily toward the total."""
-    return np.asarray(size + np.sqrt(count) / 3 * total)
+def statistical(size: Array, total: Array, count: Any, roundoff: float) -> Array:
+    """S + √K |total| / 3 roundings: each partial sum is rounded, and they grow toward the total."""
+    growth = np.sqrt(count) / 3
+    if np.ndim(growth):
+        total, growth = total * growth, 1
+    weights = {"per_size": roundoff, "per_total": roundoff * growth}
+    return filled(partial(loops.sum_radius, **weights), size, total)
 
 
 def order_errors(
@@ -56,13 +62,13 @@ def order_errors(
         places = np.union1d(suspects[: most // 2], places[::2])
     rows = terms(places)
     rows = np.where(np.isfinite(rows), rows, 0)
-    own = _added_up(rows, accumulator, mean)
+    own = added_up(rows, accumulator, mean)
     noise = np.array(np.maximum(noise, own.noise.max()))
     noise.flat[places], bias.flat[places] = own
     return OrderErrors(noise, bias)
 
 
-def _added_up(rows: Array, accumulator: DType, mean: bool) -> OrderErrors:
+def added_up(rows: Array, accumulator: DType, mean: bool) -> OrderErrors:
     """The largest error that any real order makes in each row, or would with other last bits."""
     noise, bias = np.zeros((2, len(rows)))
     for terms in (rows, rows / rows.shape[1]) if mean else (rows,):
@@ -70,11 +76,11 @@ def _added_up(rows: Array, accumulator: DType, mean: bool) -> OrderErrors:
         wide = stored.astype(np.float64)
         exact, size = wide.sum(1), np.abs(wide).sum(1)
         for groups in _orders(stored):
-            partial = np.add.accumulate(groups, 2)
-            totals = np.add.accumulate(partial[..., -1], 1)
+            running = np.add.accumulate(groups, 2)
+            totals = np.add.accumulate(running[..., -1], 1)
             error = (totals[:, -1].astype(np.float64) - exact) / size
             bias = np.where(np.isfinite(error) & (np.abs(error) > np.abs(bias)), error, bias)
-            squares = _squares(partial, size) + _squares(totals, size)
+            squares = _squares(running, size) + _squares(totals, size)
             noise = np.where(np.isfinite(squares), np.maximum(noise, squares), noise)
     # A rounding errs by about 0.4 units of the partial sum, and a run's noise by 0.6 of its radius.
     return OrderErrors(0.75 * np.sqrt(noise) * unit(accumulator), bias)
@@ -92,7 +98,7 @@ def _orders(terms: Array) -> Iterator[Array]:
         yield blocks.swapaxes(1, 2)  # lanes
 
 
-def _squares(partial: Array, size: Array) -> Array:
-    shares = partial.reshape(len(size), -1).astype(np.float64)
+def _squares(running: Array, size: Array) -> Array:
+    shares = running.reshape(len(size), -1).astype(np.float64)
     shares /= size[:, None]
     return np.asarray(np.einsum("ij,ij->i", shares, shares))

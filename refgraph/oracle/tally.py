@@ -24,9 +24,11 @@ ILL_CONDITIONED = "rounding alone can change it entirely"
 
 class Tally:
     def __init__(
-        self, runs: Runs, position: int, got: Value | None, canonical: Value, compares: bool
+        self, runs: Runs, position: int, got: Value | None, canonical: Value, compares: bool, exact: bool
     ) -> None:
-        """A result that is the canonical one needs no comparing, and only its power is measured."""
+        """A result that is the canonical one needs no comparing, and only its power is measured.
+        The first run that is added is the `exact` one, or else the canonical one."""
+        self._exact = exact
         self._runs, self._undefined, self._whole = runs, runs.undefined, runs.subject.end_to_end
         self._position, self.name, self._compares = position, runs.subject.names[position], compares
         self.got = self._undefined.comparable(self.name, got)
@@ -162,7 +164,7 @@ class Tally:
     def _start(self, centres: list[Tensor]) -> None:
         self._is_matched, profile = True, self._runs.profile
         bounds = None if self.name in self._undefined.arbitrary else self._bounds
-        exact, pools = self._compares or not self._whole, not self._runs.subject.is_one_operator
+        pools = not self._runs.subject.is_one_operator
         for item, (got, centre) in enumerate(zip(tensors_in(self.got), centres, strict=True)):
             is_many = got.array.size > BLOCK and got.dtype in (dtypes.FLOAT32, dtypes.FLOAT16)
             if self._compares and is_many and not pools and not bounds:
@@ -174,7 +176,7 @@ class Tally:
             # The integers and truths of one node are exact, or have two neighbouring values.
             counts = self._whole and (dtypes.is_integer(got.dtype) or got.dtype == dtypes.BOOL)
             if (storage is not None or counts) and not self._runs.is_exact:
-                self._probes[item] = Probe(got.array, centre, storage, exact=exact)
+                self._probes[item] = Probe(got.array, centre, storage, exact=self._exact)
 
     def _is_ill_conditioned(self, margin: float = 1, share: float = 1 / 2) -> bool:
         return any(probe.is_ill_conditioned(margin, share) for probe in self._probes.values())

@@ -1,5 +1,6 @@
 """The course of a judgement: screening, confirmation and the verdict. See `spec/accuracy.md`."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count, islice
@@ -38,7 +39,7 @@ class Trial:
         """Makes the screening runs one by one, for a caller that waits for the result."""
         if isinstance(self._runs.canonical, RunError):
             return
-        for seed in range(1 + constants.SCREENING_RUNS):
+        for seed in (1,) if self._runs.tail else range(1 + constants.SCREENING_RUNS):
             yield
             if self._runs.undefined.whole.issuperset(self._runs.subject.names):
                 return
@@ -98,7 +99,8 @@ class _Comparison:
         self._apart = not self._whole and self._round == most
 
     def judge(self) -> Judgement:
-        self._screen()
+        if not self._glance():
+            self._screen()
         if self._outside() and (reading := nearest_reading(self._runs, self._got)):
             self._reading = reading
             self._screen()
@@ -113,10 +115,32 @@ class _Comparison:
         questions = open_questions(self._runs, self._reading, self._got)
         return replace(judgement, open_questions=tuple(questions))
 
+    def _start(self, *, exact: bool) -> None:
+        runs, pairs = self._runs, enumerate(zip(self._got, self._canonical, strict=True))
+        self._tallies = [Tally(runs, at, *pair, self._compares, exact) for at, pair in pairs]
+
+    def _glance(self) -> bool:
+        """Rule A19: whether one sampled run of a large graph, and variations of it, suffice."""
+        runs = self._runs
+        if not runs.tail or not self._compares or runs.undefined.events:
+            return False
+        self._start(exact=False)
+        self._add(Sample(self._canonical))
+        self._add(first := runs.sample(1, {}))
+        if not first.values or runs.undefined.events or not self._is_clear():
+            return False
+        left = [math.inf] * 2
+        for variation in runs.variations():
+            self._add(variation)
+            left.append(self._unsettled())
+            if not left[-1] or left[-1] >= left[-3]:
+                break
+        return not self._outside() and not runs.undefined.events
+
     def _screen(self) -> None:
         """A few runs at the allowances' own size, all under one reading."""
-        runs, pairs = self._runs, enumerate(zip(self._got, self._canonical, strict=True))
-        self._tallies = [Tally(runs, at, got, due, self._compares) for at, (got, due) in pairs]
+        runs = self._runs
+        self._start(exact=self._compares or not self._whole)
         if all(x.is_free for x in self._tallies):
             return
         if self._compares or not self._whole:

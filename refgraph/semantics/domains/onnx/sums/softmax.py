@@ -106,12 +106,18 @@ def _beside_infinity(y: Array, x: Array, axis: int, weightless: float, choose: C
 
 def _distance(x: Array, axis: int) -> Array:
     """Below the top, but finite: a masked element has the weight 0 and no error."""
-    return np.asarray(np.maximum(_below_top(x, axis), -1e4))
+    below = _below_top(x, axis)
+    return np.asarray(np.maximum(below, -1e4, out=below))
+
+
+def _softmax_error(y: Array, x: Array, *, axis: int) -> Array:
+    error = _distance(x, axis)  # in place from here on: attention scores are large
+    return np.asarray(np.multiply(np.subtract(4, error, out=error), y, out=error))
 
 
 def _row_sum(gain: Callable[..., Any]) -> Sum:
     return Sum(
-        lambda _, x, *, axis: np.ones_like(x.max(axis, keepdims=True)),
+        lambda _, x, *, axis: np.ones_like(x.take([0], axis)),
         lambda _, x, *, axis: x.shape[axis],
         lambda places, x, *, axis: np.exp(_below_top(rows_of(x, [axis % x.ndim])[places], 1)),
         gain,
@@ -133,7 +139,7 @@ _weighing = partial(
     "Softmax",
     allowance=Allowance(
         "(|x - max| + 4) |result|, plus the relative error of the row's sum of exponentials.",
-        lambda y, x, *, axis: y * (4 - _distance(x, axis)),
+        _softmax_error,
         accumulates=True,
         sum=_row_sum(gain=lambda y, *_, **__: y),
         stepwise=lambda y, x, *, axis: y * (1.25 - _distance(x, axis) / 3),
