@@ -158,7 +158,9 @@ def _with_operands(case: Case, fed: Operands) -> Case:
 
     def renamed(node: Node) -> Node:
         values = fed[node]
-        return replace(node, inputs=tuple(new[values[x]] if x in values else x for x in node.inputs))
+        return replace(
+            node, inputs=tuple(new[values[x]] if x in values else x for x in node.inputs)
+        )
 
     nodes = tuple(renamed(node) if node in fed else node for node in main.nodes)
     ports = (Port(name, extract.declared_type(x)) for x, name in new.items())

@@ -112,7 +112,9 @@ def _reach_of_sums(call: Call, sum_: Sum, places: Array, size: Array, radius: Ar
         raise _Unsure
     terms = sum_.terms(places, *call.operands, **call.attributes)
     noise, bias = sums.added_up(terms, dtypes.FLOAT32, mean=False)
-    return np.asarray(np.hypot(SURE_RADII * np.maximum(radius, noise * size), SURE_BIAS * bias * size))
+    return np.asarray(
+        np.hypot(SURE_RADII * np.maximum(radius, noise * size), SURE_BIAS * bias * size)
+    )
 
 
 def _is_in_range(got: Array, call: Call, allowance: Allowance) -> bool:

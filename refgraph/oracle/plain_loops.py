@@ -30,7 +30,13 @@ def mark_outside(got: Array, exact: Array, radius: Array, radii: float, out: Arr
 
 
 def take_in(
-    offset: Array, scaled: Array, finite: Array, low: Array, high: Array, varied: Array, total: Array
+    offset: Array,
+    scaled: Array,
+    finite: Array,
+    low: Array,
+    high: Array,
+    varied: Array,
+    total: Array,
 ) -> None:
     """Adds one run to the last four, which describe all runs. `offset` is its distance from the
     exact run, and `scaled` is the same in the unit of the squares that are added to `total`.

@@ -12,7 +12,14 @@ from refgraph.interpreter.policies import Canonical, Exact, rounded
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Shape, Tensor, Value, map_tensors
 from refgraph.oracle.answers import HABITS, Answering, ExactReading, Reading
-from refgraph.oracle.constants import ENOUGH_WIDE_RUNS, NODE_COST, SCREENING_RUNS, SMALL, TAIL_RUNS, WIDTH
+from refgraph.oracle.constants import (
+    ENOUGH_WIDE_RUNS,
+    NODE_COST,
+    SCREENING_RUNS,
+    SMALL,
+    TAIL_RUNS,
+    WIDTH,
+)
 from refgraph.oracle.envelope import Envelope
 from refgraph.oracle.profile import Profile
 from refgraph.oracle.ranges import Bounds, Ranges

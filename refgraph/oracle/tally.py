@@ -24,7 +24,13 @@ ILL_CONDITIONED = "rounding alone can change it entirely"
 
 class Tally:
     def __init__(
-        self, runs: Runs, position: int, got: Value | None, canonical: Value, compares: bool, exact: bool
+        self,
+        runs: Runs,
+        position: int,
+        got: Value | None,
+        canonical: Value,
+        compares: bool,
+        exact: bool,
     ) -> None:
         """A result that is the canonical one needs no comparing, and only its power is measured.
         The first run that is added is the `exact` one, or else the canonical one."""

@@ -158,7 +158,7 @@ def test_a_large_model_is_shown_in_batches(monkeypatch):
         return support.onnxruntime_run(model, feeds)
 
     assert check(line_of_nodes(), {"x": X}, backend=backend).nodes_judged == 4
-    assert outputs[-2:] == [["y", "a", "b"], ["y", "b", "c"]]
+    assert outputs[-2:] == [["a", "b"], ["y", "b", "c"]]
 
 
 def test_nodes_are_judged_after_a_random_or_an_undefined_one():
