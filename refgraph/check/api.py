@@ -34,6 +34,7 @@ from refgraph.ir import torch_tensors
 from refgraph.ir.graphs import Program
 from refgraph.ir.values import Opt
 from refgraph.ir.weights import bind_weights
+from refgraph.oracle.memory import reusing_memory
 from refgraph.oracle.profile import Profile
 from refgraph.oracle.subjects import result_names
 from refgraph.pytorch import format as pytorch_format
@@ -145,6 +146,7 @@ def check(
         return _check_against(cases, other, settings, measure)
 
     with settings.limits.in_force(), deadline.within(seconds), ExitStack() as stack:
+        stack.enter_context(reusing_memory())
         tested, subject = None, "the outputs" if against is None else "the other model"
         what, is_pytorch = (
             backend if optimizer is None else optimizer,

@@ -2,21 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from refgraph.check import extract
 from refgraph.check.case import Case, Settings
 from refgraph.check.intermediates import as_result
 from refgraph.errors import LimitError, RefgraphError
-from refgraph.interpreter.evaluate import Interpreter
 from refgraph.ir import dtypes
 from refgraph.ir.analysis import live_in, producers
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Tensor, Value
 from refgraph.oracle import Judgement
 from refgraph.oracle.direct import surely_conforms
-from refgraph.oracle.sampled import Sampled
-from refgraph.oracle.subjects import one_node, whole_program
+from refgraph.oracle.subjects import one_node, several_nodes, whole_program
 from refgraph.oracle.trial import Trial
 from refgraph.passes.effects import Effects
 from refgraph.semantics.link import Step
@@ -59,18 +56,12 @@ def judge_stretch(
     """Judges those of the nodes' results that are named in `made`."""
     if not all(name in values for name in (*live_in(nodes), *made)):
         return None
-
-    def run(interpreter: Interpreter) -> list[Value]:
-        scope, policy = {name: values[name] for name in live_in(nodes)}, interpreter.policy
-        for name, x in scope.items() if isinstance(policy, Sampled) else ():
-            if name not in case.given and isinstance(x, Tensor) and dtypes.is_float(x.dtype):
-                scope[name] = policy.unrounded(x)  # type: ignore[attr-defined]
-        ports = part.program.main.inputs
-        return interpreter.run(part.main.block, [scope[port.name] for port in ports])
-
+    operands = {name: values[name] for name in live_in(nodes)}
+    computed = frozenset(name for name in operands if name not in case.given)
     try:
         part = as_graph(case, nodes, made, values)
-        subject = replace(whole_program(part.main, part.feeds), run=run, end_to_end=False)
+        whole = whole_program(part.main, part.feeds)
+        subject = several_nodes(whole, part.main, operands, computed)
         results = [as_result(values[port.name]) for port in part.program.main.outputs]
         return Trial(subject, settings.profile, settings.limits).judge(results, quick=quick)
     except RefgraphError:

@@ -40,4 +40,6 @@ EFFORT = 20_000_000  # for a confirmation
 COMPOUNDING = 4  # times as much, where a value may take several answers at once
 COSTLY = 20_000_000  # a run of a second or more
 TAIL = 1 / 32  # of a larger graph: the part that may be sampled again by itself
+MANY_ROWS = 1_000_000  # from here on, it pays to judge a few rows by themselves
+FEW_ROWS = 1 / 4  # of all
 SMALL = 2_000_000  # up to here, the screening runs are kept for the next result

@@ -81,12 +81,15 @@ class Envelope:
         """How many elements the runs so far do not allow."""
         return 0 if self.holds() else int(np.count_nonzero(~self._settled))
 
+    def outside(self) -> Array:
+        """The places of those elements."""
+        left = np.flatnonzero(~self._settled)
+        return left if isinstance(self._places, slice) else self._places[left]
+
     def suspects(self) -> tuple[int, Array]:
         """The number of all elements, and the places of those that are outside, worst first."""
-        left = np.flatnonzero(~self._settled)
-        left = left[np.argsort(-self._scores()[left], kind="stable")]
-        places = left if isinstance(self._places, slice) else self._places[left]
-        return int(np.prod(self._shape)), places
+        order = np.argsort(-self._scores()[~self._settled], kind="stable")
+        return int(np.prod(self._shape)), self.outside()[order]
 
     def worst(self) -> Element:
         """The element that is furthest outside what is allowed. There has to be one."""

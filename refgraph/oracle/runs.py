@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from refgraph.errors import LimitError, RunError
 from refgraph.interpreter.evaluate import Interpreter, Scope
 from refgraph.interpreter.limits import Limits
 from refgraph.interpreter.policies import Canonical, Exact, rounded
+from refgraph.ir.dtypes import Array
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Shape, Tensor, Value, map_tensors
 from refgraph.oracle.answers import HABITS, Answering, ExactReading, Reading
@@ -21,8 +22,10 @@ from refgraph.oracle.constants import (
     WIDTH,
 )
 from refgraph.oracle.envelope import Envelope
+from refgraph.oracle.first_product import FirstProduct
 from refgraph.oracle.profile import Profile
 from refgraph.oracle.ranges import Bounds, Ranges
+from refgraph.oracle.rows import are_the_rows, only_rows
 from refgraph.oracle.sampled import Sampled
 from refgraph.oracle.sums import Examined
 from refgraph.oracle.tails import Sharing, Tail, find_tail
@@ -49,6 +52,8 @@ class Subject:
     rounded."""
     inherits_nan: Callable[[], bool] = lambda: False
     """Whether an earlier node has handed it a NaN."""
+    on: "Callable[[Callable[[Value], Value]], Subject] | None" = None
+    """The same nodes, with a function applied to each operand that is no constant."""
 
 
 class Sample(NamedTuple):
@@ -68,7 +73,18 @@ def _elements(values: Operands) -> int:
     return sum(x.array.size for x in values if isinstance(x, Tensor))
 
 
-class _Survey(Marker):
+class _Run(Marker):
+    """With `product`, it shares that with the other runs."""
+
+    product: FirstProduct | None = None
+
+    def apply(self, operator: Operator, operands: Operands, attributes: Attributes) -> list[Value]:
+        if self.product:
+            operator, operands = self.product.stand_in(operator, operands, attributes)
+        return super().apply(operator, operands, attributes)
+
+
+class _Survey(_Run):
     """Also notes what a run's operators say about its results."""
 
     def __init__(self, policy: Canonical, limits: Limits) -> None:
@@ -126,11 +142,13 @@ class Runs:
         self._kept: dict[int, Sample] = {}
         self._exact: dict[frozenset[tuple[Unspecified, int]], Sequence[Value]] = {}
         self._examined = Examined()
+        self._product = None if subject.end_to_end else FirstProduct()
 
     @cached_property
     def canonical(self) -> Sequence[Value] | RunError:
         once = self.subject.is_one_operator
         survey = _Survey(Exact() if once else Canonical(), self._limits)
+        survey.product = self._product
         try:
             values = self.subject.run(survey)
         except RunError as error:
@@ -173,6 +191,15 @@ class Runs:
         """That sample without its errors."""
         return self._run(Answering(seed, self.profile, reading))
 
+    def of_rows(self, leading: tuple[int, ...], rows: Array) -> "Runs | None":
+        """Those of only these rows of its one result, if they depend on no other rows."""
+        assert self.subject.on
+        part = partial(only_rows, leading=leading, rows=rows)
+        runs = Runs(self.subject.on(part), self.profile, self._limits)
+        if isinstance(runs.canonical, RunError) or not (whole := self.exact({})):
+            return None
+        return runs if are_the_rows(runs.exact({}), part(whole[0])) else None
+
     def suspect(self, envelopes: Iterable[Envelope]) -> None:
         """Says which elements are outside, so that their sums are the first to be examined."""
         self._examined = Examined(dict(x.suspects() for x in envelopes))
@@ -186,8 +213,9 @@ class Runs:
         return Sample(values, width, policy.departed, policy.overflowed)
 
     def _run(self, policy: Canonical, tail: Tail | None = None) -> Sequence[Value]:
-        limits = self._limits
-        interpreter = Sharing(policy, limits, tail) if tail else Marker(policy, limits)
+        interpreter = Sharing(policy, self._limits, tail) if tail else _Run(policy, self._limits)
+        if isinstance(interpreter, _Run):
+            interpreter.product = self._product
         try:
             values = self.subject.run(interpreter)
         except (RunError, LimitError):

@@ -1,7 +1,8 @@
-"""The two things that are judged: a program end to end, and one node on given operands."""
+"""What is judged: a program end to end, and a node or a stretch on given operands."""
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -97,9 +98,7 @@ def one_node(step: Step, operands: Mapping[str, Value], computed: frozenset[str]
     moves = step.operator.allowance is MOVED and not step.bodies
 
     def seen(name: str, x: Value, policy: object) -> Value:
-        if moves or name not in computed or not isinstance(policy, Sampled):
-            return x
-        return policy.unrounded(x) if isinstance(x, Tensor) and dtypes.is_float(x.dtype) else x
+        return x if moves or name not in computed else _unrounded(x, policy)
 
     def run(interpreter: Interpreter) -> list[Value]:
         values = {name: seen(name, operands[name], interpreter.policy) for name in step.reads}
@@ -123,5 +122,32 @@ def one_node(step: Step, operands: Mapping[str, Value], computed: frozenset[str]
         made = (x.array for name in computed & set(step.reads) for x in tensors_in(operands[name]))
         return any(dtypes.is_float(x.dtype) and np.any(x != x) for x in made)
 
-    shapes = partial(_shape_at, types)
-    return Subject(names, run, reach, shapes, False, not step.bodies, inherits_nan)
+    def on(change: Callable[[Value], Value]) -> Subject:
+        read = {x: change(operands[x]) if x in computed else operands[x] for x in step.reads}
+        return one_node(step, read, computed)
+
+    shapes, is_plain = partial(_shape_at, types), not step.bodies
+    return Subject(names, run, reach, shapes, False, is_plain, inherits_nan, on if is_plain else None)
+
+
+def several_nodes(
+    whole: Subject, main: Typing, operands: Mapping[str, Value], computed: frozenset[str]
+) -> Subject:
+    """A stretch, as the graph `main`, whose subject is `whole`. The rest is as for one node."""
+
+    def run(interpreter: Interpreter) -> list[Value]:
+        policy, names = interpreter.policy, (port.name for port in main.block.region.inputs)
+        seen = [_unrounded(operands[x], policy) if x in computed else operands[x] for x in names]
+        return interpreter.run(main.block, seen)
+
+    def on(change: Callable[[Value], Value]) -> Subject:
+        read = {name: change(x) if name in computed else x for name, x in operands.items()}
+        return several_nodes(whole, main, read, computed)
+
+    return replace(whole, run=run, end_to_end=False, on=on)
+
+
+def _unrounded(x: Value, policy: object) -> Value:
+    if isinstance(policy, Sampled) and isinstance(x, Tensor) and dtypes.is_float(x.dtype):
+        return policy.unrounded(x)
+    return x

@@ -20,6 +20,7 @@ from refgraph.oracle.judgement import Doubt, Error, Judgement, inconclusive, vio
 from refgraph.oracle.profile import Profile
 from refgraph.oracle.readings import nearest_reading, open_questions
 from refgraph.oracle.results import are_identical, as_value, largest_errors, outline, tensors_in
+from refgraph.oracle.rows import only_rows
 from refgraph.oracle.runs import Runs, Sample, Subject
 from refgraph.oracle.tally import ILL_CONDITIONED, Tally
 
@@ -91,6 +92,10 @@ class _Comparison:
         self._is_mixed = False  # whether it took runs that answer at random
         self._tallies: list[Tally] = []
 
+        x, is_large = got[0] if len(got) == 1 else None, runs.work > constants.MANY_ROWS
+        is_matrix = isinstance(x, Tensor) and x.array.ndim > 1 and dtypes.is_float(x.dtype)
+        self._has_rows = is_large and is_matrix and bool(runs.subject.on)
+
         fewest, most = constants.CONFIRMATION_RUNS
         compounds = self._whole and runs.undefined.met_a_question
         effort = constants.EFFORT * (constants.COMPOUNDING if compounds else 1)
@@ -114,6 +119,10 @@ class _Comparison:
             return judgement
         questions = open_questions(self._runs, self._reading, self._got)
         return replace(judgement, open_questions=tuple(questions))
+
+    def is_inside(self) -> bool:
+        self._screen()
+        return not self._fault() and not self._runs.undefined.met_a_question
 
     def _start(self, *, exact: bool) -> None:
         runs, pairs = self._runs, enumerate(zip(self._got, self._canonical, strict=True))
@@ -196,6 +205,25 @@ class _Comparison:
         if self._apart and sample.departed:
             sample = sample._replace(centre=self._runs.centre(seed, reading))
         self._add(sample)
+        if self._has_rows:
+            self._settle_rows()
+
+    def _settle_rows(self) -> None:
+        """Once few rows have an element outside, they are judged by themselves."""
+        runs, (tally,), (got,) = self._runs, self._tallies, self._got
+        if runs.undefined.met_a_question or not tally.envelopes or not tally.is_outside():
+            return
+        assert isinstance(got, Tensor)
+        (*leading, length), envelope = got.array.shape, tally.envelopes[0]
+        rows = np.unique(envelope.outside() // length)
+        if rows.size > constants.FEW_ROWS * math.prod(leading):
+            return
+        self._has_rows = False
+        if part := runs.of_rows(tuple(leading), rows):
+            assert not isinstance(part.canonical, RunError)
+            given = [only_rows(got, tuple(leading), rows)]
+            if _Comparison(part, given, part.canonical, self._quick).is_inside():
+                envelope.exempt(np.ones(got.array.size, bool))
 
     def _add(self, sample: Sample) -> None:
         for tally in self._tallies:
