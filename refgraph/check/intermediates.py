@@ -154,7 +154,8 @@ def _shown(
 def _with_operands(case: Case, fed: Operands) -> Case:
     """The same graph, in which these nodes read these values from new inputs."""
     main, names = case.program.main, Names.beside(case.program.main)
-    new = {x: names.fresh(f"{name}/fed") for one in fed.values() for name, x in one.items()}
+    old = {x: name for values in fed.values() for name, x in values.items()}
+    new = {x: names.fresh(f"{name}/fed") for x, name in old.items()}
 
     def renamed(node: Node) -> Node:
         values = fed[node]

@@ -85,7 +85,7 @@ class _Comparing(Exact):
         places = _outside(got, result, radius)
         if places.size:
             at = np.unravel_index(places, result.shape)
-            if size is None or not allowance.sum:
+            if size is None or not allowance.sum or not radius[at].all():
                 raise _Unsure
             reach = _reach_of_sums(call, allowance.sum, places, size[at], radius[at])
             if not np.all((np.abs(got[at] - result[at]) <= reach) & (reach < np.inf)):

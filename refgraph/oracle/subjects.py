@@ -141,7 +141,7 @@ def several_nodes(
         return interpreter.run(main.block, seen)
 
     def on(change: Callable[[Value], Value]) -> Subject:
-        read = {name: change(x) if name in computed else x for name, x in operands.items()}
+        read = {port.name: change(operands[port.name]) for port in main.block.region.inputs}
         return several_nodes(whole, main, read, computed)
 
     return replace(whole, run=run, end_to_end=False, on=on)
