@@ -32,7 +32,9 @@ class FirstProduct:
             self._stand_in = _remembering(operator, [x and x.array for x in wide]), wide
         if not self._seen or operator is not self._seen[0] or attributes != self._seen[2]:
             return operator, operands
-        is_same = len(operands) == len(self._seen[1]) and all(map(_is_same, operands, self._seen[1]))
+        is_same = len(operands) == len(self._seen[1]) and all(
+            map(_is_same, operands, self._seen[1])
+        )
         return self._stand_in if is_same else (operator, operands)
 
 

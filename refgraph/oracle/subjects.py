@@ -127,7 +127,9 @@ def one_node(step: Step, operands: Mapping[str, Value], computed: frozenset[str]
         return one_node(step, read, computed)
 
     shapes, is_plain = partial(_shape_at, types), not step.bodies
-    return Subject(names, run, reach, shapes, False, is_plain, inherits_nan, on if is_plain else None)
+    return Subject(
+        names, run, reach, shapes, False, is_plain, inherits_nan, on if is_plain else None
+    )
 
 
 def several_nodes(

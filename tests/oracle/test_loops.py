@@ -37,7 +37,9 @@ def bits(x):
     return np.where(np.isnan(x), np.nan, x).tobytes()
 
 
-LOOPS = [x for x, f in vars(plain_loops).items() if getattr(f, "__module__", "") == plain_loops.__name__]
+LOOPS = [
+    x for x, f in vars(plain_loops).items() if getattr(f, "__module__", "") == plain_loops.__name__
+]
 
 
 @pytest.mark.parametrize("name", LOOPS)
