@@ -16,7 +16,8 @@ from refgraph.engine.cuda.work_queue import Queue
 from refgraph.engine.planning.plan import Group, Op, sizes_of
 from refgraph.engine.planning.strided_views import Strided, dense
 from refgraph.ir.dtypes import BOOL, FLOAT16, INT64
-from refgraph.ir.values import Tensor, Value
+from refgraph.ir.sizes import alike
+from refgraph.ir.values import Tensor
 from refgraph.semantics.domains.onnx.layers.heads import default_scale
 
 
@@ -30,7 +31,7 @@ def spelled_out(queue: Queue, group: Group) -> None:
     out, queries = products.define(queue, last), shape[-2]
     summed_as = lane(q.dtype) if first.inner else q.dtype
     # A reshape that mixes the queries with the heads leaves no axis to cut along.
-    can_be_cut = all(sizes_of(x)[-2:] == shape[-2:] for x in made)
+    can_be_cut = all(alike(sizes_of(x)[-2:], shape[-2:]) for x in made)
     each = math.prod(shape[:-2]) * shape[-1] * lane(q.dtype).itemsize
     for start, count in parts.along(queries, each) if can_be_cut else [(0, queries)]:
         scores = with_aligned_rows(summed_as, (*shape[:-2], count, shape[-1]))
@@ -76,7 +77,7 @@ _Weigh: TypeAlias = Callable[[_Scores, str, str], tuple[str, str]]
 """From the scaled and the capped score, to the weight and to whether the row's result is zero."""
 
 
-def attention(queue: Queue, op: Op, read: list[Value]) -> None:
+def attention(queue: Queue, op: Op) -> None:
     settings = op.attributes
     q = split_heads(queue.view(op.tensor(0)), settings["q_num_heads"])
     k, v = (split_heads(queue.view(op.tensor(i)), settings["kv_num_heads"]) for i in (1, 2))
@@ -85,7 +86,7 @@ def attention(queue: Queue, op: Op, read: list[Value]) -> None:
         caches.concatenated(queue, past, new, cast(Tensor, result))
         for past, new, result in ((past_key, k, op.results[1]), (past_value, v, op.results[2]))
     )
-    shown = queue.define(cast(Tensor, op.results[3])) if op.results[3] in read else None
+    shown = queue.define(cast(Tensor, op.results[3])) if queue.is_read(op.results[3]) else None
     left, right = settings["left_window_size"], settings["right_window_size"]
     right = 0 if settings["is_causal"] else right
 
@@ -114,7 +115,7 @@ def attention(queue: Queue, op: Op, read: list[Value]) -> None:
     _attend(queue, op, (q, k, v), settings["scale"], weigh)
 
 
-def group_query_attention(queue: Queue, op: Op, _: list[Value]) -> None:
+def group_query_attention(queue: Queue, op: Op) -> None:
     settings = op.attributes
     q, k, v, old, tokens = caches.advanced(queue, op)
     bias, sinks = (queue.optional(op, i) for i in (10, 11))

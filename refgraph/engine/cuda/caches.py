@@ -9,7 +9,7 @@ from refgraph.engine.cuda.work_queue import Queue
 from refgraph.engine.planning.plan import Op
 from refgraph.engine.planning.strided_views import Strided, dense
 from refgraph.ir.dtypes import INT64
-from refgraph.ir.values import Tensor, Value
+from refgraph.ir.values import Tensor
 
 
 def concatenated(queue: Queue, past: Strided | None, new: Strided, result: Tensor) -> Strided:
@@ -21,7 +21,7 @@ def concatenated(queue: Queue, past: Strided | None, new: Strided, result: Tenso
     return present
 
 
-def tensor_scatter(queue: Queue, op: Op, _: list[Value]) -> None:
+def tensor_scatter(queue: Queue, op: Op) -> None:
     past, update, out = queue.view(op.tensor(0)), queue.view(op.tensor(1)), queue.define(op.result)
     queue.copy(past, out)
     given, axis, starts = Parameters(), op.attributes["axis"], queue.optional(op, 2)

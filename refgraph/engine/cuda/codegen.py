@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import reduce
 from typing import Literal, NamedTuple, cast
 
@@ -11,6 +11,7 @@ from refgraph.engine.planning.plan import Group, Kind, Op, Sizes, sizes_of
 from refgraph.engine.planning.strided_views import Strided
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import BOOL, FLOAT32, DType
+from refgraph.ir.sizes import key_of, same
 from refgraph.ir.values import Tensor, Value
 
 _IN_LIBRARY = (
@@ -164,7 +165,7 @@ class _Writer:
         self.code = ElementCode()
         self.values: dict[Value | None, str] = {}
         self.by_row: set[Value | None] = set()
-        self._loaded: dict[tuple[Value, bool, Sizes], str] = {}
+        self._loaded: dict[Hashable, str] = {}
 
     def operation(self, op: Op) -> str:
         dtype, by_row = op.result.dtype, self._is_by_row(op)
@@ -192,15 +193,15 @@ class _Writer:
         inside = [x for x in op.operands if x in self.values]
         if not inside or not self.by_row.issuperset(inside):
             return False
-        return math.prod(sizes_of(op.result)) == math.prod(sizes_of(cast(Tensor, inside[0])))
+        return same(op.result.size, cast(Tensor, inside[0]).size)
 
     def _operand(self, x: Tensor, shape: Sizes, by_row: bool) -> str:
         if x in self.values:
             return self.values[x]
-        # A vector of integers may have one element at this call, and more at the next.
-        if x.data is not None and x.data.size == 1 and (not x.rank or dtypes.is_float(x.dtype)):
-            return self.code.parameters.scalar(x.data.item(), x.dtype)
-        key = x, by_row, shape
+        known = x.data if x.symbolic is None else x.symbolic
+        if known is not None and known.size == 1:
+            return self.code.parameters.scalar(known.item(), x.dtype)
+        key = x, by_row, *map(key_of, shape)
         if key not in self._loaded:
             view = self._view(x)
             view = view.transposed(()) if len(view.shape) > len(shape) else view

@@ -1,23 +1,21 @@
 """Kernels that only move elements. They take them as unsigned integers, so any dtype will do."""
 
-from functools import cache
-
-import numpy as np
-
 from refgraph.engine.cuda import fused_loops, kernels
 from refgraph.engine.cuda.codegen import ElementCode
 from refgraph.engine.cuda.kernels import BLOCK, TYPES, Kernel, Parameters, block, pieces, raw
-from refgraph.engine.planning.strided_views import Strided, dense
+from refgraph.engine.planning.strided_views import Strided
+from refgraph.ir.sizes import same, typical
 
 _TILE = 32
 
 
 def copy(source: Strided, target: Strided) -> Kernel:
-    order = [axis for axis in target.order if target.shape[axis] > 1]
+    order = [axis for axis in target.order if not same(target.shape[axis], 1)]
     source, target = raw(source).transposed(order), raw(target).transposed(order)
-    if 1 in source.strides[:-1] and source.strides[-1] not in (0, 1):
-        across = source.strides.index(1)
-        if source.shape[across] >= _TILE // 2 and source.shape[-1] >= _TILE // 2:
+    steps = list(map(typical, source.strides))
+    if 1 in steps[:-1] and steps[-1] not in (0, 1):
+        across = steps.index(1)
+        if min(typical(source.shape[axis]) for axis in (across, -1)) >= _TILE // 2:
             rest = [axis for axis in range(len(order) - 1) if axis != across]
             return _transposing(*(x.transposed([*rest, across, -1]) for x in (source, target)))
     code = ElementCode()
@@ -25,11 +23,12 @@ def copy(source: Strided, target: Strided) -> Kernel:
     return fused_loops.elementwise(code)
 
 
-@cache
-def all_of_width(width: int) -> list[Kernel]:
-    """One of each kind that `copy` gives for elements of so many bytes."""
-    square = dense(np.dtype(f"u{width}"), (_TILE, _TILE))
-    return [copy(square, square), copy(square.transposed((1, 0)), square)]
+def ramp(start: int, step: int, target: Strided) -> Kernel:
+    given = Parameters()
+    element = f"{given.writes(target)}[{given.offset_at(target, ['at'])}]"
+    number = f"(Wide){given.number(start)} + (Wide)at * {given.number(step)}"
+    lines = [*given.each(["i"], [target.size]), f"{element} = {number};"]
+    return given.kernel("ramp", lines, target.size)
 
 
 def _transposing(source: Strided, target: Strided) -> Kernel:

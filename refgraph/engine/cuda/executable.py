@@ -1,91 +1,79 @@
 """Runs a lowered segment: it queues all the work, and waits once, at the end."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, partial
-from itertools import groupby
+from collections.abc import Sequence
+from copy import copy
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from refgraph.engine.cuda import gpu as devices
 from refgraph.engine.cuda.gpu import Memory
-from refgraph.engine.cuda.kernels import Kernel
-from refgraph.engine.cuda.libraries import BLAS_WORKSPACE
-from refgraph.engine.cuda.lowering import ALONE, Load, Overwrite, Store
-from refgraph.engine.cuda.products import Gemm
+from refgraph.engine.cuda.lowering import Load, Overwrite, Store
 from refgraph.engine.cuda.resident import Resident, resident
-from refgraph.engine.cuda.stretches import FLAG, FLAG_BYTES, Stretch, Workspace
+from refgraph.engine.cuda.schedule import Schedule, Step
+from refgraph.engine.cuda.stretches import Stretch, Workspace
 from refgraph.engine.cuda.work_queue import Queued, Transfer
-from refgraph.engine.planning import memory as packing
+from refgraph.engine.planning.binding import Template
 from refgraph.engine.planning.fallback import run_on_host
-from refgraph.engine.planning.lowering import WORKSPACE, GaveUp, Held, HostOp, Lowered
+from refgraph.engine.planning.lowering import WORKSPACE, GaveUp, Held, HostOp, Location
 from refgraph.engine.planning.strided_views import Storage, Strided
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.ir.dtypes import Array
+from refgraph.ir.sizes import Symbols, example, vary
 from refgraph.ir.values import Buffer, Cell, Tensor, Value
 
 
-class _Step(NamedTuple):
-    work: Stretch | Queued | HostOp
-    made: list[Storage]
-    """Those that are allocated by themselves, and that its kernels are the first to touch."""
-    spent: list[Storage]
+class _Sized(NamedTuple):
+    """All of a schedule that depends on its sizes."""
+
+    open_numbers: list[int]
+    by_host: list[Queued | HostOp]
+    outputs: list[Location]
 
 
 class Executable:
-    def __init__(
-        self,
-        lowered: Lowered,
-        gpu_of: Callable[[Storage], int],
-        uploaded: Callable[[Storage, int], Memory],
-        idle: list[Workspace],
-        foreseen: Sequence[Kernel],
-    ) -> None:
+    def __init__(self, schedule: Schedule, symbols: Symbols | None, idle: list[Workspace]) -> None:
         """`idle` are the model's workspaces. It has as many as it has had runs at once."""
-        self.launches, self.lowered = lowered.launches, lowered
-        self.gpu_of, self._idle = gpu_of, idle
-        self._works: list[Queued | HostOp] = [
-            x.work if isinstance(x.work, HostOp) else x.work() for x in self.launches
-        ]
-        self._touched = [[x.storage for x in launch.touched] for launch in self.launches]
-        self.constants = {
-            (storage, work.gpu): uploaded(storage, work.gpu)
-            for work, used in zip(self._works, self._touched, strict=True)
-            for storage in used
-            if isinstance(work, Queued) and storage.data is not None
-        }
-        self.reserved: dict[int, int] = {}
-        """The bytes at the start of each GPU's workspace that are not for values."""
-        self.sizes: dict[int, int] = {}
-        """Of each GPU's workspace."""
-        self._functions: dict[int, dict[str, Any]] = {}
-        running = [x for used in self._touched for x in used if x.data is None]
-        for gpu in {gpu_of(x) for x in running}:
-            self._prepare(gpu, foreseen)
-        own = dict.fromkeys(x for x in running if x.base != WORKSPACE)
-        self.bases = {key: i for i, key in enumerate([None, *self.sizes, *own])}
-        """The position of each base address: zero, each GPU's workspace, each other storage."""
-        self._numbers: dict[int, int] = {}
-        self._steps = self._cut(list(group) for _, group in self._by_stretch())
+        self.schedule, self.launches, self._idle = schedule, schedule.lowered.launches, idle
+        numbers = schedule.numbers
+        self.numbers = np.array(list(map(example, numbers)), np.int64)
+        self._open = np.flatnonzero([vary([number]) for number in numbers])
+        open_numbers = [numbers[position] for position in self._open]
+        self.sized = _Sized(open_numbers, schedule.by_host, schedule.lowered.outputs)
+        if symbols:
+            self._template = Template[_Sized](symbols, self.sized)
+            self._bound = self._template.first()
+            self.sized = self._bound.value
+
+    def resized(self, solution: Sequence[int]) -> "Executable":
+        other = copy(self)
+        other._bound = self._template.bind(solution, self._bound)
+        other.sized, other.numbers = other._bound.value, self.numbers.copy()
+        other.numbers[self._open] = other.sized.open_numbers
+        return other
+
+    @property
+    def workspace_bytes(self) -> dict[int, int]:
+        """On each GPU."""
+        return {gpu: self.numbers.item(at) for gpu, at in self.schedule.workspaces.items()}
 
     def __call__(
         self, arguments: Sequence[Value], run: Interpreter, seconds: list[float] | None
     ) -> list[Value]:
-        steps = self._steps if seconds is None else self._single_steps
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = Workspace()
-        starts = {gpu: workspace.reserve(gpu, size) for gpu, size in self.sizes.items()}
-        state = _Run(self, starts, np.array(list(self._numbers), np.int64), workspace, run)
+        starts = {gpu: workspace.reserve(gpu, size) for gpu, size in self.workspace_bytes.items()}
+        state = _Run(self, starts, workspace, run)
         try:
             results = state.bind(arguments)
-            for step in steps:
-                if seconds is None:
+            if seconds is None:
+                for step in self.schedule.steps:
                     state.enqueue(step)
-                else:
-                    seconds.append(state.timed(step))
+            else:
+                seconds += map(state.timed, self.schedule.single_steps)
             state.finish()
         except BaseException:
             for gpu in starts:  # the next run may use the workspace from another stream
@@ -95,119 +83,52 @@ class Executable:
             self._idle.append(workspace)
         return [state.held[x] if isinstance(x, Held) else x for x in results]
 
-    def locate(self, x: Strided, gpu: int) -> tuple[int, int]:
-        """The position of a view's base, and its distance from that."""
-        storage, offset = x.storage, x.offset * x.dtype.itemsize
-        if x.is_constant:
-            return 0, self.constants[storage, gpu].ptr + offset
-        if storage.base == WORKSPACE:
-            return self.bases[gpu], self.reserved[gpu] + storage.offset + offset
-        return self.bases[storage], offset
-
-    def _prepare(self, gpu: int, foreseen: Sequence[Kernel]) -> None:
-        uses = [
-            [x for x in used if x.base == WORKSPACE and self.gpu_of(x) == gpu]
-            for used in self._touched
-        ]
-        works = [x.work for x in self._works if isinstance(x, Queued) and x.gpu == gpu]
-        multiplies = any(isinstance(work, Gemm) for work in works)
-        self.reserved[gpu] = FLAG_BYTES + BLAS_WORKSPACE * multiplies
-        self.sizes[gpu] = self.reserved[gpu] + packing.pack(uses)
-        kernels = [work for work in works if isinstance(work, Kernel)]
-        self._functions[gpu] = devices.numbered(gpu).functions([*kernels, *foreseen])
-
-    def _is_fixed(self, position: int) -> bool:
-        return all(x.data is not None or x.base == WORKSPACE for x in self._touched[position])
-
-    def _by_stretch(self) -> Iterable[tuple[Any, Iterable[int]]]:
-        def key(position: int) -> Any:
-            work = self._works[position]
-            if isinstance(work, Queued) and isinstance(work.work, Kernel | Gemm):
-                return work.gpu, self._is_fixed(position)
-            return position
-
-        return groupby(range(len(self._works)), key)
-
-    @cached_property
-    def _single_steps(self) -> list[_Step]:
-        return self._cut([position] for position in range(len(self._works)))
-
-    def _cut(self, stretches: Iterable[list[int]]) -> list[_Step]:
-        steps: list[_Step] = []
-        last: dict[Storage, _Step] = {}
-        for positions in stretches:
-            work: Stretch | Queued | HostOp = self._works[positions[0]]
-            alone = dict.fromkeys(x for i in positions for x in self._touched[i] if x.base == ALONE)
-            if isinstance(work, Queued) and isinstance(work.work, Kernel | Gemm):
-                works = [cast(Queued, self._works[i]).work for i in positions]
-                gpu, place = work.gpu, partial(self._place, work.gpu)
-                fixed = self._is_fixed(positions[0])
-                work = Stretch(devices.numbered(gpu), works, self._functions[gpu], place, fixed)
-            is_load = isinstance(work, Queued) and isinstance(work.work, Load)
-            steps.append(_Step(work, [x for x in alone if x not in last and not is_load], []))
-            last.update(dict.fromkeys(alone, steps[-1]))
-        for storage, step in last.items():
-            step.spent.append(storage)
-        return steps
-
-    def _place(self, gpu: int, word: Any) -> tuple[int, int]:
-        base, number = (self.bases[gpu], 0) if word is FLAG else (0, word)
-        if isinstance(word, Strided):
-            base, number = self.locate(word, gpu)
-        return base, self._numbers.setdefault(number, len(self._numbers))
-
 
 class _Run:
     """One run of a segment."""
 
     def __init__(
-        self,
-        owner: Executable,
-        starts: dict[int, int],
-        numbers: Array,
-        workspace: Workspace,
-        run: Interpreter,
+        self, owner: Executable, starts: dict[int, int], workspace: Workspace, run: Interpreter
     ) -> None:
         """`starts` has the address of each GPU's workspace."""
-        self._owner, self._starts, self._numbers = owner, starts, numbers
-        self._workspace, self._interpreter = workspace, run
-        self._bases = np.zeros(len(owner.bases), np.int64)
+        self._schedule, self._sized, self._numbers = owner.schedule, owner.sized, owner.numbers
+        self._starts, self._workspace, self._interpreter = starts, workspace, run
+        self._bases = np.zeros(len(self._schedule.bases), np.int64)
         self._memories: dict[Storage, Memory] = {}
         self.held: dict[Held, Value] = {}
 
     def bind(self, arguments: Sequence[Value]) -> list[Value | Held]:
         """Takes the inputs, and gives the outputs, in new memory."""
-        lowered, values = self._owner.lowered, {}
+        values, outputs = {}, self._sized.outputs
         for gpu, start in self._starts.items():
-            self._bases[self._owner.bases[gpu]] = start
+            self._bases[self._schedule.bases[gpu]] = start
             devices.numbered(gpu).clear(start, 4)
-        for location, x in zip(lowered.inputs, arguments, strict=True):
+        for location, x in zip(self._schedule.lowered.inputs, arguments, strict=True):
             if isinstance(location, Held):
                 self.held[location] = x
-            elif isinstance(location, Strided) and not location.is_constant:
+            elif isinstance(location, Strided) and location.storage.data is None:
                 values[location.storage] = self._adopt(location, cast(Tensor, x))
-        for out in lowered.outputs:
+        for out in outputs:
             if isinstance(out, Strided) and out.storage not in values:
                 self._allocate(out.storage)
                 values[out.storage] = self._tensor(out)
-        return [values[x.storage] if isinstance(x, Strided) else x for x in lowered.outputs]
+        return [values[x.storage] if isinstance(x, Strided) else x for x in outputs]
 
-    def enqueue(self, step: _Step) -> None:
-        work, made, spent = step
-        for storage in made:
+    def enqueue(self, step: Step) -> None:
+        for storage in step.made:
             self._allocate(storage)
-        if isinstance(work, Stretch):
-            self._workspace.reserve_words(work.size)
-            work.enqueue(self._bases, self._numbers, self._workspace)
-        elif isinstance(work, HostOp):
+        if isinstance(step.work, Stretch):
+            self._workspace.reserve_words(step.work.size)
+            step.work.enqueue(self._bases, self._numbers, self._workspace)
+        elif isinstance(work := self._sized.by_host[step.work], HostOp):
             self.finish()  # or the reference could be given what a kernel did not write
             run_on_host(work, self._interpreter, self.held, self._read, self._write)
         else:
-            self._carry_out(*work)
-        for storage in spent:
+            self._carry_out(work.gpu, work.work)
+        for storage in step.spent:
             del self._memories[storage]
 
-    def timed(self, step: _Step) -> float:
+    def timed(self, step: Step) -> float:
         start = time.perf_counter()
         self.enqueue(step)
         self.finish()
@@ -246,32 +167,35 @@ class _Run:
         return cast(Cell, cast(Buffer, self.held[buffer]).cell)
 
     def _adopt(self, view: Strided, x: Tensor) -> Resident:
-        found = resident(x, devices.numbered(self._owner.gpu_of(view.storage)))
+        found = resident(x, devices.numbered(self._schedule.gpu_of(view.storage)))
         self._hold(view.storage, found.memory)
         return found
 
     def _allocate(self, storage: Storage) -> None:
-        self._hold(storage, devices.numbered(self._owner.gpu_of(storage)).allocate(storage.size))
+        size = self._numbers.item(self._schedule.extents[storage])
+        self._hold(storage, devices.numbered(self._schedule.gpu_of(storage)).allocate(size))
 
     def _hold(self, storage: Storage, memory: Memory) -> None:
         self._memories[storage] = memory
-        if base := self._owner.bases.get(storage):
+        if base := self._schedule.bases.get(storage):
             self._bases[base] = memory.ptr
 
     def _tensor(self, x: Strided) -> Resident:
-        gpu = devices.numbered(self._owner.gpu_of(x.storage))
+        gpu = devices.numbered(self._schedule.gpu_of(x.storage))
         return Resident(x.dtype, x.shape, gpu, self._memories[x.storage])
 
     def _address(self, x: Strided, gpu: int) -> int:
-        base, distance = self._owner.locate(x, gpu)
-        return int(self._bases[base]) + distance
+        storage, offset = x.storage, x.offset * x.dtype.itemsize
+        if storage.base == WORKSPACE:
+            return self._starts[gpu] + int(self._numbers[self._schedule.extents[storage]]) + offset
+        return self._memories[storage].ptr + offset
 
     def _read(self, x: Strided) -> Array:
-        if x.is_constant:
+        if x.storage.data is not None:
             return x.array()
         if not x.size:
             return np.empty(x.shape, x.dtype)
-        gpu, width = self._owner.gpu_of(x.storage), x.dtype.itemsize
+        gpu, width = self._schedule.gpu_of(x.storage), x.dtype.itemsize
         reaches = [(size - 1) * stride * width for size, stride in x.runs()]
         before = -sum(reach for reach in reaches if reach < 0)
         size = sum(map(abs, reaches)) + width
@@ -279,5 +203,5 @@ class _Run:
         return np.ndarray(x.shape, x.dtype, span, before, [stride * width for stride in x.strides])
 
     def _write(self, x: Strided, array: Array) -> None:
-        gpu = self._owner.gpu_of(x.storage)
+        gpu = self._schedule.gpu_of(x.storage)
         devices.numbered(gpu).upload(self._address(x, gpu), array)

@@ -13,6 +13,7 @@ from refgraph.engine.cuda import kernels
 from refgraph.engine.cuda.codegen import ElementCode, Line
 from refgraph.engine.cuda.kernels import TYPES, Kernel, Parameters, block, lane, pieces, stored
 from refgraph.engine.planning.strided_views import Strided
+from refgraph.ir.sizes import alike, same, typical
 
 _MANY_ROWS = 4096
 """From so many on, a thread for each row keeps the GPU busy."""
@@ -85,7 +86,9 @@ def by_rows(code: ElementCode, columns: tuple[int, ...] = (-1,)) -> Kernel:
             starts.append(f"auto* at_{line.name} = {start};")
     packs = _Packs(given, {name: x for name, (_, x) in halves.items()}, len(columns) == 1)
     rows, items = next(iter(halves.values()))[0].size, given.number(packs.total)
-    rows_lie_together = any(_step(x) == 1 and _step(y) > 1 for x, y in halves.values())
+    rows_lie_together = any(
+        same(_step(x), 1) and typical(_step(y)) > 1 for x, y in halves.values()
+    )
     team = 1 if rows_lie_together and rows >= _MANY_ROWS else kernels.team_for(packs.total)
 
     def sweep(wanted: Sequence[Line], *last: str) -> list[str]:
@@ -132,7 +135,7 @@ def _step(x: Strided) -> int:
 def _axes_of_a_strip(views: Sequence[Strided]) -> int:
     """How many of the last axes each view walks with a single step."""
     shape = views[0].shape
-    if any(x.shape != shape for x in views):  # a group's reshapes keep the last axis
+    if any(not alike(x.shape, shape) for x in views):  # a group's reshapes keep the last axis
         return 1
     axes = len(shape)
     while any(len(kernels.split(x, len(shape) - axes)[1].runs()) > 1 for x in views):

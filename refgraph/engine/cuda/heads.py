@@ -4,7 +4,6 @@ from refgraph.engine.cuda.kernels import TYPES, Kernel, Parameters, block, lane,
 from refgraph.engine.cuda.work_queue import Queue
 from refgraph.engine.planning.plan import Op
 from refgraph.engine.planning.strided_views import Strided
-from refgraph.ir.values import Value
 
 
 def split_heads(x: Strided, count: int) -> Strided:
@@ -16,7 +15,7 @@ def split_heads(x: Strided, count: int) -> Strided:
     return x.with_axes((batch, count, steps, size), (sample, size * element, step, element))
 
 
-def rotary_embedding(queue: Queue, op: Op, _: list[Value]) -> None:
+def rotary_embedding(queue: Queue, op: Op) -> None:
     x, cos, sin = (queue.view(op.tensor(i)) for i in range(3))
     x, out = (split_heads(one, op.attributes["num_heads"]) for one in (x, queue.define(op.result)))
     positions, interleaved = queue.optional(op, 3), op.attributes["interleaved"]

@@ -6,11 +6,12 @@ So its source depends on operators, dtypes and attributes alone, and a new shape
 
 import hashlib
 import math
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 from importlib import resources
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -18,7 +19,8 @@ from refgraph.engine.planning.lowering import GaveUp
 from refgraph.engine.planning.plan import Sizes
 from refgraph.engine.planning.strided_views import Strided
 from refgraph.ir import dtypes
-from refgraph.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from refgraph.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, UINT64, DType
+from refgraph.ir.sizes import computed
 
 BLOCK, WARP = 256, 32
 """Threads, as in `prelude.cuh`."""
@@ -87,7 +89,8 @@ class Parameters:
         """A value in the register of `dtype`."""
         dtype = lane(dtype)
         if not dtypes.is_float(dtype):
-            return f"(({TYPES[dtype]}){self.number((int(number) + 2**63) % 2**64 - 2**63)})"
+            number = cast(int, number - 2**64 if dtype == UINT64 and number >= 2**63 else number)
+            return f"(({TYPES[dtype]}){self.number(number)})"
         bits = self.number(_in_range(number, dtype).view(f"i{dtype.itemsize}").item())
         return f"__uint_as_float({bits})" if dtype == FLOAT32 else f"__longlong_as_double({bits})"
 
@@ -177,8 +180,12 @@ def pack_size(views: Iterable[Strided]) -> int:
 
 
 def team_for(packs: int) -> int:
-    """How many threads share a row. It is a sum, so that a longer row needs no other plan."""
-    return 1 + sum(2**i * min((packs - 1) // most, 1) for i, most in enumerate(_TEAMS))
+    """How many threads share a row."""
+    return computed(_team, packs)
+
+
+def _team(packs: int) -> int:
+    return 1 << bisect_left(_TEAMS, packs)
 
 
 def raw(x: Strided) -> Strided:

@@ -160,7 +160,8 @@ def gemm(
         (x.address, DATA_TYPES[x.dtype], x.leading, *(() if x.step is None else [x.step]))
         for x in (b, a, out)
     )
-    return "cublasGemmBatchedEx" if out.step is None else "cublasGemmStridedBatchedEx", (
+    function = "cublasGemmBatchedEx" if out.step is None else "cublasGemmStridedBatchedEx"
+    return function, (
         *(int(b.transposed), int(a.transposed), columns, rows, depth),
         *(one, *first, *second, zero, *result, count),
         *(CONSTANTS[f"CUBLAS_COMPUTE_{compute}"], CONSTANTS["CUBLAS_GEMM_DEFAULT"]),

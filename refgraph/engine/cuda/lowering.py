@@ -15,6 +15,7 @@ from refgraph.engine.planning.plan import Group, Kind, Op, Sizes, sizes_of
 from refgraph.engine.planning.strided_views import Storage, Strided, dense
 from refgraph.interpreter.limits import Limits
 from refgraph.ir.dtypes import INT64
+from refgraph.ir.sizes import alike, same
 from refgraph.ir.values import Buffer, Tensor, Value
 
 ALONE = -1
@@ -72,7 +73,7 @@ class CudaLowering(Queue):
         if group.kind in (Kind.PRODUCT, Kind.ATTENTION):
             self._product(group)
         elif group.kind is Kind.WHOLE:
-            WHOLE[op.operator].lower(self, op, group.outputs)
+            WHOLE[op.operator].lower(self, op)
         elif group.kind is Kind.WINDOW:
             windows.lower(self, op)
         elif group.kind is Kind.MAP:
@@ -87,8 +88,7 @@ class CudaLowering(Queue):
             self._effect(op)
 
     def copy(self, source: Strided, target: Strided) -> None:
-        self.foresee(*copies.all_of_width(target.dtype.itemsize))
-        if target.size:
+        if not same(target.size, 0):
             outer, self.current = self.current, self.gpus.get(source.storage, self.current)
             self.kernel(copies.copy(source, target))
             self.current = outer
@@ -97,6 +97,9 @@ class CudaLowering(Queue):
         self, starts: Strided, picked: Strided, indices: Strided, listed: Strided, scatter: bool
     ) -> None:
         self.kernel(copies.indexed(starts, picked, indices, listed, scatter))
+
+    def ramp(self, start: int, step: int, target: Strided) -> None:
+        self.kernel(copies.ramp(start, step, target))
 
     def _product(self, group: Group) -> None:
         first, *rest = group.ops
@@ -122,8 +125,8 @@ class CudaLowering(Queue):
     def _layout(self, group: Group) -> Sizes | None:
         """Any order of elements will do, so it follows that of an operand."""
         read = (self._locate(x) for op in group.ops for x in op.operands if x is not None)
-        whole = (x for x in read if isinstance(x, Strided) and x.shape == group.shape)
-        return next((x.order for x in whole if 0 not in x.strides), None)
+        whole = (x for x in read if isinstance(x, Strided) and alike(x.shape, group.shape))
+        return next((x.order for x in whole if not x.is_broadcast), None)
 
     def _effect(self, op: Op) -> None:
         if op.name == "BufferCreate":
@@ -145,8 +148,8 @@ class CudaLowering(Queue):
         return view
 
     def _store(self, buffer: Held, x: Strided, creates: bool = False) -> None:
-        whole = x.is_dense and x.size * x.dtype.itemsize == x.storage.size
-        x = x if whole and not x.is_constant and not x.storage.base else self.copied(x)
+        whole = x.is_dense and same(x.size * x.dtype.itemsize, x.storage.size)
+        x = x if whole and x.storage.data is None and not x.storage.base else self.copied(x)
         x.storage.base = ALONE
         self.add(Store(buffer, x, creates), x)
 

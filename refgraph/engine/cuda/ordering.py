@@ -11,10 +11,10 @@ from refgraph.engine.planning.plan import Op
 from refgraph.engine.planning.strided_views import Strided, dense
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import INT64
-from refgraph.ir.values import Tensor, Value
+from refgraph.ir.values import Tensor
 
 
-def position(queue: Queue, op: Op, _: list[Value]) -> None:
+def position(queue: Queue, op: Op) -> None:
     """Of the greatest or the least element. A NaN is both."""
     x, code, is_max = queue.view(op.tensor(0)), ElementCode(), op.name == "ArgMax"
     low, high = (-math.inf, math.inf) if dtypes.is_float(x.dtype) else dtypes.bounds(x.dtype)
@@ -27,7 +27,7 @@ def position(queue: Queue, op: Op, _: list[Value]) -> None:
     queue.kernel(fused_loops.by_rows(code, (op.attributes["axis"] % len(x.shape) - len(x.shape),)))
 
 
-def top_k(queue: Queue, op: Op, _: list[Value]) -> None:
+def top_k(queue: Queue, op: Op) -> None:
     """A merge sort of the indices, in which each run keeps only its first k."""
     axis = op.attributes["axis"]
     x = _along(queue.view(op.tensor(0)), axis)
@@ -80,7 +80,7 @@ def _merging(
     return given.kernel("merge", lines, x.size)
 
 
-def cumulative_sum(queue: Queue, op: Op, _: list[Value]) -> None:
+def cumulative_sum(queue: Queue, op: Op) -> None:
     """Each thread of a row's team adds up one stretch, and then goes on from those before it."""
     x, out = (
         _along(one, *op.listed(1)) for one in (queue.view(op.tensor(0)), queue.define(op.result))

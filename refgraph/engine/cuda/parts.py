@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 from refgraph.engine.planning.strided_views import Strided
+from refgraph.ir.sizes import extreme
 
 PART_BYTES = 2**28
 
@@ -14,7 +15,7 @@ Part: TypeAlias = tuple[int, int]
 
 def along(length: int, each: int) -> Iterator[Part]:
     """`each` position takes so many bytes. A part has at least one."""
-    first, most = 0, length if length * each <= PART_BYTES else max(PART_BYTES // each, 1)
+    first, most = 0, length if length * each <= PART_BYTES else extreme(max, PART_BYTES // each, 1)
     while first + most < length:
         yield first, most
         first += most

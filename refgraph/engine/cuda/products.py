@@ -11,6 +11,7 @@ from refgraph.engine.cuda.work_queue import Queue
 from refgraph.engine.planning.plan import Op, Sizes, sizes_of
 from refgraph.engine.planning.strided_views import Strided, dense
 from refgraph.ir.dtypes import UINT64, DType
+from refgraph.ir.sizes import same
 
 LONGEST = 2**31 - 1
 """cuBLAS counts rows, columns, leading steps and matrices in 32 bits, and elements in 64."""
@@ -36,7 +37,7 @@ def matmul(queue: Queue, op: Op) -> None:
 def define(queue: Queue, op: Op) -> Strided:
     """The result of a product of matrices, laid out so that joining heads moves nothing."""
     order, shape = queue.wanted_order(op.result), sizes_of(op.result)
-    is_batch = math.prod(sizes_of(op.tensor(1))[:-2]) > 1
+    is_batch = not same(math.prod(sizes_of(op.tensor(1))[:-2]), 1)
     is_free = order and order[-1] == len(shape) - 1 and is_batch
     return queue.define(op.result, order if is_free else None)
 
@@ -61,7 +62,7 @@ def multiply(queue: Queue, a: Strided, b: Strided, out: Strided) -> None:
     """`out` has dense rows and the whole batch. It may be float32 for 16-bit operands."""
     a, b = (_usable(queue, x).broadcast(out.shape[:-2] + x.shape[-2:]) for x in (a, b))
     rows = math.prod(out.shape[:-1])
-    if not any(step for _, step in _batch(b).runs()) and rows <= LONGEST:
+    if all(same(step, 0) for _, step in _batch(b).runs()) and rows <= LONGEST:
         tall, joined = (x.reshaped((rows, x.shape[-1])) for x in (a, out))
         if tall and joined and _layout(tall):  # all the batch's rows make one matrix
             a, b, out = tall, kernels.split(b, -2)[1], joined
@@ -112,8 +113,8 @@ def _layout(x: Strided) -> tuple[bool, int] | None:
     """Whether it is transposed, and its leading step; None if cuBLAS cannot read it."""
     axes = list(zip(x.shape[-2:], x.strides[-2:], strict=True))
     for transposed, ((lines, leading), (length, step)) in ((False, axes), (True, axes[::-1])):
-        leading = leading if lines > 1 else length
-        if (step == 1 or length == 1) and length <= leading <= LONGEST:
+        leading = length if same(lines, 1) else leading
+        if (same(step, 1) or same(length, 1)) and length <= leading <= LONGEST:
             return transposed, leading
     return None
 
@@ -133,7 +134,7 @@ def _operand(x: Strided, table: Strided | None) -> Operand:
 def _can_be_listed(x: Strided) -> bool:
     """cuBLAS cannot see how the addresses in a table are aligned, and so assumes it."""
     numbers = (x.offset, *(step for _, step in _batch(x).runs()))
-    return all(number * x.dtype.itemsize % PACK_BYTES == 0 for number in numbers)
+    return all(same(number * x.dtype.itemsize % PACK_BYTES, 0) for number in numbers)
 
 
 def _addresses(queue: Queue, *operands: Strided) -> Strided:

@@ -11,13 +11,14 @@ from refgraph.engine.cuda.work_queue import Queue
 from refgraph.engine.planning.plan import Op
 from refgraph.engine.planning.strided_views import Strided, dense
 from refgraph.ir.dtypes import FLOAT32, INT32, UINT8
-from refgraph.ir.values import Tensor, Value
+from refgraph.ir.sizes import computed
+from refgraph.ir.values import Tensor
 
 FEW_ROWS = 4
 """Up to so many rows, a product unpacks the weights as it reads them. More go to cuBLAS."""
 
 
-def dequantize_linear(queue: Queue, op: Op, _: list[Value]) -> None:
+def dequantize_linear(queue: Queue, op: Op) -> None:
     x, out, given = queue.view(op.tensor(0)), queue.define(op.result), Parameters()
     where, scale, zero = named("i", len(x.shape)), queue.view(op.tensor(1)), queue.optional(op, 2)
     axis, size = op.attributes["axis"], op.attributes["block_size"]
@@ -87,7 +88,7 @@ class _Weights(NamedTuple):
         return self._replace(codes=codes, scales=scales, zeros=zeros)
 
 
-def matmul_nbits(queue: Queue, op: Op, _: list[Value]) -> None:
+def matmul_nbits(queue: Queue, op: Op) -> None:
     depth, columns, bits, size = (op.attributes[x] for x in ("K", "N", "bits", "block_size"))
 
     def with_width(x: Strided, width: int) -> Strided:
@@ -103,18 +104,19 @@ def matmul_nbits(queue: Queue, op: Op, _: list[Value]) -> None:
     codes, scales = (by_column(queue.view(op.tensor(i))) for i in (1, 2))
     zeros, bias = queue.optional(op, 3), queue.optional(op, 5)
     weights = _Weights(codes, scales, zeros and by_column(zeros), bits, size, depth)
-    direct = _multiplying(a, weights, bias, out, op.inner)
-    if a.shape[0] <= FEW_ROWS:
-        queue.kernel(direct)
-        return
-    queue.foresee(direct)  # a prompt is followed by single tokens
-    for part in parts.along(columns, depth * a.dtype.itemsize):
-        real = dense(a.dtype, (part[1], depth))
-        queue.kernel(_unpacking(weights.of_columns(*part), real))
-        added = bias and bias.sliced(0, *part)
-        products.multiply_into(
-            queue, a, products.flipped(real), added, out.sliced(1, *part), op.inner
-        )
+    is_few = computed(_is_few, a.shape[0])
+    with queue.only_if(is_few):
+        queue.kernel(_multiplying(a, weights, bias, out, op.inner))
+    with queue.only_if(1 - is_few):
+        for part in parts.along(columns, depth * a.dtype.itemsize):
+            real = dense(a.dtype, (part[1], depth))
+            queue.kernel(_unpacking(weights.of_columns(*part), real))
+            added, sums = bias and bias.sliced(0, *part), out.sliced(1, *part)
+            products.multiply_into(queue, a, products.flipped(real), added, sums, op.inner)
+
+
+def _is_few(rows: int) -> int:
+    return int(rows <= FEW_ROWS)
 
 
 def _multiplying(

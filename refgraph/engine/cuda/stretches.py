@@ -4,28 +4,22 @@ Each of their arguments is a word of 64 bits: one of the run's base addresses, o
 the run's numbers. So a few NumPy calls give all the arguments for new sizes and addresses.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from refgraph.engine.cuda import gpu as devices
 from refgraph.engine.cuda.gpu import Gpu, Memory
-from refgraph.engine.cuda.kernels import BLOCK, Kernel, Word
-from refgraph.engine.cuda.products import Gemm
+from refgraph.engine.cuda.kernels import BLOCK
 from refgraph.engine.planning.cache import Recent
 from refgraph.ir.dtypes import Array
 
 FLAG_BYTES = 256
 """A workspace starts with the flag by which a kernel gives up. cuBLAS's part comes next."""
-
-FLAG = object()
-"""As a word, the address of that flag."""
-
-FEWEST_REPLAYED = 3
-"""A CUDA graph of fewer launches saves nothing."""
 
 RUNS_BEFORE_CAPTURE, GRAPHS_KEPT = 2, 4
 """A capture costs as much as several runs, so it waits until the same arguments have recurred."""
@@ -62,30 +56,22 @@ class Workspace:
             self.table = addresses.ctypes.data
 
 
+class Launch(NamedTuple):
+    function: int | str
+    """A kernel's handle, or the name of a function of cuBLAS."""
+    places: list[tuple[int, int]]
+    """For each word, the positions of its base and of its number. The first word is no argument:
+    it counts a kernel's blocks, and if it is 0 nothing is launched."""
+
+
 class Stretch:
-    def __init__(
-        self,
-        gpu: Gpu,
-        works: Iterable[Kernel | Gemm],
-        functions: Mapping[str, Any],
-        place: Callable[[Word | object], tuple[int, int]],
-        is_fixed: bool,
-    ) -> None:
-        """`place` gives the positions of a word's base and of its number. A stretch `is_fixed` if
-        it touches only constants and the workspace, so that its arguments can recur."""
-        self._gpu, self._launches = gpu, []
-        words: list[Word | object] = []
-        for work in works:
-            first = len(words)
-            if isinstance(work, Kernel):
-                words += (work.blocks, FLAG, *work.words)
-                self._launches.append((functions[work.name].ptr, first, 0))
-            else:
-                words += work.words
-                self._launches.append((work.function, first, len(words)))
-        self._bases, self._numbers = np.array(list(map(place, words))).T.copy()
-        self.size = len(words)
-        self._is_replayed = is_fixed and len(self._launches) >= FEWEST_REPLAYED
+    def __init__(self, gpu: Gpu, launches: Sequence[Launch], is_replayed: bool) -> None:
+        self._gpu, self._is_replayed = gpu, is_replayed
+        places = [place for launch in launches for place in launch.places]
+        self._bases, self._numbers = np.array(places).T.copy()
+        self.size = len(places)
+        spans = pairwise(accumulate((len(launch.places) for launch in launches), initial=0))
+        self._launches = [(x.function, *span) for x, span in zip(launches, spans, strict=True)]
 
     def enqueue(self, bases: Array, numbers: Array, workspace: Workspace) -> None:
         words = np.add(bases[self._bases], numbers[self._numbers], workspace.words[: self.size])
@@ -112,7 +98,9 @@ class Stretch:
         gpu, table = self._gpu, workspace.table + 8
         launch, scratch = gpu.launch, workspace.memories[gpu.number][1].ptr + FLAG_BYTES
         for function, first, stop in self._launches:
-            if stop:
-                gpu.blas.multiply(stream, scratch, function, words[first:stop])
+            if not words[first]:
+                continue
+            if isinstance(function, str):
+                gpu.blas.multiply(stream, scratch, function, words[first + 1 : stop])
             else:
                 launch(function, words[first], 1, 1, BLOCK, 1, 1, 0, stream, table + 8 * first, 0)

@@ -11,6 +11,7 @@ from refgraph.engine.cuda.executable import Executable
 from refgraph.engine.cuda.gpu import Memory
 from refgraph.engine.cuda.io import DeviceIO
 from refgraph.engine.cuda.lowering import CudaLowering
+from refgraph.engine.cuda.schedule import Schedule
 from refgraph.engine.cuda.stretches import Workspace
 from refgraph.engine.cuda.support import kind_of
 from refgraph.engine.planning.plan import Segment
@@ -18,6 +19,7 @@ from refgraph.engine.planning.runner import Mark
 from refgraph.engine.planning.strided_views import Storage
 from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import Limits
+from refgraph.ir.collection import uncollected
 from refgraph.ir.values import Value
 from refgraph.semantics.verify import Typing
 
@@ -25,6 +27,7 @@ from refgraph.semantics.verify import Typing
 class CudaTarget:
     kind_of = staticmethod(kind_of)
     rewrite = staticmethod(lambda ops, _: ops)
+    resizes = True
     epilogues = False  # cuBLAS has none, and a bias is better off in the next fused loop
 
     def __init__(self, limits: Limits, tf32: bool, home: int | None, as_declared: bool) -> None:
@@ -41,11 +44,11 @@ class CudaTarget:
 
     def build(self, segment: Segment, arguments: Sequence[Value]) -> Executable:
         lowering = CudaLowering(self._constants, self._limits, self._home, self._count, self._tf32)
-        lowered = lowering.lower_segment(segment, arguments)
-        located, home, foreseen = lowering.gpus, self._home, list(lowering.foreseen.values())
-        return Executable(
-            lowered, lambda x: located.get(x, home), self._uploaded, self._workspaces, foreseen
-        )
+        with uncollected():
+            lowered = lowering.lower_segment(segment, arguments)
+            located, home = lowering.gpus, self._home
+            schedule = Schedule(lowered, lambda x: located.get(x, home), self._uploaded)
+            return Executable(schedule, segment.symbols, self._workspaces)
 
     def run(
         self, main: Typing, feeds: Mapping[str, Any], run: Interpreter, mark: Mark

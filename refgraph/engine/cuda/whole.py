@@ -8,16 +8,16 @@ from refgraph.engine.cuda.kernels import TYPES, lane
 from refgraph.engine.cuda.products import LONGEST
 from refgraph.engine.cuda.work_queue import Queue
 from refgraph.engine.planning.plan import Op, sizes_of
+from refgraph.engine.planning.specialisation import is_static
 from refgraph.engine.planning.support import is_known
 from refgraph.ir import dtypes
-from refgraph.ir.values import Tensor, Value
+from refgraph.ir.values import Tensor
 from refgraph.semantics import table
 
 
 class Whole(NamedTuple):
     applies: Callable[[Op], bool]
-    lower: Callable[[Queue, Op, list[Value]], None]
-    """It also gets the results that something reads."""
+    lower: Callable[[Queue, Op], None]
 
 
 def _have_elements(op: Op, *positions: int) -> bool:
@@ -42,8 +42,8 @@ def _attention(op: Op) -> bool:
 def _grouped_attention(op: Op) -> bool:
     settings = op.attributes
     unusual = settings["sliding_window_cache"] or settings["kv_cache_bit_width"] or op.optional(16)
-    known = is_known(op.tensor(6)) and _have_elements(op, 0, 7, 8)
-    return known and not unusual and not settings["qk_output"]
+    known = is_static(op.tensor(6)) or is_known(op.tensor(6))
+    return known and _have_elements(op, 0, 7, 8) and not unusual and not settings["qk_output"]
 
 
 def _tensor_scatter(op: Op) -> bool:

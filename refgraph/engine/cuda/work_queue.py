@@ -1,7 +1,8 @@
 """A lowering that knows on which GPU each storage lies, and each piece of work runs."""
 
 from abc import ABC
-from collections.abc import Hashable, MutableMapping
+from collections.abc import Hashable, Iterator, MutableMapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from refgraph.engine.cuda.kernels import Kernel
@@ -9,6 +10,7 @@ from refgraph.engine.planning.lowering import Held, Lowering
 from refgraph.engine.planning.plan import Group, Op
 from refgraph.engine.planning.strided_views import Storage, Strided, dense
 from refgraph.interpreter.limits import Limits
+from refgraph.ir.sizes import same
 from refgraph.ir.values import Tensor
 
 
@@ -16,6 +18,7 @@ class Queued(NamedTuple):
     gpu: int
     work: Any
     """One of the kinds that `executable.py` carries out."""
+    times: int
 
 
 class Transfer(NamedTuple):
@@ -34,23 +37,29 @@ class Queue(Lowering, ABC):
     ) -> None:
         super().__init__(shared, limits)
         self.tf32 = tf32
-        self.foreseen: dict[str, Kernel] = {}
+        self._times = 1
         self.gpus: dict[Storage | Held, int] = {}
         self.current = self.home = home
 
     def add(self, work: Any, *touched: Strided) -> None:
+        if same(self._times, 0):
+            return
         for x in touched:
-            if not x.is_constant:
+            if x.storage.data is None:
                 self.gpus.setdefault(x.storage, self.current)
-        queued = Queued(self.current, work)
+        queued = Queued(self.current, work, self._times)
         self.launch(lambda: queued, *touched)
 
     def kernel(self, kernel: Kernel) -> None:
         self.add(kernel, *(x for x in kernel.words if isinstance(x, Strided)))
 
-    def foresee(self, *kernels: Kernel) -> None:
-        """Other sizes would take these, so they are compiled with the rest."""
-        self.foreseen.update((one.name, one) for one in kernels)
+    @contextmanager
+    def only_if(self, condition: int) -> Iterator[None]:
+        """The kernels and products of the block run if this size is 1, and not if it is 0. So
+        one plan can hold two ways, and serve both a prompt and a single token."""
+        self._times = condition
+        yield
+        self._times = 1
 
     def optional(self, op: Op, position: int) -> Strided | None:
         x = op.optional(position)
@@ -65,7 +74,7 @@ class Queue(Lowering, ABC):
         return self.moved(super().view(x), self.current)
 
     def moved(self, x: Strided, gpu: int) -> Strided:
-        origin = gpu if x.is_constant else self.gpus.setdefault(x.storage, gpu)
+        origin = self.gpus.setdefault(x.storage, gpu) if x.storage.data is None else gpu
         if origin == gpu or not x.size:
             return x
         outer, source, target = self.current, self.densely(x), dense(x.dtype, x.shape)

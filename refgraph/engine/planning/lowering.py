@@ -115,10 +115,9 @@ class Lowering(ABC):
         of the dense `indices`. Those are used again from the first when they run out.
         """
 
+    @abstractmethod
     def ramp(self, start: int, step: int, target: Strided) -> None:
         """Launches what writes `start + i * step` to element `i` of a vector of integers."""
-        steps = np.arange(target.size).astype(target.dtype) * np.array(step).astype(target.dtype)
-        self.copy(holding(steps + np.array(start, target.dtype), object()), target)
 
     def lower_segment(self, segment: Segment, arguments: Sequence[Value]) -> Lowered:
         """Of the arguments, only the contents of the fixed ones are used."""
