@@ -119,6 +119,10 @@ class Decoder:
         session = InferenceSession(engine=engine)
         self.compiled = model.compile(*model.input_types(capacity), session=session)
         self.caches = [np.zeros(model.cache_shape(capacity), np.float32) for _ in model.h]
+        if engine == "cuda":  # or each token would copy the caches to the GPU and back
+            import cupy
+
+            self.caches = [cupy.array(cache) for cache in self.caches]
         self.length = 0
 
     def feed(self, tokens: Sequence[int]) -> np.ndarray:
@@ -160,7 +164,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("prompt", nargs="?", default="The quick brown fox")
     parser.add_argument("--tokens", type=int, default=20, help="how many to add")
     parser.add_argument("--model", default="distilbert/distilgpt2", help="a repository on the hub")
-    parser.add_argument("--engine", default="reference", choices=["reference", "cpu"])
+    parser.add_argument("--engine", default="reference", choices=["reference", "cpu", "cuda"])
     options = parser.parse_args(arguments)
 
     tokenizer = Tokenizer.from_file(download(options.model, "tokenizer.json")).compile()

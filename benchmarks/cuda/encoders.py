@@ -4,9 +4,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
 
-EPSILON, MASKED = 1e-12, -1e9
+from benchmarks.cuda import models
+
+EPSILON, MASKED = 1e-12, -1e4
 
 
 class Shape(NamedTuple):
@@ -20,7 +21,7 @@ class Shape(NamedTuple):
     positions: int = 512
 
 
-def weights(shape):
+def weights(shape, dtype=np.float32):
     width, inner = shape.width, shape.inner
     linear = dict.fromkeys(("query", "key", "value", "mixed"), (width, width))
     linear |= {"up": (width, inner), "down": (inner, width)}
@@ -35,11 +36,7 @@ def weights(shape):
         for name, size in linear.items():
             sizes |= {f"{layer}.{name}.weight": size, f"{layer}.{name}.bias": size[1:]}
     sizes |= {f"{norm}.{part}": (width,) for norm in norms for part in ("scale", "bias")}
-    random = np.random.default_rng(0)
-    return {
-        name: random.standard_normal(size, np.float32) / 20 + name.endswith("scale")
-        for name, size in sizes.items()
-    }
+    return models.random_weights(sizes, dtype)
 
 
 def inputs(shape, batch, length):
@@ -50,14 +47,7 @@ def inputs(shape, batch, length):
 
 
 def model(shape, given):
-    nodes, constants = [], dict(given)
-
-    def op(name, *operands, **attributes):
-        names = [x if isinstance(x, str) else f"c{len(nodes)}_{i}" for i, x in enumerate(operands)]
-        pairs = zip(names, operands, strict=True)
-        constants.update((one, np.asarray(x)) for one, x in pairs if not isinstance(x, str))
-        nodes.append(helper.make_node(name, names, [f"v{len(nodes)}"], **attributes))
-        return nodes[-1].output[0]
+    op, number = models.Writer(given), given["words"].dtype.type
 
     def linear(x, name):
         return op("Add", op("MatMul", x, f"{name}.weight"), f"{name}.bias")
@@ -73,34 +63,25 @@ def model(shape, given):
         "Add", op("Add", op("Gather", "words", "ids"), op("Gather", "types", "kinds")), positions
     )
     x = norm(x, "embedded")
-    kept = op("Cast", op("Unsqueeze", "mask", [1, 2]), to=TensorProto.FLOAT)
-    mask = op("Mul", op("Sub", np.float32(1), kept), np.float32(MASKED))
+    kept = op("Cast", op("Unsqueeze", "mask", [1, 2]), to=models.code_of(number))
+    mask = op("Mul", op("Sub", number(1), kept), number(MASKED))
     for i in range(shape.layers):
         query, value = (heads(x, f"{i}.{name}", [0, 2, 1, 3]) for name in ("query", "value"))
         scores = op("MatMul", query, heads(x, f"{i}.key", [0, 2, 3, 1]))
-        scores = op("Div", scores, np.float32(math.sqrt(shape.width // shape.heads)))
+        scores = op("Div", scores, number(math.sqrt(shape.width // shape.heads)))
         mixed = op("MatMul", op("Softmax", op("Add", scores, mask)), value)
         mixed = op("Reshape", op("Transpose", mixed, perm=[0, 2, 1, 3]), [0, 0, -1])
         x = norm(op("Add", linear(mixed, f"{i}.mixed"), x), f"{i}.attended")
         x = norm(op("Add", linear(op("Gelu", linear(x, f"{i}.up")), f"{i}.down"), x), f"{i}.fed")
-    port = helper.make_tensor_value_info
-    ports = [
-        port(name, TensorProto.INT64, ["batch", "length"]) for name in ("ids", "mask", "kinds")
-    ]
-    stored = [numpy_helper.from_array(array, name) for name, array in constants.items()]
-    graph = helper.make_graph(nodes, "encoder", ports, [port(x, TensorProto.FLOAT, None)], stored)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)])
+    ports = dict.fromkeys(("ids", "mask", "kinds"), (np.int64, ["batch", "length"]))
+    return op.model(ports, [x], opset=21)
 
 
 def in_pytorch(shape, given, device):
     """A function of the same inputs, with PyTorch's fused layers and its fused attention."""
-    import torch
     from torch.nn import functional
 
-    w = {
-        name: torch.from_numpy(x.T.copy() if name.endswith("weight") else x).to(device)
-        for name, x in given.items()
-    }
+    w = models.in_pytorch(given, device)
 
     def linear(x, name):
         return functional.linear(x, w[f"{name}.weight"], w[f"{name}.bias"])
@@ -110,11 +91,10 @@ def in_pytorch(shape, given, device):
             x, x.shape[-1:], w[f"{name}.scale"], w[f"{name}.bias"], EPSILON
         )
 
-    @torch.inference_mode()
     def encode(ids, mask, kinds):
         x = functional.embedding(ids, w["words"]) + functional.embedding(kinds, w["types"])
         x = norm(x + w["positions"][: ids.shape[1]], "embedded")
-        mask = (1 - mask[:, None, None].float()) * MASKED
+        mask = (1 - mask[:, None, None].to(x.dtype)) * MASKED
         for i in range(shape.layers):
             parts = (linear(x, f"{i}.{name}") for name in ("query", "key", "value"))
             heads = [one.unflatten(2, (shape.heads, -1)).transpose(1, 2) for one in parts]

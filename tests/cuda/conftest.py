@@ -1,6 +1,10 @@
 import pytest
 
 from refgraph.engine.cuda import kernel_cache
+from refgraph.engine.planning import planner
+from refgraph.engine.planning.lowering import GaveUp
+from refgraph.errors import RefgraphError
+from refgraph.semantics.rules import RuleViolation
 from tests.cuda.support import GRID, ON_A_GPU, assert_accepted, standing_in
 
 
@@ -11,6 +15,11 @@ def own_kernel_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(kernel_cache, "folder", lambda: folder)
         yield
+
+
+@pytest.fixture(autouse=True)
+def open_sizes_do_not_fail(monkeypatch):
+    monkeypatch.setattr(planner, "NEEDS_NUMBERS", (GaveUp, RefgraphError, RuleViolation))
 
 
 @pytest.fixture

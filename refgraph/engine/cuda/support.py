@@ -99,6 +99,6 @@ KERNELS[table.lookup("", "BitShift", 11)] = Kind.MAP, _integers  # it only defin
 
 
 def kind_of(op: Op) -> Kind:
-    if op.operator in WHOLE:
-        return Kind.WHOLE if WHOLE[op.operator].applies(op) else Kind.REFERENCE
+    if op.operator in WHOLE and WHOLE[op.operator].applies(op):
+        return Kind.WHOLE
     return kind_among(KERNELS, op)

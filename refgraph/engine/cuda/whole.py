@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import NamedTuple, cast
 
 from refgraph.engine.cuda import attention, caches, heads, ordering, quantised
-from refgraph.engine.cuda.kernels import TYPES, lane
+from refgraph.engine.cuda.kernels import TYPES, Parameters, lane
 from refgraph.engine.cuda.products import LONGEST
 from refgraph.engine.cuda.work_queue import Queue
 from refgraph.engine.planning.plan import Op, sizes_of
 from refgraph.engine.planning.specialisation import is_static
+from refgraph.engine.planning.strided_views import is_view
 from refgraph.engine.planning.support import is_known
 from refgraph.ir import dtypes
 from refgraph.ir.values import Tensor
@@ -51,6 +52,18 @@ def _tensor_scatter(op: Op) -> bool:
     return dtype != dtypes.STRING and dtype.itemsize <= 8 and _have_elements(op, 1)
 
 
+def _is_claimed_by_the_run(op: Op) -> bool:
+    """Any other Rebind was checked while planning, and is a view."""
+    return bool(op.result.rank) and op.result.dtype != dtypes.STRING and not is_view(op)
+
+
+def _rebind(queue: Queue, op: Op) -> None:
+    given, claimed = Parameters(), queue.view(op.tensor(1))
+    sizes = enumerate(queue.alias(op.result, queue.view(op.tensor(0))).shape)
+    wrong = (f"{given.element(claimed, str(axis))} != {given.number(n)}" for axis, n in sizes)
+    queue.kernel(given.kernel("claim", [f"spilled = {' || '.join(wrong)};"], 1))
+
+
 _BY_NAME = {
     "ArgMax": Whole(_has_numbers, ordering.position),
     "ArgMin": Whole(_has_numbers, ordering.position),
@@ -66,5 +79,6 @@ _BY_NAME = {
     "com.microsoft.MatMulNBits": Whole(
         lambda op: not op.optional(4) and _have_elements(op), quantised.matmul_nbits
     ),
+    "refgraph.Rebind": Whole(_is_claimed_by_the_run, _rebind),
 }
 WHOLE = {table.newest(name)[0]: row for name, row in _BY_NAME.items()}

@@ -10,11 +10,11 @@ from refgraph.dtype import DType
 from refgraph.errors import GraphError
 from refgraph.graph._emit import claim, common_device, emit, emit_effect
 from refgraph.graph.builder import current
-from refgraph.graph.dim import Dim
+from refgraph.graph.dim import Dim, StaticDim
 from refgraph.graph.dtype_promotion import convert, operand
 from refgraph.graph.hidden_inputs import StateBuffer
 from refgraph.graph.ops import sources
-from refgraph.graph.ops.slicing import Selection, parse_index
+from refgraph.graph.ops.slicing import Bound, Selection, parse_index
 from refgraph.graph.shape import Shape, show
 from refgraph.graph.type import HOST, BufferType, DeviceRef
 from refgraph.graph.value import (
@@ -102,9 +102,17 @@ def _checked_length(one: Selection, size: Dim) -> Dim | TensorValue:
     """A store takes its length from the source, so a stop that is a tensor needs its own check."""
     if not isinstance(one.stop, TensorValue) and not isinstance(one.start, TensorValue):
         return one.length
-    positions = sources.range(0, size, dtype=DType.int64, device=HOST)
     assert one.stop is not None
-    return emit("Shape", emit("Slice", positions, [one.start], [one.stop], [0], [one.step]))
+    if not (isinstance(one.step, StaticDim) and int(one.step) == 1):
+        positions = sources.range(0, size, dtype=DType.int64, device=HOST)
+        return emit("Shape", emit("Slice", positions, [one.start], [one.stop], [0], [one.step]))
+
+    # The same by arithmetic, so that no shape depends on data and an engine need not stop here.
+    def place(bound: Bound) -> TensorValue:
+        from_end = emit("Where", emit("Less", [bound], [0]), [size], [0])
+        return emit("Min", emit("Max", emit("Add", [bound], from_end), [0]), [size])
+
+    return emit("Max", emit("Sub", place(one.stop), place(one.start)), [0])
 
 
 def _fitted(value: TensorValue, target: Shape) -> TensorValue:
