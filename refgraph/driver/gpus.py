@@ -1,5 +1,6 @@
 """Real GPUs, through CuPy, which is imported only when one is asked for."""
 
+import sys
 from importlib import import_module
 from types import TracebackType
 from typing import Any
@@ -99,9 +100,11 @@ def is_on_gpu(x: Any) -> bool:
 def adopt(x: Any) -> Any:
     """A CuPy array that shares the memory of any DLPack array on a GPU. CuPy's current stream
     waits for whatever still writes it."""
+    if isinstance(x, getattr(sys.modules.get("cupy"), "ndarray", ())):
+        return x
     cupy = required(0)
     try:
-        return x if isinstance(x, cupy.ndarray) else cupy.from_dlpack(x)
+        return cupy.from_dlpack(x)
     except (BufferError, RuntimeError, TypeError) as error:
         raise InputError(f"cannot read this {type(x).__name__}: {error}") from None
 

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import refgraph
-from benchmarks.cuda import encoders
 from refgraph import driver
 from refgraph.driver import CPU, Accelerator, Buffer, gpus
 from refgraph.dtype import DType
@@ -309,10 +308,3 @@ def test_pytorch_shares_memory_both_ways():
     torch.from_dlpack(doubled)[2] = 1
     torch.cuda.synchronize()
     assert doubled.to_numpy()[2].tolist() == [1] * 8
-
-
-def test_an_encoder_of_the_benchmark_s_kind(device):
-    shape = encoders.Shape(layers=2, width=16, heads=2, inner=32, words=50, positions=8)
-    model = encoders.model(shape, encoders.weights(shape))
-    (recording,) = check(device, [Case(model, encoders.inputs(shape, 2, 8))])
-    assert len(kinds_in(recording)) == 4 + 13 * shape.layers

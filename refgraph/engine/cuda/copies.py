@@ -83,35 +83,25 @@ def indexed(
     return given.kernel("scatter" if scatter else "gather", lines, starts.size * packs)
 
 
-def saving(
-    whole: Strided, starts: Strided, steps: list[int], places: Strided, old: Strided
+def placing(
+    source: Strided, whole: Strided, starts: Strided, steps: list[int], note: Strided
 ) -> Kernel:
-    """Notes where the elements of a part of `whole` lie, and what they are. The dense `places` and
-    `old` have the part's shape. A place that is out of range is noted as -1."""
-    given = Parameters()
+    """Writes `source` into part of `whole`. The int64 `note` gets the place of each element, and
+    after those come the elements that were there."""
+    given, source, whole = Parameters(), raw(source), raw(whole)
     strides = [stride * step for stride, step in zip(whole.strides, steps, strict=True)]
-    first, part = given.reads(starts), whole.with_axes(places.shape, strides)
+    first, part = given.reads(starts), whole.with_axes(source.shape, strides)
     lines = [*given.each(["i"], [part.size]), f"Index inside = {given.offset_of(part, 'at')};"]
     for axis, size in enumerate(whole.shape):
         room = size - (part.shape[axis] - 1) * steps[axis]
         lines += _moved_by(given, f"{first}[{axis}]", size, room, whole.strides[axis])
-    lines += [
-        f"{given.writes(places)}[at] = spilled ? -1 : inside;",
-        f"if (!spilled) {given.writes(raw(old))}[at] = {given.reads(raw(whole))}[inside];",
+    places, element = given.writes(note), f"{given.writes(whole)}[inside]"
+    write = [
+        f"{places}[at] = inside;",
+        f"(({TYPES[whole.dtype]}*)({places} + {given.number(part.size)}))[at] = {element};",
+        f"{element} = {given.reads(source)}[{given.offset_of(source, 'at')}];",
     ]
-    return given.kernel("save", lines, part.size)
-
-
-def placing(source: Strided, places: Strided, whole: Strided) -> Kernel:
-    """Writes `source` to the places that `saving` has noted."""
-    given = Parameters()
-    element = f"{given.reads(raw(source))}[{given.offset_of(source, 'at')}]"
-    lines = [
-        *given.each(["i"], [source.size]),
-        f"const Index place = {given.reads(places)}[at];",
-        f"if (place >= 0) {given.writes(raw(whole))}[place] = {element};",
-    ]
-    return given.kernel("place", lines, source.size)
+    return given.kernel("place", [*lines, *block("if (!spilled)", write)], part.size)
 
 
 def _moved_by(given: Parameters, index: str, size: int, limit: int, stride: int) -> list[str]:

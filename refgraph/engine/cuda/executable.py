@@ -102,7 +102,7 @@ class _Run:
         values, outputs = {}, self._sized.outputs
         for gpu, start in self._starts.items():
             self._bases[self._schedule.bases[gpu]] = start
-            devices.numbered(gpu).clear(start, 4)
+            devices.numbered(gpu).fill(start, 0, 4)
         for location, x in zip(self._schedule.lowered.inputs, arguments, strict=True):
             if isinstance(location, Held):
                 self.held[location] = x
@@ -141,16 +141,14 @@ class _Run:
 
     def _carry_out(self, gpu: int, work: Any) -> None:
         match work:
-            case Load(buffer, view, to_write):
+            case Overwrite(buffer, view, note, written):
                 cell, device = self._cell(buffer), devices.numbered(gpu)
                 x = resident(cell.contents, device)
-                if to_write:
-                    is_read = any(one is x.memory for one in self._memories.values())
-                    x = cell.contents = x.copied_to(device) if is_read or x.room <= 0 else x
+                x = x.copied_to(device) if x.room <= 0 or self._is_held(x.memory) else x
                 self._hold(view.storage, x.memory)
-            case Overwrite(buffer, places, old):
-                cell, notes = self._cell(buffer), map(self._tensor, (places, old))
-                cell.contents = cast(Resident, cell.contents).handed_on(*notes)
+                cell.contents = x.handed_on(self._memories[note.storage], written)
+            case Load(buffer, view):
+                self._adopt(view, self._cell(buffer).contents)
             case Store(buffer, view, True):
                 self.held[buffer] = Buffer(view.dtype, view.shape, Cell(self._tensor(view)))
             case Store(buffer, view):
@@ -179,6 +177,9 @@ class _Run:
         self._memories[storage] = memory
         if base := self._schedule.bases.get(storage):
             self._bases[base] = memory.ptr
+
+    def _is_held(self, memory: Memory) -> bool:
+        return any(one is memory for one in self._memories.values())
 
     def _tensor(self, x: Strided) -> Resident:
         gpu = devices.numbered(self._schedule.gpu_of(x.storage))

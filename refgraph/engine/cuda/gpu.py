@@ -69,9 +69,9 @@ class Gpu:
                 self._runtime.memcpyPeerAsync(*peers, size, stream.ptr)
             origin._follow(self)
 
-    def clear(self, address: int, size: int) -> None:
+    def fill(self, address: int, byte: int, size: int) -> None:
         with self.using() as stream:
-            self._runtime.memsetAsync(address, 0, size, stream.ptr)
+            self._runtime.memsetAsync(address, byte, size, stream.ptr)
 
     def synchronise(self) -> None:
         with self.using() as stream:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple, cast
 
 from refgraph.engine.cuda import attention, codegen, copies, fused_loops, products, windows
+from refgraph.engine.cuda.kernels import pieces
 from refgraph.engine.cuda.resident import Resident
 from refgraph.engine.cuda.whole import WHOLE
 from refgraph.engine.cuda.work_queue import Queue
@@ -27,8 +28,6 @@ class Load(NamedTuple):
 
     buffer: Held
     view: Strided
-    to_write: bool = False
-    """Then it is copied if something else in the segment still reads that memory."""
 
 
 class Store(NamedTuple):
@@ -40,11 +39,13 @@ class Store(NamedTuple):
 
 
 class Overwrite(NamedTuple):
-    """The next kernel writes these `places` of the buffer, where the `old` elements are."""
+    """A Load, after which the next kernel changes `written` elements, and fills the `note`.
+    The contents are first copied if something else in the segment still reads them."""
 
     buffer: Held
-    places: Strided
-    old: Strided
+    view: Strided
+    note: Strided
+    written: int
 
 
 class CudaLowering(Queue):
@@ -59,6 +60,8 @@ class CudaLowering(Queue):
         """`home` is the GPU for what is on no other, among `count`."""
         super().__init__(shared, limits, home, tf32)
         self._count = count
+        self._just_written: tuple[Held, Strided, int] | None = None
+        """A buffer, its contents, and how many launches there were by then."""
 
     def argument(self, x: Value) -> Location:
         location = super().argument(x)
@@ -136,16 +139,19 @@ class CudaLowering(Queue):
             return
         buffer = cast(Held, self._locate(cast(Value, op.operands[1])))
         if op.name == "BufferLoad":
-            self._load(buffer, self.define(cast(Tensor, op.results[1])))
+            self._load(buffer, cast(Tensor, op.results[1]))
         elif op.name == "BufferStore":
             self._store(buffer, self.view(op.tensor(2)))
         else:
             self._store_slice(buffer, op)
 
-    def _load(self, buffer: Held, view: Strided, to_write: bool = False) -> Strided:
+    def _load(self, buffer: Held, result: Tensor) -> None:
+        if (last := self._just_written) and (last[0], last[2]) == (buffer, len(self._launches)):
+            self.alias(result, last[1])
+            return
+        view = self.define(result)
         view.storage.base = ALONE
-        self.add(Load(buffer, view, to_write), view)
-        return view
+        self.add(Load(buffer, view), view)
 
     def _store(self, buffer: Held, x: Strided, creates: bool = False) -> None:
         whole = x.is_dense and same(x.size * x.dtype.itemsize, x.storage.size)
@@ -155,12 +161,12 @@ class CudaLowering(Queue):
 
     def _store_slice(self, buffer: Held, op: Op) -> None:
         x, starts = self.view(op.tensor(2)), self.densely(self.view(op.tensor(3)))
-        whole = self._load(buffer, dense(x.dtype, sizes_of(op.tensor(1))), to_write=True)
-        places, old = dense(INT64, x.shape), dense(x.dtype, x.shape)
-        places.storage.base = old.storage.base = ALONE
-        self.kernel(copies.saving(whole, starts, op.listed(4), places, old))
-        self.add(Overwrite(buffer, places, old), places, old)
-        self.kernel(copies.placing(x, places, whole))
+        whole = dense(x.dtype, sizes_of(op.tensor(1)))
+        note = dense(INT64, (x.size + pieces(x.size * x.dtype.itemsize, INT64.itemsize),))
+        whole.storage.base = note.storage.base = ALONE
+        self.add(Overwrite(buffer, whole, note, x.size), whole, note)
+        self.kernel(copies.placing(x, whole, starts, op.listed(4), note))
+        self._just_written = buffer, whole, len(self._launches)
 
 
 def numbered(device: str, count: int, home: int) -> int | None:

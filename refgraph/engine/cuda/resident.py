@@ -7,19 +7,20 @@ from refgraph.engine.cuda.gpu import Gpu, Memory
 from refgraph.engine.planning.plan import Sizes, sizes_of
 from refgraph.interpreter.feeds import Foreign
 from refgraph.interpreter.policies import rounded
-from refgraph.ir.dtypes import Array, DType
+from refgraph.ir.dtypes import INT64, Array, DType
 from refgraph.ir.values import Tensor
 
 _LEAST_NOTE = 1024
 """The bytes that a note of old elements counts for, since small allocations are rounded up."""
 
 
-class _Overwritten(NamedTuple):
-    """A tensor is its successor, with the `old` elements in their `places`."""
+class _Note(NamedTuple):
+    """A tensor is its successor, with some old elements back in their places."""
 
     successor: "Resident"
-    places: "Resident"
-    old: "Resident"
+    memory: Memory
+    """The places, as int64, and then the elements. A place of -1 has not been written."""
+    written: int
 
 
 class Resident(Foreign):
@@ -38,7 +39,7 @@ class Resident(Foreign):
     room: float = math.inf
     """For how many more bytes of notes a store may hand the memory on. Then a copy is smaller."""
     was_overwritten = False
-    _note: _Overwritten | None = None
+    _note: _Note | None = None
     _fetched: Array | None = None
 
     def __init__(self, dtype: DType, shape: Sizes, gpu: Gpu, memory: Memory, **rest: Any) -> None:
@@ -72,8 +73,10 @@ class Resident(Foreign):
         found = self.gpu.download(newest._memory.ptr, self.nbytes, wait or bool(notes))
         found = found.view(self.dtype)
         for note in reversed(notes):
-            places = note.places.array
-            found[places[places >= 0]] = note.old.array[places >= 0]
+            size = note.written * INT64.itemsize
+            both = self.gpu.download(note.memory.ptr, size + note.written * self.dtype.itemsize)
+            places, old = both[:size].view(INT64), both[size:].view(self.dtype)
+            found[places[places >= 0]] = old[places >= 0]
         return found.reshape(sizes_of(self))
 
     def copied_to(self, gpu: Gpu) -> "Resident":
@@ -81,13 +84,15 @@ class Resident(Foreign):
         gpu.copy(memory.ptr, self.gpu, self.memory.ptr, self.nbytes)
         return Resident(self.dtype, sizes_of(self), gpu, memory)
 
-    def handed_on(self, places: "Resident", old: "Resident") -> "Resident":
-        """Its successor, in which those places may be written."""
-        room = min(self.room, self.nbytes) - max(places.nbytes + old.nbytes, _LEAST_NOTE)
+    def handed_on(self, note: Memory, written: int) -> "Resident":
+        """Its successor, of which so many elements may be changed by a kernel that notes them."""
+        size = written * INT64.itemsize
+        self.gpu.fill(note.ptr, 0xFF, size)  # in case that kernel never runs
+        room = min(self.room, self.nbytes) - max(size + written * self.dtype.itemsize, _LEAST_NOTE)
         successor = Resident(
             self.dtype, sizes_of(self), self.gpu, self.memory, borrowed=self.borrowed, room=room
         )
-        vars(self).update(_note=_Overwritten(successor, places, old), was_overwritten=True)
+        vars(self).update(_note=_Note(successor, note, written), was_overwritten=True)
         return successor
 
 

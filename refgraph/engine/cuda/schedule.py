@@ -10,7 +10,7 @@ from refgraph.engine.cuda import gpu as devices
 from refgraph.engine.cuda.gpu import Memory
 from refgraph.engine.cuda.kernels import Kernel, Word
 from refgraph.engine.cuda.libraries import BLAS_WORKSPACE
-from refgraph.engine.cuda.lowering import ALONE, Load
+from refgraph.engine.cuda.lowering import ALONE, Load, Overwrite
 from refgraph.engine.cuda.products import Gemm
 from refgraph.engine.cuda.stretches import FLAG_BYTES, Launch, Stretch
 from refgraph.engine.cuda.work_queue import Queued
@@ -138,8 +138,9 @@ class Schedule:
         for positions, is_replayed in stretches:
             first, gpu = self._works[positions[0]], self._gpu_at(positions[0])
             alone = dict.fromkeys(x for i in positions for x in self._touched[i] if x.base == ALONE)
-            is_load = isinstance(first, Queued) and isinstance(first.work, Load)
-            made = [x for x in alone if x not in last and not is_load]
+            made = [x for x in alone if x not in last]
+            if isinstance(first, Queued) and isinstance(first.work, Load | Overwrite):
+                made.remove(first.work.view.storage)
             if gpu is None:
                 steps.append(Step(self._by_host[positions[0]], made, []))
             else:

@@ -21,8 +21,8 @@ from refgraph.ir.dtypes import Array
 FLAG_BYTES = 256
 """A workspace starts with the flag by which a kernel gives up. cuBLAS's part comes next."""
 
-RUNS_BEFORE_CAPTURE, GRAPHS_KEPT = 2, 4
-"""A capture costs as much as several runs, so it waits until the same arguments have recurred."""
+GRAPHS_KEPT = 4
+"""For each stretch."""
 
 
 @dataclass
@@ -67,6 +67,9 @@ class Launch(NamedTuple):
 class Stretch:
     def __init__(self, gpu: Gpu, launches: Sequence[Launch], is_replayed: bool) -> None:
         self._gpu, self._is_replayed = gpu, is_replayed
+        self._patience = 2
+        """How often the same arguments have to recur before they are captured, which costs as much
+        as many runs. It doubles each time, since those of a growing cache recur only briefly."""
         places = [place for launch in launches for place in launch.places]
         self._bases, self._numbers = np.array(places).T.copy()
         self.size = len(places)
@@ -88,8 +91,8 @@ class Stretch:
         if recent is None:
             recent = workspace.graphs[self] = Recent(GRAPHS_KEPT)
         replay = recent.get(words.tobytes(), _Replay)
-        if replay.runs == RUNS_BEFORE_CAPTURE:
-            listed = words.tolist()
+        if replay.runs == self._patience and not replay.graph:
+            listed, self._patience = words.tolist(), 2 * self._patience
             replay.graph = self._gpu.capture(lambda x: self._launch(listed, workspace, x.ptr))
         replay.runs += 1
         return replay.graph
