@@ -1,6 +1,5 @@
 """A store into part of a buffer writes in place, and nothing can tell."""
 
-import numpy as np
 import pytest
 
 import refgraph

@@ -12,6 +12,7 @@ from refgraph.fuzz.conformance import render, suite
 from refgraph.fuzz.conformance.runner import Sample
 from refgraph.oracle import judge
 from tests.cuda.grid import Grid
+from tests.cuda.on_a_gpu import SHARES
 from tests.cuda.support import (
     ON_A_GPU,
     assert_accepted,
@@ -29,9 +30,10 @@ from tests.cuda.support import (
 LONG = pytest.mark.cuda_long
 
 
-def sit(backend, sample, only=()):
+def sit(backend, sample, only=(), share=slice(None)):
     with closing(suite.SuiteRun(suite.Setup(backend, sample=sample))) as suite_run:
-        return [result for group in suite.groups(sample, only) for result in suite_run.run(group)]
+        groups = suite.groups(sample, only)[share]
+        return [result for group in groups for result in suite_run.run(group)]
 
 
 def assert_passed(found):
@@ -40,8 +42,9 @@ def assert_passed(found):
 
 
 @pytest.mark.skipif(not ON_A_GPU, reason="it needs a GPU; see `make gpu`")
-def test_the_suite_on_a_gpu():
-    assert_passed(sit("refgraph-cuda", Sample()))
+@pytest.mark.parametrize("share", range(SHARES))
+def test_the_suite_on_a_gpu(share):
+    assert_passed(sit("refgraph-cuda", Sample(), share=slice(share, None, SHARES)))
 
 
 @pytest.mark.skipif(ON_A_GPU, reason="the GPU sits the whole suite")

@@ -16,7 +16,7 @@ from refgraph.dtype import DType
 from refgraph.engine import InferenceSession
 from refgraph.graph import BufferType, DeviceRef, Graph, TensorType, ops
 from refgraph.view import overlay
-from tests.cuda.support import ON_A_GPU, Case, check, graph, kinds_in, node, normal, standing_in
+from tests.cuda.support import ON_A_GPU, Case, check, graph, node, normal, standing_in
 from tests.support import assert_same, parse
 
 GPU0, GPU1 = DeviceRef.GPU(0), DeviceRef.GPU(1)

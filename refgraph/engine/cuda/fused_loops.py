@@ -86,9 +86,7 @@ def by_rows(code: ElementCode, columns: tuple[int, ...] = (-1,)) -> Kernel:
             starts.append(f"auto* at_{line.name} = {start};")
     packs = _Packs(given, {name: x for name, (_, x) in halves.items()}, len(columns) == 1)
     rows, items = next(iter(halves.values()))[0].size, given.number(packs.total)
-    rows_lie_together = any(
-        same(_step(x), 1) and typical(_step(y)) > 1 for x, y in halves.values()
-    )
+    rows_lie_together = any(same(_step(x), 1) and typical(_step(y)) > 1 for x, y in halves.values())
     team = 1 if rows_lie_together and rows >= _MANY_ROWS else kernels.team_for(packs.total)
 
     def sweep(wanted: Sequence[Line], *last: str) -> list[str]:
