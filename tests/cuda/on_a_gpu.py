@@ -18,7 +18,9 @@ PARTS = {
 }
 NEEDED = {
     **{x: x for x in ("click", "hypothesis", "ml_dtypes", "msgspec", "onnx", "rich", "scipy")},
-    **{"PIL": "pillow", "pytest": "pytest", "torch": "torch"},
+    "PIL": "pillow",
+    "pytest": "pytest",
+    "torch": "torch",
 }
 """The package that has each module."""
 

@@ -126,6 +126,9 @@ def test_an_operator_without_a_kernel_runs_on_the_host_and_the_plan_says_so(devi
     broken = check(device, cases)[1]
     shown = overlay(cases[0].model, cases[0].feeds, compile={"engine": "cuda"})["nodes"]
     assert [one["kernel"] for one in shown] == ["elementwise", "view", "reference", "elementwise"]
+    model = refgraph.compile(cases[0].model, "cuda")
+    model.run(cases[0].feeds)
+    assert ["CumProd" in str(one.node) for one in model.fallbacks()] == [True]
     assert [one.reason for one in broken.segments] == ["the NonZero input", None]
 
 

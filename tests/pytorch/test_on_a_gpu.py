@@ -1,6 +1,7 @@
 """PyTorch's own CUDA kernels against the oracle, for `make gpu`. Elsewhere the CPU's stand in."""
 
 import os
+from contextlib import ExitStack, contextmanager
 
 import pytest
 import torch
@@ -46,9 +47,17 @@ def on_the_device(name, dtype=torch.float32):
     return make().eval().to(DEVICE, dtype), arguments
 
 
-def allow_tf32(monkeypatch, allowed):
-    for library in (torch.backends.cuda.matmul, torch.backends.cudnn):
-        monkeypatch.setattr(library, "allow_tf32", allowed)
+@contextmanager
+def switches(tf32):
+    """Without the last two, cuBLAS may add up partial sums in 16 bits."""
+    matmul = torch.backends.cuda.matmul
+    wanted = [(matmul, "allow_tf32", tf32), (torch.backends.cudnn, "allow_tf32", tf32)]
+    wanted += [(matmul, f"allow_{x}_reduced_precision_reduction", False) for x in ("fp16", "bf16")]
+    with ExitStack() as stack:
+        for owner, name, value in wanted:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -56,21 +65,19 @@ def allow_tf32(monkeypatch, allowed):
     "kind",
     ["float32", *(pytest.param(x, marks=needs_a_gpu) for x in ("tf32", "float16", "bfloat16"))],
 )
-def test_pytorch_s_kernels_conform(name, kind, monkeypatch):
-    allow_tf32(monkeypatch, kind == "tf32")
-    for reduced in ("fp16", "bf16"):  # or cuBLAS may add up partial sums in 16 bits
-        switch = f"allow_{reduced}_reduced_precision_reduction"
-        monkeypatch.setattr(torch.backends.cuda.matmul, switch, False)
+def test_pytorch_s_kernels_conform(name, kind):
     module, arguments = on_the_device(name, getattr(torch, kind, torch.float32))
-    assert_conforms(module, arguments, backend="eager", precision=kind if kind == "tf32" else None)
+    precision = "tf32" if kind == "tf32" else None
+    with switches(tf32=bool(precision)):
+        assert_conforms(module, arguments, backend="eager", precision=precision)
 
 
 @needs_a_gpu
-def test_tf32_is_a_violation_unless_it_is_declared(monkeypatch):
+def test_tf32_is_a_violation_unless_it_is_declared():
     if torch.cuda.get_device_capability() < (8, 0):
         pytest.skip("this GPU has no TF32")
-    allow_tf32(monkeypatch, True)
-    assert check(*on_the_device("a long product"), backend="eager").verdict == "violation"
+    with switches(tf32=True):
+        assert check(*on_the_device("a long product"), backend="eager").verdict == "violation"
 
 
 def test_the_benchmark_gives_both_sides_the_same_work():
