@@ -19,7 +19,7 @@ from refgraph.semantics.domains.onnx.flow.regions import EMPTY_SCAN
 from refgraph.semantics.domains.onnx.spatial.boxes import ROW_ORDER
 from refgraph.semantics.domains.onnx.structure.search import ANY_ORDER
 from refgraph.semantics.link import Step
-from refgraph.semantics.operator import Attributes, Operands, Operator
+from refgraph.semantics.operator import Attributes, Form, Operands, Operator
 
 _DOUBTS = {ANY_ORDER: Doubt.UNORDERED, RANDOM: Doubt.RANDOM}
 
@@ -27,25 +27,32 @@ _DOUBTS = {ANY_ORDER: Doubt.UNORDERED, RANDOM: Doubt.RANDOM}
 class Marker(Interpreter):
     """Also finds which elements of a node's result are undefined, where the others are not.
 
-    That is known when one step of the node marks some, and its result is the node's own.
+    That is known when one step of the node marks some, and its result is one of the node's own.
+    If the node has others, that step has to be the last, so that they cannot depend on it.
     """
 
     def __init__(self, policy: Canonical, limits: Limits) -> None:
         super().__init__(policy, limits)
         policy.marks = []
-        self.places: dict[Node, Array] = {}
+        self.places: dict[Node, dict[str, Array]] = {}
         self.empty: dict[Node, list[str]] = {}
         """The results of no elements that each top-level loop or scan gave."""
         self._marked: list[tuple[Value, Array | None]] = []
         self._latest: list[Value] = []
+        self._last_step: list[Value] = []
 
     def execute(self, step: Step, values: Scope) -> list[Value]:
         self._marked = []
         results = super().execute(step, values)
         if len(self._marked) == 1 and not step.bodies and not self.policy.path:
             marked, places = self._marked[0]
-            if places is not None and self._latest == [marked]:
-                self.places[step.node] = places
+            is_last = self._last_step == [marked] and marked in self._latest
+            if places is not None and (is_last or self._latest == [marked]):
+                self.places[step.node] = {
+                    name: places if x is marked else np.zeros(x.array.shape, bool)
+                    for name, x in zip(step.node.outputs, self._latest, strict=False)
+                    if isinstance(x, Tensor)
+                }
         if step.bodies and not self.policy.path:
             named = zip(step.node.outputs, results, strict=False)
             self.empty[step.node] = [name for name, x in named if name and _is_empty(x)]
@@ -53,6 +60,8 @@ class Marker(Interpreter):
 
     def apply(self, operator: Operator, operands: Operands, attributes: Attributes) -> list[Value]:
         self._latest = results = super().apply(operator, operands, attributes)
+        if operator.form is not Form.COMPOSITE:
+            self._last_step = results
         if marks := self.policy.marks:
             self._marked.append((results[0], _places(results[0], marks)))
             marks.clear()
@@ -140,8 +149,8 @@ class Undefined:
                     self.shapeless.add(name)
                 elif direct and question is ANY_ORDER:
                     self.unordered[name] = node.attributes.get("axis", -1)
-                elif direct and question.undefined and node in run.places:
-                    known, new = self.places.setdefault(name, {}), run.places[node]
+                elif direct and question.undefined and name in run.places.get(node, ()):
+                    known, new = self.places.setdefault(name, {}), run.places[node][name]
                     known[new.shape] = new | known.get(new.shape, False)
                 else:
                     self.whole.add(name)
@@ -154,6 +163,8 @@ class Undefined:
             return Tensor.of(np.zeros(0, value.dtype))
         if name in self.rows and value.array.ndim == 2 and value.array.size:
             return Tensor.of(value.array[np.lexsort(value.array.T[::-1])])
+        if value.array.dtype.kind == "c":  # each part rounds by itself
+            return Tensor.of(np.stack([value.array.real, value.array.imag], -1))
         axis, x = self.unordered.get(name), value.array
         if axis is None or not -x.ndim <= axis < x.ndim:
             return value

@@ -17,7 +17,6 @@ from refgraph.ir.graphs import ATEN_DOMAIN, Node
 from refgraph.semantics import table
 from refgraph.semantics.compose import Term
 from refgraph.semantics.domains.aten.overloads import STORED, Argument, Schema, place_of
-from refgraph.semantics.signature import stored_exactly
 
 OPSET = table.DOMAINS[ATEN_DOMAIN].newest
 
@@ -109,31 +108,18 @@ def to_node(
         raise NotDefined(f"only {defined} of the results of {name} are defined")
 
     inputs: list[str] = []
-    attributes: dict[str, Any] = {}
-    symbolic: dict[str, str] = {}
+    others = {}
     for key, argument in arguments.items():
         value = given.get(key)
-        is_tensor = isinstance(value, Ref) and not value.number
         if argument.is_list:
             inputs += [x.name if x else "" for x in given[key]]
-        elif argument.is_input:
-            inputs.append(given[key].name if is_tensor else "")
-        if value is None or argument.is_list or (is_tensor and argument.is_input):
-            continue
-        items = value if isinstance(value, list | tuple) else [value]
-        refs = [x for x in items if isinstance(x, Ref)]
-        if argument.kind is Term or not all(x.number and argument.may_be_symbolic for x in refs):
-            raise NotDefined(f"{name} is not defined with {key} = {value}")
-        if isinstance(value, Ref):
-            symbolic[key] = value.name
-            continue
-        if refs:
-            symbolic |= {f"{key}[{i}]": x.name for i, x in enumerate(value) if isinstance(x, Ref)}
-            value = [0 if isinstance(x, Ref) else x for x in value]
-        attributes[key] = _stored(value, _schema(name).attributes[key].kind)
-    if symbolic:
-        inputs += symbolic.values()
-        attributes["symbolic"] = tuple(symbolic)
+        elif argument.is_input and isinstance(value, Ref) and not value.number:
+            inputs.append(value.name)
+        else:
+            inputs += [""] * argument.is_input
+            others[key] = _plain(value, key, argument)
+    attributes, numbers = _schema(name).stored(others, Ref)
+    inputs += [x.name for x in numbers]
     while inputs and not inputs[-1]:
         inputs.pop()
     return Node(name, tuple(inputs), tuple(outputs[:defined]), attributes, ATEN_DOMAIN, OPSET)
@@ -193,21 +179,24 @@ def _by_name(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[
     return {_our_name(key): value for key, value in given.items() if value is not None}
 
 
-def _stored(value: Any, kind: str) -> Any:
-    match kind:
-        case "int":
-            return int(value)
-        case "ints":
-            return tuple(map(int, value)) if isinstance(value, list | tuple) else (int(value),)
-        case "string":
+def _plain(value: Any, key: str, argument: Argument) -> Any:
+    """An argument that is no tensor, without PyTorch's types."""
+    match value:
+        case None | str():
+            return value
+        case Ref(number=True) if argument.may_be_symbolic:
+            return value
+        case int() | float() if argument.kind is not Term and (
+            type(value) is float or value < 2**63
+        ):
+            return value
+        case list() | tuple():
+            return [_plain(item, key, argument) for item in value]
+        case torch.dtype() if value in DTYPES:
+            return DTYPES[value]
+        case torch.device() | torch.memory_format():
             return str(value).removeprefix("torch.")
-        case "dtype" if value in DTYPES:
-            return dtypes.TABLE[DTYPES[value]].code
-        case "numbers":
-            return stored_exactly(list(map(float, value)))
-        case "number" if isinstance(value, float) or (isinstance(value, int) and value < 2**63):
-            return stored_exactly(value)
-    raise NotDefined(f"the argument {value} is of a type that has no definition")
+    raise NotDefined(f"it is not defined for {key} = {value}")
 
 
 def _restored(key: str, value: Any, argument: Argument) -> Any:

@@ -1,5 +1,6 @@
 """Recipes: each adds one operator, with operands and attributes that fit one another."""
 
+from refgraph.fuzz.generator import aten
 from refgraph.fuzz.generator.context import Context, Recipe
 from refgraph.fuzz.generator.recipes import (
     containers,
@@ -41,4 +42,5 @@ def _all_of_one_shape(s: Context) -> None:
 
 def recipe_for(op: str) -> Recipe:
     domain, name = table.split(op)
-    return table.DOMAINS[domain].recipes.get(name) or RECIPES.get(op, _all_of_one_shape)
+    own = table.DOMAINS[domain].recipes.get(name) or aten.RECIPES.get(op)
+    return own or RECIPES.get(op, _all_of_one_shape)

@@ -34,7 +34,7 @@ def like(op: Ops, y: Term, x: Term) -> Term:
 
 def along(op: Ops, vector: Term, axis: int, rank: int) -> Term:
     """A vector that broadcasts along one axis of a tensor of this rank."""
-    later = list(range(1, rank - axis))
+    later = list(range(axis + 1 - rank, 0))
     return op.Unsqueeze(vector, later) if later else vector
 
 

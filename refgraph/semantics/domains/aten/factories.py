@@ -109,7 +109,8 @@ def arange(
 ) -> Any:
     """`start`, `start + step` and so on, before `end`. There are ⌈(`end` - `start`) / `step`⌉ of
     them, computed in float64. By default they are int64 if all three numbers are integers, and
-    otherwise float32. For an integer dtype, `start` and `step` are then truncated.
+    otherwise float32. For an integer dtype, `start` and `step` are then truncated; for int64,
+    all three are truncated first.
 
     >>> op.arange.start_step(start=1, end=2, step=0.25)
     float32[4] [1.0, 1.25, 1.5, 1.75]
@@ -122,7 +123,7 @@ def arange(
         distance, stride = numbers[1] - numbers[0], numbers[2]
         leads = all(map(math.isfinite, numbers)) and stride != 0 and distance / stride >= 0
         PROGRESS.require(leads, f"the range is from {start} to {end} by {step}")
-    if natural == INT64:
+    if INT64 in (natural, dtype):
         whole = op.Range(*(converted(op, one, INT64) for one in given))
         if not is_16_bit(dtype):
             return converted(op, whole, dtype)

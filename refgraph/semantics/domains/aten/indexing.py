@@ -171,8 +171,8 @@ def embedding_bag(
     if per_sample_weights is not None:
         rows = rows * op.Unsqueeze(per_sample_weights, [1])
     bags, length = offsets.shape[0] - include_last_offset, indices.shape[0]
-    started = op.Unsqueeze(converted(op, offsets, INT64), [1]) > counting(op, length)
-    bag = offsets.shape[0] - 1 - op.ReduceSum(converted(op, started, INT64), [0], keepdims=0)
+    later = op.Unsqueeze(converted(op, offsets, INT64), [1]) > counting(op, length)
+    bag = op.ReduceSum(converted(op, op.Not(later), INT64), [0], keepdims=0) - 1
     # What belongs to no bag goes to one more, which is cut off.
     bag = op.Where(op.Or(op.Equal(indices, padding_idx), bag < 0), bags, bag)
     targets, shape = op.Unsqueeze(bag, [1]), (bags + 1, weight.shape[1])

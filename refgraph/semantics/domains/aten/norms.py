@@ -7,12 +7,13 @@ from typing import Any
 import ml_dtypes
 
 from refgraph.ir import dims
+from refgraph.ir.dtypes import FLOAT32, DType
 from refgraph.semantics import shapes
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.aten.axes import along, reshaped
 from refgraph.semantics.domains.aten.overloads import Overloads, Size, Sizes
-from refgraph.semantics.domains.aten.promotion import converted, count, opmath
-from refgraph.semantics.domains.aten.reductions import average
+from refgraph.semantics.domains.aten.promotion import converted, count, is_16_bit, opmath
+from refgraph.semantics.domains.aten.reductions import LOST_INFINITY, average, perhaps_nan
 from refgraph.semantics.domains.onnx.sums.partials import PARTIAL_SUM
 from refgraph.semantics.rules import Rule
 
@@ -23,7 +24,7 @@ CHANNELS = Rule("`x` has a batch axis and a channel axis.")
 GROUPS = Rule("`group` divides the number of channels.")
 TRAINING = Rule("Without running statistics, `training` is set.")
 
-_norm = partial(family.overload, open=(PARTIAL_SUM,))
+_norm = partial(family.overload, open=(PARTIAL_SUM, LOST_INFINITY))
 
 
 def _last_axes(x: Term, normalized_shape: Sizes) -> list[int]:
@@ -37,12 +38,12 @@ def _moments(op: Ops, x: Term, axes: list[int]) -> tuple[Term, Term, Term]:
     """The distances from the mean, the mean and the variance."""
     mean = average(op, x, axes)
     centred = x - mean
-    return centred, mean, average(op, centred * centred, axes)
+    return centred, perhaps_nan(op, mean), average(op, centred * centred, axes)
 
 
 def _affine(op: Ops, y: Term, weight: Term | None, bias: Term | None) -> Term:
     y = y if weight is None else y * converted(op, weight, y.dtype)
-    return y if bias is None else y + converted(op, bias, y.dtype)
+    return perhaps_nan(op, y if bias is None else y + converted(op, bias, y.dtype))
 
 
 def _statistic(value: Term, x: Term, *parameters: Term | None) -> Term:
@@ -129,7 +130,12 @@ def group_norm(
     return y, *(_statistic(op.Squeeze(one, [2]), x, weight, bias) for one in (mean, inverse))
 
 
-@family.overload("_native_batch_norm_legit_no_training", "F, G?, G?, G, G -> F", rules=(CHANNELS,))
+@_norm(
+    "_native_batch_norm_legit_no_training",
+    "F, G?, G?, G, G -> F",
+    rules=(CHANNELS,),
+    open=(LOST_INFINITY,),
+)
 def batch_norm_inferring(
     op: Ops,
     x: Term,
@@ -152,17 +158,22 @@ def batch_norm_inferring(
     gain, shift, mean, variance = _by_channel(op, x, weight, bias, running_mean, running_var)
     wide = opmath(x)
     inverse = 1 / op.Sqrt(converted(op, variance, wide.dtype) + eps)
-    scaled = (wide - converted(op, mean, wide.dtype)) * _affine(op, inverse, gain, None)
+    scaled = (wide - converted(op, mean, wide.dtype)) * (
+        inverse if gain is None else inverse * converted(op, gain, wide.dtype)
+    )
     return _affine(op, scaled, None, shift).computed_as(x.dtype)
 
 
 def _batch_norm(
-    op: Ops, x: Term, weight: Term | None, bias: Term | None, eps: float
+    op: Ops, x: Term, weight: Term | None, bias: Term | None, eps: float, stored: DType
 ) -> tuple[Term, list[Term]]:
     """The result; and each channel's mean, inverse deviation and variance."""
     factors, axes = _by_channel(op, x, weight, bias), [0, *range(2, x.rank)]
     centred, mean, variance = _moments(op, opmath(x), axes)
     inverse = 1 / op.Sqrt(variance + eps)
+    if is_16_bit(stored):  # the CPU's kernel reads the statistics back from its results
+        mean, inverse = (one.computed_as(stored).computed_as(FLOAT32) for one in (mean, inverse))
+        centred = opmath(x) - mean
     y = _affine(op, centred * inverse, *factors).computed_as(x.dtype)
     return y, [op.Squeeze(one, axes) for one in (mean, inverse, variance)]
 
@@ -184,7 +195,7 @@ def batch_norm_training(
     [float32[2, 1] [[-1.0], [1.0]], float32[1] [3.0], float32[1] [0.5]]
     """
     TRAINING.require(training, "it is not")
-    y, (mean, inverse, _) = _batch_norm(op, x, weight, bias, eps)
+    y, (mean, inverse, _) = _batch_norm(op, x, weight, bias, eps, (weight or bias or x).dtype)
     return y, *(_statistic(one, x, weight, bias) for one in (mean, inverse))
 
 
@@ -219,7 +230,7 @@ def batch_norm_tracking(
         y = batch_norm_inferring(op, x, weight, bias, *running, momentum=momentum, eps=eps)
         nothing = op.Slice(running_mean, [0], [0])
         return y, nothing, nothing, *map(op.Identity, running)
-    y, (mean, inverse, variance) = _batch_norm(op, x, weight, bias, eps)
+    y, (mean, inverse, variance) = _batch_norm(op, x, weight, bias, eps, running_mean.dtype)
     size = count(op, x.shape[0] * math.prod(x.shape[2:]), mean.dtype)
     news = (mean, variance * size / (size - 1))
     moved = (

@@ -11,12 +11,12 @@ As everywhere, tensors come first and attributes after `*`. Two things are parti
 import inspect
 import re
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, wraps
 from inspect import Parameter
 from types import NoneType, UnionType
-from typing import Annotated, Any, TypeAlias, Unpack
+from typing import Annotated, Any, TypeAlias, TypeVar, Unpack
 
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import DType
@@ -25,7 +25,17 @@ from refgraph.semantics import shapes, typesets
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.operator import F, Family, Traits
 from refgraph.semantics.rules import ARITY, ATTRIBUTES, OPERAND_TYPES
-from refgraph.semantics.signature import CONTEXT, Ints, Number, Numbers, Signature, Strings
+from refgraph.semantics.signature import (
+    CONTEXT,
+    Ints,
+    Number,
+    Numbers,
+    Signature,
+    Strings,
+    stored_exactly,
+)
+
+T = TypeVar("T")
 
 
 class Wrapped(Term):
@@ -46,6 +56,14 @@ _ATTRIBUTES: dict[Any, Any] = {
     **dict.fromkeys(["size", int, bool], int),
     **dict.fromkeys(["sizes", "scalars", Ints], Ints),
     **{kind: kind for kind in (str, DType, Numbers)},
+}
+_STORES: dict[str, Callable[[Any], Any]] = {
+    "int": int,
+    "ints": lambda x: tuple(map(int, x if isinstance(x, list) else [x])),
+    "number": stored_exactly,
+    "numbers": lambda x: stored_exactly(list(map(float, x))),
+    "string": str,
+    "dtype": lambda x: dtypes.TABLE[x].code,
 }
 _SINGLE, _LISTS = ("scalar", "operand", "size"), ("scalars", "sizes")
 """The kinds that may be known only in a run."""
@@ -112,6 +130,23 @@ class Schema(Signature):
             attributes.append(_keyword("symbolic", Strings, ()))
         own = inspect.signature(self.meaning).parameters.values()
         return [*(one for one in own if one.name in CONTEXT), *inputs, *attributes]
+
+    def stored(self, given: Mapping[str, Any], symbol: type[T]) -> tuple[dict[str, Any], list[T]]:
+        """A node's attributes and last inputs, for the arguments that are no tensors. A `symbol`
+        among them is a number that only a run knows."""
+        attributes: dict[str, Any] = {}
+        symbolic: dict[str, T] = {}
+        for name, value in given.items():
+            if isinstance(value, symbol):
+                symbolic[name] = value
+                continue
+            if isinstance(value, list | tuple):
+                places = [i for i, x in enumerate(value) if isinstance(x, symbol)]
+                symbolic |= {f"{name}[{i}]": value[i] for i in places}
+                value = [0 if isinstance(x, symbol) else x for x in value]
+            if value is not None:
+                attributes[name] = _STORES[self.attributes[name].kind](value)
+        return attributes | ({"symbolic": (*symbolic,)} if symbolic else {}), [*symbolic.values()]
 
 
 def _keyword(name: str, annotation: Any, default: Any) -> Parameter:

@@ -4,17 +4,13 @@ from typing import Any
 
 from refgraph.ir.dtypes import INT64
 from refgraph.semantics.compose import Ops, Term
-from refgraph.semantics.domains.aten import steps
 from refgraph.semantics.domains.aten.overloads import Overloads, Scalar, Sizes
 from refgraph.semantics.domains.aten.promotion import NUMBER_IN_16_BITS, factor
-from refgraph.semantics.domains.onnx.structure.padding import CROP_FIRST
 from refgraph.semantics.rules import Rule
 
 family = Overloads("ATen: padding")
 
 PAIRS = Rule("The pads are pairs, one for each axis that is padded, and `x` has those axes.")
-
-_pad_with_copies = steps.settled("Pad", CROP_FIRST, 1)
 
 
 def _pads(op: Ops, x: Term, pairs: Sizes, count: int) -> Term:
@@ -23,7 +19,7 @@ def _pads(op: Ops, x: Term, pairs: Sizes, count: int) -> Term:
     return op.constant([*others, *pairs[-2::-2], *others, *pairs[::-2]], INT64)
 
 
-@family.overload("constant_pad_nd", "T -> T", rules=(PAIRS,), open=(NUMBER_IN_16_BITS,), moves=True)
+@family.overload("constant_pad_nd", "S -> S", rules=(PAIRS,), open=(NUMBER_IN_16_BITS,), moves=True)
 def constant_pad(op: Ops, x: Term, *, pad: Sizes, value: Scalar = 0) -> Any:
     """`x` with `pad[0]` copies of `value` before it on its last axis and `pad[1]` after it. The
     next pair is for the axis before, and so on. A negative pad crops.
@@ -36,7 +32,9 @@ def constant_pad(op: Ops, x: Term, *, pad: Sizes, value: Scalar = 0) -> Any:
 
 def _copying(name: str, count: int, mode: str, text: str, padded: list[int]) -> None:
     def meaning(op: Ops, x: Term, *, padding: Sizes) -> Any:
-        return _pad_with_copies(op, x, _pads(op, x, padding, count), mode=mode)
+        pads = _pads(op, x, padding, count)
+        # The copies come from the whole axis, even if its other end is cropped.
+        return op.Pad(op.Pad(x, op.Max(pads, 0), mode=mode), op.Min(pads, 0))
 
     opened, closed, ones = "[" * count, "]" * count, "1, " * count
     meaning.__doc__ = f"""Pads the last {count} of the axes as `constant_pad_nd` does, with {text}.

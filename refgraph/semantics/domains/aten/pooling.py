@@ -2,17 +2,25 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import numpy as np
+
 from refgraph.ir import dims, dtypes
-from refgraph.ir.dtypes import FLOAT64, INT64
+from refgraph.ir.dtypes import FLOAT64, INT64, Array, DType
+from refgraph.semantics import shapes
+from refgraph.semantics.allowances import MOVED
+from refgraph.semantics.choices import Choices
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.aten import steps
 from refgraph.semantics.domains.aten.axes import along, counting, per_axis
 from refgraph.semantics.domains.aten.overloads import Overloads, Sizes
 from refgraph.semantics.domains.aten.promotion import converted, opmath
 from refgraph.semantics.domains.onnx.spatial.pooling import ONLY_PADDING, OVERHANG, TIED_MAXIMA
+from refgraph.semantics.domains.onnx.spatial.windows import sliding
 from refgraph.semantics.domains.onnx.sums.extremes import UNORDERED
+from refgraph.semantics.domains.onnx.sums.partials import PARTIAL_SUM, of_sum
 from refgraph.semantics.rules import Rule
 from refgraph.semantics.signature import Ints
 
@@ -82,6 +90,24 @@ _max_pooling(2)
 _max_pooling(3)
 
 
+@steps.primitive("F, F -> F", infer=shapes.same_shape, allowance=MOVED)
+def _overflowing(
+    mean: Array,
+    x: Array,
+    *,
+    kernel_shape: Ints,
+    strides: Ints,
+    pads: Ints,
+    ceil_mode: int,
+    dtypes: list[DType],
+    choose: Choices,
+) -> Array:
+    """Kernels divide only after they have added up."""
+    window = sliding(x.shape[2:], kernel_shape, strides=strides, pads=pads, ceil_mode=ceil_mode)
+    add = partial(window.reduce, combine=np.add, initial=0)
+    return of_sum(mean, add, x.astype(np.float64), dtypes[0], choose)
+
+
 def _average(
     op: Ops, x: Term, window: dict[str, Any], count_include_pad: bool, divisor: int | None
 ) -> Term:
@@ -89,8 +115,10 @@ def _average(
 
     def pool(x: Term) -> list[Term]:
         if divisor is None:
-            return [_mean_within_pads(op, x, count_include_pad=count_include_pad, **window)]
-        return [_mean_of_taps(op, x, count_include_pad=1, **window) * taps / divisor]
+            y = _mean_within_pads(op, x, count_include_pad=count_include_pad, **window)
+        else:
+            y = _mean_of_taps(op, x, count_include_pad=1, **window) * taps / divisor
+        return [_overflowing(op, y, x, **window)]
 
     count = len(window["kernel_shape"])
     if dtypes.is_float(x.dtype):
@@ -124,10 +152,10 @@ def _average_pooling(count: int) -> None:
     >>> op.{name}({_nested(count, [1.0, 4.0])}, kernel_size={[1] * (count - 1) + [2]})
     float32[{"1, " * count}1] {_nested(count, [2.5])}
     """
-    family.overload(name, "N -> N", rules=(LAYOUT,))(meaning)
+    family.overload(name, "N -> N", rules=(LAYOUT,), open=(PARTIAL_SUM,))(meaning)
 
 
-@family.overload("avg_pool1d", "N -> N", rules=(LAYOUT,))
+@family.overload("avg_pool1d", "N -> N", rules=(LAYOUT,), open=(PARTIAL_SUM,))
 def avg_pool1d(
     op: Ops,
     x: Term,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from refgraph.ir import dims
 from refgraph.ir.dims import Dim, Dims
 from refgraph.ir.dtypes import BOOL
 from refgraph.semantics import costs, shapes
@@ -201,9 +202,8 @@ def attention(
     if enable_gqa:
         key, value = (_for_each_head(op, x, query) for x in (key, value))
     scores = _scores(op, query, key, attn_mask, is_causal, scale)
-    weights = op.Softmax(scores)
-    if attn_mask is not None:
-        weights = op.Where(op.Equal(greatest(op, scores, [-1]), -math.inf), 0, weights)
+    sees = op.ReduceMax(op.Not(op.Equal(scores, -math.inf)), [-1])
+    weights = op.Where(sees, op.Softmax(scores), 0)
     return weights.computed_as(value.dtype) @ value
 
 
@@ -272,5 +272,5 @@ def pdist(op: Ops, x: Term, *, p: float = 2.0) -> Any:
     _require_ranks(x, rank=2)
     rows = x.shape[0]
     pairs = op.NonZero(op.Trilu(filled(op, op.constant(True), [rows, rows]), 1))
-    ends = op.Gather(x, reshaped(op, pairs, [2, rows * (rows - 1) // 2]))
+    ends = op.Gather(x, reshaped(op, pairs, [2, dims.maximum(rows * (rows - 1) // 2, 0)]))
     return _norm(op, op.Gather(ends, 0) - op.Gather(ends, 1), p)

@@ -1,15 +1,19 @@
 """PyTorch's type promotion, and the types in which it computes. See `spec/pytorch.md`."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from refgraph.ir import dtypes
-from refgraph.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT16, INT64, UINT8, DType
+from refgraph.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT16, INT64, UINT8, Array, DType
+from refgraph.ir.values import Tensor
+from refgraph.semantics import typesets
+from refgraph.semantics.allowances import EXACT
 from refgraph.semantics.choices import Unspecified
 from refgraph.semantics.compose import Ops, Term
+from refgraph.semantics.domains.aten import steps
 from refgraph.semantics.domains.aten.overloads import Operand, Wrapped
 
 DEFAULT = FLOAT32
@@ -22,8 +26,8 @@ NUMBER_IN_16_BITS = Unspecified(
 
 
 def category(dtype: DType) -> int:
-    """Truths are below integers, and those below floats."""
-    return 0 if dtype == BOOL else 1 if dtypes.is_integer(dtype) else 2
+    """Truths are below integers, and those below floats, and those below complex numbers."""
+    return 0 if dtype == BOOL else 1 if dtypes.is_integer(dtype) else 2 + (dtype.kind == "c")
 
 
 def promote(a: DType, b: DType) -> DType:
@@ -56,10 +60,21 @@ def floating(dtype: DType) -> DType:
     return dtype if dtypes.is_float(dtype) else DEFAULT
 
 
+@steps.primitive("S -> R", infer=lambda x, to: Tensor(to, x.shape), allowance=EXACT)
+def _complex_cast(x: Array, *, to: DType) -> Array:
+    """Cast takes no complex numbers. One becomes real by losing its imaginary part."""
+    return (x if to.kind in "bc" else x.real).astype(to)
+
+
 def converted(op: Ops, x: Operand, dtype: DType) -> Term:
     """A tensor or a number in a dtype, as when it is stored: floats round and integers wrap."""
     if isinstance(x, Term):
-        return Term(x.value, op) if x.dtype == dtype else op.Cast(x, to=dtype, saturate=0)
+        if x.dtype == dtype:
+            return Term(x.value, op)
+        cast = partial(op.Cast, saturate=0)
+        if {x.dtype, dtype} & typesets.COMPLEX:
+            cast = partial(_complex_cast, op)
+        return cast(x, to=dtype)  # type: ignore[no-any-return]
     if isinstance(x, float) and dtypes.is_integer(dtype):
         return converted(op, op.constant(x, FLOAT64), dtype)
     with np.errstate(over="ignore"):

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import BOOL, INT64, UINT8, DType
 from refgraph.semantics import shapes
-from refgraph.semantics.choices import OVERFLOW
+from refgraph.semantics.choices import OVERFLOW, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.aten import steps
 from refgraph.semantics.domains.aten.axes import AXES, axes_of, like, with_an_axis
@@ -22,12 +25,33 @@ from refgraph.semantics.signature import Ints
 
 family = Overloads("ATen: reductions")
 
-average = steps.settled("ReduceMean", EMPTY_MEAN)
+LOST_INFINITY = Unspecified(
+    "An infinite result may be NaN. Kernels update a running mean, and multiply a difference out,"
+    " and so subtract one infinity from another."
+)
+
+_mean_of_any = steps.settled("ReduceMean", EMPTY_MEAN)
 greatest = steps.settled("ReduceMax", UNORDERED)
 least = steps.settled("ReduceMin", UNORDERED)
 
 _over_axes = partial(family.overload, rules=AXES)
 _over_one = partial(family.overload, rules=(shapes.AXIS,))
+
+
+def average(op: Ops, x: Term, axes: list[int], keepdims: bool = True) -> Any:
+    """The mean of no elements is NaN."""
+    if 0 in x.shape:
+        return _mean_of_any(op, x, axes, keepdims=keepdims)
+    return op.ReduceMean(x, axes, keepdims=keepdims)
+
+
+def perhaps_nan(op: Ops, y: Term) -> Term:
+    """Asks `LOST_INFINITY` of a result."""
+    known = y.value.data
+    if known is None or not np.isinf(known).any():
+        return y
+    chosen = op.choose.either(LOST_INFINITY, known, np.where(np.isinf(known), np.nan, known))
+    return Term(replace(y.value, data=chosen), op)
 
 
 def _axes(x: Term, dim: Ints | None) -> list[int]:
@@ -121,7 +145,7 @@ def mean(op: Ops, x: Term, *, dtype: DType | None = None) -> Any:
     return mean_along(op, x, dtype=dtype)
 
 
-@_over_axes("var_mean.correction", "F -> F, F", open=(PARTIAL_SUM,))
+@_over_axes("var_mean.correction", "F -> F, F", open=(PARTIAL_SUM, LOST_INFINITY))
 def variance_and_mean(
     op: Ops,
     x: Term,
@@ -143,7 +167,7 @@ def variance_and_mean(
     spare = converted(op, 1 if correction is None else correction, wide.dtype)
     variance = squares / op.Where(size > spare, size - spare, 0)
     centre = centre if keepdim else op.Squeeze(centre, axes)
-    return variance.computed_as(x.dtype), centre.computed_as(x.dtype)
+    return variance.computed_as(x.dtype), perhaps_nan(op, centre).computed_as(x.dtype)
 
 
 @_over_axes("var.correction", "F -> F", open=(PARTIAL_SUM,))

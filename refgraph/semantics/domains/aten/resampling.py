@@ -4,13 +4,19 @@ import math
 from fractions import Fraction
 from typing import Any
 
+import numpy as np
+
 from refgraph.ir import dims
-from refgraph.ir.dtypes import FLOAT32, INT64
+from refgraph.ir.dtypes import FLOAT32, INT64, Array
+from refgraph.semantics import shapes
+from refgraph.semantics.allowances import MOVED
+from refgraph.semantics.choices import Choices, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.aten import steps
 from refgraph.semantics.domains.aten.overloads import Overloads, Sizes
 from refgraph.semantics.domains.onnx.spatial import interpolation
 from refgraph.semantics.domains.onnx.spatial.grids import BEYOND_THE_BORDER
+from refgraph.semantics.domains.onnx.spatial.resize import resize
 from refgraph.semantics.domains.onnx.spatial.resize_geometry import FRACTIONAL_LENGTH
 from refgraph.semantics.rules import Rule
 from refgraph.semantics.signature import Numbers
@@ -23,7 +29,29 @@ ONE_TARGET = Rule(
 )
 MODES = Rule("`interpolation_mode` and `padding_mode` are 0, 1 or 2.")
 
-_resize = steps.settled("Resize", FRACTIONAL_LENGTH)
+NOT_FINITE = Unspecified(
+    "Blends from a channel that holds an infinity or a NaN are undefined: the rounding of a"
+    " coordinate decides whether its weight is zero.",
+    undefined=True,
+)
+
+
+def _rounded_weights(result: Array, x: Array, *targets: Array | None, **attributes: Any) -> Any:
+    """The CPU's kernels store their weights in the tensor's own dtype."""
+    if attributes["mode"] == "nearest":
+        return np.zeros(())
+    nearby = interpolation.peaks(x, attributes["axes"], 1 if attributes["mode"] == "linear" else 2)
+    attributes |= {"mode": "linear", "choose": Choices()}
+    return resize(nearby, *targets, **attributes) / 2
+
+
+@steps.primitive("F, F -> F", infer=shapes.same_shape, allowance=MOVED)
+def _if_finite(y: Array, x: Array, *, choose: Choices) -> Array:
+    lost = ~np.isfinite(x).all(tuple(range(2, x.ndim)), keepdims=True)
+    return choose.undefined(NOT_FINITE, y, np.asarray(lost))
+
+
+_resize = steps.settled("Resize", FRACTIONAL_LENGTH, stepwise=_rounded_weights)
 _grid_sample = steps.settled("GridSample", BEYOND_THE_BORDER)
 
 
@@ -84,14 +112,13 @@ def _blending(name: str, count: int, mode: str, row: list[float]) -> None:
         scale_factors: Numbers | None = None,
     ) -> Any:
         how = "align_corners" if align_corners else "half_pixel"
-        return _resized(op, x, count, output_size, scale_factors, mode, how)
+        return _if_finite(op, _resized(op, x, count, output_size, scale_factors, mode, how), x)
 
     meaning.__doc__ = f"""The standard Resize of the last {count} of the axes in the mode
     `{mode}`, with the sizes and scales of `upsample_nearest2d.vec`. Its coordinates are
     `half_pixel` ones, unless `align_corners` is set."""
     meaning.__doc__ += _example(name, count, "align_corners=False, ", row)
-    questions = (interpolation.NEAR_NON_FINITE,)
-    family.overload(name, "F -> F", rules=(ONE_TARGET,), open=questions)(meaning)
+    family.overload(name, "F -> F", rules=(ONE_TARGET,), open=(NOT_FINITE,))(meaning)
 
 
 for _count, _name in enumerate(("linear", "bilinear", "trilinear"), 1):
@@ -104,7 +131,7 @@ _blending("upsample_bicubic2d.vec", 2, "cubic", [-0.421875, 0.90625, 3.09375, 4.
     "grid_sampler_2d",
     "F, F -> F",
     rules=(MODES,),
-    open=(interpolation.NEAR_TIE, interpolation.NEAR_NON_FINITE, interpolation.NOWHERE),
+    open=(interpolation.NEAR_TIE, interpolation.ZERO_WEIGHTS, interpolation.NOWHERE),
 )
 def grid_sampler(
     op: Ops, x: Term, grid: Term, *, interpolation_mode: int, padding_mode: int, align_corners: bool

@@ -56,9 +56,10 @@ class _Settled(Choices):
         return self._choose.rounded(x, dtype, units)
 
 
-def settled(name: str, question: Unspecified, answer: int = 0) -> Step:
+def settled(name: str, question: Unspecified, answer: int = 0, **allowed: Any) -> Step:
     """A standard primitive, with PyTorch's answer to a question that ONNX leaves open. The answer
-    is a position among those offered, and 0 is the canonical one."""
+    is a position among those offered, and 0 is the canonical one. `allowed` replaces fields of
+    its allowance."""
     operator = onnx.DOMAIN.lookup(name, onnx.DOMAIN.newest)
     assert question in operator.open
 
@@ -67,4 +68,5 @@ def settled(name: str, question: Unspecified, answer: int = 0) -> Step:
         return operator.meaning(*arrays, choose=_Settled(choose, question, answer), **attributes)
 
     signature = replace(operator.signature, meaning=meaning)
-    return _step(replace(operator, domain=ATEN_DOMAIN, signature=signature))
+    allowance = replace(operator.allowance, **allowed) if allowed else operator.allowance
+    return _step(replace(operator, domain=ATEN_DOMAIN, signature=signature, allowance=allowance))
