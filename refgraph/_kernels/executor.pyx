@@ -16,6 +16,9 @@ cdef extern from "micro/threads.h" nogil:
 THREAD_LIMIT = MOST_THREADS
 AXIS_LIMIT = MOST_AXES
 
+cdef enum:
+    MOST_PLACES = 512  # a fused loop of 48 operations has fewer operands and results
+
 cdef double POLL_SECONDS = 0.05
 cdef int INTERRUPTED = 2
 
@@ -32,20 +35,64 @@ cdef class Kernel:
 
     cdef Address address(self, view) except *:
         storage = view.storage
-        data = storage.data
-        cdef Address address
-        address.base, address.offset = storage.base, view.offset
-        if address.offset:
-            address.offset *= <Size>view.dtype.itemsize
-        if data is None:
-            address.offset += <Size>storage.offset
-        else:
-            address.offset += <Size>_start(data)
+        cdef Address address = _start_of(storage)
+        address.offset += <Size>view.offset * <Size>view.dtype.itemsize
+        if storage.data is not None:
             self.kept.append(storage)
         return address
 
     cdef int task(self, char** bases, Size index, char* scratch) noexcept nogil:
         return GIVE_UP
+
+
+cdef class Places:
+    """Where some storages start. It keeps those of constants alive."""
+
+    cdef Address* starts
+    cdef Size count
+    cdef object storages
+
+    def __init__(self, storages):
+        self.storages, self.count = storages, len(storages)
+        if self.count > MOST_PLACES:
+            raise ValueError(f"a kernel is placed on at most {MOST_PLACES} storages")
+        self.starts = <Address*>PyMem_Malloc((self.count + 1) * sizeof(Address))
+        if self.starts == NULL:
+            raise MemoryError
+        cdef Size i
+        for i, storage in enumerate(storages):
+            self.starts[i] = _start_of(storage)
+
+    def __dealloc__(self):
+        PyMem_Free(self.starts)
+
+
+cdef class Placed(Kernel):
+    """A kernel that was made for the bases from 1 on, with `places` standing for those. So launches
+    that differ only in where their operands lie, as a model's layers do, share one kernel."""
+
+    cdef Kernel kernel
+    cdef Places places
+
+    def __init__(self, Kernel kernel not None, Places places not None):
+        self.kernel, self.places = kernel, places
+        self.tasks, self.rounds, self.scratch = kernel.tasks, kernel.rounds, kernel.scratch
+
+    cdef int task(self, char** bases, Size index, char* scratch) noexcept nogil:
+        cdef char* own[MOST_PLACES + 1]
+        cdef Size i
+        own[0] = NULL
+        for i in range(self.places.count):
+            own[i + 1] = find(bases, self.places.starts[i])
+        return self.kernel.task(own, index, scratch)
+
+
+cdef Address _start_of(storage) except *:
+    cdef Address address
+    data = storage.data
+    address.base = storage.base
+    address.offset = <Size>storage.offset if data is None else <Size>_start(data)
+    return address
 
 
 cdef Axes axes_of(sizes, strides) except *:

@@ -259,6 +259,36 @@ cdef class Product(Tiled):
         return <float*>find(bases, self.right.start) + offset_of(&self.right_batch, batch)
 
 
+cdef class SmallProduct(Kernel):
+    """Of two matrices as they lie, into a dense one. Packing them would cost more than this."""
+
+    cdef Address left, right, out
+    cdef Size rows, depth, columns, left_row, left_column, right_row, right_column
+
+    def __init__(self, left, right, out):
+        self.left, self.right, self.out = self.address(left), self.address(right), self.address(out)
+        (self.rows, self.depth), self.columns, self.tasks = left.shape, right.shape[1], 1
+        self.left_row, self.left_column = left.strides
+        self.right_row, self.right_column = right.strides
+
+    cdef int task(self, char** bases, Size index, char* scratch) noexcept nogil:
+        cdef const float* left = <float*>find(bases, self.left)
+        cdef const float* right = <float*>find(bases, self.right)
+        cdef float* out = <float*>find(bases, self.out)
+        cdef float total
+        cdef Size row, column, i
+        for row in range(self.rows):
+            for column in range(self.columns):
+                total = 0
+                for i in range(self.depth):
+                    total += (
+                        left[row * self.left_row + i * self.left_column]
+                        * right[i * self.right_row + column * self.right_column]
+                    )
+                out[row * self.columns + column] = total
+        return GIVE_UP if overflowed() else DONE
+
+
 cdef class Attention(Product):
     """A product whose epilogue needs whole rows. With `values`, which is packed too, the epilogue's
     result is multiplied by those into `out`, and so the scores never leave the cache."""

@@ -7,7 +7,7 @@ import click
 from refgraph.cli.destinations import check_destinations, data_files, model_files
 from refgraph.cli.options import FILE, Command, Setup, with_setup
 from refgraph.cli.progress import noting_a_long_run
-from refgraph.cli.reports import show
+from refgraph.cli.reports import note, show
 
 
 @click.command(cls=Command)
@@ -27,6 +27,7 @@ def run(model: str, engine: str, out: Path | None, trace: bool, setup: Setup) ->
     """Run MODEL: a .onnx, .onnxtxt or .pt2 file, or hf:owner/repo/path/file.onnx."""
     import refgraph
     from refgraph.data import output_files
+    from refgraph.engine.planning import tally
     from refgraph.ir import Buffer
     from refgraph.oracle.results import as_value
 
@@ -41,6 +42,8 @@ def run(model: str, engine: str, out: Path | None, trace: bool, setup: Setup) ->
         defaults = compiled.program.main.constants
         feeds |= {x.name: defaults[x.name].copy() for x in buffers if x.name not in feeds}
         outputs = compiled._run(feeds, setup.seed, show if trace else None)
+    if remark := tally.remark(compiled.fallbacks()):
+        note(remark)
     results = {port.name: value for port, value in zip(compiled.outputs, outputs, strict=True)}
     results |= {port.name: feeds[port.name] for port in buffers}
     if out:

@@ -22,6 +22,8 @@ _HOLDERS = {
 }
 """The fields that may lead to an array."""
 
+_PLAIN = {int, float, str}
+
 
 def snapshot(array: Array) -> Array:
     """The array itself if nothing can write its memory, and otherwise a copy of that kind."""
@@ -42,6 +44,8 @@ def with_snapshots(holder: Any) -> Any:
 
 
 def _visit(item: Any, done: dict[int, Any], regions: int) -> Any:
+    if type(item) is Node and _PLAIN.issuperset(map(type, item.attributes.values())):
+        return item
     if id(item) in done:
         return done[id(item)]
     if isinstance(item, np.ndarray):
@@ -58,9 +62,8 @@ def _visit(item: Any, done: dict[int, Any], regions: int) -> Any:
         parts = [(name, getattr(item, name)) for name in _HOLDERS.get(type(item), ())]
     changed: dict[Any, Any] = {}
     for key, old in parts:
-        if not isinstance(old, int | float | str):
-            new = _visit(old, done, regions)
-            changed.update({} if new is old else {key: new})
+        if type(old) not in _PLAIN and (new := _visit(old, done, regions)) is not old:
+            changed[key] = new
     if not changed:
         result = item
     elif isinstance(item, Mapping):
@@ -74,7 +77,9 @@ def _visit(item: Any, done: dict[int, Any], regions: int) -> Any:
 
 def _is_immutable(array: Array) -> bool:
     """An array's own flag does not tell: another view may write, or the flag may be set back."""
-    owner: Any = array
+    owner: Any = array.base
+    if type(owner) is bytes:
+        return True
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
     return isinstance(owner, bytes | mmap.mmap) and memoryview(owner).readonly

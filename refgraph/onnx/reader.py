@@ -12,6 +12,7 @@ from refgraph.errors import GraphError, RefgraphError
 from refgraph.ir.collection import uncollected
 from refgraph.ir.extent import check_depth
 from refgraph.ir.graphs import (
+    NO_EXTRAS,
     ONNX_DOMAIN,
     OWN_DOMAIN,
     OWN_VERSION,
@@ -115,7 +116,7 @@ class _Reader:
             self.nodes(graph.node),
             tuple(map(read_port, graph.output)),
             constants,
-            tuple(map(read_port, graph.value_info)),
+            _hints(graph.value_info),
             _prose(graph.doc_string),
             _metadata(graph),
             read_extras(graph, self.folder),
@@ -128,7 +129,7 @@ class _Reader:
             tuple(map(Port, proto.input)),
             self.nodes(proto.node),
             tuple(map(Port, proto.output)),
-            hints=tuple(map(read_port, proto.value_info)),
+            hints=_hints(proto.value_info),
             doc=_prose(proto.doc_string),
             metadata=_metadata(proto),
             extras=read_extras(proto, self.folder),
@@ -138,9 +139,9 @@ class _Reader:
         identity = FunctionId(_domain(proto.domain), proto.name, proto.overload)
         return Function(identity, body, dict.fromkeys(proto.attribute) | defaults)
 
-    def nodes(self, protos: Iterable[onnx.NodeProto]) -> tuple[Node, ...]:
+    def nodes(self, protos: Any) -> tuple[Node, ...]:
         """In a legal order. If there is none, the file's is kept and the verifier says why."""
-        nodes = tuple(map(self.node, protos))
+        nodes = tuple(map(self.node, protos[:]))
         if is_legal(nodes):
             return nodes
         order = legal_order(nodes)
@@ -152,7 +153,7 @@ class _Reader:
         inputs, outputs, name = trimmed(proto.input[:]), tuple(proto.output[:]), _prose(proto.name)
         try:
             check_names(op, domain, overload, *inputs, *outputs)
-            attributes = self.attributes(proto.attribute[:])
+            attributes = self.attributes(listed) if (listed := proto.attribute[:]) else {}
         except RefgraphError as error:
             raise error.at(str(Node(_prose(op), inputs, outputs, name=name))) from None
         opset, doc = self.opsets.get(domain, 0), _prose(proto.doc_string)
@@ -192,6 +193,24 @@ def read_port(proto: onnx.ValueInfoProto) -> Port:
         return Port(proto.name, read_type(proto.type), *notes)
     except RefgraphError as error:
         raise error.at(f"the type of {proto.name!r}") from None
+
+
+def _hints(protos: Any) -> tuple[Port, ...]:
+    """An exporter lists every value, and most differ from an earlier one only in their names."""
+    ports: list[Port] = []
+    by_rest: dict[bytes, Port] = {}
+    for proto in protos[:]:
+        name, data = proto.name, proto.SerializeToString()
+        # A short name comes first, after one byte for its tag and one for its length.
+        is_short = type(name) is str and name and data[1] < 128
+        rest = data[2 + data[1] :] if is_short else None
+        if twin := by_rest.get(rest) if rest else None:
+            ports.append(Port(name, twin.type, twin.doc))
+            continue
+        ports.append(port := read_port(proto))
+        if rest and port.extras is NO_EXTRAS and not port.metadata:
+            by_rest[rest] = port
+    return tuple(ports)
 
 
 def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:

@@ -39,7 +39,7 @@ def _without_weights(data: mmap.mmap, name: str) -> onnx.ModelProto:
             model.MergeFromString(data[field.start : field.stop])
             continue
         done = field.contents
-        for inner in fields(data, done, field.stop):
+        for inner in fields(data, done, field.stop, long_only=True):
             if inner.number == _INITIALIZER and (raw := _large_data(data, inner)):
                 assert inner.contents and raw.contents
                 model.graph.MergeFromString(data[done : inner.start])

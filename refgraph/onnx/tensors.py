@@ -36,11 +36,15 @@ def read_tensor(
     """`folder` is where external data is looked for, and `own` the file that `proto` is from.
     With `mapped`, such data stays in its file, which must not change while the array lives."""
     dtype = dtypes.from_code(proto.data_type)
-    if min(proto.dims, default=0) < 0:
+    shape = proto.dims[:]
+    if min(shape, default=0) < 0:
         raise GraphError(f"{_describe(proto)} has a negative size")
-    if proto.data_location != onnx.TensorProto.EXTERNAL:
-        return _decoded(proto, proto)
     plain = dtype != dtypes.STRING and dtypes.TABLE[dtype].bits >= 8 and np.little_endian
+    if proto.data_location != onnx.TensorProto.EXTERNAL:
+        raw = proto.raw_data if plain and not proto.HasField("segment") else b""
+        if raw and len(raw) == math.prod(shape) * dtype.itemsize and len(shape) <= 32:
+            return np.ndarray(shape, dtype, raw)
+        return _decoded(proto, proto)
     with _external(proto, folder, own) as place:
         data = mapped.view(place, dtype.itemsize) if mapped and plain else place.read()
     if plain and data and len(data) == math.prod(proto.dims) * dtype.itemsize:

@@ -54,8 +54,13 @@ def _merge(message: Message, data: bytes, start: int, stop: int, depth: int) -> 
             message.MergeFromString(data[field.start : field.stop])
 
 
-def fields(data: Bytes, start: int, stop: int) -> Iterator[Field]:
+def fields(data: Bytes, start: int, stop: int, long_only: bool = False) -> Iterator[Field]:
+    """With `long_only`, it may pass over those whose contents are under 128 bytes."""
     while start < stop:
+        length = data[start + 1] if long_only and start + 129 < stop else 128
+        if length < 128 and data[start] & 0x87 == _DELIMITED:
+            start += 2 + length
+            continue
         tag, end = _varint(data, start)
         contents = None
         if tag & 7 == _DELIMITED:

@@ -76,7 +76,8 @@ class Block:
     @cached_property
     def opaque(self) -> tuple[Node, ...]:
         """The nodes of unknown operators at any depth, those of a function once."""
-        return tuple(dict.fromkeys(node for step in self.steps for node in step.opaque))
+        holders = (step for step in self.steps if step.bodies or step.operator is OPAQUE)
+        return tuple(dict.fromkeys(node for step in holders for node in step.opaque))
 
     @cached_property
     def calls(self) -> int:
@@ -167,13 +168,13 @@ class Linker:
         return self._step(node, (set(node.reads),), {})
 
     def _step(self, node: Node, scopes: tuple[Set[str], ...], given: Attributes) -> Step:
-        attributes = self._resolve(node.attributes, given)
-        if node.callee in self._functions:
+        attributes = self._resolve(node.attributes, given) if node.attributes else {}
+        if self._functions and node.callee in self._functions:
             attributes |= self._passed_regions(node, given)
             node = replace(node, attributes=attributes) if self._calling else node
             return Step(node, CALL, {}, {"body": self._call(node, attributes)}, node.reads)
         custom = self._operators.get((node.domain, node.op))
-        if self._opaque and not custom and is_foreign(node):
+        if self._opaque and not custom and node.domain and is_foreign(node):
             return Step(node, OPAQUE, {}, {}, node.reads)
         operator = custom or table.resolve(node.domain, node.op, node.opset)
         operator.signature.check_arity(len(node.inputs), len(node.outputs), node.opset)
@@ -182,6 +183,9 @@ class Linker:
             # An optional output that is left unnamed at the end is as good as not listed.
             results = max((i + 1 for i, name in enumerate(node.outputs) if name), default=results)
         bound = operator.signature.bind(attributes, node.opset, results)
+        if not operator.has_regions:
+            node = replace(node, attributes=attributes) if self._calling else node
+            return Step(node, operator, bound, {}, node.reads)
         regions = {key: bound.pop(key) for key, x in attributes.items() if isinstance(x, Region)}
         bodies = {key: self._inner(region, scopes, given) for key, region in regions.items()}
         if self._calling:

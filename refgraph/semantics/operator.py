@@ -114,8 +114,9 @@ class Operator:
     def result_types(self, operands: Operands, attributes: Attributes) -> list[Value]:
         assert self.infer
         answer = self.infer(*operands, **attributes)
-        answers = answer if isinstance(answer, list) else [answer]
-        return [self.typed(position, one, operands) for position, one in enumerate(answers)]
+        if not isinstance(answer, list):
+            return [self.typed(0, answer, operands)]
+        return [self.typed(position, one, operands) for position, one in enumerate(answer)]
 
     def typed(self, position: int, answer: Any, operands: Operands) -> Value:
         """Completes a type rule's answer with the dtype that the signature implies."""

@@ -68,6 +68,8 @@ def check_stretches(x: Tensor | None, target: Shape) -> None:
 
 def merge_dims(rule: Rule, found: str, *sizes: Dim) -> Dim:
     """The best-known of sizes that `rule` requires to be equal."""
+    if all(size is sizes[0] for size in sizes):
+        return sizes[0]
     best = min(sizes, key=lambda size: (isinstance(size, Expr), size == UNKNOWN))
     if any(dims.differ(best, size) for size in sizes):
         rule.fail(f"{found} are {' and '.join(map(str, sizes))}")

@@ -234,6 +234,8 @@ class Signature:
         """The slot's dtype, where the signature or an operand of the same variable fixes it."""
         if slot.type not in self.types:
             return dtypes.BY_NAME.get(slot.type)
+        if operands and isinstance(operands[0], Tensor) and self.inputs[0].type == slot.type:
+            return operands[0].dtype
         for position, operand in enumerate(operands):
             if operand is not None and self.input(position).type == slot.type:
                 return _dtype_of(operand)
@@ -242,6 +244,8 @@ class Signature:
 
 def _outline(value: Value | None) -> tuple[type, DType | None]:
     """All of a value that a signature looks at."""
+    if isinstance(value, Tensor):
+        return type(value), value.dtype
     return type(value), None if value is None or isinstance(value, Chain) else _dtype_of(value)
 
 

@@ -143,7 +143,7 @@ class Verifier:
         if not signature.implies_result_types:
             signature.check_types(operands, results[: len(node.outputs)], node.opset)
         types.update(zip(node.outputs, results, strict=False))
-        if bodies or any(isinstance(result, Chain) for result in results):
+        if bodies or Chain in map(type, results):
             typed = (typing.inner.get((step, key)) for key in bodies)
             inner = [one.accesses for one in typed if one]
             typing.timeline.add(step, types, accesses_of(step, types, inner))

@@ -1,9 +1,13 @@
 """A model tells which of its nodes ran on the reference."""
 
+import time
+
 import numpy as np
 import pytest
 
 import refgraph
+from refgraph.cli import main
+from refgraph.interpreter.evaluate import Interpreter
 from tests.support import parse
 
 
@@ -47,3 +51,24 @@ def test_a_loop_is_not_listed_but_its_nodes_are():
         y = Loop(n, "", x) <body = b (i, c, v) => (c, w) { d = Det(v)  w = Mul(v, d) }>
     }"""
     assert list(reasons(text, n=np.int64(3), x=np.eye(2, dtype=np.float32))) == ["d"]
+
+
+@pytest.mark.parametrize(("op", "noted"), [("Det", True), ("Exp", False)])
+def test_run_says_when_the_reference_takes_most_of_the_time(
+    op, noted, tmp_path, monkeypatch, capsys
+):
+    def slowly(*given):
+        clock[0] += 1
+        return apply(*given)
+
+    clock, apply = [0.0], Interpreter.apply
+    monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(Interpreter, "apply", slowly)
+    refgraph.save(parse(f"g (float[2, 2] x) => (y) {{ y = {op}(x) }}"), tmp_path / "m.onnx")
+    np.savez(tmp_path / "in.npz", x=np.eye(2, dtype=np.float32))
+    files = [str(tmp_path / "m.onnx"), "--inputs", str(tmp_path / "in.npz")]
+    assert main(["run", *files, "--engine", "cpu"]) == 0
+    assert capsys.readouterr().err == noted * (
+        "refgraph: 1 node ran on the reference and took 100% of the time; it is the Det node that"
+        " makes 'y', because no kernel takes this form of Det on float32\n"
+    )

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from refgraph._kernels.narrow_products import Arrange, DecodedProduct, IntegerProduct, row_words
-from refgraph._kernels.products import Attention, Product
+from refgraph._kernels.products import Attention, Product, SmallProduct
 from refgraph.engine.cpu import narrow_weights
 from refgraph.engine.cpu.loops import LoopLowering
 from refgraph.engine.cpu.maps import HALVES
@@ -15,15 +15,21 @@ from refgraph.engine.planning.plan import Group, Kind, Op, Sizes, sizes_of
 from refgraph.engine.planning.strided_views import Strided, dense
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import FLOAT32, INT32
-from refgraph.ir.sizes import computed
+from refgraph.ir.sizes import computed, vary
 from refgraph.ir.values import Tensor
 from refgraph.semantics import table
 from refgraph.semantics.domains.microsoft.block_weights import INT8_LEVEL
+
+FEW_PRODUCTS = 256
 
 
 def lower(lowering: LoopLowering, group: Group) -> None:
     first = group.ops[0]
     a, b = (lowering.view(first.tensor(position)) for position in (0, 1))
+    if _is_small(group, a, b):
+        out = lowering.define(first.result)
+        lowering.launch(partial(SmallProduct, a, b, out), a, b, out)
+        return
     a = a if len(a.shape) > 1 else a.broadcast((1, *a.shape))
     b = b if len(b.shape) > 1 else b.with_axes((*b.shape, 1), (*b.strides, 1))
     matrix_axes = sum(first.tensor(position).rank != 1 for position in (0, 1))
@@ -40,6 +46,14 @@ def lower(lowering: LoopLowering, group: Group) -> None:
         _of_narrow(lowering, group, a, narrow_weights.of_halves(lowering, b))
     else:
         _of_floats(lowering, group, lowering.widened(a), b, batch)
+
+
+def _is_small(group: Group, a: Strided, b: Strided) -> bool:
+    (first, *rest), sizes = group.ops, (*a.shape, *b.shape[1:])
+    plain = not rest and first.name == "MatMul" and len(first.operands) == 2
+    floats = a.dtype == b.dtype == first.result.dtype == FLOAT32
+    matrices = len(a.shape) == len(b.shape) == 2 and not vary(sizes)
+    return plain and floats and matrices and math.prod(sizes) <= FEW_PRODUCTS
 
 
 def _with_bias(group: Group) -> Group:

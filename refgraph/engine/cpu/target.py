@@ -16,9 +16,17 @@ from refgraph._kernels.paths import PATHS, InstructionPath
 from refgraph.engine.cpu import rewrites
 from refgraph.engine.cpu.lowering import CpuLowering
 from refgraph.engine.cpu.support import kind_of
-from refgraph.engine.planning.binding import Template
+from refgraph.engine.planning.binding import Movable, Template
 from refgraph.engine.planning.fallback import run_on_host
-from refgraph.engine.planning.lowering import WORKSPACE, GaveUp, Held, HostOp, Location, Lowered
+from refgraph.engine.planning.lowering import (
+    WORKSPACE,
+    GaveUp,
+    Held,
+    HostOp,
+    Launch,
+    Location,
+    Lowered,
+)
 from refgraph.engine.planning.memory import aligned_bytes
 from refgraph.engine.planning.plan import Segment
 from refgraph.engine.planning.runner import Mark
@@ -88,9 +96,9 @@ class _Executable:
             made = tuple(work if isinstance(work, HostOp) else work() for work in works)
             self._take(_Sized(made, lowered.outputs, lowered.workspace, ()))
         else:
-            calls = tuple(x if isinstance(x, HostOp | partial) else partial(x) for x in works)
-            root = _Sized(cast(Any, calls), lowered.outputs, lowered.workspace, _rebased(lowered))
-            self._template = Template[_Sized](symbols, root, partial(_first_at, {}))
+            calls = tuple(map(_movable, lowered.launches))
+            root = _Sized(calls, lowered.outputs, lowered.workspace, _rebased(lowered))
+            self._template = Template[_Sized](symbols, root)
             self._bound = self._template.first()
             self._take(self._bound.value)
 
@@ -177,6 +185,12 @@ class _Executable:
                 raise GaveUp
 
 
+def _movable(launch: Launch) -> Any:
+    if isinstance(work := launch.work, HostOp):
+        return work
+    return Movable(partial(work), launch.touched, executor.Places, executor.Placed)
+
+
 def _rebased(lowered: Lowered) -> tuple[int, ...]:
     """Gives each open offset in the workspace a base of its own, and lists them. So a kernel need
     not be made again when only the place of its operands changes."""
@@ -188,13 +202,6 @@ def _rebased(lowered: Lowered) -> tuple[int, ...]:
             storage.base, _ = bases.setdefault(key_of(offset), (first + len(bases), offset))
             storage.offset = 0
     return tuple(offset for _, offset in bases.values())
-
-
-def _first_at(places: dict[Hashable, Storage], storage: Storage) -> Storage:
-    """A kernel asks of a storage only where it is, and a model's layers use the same places."""
-    if storage.data is not None:
-        return storage
-    return places.setdefault((storage.base, storage.offset), storage)
 
 
 def _handed_over(outputs: list[Value]) -> list[Any]:

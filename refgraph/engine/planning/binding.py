@@ -1,9 +1,9 @@
 """Makes the objects that hold a plan's sizes again, with the numbers of another run."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from functools import cache, partial
 from operator import itemgetter
-from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from refgraph.engine.planning.specialisation import counted
 from refgraph.engine.planning.strided_views import Storage, Strided
@@ -12,7 +12,16 @@ from refgraph.ir.values import Tensor
 
 T = TypeVar("T")
 
-Shared: TypeAlias = Callable[[Storage], Storage]
+
+class Movable(NamedTuple):
+    """In a template, `work` is made with the storages of the bases from 1 on in place of its own.
+    This then stands for `join(work, locate(its own storages))`; or for plain `work`, if that
+    touches a storage that it does not show."""
+
+    work: Any
+    touched: Sequence[Strided]
+    locate: Callable[[list[Storage]], Any]
+    join: Callable[[Any, Any], Any]
 
 
 class Bound(NamedTuple, Generic[T]):
@@ -30,9 +39,11 @@ class Template(Generic[T]):
     A size inside anything else is pinned if the first binding uses it.
     """
 
-    def __init__(self, symbols: Symbols, root: Any, shared: Shared = lambda x: x) -> None:
-        """`shared` gives a storage that may stand for another, so that more views are the same."""
-        self._symbols, self._shared = symbols, shared
+    def __init__(self, symbols: Symbols, root: Any) -> None:
+        self._symbols = symbols
+        self._moved: dict[Storage, int] | None = None
+        """Within a `Movable`, the storages so far, with their new bases."""
+        self._views = 0
         self._parts: list[Any] = []
         self._depends: list[int] = []
         """For each part, the bits of its symbols."""
@@ -63,25 +74,35 @@ class Template(Generic[T]):
     def _place(self, x: Any) -> int:
         place = self._places.get(id(x))
         if place is None:
-            place = self._places[id(x)] = self._new_place(x)
-            self._visited.append(x)
+            views, place = self._views, self._new_place(x)
+            if views == self._views:  # what holds a view depends on the `Movable` around it
+                self._places[id(x)] = place
+                self._visited.append(x)
         return place
 
     def _new_place(self, x: Any) -> int:
         kind = type(x)
-        if kind is int:
-            if (int, x) not in self._places:
-                self._places[int, x] = self._add(x, 0)
-            return self._places[int, x]
+        if kind is int or kind is float or kind is str:
+            key = kind.__name__, repr(x)  # the two zeros are equal
+            if key not in self._places:
+                self._places[key] = self._add(x, 0)
+            return self._places[key]
         if kind is Size:
             if x.equal is not None:
                 return self._place(settled(x))
             self._sizes.append((len(self._parts), self._symbols.want(x)))
             return self._add(x.example, x.symbols)
         if kind is Strided:
-            return self._made(
-                Strided, (self._shared(x.storage), x.dtype, x.shape, x.strides, x.offset), True
-            )
+            storage, moved, self._views = x.storage, self._moved, self._views + 1
+            if moved is not None:
+                storage = _at_base(moved.setdefault(storage, len(moved) + 1))
+            return self._made(Strided, (storage, x.dtype, x.shape, x.strides, x.offset), True)
+        if kind is Movable:
+            self._moved = {}
+            work, found, self._moved = self._place(x.work), self._moved, None
+            if any(view.storage not in found for view in x.touched):
+                return self._place(x.work)
+            return self._joined(x.join, [work, self._add(x.locate(list(found)), 0)], True)
         if kind is tuple or kind is list:
             return self._made(kind, x, False)
         if isinstance(x, tuple):
@@ -96,8 +117,11 @@ class Template(Generic[T]):
         known = self._places
         places = [known[at] if (at := id(x)) in known else self._place(x) for x in given]
         key = (kind or make, *places)
-        if key in known:
-            return known[key]
+        if key not in known:
+            known[key] = self._joined(make, places, spread)
+        return known[key]
+
+    def _joined(self, make: Any, places: list[int], spread: bool) -> int:
         if len(places) > 1:
             take = itemgetter(*places)
         else:
@@ -106,7 +130,7 @@ class Template(Generic[T]):
         for place in places:
             depends |= self._depends[place]
         parts = take(self._parts)
-        place = known[key] = self._add(make(*parts) if spread else make(parts), depends)
+        place = self._add(make(*parts) if spread else make(parts), depends)
         if depends:
             self._steps.setdefault(depends, []).append((place, make, take, spread))
         return place
@@ -115,3 +139,8 @@ class Template(Generic[T]):
         self._parts.append(part)
         self._depends.append(depends)
         return len(self._parts) - 1
+
+
+@cache
+def _at_base(base: int) -> Storage:
+    return Storage(0, base=base)

@@ -171,6 +171,20 @@ class Lowering(ABC):
         view = self._frame.locations[x] = dense(x.dtype, sizes_of(x), order)
         return view
 
+    def define_like(self, x: Value, other: Strided) -> Strided:
+        storage = Storage(other.storage.size)
+        view = self._frame.locations[x] = Strided(storage, other.dtype, other.shape, other.strides)
+        return view
+
+    def located(self, x: Value | None) -> Strided | None:
+        """The view of a value that has one already."""
+        location = self._frame.locations.get(x) if x else None
+        return location if isinstance(location, Strided) else None
+
+    @property
+    def launches(self) -> list[Launch]:
+        return self._launches
+
     def is_output(self, x: Value) -> bool:
         """Of the whole segment, so that it has to end up dense."""
         return x in self._outputs
@@ -201,7 +215,7 @@ class Lowering(ABC):
         storage = self._shared.get(key)
         if storage is None:
             storage = self._shared[key] = holding(make(), object(), source).storage
-        return replace(dense(dtype, shape), storage=storage)
+        return Strided(storage, dtype, shape, dense(dtype, shape).strides)
 
     def _written(self, x: Tensor, listed: list[int]) -> Strided:
         view = self._frame.written[x] = dense(x.dtype, sizes_of(x))

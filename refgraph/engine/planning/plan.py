@@ -7,11 +7,12 @@ in it is an integer, or a `Size` that each run gives a value.
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Literal, NamedTuple, TypeAlias, cast
+from typing import Literal, NamedTuple, TypeAlias
 
 from refgraph.ir.graphs import Node
 from refgraph.ir.sizes import Symbols
 from refgraph.ir.values import Tensor, Value
+from refgraph.semantics.link import Step
 from refgraph.semantics.operator import Attributes, Operator
 
 Path: TypeAlias = tuple[Node, ...]
@@ -61,10 +62,10 @@ class Op:
 
     @property
     def result(self) -> Tensor:
-        return cast(Tensor, self.results[0])
+        return self.results[0]  # type: ignore[return-value]
 
     def tensor(self, position: int) -> Tensor:
-        return cast(Tensor, self.operands[position])
+        return self.operands[position]  # type: ignore[return-value]
 
     def optional(self, position: int) -> Tensor | None:
         return self.tensor(position) if position < len(self.operands) else None
@@ -115,7 +116,7 @@ class Planned(NamedTuple):
     """What the planner made of one node."""
 
     path: Path
-    placement: Placement
+    step: Step
     operands: tuple[Value | None, ...]
     results: tuple[Value, ...]
 
@@ -147,4 +148,4 @@ class Segment:
 
 def sizes_of(x: Tensor) -> Sizes:
     """In a plan, every tensor's shape is known."""
-    return cast(Sizes, x.shape)
+    return x.shape  # type: ignore[return-value]

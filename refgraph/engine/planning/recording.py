@@ -78,7 +78,8 @@ class Recording:
         if launches is None:
             return
         for calls, body in _bodies(outer, segment):
-            for path, where, operands, results in body.nodes:
+            for path, step, operands, results in body.nodes:
+                where = placement(step, operands)
                 self._note(calls + path, where, operands, results, number, solution)
             for group in body.instructions:
                 if isinstance(group, Group):

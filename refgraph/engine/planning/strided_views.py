@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
@@ -15,7 +15,7 @@ from refgraph.ir.values import Tensor
 from refgraph.semantics.domains.onnx.structure.slices import span
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Storage:
     """A run of bytes. Where it is, is settled only when all its uses are known."""
 
@@ -146,9 +146,11 @@ def dense(dtype: DType, shape: Sizes, order: Sequence[int] | None = None) -> Str
 
 def holding(array: Array, key: Hashable, source: Any = None) -> Strided:
     """The view of a constant."""
-    view = dense(array.dtype, array.shape)
-    data = np.require(array, requirements=["C", "A"]).reshape(-1).view(np.uint8)
-    return replace(view, storage=Storage(data.size, data, key, source))
+    view, flags = dense(array.dtype, array.shape), array.flags
+    plain = array if flags.c_contiguous and flags.aligned else array.copy()
+    view.storage.data = plain.reshape(-1).view(np.uint8)
+    view.storage.key, view.storage.source = key, source
+    return view
 
 
 def _reshape(op: Op, x: Strided) -> list[Strided | None]:

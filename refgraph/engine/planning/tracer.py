@@ -34,6 +34,7 @@ from refgraph.interpreter.evaluate import Interpreter
 from refgraph.interpreter.limits import WIDEST, Limits
 from refgraph.interpreter.policies import Canonical, rounded
 from refgraph.ir import dtypes, sizes
+from refgraph.ir.dims import Expr
 from refgraph.ir.graphs import OWN_DOMAIN
 from refgraph.ir.values import Chain, Tensor, Value
 from refgraph.semantics import shapes, table
@@ -99,9 +100,7 @@ class Tracer:
         """Adds a node's results to `scope`, or raises Break and leaves all as it was."""
         before = len(self.ops), len(self.nodes), self.size, self.entered
         self._path = path = (*outer, step.node)
-        operands = tuple(
-            self.read(name, block, scope) if name else None for name in step.node.inputs
-        )
+        operands = tuple([self.read(x, block, scope) if x else None for x in step.node.inputs])
         try:
             results = self._results(step, operands, block, scope)
         except (Break, RuleViolation, RefgraphError) as stop:
@@ -109,14 +108,14 @@ class Tracer:
             self.size, self.entered = before[2:]
             # The run reports a failure when it gets there, after all that should come first.
             raise stop if isinstance(stop, Break) else Break(breaks.FAILS) from None
-        self.nodes.append(Planned(path, placement(step, operands), operands, tuple(results)))
+        self.nodes.append(Planned(path, step, operands, tuple(results)))
         scope.update(zip(step.node.outputs, results, strict=False))
 
     def read(self, name: str, block: Block, scope: Locals) -> Value | None:
         if name not in scope:
             return self._hide(self._context.constants(block)[name])
         value = scope[name]
-        return simplest(value) if self._derived and value else value
+        return simplest(value) if type(value) is Tensor and value.symbolic is not None else value
 
     def _hide(self, constant: Tensor) -> Value:
         if isinstance(constant, Static):
@@ -147,7 +146,7 @@ class Tracer:
         results = self._apply(operator, operands, step.attributes)
         for op in self.ops[first:]:
             assert isinstance(op, Op)
-            op.inner = not any(result in results for result in op.results)
+            op.inner = set(op.results).isdisjoint(results)
         return [static(rounded(x)) if _is_known(x) else x for x in results]
 
     def _is_copy(self, step: Step, operands: Operands) -> bool:
@@ -220,23 +219,17 @@ class Tracer:
             if known := self._pinned(operands, partial(self._has_types, operator, attributes)):
                 return self._apply(operator, known, attributes)
             raise
-        present = [x for x in operands if x is not None]
         op = Op(operator, tuple(operands), attributes, tuple(results), self._path)
         op.kind = self._context.kind_of(op)
-        constant = pure and all(_is_known(x) or isinstance(x, Fixed) for x in present)
-        constant = constant and not sizes.vary(attributes.values())
-        if constant and not any(map(is_open, results)) and _is_worth_keeping(present, results):
+        if pure and all(map(_is_constant, operands)) and _is_worth_keeping(op):
             op.kind = Kind.VIEW if op.kind is Kind.VIEW else Kind.ONCE
             op.results = tuple(Fixed(x.dtype, x.shape) for x in results if isinstance(x, Tensor))
-        is_composite = pure and operator.form is Form.COMPOSITE
-        if op.kind is Kind.REFERENCE and (is_composite or operator in DECOMPOSITIONS):
-            expanded = self._expand(op)
-            if expanded is not None:
+        if op.kind is Kind.REFERENCE:
+            has_steps = (pure and operator.form is Form.COMPOSITE) or operator in DECOMPOSITIONS
+            if has_steps and (expanded := self._expand(op)) is not None:
                 return expanded
-        if op.kind is Kind.REFERENCE and (
-            known := self._pinned(operands, partial(self._gains, op))
-        ):
-            return self._apply(operator, known, attributes)
+            if known := self._pinned(operands, partial(self._gains, op)):
+                return self._apply(operator, known, attributes)
         self.ops.append(op)
         self.size += 1
         return list(op.results)
@@ -292,10 +285,10 @@ class Tracer:
         else:
             types = infer(operator, operands, attributes)
         for x in types:
-            if isinstance(x, Tensor) and shapes.all_known(x.shape) is None:
+            if isinstance(x, Tensor) and (x.shape is None or Expr in map(type, x.shape)):
                 raise breaks.at(operator)
             self._context.limits.check_size(x)
-        return [_bare(x) if isinstance(x, Tensor) else stand_in(x) for x in types]
+        return [Tensor(x.dtype, x.shape) if isinstance(x, Tensor) else stand_in(x) for x in types]
 
     def _expand(self, op: Op) -> list[Value] | None:
         before, size, outermost = len(self.ops), self.size, not self._last_step
@@ -331,16 +324,20 @@ def placement(step: Step, operands: Sequence[Value | None]) -> Placement:
     return "host" if constant else "device"
 
 
-def _bare(x: Tensor) -> Tensor:
-    return Tensor(x.dtype, tuple(map(sizes.settled, sizes_of(x))))
-
-
 def _is_known(x: Value) -> TypeGuard[Tensor]:
     return isinstance(x, Tensor) and x.data is not None
 
 
-def _is_worth_keeping(operands: Sequence[Value], results: Sequence[Value]) -> bool:
-    def elements(values: Sequence[Value]) -> int:
+def _is_constant(x: Value | None) -> bool:
+    return x is None or isinstance(x, Fixed) or _is_known(x)
+
+
+def _is_worth_keeping(op: Op) -> bool:
+    operands, results = op.operands, op.results
+    if sizes.vary(op.attributes.values()) or any(map(is_open, results)):
+        return False
+
+    def elements(values: Operands) -> int:
         return sum(math.prod(sizes_of(x)) for x in values if isinstance(x, Tensor))
 
     plain = all(isinstance(x, Tensor) and x.dtype != dtypes.STRING for x in results)

@@ -48,11 +48,12 @@ _NUMBERS = typesets.growing(typesets.IEEE, {9: typesets.LONG_INTS, 13: typesets.
 def product_shape(a: Tensor, b: Tensor) -> Shape:
     if a.shape is None or b.shape is None:
         return None
-    NO_SCALARS.require(a.shape and b.shape, f"the operands are {a} and {b}")
+    if not (a.shape and b.shape):
+        NO_SCALARS.fail(f"the operands are {a} and {b}")
     inner, columns = (b.shape[0], ()) if len(b.shape) == 1 else (b.shape[-2], b.shape[-1:])
     shapes.merge_dims(INNER_SIZES, "the inner sizes", a.shape[-1], inner)
-    batch = shapes.broadcast_shapes(a.shape[:-2], b.shape[:-2]) or ()
-    return (*batch, *a.shape[-2:-1], *columns)
+    batch = shapes.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if b.shape[:-2] else a.shape[:-2]
+    return (*(batch or ()), *a.shape[-2:-1], *columns)
 
 
 def _products(places: Array, a: Array, b: Array) -> Array:
