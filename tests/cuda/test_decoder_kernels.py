@@ -82,6 +82,20 @@ def test_attention_that_is_spelled_out(machine, small_parts, dtype):
     assert machine.calls["rows"] == 3  # for two queries at a time
 
 
+def test_repeated_heads_that_are_spelled_out_are_not_copied(device):
+    body = (
+        """{0}1 = Unsqueeze({0}, axis)  {0}2 = Expand({0}1, twice)  {0}3 = Reshape({0}2, heads)"""
+    )
+    body = f"""{body.format("k")}  {body.format("v")}  t = Transpose<perm=[0, 1, 3, 2]>(k3)
+               s = MatMul(q, t)  m = Add(s, mask)  p = Softmax(m)"""
+    q, k, v, mask = normals((1, 4, 3, 8), (1, 2, 5, 8), (1, 2, 5, 8), (3, 5))
+    mask[1] = -np.inf
+    steering = {"axis": [2], "twice": [1, 2, 2, 5, 8], "heads": [1, 4, 5, 8], "zero": np.float32(0)}
+    endings = "y = MatMul(p, v3)", "n = IsNaN(p)  w = Where(n, zero, p)  y = MatMul(w, v3)"
+    operands = {"q": q, "k": k, "v": v, "mask": mask, **steering}
+    check_whole(device, [graph(f"{body}  {x}", constant=steering, **operands) for x in endings])
+
+
 def grouped(lengths, total, steps, rows, *rest, dtype=np.float32, is_packed=False, **options):
     batch = len(lengths)
     shapes = [(batch, steps, width) for width in (32, 16, 16)] + [(batch, 2, rows, 8)] * 2

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
-from refgraph.engine.cpu import precision, spelled_attention
+from refgraph.engine.cpu import precision
+from refgraph.engine.planning import spelled_attention
 from refgraph.engine.planning.plan import Call, Op
 from refgraph.ir.values import Value
 

@@ -103,14 +103,18 @@ def attention(queue: Queue, op: Op) -> None:
         bias = code.load(scores.part_of(mask)) if mask else "0"
         bias = scores.compute(f"{bias} ? 0 : -INFINITE" if mask and mask.dtype == BOOL else bias)
         bias = scores.compute(f"{bias} + ({' || '.join(hidden) or 'false'} ? -INFINITE : 0)")
-        top = code.reduce(dtype, bias, "larger(a, b)", "-INFINITE")
         biased = scores.compute(f"checked(spilled, {capped} + {bias}, {capped}, {bias})")
         _, power, total = code.softmax(dtype, biased)
-        weight = scores.compute(f"{top} == -INFINITE ? 0 : {power} / {total}")
+        weight, blind = f"{power} / {total}", "false"
+        if "blind_is_zero" not in settings:
+            blind = f"{code.reduce(dtype, bias, 'larger(a, b)', '-INFINITE')} == -INFINITE"
+            weight = f"{blind} ? 0 : {weight}"
+        elif settings["blind_is_zero"]:  # it stands for `Where(IsNaN(p), 0, p)`
+            weight = f"{total} != {total} ? 0 : {weight}"
         if shown:
             mode = settings["qk_matmul_output_mode"]
             code.store((scaled, capped, biased, weight)[mode], scores.part_of(shown))
-        return weight, f"{top} == -INFINITE"
+        return weight, blind
 
     _attend(queue, op, (q, k, v), settings["scale"], weigh)
 

@@ -199,7 +199,8 @@ class _Writer:
         if x in self.values:
             return self.values[x]
         known = x.data if x.symbolic is None else x.symbolic
-        if known is not None and known.size == 1:
+        # A vector of positions may have one element at a decoder's first step, and more later.
+        if known is not None and known.size == 1 and (not x.rank or dtypes.is_float(x.dtype)):
             return self.code.parameters.scalar(known.item(), x.dtype)
         key = x, by_row, *map(key_of, shape)
         if key not in self._loaded:

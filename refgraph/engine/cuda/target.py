@@ -14,6 +14,7 @@ from refgraph.engine.cuda.lowering import CudaLowering
 from refgraph.engine.cuda.schedule import Schedule
 from refgraph.engine.cuda.stretches import Workspace
 from refgraph.engine.cuda.support import kind_of
+from refgraph.engine.planning import spelled_attention
 from refgraph.engine.planning.plan import Segment
 from refgraph.engine.planning.runner import Mark
 from refgraph.engine.planning.strided_views import Storage
@@ -26,7 +27,7 @@ from refgraph.semantics.verify import Typing
 
 class CudaTarget:
     kind_of = staticmethod(kind_of)
-    rewrite = staticmethod(lambda ops, _: ops)
+    rewrite = staticmethod(spelled_attention.rewrite)
     resizes = True
     epilogues = False  # cuBLAS has none, and a bias is better off in the next fused loop
 
