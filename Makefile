@@ -50,7 +50,7 @@ test-cuda-long: $(VENV)/installed-dev
 
 # It installs nothing, so that it needs no network. docs/cuda.md says what $(PYTHON) has to have.
 gpu:
-	@$(PYTHON) -m tests.cuda.on_a_gpu
+	@$(PYTHON) -m tests.cuda.on_a_gpu $(PARTS)
 
 lint: $(VENV)/installed-dev
 	$(VENV)/bin/ruff check .
