@@ -3,6 +3,7 @@
 import warnings
 
 from refgraph.backends.failure import Failure, Kind
+from refgraph.check import changes
 from refgraph.check.case import Case, Settings
 from refgraph.check.counterexample import Outcome
 from refgraph.errors import (
@@ -25,6 +26,7 @@ def run_optimised(case: Case, artifact: Artifact, settings: Settings) -> Outcome
         other, _ = case.format.load(artifact)
     except GraphError as error:
         return _failed(Kind.INVALID_MODEL, "is not valid", error)
+    changes.note(case.program, other)
     return run_in_place_of(case, other, settings)
 
 

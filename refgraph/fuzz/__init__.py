@@ -1,5 +1,6 @@
 """Valid graphs and their inputs, as Hypothesis strategies or from a seed. See `docs/fuzzing.md`."""
 
+from refgraph.fuzz.assertions import Tested, assert_no_fault, changed
 from refgraph.fuzz.cases import case
 from refgraph.fuzz.generator.options import (
     DOMAINS,
@@ -20,8 +21,11 @@ __all__ = [
     "OPERATORS",
     "OPSETS",
     "Options",
+    "Tested",
     "Uses",
+    "assert_no_fault",
     "case",
+    "changed",
     "dims",
     "graphs",
     "inputs_for",

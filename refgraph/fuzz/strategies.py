@@ -5,7 +5,7 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from refgraph.data.varied_inputs import SIZES, Varied, draw_feeds
+from refgraph.data.varied_inputs import SIZES, Varied
 from refgraph.fuzz.generator.options import (
     DTYPES,
     FEATURES,
@@ -14,8 +14,8 @@ from refgraph.fuzz.generator.options import (
     OptionError,
     Options,
 )
-from refgraph.fuzz.generator.programs import generate
 from refgraph.fuzz.generator.sources import Drawn
+from refgraph.fuzz.shrinking import Graphs, Inputs
 from refgraph.ir import dims as ir_dims
 from refgraph.ir.dtypes import BY_NAME, FLOAT32, Array
 from refgraph.ir.graphs import Port, Program
@@ -35,19 +35,14 @@ def graphs(
 ) -> st.SearchStrategy[Program]:
     """Valid programs. The arguments are the fields of `Options`, but random draws have to be
     asked for: most properties compare two runs."""
-    return _graphs(Options(max_steps, features, operators, dtypes, opsets, excluded, max_size))
+    options = Options(max_steps, features, operators, dtypes, opsets, excluded, max_size)
+    return Graphs(options)
 
 
-@st.composite
-def _graphs(draw: st.DrawFn, options: Options) -> Program:
-    return generate(Drawn(draw), options)[0]
-
-
-@st.composite
-def inputs_for(draw: st.DrawFn, graph: Source) -> dict[str, Any]:
+def inputs_for(graph: Source) -> st.SearchStrategy[dict[str, Any]]:
     """Feeds on which any model has a result, with one size for each symbol. An input that has a
     default is sometimes left out."""
-    return draw_feeds(Drawn(draw), as_program(graph))
+    return Inputs(as_program(graph))
 
 
 def dims(*, symbolic: bool = True) -> st.SearchStrategy[ir_dims.Dim]:

@@ -4,7 +4,7 @@ Many of them are invalid, and are dropped when they are verified. No step leads 
 case, so following them ends.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import TypeAlias, TypeVar
@@ -193,6 +193,10 @@ def _everywhere(case: Case, edit: Edit, *, top: bool = True) -> Candidates:
         for body in inside(function.body):
             functions = {**program.functions, key: replace(function, body=body)}
             yield partial(_tidy, replace(program, functions=functions), case)
+
+
+def with_nodes(case: Case, nodes: Iterable[Node]) -> Case:
+    return _with_main(case, replace(case.program.main, nodes=tuple(nodes)))
 
 
 def _with_main(case: Case, main: Region) -> Case:

@@ -44,13 +44,13 @@ def _smaller_shapes(case: Case) -> Candidates:
                     x = changed.get(name, tensors[name])
                     changed[name] = x.take(range(start, start + new), axis)
                 yield partial(with_tensors, case, changed)
-                if restated := _restating(tensors | changed, size, new):
+                if restated := restating(tensors | changed, size, new):
                     yield partial(with_tensors, case, changed | restated)
                 if indices := _wrapping(tensors | changed, size, new):
                     yield partial(with_tensors, case, changed | indices)
 
 
-def _restating(tensors: dict[str, Array], old: int, new: int) -> dict[str, Array]:
+def restating(tensors: dict[str, Array], old: int, new: int) -> dict[str, Array]:
     """Small integer tensors, such as Reshape's target, with `new` wherever they say `old`."""
     small = {name: x for name, x in tensors.items() if x.size <= shapes.MAX_PROPAGATED}
     lists = {name: x for name, x in small.items() if x.dtype == dtypes.INT64 and (x == old).any()}
@@ -67,11 +67,15 @@ def _plainer_values(case: Case) -> Candidates:
     """Whole numbers are best, then one decimal. A step never leads back to a longer form."""
     for name, x in tensors_of(case).items():
         for digits in (0, 1, 2) if dtypes.is_float(x.dtype) else ():
-            with np.errstate(all="ignore"):
-                plain = np.asarray(np.round(x.astype(np.float64), digits)).astype(x.dtype)
+            plain = rounded(x, digits)
             if plain.tobytes() == x.tobytes():
                 break
             yield partial(with_tensors, case, {name: plain})
+
+
+def rounded(x: Array, digits: int) -> Array:
+    with np.errstate(all="ignore"):
+        return np.asarray(np.round(x.astype(np.float64), digits)).astype(x.dtype)
 
 
 def ordinary_values(case: Case) -> Candidates:

@@ -77,15 +77,10 @@ def _add_target(
 def _grow(scope: GeneratorScope, most: int, *, must: bool) -> None:
     source, odds = scope.source, 0.82 if scope.swarm.boundary else 0.72
 
-    def step(is_last: bool) -> bool:
+    for step in range(most):
+        if not ((must and not step) or source.chance(odds)):
+            break
         steps.add_step(scope, 0)
-        # Drawn together with the step, so that shrinking can drop the first one too.
-        return not is_last and source.chance(odds)
-
-    more = most and (must or source.chance(odds))
-    while more:
-        most -= 1
-        more = source.apart(partial(step, most == 0))
 
 
 def _finished(scope: GeneratorScope) -> Case | None:

@@ -1,12 +1,12 @@
-"""Where the generator's decisions come from: a seed, or Hypothesis.
+"""Where decisions come from: a seed, or for the values of inputs also Hypothesis.
 
-The least answer to each draw is the simplest, which is what lets Hypothesis shrink a graph.
+The least answer to each draw is the simplest, which is what lets Hypothesis shrink those.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from random import Random
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from hypothesis import strategies as st
@@ -39,10 +39,6 @@ class Source(ABC):
     def turn(self, options: Sequence[T]) -> T | None:
         """The option whose turn it is, if this source is one of a series."""
         return None
-
-    def apart(self, draws: Callable[[], T]) -> T:
-        """Makes draws that belong together, and so may be dropped together."""
-        return draws()
 
     def chance(self, probability: float) -> bool:
         return self.integer(0, 99) >= 100 - 100 * probability
@@ -86,12 +82,12 @@ class Seeded(Source):
 
 
 class Drawn(Source):
-    def __init__(self, draw: st.DrawFn) -> None:
+    def __init__(self, draw: Callable[[st.SearchStrategy[Any]], Any]) -> None:
         self._draw = draw
 
     def integer(self, low: int, high: int) -> int:
         if high - low < _FEW:
-            return low if low == high else low + self._draw(_BELOW[high - low + 1])
+            return low if low == high else low + int(self._draw(_BELOW[high - low + 1]))
         # Hypothesis favours the low end of a wide range of integers, but no value of a byte.
         return low + int.from_bytes(self._draw(_TWO_BYTES)) * (high - low + 1) // 2**16
 
@@ -100,12 +96,3 @@ class Drawn(Source):
             return np.random.default_rng(self.integer(0, 2**16 - 1)).random(count)
         drawn = self._draw(st.binary(min_size=2 * count, max_size=2 * count))
         return np.asarray(np.frombuffer(drawn, ">u2") / 2**16)
-
-    def apart(self, draws: Callable[[], T]) -> T:
-        return self._draw(_together(draws))
-
-
-@st.composite
-def _together(draw: st.DrawFn, draws: Callable[[], T]) -> T:
-    draw(st.none())
-    return draws()

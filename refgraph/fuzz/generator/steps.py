@@ -48,7 +48,7 @@ def add_operator(
 
 def _grow(scope: GeneratorScope, depth: int) -> None:
     for _ in range(scope.source.choice([1, 2, 1, 3])):
-        scope.source.apart(partial(add_step, scope, depth))
+        add_step(scope, depth)
 
 
 def _add_any_operator(scope: GeneratorScope, depth: int) -> None:

@@ -29,7 +29,7 @@ RECIPES: dict[str, Recipe] = {
     **text.RECIPES,
 }
 """Those of the standard domain that are not beside their definitions, since they use more of the
-generator than its context. The simplest come first, since that is where Hypothesis shrinks to."""
+generator than its context."""
 
 
 def _all_of_one_shape(s: Context) -> None:
