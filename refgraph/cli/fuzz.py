@@ -17,13 +17,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from refgraph.cli.destinations import backend_files, check_destinations
-from refgraph.cli.options import FILE, FOLDER, POSITIVE, Command, refuse_unused, with_backend
+from refgraph.cli.destinations import backend_files, check_destinations, model_files
+from refgraph.cli.options import FILE, FOLDER, POSITIVE, Command, refuse_unused, sizes, with_backend
 from refgraph.cli.reports import note, show_lines, write_json
 
 if TYPE_CHECKING:
     from refgraph.fuzz.campaign.plan import Plan
     from refgraph.fuzz.campaign.state import Campaign
+    from refgraph.fuzz.like.survey import Survey
 
 SECONDS = 60
 CAMPAIGNS = Path("refgraph-findings")
@@ -36,6 +37,10 @@ _LOGGING = 10
 @click.option("--seconds", type=POSITIVE, metavar="N", help="How long to go on. Default 60.")
 @click.option("--graphs", type=click.IntRange(1), metavar="N", help="Stop at this many in all.")
 @click.option("--seed", type=click.IntRange(0), metavar="N", help="Replay a campaign.")
+@click.option("--like", metavar="MODEL", help="Cut the graphs from this model.")
+@click.option(
+    "--dim", multiple=True, callback=sizes, metavar="NAME=SIZE", help="A dim's size in that model."
+)
 @click.option("--operators", metavar="A,B", help="Generate only these.")
 @click.option("--without", metavar="A,B", help="Leave out operators, dtypes, opsets or features.")
 @click.option(
@@ -56,6 +61,8 @@ def fuzz(
     scheduler: str | None,
     out: Path | None,
     json_file: Path | None,
+    like: str | None,
+    dim: dict[str, int],
     **how: Any,
 ) -> int:
     """Hold a backend or an optimiser to generated graphs, and keep a small case of each fault.
@@ -67,6 +74,8 @@ def fuzz(
     from refgraph.fuzz.campaign.state import FILE as STATE
     from refgraph.fuzz.campaign.state import Campaign, claimed
 
+    if not like:
+        refuse_unused("--dim", "is for the model of --like")
     if scheduler:
         refuse_unused("--jobs", "is for this machine; it cannot go with --scheduler")
     if math.isnan(seconds or 0) or math.isnan(how["timeout"]):
@@ -76,6 +85,7 @@ def fuzz(
     check_destinations(
         {"--json": json_file, "the campaign": folder / STATE},
         backend_files(how[plan.role], plan.role, how["options"]),
+        model_files(like),
         (
             ("a file of a finding", file)
             for one in folder.glob("*/report.json")
@@ -84,6 +94,8 @@ def fuzz(
         folders={"--out": folder},
         made_first=folder,
     )
+    model = _survey(like, dim, plan) if like else None
+    plan = replace(plan, like=model.digest if model else "")
     with claimed(folder):
         state = _resumed(Campaign.read(folder), plan, how["seed"]) or Campaign(folder, plan)
         begun = "resuming at graph" if state.next_graph else "starting at graph"
@@ -93,7 +105,7 @@ def fuzz(
                 note(start)
                 with _progress(state) as progress:
                     seconds = seconds or (math.inf if graphs else SECONDS)
-                    driver.run(state, pool, seconds, graphs or math.inf, progress)
+                    driver.run(state, pool, seconds, graphs or math.inf, progress, model)
         except KeyboardInterrupt:
             # It may have come in the middle of an update. What is on disk is whole.
             _report(Campaign.read(folder) or state, json_file)
@@ -118,6 +130,17 @@ def _plan(backend: str | None, optimizer: str | None, seed: int | None, **how: A
     return Plan(subject, role, seed, left_out=left_out, added=added, domains=not only, **how)
 
 
+def _survey(model: str, sizes: dict[str, int], plan: Plan) -> Survey:
+    from refgraph.fuzz import DOMAINS
+    from refgraph.fuzz.campaign import support
+    from refgraph.fuzz.like import cases, survey
+
+    found = survey.survey(model, sizes)
+    added = frozenset(DOMAINS) if plan.domains else plan.added
+    cases.case(found, 0, support.options_without(plan.left_out, added))  # which may refuse
+    return found
+
+
 def _new_folder(plan: Plan) -> Path:
     name = re.sub(r"\W+", "-", Path(plan.subject).name.replace(".py:", ":"))
     suffixes = (f"-{n}" if n > 1 else "" for n in count(1))
@@ -133,6 +156,7 @@ def _resumed(state: Campaign | None, plan: Plan, seed: int | None) -> Campaign |
         if (old := getattr(state.plan, name)) != (new := getattr(plan, name)):
             how = f"the {name} {old}, not {new}"
             how = "other --operators or --without" if name in ("left_out", "added") else how
+            how = "another model for --like, or other --dim" if name == "like" else how
             raise click.UsageError(
                 f"the campaign in {state.folder} has {how}; give another --out for a new one"
             )

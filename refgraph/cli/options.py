@@ -74,7 +74,7 @@ def _settings(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> 
     return _pairs(texts, str.partition)
 
 
-def _sizes(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
+def sizes(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
     given = _pairs(texts, str.rpartition)  # a dim's name is any text
     return {name: click.IntRange(0)(size, option, context) for name, size in given.items()}
 
@@ -121,9 +121,7 @@ _OPTIONS = [
         metavar="F",
         help=".npz, .npy, .safetensors, .json or a test_data_set folder; else inputs are made.",
     ),
-    click.option(
-        "--dim", multiple=True, callback=_sizes, metavar="NAME=SIZE", help="A dim's size."
-    ),
+    click.option("--dim", multiple=True, callback=sizes, metavar="NAME=SIZE", help="A dim's size."),
     click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="For made inputs."),
     *(
         click.option(

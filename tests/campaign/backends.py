@@ -56,3 +56,15 @@ def aborts(model, feeds):
 
 def hangs(model, feeds):
     return time.sleep(600) if _has(model, "Sin") else declines_all(model, feeds)
+
+
+def one_of_each(model, feeds):
+    """Loud on Floor, wrong on Sin, and wrong on Neg only if that meets an infinity."""
+    if _has(model, "Floor"):
+        raise KeyError("no floor")
+    results = two_faults(model, feeds)
+    return [np.nan_to_num(x) for x in results] if _has(model, "Neg") else results
+
+
+def leaves_alone(model):
+    return model

@@ -11,6 +11,7 @@ import time
 from functools import partial
 from pathlib import Path
 
+import onnx
 import pytest
 
 from refgraph.cli import main
@@ -69,6 +70,31 @@ def test_it_goes_on_after_a_finding_and_keeps_one_for_each_cause(plain):
     assert {x["node"]["op_type"] for x in plain["findings"]} == {"Sin", "Floor"}
     assert sum(x["hits"] for x in plain["findings"]) > 2 * len(found)
     assert len(list(Path(plain["out"]).glob("*/model.onnx"))) == len(found)
+
+
+def test_a_finding_has_a_text_for_a_tracker(plain):
+    found = next(x for x in plain["findings"] if x["cause"].endswith("Sin"))
+    text = Path(found["reproducer"], "issue.md").read_text()
+    assert text.startswith("# Wrong result: Sin") and str(HERE) not in text
+    for part in ("silent on ordinary values", "## Inputs", "## Expected", "## Got", found["rule"]):
+        assert part in text
+    model = onnx.parser.parse_model(text.split("## Model\n\n```")[1].split("```")[0])
+    assert [node.op_type for node in model.graph.node] == ["Sin"]
+
+
+@pytest.mark.long
+def test_findings_are_ranked_in_the_terminal_the_report_and_the_folder(tmp_path, capsys):
+    _, report = campaign("one_of_each", tmp_path / "out", graphs=150)
+    ranks = ["silent on ordinary values", "silent on extreme values", "loud"]
+    assert list(dict.fromkeys(x["severity"] for x in report["findings"])) == ranks
+    for text in (capsys.readouterr().out, (tmp_path / "out/findings.txt").read_text()):
+        assert sorted(ranks, key=text.index) == ranks
+
+
+def test_an_optimiser_that_changes_nothing_gets_no_verdict(tmp_path, capsys):
+    code, report = campaign("leaves_alone", tmp_path / "out", graphs=5, role="--optimizer")
+    assert (code, report["verdict"], report["changed"]) == (3, "inconclusive", 0)
+    assert "changed 0 of 5 graphs" in capsys.readouterr().out
 
 
 def test_a_reproducer_fails_until_the_fault_is_gone(plain):

@@ -9,22 +9,26 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Literal, TypeAlias
 
-from refgraph import fuzz
 from refgraph.backends.backend import Backend
 from refgraph.backends.failure import Kind
 from refgraph.backends.worker import StartError
-from refgraph.check import findings
+from refgraph.check import changes, findings
 from refgraph.check.case import Case
 from refgraph.check.counterexample import Counterexample, Outcome, judge_outcome, reproduces
 from refgraph.check.pipeline import report_of
 from refgraph.check.report import Verdict
 from refgraph.check.system import SystemUnderTest
 from refgraph.errors import InputError, LimitError, RefgraphWarning
-from refgraph.fuzz.campaign import domains, support
+from refgraph.fuzz import cases
+from refgraph.fuzz.campaign import domains, support, tracker_text
 from refgraph.fuzz.campaign.deduplication import Cause
 from refgraph.fuzz.campaign.minimise import Minimiser
 from refgraph.fuzz.campaign.plan import Plan
+from refgraph.fuzz.campaign.severity import ranked
 from refgraph.fuzz.campaign.traits import Trait, TraitKind, Traits, of_kind
+from refgraph.fuzz.generator.options import DOMAINS
+from refgraph.fuzz.like import cases as like
+from refgraph.fuzz.like.survey import Survey
 from refgraph.oracle import Judgement
 
 SLICE = 1
@@ -55,6 +59,8 @@ class Batch:
     known: frozenset[str]
     seconds: float
     """Until the campaign's end. Machines' clocks differ, so it is no time of day."""
+    model: Survey | None = None
+    """What the graphs are cut from. A worker needs no access to its file."""
 
 
 @dataclass
@@ -71,6 +77,8 @@ class Record:
     cause: Cause | None = None
     error: str = ""
     finding: findings.Finding | None = None
+    changed: bool = False
+    """Whether an optimiser changed it."""
 
 
 class _OutOfTime(Exception):
@@ -80,8 +88,9 @@ class _OutOfTime(Exception):
 class Bench:
     """The code under test in its worker process, which lasts from one batch to the next."""
 
-    def __init__(self, run: str, plan: Plan) -> None:
+    def __init__(self, run: str, plan: Plan, model: Survey | None = None) -> None:
         self.run, self._plan, self._settings = run, plan, plan.settings
+        self._model = model
         self.backend = Backend(
             plan.subject,
             plan.role,
@@ -96,6 +105,8 @@ class Bench:
     def _added(self) -> frozenset[str]:
         if not self._plan.domains:
             return self._plan.added
+        if self._model:
+            return frozenset(DOMAINS)
         return domains.operators_taken(self._system, self._settings)
 
     def work(self, batch: Batch) -> list[Record]:
@@ -122,17 +133,18 @@ class Bench:
         avoided, added = batch.guide.avoided | self._plan.left_out, self._added
         try:
             options = support.options_without(avoided, added)
-            case = Case(*fuzz.case(self._plan.seed_of(record.graph), options))
+            make = partial(like.case, self._model) if self._model else cases.case
+            case = Case(*make(self._plan.seed_of(record.graph), options))
         except InputError:
             record.ending = "exhausted"
             return
         trial = case.trial(self._settings)
-        outcome = self._system.run(case)
+        outcome = self._run(case, record)
         if outcome.declined:
             record.accepted, record.declined, rest = support.try_nodes(
                 case, batch.guide.accepted, self._system, self._settings
             )
-            if rest is None or (outcome := self._system.run(rest)).declined:
+            if rest is None or (outcome := self._run(rest, record)).declined:
                 return
             case, trial = rest, rest.trial(self._settings)
         traits = support.traits_of(case)
@@ -144,6 +156,12 @@ class Bench:
             self._pursue(record, suspect, again, batch.known, end)
         if record.ending != "inconclusive":
             record.covered = _on_the_device(traits, outcome)
+
+    def _run(self, case: Case, record: Record) -> Outcome:
+        with changes.counted() as tally:
+            outcome = self._system.run(case)
+        record.changed = bool(tally.changed)
+        return outcome
 
     def _pursue(
         self,
@@ -177,20 +195,27 @@ class Bench:
             if not self._recurs(example):
                 return  # it was only slow, or an earlier graph had broken the process
         record.ending, record.cause = suspect.verdict, cause
-        record.finding = self._draft(record.graph, cause, example) if example else None
+        change = suspect.case.program.metadata.get("change")
+        record.finding = self._draft(record.graph, cause, example, change) if example else None
 
     def _recurs(self, example: Counterexample) -> bool:
         """A process can also be killed, or kept waiting, by the machine."""
         again = reproduces(example.case, self._system, self._settings)
         return again is not None and again.symptom == example.symptom
 
-    def _draft(self, graph: int, cause: Cause, example: Counterexample) -> findings.Finding:
+    def _draft(
+        self, graph: int, cause: Cause, example: Counterexample, change: str | None
+    ) -> findings.Finding:
         plan = self._plan
+        severity, example = ranked(example, self._system, self._settings)
         report = report_of(example, self._settings.profile)
         report = replace(report, subject=plan.subject, version=self.backend.version)
         needs = list(map(str, cause.needs))
         more = {"cause": cause.key, "needs": needs, "seed": plan.seed, "graph": graph}
-        return findings.draft(example, report, self.backend, self._settings, **more)
+        more |= {"severity": severity} | ({"change": change} if change else {})
+        finding = findings.draft(example, report, self.backend, self._settings, **more)
+        text = tracker_text.tracker_text(finding, example, self._settings)
+        return finding._replace(files={**finding.files, tracker_text.FILE: text.encode()})
 
 
 def _on_the_device(traits: Traits, outcome: Outcome) -> Traits:
@@ -211,7 +236,7 @@ def work(batch: Batch) -> list[Record]:
     with _TURN, warnings.catch_warnings(action="ignore", category=RefgraphWarning):
         if not _BENCHES or _BENCHES[0].run != batch.run:
             release()
-            _BENCHES.append(Bench(batch.run, batch.plan))
+            _BENCHES.append(Bench(batch.run, batch.plan, batch.model))
         return _BENCHES[0].work(batch)
 
 

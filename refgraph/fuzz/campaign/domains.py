@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from refgraph import fuzz
 from refgraph.backends.failure import Kind
 from refgraph.check.case import Case, Settings
 from refgraph.check.counterexample import System, judge_outcome
 from refgraph.errors import InputError, LimitError
+from refgraph.fuzz.cases import case as generated
+from refgraph.fuzz.generator.options import DOMAINS, Options
 
 _MOST_FAILURES = 4
 """An error that is no decline costs a process. So many say that the domain is unknown to it."""
@@ -18,8 +19,8 @@ def operators_taken(system: System, settings: Settings) -> frozenset[str]:
 
     The nodes that are offered depend on no seed, so every worker comes to the same answer.
     """
-    taken = (name for name in fuzz.DOMAINS if _takes(name, system, settings))
-    return frozenset(op for name in taken for op in fuzz.Options(operators=[name]).operators)
+    taken = (name for name in DOMAINS if _takes(name, system, settings))
+    return frozenset(op for name in taken for op in Options(operators=[name]).operators)
 
 
 def _takes(domain: str, system: System, settings: Settings) -> bool:
@@ -40,9 +41,7 @@ def _takes(domain: str, system: System, settings: Settings) -> bool:
 
 
 def _single_nodes(domain: str) -> Iterator[Case]:
-    for op in sorted(fuzz.Options(operators=[domain]).operators):
-        options = fuzz.Options(
-            1, (), {op}, {"float32", "int32", "int64", "uint8"}, {21}, max_size=256
-        )
+    for op in sorted(Options(operators=[domain]).operators):
+        options = Options(1, (), {op}, {"float32", "int32", "int64", "uint8"}, {21}, max_size=256)
         with suppress(InputError):
-            yield Case(*fuzz.case(0, options))
+            yield Case(*generated(0, options))

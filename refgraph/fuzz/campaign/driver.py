@@ -10,6 +10,7 @@ from concurrent.futures import FIRST_COMPLETED, wait
 from refgraph.fuzz.campaign.batches import GRACE, Batch, Record
 from refgraph.fuzz.campaign.pools import Job, Pool
 from refgraph.fuzz.campaign.state import Campaign
+from refgraph.fuzz.like.survey import Survey
 
 BATCH = 32
 """The most graphs in one."""
@@ -23,6 +24,7 @@ def run(
     seconds: float = math.inf,
     graphs: float = math.inf,
     progress: Callable[[Campaign], None] = lambda _: None,
+    model: Survey | None = None,
 ) -> None:
     """Goes on for `seconds` more, or until the campaign has had `graphs` in all."""
     start = saved = time.monotonic()
@@ -37,7 +39,9 @@ def run(
                 if not (some := queue.take(pool.width())):
                     break
                 guide = next(guide for stop, guide in state.rounds if some.start < stop)
-                batch = Batch(token, state.plan, some, guide, frozenset(state.findings), left)
+                batch = Batch(
+                    token, state.plan, some, guide, frozenset(state.findings), left, model
+                )
                 jobs[pool.submit(batch)] = some
             if not jobs:
                 break

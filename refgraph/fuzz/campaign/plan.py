@@ -27,6 +27,8 @@ class Plan:
     added: frozenset[str] = frozenset()
     """The operators that are generated only when asked for, such as a vendor's."""
     accumulate: str | None = None
+    like: str = ""
+    """The digest of the model that the graphs are cut from, if there is one."""
     domains: bool = field(default=False, compare=False)
     """Whether the other domains are generated too, as far as the subject takes them."""
     timeout: float = field(default=10, compare=False)

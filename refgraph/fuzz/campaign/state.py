@@ -13,12 +13,13 @@ import msgspec
 
 from refgraph.backends.failure import Kind
 from refgraph.check import findings
-from refgraph.check.counterexample import Symptom
+from refgraph.check.counterexample import WRONG_RESULT, Symptom
 from refgraph.check.report import Verdict
-from refgraph.errors import InputError
+from refgraph.errors import InputError, printable
 from refgraph.fuzz.campaign import support
 from refgraph.fuzz.campaign.batches import Guide, Record
 from refgraph.fuzz.campaign.plan import Plan
+from refgraph.fuzz.campaign.severity import Severity
 from refgraph.fuzz.campaign.traits import Trait, TraitKind, Traits, of_kind
 from refgraph.onnx.files import write_bytes
 
@@ -26,6 +27,7 @@ T = TypeVar("T")
 
 FORMAT = 1
 FILE = "campaign.json"
+INDEX = "findings.txt"
 
 _ROUND = (16, 2_048)
 """The fewest and the most graphs in a round. Between those, it adds an eighth to all before it."""
@@ -36,7 +38,7 @@ graphs, or more than its part of the second."""
 _COSTS = {Kind.HUNG: 1_000, Kind.DIED: 20, Kind.EXITED: 20, Kind.OUT_OF_MEMORY: 100}
 """How many repeats of a wrong result one of these is worth in time."""
 _MOST_ERRORS = 20
-_OPTIONAL = ("added", "accumulate", "domains")
+_OPTIONAL = ("added", "accumulate", "like", "domains")
 """The fields of a plan that are stored only if they are set."""
 
 
@@ -53,6 +55,7 @@ class _File(msgspec.Struct):
     hits: dict[str, int]
     errors: dict[str, int]
     rounds: Annotated[list[tuple[int, Guide]], msgspec.Meta(min_length=2, max_length=2)]
+    changed: int | None = None
 
 
 class KeptFinding(msgspec.Struct):
@@ -68,11 +71,19 @@ class KeptFinding(msgspec.Struct):
     report: dict[str, Any]
     """The whole of it."""
     failure: Kind | None = None
+    severity: Severity = Severity.SILENT
 
     def __post_init__(self) -> None:
         # This field is optional in format 1, where the cause's key begins with the same.
         kinds = (kind for kind in _COSTS if self.cause.startswith(Symptom(kind).key))
         self.failure = self.failure or next(kinds, None)
+        if not self.cause.startswith(WRONG_RESULT.key):
+            self.severity = Severity.LOUD
+
+    @property
+    def title(self) -> str:
+        """A cause that is an error's message has gaps for its names and numbers."""
+        return self.reason if "#" in self.cause else self.cause
 
 
 def _decoded(data: Any, into: type[T]) -> T:
@@ -99,6 +110,8 @@ class Campaign:
     fixed already, so that workers need not wait between them."""
     findings: dict[str, KeptFinding] = field(default_factory=dict)
     """By the keys of their causes. They are read from their folders and not from the file."""
+    changed: int | None = 0
+    """How many of the graphs that got a verdict an optimiser changed. None if that is not known."""
 
     def __post_init__(self) -> None:
         self.rounds = self.rounds or [(_ROUND[0], Guide()), (2 * _ROUND[0], Guide())]
@@ -106,6 +119,10 @@ class Campaign:
     @property
     def unsupported(self) -> Traits:
         return support.unsupported(self.declined, self.accepted)
+
+    @property
+    def ranked(self) -> list[KeptFinding]:
+        return sorted(self.findings.values(), key=lambda one: one.severity.rank)
 
     @property
     def is_exhausted(self) -> bool:
@@ -120,6 +137,8 @@ class Campaign:
         self.accepted |= record.accepted
         self.declined.update(record.declined)
         self.covered.update(record.covered)
+        if self.changed is not None and record.covered:
+            self.changed += record.changed
         if record.cause:
             self.hits[record.cause.key] += 1
         if record.ending == "error" and len(self.errors) < _MOST_ERRORS:
@@ -130,10 +149,17 @@ class Campaign:
     def keep_finding(self, record: Record) -> None:
         if record.finding and record.cause and record.cause.key not in self.findings:
             self._adopt(findings.store(self.folder, record.finding))
+            write_bytes(self.folder / INDEX, self._index().encode())
+
+    def _index(self) -> str:
+        rows = (f"{x.severity:<27}{Path(x.reproducer).name}  {x.title}" for x in self.ranked)
+        return "".join(f"{printable(row)}\n" for row in rows)
 
     def save(self) -> None:
         fields = {name: getattr(self, name) for name in _File.__struct_fields__}
         fields["declined"] = list(self.declined.items())
+        if self.plan.role != "optimizer":
+            del fields["changed"]
         document = msgspec.to_builtins(fields, enc_hook=str, order="deterministic")
         for name in (name for name in _OPTIONAL if not getattr(self.plan, name)):
             document["plan"].pop(name, None)  # so that any reader of format 1 can resume

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from refgraph.check import changes
 from refgraph.check.report import Verdict
 from refgraph.errors import printable
 from refgraph.fuzz.campaign.state import Campaign, KeptFinding
@@ -25,9 +26,13 @@ def verdict(state: Campaign) -> Verdict:
     found = {one.verdict for one in state.findings.values()}
     if found:
         return "violation" if "violation" in found else "crash"
-    if state.endings["conforms"]:
+    if state.endings["conforms"] and _changed(state) != 0:
         return "conforms"
     return "unsupported" if state.endings["unsupported"] and not judged(state) else "inconclusive"
+
+
+def _changed(state: Campaign) -> int | None:
+    return state.changed if state.plan.role == "optimizer" else None
 
 
 def to_json(state: Campaign) -> dict[str, Any]:
@@ -41,7 +46,11 @@ def to_json(state: Campaign) -> dict[str, Any]:
         "seconds": round(state.seconds, 1),
         "graphs": judged(state),
         "verdicts": {name: state.endings[name] for name in (*_JUDGED, "unsupported")},
-        "findings": [one.report | {"hits": _hits(state, one)} for one in state.findings.values()],
+        "findings": [
+            one.report | {"severity": str(one.severity), "hits": _hits(state, one)}
+            for one in state.ranked
+        ],
+        "changed": _changed(state),
         "coverage": {
             f"{kind}s": {x.name: state.covered[x] for x in of_kind(kind, state.covered)}
             for kind in _COVERED
@@ -61,7 +70,7 @@ def status(state: Campaign) -> str:
 
 
 def finding_line(found: KeptFinding) -> str:
-    return printable(f"{_place(found)}: {_title(found)}")
+    return printable(f"{_place(found)}, {found.severity}: {found.title}")
 
 
 def lines(state: Campaign) -> list[tuple[str, str]]:
@@ -73,6 +82,10 @@ def lines(state: Campaign) -> list[tuple[str, str]]:
         ("graphs", ", ".join([f"{judged(state):,} judged in {state.seconds:.0f} s", *counts])),
         ("coverage", ", ".join([_operators(state), *covered])),
     ]
+    if (changed := _changed(state)) is not None and judged(state):
+        tally = changes.Tally(graphs=judged(state), changed=changed)
+        why = "" if changed or state.findings else ", so none of its rewrites was tested"
+        lines.append(("changed", f"{tally}{why}"))
     if declined := state.endings["unsupported"]:
         lines.append(("declined", f"{declined:,} graphs"))
     unsupported = state.unsupported
@@ -86,9 +99,9 @@ def lines(state: Campaign) -> list[tuple[str, str]]:
         lines.append(
             ("skipped", f"refgraph itself failed on {failed:,} graphs; on {graph}: {text}")
         )
-    for found in state.findings.values():
-        lines.append(("finding", f"{_title(found)} ({_hits(state, found):,} graph(s))"))
-        lines.append(("", _place(found)))
+    for found in state.ranked:
+        lines.append(("finding", f"{found.title} ({_hits(state, found):,} graph(s))"))
+        lines.append(("", f"{_place(found)}, {found.severity}"))
     lines.append(("replay", f"--seed {state.plan.seed}"))
     lines.append(("resume", f"--out {state.folder}"))
     return [(label, printable(text)) for label, text in lines]
@@ -105,6 +118,8 @@ def _names(kind: TraitKind, traits: Iterable[Trait]) -> list[str]:
 
 def _operators(state: Campaign) -> str:
     covered = _names(TraitKind.OPERATOR, state.covered)
+    if state.plan.like:
+        return f"{len(covered)} operators"
     return f"{len(covered)} of {len(OPERATORS.union(covered))} operators"
 
 
@@ -114,8 +129,3 @@ def _hits(state: Campaign, found: KeptFinding) -> int:
 
 def _place(found: KeptFinding) -> str:
     return f"{found.reproducer} ({found.reproducer_nodes} node(s))"
-
-
-def _title(found: KeptFinding) -> str:
-    """A cause that is an error's message has gaps for its names and numbers."""
-    return found.reason if "#" in found.cause else found.cause

@@ -6,11 +6,11 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from refgraph import fuzz
 from refgraph.check import extract
 from refgraph.check.case import Case, Settings
 from refgraph.check.counterexample import System
 from refgraph.errors import InputError, RefgraphError
+from refgraph.fuzz import cases
 from refgraph.fuzz.campaign.traits import Trait, TraitKind, Traits, of_kind
 from refgraph.fuzz.generator.options import DOMAINS, OPERATORS, Options
 from refgraph.fuzz.generator.usage import uses
@@ -102,7 +102,7 @@ def select(operators: Collection[str], without: Collection[str]) -> tuple[Traits
             raise InputError(f"{name!r} is no operator, dtype or opset, nor one of {features}")
         traits.add(known[name])
     selection = frozenset(traits), named - OPERATORS
-    fuzz.case(0, options_without(*selection))  # which refuses to make nothing
+    cases.case(0, options_without(*selection))  # which refuses to make nothing
     return selection
 
 
