@@ -1,9 +1,9 @@
 """How soon a test of a faulty rewrite ends, and with how small a graph.
 
-    python -m benchmarks.shrinking [--seeds N] [--odds N] [NAME ...]
+    python -m benchmarks.shrinking [--seeds N] [NAME ...]
 
 Each rewrite gets three tests: `assert_no_fault`, a plain `@given` with `check`, and one with an
-assertion of the user's own. `--odds` counts instead how many of N graphs show each fault.
+assertion of the user's own.
 It exits with 1 if a test passes, takes over 20 s of CPU time, or leaves more than 3 nodes.
 """
 
@@ -81,23 +81,11 @@ def in_one_call(name: str, number: int) -> int | None:
     return None
 
 
-def odds(name: str, count: int) -> str:
-    optimiser, operators = FAULTY[name]
-    cases = (fuzz.case(seed, fuzz.Options(operators=operators)) for seed in range(count))
-    changed = [x for x in cases if fuzz.changed(to_portable(x[0]), optimiser(to_portable(x[0])))]
-    wrong = sum(not with_allclose(*one, optimiser) for one in changed)
-    return f"{name:<34}changes {len(changed)} of {count}, and is wrong on {wrong}"
-
-
 def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="NAME", default=list(FAULTY))
     parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--odds", type=int, metavar="N")
     arguments, missed = parser.parse_args(), False
-    if arguments.odds:
-        print(*(odds(name, arguments.odds) for name in arguments.names), sep="\n")
-        return False
     print(f"{'rewrite':<34}{'test':<17}{'CPU s':>6}{'nodes':>6}{'examples':>9}{'shrinks':>8}")
     for name, number in ((x, n) for x in arguments.names for n in range(arguments.seeds)):
         for holds in (None, with_check, with_allclose):
