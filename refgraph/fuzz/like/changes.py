@@ -111,7 +111,8 @@ def _dtype(source: Source, cut: Cut, opset: int) -> Cut:
 
 def _layout(source: Source, cut: Cut, opset: int) -> Cut:
     """An operand has another rank, or arrives transposed, as the result may leave."""
-    name = _any(source, _data(cut))
+    # Runtimes refuse a single scale in a tensor of another rank.
+    name = _any(source, [name for name in _data(cut) if cut.leaves[name].size > 1])
     shape = cut.leaves[name].shape
     if len(shape) < 2 or not opset or source.chance(0.25):
         ranked = [(1, *shape), (2, *shape), (*shape, 1), shape[1:]]
