@@ -183,6 +183,8 @@ _TENSORS = [
     "{y}a = Cast<to=1>({i})  {y} = Add({x}, {y}a)",
     "{y}a = Gather({y}s, back)  {y}b = Range({y}a, zero, back)  {y}c = Cast<to=1>({y}b)"
     "  {y} = Mul({x}, {y}c)",
+    "{y}a = Gather({y}s, back)  {y}b = Cast<to=1>({y}a)  {y}c = Cast<to=1>(zero)"
+    "  {y}d = Cast<to=1>(one)  {y}e = Range({y}c, {y}b, {y}d)  {y} = Sub({x}, {y}e)",
     "{y}a = ConstantOfShape({y}s)  {y} = Max({x}, {y}a)",
     "{y} = Trilu({x}, {i})",
     "{y} = CumSum({x}, {which})",

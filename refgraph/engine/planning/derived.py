@@ -8,6 +8,8 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, TypeAlias, cast
 
+import numpy as np
+
 from refgraph.engine.planning.plan import Segment, sizes_of
 from refgraph.engine.planning.specialisation import MOST_STATIC, counted, static
 from refgraph.errors import RefgraphError
@@ -59,6 +61,19 @@ class Derived:
     def alias(self, new: Value, old: Value) -> None:
         if old in self._recipes:
             self._recipes[new] = self._recipes[old]
+
+    def whole_range(self, operator: Operator, operands: Operands) -> tuple[int, int] | None:
+        """The ends of a Range of floats that only counts up to a size, as `torch.arange` may."""
+        recipe = self._recipes.get(operands[1]) if operator.name == "Range" else None
+        if not recipe or recipe.operator.name != "Cast":
+            return None
+        start, size, step = (cast(Tensor, x) for x in (operands[0], recipe.operands[0], operands[2]))
+        if start.data is None or size.symbolic is None or step.data is None or step.data.size != 1:
+            return None
+        if start.dtype.itemsize < 4 or step.data.item() != 1 or start.data.ravel().tolist() != [0]:
+            return None
+        end = size.symbolic.item()
+        return (0, end) if 0 < end <= 2**24 and not np.signbit(start.data).any() else None
 
     def examples(self, values: Operands, on_host: OnHost) -> list[Value | None]:
         """With the derived ones computed, where that succeeds. They hold only after `pin`."""

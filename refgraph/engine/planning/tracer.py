@@ -216,6 +216,9 @@ class Tracer:
         try:
             results = self._types(operator, operands, attributes)
         except Break:
+            if self._derived and (ends := self._derived.whole_range(operator, operands)):
+                to, steps = cast(Tensor, operands[0]).dtype, Ops(self._apply, table.newest, Choices())
+                return [steps.Cast(steps.Range(*ends, 1), to=to).value]
             if known := self._pinned(operands, partial(self._has_types, operator, attributes)):
                 return self._apply(operator, known, attributes)
             raise
@@ -265,8 +268,11 @@ class Tracer:
         """Whether these static operands may keep it, or its composite, off the reference."""
         if self._last_step and all(x is None or _is_known(x) for x in operands):
             return True
+        pairs = zip(op.operands, operands, strict=True)
+        if any(x is not y and isinstance(x, Tensor) and sizes.vary(sizes_of(x)) for x, y in pairs):
+            return False
         if op.operator.form is Form.COMPOSITE or op.operator in DECOMPOSITIONS:
-            return True
+            return not op.operator.is_random
         return self._context.kind_of(replace(op, operands=tuple(operands))) is not Kind.REFERENCE
 
     def _on_host(

@@ -31,8 +31,9 @@ def _position(index: Dim, size: Dim) -> Dim:
     """An index counted from the front. One that is past either end may be moved closer to it."""
     if isinstance(index, int) and not isinstance(size, int) and abs(index) >= FAR:
         return size if index > 0 else -1
-    # What follows is right for any index, and needs no guard in a plan.
-    if (not vary((index, size)) or example(index) >= FAR) and dims.at_least(index, size):
+    # On a plan's open sizes this test would add a guard, and what follows is right without it.
+    is_far = isinstance(index, int) and example(index) >= FAR
+    if (is_far or not vary((index, size))) and dims.at_least(index, size):
         return size
     is_negative = dims.minimum(dims.maximum(-index, 0), 1)
     return index + size * is_negative
