@@ -44,7 +44,7 @@ def with_snapshots(holder: Any) -> Any:
 
 
 def _visit(item: Any, done: dict[int, Any], regions: int) -> Any:
-    if type(item) is Node and _PLAIN.issuperset(map(type, item.attributes.values())):
+    if type(item) is Node and all(map(_needs_none, item.attributes.values())):
         return item
     if id(item) in done:
         return done[id(item)]
@@ -73,6 +73,12 @@ def _visit(item: Any, done: dict[int, Any], regions: int) -> Any:
     else:
         result = replace(item, **changed)
     return done.setdefault(id(item), result)
+
+
+def _needs_none(attribute: Any) -> bool:
+    if type(attribute) is tuple:
+        return _PLAIN.issuperset(map(type, attribute))
+    return _is_immutable(attribute) if type(attribute) is np.ndarray else type(attribute) in _PLAIN
 
 
 def _is_immutable(array: Array) -> bool:

@@ -136,6 +136,8 @@ def ceil_divide(a: Dim, b: Dim) -> Dim:
 
 def at_least(a: Dim, b: Dim) -> bool:
     """Whether a >= b for all values of the symbols."""
+    if isinstance(a, int) and isinstance(b, int):
+        return a >= b
     gap = a - b
     return gap >= 0 if isinstance(gap, int) else _never_negative(gap, MAX_CASES)
 
@@ -164,6 +166,8 @@ def _never_negative(dim: Dim, budget: int) -> bool:
 
 
 def less(a: Dim, b: Dim) -> bool:
+    if isinstance(a, int) and isinstance(b, int):
+        return a < b
     return at_least(b, a + 1)
 
 

@@ -292,10 +292,10 @@ class Symbols:
 
     def _division(self, function: Callable[[Any, Any], Any], a: Any, b: Any) -> int:
         x, y = _terms(a), _terms(b)
-        if (type(b) is Size or b) and (exact := _quotient(x, y)) is not None:
-            return self._size(exact) if function is operator.floordiv else 0
         if not b:
             raise ZeroDivisionError
+        if (exact := _quotient(x, y)) is not None:
+            return self._size(exact) if function is operator.floordiv else 0
         if type(b) is Size or b < 0:
             return self.function(function, (a, b), self.least(a) >= 0 and self.least(b) >= 0)
         # (q*b + r) // b is q + r // b, and a factor common to r and b cancels.

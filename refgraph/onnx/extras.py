@@ -124,9 +124,11 @@ def _is_read(message: Any, name: str, named: bool) -> bool:
 
 
 def _has_none(message: Any) -> bool:
-    """A quick test for the usual node or port. It skips tensors, whose data it would copy."""
-    if isinstance(message, onnx.TensorProto) or len(UnknownFieldSet(message)):
+    """A quick test for the usual node or port. It lists no tensor's fields, which copies them."""
+    if len(UnknownFieldSet(message)):
         return False
+    if isinstance(message, onnx.TensorProto):
+        return not any(getattr(message, name) for name in _others(message.DESCRIPTOR))
     if isinstance(message, onnx.NodeProto):  # listing its many fields would take twice as long
         others = [getattr(message, name) for name in _NODE_OTHERS]
         return not any(others) and all(map(_has_none, message.attribute[:]))

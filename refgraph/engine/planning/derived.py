@@ -67,7 +67,9 @@ class Derived:
         recipe = self._recipes.get(operands[1]) if operator.name == "Range" else None
         if not recipe or recipe.operator.name != "Cast":
             return None
-        start, size, step = (cast(Tensor, x) for x in (operands[0], recipe.operands[0], operands[2]))
+        start, size, step = (
+            cast(Tensor, x) for x in (operands[0], recipe.operands[0], operands[2])
+        )
         if start.data is None or size.symbolic is None or step.data is None or step.data.size != 1:
             return None
         if start.dtype.itemsize < 4 or step.data.item() != 1 or start.data.ravel().tolist() != [0]:

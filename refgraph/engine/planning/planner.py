@@ -83,6 +83,7 @@ class Planner:
     def _facts(self, block: Block) -> "_Facts":
         return self._blocks.get(block) or self._blocks.setdefault(block, _Facts(block))
 
+    @uncollected()
     def _open(self, block: Block, place: Place, scope: Locals, build: Build) -> Plan:
         """Lowering adds guards too, so no other thread sees the plan before that is done."""
         pattern = Pattern(self._facts(block).verified, place.history)

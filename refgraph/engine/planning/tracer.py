@@ -217,7 +217,10 @@ class Tracer:
             results = self._types(operator, operands, attributes)
         except Break:
             if self._derived and (ends := self._derived.whole_range(operator, operands)):
-                to, steps = cast(Tensor, operands[0]).dtype, Ops(self._apply, table.newest, Choices())
+                to, steps = (
+                    cast(Tensor, operands[0]).dtype,
+                    Ops(self._apply, table.newest, Choices()),
+                )
                 return [steps.Cast(steps.Range(*ends, 1), to=to).value]
             if known := self._pinned(operands, partial(self._has_types, operator, attributes)):
                 return self._apply(operator, known, attributes)
