@@ -8,6 +8,7 @@ from refgraph.check.case import Settings
 from refgraph.check.counterexample import Counterexample, Fault, System, reproduces
 from refgraph.check.reduce import values
 from refgraph.check.reduce.nodes import Reducer
+from refgraph.check.trees import with_its_tree
 from refgraph.ir.analysis import live_in
 
 SECONDS = 40
@@ -28,7 +29,7 @@ def localise(fault: Fault, settings: Settings, *, shrink: bool) -> Fault:
         if inside := _within(reduced, system, settings, shrink):
             return inside
         reduced = named(reduced)
-        reduced = overwriter(reduced, system, settings) or reduced
+        reduced = overwriter(reduced, system, settings) or with_its_tree(reduced, settings)
     if shrink:
         reducer.allow(SECONDS / 2)
         reducer.follow(values.STAGES)

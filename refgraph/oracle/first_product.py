@@ -5,6 +5,7 @@ from collections.abc import Callable
 from copy import copy
 from dataclasses import replace
 from functools import wraps
+from itertools import starmap, zip_longest
 from typing import Any
 
 import numpy as np
@@ -28,13 +29,11 @@ class FirstProduct:
         """For that product, an operator that remembers, and its operands already widened."""
         if not self._seen and _is_large_product(operator, operands):
             self._seen = operator, operands, attributes
-            wide = [x and _widened(x) for x in operands]
-            self._stand_in = _remembering(operator, [x and x.array for x in wide]), wide
+            wide = [None if x is None else _widened(x) for x in operands]
+            self._stand_in = _remembering(operator, [None if x is None else x.array for x in wide]), wide
         if not self._seen or operator is not self._seen[0] or attributes != self._seen[2]:
             return operator, operands
-        is_same = len(operands) == len(self._seen[1]) and all(
-            map(_is_same, operands, self._seen[1])
-        )
+        is_same = all(starmap(_is_same, zip_longest(operands, self._seen[1])))
         return self._stand_in if is_same else (operator, operands)
 
 

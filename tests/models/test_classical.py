@@ -161,5 +161,6 @@ def test_a_fault_in_one_tree_is_named(name, tmp_path):
     (forest,) = (node for node in model.graph.node if node.op_type == "TreeEnsembleClassifier")
     report = check(model, {"X": x}, backend=swapping_one_root, out=tmp_path)
     assert (report.verdict, report.node.name) == ("violation", forest.name)
+    assert report.reason.endswith("only tree 7 is wrong")
     (saved,) = tmp_path.rglob("report.json")
     assert json.loads(saved.read_text())["node"]["op_type"] == forest.op_type

@@ -1,6 +1,7 @@
 """Each compiled loop gives the bits of its plain twin."""
 
 import copy
+from inspect import isfunction
 
 import numpy as np
 import pytest
@@ -37,12 +38,7 @@ def bits(x):
     return np.where(np.isnan(x), np.nan, x).tobytes()
 
 
-LOOPS = [
-    x for x, f in vars(plain_loops).items() if getattr(f, "__module__", "") == plain_loops.__name__
-]
-
-
-@pytest.mark.parametrize("name", LOOPS)
+@pytest.mark.parametrize("name", [name for name, x in vars(plain_loops).items() if isfunction(x)])
 def test_a_loop_has_the_results_of_its_twin(name):
     random = np.random.default_rng(0)
     with np.errstate(all="ignore"):
