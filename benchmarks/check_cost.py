@@ -153,6 +153,7 @@ def main() -> None:
     parser.add_argument("--polygraphy", action="store_true")
     parser.add_argument("--export-whisper", type=Path, metavar="FILE")
     arguments = parser.parse_args()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     if arguments.export_whisper:
         return export_whisper(arguments.export_whisper)
     for shape in arguments.shapes or (["1x16", "1x128"] if arguments.model == MINILM else [""]):

@@ -182,7 +182,8 @@ class Spread:
         self._finite = np.isfinite(centre.astype(np.float64, copy=False))
         self._origin = centre
         if dtypes.is_float(dtype):
-            self._origin = np.where(self._finite, centre.astype(np.float64, copy=False), 0)
+            wide = centre.astype(np.float64, copy=False)
+            self._origin = wide if self._finite.all() else np.where(self._finite, wide, 0)
         self._low = np.where(self._finite, 0, np.nan)
         self._high = self._low.copy()
         self._varied = np.zeros(centre.shape, bool)  # more than two values were seen
@@ -198,11 +199,13 @@ class Spread:
 
     def add(self, values: Array, width: float, shift: Array | float = 0) -> None:
         offset = self._offset(values)
-        offset -= shift
+        if np.ndim(shift):
+            offset -= shift
         # The canonical run's error counts, but is too small to be averaged in as one more run.
         key = width or 1
         total, count = self._squares.get(key) or (np.zeros(offset.shape), 0)
-        scaled = offset / (key * self._scale())
+        is_unit = key == 1 and self._dtype != dtypes.FLOAT64
+        scaled = offset if is_unit else offset / (key * self._scale())
         loops.take_in(offset, scaled, self._finite, self._low, self._high, self._varied, total)
         self._squares[key] = total, count + bool(width)
 
@@ -214,8 +217,12 @@ class Spread:
         self._squares = {width: (x[places], count) for width, (x, count) in self._squares.items()}
 
     def covers(self, values: Array) -> Array:
-        offset, (low, high) = self._offset(values), self._range()
-        return np.asarray(self._varied & (low <= offset) & (offset <= high))
+        offset, rms, found = self._offset(values), self._rms(), np.empty(values.shape, bool)
+        if self._shift.ndim:
+            offset -= self._shift
+        rms[~self._finite] = np.nan
+        loops.covered(offset, rms, THRESHOLD, self._low, self._high, found)
+        return np.asarray(found & self._varied)
 
     def scores(self, values: Array) -> Array:
         scores = np.abs(self._offset(values) - self._shift) / self._rms()
@@ -244,12 +251,15 @@ class Spread:
 
     def _rms(self, varied: Any = None) -> Array:
         """The RMS error of the runs. An element that only jumps between two values has none."""
-        square: Array = np.zeros(self._varied.shape)
+        rms: Array = np.zeros(self._varied.shape)
         for width, (total, count) in self._squares.items():
             if width == 1 or count >= ENOUGH_WIDE_RUNS:
-                square = np.maximum(square, total / max(count, 1))
+                np.maximum(rms, total / count if count > 1 else total, out=rms)
         varied = self._varied if varied is None else varied
-        rms = np.where(varied & self._finite, np.sqrt(square) * self._scale(), 0)
+        np.sqrt(rms, out=rms)
+        if self._dtype == dtypes.FLOAT64:
+            rms *= self._scale()
+        rms[~(varied & self._finite)] = 0
         return _pooled(rms.reshape(-1, self._row)).reshape(-1) if self._row > 1 else rms
 
     def _scale(self) -> Array | float:
@@ -268,5 +278,6 @@ class Spread:
 
 def _pooled(rows: Array) -> Array:
     top = np.maximum(rows.max(-1, keepdims=True), np.finfo(float).tiny)
-    typical = top * np.sqrt(np.mean((rows / top) ** 2, -1, keepdims=True))
-    return np.asarray(np.clip(typical, rows, POOLING * rows))
+    shares = rows / top
+    typical = top * np.sqrt(np.einsum("ij,ij->i", shares, shares)[:, None] / rows.shape[1])
+    return np.asarray(np.minimum(np.maximum(typical, rows, out=shares), POOLING * rows, out=shares))

@@ -50,6 +50,12 @@ def take_in(
     total += np.where(counts, scaled, 0) ** 2
 
 
+def covered(offset: Array, rms: Array, spreads: float, low: Array, high: Array, out: Array) -> None:
+    """Marks the offsets that are within so many spreads of zero, or between two runs'."""
+    reach = spreads * rms
+    out[:] = (np.fmin(low, -reach) <= offset) & (offset <= np.fmax(high, reach))
+
+
 def largest_gaps(got: Array, due: Array) -> tuple[float, float]:
     """The absolute and the relative error. A NaN is infinitely far from a number."""
     differ = (got != due) & ((got == got) | (due == due))

@@ -184,9 +184,11 @@ class Sampled(Answering):
             is_rough = dtype == dtypes.FLOAT32 and not self._wide
             largest = (call.estimate if is_rough else call.measure)(allowance.sum.size)
             count = call.give(allowance.sum.count)
+            gain = call.measure(allowance.sum.gain) if allowance.sum.gain else 1
             radius, bias = self._sum_error(call, allowance, largest, count, accumulator)
-            if own.ndim or own:
-                radius = blockwise(lambda x, y: x * roundoff + y, own, radius)
+            bias = None if bias is None else bias * gain
+            if allowance.sum.gain or own.ndim or own:
+                radius = blockwise(lambda x, y, z: x * roundoff + y * z, own, radius, gain)
         else:
             radius, greatest = own * roundoff, allowance.exact_on_integers
             if greatest:
@@ -216,7 +218,6 @@ class Sampled(Answering):
     ) -> tuple[Array, Array | None]:
         sum_: Sum = allowance.sum  # type: ignore[assignment]
         signed, longest = size if sum_.gain else call.result, np.max(count)
-        gain = call.measure(sum_.gain) if sum_.gain else 1
         radius = sums.statistical(size, signed, count, unit(accumulator))
         self.summed |= bool(longest > SHORT_SUM)
         self._sums[path := tuple(self.path)] += 1
@@ -224,7 +225,7 @@ class Sampled(Answering):
         stalls = longest * unit(accumulator) >= 1
         examined = self._examined or (sums.Examined() if stalls else None)
         if not examined or longest <= SHORT_SUM:
-            return radius * gain if sum_.gain else radius, None
+            return radius, None
         key, terms = (path, self._sums[path], size.shape), sum_.terms
         if key not in examined.found:
             examined.found[key] = sums.order_errors(
@@ -239,8 +240,8 @@ class Sampled(Answering):
         errors = examined.found[key]
         # One factor for the whole node, since biases add up in later nodes where noise cancels.
         factor = self._random.uniform(0.4, 1.1) * self._width / WIDTH
-        bias = errors.bias * size * gain * factor
-        return np.maximum(radius, errors.noise * size) * gain, bias if bias.any() else None
+        bias = errors.bias * size * factor
+        return np.maximum(radius, errors.noise * size), bias if bias.any() else None
 
     def _is_tf32(self, dtype: DType, allowance: Allowance) -> bool:
         is_plain_sum = allowance.sum is not None and not allowance.sum.gain

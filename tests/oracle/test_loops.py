@@ -29,6 +29,7 @@ def arguments(name, random, length):
         "sum_radius": lambda: (abs(floats()), floats(), 0.3, 1.7, out),
         "mark_outside": lambda: (floats(np.float32), floats(), abs(floats()), 4, truths()),
         "take_in": lambda: (floats(), floats(), truths(), floats(), floats(), truths(), out + 1),
+        "covered": lambda: (floats(), abs(floats()), 8, floats(), floats(), truths()),
         "largest_gaps": lambda: (floats(), floats()),
     }[name]()
 
