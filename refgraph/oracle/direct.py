@@ -125,10 +125,10 @@ def _is_in_range(got: Array, call: Call, allowance: Allowance) -> bool:
 
 
 def _has_power(exact: Array, radius: Array) -> bool:
-    """Whether three quarters of a sample of the elements are held to a small share of their size.
+    """Whether a third of a sample of the elements is held to a small share of its size.
     Zeros and infinities do not count, as in rule A13."""
     places = np.unravel_index(spots(exact.size), exact.shape)
     sizes, reach = np.abs(exact[places].astype(np.float32)), THRESHOLD * radius[places]
     counted = (sizes > 0) & (sizes < np.inf)
     tight = counted & (sizes > _MARGIN * reach) & (sizes >= dtypes.smallest_normal(dtypes.FLOAT32))
-    return bool(np.count_nonzero(tight) >= max(3 / 4 * np.count_nonzero(counted), FEW))
+    return bool(np.count_nonzero(tight) >= max(np.count_nonzero(counted) / 3, FEW))

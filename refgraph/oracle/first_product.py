@@ -30,7 +30,8 @@ class FirstProduct:
         if not self._seen and _is_large_product(operator, operands):
             self._seen = operator, operands, attributes
             wide = [None if x is None else _widened(x) for x in operands]
-            self._stand_in = _remembering(operator, [None if x is None else x.array for x in wide]), wide
+            arrays = [None if x is None else x.array for x in wide]
+            self._stand_in = _remembering(operator, arrays), wide
         if not self._seen or operator is not self._seen[0] or attributes != self._seen[2]:
             return operator, operands
         is_same = all(starmap(_is_same, zip_longest(operands, self._seen[1])))

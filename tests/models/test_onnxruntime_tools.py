@@ -61,27 +61,26 @@ def rewritten(tool, folder):
     return target
 
 
-def assert_judged(path, feeds, writes, blurred=False):
-    """Where activations that round the other way blur the outputs, only the nodes must conform."""
+def assert_judged(path, feeds, writes):
     assert writes in {node.op for node in refgraph.load(path).main.nodes}
     report = check(path, feeds, backend="onnxruntime")
     print(report)
-    assert report.verdict in ("conforms", "inconclusive")[: 1 + blurred], report
+    assert report.verdict == "conforms", report
     assert report.nodes_judged >= 0.95 * report.nodes_total > 0
 
 
 @pytest.mark.parametrize(
-    ("tool", "writes", "blurred"),
+    ("tool", "writes"),
     [
-        pytest.param(extended, "FusedMatMul", False, id="extended"),
-        pytest.param(transformer, "Attention", False, id="transformer"),
-        pytest.param(partial(four_bits, 0), "MatMulNBits", False, id="four_bits_level_0"),
-        pytest.param(partial(four_bits, 4), "MatMulNBits", True, id="four_bits_level_4"),
-        pytest.param(qoperator, "QLinearAdd", True, id="qoperator"),
+        pytest.param(extended, "FusedMatMul", id="extended"),
+        pytest.param(transformer, "Attention", id="transformer"),
+        pytest.param(partial(four_bits, 0), "MatMulNBits", id="four_bits_level_0"),
+        pytest.param(partial(four_bits, 4), "MatMulNBits", id="four_bits_level_4"),
+        pytest.param(qoperator, "QLinearAdd", id="qoperator"),
     ],
 )
-def test_minilm_is_judged(tool, writes, blurred, tmp_path):
-    assert_judged(rewritten(tool, tmp_path), FEEDS, writes, blurred)
+def test_minilm_is_judged(tool, writes, tmp_path):
+    assert_judged(rewritten(tool, tmp_path), FEEDS, writes)
 
 
 @pytest.mark.parametrize("tool", [extended, transformer])
@@ -129,7 +128,7 @@ def step(path):
 
 @pytest.mark.parametrize("feeds", [prompt, step])
 def test_smollm_is_judged(smollm, feeds):
-    assert_judged(smollm, feeds(smollm), "GroupQueryAttention", blurred=True)
+    assert_judged(smollm, feeds(smollm), "GroupQueryAttention")
 
 
 def test_a_fault_in_one_group_query_attention_is_named(smollm):
