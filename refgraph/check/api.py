@@ -118,8 +118,9 @@ def check(
             return islice(cases, 1 if quick else None), effort
         given = samples.items() if samples else [(None, feeds or {})]
         listed = [(name, Case(program, fed, original)) for name, fed in given]
+        main = verify(typed) if opaque else listed[0][1].main
         for _, case in listed:  # bad feeds are the caller's mistake, not the backend's
-            admit(verify(typed) if opaque else case.main, case.feeds)
+            admit(main, case.feeds)
         return iter(listed), effort
 
     def examined(settings: Settings) -> Found:
