@@ -79,11 +79,15 @@ def test_generated_previews_agree_with_onnxs_evaluator(name):
 
 @pytest.mark.parametrize("name", OF_ML + PREVIEWS)
 def test_the_cpu_engine_runs_them(name):
-    verdicts = [
-        judge(program, feeds, refgraph.compile(program, "cpu").run(feeds)).verdict
-        for program, feeds in generated(name, 4)
-    ]
-    assert "violation" not in verdicts and verdicts.count("conforms") >= 3
+    def verdicts(engine):
+        return [
+            judge(program, feeds, refgraph.compile(program, engine).run(feeds)).verdict
+            for program, feeds in generated(name, 4)
+        ]
+
+    # A case may prove nothing, but then it proves nothing of the reference either.
+    found = verdicts("cpu")
+    assert found.count("conforms") >= 3 and found == verdicts("reference")
 
 
 def test_each_list_of_floats_is_marked_as_learnt():
