@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import click
 
@@ -14,21 +15,22 @@ _DOCSTRING = re.compile(r'^    r?""".*?"""\n', re.MULTILINE | re.DOTALL)
 
 
 @click.command(cls=Command)
-@click.argument("name", metavar="OPERATOR")
+@click.argument("name", metavar="NAME")
 @click.option(
     "--opset", type=click.IntRange(1), metavar="N", help="Only the version in force at this opset."
 )
 def explain(name: str, opset: int | None) -> int:
-    """Show an operator's rules, versions, source and an example.
+    """Show a part of the specification, with the code that implements it.
 
-    OPERATOR may also be the label that an error or a report cites, such as G2 or Gather.C1.
+    NAME is an operator (Softmax), a chapter (chains), the label of a rule that an error or a report
+    cites (G2, Gather.C1), or a function of the Graph API (ops.matmul).
     """
     from rich.console import Console
     from rich.markdown import Markdown
 
-    if re.fullmatch(r"[A-Za-z]\d+", name):
-        note_unused("--opset", "is for an operator; a rule has no versions")
-        text = "\n\n".join(_rule(name.upper()))
+    if parts := _without_versions(name):
+        note_unused("--opset", "is only for an operator")
+        text = "\n\n".join(parts)
     else:
         text = "\n\n".join(_operator(*_find(name), opset))
         if (asked := re.search(r"\.c(\d+)$", name.lower())) and f".C{asked[1]}.**" not in text:
@@ -41,12 +43,65 @@ def explain(name: str, opset: int | None) -> int:
     return 0
 
 
+def _without_versions(name: str) -> list[str]:
+    """The paragraphs on a rule, a function or a chapter. An operator has none here."""
+    if re.fullmatch(r"[A-Za-z]\d+", name):
+        return list(_rule(name.upper()))
+    if name.startswith("ops."):
+        return list(_function(name))
+    if chapter := _chapters().get(_plain(name.removesuffix(".md"))):
+        return [chapter.read_text(encoding="utf-8").strip(), f"From `{chapter}`."]
+    return []
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_]+", "-", name.lower())
+
+
+def _chapters() -> dict[str, Path]:
+    """By the file's name, and by the title."""
+    files = sorted({*SPEC.glob("*.md")} - {SPEC / "README.md"})
+    titles = (file.read_text(encoding="utf-8").partition("\n")[0][2:] for file in files)
+    return {
+        _plain(x): file
+        for file, title in zip(files, titles, strict=True)
+        for x in (file.stem, title)
+    }
+
+
+def _function(name: str) -> Iterator[str]:
+    import inspect
+    from difflib import get_close_matches
+
+    from refgraph.graph import ops
+
+    public = {f"ops.{key}": getattr(ops, key) for key in vars(ops)["__all__"]}
+    for prefix, module in [pair for pair in public.items() if inspect.ismodule(pair[1])]:
+        for key, member in inspect.getmembers(module, inspect.isfunction):
+            if member.__module__ == module.__name__ and not key.startswith("_"):
+                public[f"{prefix}.{key}"] = member
+    if name not in public:
+        close = get_close_matches(name, public, 3, cutoff=0.8)
+        hint = f"; did you mean {' or '.join(close)}?" if close else ""
+        raise click.UsageError(f"the Graph API has no {name}{hint}")
+    found = public[name]
+    yield f"## {name}"
+    yield inspect.getdoc(found) or ""
+    if inspect.ismodule(found):
+        yield ", ".join(f"`{other}`" for other in public if other.startswith(f"{name}."))
+        return
+    if operator := re.fullmatch(r"The operator (\w+)\.", found.__doc__ or ""):
+        yield from _operator("", operator[1], None)  # its own code only hands the operands on
+    else:
+        yield _source(found)
+
+
 def _rule(label: str) -> Iterator[str]:
     from pkgutil import resolve_name
 
     rules = {
         match[1]: (match[0].strip(), chapter)
-        for chapter in sorted({*SPEC.glob("*.md")} - {SPEC / "README.md"})
+        for chapter in sorted({*SPEC.glob("*.md")} - {SPEC / "README.md", SPEC / "notation.md"})
         for match in _RULE.finditer(chapter.read_text(encoding="utf-8"))
     }
     if label not in rules:
@@ -75,11 +130,14 @@ def _find(given: str) -> tuple[str, str]:
         return spellings[wanted]
     longer = [known for known in spellings if len(wanted) > 2 and known.startswith(wanted)]
     close = [*longer, *get_close_matches(wanted, spellings, cutoff=0.7)]
-    names = list(dict.fromkeys(spellings[known][1] for known in close))[:3]
+    names = [_chapters()[x].stem for x in get_close_matches(wanted, _chapters(), 1, cutoff=0.8)]
+    names = list(dict.fromkeys([*names, *(spellings[known][1] for known in close)]))[:3]
     hint = f"did you mean {' or '.join(names)}?"
     if not names:
-        hint = f"they are listed in {SPEC / 'operators' / 'README.md'}"
-    raise click.UsageError(f"there is no operator {given!r}; {hint}")
+        chapters = ", ".join(dict.fromkeys(file.stem for file in _chapters().values()))
+        index = SPEC / "operators" / "README.md"
+        hint = f"the chapters are {chapters}, and the operators are listed in {index}"
+    raise click.UsageError(f"there is no operator or chapter {given!r}; {hint}")
 
 
 def _operator(domain: str, name: str, opset: int | None) -> Iterator[str]:

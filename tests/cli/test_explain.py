@@ -3,8 +3,9 @@
 import pytest
 
 from refgraph.cli import main
+from refgraph.graph import ops
 from refgraph.semantics.table import DOMAINS, UNOFFICIAL, readings
-from tests.documents.pages import STATED
+from tests.documents.pages import CHAPTERS, STATED
 
 
 @pytest.fixture
@@ -51,6 +52,10 @@ def test_an_opset_picks_between_the_standard_and_onnxruntime(explain):
         ("matmul", "## MatMul\n"),
         ("Gather.C1", "## Gather\n"),
         ("BufferLoad", "## refgraph.BufferLoad\n"),
+        ("chains", "# Chains\n"),
+        ("Control flow", "# Control flow\n"),
+        ("folding.md", "# Folding and rewriting\n"),
+        ("ops.random.normal", "## ops.random.normal\n"),
         ("e1", "**E1.** Chains order two effects"),
     ],
 )
@@ -69,6 +74,20 @@ def test_a_rule_comes_with_its_whole_example_and_its_code(explain):
         assert text.startswith(f"**{label}.** ") and text.count("```") % 2 == 0
 
 
+def test_every_name_in_ops_has_its_text_and_its_code(explain):
+    for name in ops.__all__:
+        title, text, *rest = explain(f"ops.{name}").split("\n\n")
+        assert title == f"## ops.{name}" and text.strip() and rest, name
+    assert "def transpose(" in explain("ops.transpose")
+    assert "Add.C1." in explain("ops.add")
+    assert "`ops.random.uniform`" in explain("ops.random")
+
+
+def test_no_chapter_hides_an_operator():
+    operators = {name.lower() for domain in DOMAINS.values() for name in domain.operators}
+    assert operators.isdisjoint(chapter.stem for chapter in CHAPTERS)
+
+
 def test_a_terminal_gets_no_markup(explain, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     assert "Relu" in explain("Relu") and "```" not in explain("Relu")
@@ -81,6 +100,9 @@ def test_a_terminal_gets_no_markup(explain, monkeypatch):
         (["LayerNorm"], "did you mean LayerNormalization"),
         (["qqqq"], "README.md"),
         ([""], "no operator"),
+        (["chain"], "did you mean chains"),
+        (["ops.matmull"], "did you mean ops.matmul"),
+        (["ops.__doc__"], "has no ops.__doc__"),
         (["E99"], "E1 to E"),
         (["Gather.C9"], "no constraint Gather.C9"),
         (["Gelu", "--opset", "9"], "from opset 20 on"),

@@ -16,6 +16,7 @@ def as_interleaved_complex(x: TensorValueLike) -> TensorValue:
 
 
 def mul(lhs: TensorValueLike, rhs: TensorValueLike) -> TensorValue:
+    """The product of complex numbers, each held as a last axis of size 2."""
     x, y = promote(lhs, rhs)
     for one in (x, y):
         check_shape(one.shape[-1:], [2], "the last dim of complex numbers")

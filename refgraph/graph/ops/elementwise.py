@@ -69,6 +69,7 @@ logical_not = _unary("logical_not", "Not")
 
 
 def not_equal(lhs: TensorValueLike, rhs: TensorValueLike) -> TensorValue:
+    """Whether the elements differ. A NaN differs from everything."""
     return logical_not(equal(lhs, rhs))
 
 
@@ -105,6 +106,7 @@ def _opposed(left: TensorValue, divisor: TensorValue) -> TensorValue:
 
 
 def where(condition: TensorValueLike, x: TensorValueLike, y: TensorValueLike) -> TensorValue:
+    """The element of `x` where `condition` is true, and otherwise that of `y`."""
     a, b = promote(x, y)
     mask = adopt(condition, DType.bool, a.device)
     broadcast_shapes(mask.shape, a.shape, b.shape)
@@ -124,10 +126,12 @@ def _rounded(op: str, x: TensorValueLike) -> TensorValue:
 
 
 def floor(x: TensorValueLike) -> TensorValue:
+    """Rounds each element down. Integers stay as they are."""
     return _rounded("Floor", x)
 
 
 def ceil(x: TensorValueLike) -> TensorValue:
+    """Rounds each element up. Integers stay as they are."""
     return _rounded("Ceil", x)
 
 
@@ -137,6 +141,7 @@ def round(x: TensorValueLike) -> TensorValue:
 
 
 def trunc(x: TensorValueLike) -> TensorValue:
+    """Rounds each element toward zero. Integers stay as they are."""
     x = as_tensor(x)
     return where(x < 0, ceil(x), floor(x)) if x.dtype.is_float() else x
 
@@ -149,14 +154,17 @@ def _classified(op: str, x: TensorValueLike) -> TensorValue:
 
 
 def is_nan(x: TensorValueLike) -> TensorValue:
+    """Whether each element is a NaN."""
     return _classified("IsNaN", x)
 
 
 def is_inf(x: TensorValueLike) -> TensorValue:
+    """Whether each element is an infinity, of either sign."""
     return _classified("IsInf", x)
 
 
 def rsqrt(x: TensorValueLike) -> TensorValue:
+    """`1 / sqrt(x)`."""
     return emit("Reciprocal", sqrt(x))
 
 
@@ -168,11 +176,13 @@ def log1p(x: TensorValueLike) -> TensorValue:
 
 
 def relu(x: TensorValueLike) -> TensorValue:
+    """The greater of each element and 0."""
     x = as_tensor(x)
     return x if x.dtype.is_unsigned_integral() else emit("Relu", x)
 
 
 def silu(x: TensorValueLike) -> TensorValue:
+    """`x * sigmoid(x)`."""
     x = as_tensor(x)
     return x * sigmoid(x)
 

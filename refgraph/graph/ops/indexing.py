@@ -17,6 +17,7 @@ from refgraph.graph.value import TensorValue, TensorValueLike, as_tensor
 
 
 def gather(input: TensorValueLike, indices: TensorValueLike, axis: int) -> TensorValue:
+    """Picks the slices along `axis` that `indices` names. Its axes take that axis's place."""
     x = as_tensor(input)
     return emit("Gather", x, as_indices(indices, x.device), axis=check_axis(axis, x.rank))
 

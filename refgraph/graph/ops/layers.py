@@ -22,6 +22,7 @@ def matmul(lhs: TensorValueLike, rhs: TensorValueLike) -> TensorValue:
 
 
 def outer(lhs: TensorValueLike, rhs: TensorValueLike) -> TensorValue:
+    """The matrix whose element `[i, j]` is `lhs[i] * rhs[j]`."""
     a, b = promote(lhs, rhs)
     for vector in (a, b):
         check_rank(vector, 1, "an operand of outer")

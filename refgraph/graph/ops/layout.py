@@ -56,6 +56,7 @@ def rebind(
 
 
 def flatten(x: TensorValueLike, start_dim: int = 0, end_dim: int = -1) -> TensorValue:
+    """Merges the axes from `start_dim` to `end_dim`, both included, into one."""
     x = as_tensor(x)
     first, last = (check_axis(axis, max(x.rank, 1)) for axis in (start_dim, end_dim))
     if first > last:
@@ -65,6 +66,7 @@ def flatten(x: TensorValueLike, start_dim: int = 0, end_dim: int = -1) -> Tensor
 
 
 def squeeze(x: TensorValueLike, axis: int) -> TensorValue:
+    """Removes `axis`, whose size must be 1."""
     x = as_tensor(x)
     axis = check_axis(axis, x.rank)
     check_shape([x.shape[axis]], [1], f"the size of the squeezed axis {axis}")
@@ -72,17 +74,20 @@ def squeeze(x: TensorValueLike, axis: int) -> TensorValue:
 
 
 def unsqueeze(x: TensorValueLike, axis: int) -> TensorValue:
+    """Inserts an axis of size 1, which becomes `axis` of the result."""
     x = as_tensor(x)
     return emit("Unsqueeze", x, [check_axis(axis, x.rank + 1)])
 
 
 def transpose(x: TensorValueLike, axis_1: int, axis_2: int) -> TensorValue:
+    """Swaps two axes."""
     x = as_tensor(x)
     a, b = (check_axis(axis, max(x.rank, 1)) for axis in (axis_1, axis_2))
     return permute(x, [{a: b, b: a}.get(axis, axis) for axis in range(x.rank)])
 
 
 def permute(x: TensorValueLike, dims: Sequence[int]) -> TensorValue:
+    """Reorders the axes: axis `i` of the result is axis `dims[i]` of `x`."""
     x = as_tensor(x)
     order = [check_axis(axis, x.rank) for axis in dims]
     if sorted(order) != list(range(x.rank)):
@@ -123,6 +128,7 @@ def concat(original_vals: Iterable[TensorValueLike], axis: int = 0) -> TensorVal
 
 
 def stack(values: Iterable[TensorValueLike], axis: int = 0) -> TensorValue:
+    """Joins tensors of one shape along a new axis."""
     parts = _tensors(values)
     for part in parts:
         check_shape(part.shape, parts[0].shape, "a stacked tensor")
@@ -137,6 +143,7 @@ def _tensors(values: Iterable[TensorValueLike]) -> list[TensorValue]:
 
 
 def split(x: TensorValueLike, split_sizes: Sequence[DimLike], axis: int = 0) -> list[TensorValue]:
+    """Cuts `x` along `axis` into parts of the given sizes, which must add up to its size."""
     x, sizes = as_tensor(x), Shape(split_sizes)
     axis = check_axis(axis, x.rank)
     if not sizes:
@@ -160,6 +167,7 @@ def chunk(x: TensorValueLike, chunks: int, axis: int = 0) -> list[TensorValue]:
 
 
 def tile(x: TensorValueLike, repeats: Iterable[DimLike]) -> TensorValue:
+    """Repeats `x` along each axis as often as `repeats` says."""
     x, times = as_tensor(x), Shape(repeats)
     if times.rank != x.rank or min(times.static_dims, default=1) < 1:
         raise GraphError(f"{x.type} needs a positive repeat for each axis, not {show(times)}")

@@ -23,18 +23,22 @@ def _along(op: str, x: TensorValueLike, axis: int) -> TensorValue:
 
 
 def sum(x: TensorValueLike, axis: int = -1) -> TensorValue:
+    """The sum along `axis`, which stays with size 1."""
     return _reduce("ReduceSum", x, axis)
 
 
 def prod(x: TensorValueLike, axis: int = -1) -> TensorValue:
+    """The product along `axis`, which stays with size 1."""
     return _reduce("ReduceProd", x, axis)
 
 
 def max(x: TensorValueLike, axis: int = -1) -> TensorValue:
+    """The greatest element along `axis`, which stays with size 1."""
     return _reduce("ReduceMax", x, axis)
 
 
 def min(x: TensorValueLike, axis: int = -1) -> TensorValue:
+    """The least element along `axis`, which stays with size 1."""
     return _reduce("ReduceMin", x, axis)
 
 
@@ -60,16 +64,19 @@ def argmin(x: TensorValueLike, axis: int = -1) -> TensorValue:
 
 
 def softmax(value: TensorValueLike, axis: int = -1) -> TensorValue:
+    """`exp(value)`, divided by its sum along `axis`."""
     return _along("Softmax", value, axis)
 
 
 def logsoftmax(value: TensorValueLike, axis: int = -1) -> TensorValue:
+    """The logarithm of `softmax`, computed so that it does not underflow."""
     return _along("LogSoftmax", value, axis)
 
 
 def cumsum(
     x: TensorValueLike, axis: int = -1, exclusive: bool = False, reverse: bool = False
 ) -> TensorValue:
+    """The running totals along `axis`. With `exclusive`, each leaves its own element out."""
     x = as_tensor(x)
     along = np.array(check_axis(axis, x.rank), np.int64)
     return emit("CumSum", x, along, exclusive=exclusive, reverse=reverse)

@@ -15,6 +15,8 @@ _ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
 
 
 class InterpolationMode(StrEnum):
+    """How `resize` finds a value between the input's elements."""
+
     NEAREST = "nearest"
     BILINEAR = "bilinear"
     BICUBIC = "bicubic"
@@ -51,6 +53,7 @@ def resize_linear(
 def resize_nearest(
     input: TensorValueLike, size: ShapeLike, coordinate_transform_mode: int = 0, round_mode: int = 0
 ) -> TensorValue:
+    """Resizes `input` to the shape `size`. Each element is a copy of the nearest one."""
     rounding = _numbered(_ROUNDINGS, round_mode, "round_mode")
     return _resize(input, size, coordinate_transform_mode, mode="nearest", nearest_mode=rounding)
 

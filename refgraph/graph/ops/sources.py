@@ -165,6 +165,7 @@ def _length(start: Any, stop: Any, step: Any) -> Dim | None:
 def hann_window(
     window_length: int, device: DeviceRef, periodic: bool = True, dtype: DType = DType.float32
 ) -> TensorValue:
+    """A raised cosine that starts at 0. A `periodic` one stops a step before it returns to 0."""
     if not isinstance(window_length, int):
         raise TypeError(f"the length of a window is an int, not {window_length!r}")
     if window_length < 0:

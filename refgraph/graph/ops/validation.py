@@ -19,6 +19,7 @@ class OutOfRangeError(GraphError, IndexError):
 
 
 def assert_same_device(*values: ShapedValue, **named_values: ShapedValue) -> None:
+    """Raises a `GraphError` unless all the values are on one device."""
     common_device(*values, *named_values.values())
 
 

@@ -183,6 +183,7 @@ def max_pool2d(
     padding: Pair = 0,
     ceil_mode: bool = False,
 ) -> TensorValue:
+    """The greatest element of each window. `input` is [batch, height, width, channels]."""
     x, steps = as_tensor(input), (stride, dilation, padding)
     # MaxPool lacks most integer dtypes, and float64 holds all but the widest.
     exact = not x.dtype.is_float() and x.dtype.size_in_bits < 64
