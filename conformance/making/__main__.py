@@ -22,7 +22,7 @@ from refgraph.fuzz.conformance import json_codec, vectors
 from refgraph.fuzz.conformance.laws import plain_but
 from refgraph.fuzz.conformance.runner import Sample
 from refgraph.fuzz.generator.options import OptionError, own_opset
-from refgraph.ir.graphs import OWN_DOMAIN
+from refgraph.ir.graphs import ATEN_DOMAIN, OWN_DOMAIN
 from refgraph.ir.values import type_of
 from refgraph.onnx import to_proto
 from refgraph.semantics.table import DOMAINS, STANDARD
@@ -54,7 +54,7 @@ def operator_lines():
                 yield from islice(_lines(name, name, _generated(name, usual)), 1)
 
 
-def domain_lines(domain):
+def domain_lines(domain, count=2):
     """These operators take more inputs, some in blocks, so their vectors may be larger."""
     for short, definitions in sorted(domain.operators.items()):
         name = f"{domain.name}.{short}"
@@ -65,7 +65,7 @@ def domain_lines(domain):
             usual = min(opsets, key=lambda opset: abs(opset - COMMON_OPSET))
             yield from _lines(name, name, examples.cases_of(operator, [usual]))
             generated = _generated(name, usual, (*SIZES, 1024))
-            yield from islice(_lines(name, name, generated, 4 * MOST_BYTES), 2)
+            yield from islice(_lines(name, name, generated, 4 * MOST_BYTES), count)
 
 
 def _generated(name, opset, sizes=SIZES):
@@ -126,6 +126,8 @@ def _line(subject, rule, case):
 if __name__ == "__main__":
     files = {"operators": operator_lines(), "graphs": graph_lines()}
     others = (one for one in DOMAINS.values() if one.name not in (STANDARD.name, OWN_DOMAIN))
+    others = (one for one in others if one.name != ATEN_DOMAIN)
+    files[f"pytorch/{ATEN_DOMAIN}"] = domain_lines(DOMAINS[ATEN_DOMAIN], 1)
     files |= {f"domains/{domain.name}": domain_lines(domain) for domain in others}
     for file in sys.argv[1:] or files:
         text = "\n".join([json.dumps({"format": vectors.FORMAT}), *dict.fromkeys(files[file]), ""])

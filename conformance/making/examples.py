@@ -14,6 +14,7 @@ from refgraph.interpreter.feeds import release
 from refgraph.ir import Node, Port, Program, Region, Tensor
 from refgraph.semantics import table
 from refgraph.semantics.compose import Ops
+from refgraph.semantics.domains.aten.overloads import Schema
 
 
 def cases_of(operator, opsets):
@@ -59,6 +60,8 @@ def _one_node(operator, operands, attributes, results, opset):
             ports.append(Port(key, extract.declared_type(x)))
             feeds[key] = release(x)
     own = own_opset(operator.qualified_name, opset)
+    if isinstance(operator.signature, Schema):
+        attributes, _ = operator.signature.stored(attributes, Tensor)
     node = Node(operator.name, inputs, outputs, attributes, operator.domain, own)
     main = Region("g", tuple(ports), (node,), tuple(map(Port, outputs)), constants)
     return Case(Program(main, opsets={"": opset, operator.domain: own}), feeds)

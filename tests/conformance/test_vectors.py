@@ -43,7 +43,7 @@ def test_every_operator_that_is_not_random_has_one():
     others = Options(operators=DOMAINS.keys() - {"", "refgraph", "aten"}).operators
     assert others <= {vector.rule for vector in ALL}
     assert len({vector.id for vector in ALL}) == len(ALL)
-    assert sum(file.stat().st_size for file in VECTORS.rglob("*.jsonl")) < 600_000
+    assert sum(file.stat().st_size for file in VECTORS.rglob("*.jsonl")) < 900_000
 
 
 def test_a_reader_of_the_top_folder_meets_standard_operators_only():

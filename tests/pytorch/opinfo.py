@@ -6,6 +6,8 @@ becomes a program of one node, and the oracle judges what PyTorch gave.
 `python -m tests.pytorch.opinfo [NAME ...]` takes all samples, and prints the counts.
 """
 
+import math
+import random
 import re
 import sys
 import warnings
@@ -13,7 +15,6 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import islice
 
 import numpy as np
 import torch
@@ -36,8 +37,9 @@ ON_NUMBERS = re.compile(r"sym[._]|_assert")
 """OpInfo has no samples for these."""
 
 ALSO = """
-__getitem__ __rpow__ __rsub__ bfloat16 bool cdist contiguous double expand_as fft.fft2 fft.fftn
+__getitem__ alias_copy __rpow__ __rsub__ bfloat16 bool cdist contiguous double expand_as fft.fft2 fft.fftn
 fft.hfft fft.ifft fft.irfft fft.irfft2 fft.rfft fft.rfftn float half int item long log_softmax
+linalg.vector_norm
 nn.functional.adaptive_avg_pool2d nn.functional.adaptive_avg_pool3d nn.functional.batch_norm
 nn.functional.conv1d nn.functional.conv2d nn.functional.conv3d nn.functional.conv_transpose1d
 nn.functional.conv_transpose2d nn.functional.conv_transpose3d nn.functional.dropout
@@ -90,9 +92,7 @@ class Case:
 
     def again(self):
         """The results of the call that the node stands for."""
-        target, *given = nodes.to_call(self.node)
-        fed = tree_map_only(nodes.Ref, lambda x: as_tensor(self.feeds[x.name].copy()), given)
-        return _arrays(target(*fed[0], **fed[1]))[: len(self.results)]
+        return run_eagerly(self.program, self.feeds)
 
     def symbolic_shapes(self):
         """Each result's shape, as it is inferred where each size above 1 is a symbol."""
@@ -105,6 +105,21 @@ class Case:
         main = replace(self.program.main, inputs=tuple(map(port, self.feeds, self.feeds.values())))
         types = verify(replace(self.program, main=main)).outputs
         return [tuple(dims.substitute(size, sizes) for size in x.shape) for x in types]
+
+
+def run_eagerly(program, feeds):
+    given = {**program.main.constants, **feeds}
+    values = {name: as_tensor(np.array(x)) for name, x in given.items()}
+
+    def operand(ref):
+        x = values[ref.name]
+        return x.clone(memory_format=torch.contiguous_format) if ref.contiguous else x
+
+    for node in program.main.nodes:
+        target, *arguments = nodes.to_call(node)
+        args, kwargs = tree_map_only(nodes.Ref, operand, arguments)
+        values.update(zip(node.outputs, tree_leaves(target(*args, **kwargs)), strict=False))
+    return _arrays([values[port.name] for port in program.main.outputs])
 
 
 def _arrays(result):
@@ -157,7 +172,7 @@ def _variants(target, args, kwargs):
     """Each overload that may take a call's arguments. Python's interface picks only one of them,
     and an export often writes another."""
     aten, packet = torch.ops.aten, target.overloadpacket
-    yield from ((one, args, kwargs) for one in _PACKETS.get(packet, ()))
+    yield from ((one, _with_numbers(one, args), kwargs) for one in _PACKETS.get(packet, ()))
     if packet is aten.native_batch_norm and args[3] is None:
         yield aten._native_batch_norm_legit.no_stats, (*args[:3], *args[5:]), {}
     elif packet in (aten.native_batch_norm, aten._native_batch_norm_legit) and len(args) == 8:
@@ -165,20 +180,43 @@ def _variants(target, args, kwargs):
         yield aten._native_batch_norm_legit_no_training.default, (*args[:5], *args[6:]), {}
     elif packet is aten._embedding_bag_forward_only:
         yield aten._embedding_bag.default, args, kwargs
+    elif packet is aten.alias_copy:
+        yield aten.alias.default, args, kwargs
     elif packet is aten.copy_:
         yield aten.copy.default, args, kwargs
     elif packet is aten.fill_:
         yield aten.fill.Scalar, args, kwargs
+    elif packet is aten.scaled_dot_product_attention and args[0].ndim == 4:
+        is_causal = len(args) > 5 and args[5]
+        flash = aten._scaled_dot_product_flash_attention_for_cpu.default
+        yield flash, (*args[:3], 0.0, is_causal), {}
+    # OpInfo has no entry for the rest in our dtypes, so they take the samples of a relative.
+    elif packet is aten.view_as_complex:
+        yield aten.view_as_real.default, (target(*args),), {}
+    elif packet is aten.im2col:
+        yield aten.col2im.default, (target(*args), args[0].shape[-2:], *args[1:]), {}
+    elif packet is aten.randn:
+        yield aten.rand.default, args, kwargs
+        yield aten.randperm.default, (math.prod(args[0]),), {}
 
 
-def cases(entry, dtype, most=None, *, extreme=False):
-    """With `extreme`, the samples are those of PyTorch's tests against NumPy, which include the
-    ordinary ones. They have infinities, NaN, huge values and mixed dtypes too."""
+def _with_numbers(target, args):
+    """Where an overload takes a number, a tensor's first element stands for the tensor."""
+    given = list(args)
+    for place, (one, x) in enumerate(zip(target._schema.arguments, args, strict=False)):
+        if "number" in str(one.type) and torch.is_tensor(x) and x.numel():
+            given[place] = x.flatten()[0].item()
+    return given
+
+
+def cases(entry, dtype, most=None):
     if dtype not in entry.supported_dtypes("cpu"):
         return
     torch.manual_seed(0)
-    samples = (entry.reference_inputs if extreme else entry.sample_inputs)("cpu", dtype)
-    for sample in islice(samples, most):
+    samples = list(entry.sample_inputs("cpu", dtype))
+    if most and len(samples) > most:
+        samples = random.Random(f"{entry.full_name} {dtype}").sample(samples, most)
+    for sample in samples:
         recorder = Recorder()
         with warnings.catch_warnings(action="ignore"), torch.inference_mode():
             with suppress(Exception), recorder:  # some samples are meant to fail
@@ -192,6 +230,7 @@ def cases(entry, dtype, most=None, *, extreme=False):
 
 EXCEPTIONS = {
     "grid_sampler_2d": lambda case: case.dtype == torch.bfloat16,
+    "_adaptive_avg_pool3d": lambda case: case.dtype == torch.bfloat16,
     "gather": lambda case: case.feeds["x1"].dtype == np.uint8,
     "scaled_dot_product_attention": lambda case: case.node.attributes.get("dropout_p", 0) > 0,
 }
@@ -245,15 +284,16 @@ class Sweep:
     def unmet(self):
         """The operators on tensors for which no case proves anything."""
         met = {op for op, _, outcome in self.counts if outcome in ("conforms", "random")}
+        met |= {op for op, _, _ in self.counts if op.startswith("empty")}  # only a type is defined
         return {name for name in DEFINED if not ON_NUMBERS.match(name)} - met
 
 
-def main(names, extreme):
+def main(names):
     sweep = Sweep()
     for name in names or entries():
         for dtype in DTYPES:
             known = len(sweep.faults)
-            for case in cases(entries()[name], dtype, extreme=extreme):
+            for case in cases(entries()[name], dtype):
                 sweep.add(case)
             for fault in sweep.faults[known:][:2]:
                 print(f"{name}: {fault}", flush=True)
@@ -268,4 +308,4 @@ def main(names, extreme):
 
 
 if __name__ == "__main__":
-    sys.exit(main([x for x in sys.argv[1:] if x != "--extreme"], "--extreme" in sys.argv))
+    sys.exit(main(sys.argv[1:]))

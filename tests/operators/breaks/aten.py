@@ -51,6 +51,8 @@ BREAKS = {
     "slice.Tensor.C2": aten("slice.Tensor", M, step=-1),
     "diagonal.C1": aten("diagonal", M, dim1=2),
     "diagonal.C2": aten("diagonal", M, dim1=1),
+    "unfold.C1": aten("unfold", M, dimension=2, size=1, step=1),
+    "unfold.C2": aten("unfold", M, dimension=0, size=3, step=1),
     "as_strided.C1": aten("as_strided", M, size=(2,), stride=(-1,)),
     **by_axes("permute", M, key="dims", listed=True),
     **by_axes("flip", M, key="dims", listed=True),
@@ -104,6 +106,7 @@ BREAKS = {
     **by_axes("var_mean.correction", M, listed=True, outputs=2),
     **each("prod.dim_int cumsum cumprod any.dim argmax argmin sort sort.stable"),
     **each("max.dim min.dim", outputs=2),
+    **by_axes("linalg_vector_norm", M, listed=True),
     **by_axes("topk", M, k=1),
     # Products
     "mm.C1": aten("mm", M, M[0]),

@@ -1,5 +1,6 @@
 """Recipes for operators that work along axes."""
 
+import math
 from typing import Any
 
 from refgraph.data.elements import ANY, Interval
@@ -40,6 +41,11 @@ def _reduction(s: Context) -> None:
     emit(s, x, results=len(s.signature.outputs), **given)
 
 
+def _vector_norm(s: Context) -> None:
+    x = s.data(_WITH_AXES, empty=False)
+    emit(s, x, ord=s.choice([2, 1, 2.0, 3, math.inf, 0]), **_axes(s, x))
+
+
 def _with_ties(s: Context) -> None:
     x = s.tied(_WITH_AXES, empty=False)
     order = {"stable": True, "descending": flag(s)} if s.has("stable") else {}
@@ -70,8 +76,9 @@ def _view_as_complex(s: Context) -> None:
 RECIPES: dict[str, Recipe] = {
     **each("sum.dim_IntList mean mean.dim amax amin any any.dim any.dims", _reduction),
     **each("prod prod.dim_int cumsum cumprod var.dim var.correction", _reduction),
-    **each("var_mean.correction _softmax _log_softmax sort", _reduction),
+    **each("var_mean.correction _softmax _log_softmax sort max min", _reduction),
     **each("argmax argmin max.dim min.dim sort.stable", _with_ties),
+    "linalg_vector_norm": _vector_norm,
     "topk": _topk,
     **each("_fft_r2c _fft_c2c _fft_c2r", _fourier),
     "view_as_complex": _view_as_complex,

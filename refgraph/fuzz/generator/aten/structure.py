@@ -112,6 +112,11 @@ def _diagonal(s: Context) -> None:
     emit(s, x, offset=s.integer(-2, 2), dim1=first, dim2=s.signed(second, x.rank))
 
 
+def _unfold(s: Context) -> None:
+    x, axis = _with_axis(s, empty=False)
+    emit(s, x, dimension=axis, size=s.integer(1, min(x.shape[axis], 4)), step=s.integer(1, 3))
+
+
 def _as_strided(s: Context) -> None:
     x, rank = s.data(_WITH_AXES, empty=False), s.integer(1, 2)
     size, stride = ([s.integer(low, 3) for _ in range(rank)] for low in (1, 0))
@@ -254,6 +259,7 @@ RECIPES: dict[str, Recipe] = {
     "repeat": _repeat,
     "flip": _flip,
     "diagonal": _diagonal,
+    "unfold": _unfold,
     "as_strided": _as_strided,
     "constant_pad_nd": _constant_pad,
     **{

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from refgraph.ir import dtypes
-from refgraph.semantics.choices import OVERFLOW
+from refgraph.semantics.choices import OVERFLOW, Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.aten.overloads import Operand, Overloads, Scalar
 from refgraph.semantics.domains.aten.promotion import (
@@ -21,6 +21,11 @@ from refgraph.semantics.rules import Rule
 family = Overloads("ATen: arithmetic")
 
 ROUNDING_MODE = Rule('`rounding_mode` is "floor" or "trunc", or is omitted.')
+
+BY_QUOTIENT = Unspecified(
+    "A remainder of floats is canonically exact. It may be computed as a - ⌊a / b⌋ b, by which"
+    " PyTorch defines it, with the error that this brings."
+)
 
 _binary = partial(family.overload, signature="T, U -> R", open=(NUMBER_IN_16_BITS, OVERFLOW))
 _dividing = partial(_binary, open=(NUMBER_IN_16_BITS, OVERFLOW, DIVISION_BY_ZERO))
@@ -109,7 +114,15 @@ def div_mode(op: Ops, x: Operand, other: Operand, *, rounding_mode: str | None =
     return arithmetic(op, result_type(x, other), lambda a, b: truncated(op, a / b), x, other)
 
 
-@_dividing("remainder.Tensor remainder.Scalar")
+def _left(op: Ops, a: Term, b: Term) -> Any:
+    if dtypes.is_float(a.dtype) and op.choose.either(BY_QUOTIENT, False, True):
+        return a - op.Floor(a / b) * b
+    return op.Mod(a, b)
+
+
+@_binary(
+    "remainder.Tensor remainder.Scalar", open=(NUMBER_IN_16_BITS, DIVISION_BY_ZERO, BY_QUOTIENT)
+)
 def remainder(op: Ops, x: Term, other: Operand) -> Any:
     """What a quotient that is rounded down leaves. It has the sign of `other`.
 
@@ -118,7 +131,7 @@ def remainder(op: Ops, x: Term, other: Operand) -> Any:
     >>> op.remainder.Scalar([-0.5], other=2)
     float32[1] [1.5]
     """
-    return arithmetic(op, result_type(x, other), op.Mod, x, other)
+    return arithmetic(op, result_type(x, other), partial(_left, op), x, other)
 
 
 @_dividing("fmod.Tensor fmod.Scalar")

@@ -9,6 +9,7 @@ import ml_dtypes
 from refgraph.ir import dims
 from refgraph.ir.dtypes import FLOAT32, DType
 from refgraph.semantics import shapes
+from refgraph.semantics.choices import Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.aten.axes import along, reshaped
 from refgraph.semantics.domains.aten.overloads import Overloads, Size, Sizes
@@ -23,6 +24,11 @@ LAST_AXES = Rule("`normalized_shape` is not empty, and the shape of `x` ends wit
 CHANNELS = Rule("`x` has a batch axis and a channel axis.")
 GROUPS = Rule("`group` divides the number of channels.")
 TRAINING = Rule("Without running statistics, `training` is set.")
+
+ONE_PASS = Unspecified(
+    "The variance may be computed as E[x²] - E[x]², with the error that this brings, as the CPU's"
+    " kernel does when channels come last. Canonically it comes from the distances to the mean."
+)
 
 _norm = partial(family.overload, open=(PARTIAL_SUM, LOST_INFINITY))
 
@@ -100,7 +106,12 @@ def rms_norm(
     return _affine(op, y, weight, None).computed_as(x.dtype)
 
 
-@_norm("native_group_norm", "F, G, G -> F, H?, H?", rules=(CHANNELS, GROUPS))
+@_norm(
+    "native_group_norm",
+    "F, G, G -> F, H?, H?",
+    rules=(CHANNELS, GROUPS),
+    open=(PARTIAL_SUM, LOST_INFINITY, ONE_PASS),
+)
 def group_norm(
     op: Ops,
     x: Term,
@@ -125,6 +136,8 @@ def group_norm(
     GROUPS.require(group > 0 and not dims.differ(channels % group, 0), f"{group} for {x.value}")
     rows = reshaped(op, opmath(x), [batch, group, channels // group * math.prod(others)])
     centred, mean, variance = _moments(op, rows, [2])
+    if op.choose.either(ONE_PASS, False, True):
+        variance = op.Relu(average(op, rows * rows, [2]) - mean * mean)
     inverse = 1 / op.Sqrt(variance + eps)
     y = _affine(op, reshaped(op, centred * inverse, x.shape), *factors).computed_as(x.dtype)
     return y, *(_statistic(op.Squeeze(one, [2]), x, weight, bias) for one in (mean, inverse))

@@ -20,7 +20,7 @@ from refgraph.semantics.domains.aten.promotion import (
     count,
     opmath,
 )
-from refgraph.semantics.domains.aten.reductions import greatest
+from refgraph.semantics.domains.aten.reductions import norm
 from refgraph.semantics.rules import Rule
 from refgraph.semantics.signature import Ints
 
@@ -238,12 +238,7 @@ def flash_attention(
 def _norm(op: Ops, x: Term, p: float) -> Any:
     """Over the last axis."""
     ORDER.require(p >= 0, f"it is {p}")
-    sizes, total = op.Abs(x), partial(op.ReduceSum, keepdims=0)
-    if p == math.inf:
-        return greatest(op, op.Pad(sizes, [0, 1], None, [-1]), [-1], keepdims=0)
-    if p == 0:
-        return total(op.Where(sizes > 0, 1, sizes), [-1])
-    return total(sizes, [-1]) if p == 1 else op.Pow(total(op.Pow(sizes, p), [-1]), 1 / p)
+    return norm(op, x, p, [-1])
 
 
 @family.overload("_cdist_forward", "F, F -> F", rules=(RANKS, ORDER), open=(BY_PRODUCT,))

@@ -220,6 +220,59 @@ def amin(op: Ops, x: Term, *, dim: Ints = (), keepdim: bool = False) -> Any:
     return least(op, x, _axes(x, dim), keepdims=keepdim)
 
 
+@family.overload("max", "T -> T")
+def greatest_of_all(op: Ops, x: Term) -> Any:
+    """`amax` over all axes.
+
+    >>> op.max([[1, 2], [0, 3]])
+    int64[] 3
+    """
+    return amax(op, x)
+
+
+@family.overload("min", "T -> T")
+def least_of_all(op: Ops, x: Term) -> Any:
+    """`amin` over all axes.
+
+    >>> op.min([[1, 2], [0, 3]])
+    int64[] 0
+    """
+    return amin(op, x)
+
+
+def norm(op: Ops, x: Term, p: float, axes: list[int], keepdims: bool = False) -> Any:
+    sizes, total = op.Abs(x), partial(op.ReduceSum, keepdims=keepdims)
+    if p == math.inf:  # that of no elements is 0
+        largest = greatest(op, sizes, axes, keepdims=keepdims)
+        return op.Where(largest < 0, 0, largest)
+    if p == -math.inf:
+        return least(op, sizes, axes, keepdims=keepdims)
+    if p == 0:
+        return total(converted(op, converted(op, sizes, BOOL), x.dtype), axes)
+    return total(sizes, axes) if p == 1 else op.Pow(total(op.Pow(sizes, p), axes), 1 / p)
+
+
+@_over_axes("linalg_vector_norm", "F -> G")
+def vector_norm(
+    op: Ops,
+    x: Term,
+    *,
+    ord: float = 2,
+    dim: Ints | None = None,
+    keepdim: bool = False,
+    dtype: DType | None = None,
+) -> Any:
+    """The root of order `ord` of the sum of |`x`| to that power. For `ord` = 0 it counts what is
+    not zero, and for ±inf it is the greatest or the least magnitude. The other attributes are those
+    of `sum.dim_IntList`.
+
+    >>> op.linalg_vector_norm([3.0, -4.0])
+    float32[] 5.0
+    """
+    x = converted(op, x, x.dtype if dtype is None else dtype)
+    return norm(op, opmath(x), ord, _axes(x, dim), keepdim).computed_as(x.dtype)
+
+
 @_over_axes("any.dims", "T -> B")
 def any_over(op: Ops, x: Term, *, dim: Ints | None = None, keepdim: bool = False) -> Any:
     """Whether some element is not zero, over the axes `dim`, or over all if that is omitted. An

@@ -11,8 +11,10 @@ from refgraph.semantics.domains.aten.axes import (
     AXES,
     along,
     axes_of,
+    axis_of,
     counting,
     reshaped,
+    with_an_axis,
 )
 from refgraph.semantics.domains.aten.overloads import (
     Operand,
@@ -32,6 +34,7 @@ family = Overloads("ATen: views and copies")
 
 ENOUGH_SIZES = Rule("There is an entry for each axis of `x`.")
 FORWARD = Rule("`step` is positive.")
+WINDOW = Rule("`size` is at most that of the axis, and `step` is positive.")
 STRIDES = Rule("`stride` has an entry for each of `size`. None is negative, nor is the offset.")
 
 _moving = partial(family.overload, signature="S -> S", moves=True)
@@ -253,6 +256,24 @@ def diagonal(op: Ops, x: Term, *, offset: int = 0, dim1: int = 0, dim2: int = 1)
     flat = reshaped(op, moved, [*moved.shape[:-2], rows * columns])
     steps = counting(op, length)
     return op.Gather(flat, (steps + row) * columns + (steps + column), axis=-1)
+
+
+@_moving("unfold", rules=(shapes.AXIS, WINDOW))
+def unfold(op: Ops, x: Term, *, dimension: int, size: int, step: int) -> Any:
+    """Windows of `size` elements on the axis `dimension`, which start `step` apart. That axis
+    counts the windows, and a new last one holds their elements.
+
+    >>> op.unfold([1, 2, 3, 4], dimension=0, size=3, step=1)
+    int64[2, 3] [[1, 2, 3], [2, 3, 4]]
+    """
+    axis, rows = axis_of(x, dimension), with_an_axis(op, x)
+    spare = rows.shape[axis] - size
+    WINDOW.require(step > 0 and not dims.less(spare, 0), f"they are {size} and {step}")
+    starts = op.Unsqueeze(counting(op, spare // step + 1) * step, [1])
+    windows = op.Gather(rows, starts + counting(op, size), axis=axis)
+    if not x.rank:
+        return reshaped(op, windows, [size])
+    return op.Transpose(windows, perm=[*range(axis + 1), *range(axis + 2, x.rank + 1), axis + 1])
 
 
 @_moving("as_strided", rules=(STRIDES,))
