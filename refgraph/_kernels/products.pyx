@@ -4,7 +4,7 @@ The left operand is never packed. A table points at its rows, which lets a convo
 loop with no unfolded copy: there a row is made of one stretch of channels for each tap.
 """
 
-from libc.math cimport isfinite
+from libc.math cimport fmaf, isfinite
 from libc.string cimport memset
 
 from refgraph._kernels.fused_loops cimport assemble
@@ -264,8 +264,10 @@ cdef class SmallProduct(Kernel):
 
     cdef Address left, right, out
     cdef Size rows, depth, columns, left_row, left_column, right_row, right_column
+    cdef bint fused
 
-    def __init__(self, left, right, out):
+    def __init__(self, InstructionPath path, left, right, out):
+        self.fused = path.name != "portable"  # so that it rounds as a tile does
         self.left, self.right, self.out = self.address(left), self.address(right), self.address(out)
         (self.rows, self.depth), self.columns, self.tasks = left.shape, right.shape[1], 1
         self.left_row, self.left_column = left.strides
@@ -275,16 +277,15 @@ cdef class SmallProduct(Kernel):
         cdef const float* left = <float*>find(bases, self.left)
         cdef const float* right = <float*>find(bases, self.right)
         cdef float* out = <float*>find(bases, self.out)
-        cdef float total
+        cdef float a, b, total
         cdef Size row, column, i
         for row in range(self.rows):
             for column in range(self.columns):
                 total = 0
                 for i in range(self.depth):
-                    total += (
-                        left[row * self.left_row + i * self.left_column]
-                        * right[i * self.right_row + column * self.right_column]
-                    )
+                    a = left[row * self.left_row + i * self.left_column]
+                    b = right[i * self.right_row + column * self.right_column]
+                    total = fmaf(a, b, total) if self.fused else a * b + total
                 out[row * self.columns + column] = total
         return GIVE_UP if overflowed() else DONE
 

@@ -193,6 +193,8 @@ class Symbols:
     def solve(self, symbols: Sequence[int]) -> list[int] | None:
         """The values of the variables and of the wanted sizes; or None if a guard fails."""
         if self._solve is None:
+            if list(symbols) == [self.variables[number].example for number in self._symbols]:
+                return self.examples
             results = [f"v{number}" for number in range(len(self.variables))]
             results += map(_source, reversed(self._wanted))
             start = f"[{', '.join(f'v{number}' for number in self._symbols)}] = symbols"

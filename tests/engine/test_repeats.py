@@ -6,7 +6,7 @@ from onnx import numpy_helper
 
 from refgraph.engine.cpu import codegen
 from tests.engine.support import assert_on_kernels, check, judged, normal
-from tests.engine.test_growth import calls_of
+from tests.engine.test_growth import calls_of, compiled
 from tests.support import parse
 
 
@@ -49,3 +49,9 @@ def test_a_loop_that_differs_gets_its_own_kernel(usual, last, dtype):
 @pytest.mark.parametrize("constant", [(), (0,), (1,)])
 def test_small_products(constant):
     check("MatMul", normal((3, 5)), normal((5, 7)), constant=constant)
+
+
+def test_a_row_has_the_same_bits_alone_as_in_a_batch(every_path):
+    model, x = compiled("g (float[n, 9] x) => (y) { y = MatMul(x, w) }", w=normal((9, 5))), normal((4, 9))
+    (alone,), (together,) = (model.run({"x": rows}) for rows in (x[:1], x))
+    np.testing.assert_array_equal(alone, together[:1])

@@ -28,7 +28,7 @@ def lower(lowering: LoopLowering, group: Group) -> None:
     a, b = (lowering.view(first.tensor(position)) for position in (0, 1))
     if _is_small(group, a, b):
         out = lowering.define(first.result)
-        lowering.launch(partial(SmallProduct, a, b, out), a, b, out)
+        lowering.launch(partial(SmallProduct, lowering.path, a, b, out), a, b, out)
         return
     a = a if len(a.shape) > 1 else a.broadcast((1, *a.shape))
     b = b if len(b.shape) > 1 else b.with_axes((*b.shape, 1), (*b.strides, 1))

@@ -121,7 +121,7 @@ class _Executable:
             workspace = aligned_bytes(self._size)
         if len(workspace) < self._size:
             del workspace
-            workspace = aligned_bytes(self._size)
+            workspace = aligned_bytes(self._size * 9 // 8)  # a cache grows at every step
         try:
             arrays: list[Array] = [workspace]
             held: dict[Held, Value] = {}
