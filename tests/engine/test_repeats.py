@@ -52,6 +52,9 @@ def test_small_products(constant):
 
 
 def test_a_row_has_the_same_bits_alone_as_in_a_batch(every_path):
-    model, x = compiled("g (float[n, 9] x) => (y) { y = MatMul(x, w) }", w=normal((9, 5))), normal((4, 9))
+    model, x = (
+        compiled("g (float[n, 9] x) => (y) { y = MatMul(x, w) }", w=normal((9, 5))),
+        normal((4, 9)),
+    )
     (alone,), (together,) = (model.run({"x": rows}) for rows in (x[:1], x))
     np.testing.assert_array_equal(alone, together[:1])

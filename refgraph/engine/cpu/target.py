@@ -49,7 +49,7 @@ PATH_VARIABLE = "REFGRAPH_CPU_PATH"
 class CpuTarget:
     kind_of = staticmethod(kind_of)
     rewrite = staticmethod(rewrites.rewrite)
-    epilogues = resizes = True
+    epilogues = True
 
     def __init__(self, limits: Limits, threads: int | None) -> None:
         self._limits, self._path = limits, _chosen_path()

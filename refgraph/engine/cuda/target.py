@@ -28,7 +28,6 @@ from refgraph.semantics.verify import Typing
 class CudaTarget:
     kind_of = staticmethod(kind_of)
     rewrite = staticmethod(spelled_attention.rewrite)
-    resizes = True
     epilogues = False  # cuBLAS has none, and a bias is better off in the next fused loop
 
     def __init__(self, limits: Limits, tf32: bool, home: int | None, as_declared: bool) -> None:

@@ -66,6 +66,9 @@ class Executable(Protocol):
     ) -> list[Value]:
         """The segment's outputs; or raises GaveUp. `seconds` gets each launch's time."""
 
+    def resized(self, solution: Sequence[int]) -> "Executable":
+        """Another, for a run with these values of the segment's open sizes."""
+
 
 class Lowered(NamedTuple):
     launches: list[Launch]

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple
 
 from refgraph.engine.planning.cache import Recent
 from refgraph.engine.planning.lowering import Executable
@@ -16,14 +16,9 @@ MOST_PLANS, LEAST_PLANS, NODES_KEPT = 64, 8, 40_000
 """Of each kind, for each place. A plan or a binding takes up to a kilobyte for each node."""
 
 
-class Resizable(Executable, Protocol):
-    def resized(self, solution: Sequence[int]) -> Self:
-        """Another, for a run with these values of the segment's open sizes."""
-
-
 class Plan(NamedTuple):
     segment: Segment
-    executable: Resizable | None = None
+    executable: Executable | None = None
     """If the segment has open sizes: its binding to one `solution` of them."""
     solution: Sequence[int] = ()
 

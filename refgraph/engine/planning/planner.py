@@ -8,8 +8,9 @@ from refgraph.engine.planning import specialisation
 from refgraph.engine.planning.breaks import Break
 from refgraph.engine.planning.derived import Derived
 from refgraph.engine.planning.fusion import fuse
+from refgraph.engine.planning.lowering import Executable
 from refgraph.engine.planning.patterns import Pattern
-from refgraph.engine.planning.places import Place, Plan, Resizable, reads
+from refgraph.engine.planning.places import Place, Plan, reads
 from refgraph.engine.planning.plan import Kind, Op, Rewrite, Segment
 from refgraph.engine.planning.specialisation import is_open, is_static, open_signature, stand_in
 from refgraph.engine.planning.tracer import Locals, Tracer
@@ -20,7 +21,7 @@ from refgraph.semantics.link import Block
 from refgraph.semantics.operator import Operands
 from refgraph.semantics.verify import Typing
 
-Build: TypeAlias = Callable[[Segment, Sequence[Value]], Resizable]
+Build: TypeAlias = Callable[[Segment, Sequence[Value]], Executable]
 
 NEEDS_NUMBERS: tuple[type[Exception], ...] = (Exception,)
 """If one ends planning on open sizes, plans for given sizes take over. A real fault recurs."""

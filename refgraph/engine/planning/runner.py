@@ -2,14 +2,14 @@
 
 import time
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias, cast
+from typing import Any, Protocol, TypeAlias
 from weakref import WeakKeyDictionary
 
 from refgraph.engine.planning.cache import Recent
 from refgraph.engine.planning.lowering import Executable, GaveUp
 from refgraph.engine.planning.places import Plan
 from refgraph.engine.planning.plan import Call, Kind, Op, Segment
-from refgraph.engine.planning.planner import Build, Planner
+from refgraph.engine.planning.planner import Planner
 from refgraph.engine.planning.recording import Recording
 from refgraph.engine.planning.specialisation import Fixed, varying
 from refgraph.engine.planning.tally import GAVE_UP, TalliedRun, Tally
@@ -48,8 +48,7 @@ class Target(Protocol):
         """See `Rewrite`."""
 
     def build(self, segment: Segment, arguments: Sequence[Value]) -> Executable:
-        """If the target has `resizes`, the segment may have open sizes. The result is then for
-        their examples, and is `Resizable`."""
+        """If the segment has open sizes, the result is for their examples."""
 
     def run(
         self, main: Typing, feeds: Mapping[str, Any], run: Interpreter, mark: Mark
@@ -64,10 +63,6 @@ class Engine:
         self.target, self.tally = target, Tally()
         self.planner = Planner(target.kind_of, target.rewrite, limits, fusing, target.epilogues)
         self._built: WeakKeyDictionary[Segment, Recent[Executable]] = WeakKeyDictionary()
-        self._build = cast(Build, target.build) if getattr(target, "resizes", False) else None
-
-    def plan(self, block: Block, start: int, scope: Locals) -> Plan:
-        return self.planner.find(block, start, scope, self._build)
 
     def executable(self, segment: Segment, arguments: Sequence[Value]) -> Executable:
         built = self._built.get(segment)
@@ -105,7 +100,7 @@ class PlannedRun(TalliedRun):
         scope = {**captured, **planner.bind(block, arguments)}
         position = 0
         while True:
-            plan = self._engine.plan(block, position, scope)
+            plan = planner.find(block, position, scope, self._engine.target.build)
             segment = plan.segment
             self._run_segment(block, plan, scope)
             if segment.reason is None:

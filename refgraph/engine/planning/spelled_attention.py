@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from refgraph.engine.planning.plan import Call, Kind, Op, Sizes, sizes_of
 from refgraph.engine.planning.strided_views import VIEWS, Strided, dense
+from refgraph.ir.sizes import alike, same
 from refgraph.ir.values import Tensor, Value
 from refgraph.semantics import table
 
@@ -161,11 +162,10 @@ def _is_view_of_heads(x: Tensor, views: list[Op], count: int, order: Sizes) -> b
     for op in views:
         view = view and VIEWS[op.name](op, view)[0]
     wanted = whole.transposed(order)
-    if not view or view.shape != wanted.shape:
+    if not view or not alike(view.shape, wanted.shape):
         return False
-    return all(
-        a == b or n == 1 for a, b, n in zip(view.strides, wanted.strides, view.shape, strict=True)
-    )
+    axes = zip(view.strides, wanted.strides, view.shape, strict=True)
+    return all(same(a, b) or same(size, 1) for a, b, size in axes)
 
 
 def _has_heads(product: Op) -> bool:
