@@ -1,5 +1,6 @@
 """From a user's module or function to an `ExportedProgram`, and on to Core ATen."""
 
+import copy
 import functools
 import inspect
 import logging
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.export import Dim, ExportedProgram
+from torch.export import Dim, ExportedProgram, ModuleCallEntry, ModuleCallSignature
 from torch.export._tree_utils import reorder_kwargs
 from torch.export.graph_signature import ConstantArgument, InputKind
 from torch.utils import _pytree as pytree
@@ -117,13 +118,13 @@ def _dynamic_shapes(copies: Sequence[Any], sets: Sequence[Sequence[Any]], is_dyn
         torch.export.ShapesCollection(),
         ("_dynamo_dynamic_indices", "_dynamo_weak_dynamic_indices"),
     )
-    for copy, *given in zip(copies, *sets, strict=True):
-        if torch.is_tensor(copy):
+    for one, *given in zip(copies, *sets, strict=True):
+        if torch.is_tensor(one):
             axes = {axis for mark in marks for axis in getattr(given[0], mark, ())}
             sizes = enumerate(zip(*(x.shape for x in given), strict=True))
-            axes |= {axis for axis, one in sizes if is_dynamic or len(set(one)) > 1}
+            axes |= {axis for axis, seen in sizes if is_dynamic or len(set(seen)) > 1}
             if axes:
-                shapes[copy] = dict.fromkeys(axes, Dim.AUTO)
+                shapes[one] = dict.fromkeys(axes, Dim.AUTO)
     return shapes if len(shapes) else None
 
 
@@ -152,7 +153,17 @@ def decomposed(exported: Any) -> Any:
         for overload in list(decompositions.keys()):
             if table.definitions(ATEN_DOMAIN, nodes.name_of(overload) or ""):
                 del decompositions[overload]
-        return exported.run_decompositions(decompositions)
+        return _flattened(exported).run_decompositions(decompositions)
+
+
+def _flattened(exported: Any) -> Any:
+    """Decomposing traces it anew, and would take in whatever builds its nested results."""
+    flat, nesting = copy.copy(exported), exported.call_spec
+    trees: tuple[Any, Any] = ((0,) * nesting.in_spec.num_leaves, {}), (0,) * nesting.out_spec.num_leaves
+    signature = ModuleCallSignature([], [], *map(pytree.tree_structure, trees))
+    flat._module_call_graph = [ModuleCallEntry("", signature)]
+    flat._example_inputs, flat._guards_code = None, []
+    return flat
 
 
 def call_of(exported: Any, args: Any = None, kwargs: Mapping[str, Any] | None = None) -> Call:
