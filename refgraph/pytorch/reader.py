@@ -170,6 +170,7 @@ class _Scope:
             with warnings.catch_warnings(action="ignore"):
                 attributes = defined.signature.bind(node.attributes, node.opset, len(node.outputs))
                 operands = [_type(types[name]) if name else None for name in node.inputs]
+                defined.signature.check_types(operands, (), node.opset)
                 found = infer(defined, operands, attributes)
         except (GraphError, RuleViolation) as error:
             raise NotDefined(str(error)) from None
