@@ -26,6 +26,8 @@ DOWNLOADS = (" hf:", " examples/gpt2.py ", " examples/llama.py ")
 """A command with one of these runs under the `models` marker."""
 IN_A_CLONE = {"docs/guides/add-an-operator.md"}
 """These change the source."""
+NEED_TORCH = {"docs/pytorch.md", "docs/guides/the-compiled-model-differs.md"}
+"""tests/pytorch runs these."""
 
 FIRST_GUIDE = ROOT / "docs/guides/check-your-backend.md"
 """Its `mine.py` and its model are those of the other pages too."""
@@ -86,7 +88,7 @@ def follow(text, page="", names=None):
             assert not is_code, f"{block.place} is marked as {block.kind}, and so is not run"
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if "```" in read(page)], ids=name)
+@pytest.mark.parametrize("page", [x for x in PAGES if "```" in read(x) and name(x) not in NEED_TORCH], ids=name)
 def test_a_page(page, folder):
     if name(page) in IN_A_CLONE:
         clone()
