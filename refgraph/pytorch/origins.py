@@ -1,5 +1,6 @@
 """The module and the source line that made an fx node."""
 
+import os
 import re
 from contextlib import AbstractContextManager
 from itertools import takewhile
@@ -8,16 +9,24 @@ from traceback import StackSummary
 from typing import Any
 from unittest import mock
 
+import torch
+
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
-_NOT_THE_USERS = re.compile(r"(^|[/\\])torch[/\\]|^<eval_with_key>|[/\\]contextlib\.py$")
+_INSTALLED = re.compile(r"(^|-packages[/\\])torch[/\\]|^<eval_with_key>|[/\\]contextlib\.py$")
+_TORCH = os.path.join(os.path.dirname(torch.__file__), "")
 _OURS = str(Path(__file__).parent)
 
 
 def source_in(trace: str) -> str | None:
     """`file:line` of a traceback's innermost call, outside PyTorch itself if there is one."""
     frames = [frame for frame in _FRAME.findall(trace) if not frame[0].startswith(_OURS)]
-    own = [frame for frame in frames if not _NOT_THE_USERS.search(frame[0])] or frames
+    own = [frame for frame in frames if _is_users(frame[0])] or frames
     return ":".join(own[-1]) if own else None
+
+
+def _is_users(file: str) -> bool:
+    """A file may have been saved where PyTorch lies elsewhere."""
+    return not file.startswith(_TORCH) and not _INSTALLED.search(file)
 
 
 def recording_every_frame() -> AbstractContextManager[Any]:
@@ -25,7 +34,8 @@ def recording_every_frame() -> AbstractContextManager[Any]:
 
     def frames(_: Any, stack: StackSummary) -> StackSummary:
         inner = takewhile(lambda frame: not frame.filename.startswith(_OURS), reversed(stack))
-        own = [x for x in inner if x.name == "forward" or not _NOT_THE_USERS.search(x.filename)]
+        own = [x for x in inner if x.name == "forward" or _is_users(x.filename)]
+        own = [x for x in own if (x.filename, x.name) != ("<string>", "<lambda>")]  # the tracer's
         return StackSummary.from_list(own[::-1])
 
     tracer = "torch.fx.experimental.proxy_tensor._ModuleStackTracer"

@@ -153,7 +153,7 @@ def _vet(part: Any, field: str = "") -> None:
         case schema.CustomObjArgument():
             raise _NeedsCode(f"{part.name!r:.80} is a pickled object and no plain tensor")
         case _Union():
-            _vet(part.value, part.type)
+            _vet(part.value, str(part.type))
         case str() if field == "as_operator":
             _vet_operator(part)
         case str() if field in ("parameter_name", "buffer_name", "tensor_constant_name"):

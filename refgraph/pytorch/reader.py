@@ -124,9 +124,11 @@ class _Scope:
         """One that is picked from several by `getitem` is an output of the node itself."""
         made = call.meta.get("val")
         if not isinstance(made, list | tuple):
-            if made is not None:
-                self.values[call] = self.names.fresh(call.name)
-            return [] if made is None else [self.values[call]]
+            # An assertion gives nothing in PyTorch, and true in a program.
+            if made is None and not table.definitions(ATEN_DOMAIN, nodes.name_of(call.target) or ""):
+                return []
+            self.values[call] = self.names.fresh(call.name)
+            return [self.values[call]]
         outputs = [""] * len(made)
         for pick in call.users:
             if pick.target is not operator.getitem or isinstance(made[pick.args[1]], list | tuple):
@@ -148,7 +150,7 @@ class _Scope:
             self._check_types(node, call)
         except NotDefined:
             made = zip(outputs, _listed(call.meta.get("val")), strict=False)
-            self.hints += [Port(name, _type(x)) for name, x in made if name]
+            self.hints += [Port(name, _type(x)) for name, x in made if name and x is not None]
             return unknown.as_node(call, args, kwargs, outputs)
         return node
 
@@ -175,7 +177,7 @@ class _Scope:
         except (GraphError, RuleViolation) as error:
             raise NotDefined(str(error)) from None
         for name, ours, x in zip(node.outputs, found, _listed(call.meta.get("val")), strict=False):
-            if name and isinstance(ours, Tensor):
+            if name and x is not None and isinstance(ours, Tensor):
                 theirs = _type(x)
                 if ours.dtype != theirs.dtype or shapes_differ(ours.shape, theirs.shape):
                     raise NotDefined(f"it gives {theirs}, and its definition {ours}")

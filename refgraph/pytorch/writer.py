@@ -133,6 +133,9 @@ class _Scope:
         )
         if has_several:
             self._pick(node, made)
+        elif schema and not schema.returns:  # an assertion
+            self.values.update(dict.fromkeys(node.outputs, True))
+            self._numbers.update(node.outputs)
         else:
             self.values.update(dict.fromkeys(node.outputs, made))
         if schema and any(x.alias_info for x in schema.returns):

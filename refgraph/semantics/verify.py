@@ -259,7 +259,7 @@ def _input_type(port: Port, main: Block) -> Value:
     rules.BUFFERS_STAY.require(not isinstance(port.type, Chain), f"{port.name!r} is a chain")
     default = main.constants.get(port.name)
     if default is not None:
-        fits = isinstance(port.type, Tensor) and port.type.dtype == default.dtype
+        fits = isinstance(port.type, Tensor | Buffer) and port.type.dtype == default.dtype
         if not fits or shapes_differ(getattr(port.type, "shape", None), default.shape):
             rules.TYPED_INPUTS.fail(f"{port.name!r} is {port.type} but its default is {default}")
     return fed_type(port.type)
