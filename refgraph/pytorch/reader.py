@@ -125,7 +125,9 @@ class _Scope:
         made = call.meta.get("val")
         if not isinstance(made, list | tuple):
             # An assertion gives nothing in PyTorch, and true in a program.
-            if made is None and not table.definitions(ATEN_DOMAIN, nodes.name_of(call.target) or ""):
+            if made is None and not table.definitions(
+                ATEN_DOMAIN, nodes.name_of(call.target) or ""
+            ):
                 return []
             self.values[call] = self.names.fresh(call.name)
             return [self.values[call]]

@@ -159,7 +159,10 @@ def decomposed(exported: Any) -> Any:
 def _flattened(exported: Any) -> Any:
     """Decomposing traces it anew, and would take in whatever builds its nested results."""
     flat, nesting = copy.copy(exported), exported.call_spec
-    trees: tuple[Any, Any] = ((0,) * nesting.in_spec.num_leaves, {}), (0,) * nesting.out_spec.num_leaves
+    trees: tuple[Any, Any] = (
+        ((0,) * nesting.in_spec.num_leaves, {}),
+        (0,) * nesting.out_spec.num_leaves,
+    )
     specs = exported.graph_signature.input_specs
     names = [x.arg.name for x in specs if x.kind is InputKind.USER_INPUT]
     signature = ModuleCallSignature([], [], *map(pytree.tree_structure, trees), names)

@@ -88,7 +88,9 @@ def follow(text, page="", names=None):
             assert not is_code, f"{block.place} is marked as {block.kind}, and so is not run"
 
 
-@pytest.mark.parametrize("page", [x for x in PAGES if "```" in read(x) and name(x) not in NEED_TORCH], ids=name)
+@pytest.mark.parametrize(
+    "page", [x for x in PAGES if "```" in read(x) and name(x) not in NEED_TORCH], ids=name
+)
 def test_a_page(page, folder):
     if name(page) in IN_A_CLONE:
         clone()

@@ -9,7 +9,15 @@ from torch import nn
 
 import refgraph
 from refgraph.torch import assert_conforms, check, load
-from tests.pytorch.support import faithful, named, normal, script_of, sine_for_tanh, spoiling, still_fails
+from tests.pytorch.support import (
+    faithful,
+    named,
+    normal,
+    script_of,
+    sine_for_tanh,
+    spoiling,
+    still_fails,
+)
 
 
 class Net(nn.Module):
@@ -52,7 +60,11 @@ def test_inductor_may_keep_a_float16_value_in_float32():
 def test_a_fault_is_put_down_to_its_module_and_the_finding_has_no_weights(tmp_path):
     module = Net()
     report = check(module, (normal(2, 6),), backend=sine_for_tanh, out=tmp_path)
-    assert (report.verdict, report.node.op_type, report.node.module) == ("violation", "tanh", "last")
+    assert (report.verdict, report.node.op_type, report.node.module) == (
+        "violation",
+        "tanh",
+        "last",
+    )
     assert report.node.source.startswith(f"{__file__}:")
     assert report.reproducer_holds == "none of the real weights and inputs"
     assert all(__file__.encode() not in x.read_bytes() for x in report.reproducer.iterdir())
@@ -100,7 +112,11 @@ def test_a_fault_that_shows_only_when_fused():
                 node.op, node.target = "call_function", torch.expm1
 
     report = check(lambda x: x.sin().exp().neg().cos(), (normal(9),), backend=spoiling(spoil))
-    assert (report.verdict, report.node.op_type, report.node.together_with) == ("violation", "neg", ("exp",))
+    assert (report.verdict, report.node.op_type, report.node.together_with) == (
+        "violation",
+        "neg",
+        ("exp",),
+    )
 
 
 def ignoring_strides(graph, _):
@@ -143,7 +159,11 @@ def test_a_fault_that_needs_dynamic_shapes(x, how, tmp_path):
 
     assert_conforms(f, (normal(5),), backend=wrong_when_dynamic, quick=True)
     report = check(f, (x,), backend=wrong_when_dynamic, out=tmp_path, **how)
-    assert (report.verdict, report.node.op_type, report.reproducer_nodes) == ("violation", "tanh", 1)
+    assert (report.verdict, report.node.op_type, report.reproducer_nodes) == (
+        "violation",
+        "tanh",
+        1,
+    )
     assert still_fails(report)
 
 
@@ -159,7 +179,11 @@ def test_a_sample_that_takes_another_branch_is_refused():
 def test_what_is_compiled_already_is_checked_with_its_own_settings(wrap):
     compiled = torch.compile(wrap(Net()), backend=wrong_when_dynamic, dynamic=True)
     report = check(compiled, (normal(2, 6),), quick=True)
-    assert (report.verdict, report.subject, report.node.module) == ("violation", "wrong_when_dynamic", "last")
+    assert (report.verdict, report.subject, report.node.module) == (
+        "violation",
+        "wrong_when_dynamic",
+        "last",
+    )
 
 
 class Stateful(nn.Module):
@@ -177,7 +201,11 @@ class Stateful(nn.Module):
 @pytest.mark.parametrize("backend", ["eager", "aot_eager"])
 def test_the_module_and_the_arguments_are_left_unchanged(backend):
     module, batch = Stateful(), {"x": normal(5, 3), "extra": (normal(2).requires_grad_(),)}
-    state, x, mean = copy.deepcopy(module.state_dict()), batch["x"].clone(), module.norm.running_mean
+    state, x, mean = (
+        copy.deepcopy(module.state_dict()),
+        batch["x"].clone(),
+        module.norm.running_mean,
+    )
     report = assert_conforms(module, (batch,), {"scale": 2.0}, backend)
     assert report.nodes_judged == report.nodes_total
     torch.testing.assert_close(module.state_dict(), state, rtol=0, atol=0)

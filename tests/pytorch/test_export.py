@@ -1,6 +1,5 @@
 """An ONNX backend behind PyTorch's exporter, and which of the two is wrong."""
 
-
 import onnx
 import onnx.parser
 import pytest
@@ -44,7 +43,11 @@ def runtime(tmp_path, change):
 def test_a_wrong_kernel_is_put_down_to_the_runtime(tmp_path, monkeypatch):
     backend = runtime(tmp_path, "node.op_type = node.op_type.replace('Tanh', 'Softsign')")
     report = check(Head(), (normal(4),), backend=backend, out=tmp_path)
-    assert (report.verdict, report.at_fault, report.node.module) == ("violation", "runtime", "squash")
+    assert (report.verdict, report.at_fault, report.node.module) == (
+        "violation",
+        "runtime",
+        "squash",
+    )
     assert "exporter" not in str(report)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
@@ -56,9 +59,15 @@ def test_a_wrong_translation_is_put_down_to_the_exporter(tmp_path, monkeypatch):
 
     export, table = torch.onnx.export, {torch.ops.aten.tanh.default: lambda x: opset18.Softsign(x)}
     with monkeypatch.context() as patch:
-        patch.setattr(torch.onnx, "export", lambda *a, **k: export(*a, **k, custom_translation_table=table))
+        patch.setattr(
+            torch.onnx, "export", lambda *a, **k: export(*a, **k, custom_translation_table=table)
+        )
         report = check(Head(), (normal(4),), backend="onnxruntime", out=tmp_path)
-        assert (report.verdict, report.at_fault, report.node.module) == ("violation", "exporter", "squash")
+        assert (report.verdict, report.at_fault, report.node.module) == (
+            "violation",
+            "exporter",
+            "squash",
+        )
         assert still_fails(report)
     assert not still_fails(report) and "refgraph" not in script_of(report)
 
@@ -94,7 +103,9 @@ def test_an_export_that_does_not_broadcast_a_mask():
     assert_conforms(Splice(), args, against=right)
     report = check(Splice(), args, against=wrong)
     assert (report.verdict, report.at_fault) == ("violation", "exporter")
-    report = refgraph.check.check(wrong, dict(zip("abc", args, strict=True)), outputs=[Splice()(*args)])
+    report = refgraph.check.check(
+        wrong, dict(zip("abc", args, strict=True)), outputs=[Splice()(*args)]
+    )
     assert "its exporter may be at fault" in str(report)
     with pytest.raises(refgraph.InputError, match=r"has the inputs \['x'\], and the ONNX model"):
         check(Head(), (normal(2),), against=right)

@@ -90,10 +90,16 @@ def test_the_nodes_in_regions_are_judged():
 
 def test_a_dynamic_dim_stays_symbolic_within_its_range():
     rows = torch.export.Dim("rows", min=3, max=9)
-    program = load(lambda x: x.reshape(2 * x.shape[0], 2) / x.shape[0], (normal(4, 4),), dynamic_shapes={"x": {0: rows}})
+    program = load(
+        lambda x: x.reshape(2 * x.shape[0], 2) / x.shape[0],
+        (normal(4, 4),),
+        dynamic_shapes={"x": {0: rows}},
+    )
     model = refgraph.compile(program)
     assert model.run({"x": torch.ones(5, 4)})[0].tolist() == [[np.float32(0.2)] * 2] * 10
-    with pytest.raises(refgraph.InputError, match="is 10 in 'x', and the model was exported for 3 to 9"):
+    with pytest.raises(
+        refgraph.InputError, match="is 10 in 'x', and the model was exported for 3 to 9"
+    ):
         model.run({"x": torch.ones(10, 4)})
 
 
@@ -117,7 +123,9 @@ halves.register_fake(lambda x, _: (torch.empty_like(x), torch.empty_like(x)))
 
 @pytest.mark.parametrize("backend", ["eager", faithful])
 def test_any_other_operator_is_opaque(backend):
-    report = assert_conforms(lambda x: torch.mul(*halves(x.exp(), 1.0)), (normal(5),), backend=backend)
+    report = assert_conforms(
+        lambda x: torch.mul(*halves(x.exp(), 1.0)), (normal(5),), backend=backend
+    )
     assert (report.nodes_judged, report.nodes_total) == (2, 3)
     assert [node.op_type for node in report.unjudged] == ["refgraph_tests.halves.default"]
 

@@ -16,7 +16,9 @@ def cases():
         for backend in BACKENDS:
             slow = [] if backend == "eager" else [pytest.mark.long]
             yield pytest.param(name, backend, False, id=f"{name}-{backend}-tiny", marks=slow)
-            yield pytest.param(name, backend, True, id=f"{name}-{backend}", marks=pytest.mark.models)
+            yield pytest.param(
+                name, backend, True, id=f"{name}-{backend}", marks=pytest.mark.models
+            )
 
 
 def assert_nearly_all_judged(model, args, kwargs, backend):

@@ -133,8 +133,16 @@ def pickled(data):
         ("constants_config.json", pickled, "'shift' is a pickled object"),
         ("models/model.json", replacing("Integer(2)", TOUCH), "is not plain arithmetic"),
         ("models/model.json", replacing("Integer(2)", f"Abs({TOUCH!r})"), "not plain arithmetic"),
-        ("models/model.json", replacing("torch.ops.aten.gelu.default", "torch.os.system"), "no operator on"),
-        ("models/model.json", replacing("aten.gelu.default", "aten.from_file.default"), "no operator on"),
+        (
+            "models/model.json",
+            replacing("torch.ops.aten.gelu.default", "torch.os.system"),
+            "no operator on",
+        ),
+        (
+            "models/model.json",
+            replacing("aten.gelu.default", "aten.from_file.default"),
+            "no operator on",
+        ),
         ("models/model.json", replacing("p_linear_bias", f"b={TOUCH}"), "taken for code"),
         ("models/model.json", replacing("linear.bias", f'b", {TOUCH}, "'), "taken for code"),
         ("models/model.json", replacing("tanh", f"tanh\n{TOUCH}"), "taken for code"),
