@@ -89,7 +89,8 @@ class Splice(nn.Module):
 
 SPLICE = """<ir_version: 10, opset_import: ["": 18], producer_name: "pytorch">
 g (float[3, 2] a, bool[3] b, float[2, 2] c) => (float[3, 2] out)
-<int64[1] last = {{-1}}, int64[1] zero = {{0}}, int64[2] shape = {{3, {width}}}, float two = {{2}}> {{
+<int64[1] last = {{-1}}, int64[1] zero = {{0}}, int64[2] shape = {{3, {width}}},
+ float two = {{2}}> {{
   column = Unsqueeze(b, last)  mask = Expand(column, shape)
   places = NonZero(mask)  index = Transpose(places)  count = Shape<end = 1>(index)
   flat = Reshape(c, last)  taken = Slice(flat, zero, count)

@@ -106,7 +106,7 @@ def test_a_dynamic_dim_stays_symbolic_within_its_range():
 def test_sizes_that_depend_on_values():
     def positive_mean(x):
         kept = x[x > 0]
-        return kept.sum() / kept.shape[0], x.max().item(), None, 3
+        return kept.sum() / kept.shape[0], x.amax().item(), None, 3
 
     for backend in ("eager", faithful):
         report = assert_conforms(positive_mean, (normal(7),), backend=backend)
