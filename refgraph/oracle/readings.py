@@ -29,6 +29,14 @@ def nearest_reading(runs: Runs, got: Results) -> Reading:
     return reading
 
 
+def other_readings(runs: Runs, reading: Reading) -> Iterator[Reading]:
+    """Those that differ from it in one answer, and are not the canonical one."""
+    for question in list(runs.undefined.questions):
+        for answer in set(range(len(question.answers))) - {reading.get(question, 0)}:
+            if other := {key: x for key, x in {**reading, question: answer}.items() if x}:
+                yield other
+
+
 def open_questions(runs: Runs, reading: Reading, got: Results) -> Iterator[OpenQuestion]:
     """The questions to which another answer than that of `reading` gives another result."""
     for question, node in list(runs.undefined.questions.items()):

@@ -18,7 +18,7 @@ from refgraph.oracle.answers import HABITS, Reading
 from refgraph.oracle.bias import find_bias
 from refgraph.oracle.judgement import Doubt, Error, Judgement, inconclusive, violation
 from refgraph.oracle.profile import Profile
-from refgraph.oracle.readings import nearest_reading, open_questions
+from refgraph.oracle.readings import nearest_reading, open_questions, other_readings
 from refgraph.oracle.results import are_identical, as_value, largest_errors, outline, tensors_in
 from refgraph.oracle.rows import only_rows
 from refgraph.oracle.runs import Runs, Sample, Subject
@@ -109,6 +109,8 @@ class _Comparison:
         if self._outside() and (reading := nearest_reading(self._runs, self._got)):
             self._reading = reading
             self._screen()
+        if self._whole and self._runs.work > constants.SMALL:
+            self._screen_other_readings()
         judgement = self._fault() or self._bias() or self._doubt() or Judgement("conforms")
         judgement = replace(judgement, error=self._error())
         if judgement.verdict == "violation":
@@ -164,6 +166,17 @@ class _Comparison:
                 self._compares = True  # only the exact run shows what rounding has left of it
                 self._screen()
                 return
+
+    def _screen_other_readings(self) -> None:
+        """The nearest exact run can mislead. Where an answer rounds coarsely and the graph is
+        chaotic, two runs that take it are further apart than each is from one that does not."""
+        for reading in other_readings(self._runs, self._reading):
+            if not (outside := self._unsettled()):
+                return
+            best, self._reading = (self._reading, self._tallies), reading
+            self._screen()
+            if not all(x.envelopes for x in self._outside()) or 2 * self._unsettled() > outside:
+                self._reading, self._tallies = best
 
     def _is_clear(self) -> bool:
         spare = self._whole and not self._quick and self._runs.work <= constants.SMALL

@@ -2,6 +2,7 @@
 
 import pytest
 
+from refgraph.oracle import constants, trial
 from tests import support
 from tests.oracle.common import f32, normal, of_graph, of_node
 
@@ -58,3 +59,12 @@ def test_a_question_that_is_met_does_not_blur_a_graph():
     assert (
         of_graph(f"t = {POOLED}(x)  y = Neg(t)", {"x": x}, y * f32(0.9)).verdict == "inconclusive"
     )
+
+
+def test_a_large_graph_is_not_misled_by_the_nearest_reading(monkeypatch):
+    monkeypatch.setattr(constants, "SMALL", 0)
+    monkeypatch.setattr(trial, "nearest_reading", lambda *_: {})
+    x, y = f32([[[1, 2, 3, 9]]]), f32([[[-2, -4]]])
+    judgement = of_graph(f"t = {POOLED}(x)  y = Neg(t)", {"x": x}, y)
+    assert judgement.verdict == "conforms"
+    assert judgement.open_questions[0].answer == "taps past the padding are counted"
