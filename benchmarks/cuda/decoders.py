@@ -103,6 +103,7 @@ def in_pytorch(shape, given, device):
     def step(ids, *cache):
         past, steps, longer = cache[0].shape[2], ids.shape[1], []
         tables = [w[name][past : past + steps] for name in ("cos", "sin")]
+        causal = {"is_causal": True} if steps > 1 else {}  # it takes no symbolic truth
         x = functional.embedding(ids, w["words"])
         for i in range(shape.layers):
             h = norm(x, f"{i}.attend")
@@ -110,7 +111,7 @@ def in_pytorch(shape, given, device):
             longer += [torch.cat([cache[2 * i], key], 2)]
             longer += [torch.cat([cache[2 * i + 1], heads(h, f"{i}.value")], 2)]
             mixed = functional.scaled_dot_product_attention(
-                query, *longer[-2:], is_causal=bool(steps > 1), enable_gqa=True
+                query, *longer[-2:], enable_gqa=True, **causal
             )
             x = x + linear(mixed.transpose(1, 2).flatten(2), f"{i}.mixed")
             h = norm(x, f"{i}.feed")
