@@ -83,9 +83,7 @@ def test_attention_that_is_spelled_out(machine, small_parts, dtype):
 
 
 def test_repeated_heads_that_are_spelled_out_are_not_copied(device):
-    body = (
-        """{0}1 = Unsqueeze({0}, axis)  {0}2 = Expand({0}1, twice)  {0}3 = Reshape({0}2, heads)"""
-    )
+    body = "{0}1 = Unsqueeze({0}, axis) {0}2 = Expand({0}1, twice) {0}3 = Reshape({0}2, heads)"
     body = f"""{body.format("k")}  {body.format("v")}  t = Transpose<perm=[0, 1, 3, 2]>(k3)
                s = MatMul(q, t)  m = Add(s, mask)  p = Softmax(m)"""
     q, k, v, mask = normals((1, 4, 3, 8), (1, 2, 5, 8), (1, 2, 5, 8), (3, 5))

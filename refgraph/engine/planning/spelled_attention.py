@@ -121,7 +121,10 @@ class _Match:
         just grown, or heads from before they were repeated."""
         views: list[Op] = []
         while True:
-            if x.rank == 4 and _is_view_of_heads(x, views, count, order):
+            # Comparing sizes adds guards, so only what may be a cache is asked about them.
+            join = self._maker(x, "Reshape")
+            may_be = self._maker(x, "Concat") or (join and self._maker(join.tensor(0), "Expand"))
+            if may_be and x.rank == 4 and _is_view_of_heads(x, views, count, order):
                 found = x if self._maker(x, "Concat") else self._unrepeated(x)
                 if found:
                     return found
