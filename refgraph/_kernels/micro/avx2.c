@@ -9,6 +9,16 @@
 #include "target.h"
 
 TARGET("avx2,fma,f16c")
+static inline __m128i as_shorts(__m256i x) {
+    return _mm_packs_epi32(_mm256_castsi256_si128(x), _mm256_extracti128_si256(x, 1));
+}
+
+#define ACROSS(combine, x) ({                                                      \
+    __m128 y = combine(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));    \
+    y = combine(y, _mm_movehl_ps(y, y));                                           \
+    combine(y, _mm_movehdup_ps(y))[0];                                             \
+})
+
 #define NAME "avx2"
 #define LANES 8
 #define VECTORS 2
@@ -24,6 +34,9 @@ TARGET("avx2,fma,f16c")
 #define TO_FLOAT16(x) _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)
 #define SHORT_PAIRS(a, b) _mm256_madd_epi16((__m256i)(a), (__m256i)(b))
 #define BYTE_PAIRS(a, b) _mm256_maddubs_epi16((__m256i)(a), (__m256i)(b))
+#define NARROW(x) _mm_packs_epi16(as_shorts((__m256i)x[0]), as_shorts((__m256i)x[1]))
+#define ADD_LANES(x) ACROSS(_mm_add_ps, x)
+#define GREATEST_LANE(x) ACROSS(_mm_max_ps, x)
 #define IN_REGISTER "+v"
 #include "everything.h"
 END_OF_TARGET

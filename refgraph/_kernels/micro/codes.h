@@ -5,7 +5,7 @@
    operand. That row is arranged beforehand, with a word for each slice. */
 #include <string.h>
 
-typedef int16_t Shorts __attribute__((vector_size(4 * LANES)));
+typedef uint16_t Shorts __attribute__((vector_size(4 * LANES)));
 
 /* VNNI: adds to each sum the four products of its unsigned and its signed bytes. */
 typedef Bits (*Vnni)(Bits sums, Bits codes, Bits x);
@@ -65,7 +65,8 @@ INLINE void add_line(const Vnni vnni, const int bits, const int rows, const int 
             Bits codes[VECTORS];
             EACH(v, VECTORS) {
                 Words words = (Words)load((const float *)(line + s * gap) + v * LANES);
-                codes[v] = (Bits)(words >> bits * slice & mask);
+                Words shifted = (Words)((Shorts)words >> bits * slice);
+                codes[v] = (Bits)(bits * (slice + 1) == 16 ? shifted : shifted & mask);
             }
             EACH(r, rows) EACH(v, VECTORS) sums[r + s][v] = add_products(
                 vnni, bits, sums[r + s][v], codes[v], (Bits){0} + x[r * stride + slice]);
@@ -101,7 +102,7 @@ INLINE void exact_tile(const Vnni vnni, const CodeTile *tile, Size row, const in
     }
 }
 
-/* Each run of a row ends with its step and its sum, as floats. */
+/* Each run of a row ends with its step and its negated sum, as floats. */
 INLINE void scaled_tile(const Vnni vnni, const int bits, const CodeTile *tile, Size row,
                         const int rows, Size panel, const int streams, Size apart) {
     const Weights *w = tile->weights;
@@ -157,16 +158,27 @@ INLINE void code_tiles(const Vnni vnni, const int bits, const CodeTile *tile) {
             }
 }
 
-/* Puts the numbers for so many lines in the order of their slices, and gives where they end. */
-INLINE int32_t *arrange(const Vnni vnni, const int bits, const int8_t *restrict x, Size lines,
-                        int32_t *restrict out) {
-    const int slices = slices_of(vnni, bits), codes = 32 / bits, each = codes / slices;
-    for (Size line = 0; line < lines; line++) EACH(slice, slices) EACH(i, each) {
-        Size to = line * codes + slice * each + i;
-        if (each == 4) ((int8_t *)out)[to] = x[line * codes + slice + slices * i];
-        else ((int16_t *)out)[to] = x[line * codes + slice + slices * i];
-    }
-    return out + lines * slices;
+typedef int8_t Sixteen __attribute__((vector_size(16), aligned(1), may_alias));
+typedef int16_t SixteenShorts __attribute__((vector_size(32), aligned(2), may_alias));
+
+#ifdef __clang__
+#define SHUFFLE_BYTES(x, ...) __builtin_shufflevector(x, x, __VA_ARGS__)
+#else
+#define SHUFFLE_BYTES(x, ...) __builtin_shuffle(x, (Sixteen){__VA_ARGS__})
+#endif
+
+/* Puts 16 numbers in the order of their slices, and gives where they end. */
+INLINE int32_t *arrange(const Vnni vnni, const int bits, const int8_t *x, int32_t *out) {
+    Sixteen y = *(const Sixteen *)x;
+    if (bits == 4 && in_bytes(vnni, bits))
+        y = SHUFFLE_BYTES(y, 0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15);
+    else if (bits == 4)
+        y = SHUFFLE_BYTES(y, 0, 4, 1, 5, 2, 6, 3, 7, 8, 12, 9, 13, 10, 14, 11, 15);
+    else if (!in_bytes(vnni, bits))
+        y = SHUFFLE_BYTES(y, 0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15);
+    if (in_bytes(vnni, bits)) *(Sixteen *)out = y;
+    else *(SixteenShorts *)out = __builtin_convertvector(y, SixteenShorts);
+    return out + (in_bytes(vnni, bits) ? 4 : 8);
 }
 
 INLINE void arrange_exact(const Vnni vnni, const uint8_t *x, Size depth, uint8_t flip,
@@ -174,43 +186,75 @@ INLINE void arrange_exact(const Vnni vnni, const uint8_t *x, Size depth, uint8_t
     enum { PIECE = 512 };
     uint32_t sum = 0;
     for (Size k = 0; k < depth; k += PIECE) {
-        int8_t piece[PIECE + 4];
-        Size count = depth - k < PIECE ? depth - k : PIECE;
-        for (Size i = 0; i < count; i++) sum += piece[i] = x[k + i] ^ flip;
-        memset(piece + count, 0, 4);
-        out = arrange(vnni, 8, piece, (count + 3) / 4, out);
+        int8_t piece[PIECE + 16];
+        Size count = depth - k < PIECE ? depth - k : PIECE, i;
+        for (i = 0; i < count; i++) sum += piece[i] = x[k + i] ^ flip;
+        for (i = 0; i + 16 <= count; i += 16) out = arrange(vnni, 8, piece + i, out);
+        if (i < count) {
+            int32_t last[8], words = (count - i + 3) / 4 * slices_of(vnni, 8);
+            memset(piece + count, 0, 16);
+            arrange(vnni, 8, piece + i, last);
+            memcpy(out, last, words * sizeof *out);
+            out += words;
+        }
     }
     out[0] = (int8_t)(zero ^ flip), out[1] = sum - (uint32_t)depth * out[0];
 }
 
+/* The low bytes of 16 lanes, each of which fits one. */
+INLINE void narrow(const Bits x[16 / LANES], int8_t *out) {
+#ifdef NARROW
+    *(Sixteen *)out = (Sixteen)NARROW(x);
+#else
+    EACH(v, 16 / LANES) EACH_LANE(i) out[v * LANES + i] = x[v][i];
+#endif
+}
+
+INLINE int32_t *arrange_run(const Vnni vnni, const int bits, const int run, const float *x,
+                            float step, int32_t *out) {
+    Vector sum = all(0), divisor = all(step == 0 ? 1 : step);
+    EACH(half, run / 16) {
+        Bits whole[16 / LANES];
+        int8_t bytes[16];
+        EACH(v, 16 / LANES) {
+            Vector y = nearest(load(x + 16 * half + v * LANES) / divisor);
+            y = less_or_second(greater_or_second(y, all(-127)), all(127));
+            sum -= y, whole[v] = as_integers(y);
+        }
+        narrow(whole, bytes);
+        out = arrange(vnni, bits, bytes, out);
+    }
+    ((float *)out)[0] = step, ((float *)out)[1] = add_lanes(sum);
+    return out + TRAILER;
+}
+
 /* A NaN or an infinity in a block makes its step a NaN, and so the whole row of the result. */
+INLINE float step_of(const float *x, Size count) {
+    Vector top = all(0), flaws = all(0);
+    for (Size k = 0; k < count; k += LANES) {
+        Vector some = load_up_to(x + k, count - k);
+        top = greater_or_second(magnitude(some), top), flaws += some * 0;
+    }
+    return greatest_lane(top) / 127 + add_lanes(flaws);
+}
+
 INLINE void arrange_scaled(const Vnni vnni, const int bits, const float *x, Size depth, Size block,
                            int32_t *out) {
+    enum { AT_ONCE = 16 }; /* so that no division waits for its step */
     const Size run = block < RUN ? block : RUN;
-    for (; depth > 0; depth -= block, x += block) {
-        Vector top = all(0), flaws = all(0);
-        for (Size k = 0; k < block && k < depth; k += LANES) {
-            Vector some = load_up_to(x + k, depth - k);
-            top = greater_or_second(magnitude(some), top);
-            flaws += some * 0;
-        }
-        float step = greatest_lane(top) / 127, divisor = step == 0 ? 1 : step;
-        step += add_lanes(flaws);
-        for (Size k = 0; k < block; k += run, out += TRAILER) {
-            int32_t whole[RUN] = {0};
-            int8_t piece[RUN];
-            Vector sum = all(0);
-            for (Size i = 0; i < run && k + i < depth; i += LANES) {
-                Vector y = nearest(load_up_to(x + k + i, depth - k - i) / divisor);
-                y = less_or_second(greater_or_second(y, all(-127)), all(127));
-                sum += y;
-                store((float *)whole + i, (Vector)as_integers(y));
+    while (depth > 0) {
+        float steps[AT_ONCE], last[RUN];
+        int count = 0;
+        for (Size k = 0; count < AT_ONCE && k < depth; k += block)
+            steps[count++] = step_of(x + k, depth - k < block ? depth - k : block);
+        for (int i = 0; i < count; i++)
+            for (Size k = 0; k < block; k += run, x += run, depth -= run) {
+                if (depth < run)
+                    for (Size j = 0; j < run; j++) last[j] = j < depth ? x[j] : 0;
+                const float *from = depth < run ? last : x;
+                out = run == RUN ? arrange_run(vnni, bits, RUN, from, steps[i], out)
+                                 : arrange_run(vnni, bits, RUN / 2, from, steps[i], out);
             }
-            for (int i = 0; i < RUN; i++) piece[i] = whole[i];
-            out = run == RUN ? arrange(vnni, bits, piece, RUN * bits / 32, out)
-                             : arrange(vnni, bits, piece, RUN / 2 * bits / 32, out);
-            ((float *)out)[0] = step, ((float *)out)[1] = -add_lanes(sum);
-        }
     }
 }
 
