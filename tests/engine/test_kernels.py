@@ -116,6 +116,14 @@ def test_reduction(op):
     check_canonical(op, all_pairs(EDGES), [0], constant=[1])
 
 
+@pytest.mark.parametrize("op", ["ReduceMax", "ReduceMin", "ReduceSum"])
+def test_reduction_of_integers(op):
+    for dtype, axes in itertools.product([np.int32, np.int64], [[0], [-1], [0, 2]]):
+        check_canonical(op, whole((3, 5, 37), dtype) // 128, axes, constant=[1])
+    if op != "ReduceSum":
+        check_canonical(op, whole((40, 3), np.uint8), [1], constant=[1])
+
+
 @pytest.mark.parametrize("op", ["LogSoftmax", "Softmax"])
 def test_softmax(op):
     for axis in [0, 1, -1]:

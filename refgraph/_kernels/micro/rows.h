@@ -129,8 +129,37 @@ REDUCTION(ReduceMin, extreme(x, count, -1), extremes(x, count, rows, left, -1))
 SOFTMAX(Softmax, 0)
 SOFTMAX(LogSoftmax, 1)
 
+/* On lanes of integers, in which `a` is the result so far and `b` the next element. */
+#define OF_INTEGERS(name, Lane, expression)                                         \
+    INLINE void fold_##name(Size rows, Size count, Lane *out, const Lane *x,        \
+                            Size row, Size step) {                                  \
+        for (; rows; rows--, x += row) {                                            \
+            Lane a = x[0];                                                          \
+            for (Size i = 1; i < count; i++) {                                      \
+                Lane b = x[i * step];                                               \
+                a = expression;                                                     \
+            }                                                                       \
+            *out++ = a;                                                             \
+        }                                                                           \
+    }                                                                               \
+    static void rows_##name(Size rows, Size count, float *out, const float *x) {    \
+        fold_##name(rows, count, (Lane *)out, (const Lane *)x, count, 1);           \
+    }                                                                               \
+    static void abreast_##name(Size rows, Size count, float *out, const float *x) { \
+        fold_##name(rows, count, (Lane *)out, (const Lane *)x, 1, rows);            \
+    }
+
+OF_INTEGERS(IntReduceSum, uint32_t, a + b)
+OF_INTEGERS(IntReduceMax, int32_t, a > b ? a : b)
+OF_INTEGERS(IntReduceMin, int32_t, a < b ? a : b)
+OF_INTEGERS(LongReduceSum, uint64_t, a + b)
+OF_INTEGERS(LongReduceMax, int64_t, a > b ? a : b)
+OF_INTEGERS(LongReduceMin, int64_t, a < b ? a : b)
+
 #define BOTH(name) {#name, rows_##name, abreast_##name}
 static const RowFunction ROW_FUNCTIONS[] = {
     BOTH(ReduceSum), BOTH(ReduceMean), BOTH(ReduceMax), BOTH(ReduceMin),
-    BOTH(Softmax),   BOTH(LogSoftmax), {0},
+    BOTH(IntReduceSum), BOTH(IntReduceMax), BOTH(IntReduceMin),
+    BOTH(LongReduceSum), BOTH(LongReduceMax), BOTH(LongReduceMin),
+    BOTH(Softmax), BOTH(LogSoftmax), {0},
 };

@@ -118,7 +118,8 @@ class _Writer:
         if op.kind is not Kind.MAP:
             may_overflow = op.name in _HARMLESS or (op.kind is Kind.SOFTMAX and not op.inner)
             sources = (self._register(x, sizes_of(x)),)
-            return self._add(op.name, sources, shape, x.dtype, None, may_overflow)
+            name = maps.prefix_of(op) + op.name
+            return self._add(name, sources, shape, x.dtype, None, may_overflow)
 
         def step(name: str, *sources: Source) -> int:
             may_overflow = not op.inner or name in _HARMLESS

@@ -8,6 +8,7 @@ from refgraph._kernels.fused_loops import FusedLoop
 from refgraph._kernels.moves import Copy, Indexed, Ramp
 from refgraph._kernels.paths import InstructionPath
 from refgraph.engine.cpu import codegen
+from refgraph.engine.cpu.arena import Arena
 from refgraph.engine.cpu.codegen import LoopCode
 from refgraph.engine.planning.lowering import Lowering
 from refgraph.engine.planning.plan import Group, Op, Sizes, sizes_of
@@ -30,7 +31,7 @@ class LoopLowering(Lowering):
         threads: int,
     ) -> None:
         super().__init__(shared, limits)
-        self.path, self.threads = path, threads
+        self.path, self.threads, self.arena = path, threads, Arena()
 
     def copy(self, source: Strided, target: Strided) -> None:
         if not same(target.size, 0):

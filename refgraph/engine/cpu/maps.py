@@ -36,7 +36,8 @@ def _lanes(dtype: DType) -> str:
     return "Long" if dtype == INT64 else "Int" if dtype in INTEGERS else "Float"
 
 
-def _prefix(op: Op) -> str:
+def prefix_of(op: Op) -> str:
+    """What comes before an operator's name in that of its function."""
     return _lanes(op.tensor(1 if op.name == "Where" else 0).dtype).removeprefix("Float")
 
 
@@ -49,14 +50,14 @@ def _same(x: Source, steps: Steps) -> int:
 
 
 def _plain(op: Op, steps: Steps) -> int:
-    result = steps.add(_prefix(op) + op.name, *map(steps.operand, range(len(op.operands))))
+    result = steps.add(prefix_of(op) + op.name, *map(steps.operand, range(len(op.operands))))
     return _wrapped(result, op.result.dtype, steps)
 
 
 def _extreme(op: Op, steps: Steps) -> int:
     result = steps.operand(0)
     for position in range(1, len(op.operands)):
-        result = steps.add(_prefix(op) + op.name, result, steps.operand(position))
+        result = steps.add(prefix_of(op) + op.name, result, steps.operand(position))
     return _same(result, steps)
 
 
@@ -64,8 +65,8 @@ def _clip(op: Op, steps: Steps) -> int:
     result, bounds = steps.operand(0), dtypes.bounds(op.result.dtype)
     for position, name, default in zip((1, 2), ("Max", "Min"), bounds, strict=True):
         if op.optional(position):
-            result = steps.add(_prefix(op) + name, result, steps.operand(position))
-        elif not _prefix(op):
+            result = steps.add(prefix_of(op) + name, result, steps.operand(position))
+        elif not prefix_of(op):
             result = steps.add(name, result, default)
     return _same(result, steps)
 

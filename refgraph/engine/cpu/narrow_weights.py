@@ -10,7 +10,6 @@ from refgraph.engine.cpu.loops import LoopLowering
 from refgraph.engine.cpu.maps import NIBBLES
 from refgraph.engine.cpu.packing import packed, prepared
 from refgraph.engine.planning.lowering import GaveUp
-from refgraph.engine.planning.memory import aligned_bytes
 from refgraph.engine.planning.plan import Op
 from refgraph.engine.planning.strided_views import Strided
 from refgraph.ir.dtypes import FLOAT32, UINT4, UINT8, UINT32, Array, DType
@@ -36,7 +35,7 @@ def of_halves(lowering: LoopLowering, x: Strided) -> Narrow:
     shape = (-(-columns // width), 1, depth, width)
 
     def pack() -> Array:
-        array = aligned_bytes(2 * shape[0] * depth * width).view(np.uint16).reshape(shape)
+        array = lowering.arena.take(2 * shape[0] * depth * width).view(np.uint16).reshape(shape)
         source = x.array().view(np.uint16)
         array[-1] = 0
         for panel, first in zip(array, range(0, columns, width), strict=True):

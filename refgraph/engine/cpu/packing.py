@@ -10,7 +10,6 @@ from refgraph._kernels import executor
 from refgraph._kernels.products import Pack, panel_width
 from refgraph.engine.cpu.loops import LoopLowering
 from refgraph.engine.planning.lowering import GaveUp
-from refgraph.engine.planning.memory import aligned_bytes
 from refgraph.engine.planning.plan import Sizes
 from refgraph.engine.planning.strided_views import Strided, dense, holding
 from refgraph.ir.dtypes import FLOAT32, Array, DType
@@ -54,7 +53,7 @@ def prepared(
         return target
 
     def run() -> Array:
-        array = aligned_bytes(dtype.itemsize * math.prod(shape)).view(dtype).reshape(shape)
+        array = lowering.arena.take(dtype.itemsize * math.prod(shape)).view(dtype).reshape(shape)
         if not executor.execute((make(holding(array, None))(),), 0, 1, [], b"", lowering.threads):
             raise GaveUp
         return array

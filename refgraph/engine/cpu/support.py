@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from refgraph.engine.cpu import whole
-from refgraph.engine.cpu.maps import CODES, FLOATS, LANES
+from refgraph.engine.cpu.maps import CODES, FLOATS, INTEGERS, LANES
 from refgraph.engine.planning.plan import Kind, Op
 from refgraph.engine.planning.support import (
     MOVES,
@@ -39,6 +39,11 @@ def _power(op: Op) -> bool:
     return _floats(op) and exponent.dtype in FLOATS
 
 
+def _reduces(op: Op) -> bool:
+    is_exact = op.tensor(0).dtype in INTEGERS and op.name != "ReduceMean"
+    return (_floats(op) or is_exact) and is_known(op.optional(1))
+
+
 def _quantises(op: Op) -> bool:
     precision = op.attributes["precision"]
     divides = op.tensor(1).dtype in FLOATS and (precision is None or precision in FLOATS)
@@ -65,7 +70,7 @@ KERNELS = by_operator(
         "DequantizeLinear": (Kind.MAP, _dequantises),
         **dict.fromkeys(
             ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"),
-            (Kind.REDUCE, lambda op: _floats(op) and is_known(op.optional(1))),
+            (Kind.REDUCE, _reduces),
         ),
         **dict.fromkeys(("Softmax", "LogSoftmax"), (Kind.SOFTMAX, _floats)),
         "MatMul": (Kind.PRODUCT, _floats),

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-import scipy.special
+import scipy  # which loads `special` only if it is used
 
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import scipy.special
+import scipy  # which loads `special` only if it is used
 
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import FLOAT64, Array, DType

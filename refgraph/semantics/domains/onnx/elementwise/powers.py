@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-import scipy.special
+import scipy  # which loads `special` only if it is used
 
 from refgraph.ir.dtypes import Array
 from refgraph.semantics import shapes, typesets, upgrades
