@@ -16,7 +16,7 @@ WITH_TORCH = PYTHONPATH=$(abspath $(VENV))/torch $(VENV)/bin/python
 
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: test test-long test-torch test-cuda-long gpu test-models test-sanitized lint demo spec site test-site vectors conform always
+.PHONY: test test-long test-torch test-cuda-long gpu test-models test-sanitized test-emulated lint demo spec site test-site vectors conform always
 
 # One BLAS thread for each worker, or they fight over the cores.
 test: $(VENV)/installed-dev
@@ -44,6 +44,16 @@ test-sanitized: $(VENV)/installed-dev
 	cd build/sanitized && ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so.6)" \
 		$(abspath $(VENV))/bin/python -m pytest --capture=sys tests/engine
+
+# The avx2 and avx512 paths on any x86-64 processor, with VNNI and without. It needs SIMDe's headers.
+test-emulated: $(VENV)/installed-dev
+	rm -rf build/emulated && mkdir -p build/emulated
+	cp -R pyproject.toml setup.py README.md LICENSE refgraph tests build/emulated
+	cd build/emulated && CPPFLAGS="-Itests/engine/emulation -Wno-psabi" REFGRAPH_REQUIRE_KERNELS=1 \
+		$(abspath $(VENV))/bin/python setup.py --quiet build_ext --inplace --force
+	cd build/emulated && $(abspath $(VENV))/bin/python -m pytest tests/engine -k avx512
+	cd build/emulated && EMULATE_VNNI=1 $(abspath $(VENV))/bin/python -m pytest \
+		tests/engine/test_quantised_kernels.py -k avx
 
 test-cuda-long: $(VENV)/installed-dev
 	$(VENV)/bin/python -m pytest tests/cuda -m cuda_long

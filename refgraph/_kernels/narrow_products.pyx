@@ -9,10 +9,10 @@ from refgraph._kernels.executor cimport (
 )
 from refgraph._kernels.fused_loops cimport Patch, element_of
 from refgraph._kernels.paths cimport (
-    AS_INT4, AS_INT8, MOST_ROWS, CodeTile, Element,
+    AS_INT4, AS_INT8, CodeTile, Element,
     InstructionPath, Path, Size, Tile, Weights,
 )
-from refgraph._kernels.products cimport Product
+from refgraph._kernels.products cimport Product, sweep
 
 cdef enum:
     DECODED_DEPTH = 256  # of a panel, at a time; whole words
@@ -208,8 +208,8 @@ cdef class DecodedProduct(_NarrowProduct):
             self.path.one_row(&weights, table[0], first, sums, patch.columns)
             return
         cdef Tile tile
-        tile.taps, tile.weights, tile.width = 1, sums + self.decoded_at, self.right.width
-        tile.out_stride = tile.initial_stride = patch.columns
+        tile.weights, tile.width = sums + self.decoded_at, self.right.width
+        tile.out_stride = patch.columns
         for panel in range(parts(patch.columns, tile.width)):
             column = panel * tile.width
             tile.columns = min(tile.width, patch.columns - column)
@@ -220,22 +220,17 @@ cdef class DecodedProduct(_NarrowProduct):
         self, const Weights* weights, Size panel, Tile* tile, const float** table, Size rows,
         float* out,
     ) noexcept nogil:
-        cdef Size depth = weights.depth, height = self.tile_rows, number
+        cdef Size depth = weights.depth
         cdef Size each = parts(parts(depth, parts(depth, DECODED_DEPTH)), 8) * 8
         cdef const char* codes = weights.panels + panel * weights.panel_bytes
+        cdef const char* following
+        cdef Size vectors = parts(weights.panel_bytes, depth * self.path.lanes * 4)
         tile.skip = 0
         while tile.skip < depth:
             tile.depth = min(each, depth - tile.skip)
             self.path.decode(weights, panel, tile.skip, tile.depth, <float*>tile.weights)
-            # The first tile fetches what is decoded next.
-            tile.ahead = <float*>(codes + weights.panel_bytes * (tile.skip + tile.depth) // depth)
-            for number in range(parts(rows, height)):
-                tile.stretches = table + number * MOST_ROWS
-                tile.out = out + number * height * tile.out_stride
-                tile.rows = min(height, rows - number * height)
-                tile.initial = tile.out if tile.skip else NULL
-                self.path.product(tile)
-                tile.ahead = tile.weights
+            following = codes + weights.panel_bytes * (tile.skip + tile.depth) // depth
+            sweep(self.path, tile, table, rows, out, <float*>following, vectors)
             tile.skip += tile.depth
 
 

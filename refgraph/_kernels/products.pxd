@@ -1,6 +1,6 @@
 from refgraph._kernels.fused_loops cimport Patch, LoopBody
 from refgraph._kernels.executor cimport Address, Axes, Kernel
-from refgraph._kernels.paths cimport Path, Size
+from refgraph._kernels.paths cimport Path, Size, Tile
 
 
 # A right operand as `Pack` leaves it: [panels][taps][depth][width].
@@ -38,4 +38,9 @@ cdef class Product(Tiled):
 cdef void multiply(
     const Path* path, const float** table, Size rows, const Panels* right, const float* panel,
     const float* bias, float* out, Size out_stride, Size columns,
+) noexcept nogil
+
+cdef void sweep(
+    const Path* path, Tile* tile, const float** table, Size rows, float* out, const float* ahead,
+    Size vectors,
 ) noexcept nogil

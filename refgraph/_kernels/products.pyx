@@ -199,11 +199,30 @@ cdef Panels _panels(Kernel owner, packed, Size columns) except *:
 
 
 cdef void _point_at(
-    const float* start, const Axes* axes, Size row, Size rows, Size height, const float** table
+    const float* start, const Axes* axes, Size row, Size rows, const float** table
 ) noexcept nogil:
     cdef Size i
     for i in range(rows):
-        table[i // height * MOST_ROWS + i % height] = start + offset_of(axes, row + i)
+        table[i] = start + offset_of(axes, row + i)
+
+
+cdef void sweep(
+    const Path* path, Tile* tile, const float** table, Size rows, float* out, const float* ahead,
+    Size vectors,
+) noexcept nogil:
+    """The rows that `table` lists, times the part of a panel that `tile` has. The tiles are about
+    equally high, since one of two rows waits for its own sums. The first ones fetch `ahead`
+    between them: `vectors` for each row of the part."""
+    cdef Size tiles = parts(rows, path.tile_rows(tile.width)), number
+    cdef Size height = rows // tiles, higher = rows % tiles
+    tile.taps, tile.initial_stride = 1, tile.out_stride
+    for number in range(tiles):
+        tile.stretches, tile.rows, tile.out = table, height + (number < higher), out
+        tile.initial = out if tile.skip else NULL
+        tile.ahead = ahead + number * tile.depth * path.lanes if number < vectors else tile.weights
+        path.product(tile)
+        table += tile.rows
+        out += tile.rows * tile.out_stride
 
 
 cdef class Product(Tiled):
@@ -239,7 +258,7 @@ cdef class Product(Tiled):
         self, char** bases, Size batch, Size row, Size rows, const float** table
     ) noexcept nogil:
         cdef const float* left = <float*>find(bases, self.left)
-        _point_at(left, &self.left_rows, batch * self.rows + row, rows, self.tile_rows, table)
+        _point_at(left, &self.left_rows, batch * self.rows + row, rows, table)
 
     cdef void compute(
         self, char** bases, Size batch, Patch patch, const float** table, float* sums
@@ -306,7 +325,7 @@ cdef class Attention(Product):
         self.chunk = min(self.rows, 24 if columns > 64 else 48)
         self.chunks = parts(self.rows, self.chunk)
         self.body = assemble(self, self.path, code, self.chunk * columns)
-        self.table_size = aligned(self.chunk * MOST_ROWS * sizeof(float*))
+        self.table_size = aligned(self.chunk * sizeof(float*))
         self.sums_size = aligned(self.chunk * columns * sizeof(float))
         self.tasks = self.batches * self.chunks
         self.scratch = self.table_size + self.sums_size + self.body.scratch
@@ -332,7 +351,7 @@ cdef class Attention(Product):
         if not self.values.columns:
             return DONE
         dense.count, dense.strides[0] = 1, self.right.columns
-        _point_at(scores, &dense, 0, rows, self.path.tile_rows(self.values.width), table)
+        _point_at(scores, &dense, 0, rows, table)
         _all_panels(
             self.path, table, rows, &self.values,
             <float*>find(bases, self.values.start) + offset_of(&self.values_batch, batch),
@@ -346,10 +365,15 @@ cdef void _all_panels(
     const Path* path, const float** table, Size rows, const Panels* right, const float* matrix,
     float* out, Size out_stride,
 ) noexcept nogil:
-    cdef Size column = 0
+    cdef Size column = 0, each = parts(right.depth, parts(right.depth, BLOCK_DEPTH))
+    cdef const float* following
+    cdef Tile tile
+    tile.weights, tile.width, tile.out_stride = matrix, right.width, out_stride
     while column < right.columns:
-        multiply(
-            path, table, rows, right, matrix + column * right.depth, NULL, out + column, out_stride,
-            min(right.width, right.columns - column),
-        )
+        tile.skip, tile.columns = 0, min(right.width, right.columns - column)
+        while tile.skip < right.depth:
+            tile.depth = min(each, right.depth - tile.skip)
+            following = tile.weights + tile.depth * right.width
+            sweep(path, &tile, table, rows, out + column, following, right.width // path.lanes)
+            tile.weights, tile.skip = following, tile.skip + tile.depth
         column += right.width

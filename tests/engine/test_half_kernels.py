@@ -69,6 +69,8 @@ def test_windows(dtype, constant):
     x, w, bias = normal((1, 6, 9, 8), dtype), normal((6, 6, 3, 2), dtype, seed=1), normal(6, dtype)
     for op in ["Conv", "ConvTranspose"]:
         check(op, x, w, bias, constant=constant, pads=(1, 0, 1, 1), strides=(2, 1))
+    winograd = normal((1, 16, 18, 18), dtype), normal((16, 16, 3, 3), dtype, seed=1)
+    check("Conv", *winograd, constant=constant)
     check_canonical("MaxPool", x, kernel_shape=(2, 3))
     check("AveragePool", x, kernel_shape=(2, 3))
 

@@ -10,6 +10,7 @@ import pytest
 import refgraph
 from refgraph.engine.model import record
 from refgraph.ir import dtypes
+from refgraph.oracle import judge
 from tests.engine.support import (
     assert_on_kernels,
     check,
@@ -20,6 +21,7 @@ from tests.engine.support import (
     normal,
     with_weights,
 )
+from tests.engine.test_planner import plans  # noqa: F401
 from tests.support import assert_same
 
 pytestmark = pytest.mark.usefixtures("every_path")
@@ -272,3 +274,29 @@ def test_codes_are_never_expanded_and_no_bit_depends_on_the_threads(level):
         assert rows > 5 or peak < 2 * operands[1].nbytes
         for other in others:
             assert_same(other.run(feeds)[0], recording.outputs[0])
+
+
+LAYER = """g (float[b, n, 70] x) => (y, z, h) {
+  c, step, zero = DynamicQuantizeLinear(x)
+  first = MatMulInteger(c, w, zero)  second = MatMulInteger(c, v, zero)  other = MatMulInteger(c, v)
+  sums = Sub(first, second)  all = Add(sums, other)  real = Cast<to=1>(all)  y = Mul(real, step)
+  rounded = com.microsoft.MatMulNBits<K=70, N=19, block_size=32, accuracy_level=4>(x, b, s)
+  again = com.microsoft.MatMulNBits<K=70, N=19, block_size=16, accuracy_level=4>(x, b16, s16)
+  z = Concat<axis=-1>(rounded, again)
+  half = Cast<to=10>(x)  left = MatMul(half, u)  right = MatMul(half, u)  h = Mul(left, right)
+}"""
+
+
+def test_products_that_share_an_operand_have_one_plan_for_all_sizes(plans):  # noqa: F811
+    (_, b, s, _), _ = block_operands(1, 70, 19, 4, 32, None)
+    (_, b16, s16, _), _ = block_operands(1, 70, 19, 4, 16, None)
+    w, v = (codes((70, 19), np.int8, seed) for seed in (1, 2))
+    u = scales((70, 19), np.float16)
+    source = with_weights(LAYER, w=w, v=v, b=b, s=s, b16=b16, s16=s16, u=u)
+    source.opset_import.add(version=1, **MICROSOFT)
+    model = refgraph.compile(source, "cpu")
+    for shape in [(2, 9, 70), (1, 1, 70), (3, 5, 70)]:
+        recording = record(model, feeds := {"x": normal(shape)})
+        assert_on_kernels(recording)
+        assert judge(model.program, feeds, recording.outputs).verdict == "conforms"
+    assert len(plans) == 1

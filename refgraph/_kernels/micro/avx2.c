@@ -37,7 +37,6 @@ static inline __m128i as_shorts(__m256i x) {
 #define NARROW(x) _mm_packs_epi16(as_shorts((__m256i)x[0]), as_shorts((__m256i)x[1]))
 #define ADD_LANES(x) ACROSS(_mm_add_ps, x)
 #define GREATEST_LANE(x) ACROSS(_mm_max_ps, x)
-#define IN_REGISTER "+v"
 #include "everything.h"
 END_OF_TARGET
 

@@ -27,7 +27,6 @@ TARGET("avx512f,avx512dq,avx512vl,avx512bw,fma")
 #define SHORT_PAIRS(a, b) _mm512_madd_epi16((__m512i)(a), (__m512i)(b))
 #define BYTE_PAIRS(a, b) _mm512_maddubs_epi16((__m512i)(a), (__m512i)(b))
 #define NARROW(x) _mm512_cvtepi32_epi8((__m512i)x[0])
-#define IN_REGISTER "+v"
 #include "everything.h"
 END_OF_TARGET
 

@@ -292,24 +292,36 @@ CODE_KERNELS(WITHOUT_VNNI, NULL)
 static void bounds_of(const float *x, Size count, float *bounds) {
     Vector low[2] = {0}, high[2] = {0};
     Bits flaws = {0};
-    for (Size i = 0; i < count; i += 2 * LANES) EACH(j, 2) if (i + j * LANES < count) {
-        Vector some = load_up_to(x + i + j * LANES, count - i - j * LANES);
-        low[j] = less_or_second(some, low[j]), high[j] = greater_or_second(some, high[j]);
-        flaws |= some != some;
+#define TAKE(j, next) {                                                                   \
+        Vector some = next;                                                               \
+        low[j] = less_or_second(some, low[j]), high[j] = greater_or_second(some, high[j]); \
+        flaws |= some != some;                                                            \
     }
+    for (; count >= 2 * LANES; count -= 2 * LANES, x += 2 * LANES)
+        EACH(j, 2) TAKE(j, load(x + j * LANES))
+    for (; count > 0; count -= LANES, x += LANES) TAKE(0, load_up_to(x, count))
+#undef TAKE
     float flaw = add_lanes((Vector)flaws);
     bounds[0] = flaw - greatest_lane(-less_or_second(low[0], low[1]));
     bounds[1] = flaw + greatest_lane(greater_or_second(high[0], high[1]));
 }
 
-static void quantise(const float *x, Size count, float scale, float zero, uint8_t *out) {
-    enum { PIECE = 256 };
-    for (; count > 0; count -= PIECE, x += PIECE, out += PIECE) {
-        int32_t whole[PIECE];
-        Size size = count < PIECE ? count : PIECE;
-        for (Size i = 0; i < size; i += LANES)
-            store((float *)whole + i,
-                  saturated(nearest(load_up_to(x + i, size - i) / scale) + zero, all(0), all(255)));
-        for (Size i = 0; i < size; i++) out[i] = whole[i];
+INLINE void quantise_16(const float *x, float scale, float zero, uint8_t *out) {
+    Bits codes[16 / LANES];
+    int8_t bytes[16];
+    EACH(v, 16 / LANES) {
+        Vector steps = nearest(load(x + v * LANES) / scale) + (zero - 128);
+        codes[v] = (Bits)saturated(steps, all(-128), all(127));
     }
+    narrow(codes, bytes);
+    *(Sixteen *)out = *(Sixteen *)bytes ^ (int8_t)-128;
+}
+
+static void quantise(const float *x, Size count, float scale, float zero, uint8_t *out) {
+    for (; count >= 16; count -= 16, x += 16, out += 16) quantise_16(x, scale, zero, out);
+    float last[16] = {0};
+    uint8_t codes[16];
+    memcpy(last, x, count * sizeof *x);
+    quantise_16(last, scale, zero, codes);
+    memcpy(out, codes, count);
 }

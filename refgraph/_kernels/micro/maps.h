@@ -12,6 +12,8 @@ INLINE Vector tanh_gelu(Vector x) {
     return x * vector_sigmoid(1.59576917f * x * multiply_add(0.044715f * x, x, all(1)));
 }
 
+INLINE Vector in_16(Vector x) { return from_float16(to_float16(x)); }
+
 INLINE Vector quantised(Vector x, Vector scale, Vector zero) {
     Vector steps = nearest(x / scale);
     return where(steps != steps, zero, steps + zero);
@@ -49,7 +51,8 @@ INLINE float odd_float(int64_t x) {
     X(Greater, truth(a > b)) X(GreaterOrEqual, truth(a >= b)) X(IsNaN, truth(a != a))      \
     X(And, a * b) X(Or, truth(a + b > 0)) X(Xor, truth(a != b)) X(Not, truth(a == 0))      \
     X(Truth, truth(a != 0)) X(Where, where(a != 0, b, c)) X(Same, a)           \
-    X(Round, nearest(a)) X(float16, from_float16(to_float16(a)))                           \
+    X(Round, nearest(a)) X(float16, in_16(a)) X(Add_float16, in_16(a + b))                   \
+    X(Sub_float16, in_16(a - b)) X(Mul_float16, in_16(a * b)) X(Div_float16, in_16(a / b))    \
     X(bfloat16, nearest_bfloat16(a)) X(Quantise, quantised(a, b, c))                       \
     X(Saturate, saturated(a, b, c)) X(Dequantise, (as_floats((Bits)a) - c) * b)
 

@@ -1,5 +1,7 @@
 /* The code between TARGET and END_OF_TARGET may use more instructions than the rest of a file. */
+#ifndef TARGET /* an emulator needs none */
 #define PRAGMA(text) _Pragma(#text)
+#define IN_REGISTER "+v"
 
 #ifdef __clang__
 #define TARGET(names) \
@@ -8,4 +10,5 @@
 #else
 #define TARGET(names) PRAGMA(GCC push_options) PRAGMA(GCC target(names))
 #define END_OF_TARGET PRAGMA(GCC pop_options)
+#endif
 #endif

@@ -5,7 +5,7 @@
 
 /* One row uses each weight once, so its speed is the memory's. That is highest when several
    places are read at a time, and each is asked for some bytes before it is needed. */
-enum { STREAMS = 4, AHEAD = 1024, CACHE_LINE = 64 };
+enum { STREAMS = 4, AHEAD = 512, CACHE_LINE = 64 };
 
 INLINE void fetch_ahead(const char *at, const int bytes) {
     EACH(line, (bytes + CACHE_LINE - 1) / CACHE_LINE)

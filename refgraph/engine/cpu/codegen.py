@@ -1,6 +1,7 @@
 """Translates a group's elementwise and row operations into the steps of a fused loop."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple, Protocol
 
@@ -75,7 +76,8 @@ def translate(
     for op in ops:
         writer.finish(op, writer.operation(op))
     kept = writer.values[result] if result else 0
-    steps, registers, kept = _allocated(_with_fewer_checks(writer.steps), kept)
+    steps = _with_fewer_checks(_with_rounding_inside(path, writer.steps, kept))
+    steps, registers, kept = _allocated(steps, kept)
     wide = any(step.dtype == INT64 or step.name.endswith("ToLong") for step in steps)
     return LoopCode(path, steps, registers, kept, 8 if wide else 4)
 
@@ -180,6 +182,24 @@ class _Writer:
         target, by_row = len(self.steps) + 1, math.prod(shape) < self._size
         self.steps.append(Step(name, target, sources, by_row, dtype, view, may_overflow))
         return target
+
+
+def _with_rounding_inside(path: InstructionPath, steps: list[Step], kept: int) -> list[Step]:
+    """Some functions also come in a form that rounds, which saves a pass over the registers."""
+    if not any(step.name == "float16" for step in steps):
+        return steps
+    reads = Counter(x for step in steps for x in step.sources if isinstance(x, int))
+    reads[kept] += 1
+    result = steps[:1]
+    for step in steps[1:]:
+        last = result[-1]
+        name = f"{last.name}_{step.name}"
+        passes_on = step.sources == (last.target,) and reads[last.target] == 1
+        if name in path.maps and passes_on and last.may_overflow == step.may_overflow:
+            result[-1] = step._replace(name=name, sources=last.sources)
+        else:
+            result.append(step)
+    return result
 
 
 def _with_fewer_checks(steps: list[Step]) -> list[Step]:

@@ -24,9 +24,8 @@ def lower(lowering: LoopLowering, group: Group) -> None:
     op, rank = group.ops[0], len(group.shape)
     x = lowering.widened(lowering.view(op.tensor(0)))
     x = x if x.strides[1] == 1 or x.shape[1] == 1 else lowering.copied(x, (0, *range(2, rank), 1))
-    views = (lowering.view(one) if one else None for one in map(op.optional, (1, 2)))
-    weights, bias = (one and lowering.widened(one) for one in views)
-    bias = bias and lowering.densely(bias)
+    weights, bias = (lowering.view(one) if one else None for one in map(op.optional, (1, 2)))
+    bias = bias and lowering.densely(lowering.widened(bias))
     whole = lowering.code(group, group.ops[1:], None, op.result)
     for part in windows.parts(op, weights):
         if weights and _suits_winograd(op, weights, part):
@@ -70,7 +69,7 @@ def _winograd(
     shape = (-(-maps // width), 36, channels, width)
 
     def transform(target: Strided) -> Callable[[], TransformWeights]:
-        return partial(TransformWeights, weights, target)
+        return partial(TransformWeights, lowering.widened(weights), target)
 
     panels = prepared(lowering, "winograd", [weights], FLOAT32, shape, transform)
     code, before = lowering.in_rows(group, code), tuple(-shift for shift in part.shifts[0])

@@ -1,7 +1,7 @@
 """Lowers fused loops and copies. The other kernels have such a loop as their epilogue."""
 
 import math
-from collections.abc import Hashable, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, MutableMapping, Sequence
 from functools import partial
 
 from refgraph._kernels.fused_loops import FusedLoop
@@ -32,6 +32,7 @@ class LoopLowering(Lowering):
     ) -> None:
         super().__init__(shared, limits)
         self.path, self.threads, self.arena = path, threads, Arena()
+        self._made: dict[Hashable, tuple[Sequence[Strided | None], Strided]] = {}
 
     def copy(self, source: Strided, target: Strided) -> None:
         if not same(target.size, 0):
@@ -61,16 +62,30 @@ class LoopLowering(Lowering):
         """Floats as float32, with their axes in the same order."""
         if x.dtype == FLOAT32:
             return x
-        shape = x.shape
+        given = x
         for axis, stride in enumerate(x.strides):
             x = x.sliced(axis, 0, 1) if same(stride, 0) else x
+
+        def convert() -> Strided:
+            target = dense(FLOAT32, x.shape, x.order)
+            self.convert(x, target)
+            return target
+
         if x.is_constant:
             key = ("widened", x.key)
             wide = self.derived(key, x, FLOAT32, x.shape, lambda: x.array().astype(FLOAT32))
         else:
-            wide = dense(FLOAT32, x.shape, x.order)
-            self.convert(x, wide)
-        return wide.broadcast(shape)
+            wide = self.once("widened", [given], convert)
+        return wide.broadcast(given.shape)
+
+    def once(
+        self, how: Hashable, sources: Sequence[Strided | None], make: Callable[[], Strided]
+    ) -> Strided:
+        """What is made from these very views in each run, however many kernels need it."""
+        key = (how, *map(id, sources))
+        if key not in self._made:
+            self._made[key] = sources, make()
+        return self._made[key][1]
 
     def parameter(self, op: Op, position: int) -> Strided:
         x, shape = self.view(op.tensor(position)), sizes_of(op.result)

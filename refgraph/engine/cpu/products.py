@@ -15,7 +15,7 @@ from refgraph.engine.planning.plan import Group, Kind, Op, Sizes, sizes_of
 from refgraph.engine.planning.strided_views import Strided, dense
 from refgraph.ir import dtypes
 from refgraph.ir.dtypes import FLOAT32, INT32
-from refgraph.ir.sizes import computed, vary
+from refgraph.ir.sizes import computed, key_of, vary
 from refgraph.ir.values import Tensor
 from refgraph.semantics import table
 from refgraph.semantics.domains.microsoft.block_weights import INT8_LEVEL
@@ -102,24 +102,33 @@ def _result_order(lowering: LoopLowering, op: Op) -> Sizes | None:
 def _of_narrow(
     lowering: LoopLowering, group: Group, a: Strided, right: Narrow, in_int8: bool = False
 ) -> None:
-    left = _rows(lowering, lowering.widened(a), a.shape[:-2])
+    def rows() -> Strided:
+        return _rows(lowering, lowering.widened(a), a.shape[:-2])
+
     if in_int8:
-        _launch(lowering, group, IntegerProduct, _arranged(lowering, left, None, right), right)
+        how = right.element, right.block
+        left = lowering.once(how, [a], lambda: _arranged(lowering, rows(), None, right))
+        _launch(lowering, group, IntegerProduct, left, right)
     else:
-        _launch(lowering, group, DecodedProduct, left, right)
+        _launch(lowering, group, DecodedProduct, rows(), right)
 
 
 def _of_integers(
     lowering: LoopLowering, group: Group, a: Strided, b: Strided, batch: Sizes
 ) -> None:
-    right = narrow_weights.of_integers(lowering, group.ops[0], b)
+    op = group.ops[0]
+
+    def arrange() -> Strided:
+        zeros = narrow_weights.zero_points(lowering, op, 2, a.dtype)
+        zeros = zeros.transposed(range(len(zeros.shape) - 1)) if len(zeros.shape) > 1 else zeros
+        zeros = zeros.broadcast((*batch, a.shape[-2]))
+        return _arranged(lowering, _rows(lowering, a, batch), zeros, right)
+
+    right = narrow_weights.of_integers(lowering, op, b)
     if len(b.shape) > 2:
         right = right._replace(panels=right.panels.broadcast(batch + right.panels.shape[-4:]))
-    zeros = narrow_weights.zero_points(lowering, group.ops[0], 2, a.dtype)
-    zeros = zeros.transposed(range(len(zeros.shape) - 1)) if len(zeros.shape) > 1 else zeros
-    left = _arranged(
-        lowering, _rows(lowering, a, batch), zeros.broadcast((*batch, a.shape[-2])), right
-    )
+    zeros = lowering.view(op.tensor(2)) if op.optional(2) else None
+    left = lowering.once(tuple(map(key_of, batch)), [a, zeros], arrange)
     _launch(lowering, group, IntegerProduct, left, right)
 
 
