@@ -8,7 +8,7 @@ from refgraph.engine.planning import specialisation
 from refgraph.engine.planning.breaks import Break
 from refgraph.engine.planning.derived import Derived
 from refgraph.engine.planning.fusion import fuse
-from refgraph.engine.planning.lowering import Executable
+from refgraph.engine.planning.lowering import Executable, GaveUp
 from refgraph.engine.planning.patterns import Pattern
 from refgraph.engine.planning.places import Place, Plan, reads
 from refgraph.engine.planning.plan import Kind, Op, Rewrite, Segment
@@ -91,7 +91,8 @@ class Planner:
         segment = self._plan(block, place.start, scope, pattern.stand_in, Derived(pattern.symbols))
         if not pattern.is_open:
             return place.keep(segment, scope)
-        self.limits.check_steps(0, segment.entered)
+        if segment.entered > self.limits.steps:
+            raise GaveUp  # no run gets as far as its kernels
         segment.symbols = pattern.symbols
         executable = build(segment, [x for name in segment.inputs if (x := scope[name])])
         pattern.symbols.close()
