@@ -11,7 +11,7 @@ import sys
 from base64 import b64encode
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice, product
+from itertools import islice
 
 from conformance.making import examples, margins
 from refgraph._shipped import VECTORS
@@ -70,12 +70,13 @@ def domain_lines(domain, count=2):
 
 def _generated(name, opset, sizes=SIZES):
     """The smallest sizes first."""
-    for size, seed in product(sizes, _seeds(name)[:40]):
-        with suppress(OptionError):
-            one = Case(*case(seed, Options(1, (), {name}, COMMON_DTYPES, {opset}, max_size=size)))
-            # On one element, most mistakes about axes and layout give the right result.
-            if not one.feeds or any(getattr(x, "size", 4) >= 4 for x in one.feeds.values()):
-                yield one
+    for size in sizes:
+        options = Options(1, (), {name}, COMMON_DTYPES, {opset}, max_size=size)
+        with suppress(OptionError):  # nothing fits, which no other seed would change
+            for one in (Case(*case(seed, options)) for seed in _seeds(name)[:40]):
+                # On one element, most mistakes about axes and layout give the right result.
+                if not one.feeds or any(getattr(x, "size", 4) >= 4 for x in one.feeds.values()):
+                    yield one
 
 
 def graph_lines():

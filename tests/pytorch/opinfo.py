@@ -37,9 +37,9 @@ ON_NUMBERS = re.compile(r"sym[._]|_assert")
 """OpInfo has no samples for these."""
 
 ALSO = """
-__getitem__ alias_copy __rpow__ __rsub__ bfloat16 bool cdist contiguous double expand_as fft.fft2 fft.fftn
-fft.hfft fft.ifft fft.irfft fft.irfft2 fft.rfft fft.rfftn float half int item long log_softmax
-linalg.vector_norm
+__getitem__ alias_copy __rpow__ __rsub__ bfloat16 bool cdist contiguous double expand_as
+fft.fft2 fft.fftn fft.hfft fft.ifft fft.irfft fft.irfft2 fft.rfft fft.rfftn float half int item long
+linalg.vector_norm log_softmax
 nn.functional.adaptive_avg_pool2d nn.functional.adaptive_avg_pool3d nn.functional.batch_norm
 nn.functional.conv1d nn.functional.conv2d nn.functional.conv3d nn.functional.conv_transpose1d
 nn.functional.conv_transpose2d nn.functional.conv_transpose3d nn.functional.dropout

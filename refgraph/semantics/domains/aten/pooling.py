@@ -229,8 +229,8 @@ def col2im(
     """The standard Col2Im on two axes: it adds each block into its place in an image. `padding` is
     for both ends of an axis.
 
-    >>> op.col2im([[1.0, 2.0], [10.0, 20.0]], output_size=[1, 3], kernel_size=[1, 2], dilation=[1],
-    ...           padding=[0], stride=[1])
+    >>> op.col2im([[1.0, 2.0], [10.0, 20.0]], output_size=[1, 3], kernel_size=[1, 2],
+    ...           dilation=[1, 1], padding=[0, 0], stride=[1, 1])
     float32[1, 1, 3] [[[1.0, 12.0, 20.0]]]
     """
     image, block = (op.constant(per_axis(one, 2), INT64) for one in (output_size, kernel_size))
