@@ -20,6 +20,7 @@ import click
 from refgraph.cli.destinations import backend_files, check_destinations, model_files
 from refgraph.cli.options import FILE, FOLDER, POSITIVE, Command, refuse_unused, sizes, with_backend
 from refgraph.cli.reports import note, show_lines, write_json
+from refgraph.cli.timeouts import timeout_for
 
 if TYPE_CHECKING:
     from refgraph.fuzz.campaign.plan import Plan
@@ -80,7 +81,9 @@ def fuzz(
         refuse_unused("--jobs", "is for this machine; it cannot go with --scheduler")
     if math.isnan(seconds or 0) or math.isnan(how["timeout"]):
         raise click.UsageError("--seconds and --timeout must be numbers")
-    plan = _plan(**how)
+    plan = _plan(**how | {"timeout": timeout_for(how["backend"], how["timeout"])})
+    if plan.is_aten:
+        refuse_unused("--like", f"cuts ONNX graphs, which {plan.subject} does not run")
     folder = out or _new_folder(plan)
     check_destinations(
         {"--json": json_file, "the campaign": folder / STATE},
@@ -125,9 +128,11 @@ def _plan(backend: str | None, optimizer: str | None, seed: int | None, **how: A
     is_file = target.name.rpartition(":")[0].lower().endswith(".py")
     subject = f"{target.module}:{target.attribute}" if is_file else target.name
     only, without = (re.findall(r"[^,\s]+", how.pop(x) or "") for x in ("operators", "without"))
-    left_out, added = support.select(only, without)
     seed = secrets.randbelow(10**6) if seed is None else seed
-    return Plan(subject, role, seed, left_out=left_out, added=added, domains=not only, **how)
+    if (plan := Plan(subject, role, seed, **how)).is_aten:
+        return replace(plan, left_out=support.select_aten(only, without))
+    left_out, added = support.select(only, without)
+    return replace(plan, left_out=left_out, added=added, domains=not only)
 
 
 def _survey(model: str, sizes: dict[str, int], plan: Plan) -> Survey:

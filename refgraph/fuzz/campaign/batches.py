@@ -4,7 +4,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Collection
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Literal, TypeAlias
@@ -19,7 +19,7 @@ from refgraph.check.pipeline import report_of
 from refgraph.check.report import Verdict
 from refgraph.check.system import SystemUnderTest
 from refgraph.errors import InputError, LimitError, RefgraphWarning
-from refgraph.fuzz import cases
+from refgraph.fuzz import cases, on_pytorch
 from refgraph.fuzz.campaign import domains, support, tracker_text
 from refgraph.fuzz.campaign.deduplication import Cause
 from refgraph.fuzz.campaign.minimise import Minimiser
@@ -29,6 +29,7 @@ from refgraph.fuzz.campaign.traits import Trait, TraitKind, Traits, of_kind
 from refgraph.fuzz.generator.options import DOMAINS
 from refgraph.fuzz.like import cases as like
 from refgraph.fuzz.like.survey import Survey
+from refgraph.fuzz.together import run_together
 from refgraph.oracle import Judgement
 
 SLICE = 1
@@ -100,6 +101,13 @@ class Bench:
             plan.settings.profile.precision,
         )
         self._system = SystemUnderTest(self.backend, plan.settings)
+        self._eager = on_pytorch.Eager(plan.settings, plan.timeout, plan.memory)
+        self._compiled: dict[int, tuple[Case, Outcome]] = {}
+        """The graphs of the latest compilation that are not judged yet."""
+
+    def close(self) -> None:
+        self.backend.close()
+        self._eager.close()
 
     @cached_property
     def _added(self) -> frozenset[str]:
@@ -112,6 +120,8 @@ class Bench:
     def work(self, batch: Batch) -> list[Record]:
         """The records of the batch's first graphs. A finding is handed back at once."""
         start, records = time.monotonic(), []
+        if self._plan.compiles and batch.graphs[0] not in self._compiled:
+            self._compile(batch)
         for graph in batch.graphs:
             record = Record(graph)
             try:
@@ -125,21 +135,34 @@ class Bench:
             except Exception as error:  # one graph that we cannot handle must not end the campaign
                 record = Record(graph, "error", error=f"{type(error).__name__}: {error}"[:300])
             records.append(record)
-            if record.finding or time.monotonic() - start > min(SLICE, batch.seconds):
+            is_late = time.monotonic() - start > min(SLICE, batch.seconds)
+            if record.finding or (is_late and graph + 1 not in self._compiled):
                 break
         return records
 
+    def _case(self, graph: int, batch: Batch) -> Case:
+        avoided = batch.guide.avoided | self._plan.left_out
+        options = support.options_without(avoided, self._added, self._plan.is_aten)
+        make = partial(like.case, self._model) if self._model else cases.case
+        return Case(*make(self._plan.seed_of(graph), options))
+
+    def _compile(self, batch: Batch) -> None:
+        made = {}
+        for graph in batch.graphs:
+            with suppress(Exception):  # it is met again, and recorded, in that graph's turn
+                made[graph] = self._case(graph, batch)
+        outcomes = run_together(list(made.values()), self._system)
+        self._compiled = dict(zip(made, zip(made.values(), outcomes, strict=True), strict=True))
+
     def _fill(self, record: Record, batch: Batch, end: float) -> None:
-        avoided, added = batch.guide.avoided | self._plan.left_out, self._added
+        case, shared = self._compiled.pop(record.graph, (None, None))
         try:
-            options = support.options_without(avoided, added)
-            make = partial(like.case, self._model) if self._model else cases.case
-            case = Case(*make(self._plan.seed_of(record.graph), options))
+            case = case or self._case(record.graph, batch)
         except InputError:
             record.ending = "exhausted"
             return
         trial = case.trial(self._settings)
-        outcome = self._run(case, record)
+        outcome = shared or self._run(case, record)
         if outcome.declined:
             record.accepted, record.declined, rest = support.try_nodes(
                 case, batch.guide.accepted, self._system, self._settings
@@ -147,9 +170,15 @@ class Bench:
             if rest is None or (outcome := self._run(rest, record)).declined:
                 return
             case, trial = rest, rest.trial(self._settings)
+        judgement, suspect = judge_outcome(case, outcome, trial, self._settings, quick=True)
+        if suspect and outcome is shared and not outcome.failure:
+            if time.monotonic() > end + GRACE and batch.known:
+                raise _OutOfTime
+            if (outcome := self._run(case, record)).declined:
+                return
+            judgement, suspect = judge_outcome(case, outcome, trial, self._settings, quick=True)
         traits = support.traits_of(case)
         record.accepted |= traits
-        judgement, suspect = judge_outcome(case, outcome, trial, self._settings, quick=True)
         record.ending = judgement.verdict
         if suspect:
             again = partial(judge_outcome, case, outcome, trial, self._settings)
@@ -182,9 +211,11 @@ class Bench:
             return example is not None
 
         deadline = min(time.monotonic() + _REDUCING * plan.timeout, end + GRACE)
+        minimiser = Minimiser(self._system, settings, known, deadline)
+        minimise = minimiser.minimise_ahead if plan.compiles else minimiser.minimise
         hung = suspect.symptom.kind is Kind.HUNG
         with self.backend.within(plan.timeout / 5) if hung else nullcontext():
-            found = Minimiser(self._system, settings, known, deadline).minimise(suspect, is_certain)
+            found = minimise(suspect, is_certain)
         if found is None:
             return
         cause, example = found
@@ -213,6 +244,9 @@ class Bench:
         needs = list(map(str, cause.needs))
         more = {"cause": cause.key, "needs": needs, "seed": plan.seed, "graph": graph}
         more |= {"severity": severity} | ({"change": change} if change else {})
+        if plan.compiles:
+            more["eager"] = eager = self._eager.verdict(example.case)
+            report = on_pytorch.with_eagers(report, eager)
         finding = findings.draft(example, report, self.backend, self._settings, **more)
         text = tracker_text.tracker_text(finding, example, self._settings)
         return finding._replace(files={**finding.files, tracker_text.FILE: text.encode()})
@@ -243,4 +277,4 @@ def work(batch: Batch) -> list[Record]:
 def release() -> None:
     """Stops the code under test, even in the middle of a batch."""
     while _BENCHES:
-        _BENCHES.pop().backend.close()
+        _BENCHES.pop().close()

@@ -14,6 +14,8 @@ from refgraph.fuzz.like.survey import Survey
 
 BATCH = 32
 """The most graphs in one."""
+_LEAST_COMPILED = 16
+"""A compiler gets no fewer, even if that leaves some workers idle in the first rounds."""
 SAVING = 1
 """Seconds between saves, and so about the most work that a kill undoes."""
 
@@ -75,7 +77,8 @@ class _Queue:
         if self._returned:
             return range(*heapq.heappop(self._returned))
         ends = [end for end, _ in self._state.rounds]
-        start, size = self._fresh, min(max((ends[1] - ends[0]) // width, 1), BATCH)
+        least = _LEAST_COMPILED if self._state.plan.compiles else 1
+        start, size = self._fresh, min(max((ends[1] - ends[0]) // width, least), BATCH)
         stop = next((end for end in ends if end > start), start)
         self._fresh = max(int(min(start + size, stop, self._most)), start)
         return range(start, self._fresh)

@@ -1,9 +1,11 @@
 """From a graph that looks wrong to its cause, and for a new cause to a small case that is wrong."""
 
+import math
 import time
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
 from refgraph.backends.failure import Kind
 from refgraph.check.case import Case, Settings
@@ -12,6 +14,12 @@ from refgraph.check.reduce import isolate, polish
 from refgraph.errors import GraphError, RunError
 from refgraph.fuzz.campaign.deduplication import Cause, cause_of
 from refgraph.fuzz.generator.exclusions import is_excluded
+from refgraph.fuzz.together import search_ahead
+
+_TOGETHER = (8, 10)
+"""For a compiler's wrong result: the candidates in one compilation, and the most compilations."""
+_ALONE = (1, 24)
+"""And for its failure, which would take the other candidates with it."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,24 @@ class Minimiser:
             if (cause := cause_of(reducer.best)).key in self.known:
                 return cause, None
         return cause, polish(reducer)
+
+    def minimise_ahead(
+        self, suspect: Counterexample, is_certain: Callable[[], bool]
+    ) -> tuple[Cause, Counterexample | None] | None:
+        """The same in few compilations. The counterexample is one that has failed alone."""
+        is_certain = cache(is_certain)
+
+        def search(system: System) -> tuple[Cause, Counterexample | None] | None:
+            return replace(self, system=system, deadline=math.inf).minimise(suspect, is_certain)
+
+        if not suspect.symptom.kind:
+            found = search_ahead(search, self.system, *_TOGETHER, self.deadline)
+            if not found or not found[1] or found[1] is suspect:
+                return found
+            alone = reproduces(found[1].case, self.system, self.settings)
+            if alone and alone.symptom == suspect.symptom:
+                return found[0], alone
+        return search_ahead(search, self.system, *_ALONE, self.deadline)
 
     @property
     def _left(self) -> float:

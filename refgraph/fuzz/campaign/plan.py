@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from refgraph.backends.resolve import Role
 from refgraph.check.case import Settings
+from refgraph.fuzz import on_pytorch
 from refgraph.fuzz.campaign.traits import Traits
 from refgraph.interpreter.limits import Limits
 from refgraph.oracle.profile import Profile
@@ -38,6 +39,16 @@ class Plan:
     @property
     def settings(self) -> Settings:
         return Settings(Profile(self.profile, self.precision, self.accumulate), LIMITS)
+
+    @property
+    def is_aten(self) -> bool:
+        """Whether its graphs are PyTorch's, and not ONNX's."""
+        return on_pytorch.runs_pytorch(self.subject)
+
+    @property
+    def compiles(self) -> bool:
+        """Whether many graphs go into one compilation."""
+        return on_pytorch.compiles(self.subject)
 
     def seed_of(self, graph: int) -> int:
         """The generator takes turns through its operators on consecutive seeds."""

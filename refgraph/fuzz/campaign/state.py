@@ -16,6 +16,7 @@ from refgraph.check import findings
 from refgraph.check.counterexample import WRONG_RESULT, Symptom
 from refgraph.check.report import Verdict
 from refgraph.errors import InputError, printable
+from refgraph.fuzz import on_pytorch
 from refgraph.fuzz.campaign import support
 from refgraph.fuzz.campaign.batches import Guide, Record
 from refgraph.fuzz.campaign.plan import Plan
@@ -72,6 +73,8 @@ class KeptFinding(msgspec.Struct):
     """The whole of it."""
     failure: Kind | None = None
     severity: Severity = Severity.SILENT
+    eager: Verdict | None = None
+    """Of eager PyTorch on the same case, if the subject compiles PyTorch."""
 
     def __post_init__(self) -> None:
         # This field is optional in format 1, where the cause's key begins with the same.
@@ -83,7 +86,9 @@ class KeptFinding(msgspec.Struct):
     @property
     def title(self) -> str:
         """A cause that is an error's message has gaps for its names and numbers."""
-        return self.reason if "#" in self.cause else self.cause
+        if "#" in self.cause:
+            return self.reason
+        return self.cause + "; in eager PyTorch too" * on_pytorch.is_wrong(self.eager)
 
 
 def _decoded(data: Any, into: type[T]) -> T:

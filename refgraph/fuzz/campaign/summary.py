@@ -8,6 +8,7 @@ from refgraph.check.report import Verdict
 from refgraph.errors import printable
 from refgraph.fuzz.campaign.state import Campaign, KeptFinding
 from refgraph.fuzz.campaign.traits import Trait, TraitKind, of_kind
+from refgraph.fuzz.generator import aten
 from refgraph.fuzz.generator.options import OPERATORS
 
 FORMAT = 1
@@ -76,7 +77,8 @@ def finding_line(found: KeptFinding) -> str:
 def lines(state: Campaign) -> list[tuple[str, str]]:
     """Labelled lines for a person, the verdict first."""
     counts = (f"{state.endings[name]:,} {name}" for name in _JUDGED if state.endings[name])
-    covered = (f"{len(of_kind(kind, state.covered))} {kind}s" for kind in _COVERED[1:])
+    kinds = (x for x in _COVERED[1:] if not (state.plan.is_aten and x is TraitKind.OPSET))
+    covered = (f"{len(of_kind(kind, state.covered))} {kind}s" for kind in kinds)
     lines = [
         (str(verdict(state)), f"{state.plan.subject}: {len(state.findings)} finding(s)"),
         ("graphs", ", ".join([f"{judged(state):,} judged in {state.seconds:.0f} s", *counts])),
@@ -120,7 +122,8 @@ def _operators(state: Campaign) -> str:
     covered = _names(TraitKind.OPERATOR, state.covered)
     if state.plan.like:
         return f"{len(covered)} operators"
-    return f"{len(covered)} of {len(OPERATORS.union(covered))} operators"
+    everything = aten.OPTIONS.operators if state.plan.is_aten else OPERATORS
+    return f"{len(covered)} of {len({*everything, *covered})} operators"
 
 
 def _hits(state: Campaign, found: KeptFinding) -> int:

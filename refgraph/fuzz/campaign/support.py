@@ -10,10 +10,12 @@ from refgraph.check import extract
 from refgraph.check.case import Case, Settings
 from refgraph.check.counterexample import System
 from refgraph.errors import InputError, RefgraphError
-from refgraph.fuzz import cases
+from refgraph.fuzz import cases, on_pytorch
 from refgraph.fuzz.campaign.traits import Trait, TraitKind, Traits, of_kind
+from refgraph.fuzz.generator import aten
 from refgraph.fuzz.generator.options import DOMAINS, OPERATORS, Options
 from refgraph.fuzz.generator.usage import uses
+from refgraph.ir.graphs import ATEN_DOMAIN
 from refgraph.semantics.domains.onnx.text.extras import require_extra
 
 _ENOUGH = {TraitKind.PAIR: 2, TraitKind.OPERATOR: 3}
@@ -88,28 +90,45 @@ def select(operators: Collection[str], without: Collection[str]) -> tuple[Traits
     named = frozenset(Options(operators=operators or OPERATORS).operators)
     for operator in operators:
         require_extra(operator)
+        if operator.partition(".")[0] == ATEN_DOMAIN:
+            raise InputError(f"{operator} is PyTorch's; give --backend inductor or eager")
     everything = Options(operators=[*OPERATORS, *DOMAINS, *named])
-    traits = {Trait(TraitKind.OPERATOR, name) for name in OPERATORS - named}
+    whole = {name: Options(operators=[name]).operators for name in DOMAINS}
+    traits = _named([one for given in without for one in whole.get(given, [given])], everything)
+    traits |= {Trait(TraitKind.OPERATOR, name) for name in OPERATORS - named}
+    selection = traits, named - OPERATORS
+    cases.case(0, options_without(*selection))  # which refuses to make nothing
+    return selection
+
+
+def select_aten(operators: Collection[str], without: Collection[str]) -> Traits:
+    """A plan's `left_out`, for a backend that runs PyTorch."""
+    everything = frozenset(aten.OPTIONS.operators)
+    named = set(on_pytorch.overloads(operators)) or everything
+    if unknown := sorted(named - everything):
+        raise InputError(f"{unknown[0]!r} is no generated operator of aten, such as add.Tensor")
+    traits = _named([*on_pytorch.overloads(without), *(everything - named)], aten.OPTIONS)
+    cases.case(0, options_without(traits, frozenset(), is_aten=True))
+    return traits
+
+
+def _named(names: Collection[str], everything: Options) -> Traits:
     known = {
         str(name): Trait(kind, name)
         for kind, field in _FIELDS.items()
         for name in getattr(everything, field)
     }
-    whole = {name: Options(operators=[name]).operators for name in DOMAINS}
-    for name in (one for given in without for one in whole.get(given, [given])):
+    for name in names:
         if name not in known:
             features = ", ".join(sorted(everything.features))
             raise InputError(f"{name!r} is no operator, dtype or opset, nor one of {features}")
-        traits.add(known[name])
-    selection = frozenset(traits), named - OPERATORS
-    cases.case(0, options_without(*selection))  # which refuses to make nothing
-    return selection
+    return frozenset(known[name] for name in names)
 
 
 @lru_cache(maxsize=4)
-def options_without(traits: Traits, added: frozenset[str]) -> Options:
+def options_without(traits: Traits, added: frozenset[str], is_aten: bool = False) -> Options:
     """Raises an InputError if that leaves nothing to generate."""
-    everything = Options(operators=OPERATORS | added)
+    everything = aten.OPTIONS if is_aten else Options(operators=OPERATORS | added)
     fields: dict[str, Collection[Any]] = {
         field: {one for one in getattr(everything, field) if Trait(kind, one) not in traits}
         for kind, field in _FIELDS.items()

@@ -15,6 +15,7 @@ from refgraph.check.counterexample import Counterexample
 from refgraph.check.findings import Finding
 from refgraph.errors import RunError, printable
 from refgraph.interpreter.feeds import release
+from refgraph.ir.graphs import ATEN_DOMAIN
 from refgraph.onnx.files import parse_bytes, text_of
 from refgraph.semantics import table
 
@@ -22,6 +23,11 @@ FILE = "issue.md"
 
 _LONGEST_MODEL = 8_000
 _MOST_ELEMENTS = 150
+_EAGER = {
+    "conforms": "Eager PyTorch gives the expected result.",
+    "violation": "Eager PyTorch does not give the expected result either.",
+    "crash": "Eager PyTorch fails on it too.",
+}
 
 
 def tracker_text(finding: Finding, example: Counterexample, settings: Settings) -> str:
@@ -45,9 +51,12 @@ def _paragraphs(
     given = "".join(f", {key}={value}" for key, value in options.items())
     yield _block(printable(f"{tool}{given}: {report['reason']}"))
     yield f"Severity: {report['severity']}."
-    yield "## Model"
-    yield _block(_model(case, files))
-    if case.feeds:
+    if eager := _EAGER.get(report.get("eager", "")):
+        yield eager
+    is_aten = ATEN_DOMAIN in case.program.opsets
+    yield "## Reproducer" if is_aten else "## Model"
+    yield _block(files["repro.py"].decode() if is_aten else _model(case, files))
+    if case.feeds and not is_aten:
         yield "## Inputs"
         yield _block(_values(list(case.feeds), list(case.feeds.values())))
     yield from _results(case, example, settings)
@@ -61,7 +70,8 @@ def _paragraphs(
     yield report["rule"] or "A tool may decline a valid model, but may not fail on it."
     yield from _meanings(case)
     yield "## Versions"
-    versions = (f"{name} {_version(name)}" for name in ("onnx", "numpy", "refgraph"))
+    packages = ("torch" if is_aten else "onnx", "numpy", "refgraph")
+    versions = (f"{name} {_version(name)}" for name in packages)
     system = f"Python {platform.python_version()} on {platform.system()} {platform.machine()}"
     yield _block("\n".join([printable(tool), *versions, system]))
     yield "To reproduce it, run `python repro.py` in the attached folder. It needs no refgraph."
@@ -90,7 +100,8 @@ def _meanings(case: Case) -> Iterator[str]:
     for key in dict.fromkeys((x.domain, x.op, x.opset) for x in case.computing):
         if table.definitions(*key[:2]):
             text = (table.resolve(*key).signature.meaning.__doc__ or "").strip().split("\n\n")[0]
-            yield f"{key[1]} at opset {key[2]}: {' '.join(text.split())}"
+            version = "" if key[0] == ATEN_DOMAIN else f" at opset {key[2]}"
+            yield f"{key[1]}{version}: {' '.join(text.split())}"
 
 
 def _values(names: Sequence[str], values: Sequence[Any]) -> str:
