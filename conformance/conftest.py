@@ -29,10 +29,10 @@ def pytest_configure(config):
     if not any(one.startswith(("--backend=", "--optimizer=")) for one in arguments):
         arguments = [*arguments, "--backend=refgraph-cpu"]
     try:
-        given = config.stash[GIVEN] = conform.make_context("conform", list(arguments)).params
-        setup = setup_from(given)
-        given["groups"] = suite.groups(setup.sample, given["only"])
-        suite_run = config.stash[SUITE_RUN] = suite.SuiteRun(setup)
+        context = conform.make_context("conform", list(arguments))
+        given, setup = config.stash.setdefault(GIVEN, context.params), setup_from(context)
+        given["groups"] = suite.groups(setup.sample, given["only"], setup.subject)
+        suite_run = config.stash[SUITE_RUN] = suite.SuiteRun(setup, given["groups"])
     except click.ClickException as error:
         raise pytest.UsageError(error.format_message()) from None
     except RefgraphError as error:

@@ -12,6 +12,7 @@ import click
 from refgraph.cli.destinations import backend_files, check_destinations
 from refgraph.cli.options import FILE, FOLDER, Command, with_backend
 from refgraph.cli.reports import COLOURS, write_json
+from refgraph.cli.timeouts import timeout_for
 from refgraph.errors import printable
 
 if TYPE_CHECKING:
@@ -45,12 +46,12 @@ def conform(**given: Any) -> int:
 
     from refgraph.fuzz.conformance import render, suite
 
-    setup = setup_from(given)
-    groups = suite.groups(setup.sample, given["only"])
+    setup = setup_from(click.get_current_context())
+    groups = suite.groups(setup.sample, given["only"], setup.subject)
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn())
     progress = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    with closing(suite.SuiteRun(setup)) as suite_run, progress, _leaving_no_cache():
+    with closing(suite.SuiteRun(setup, groups)) as suite_run, progress, _leaving_no_cache():
         task, failed = progress.add_task("", total=len(groups)), 0
         for group in groups:
             progress.update(task, description=f"{group.name:<40.40}{failed:>4} failed")
@@ -80,11 +81,12 @@ def _leaving_no_cache() -> Iterator[None]:
             set_hypothesis_home_dir(None)
 
 
-def setup_from(given: Mapping[str, Any]) -> Setup:
+def setup_from(context: click.Context) -> Setup:
     from refgraph.fuzz.conformance.runner import Sample
     from refgraph.fuzz.conformance.suite import Setup, shipped_file
     from refgraph.oracle.profile import Profile
 
+    given = context.params
     if (given["backend"] is None) == (given["optimizer"] is None):
         raise click.UsageError("give exactly one of --backend and --optimizer")
     role: Any = "optimizer" if given["backend"] is None else "backend"
@@ -102,7 +104,8 @@ def setup_from(given: Mapping[str, Any]) -> Setup:
         role,
         profile=Profile(given["profile"], given["precision"], given["accumulate"]),
         sample=Sample(given["seed"], given["scale"]),
-        **{key: given[key] for key in ("options", "known_failures", "out", "timeout", "memory")},
+        **{key: given[key] for key in ("options", "known_failures", "out", "memory")},
+        timeout=timeout_for(context),
     )
 
 

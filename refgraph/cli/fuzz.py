@@ -81,7 +81,7 @@ def fuzz(
         refuse_unused("--jobs", "is for this machine; it cannot go with --scheduler")
     if math.isnan(seconds or 0) or math.isnan(how["timeout"]):
         raise click.UsageError("--seconds and --timeout must be numbers")
-    plan = _plan(**how | {"timeout": timeout_for(how["backend"], how["timeout"])})
+    plan = _plan(**how | {"timeout": timeout_for(click.get_current_context())})
     if plan.is_aten:
         refuse_unused("--like", f"cuts ONNX graphs, which {plan.subject} does not run")
     folder = out or _new_folder(plan)

@@ -4,9 +4,10 @@ import click
 from click.core import ParameterSource
 
 
-def timeout_for(backend: str | None, timeout: float, context: click.Context | None = None) -> float:
+def timeout_for(context: click.Context) -> float:
     from refgraph.fuzz import on_pytorch
 
-    source = (context or click.get_current_context()).get_parameter_source("timeout")
-    is_usual = source is ParameterSource.DEFAULT and on_pytorch.compiles(backend)
-    return on_pytorch.COMPILING if is_usual else timeout
+    is_default = context.get_parameter_source("timeout") is ParameterSource.DEFAULT
+    if is_default and on_pytorch.compiles(context.params["backend"]):
+        return on_pytorch.COMPILING
+    return float(context.params["timeout"])

@@ -12,7 +12,7 @@ from refgraph.semantics.domains.onnx.text.extras import require_extra
 CASES = 9
 """For each operator; but each of its versions gets one at least."""
 
-_EDGES = ((), (), ("boundary_values",), (), ("zero_dims",))
+EDGES = ((), (), ("boundary_values",), (), ("zero_dims",))
 """The features of the cases, in turn."""
 
 
@@ -28,7 +28,7 @@ def _attempts(operator: str, sample: Sample, runner: Runner) -> Iterator[Attempt
         options = Options(
             operators={operator},
             opsets={opsets[i % len(opsets)]},
-            features=_EDGES[i % len(_EDGES)],
+            features=EDGES[i % len(EDGES)],
             max_steps=1,
             max_size=256,
         )

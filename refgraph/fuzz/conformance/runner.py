@@ -2,15 +2,17 @@
 
 import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from refgraph.backends.failure import Kind
 from refgraph.check.case import Case, Settings
-from refgraph.check.counterexample import Fault, Outcome, System, declined
+from refgraph.check.counterexample import Fault, Outcome, System, declined, judge_outcome
 from refgraph.check.pipeline import examine, examine_results
 from refgraph.check.report import Report
 from refgraph.errors import InputError
+from refgraph.fuzz.together import run_together
 
 PATIENCE = 20
 """The suite gives up after so many crashes in a row, if they took a quarter as many timeouts."""
@@ -26,12 +28,20 @@ class Attempt:
     """For a failure, with the case cut down to the nodes that it needs."""
 
 
+class Listed(NamedTuple):
+    case: Case
+    objection: Callable[[Sequence[Any]], object] = lambda _: None
+    """To its results, besides the oracle's."""
+
+
 @dataclass(frozen=True)
 class Group:
     """The cases of one property that are about one thing, such as an operator."""
 
     name: str
     attempts: Callable[["Runner"], Iterator[Attempt]]
+    listed: Callable[[], Sequence[Listed]] = tuple
+    """The very cases that `attempts` will run, where they are known beforehand."""
 
 
 @dataclass(frozen=True)
@@ -62,12 +72,25 @@ class Runner:
         self._system, self._timeout, self._shrink = system, timeout, shrink
         self._hung_on: list[frozenset[str]] = []
         self._crashes: list[float] = []  # how long each of the latest took
+        self._ahead: dict[Case, Outcome] = {}
 
     @property
     def given_up(self) -> bool:
         return len(self._crashes) >= PATIENCE and sum(self._crashes) > PATIENCE / 4 * self._timeout
 
+    def run_ahead(self, listed: Sequence[Listed]) -> None:
+        """In one compilation. A case that fails there is run alone when its turn comes."""
+        cases = [] if self.given_up else [one.case for one in listed]
+        outcomes = run_together(cases, self._system)
+        for (case, objection), outcome in zip(listed, outcomes, strict=False):
+            if outcome.results is not None and not objection(outcome.results):
+                _, example = judge_outcome(case, outcome, case.trial(self.settings), self.settings)
+                self._ahead.update({} if example else {case: outcome})
+
     def run(self, case: Case, meanwhile: Iterable[None] = ()) -> Outcome:
+        if case in self._ahead:
+            self._crashes = []
+            return self._ahead.pop(case)
         operators = frozenset(node.op for node in case.program.walk())
         if self.given_up:
             return _not_tried(f"it crashed {len(self._crashes)} times in a row")

@@ -14,11 +14,12 @@ from refgraph.check import findings
 from refgraph.check.case import Settings
 from refgraph.check.system import SystemUnderTest
 from refgraph.errors import InputError
-from refgraph.fuzz.conformance import buffers, known, laws, operators, vectors
+from refgraph.fuzz import on_pytorch
+from refgraph.fuzz.conformance import aten, buffers, known, laws, operators, vectors
 from refgraph.fuzz.conformance.covers import describes
 from refgraph.fuzz.conformance.matcher import Matcher, usage_of
 from refgraph.fuzz.conformance.results import EntryState, Result, Summary
-from refgraph.fuzz.conformance.runner import Attempt, Group, Runner, Sample
+from refgraph.fuzz.conformance.runner import Attempt, Group, Listed, Runner, Sample
 from refgraph.oracle.profile import Profile
 from refgraph.semantics.domains.onnx.text.extras import MissingExtra
 
@@ -42,25 +43,34 @@ PROPERTIES = {
     "buffers": Property("B9, E6", buffers.groups),
     "vectors": Property("B10, A1", vectors.groups),
 }
+_OF_PYTORCH = {
+    "operators": replace(PROPERTIES["operators"], groups=aten.operator_groups),
+    "vectors": replace(PROPERTIES["vectors"], groups=aten.vector_groups),
+}
+_TOGETHER = 32
+"""A compilation takes whole groups until it has so many cases."""
 
 
-def groups(sample: Sample, only: Sequence[str] = ()) -> list[Group]:
+def groups(sample: Sample, only: Sequence[str] = (), subject: Any = None) -> list[Group]:
     """Named `property/group`. A pattern in `only` picks by either half, or by the whole."""
+    properties = _OF_PYTORCH if on_pytorch.runs_pytorch(subject) else PROPERTIES
     found = [
         replace(group, name=f"{name}/{group.name}")
-        for name, one in PROPERTIES.items()
+        for name, one in properties.items()
         for group in one.groups(sample)
     ]
 
     def picks(pattern: str, group: Group) -> bool:
-        names = (group.name, *group.name.split("/"))
+        bare = group.name.replace("/aten.", "/")
+        forms = {group.name, bare, bare.partition(".")[0] if bare != group.name else bare}
+        names = (name for form in forms for name in (form, *form.split("/")))
         return any(fnmatchcase(name.lower(), pattern.lower()) for name in names)
 
     for pattern in only:
         if not any(picks(pattern, group) for group in found):
             raise InputError(
                 f"{pattern!r} matches nothing in the suite; give an operator, or one of"
-                f" {', '.join(PROPERTIES)}"
+                f" {', '.join(properties)}"
             )
     return [group for group in found if not only or any(picks(one, group) for one in only)]
 
@@ -84,13 +94,16 @@ class Setup:
 class SuiteRun:
     """Runs groups in any order on one worker, and keeps their results."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, expected: Sequence[Group] = ()) -> None:
+        """A compiler gets the cases of the `expected` groups many at a time."""
+        self._compiles = on_pytorch.compiles(setup.subject)
+        self._expected = list(expected) if self._compiles else []
         self._setup, self._settings = setup, Settings(setup.profile)
         self._out = setup.out and findings.usable(setup.out)
         self.file = setup.known_failures or shipped_file(setup.subject)
         self.entries = known.read(self.file) if self.file else []
         self.results: list[Result] = []
-        self._waiting = {group.name for group in groups(setup.sample)}
+        self._waiting = {group.name for group in groups(setup.sample, (), setup.subject)}
         self._matched: set[tuple[str, int]] = set()
         self._matcher = Matcher(self.entries, setup.profile)
         self._backend = Backend(
@@ -103,11 +116,15 @@ class SuiteRun:
         )
         self._system = SystemUnderTest(self._backend, self._settings)
         self._runner = Runner(self._system, self._settings, setup.timeout, bool(self._out))
+        self._eager = on_pytorch.Eager(self._settings, setup.timeout, setup.memory)
 
     def close(self) -> None:
         self._backend.close()
+        self._eager.close()
 
     def run(self, group: Group) -> Iterator[Result]:
+        if group in self._expected:
+            self._run_ahead(self._expected.index(group))
         try:
             for attempt in group.attempts(self._runner):
                 self.results.append(self._result(f"{group.name}/{attempt.name}", attempt))
@@ -116,6 +133,12 @@ class SuiteRun:
         except MissingExtra as error:
             self.results.append(Result.skipped(group.name, str(error)))
             yield self.results[-1]
+
+    def _run_ahead(self, first: int) -> None:
+        listed: list[Listed] = []
+        while first < len(self._expected) and len(listed) < _TOGETHER:
+            listed += self._expected.pop(first).listed()
+        self._runner.run_ahead(listed)
 
     def _result(self, name: str, attempt: Attempt) -> Result:
         report = replace(attempt.report, subject=self._backend.name)
@@ -126,6 +149,8 @@ class SuiteRun:
             status = "skipped" if report.failure is Kind.NOT_TRIED else report.verdict
             return Result(name, status, report, usage_of(attempt.case))
         failing = attempt.fault.counterexample.case
+        if self._compiles:
+            report = on_pytorch.with_eagers(report, self._eager.verdict(failing))
         result = Result(name, "failed", report, usage_of(failing), failing)
         if entries := self._covering(result):
             return replace(result, status="known", entry=entries[0])

@@ -17,7 +17,7 @@ from refgraph.check.counterexample import Counterexample, Fault
 from refgraph.check.report import Report
 from refgraph.errors import InputError
 from refgraph.fuzz.conformance import json_codec
-from refgraph.fuzz.conformance.runner import Attempt, Group, Runner, Sample
+from refgraph.fuzz.conformance.runner import Attempt, Group, Listed, Runner, Sample
 from refgraph.ir import dtypes
 from refgraph.onnx.files import parse_bytes
 from refgraph.onnx.reader import from_proto
@@ -95,11 +95,19 @@ def shipped() -> list[Vector]:
 
 
 def groups(_: Sample) -> Iterator[Group]:
-    by_subject: dict[str, list[Vector]] = {}
-    for vector in shipped():
-        by_subject.setdefault(vector.id.partition("/")[0], []).append(vector)
-    for subject, vectors in by_subject.items():
-        yield Group(subject, partial(_attempts, vectors))
+    return by_subject(shipped())
+
+
+def by_subject(vectors: Sequence[Vector]) -> Iterator[Group]:
+    found: dict[str, list[Vector]] = {}
+    for vector in vectors:
+        found.setdefault(vector.id.partition("/")[0], []).append(vector)
+    for subject, some in found.items():
+        yield Group(subject, partial(_attempts, some), partial(_listed, some))
+
+
+def _listed(vectors: Sequence[Vector]) -> list[Listed]:
+    return [Listed(vector.case, vector.objection) for vector in vectors]
 
 
 def _attempts(vectors: Sequence[Vector], runner: Runner) -> Iterator[Attempt]:
