@@ -81,7 +81,8 @@ def fuzz(
         refuse_unused("--jobs", "is for this machine; it cannot go with --scheduler")
     if math.isnan(seconds or 0) or math.isnan(how["timeout"]):
         raise click.UsageError("--seconds and --timeout must be numbers")
-    plan = _plan(**how | {"timeout": timeout_for(click.get_current_context())})
+    how["timeout"] = timeout_for(click.get_current_context())
+    plan = _plan(**how)
     if plan.is_aten:
         refuse_unused("--like", f"cuts ONNX graphs, which {plan.subject} does not run")
     folder = out or _new_folder(plan)

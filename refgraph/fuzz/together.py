@@ -9,13 +9,15 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from refgraph.backends.failure import Kind
 from refgraph.check.case import Case
 from refgraph.check.counterexample import Outcome, System, declined
+from refgraph.fuzz.cases import case as generated
+from refgraph.fuzz.generator.aten import OPTIONS
 from refgraph.ir.edit import rename_region
 from refgraph.ir.graphs import Region
 from refgraph.onnx.writer import to_proto
@@ -31,15 +33,32 @@ def run_together(cases: Sequence[Case], system: System) -> list[Outcome]:
     whole = _side_by_side(cases)
     outcome, count = system.run(whole), len(whole.program.main.outputs)
     if outcome.results is None or len(outcome.results) != count or outcome.changed_feeds:
-        half = len(cases) // 2
-        return run_together(cases[:half], system) + run_together(cases[half:], system)
+        return _in_halves(cases, system)
     results = iter(outcome.results)
     return [Outcome(list(islice(results, len(x.program.main.outputs)))) for x in cases]
 
 
+def _in_halves(cases: Sequence[Case], system: System) -> list[Outcome]:
+    """If the first half has no failure, the second is bound to have one, and is split at once."""
+    half = len(cases) // 2
+    first = run_together(cases[:half], system)
+    is_bound = len(cases) > 2 and not any(outcome.failure for outcome in first)
+    return first + (_in_halves if is_bound else run_together)(cases[half:], system)
+
+
+def warm_up(system: System) -> None:
+    """After an exception, a worker is kept only if it repeats an earlier answer that came quickly.
+    Without one, each split would import PyTorch anew. A compiler's first answer is never quick."""
+    options = replace(OPTIONS, operators={"aten.neg"}, dtypes={"float32"}, features=(), max_steps=1)
+    case = Case(*generated(0, options))
+    for _ in range(2):
+        system.run(case)
+
+
 def _side_by_side(cases: Sequence[Case]) -> Case:
     """For graphs of `aten`. They have no functions, and PyTorch is never told a dim's name."""
-    parts, feeds = [], {}
+    parts: list[Region] = []
+    feeds: dict[str, Any] = {}
     for number, case in enumerate(cases):
         names = {name: f"g{number}_{name}" for name in case.program.main.names}
         parts.append(rename_region(case.program.main, names))

@@ -29,7 +29,7 @@ from refgraph.fuzz.campaign.traits import Trait, TraitKind, Traits, of_kind
 from refgraph.fuzz.generator.options import DOMAINS
 from refgraph.fuzz.like import cases as like
 from refgraph.fuzz.like.survey import Survey
-from refgraph.fuzz.together import run_together
+from refgraph.fuzz.together import run_together, warm_up
 from refgraph.oracle import Judgement
 
 SLICE = 1
@@ -104,6 +104,7 @@ class Bench:
         self._eager = on_pytorch.Eager(plan.settings, plan.timeout, plan.memory)
         self._compiled: dict[int, tuple[Case, Outcome]] = {}
         """The graphs of the latest compilation that are not judged yet."""
+        self._is_warm = False
 
     def close(self) -> None:
         self.backend.close()
@@ -147,6 +148,9 @@ class Bench:
         return Case(*make(self._plan.seed_of(graph), options))
 
     def _compile(self, batch: Batch) -> None:
+        if not self._is_warm:
+            warm_up(self._system)
+            self._is_warm = True
         made = {}
         for graph in batch.graphs:
             with suppress(Exception):  # it is met again, and recorded, in that graph's turn

@@ -7,7 +7,7 @@ import textwrap
 import tomllib
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -90,7 +90,9 @@ def entry_text(
     lines += [f"reason = {_toml(reason)}", f"versions = {_toml(versions)}"]
     lines += [] if profile == "default" else [f"profile = {_toml(profile)}"]
     lines += [f"covers = {_toml(msgspec.to_builtins(covers))}"] if covers else []
-    model = to_proto(example.program)
+    # The generator's notes on the inputs mean nothing to a backend, and text cannot hold them.
+    inputs = tuple(replace(port, metadata={}) for port in example.program.main.inputs)
+    model = to_proto(example.with_main(inputs=inputs).program)
     text = text_of(model)
     if text and "'''" not in text and text.replace("\n", "").isprintable():
         lines.append(f"model = '''\n{_HEADER.sub(_on_one_line, text).rstrip()}\n'''")

@@ -20,6 +20,7 @@ from refgraph.fuzz.conformance.covers import describes
 from refgraph.fuzz.conformance.matcher import Matcher, usage_of
 from refgraph.fuzz.conformance.results import EntryState, Result, Summary
 from refgraph.fuzz.conformance.runner import Attempt, Group, Listed, Runner, Sample
+from refgraph.fuzz.together import warm_up
 from refgraph.oracle.profile import Profile
 from refgraph.semantics.domains.onnx.text.extras import MissingExtra
 
@@ -135,6 +136,8 @@ class SuiteRun:
             yield self.results[-1]
 
     def _run_ahead(self, first: int) -> None:
+        if not self.results:
+            warm_up(self._system)
         listed: list[Listed] = []
         while first < len(self._expected) and len(listed) < _TOGETHER:
             listed += self._expected.pop(first).listed()
