@@ -132,6 +132,7 @@ class _Script:
             return self._exporting(target, adapter, environment)
         if name == "eager":
             return "run = f"
+        name = options.get("backend", name) if name == "inductor" else name
         is_named = target["module"].startswith("refgraph.")
         lead = "" if is_named else self._users_own(target) + "\n"
         how = compile_arguments({k: x for k, x in options.items() if k != "backend"})
