@@ -141,9 +141,9 @@ class Bench:
                 break
         return records
 
-    def _case(self, graph: int, batch: Batch) -> Case:
+    def _case(self, graph: int, batch: Batch, added: frozenset[str]) -> Case:
         avoided = batch.guide.avoided | self._plan.left_out
-        options = support.options_without(avoided, self._added, self._plan.is_aten)
+        options = support.options_without(avoided, added, self._plan.is_aten)
         make = partial(like.case, self._model) if self._model else cases.case
         return Case(*make(self._plan.seed_of(graph), options))
 
@@ -154,14 +154,15 @@ class Bench:
         made = {}
         for graph in batch.graphs:
             with suppress(Exception):  # it is met again, and recorded, in that graph's turn
-                made[graph] = self._case(graph, batch)
+                made[graph] = self._case(graph, batch, self._added)
         outcomes = run_together(list(made.values()), self._system)
         self._compiled = dict(zip(made, zip(made.values(), outcomes, strict=True), strict=True))
 
     def _fill(self, record: Record, batch: Batch, end: float) -> None:
         case, shared = self._compiled.pop(record.graph, (None, None))
+        added = self._added  # which may fail to start the subject: an InputError of another kind
         try:
-            case = case or self._case(record.graph, batch)
+            case = case or self._case(record.graph, batch, added)
         except InputError:
             record.ending = "exhausted"
             return
