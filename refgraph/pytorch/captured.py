@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils import _pytree as pytree
 
-from refgraph.errors import InputError
 from refgraph.ir.graphs import Node
 from refgraph.pytorch import compilers, origins, ports, reader, tracing
 from refgraph.pytorch.calls import Runnable
@@ -175,7 +174,7 @@ def capture(runnable: Runnable, feeds: Mapping[str, Any]) -> Captured | None:
     try:
         with torch._dynamo.config.patch(specialize_float=True):
             compilers.compiled(runnable, backend)(feeds)
-    except (NotImplementedError, InputError):
+    except Exception:  # the check itself has reported why it does not run
         return None
     return found[0] if len(found) == 1 else None
 

@@ -19,6 +19,8 @@ Run = Callable[[Mapping[str, Any]], list[Any]]
 
 _STRICT = {
     "suppress_errors": False,
+    # Or else the shapes of an earlier check would decide what this one compiles.
+    "automatic_dynamic_shapes": False,
     # By default a recurrent layer is a graph break.
     "allow_rnn": True,
     # Every check of one function, and of any of PyTorch's own modules, counts towards this.

@@ -270,7 +270,8 @@ def test_a_compiler_that_is_switched_off_is_no_pass(setting):
 
 
 def test_a_function_that_is_kept_from_the_compiler_is_no_pass():
-    report = check(torch.compiler.disable(lambda x: x.exp()), (normal(3),), backend=faithful)
+    kept = torch.compiler.disable(lambda x: x.exp())
+    report = check(lambda x: kept(x) + 1, (normal(3),), backend=faithful)
     assert report.verdict == "unsupported"
 
 
