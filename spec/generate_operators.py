@@ -1,11 +1,13 @@
 """Writes `spec/operators/` from the definitions: `make spec`."""
 
-import inspect
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from refgraph.ir import dtypes
-from refgraph.semantics import table, typesets
+from refgraph.semantics import descriptions, listings, table, typesets
+from refgraph.semantics.descriptions import Entry
+from refgraph.semantics.listings import Listing
 from refgraph.semantics.operator import Family, Form, Operator
 from refgraph.semantics.signature import Slot
 
@@ -18,16 +20,61 @@ NOTICE = "<!-- Generated from the definitions by spec/generate_operators.py. -->
 _INDEX = """\
 # Operators
 
-Each entry is generated from the operator's one definition.
+Each operator is defined once, in Python, and its entry is generated from that definition.
+`refgraph explain Softmax` prints an entry. [All operators](#all-operators) are listed at the end.
 
-- A *signature* gives each input and output a dtype or a type variable. `?` marks an optional one,
-  and `...` one that repeats.
+## How to read an entry
+
+An entry starts with the operator's versions and its *form*:
+
+| Form | The operator's meaning is |
+|---|---|
+| *Primitive* | A NumPy function from arrays to arrays. Floats arrive as float64, unless they are only moved, and the result is rounded afterwards. |
+| *Composite* | A function that applies other operators. It reaches them through its parameter `op`, and `+`, `*` or `@` stand for Add, Mul and MatMul. |
+| *Structural* | A function from whole values to whole values. It serves control flow, sequences, effects, and operators that read only a shape. |
+
+The rest comes in this order:
+
+- The *signature* gives each input and result a dtype or a *type variable*, such as `T`. A type
+  variable stands for one dtype from a set, and for the same one wherever it occurs in a node. `?`
+  marks what is optional, and `...` what repeats. The attributes follow, each with its default.
+- The *inputs*, the *attributes* and the *results* are described one by one. A *single value* is a
+  tensor with one element. A negative axis counts from the end. In the domain `aten`, an operand
+  that may be [a tensor or a number](../pytorch.md#nodes) is both an input and an attribute.
+- The dtypes that each type variable may stand for are listed after the example.
 - *Constraints* are numbered. An error names the one that was broken.
-- The *allowance* is the size of a float result's error, in units of its dtype's roundoff;
+- The *allowance* is the size of a float result's error, in units of its dtype's roundoff.
   [Accuracy](../accuracy.md) says how it is used.
-- *Left open* lists the questions that have several legal answers.
-- Versions that differ from the newest have their own subheading, which says only what differs.
-"""
+- *Left open* lists the questions that have several legal answers. The *canonical* answer is the
+  one that refgraph itself gives.
+- The *meaning* is the code that refgraph runs. It may take for granted that the constraints hold.
+  `choose` answers the open questions, `results` is the node's number of outputs, and `dtypes` are
+  those of the inputs before widening. The *helpers* that the code rests on are at the end of the page.
+
+An older version has its own subheading, which says only what differs from the newest.
+
+## Shapes
+
+A result's shape is a formula in Python. It may use the inputs and the attributes, and the names
+that an input gives its sizes. For example, `x` `[N, C, *sizes]` calls the first size of `x` N and
+the second C, and `sizes` is the list of the others. Arithmetic on lists works entry by entry, as in
+NumPy. An omitted list of strides, dilations or pads stands for its default. A number in place of a
+tensor has the shape `[]`.
+
+| Function | What it gives | Example |
+|---|---|---|
+| `broadcast` | The shape that some shapes broadcast to. They are lined up at their last axes, and a missing size or a 1 takes the size of the others. | `broadcast([2, 1], [3])` is `[2, 3]` |
+| `matmul` | The shape of a [MatMul](matrices.md#matmul) of two shapes. | `matmul([5, 2, 3], [3, 4])` is `[5, 2, 4]` |
+| `replaced` | A shape with some sizes in place of one axis, or with a size for each of a list of axes. | `replaced([2, 3], 1, 7, 8)` is `[2, 7, 8]` |
+| `inserted` | A shape with a size at one or more new axes, which are counted in the result. | `inserted([2, 3], [0, -1], 1)` is `[1, 2, 3, 1]` |
+| `removed` | A shape without one or more axes. | `removed([2, 3, 4], 1)` is `[2, 4]` |
+| `reduced` | A shape with 1 at some axes if the last argument is true, and otherwise without them. | `reduced([2, 3], [0], 1)` is `[1, 3]` |
+| `shapes` | The shape of each of some tensors. | |
+
+`prod`, `ceil`, `floor`, `log2`, `maximum` and `float32` are NumPy's.
+
+## All operators
+"""  # noqa: E501
 
 
 def pages() -> dict[str, str]:
@@ -88,13 +135,20 @@ def _family(family: Family) -> Iterator[str]:
                 yield f"### {name}, {versions.lower()}"
             yield f"{versions}{withdrawn}. {operator.form.name.capitalize()}."
             yield from _definition(operator)
+    if helpers := listings.helpers(map(listings.meaning, family.operators)):
+        yield "## Helpers"
+    for helper in helpers:
+        yield f"### `{helper.title}`"
+        yield from _code(helper)
 
 
 def _definition(operator: Operator) -> Iterator[str]:
-    text, prompt, example = inspect.cleandoc(operator.meaning.__doc__ or "").partition(">>>")
+    description = descriptions.describe(operator)
     yield f"```\n{_signature(operator)}\n```"
-    yield text.strip()
-    yield f"```pycon\n{prompt}{example}\n```"
+    yield description.text
+    yield from _parameters(operator)
+    yield from _results(operator)
+    yield f"```pycon\n{description.examples}\n```"
     facts = [f"- `{name}`: {_history(operator, name)}." for name in _variables(operator)]
     added = operator.signature.added
     for version in sorted(set(added.values()) & set(operator.versions[1:])):
@@ -108,6 +162,64 @@ def _definition(operator: Operator) -> Iterator[str]:
         facts.append(f"- *Left open.* {question.text}{pinned}")
     if facts:
         yield "\n".join(facts)
+    yield "*Meaning.*"
+    yield from _code(listings.meaning(operator))
+
+
+def _parameters(operator: Operator) -> Iterator[str]:
+    """Names that share a description share a line. An old version has those that differ."""
+    newest = descriptions.newest(operator)
+    said = descriptions.describe(newest).takes if operator is not newest else {}
+    inputs = {slot.name for slot in operator.signature.inputs}
+    lists: dict[str, dict[Entry, list[str]]] = {"Inputs": {}, "Attributes": {}}
+    for name, entry in descriptions.describe(operator).takes.items():
+        if said.get(name) != entry:
+            lists["Inputs" if name in inputs else "Attributes"].setdefault(entry, []).append(name)
+    for title, entries in lists.items():
+        if entries:
+            yield f"*{title}.*"
+            yield "\n".join(f"- {_line(names, entry)}" for entry, names in entries.items())
+
+
+def _results(operator: Operator) -> Iterator[str]:
+    newest = descriptions.newest(operator)
+    own, said = descriptions.describe(operator), descriptions.describe(newest)
+    if operator is not newest and (own.gives, own.where) == (said.gives, said.where):
+        return
+    yield "*Results.*" if len(own.gives) > 1 else "*Result.*"
+    yield "\n".join(f"- {_result(entry)}" for entry in own.gives)
+    if own.where:
+        yield "*Where.*"
+        yield "\n".join(f"- {_defined(entry)}" for entry in dict.fromkeys(own.where.values()))
+
+
+def _line(names: Iterable[str], entry: Entry) -> str:
+    shape = f" `{entry.formula}`" if entry.formula else ""
+    return f"{_listed(f'`{name}`' for name in names)}{shape}: {_escaped(entry.text)}"
+
+
+def _result(entry: Entry) -> str:
+    if entry.formula in descriptions.KINDS:
+        article = "An" if entry.formula == "optional" else "A"
+        return f"{article} {entry.formula}. {_escaped(entry.text)}".strip()
+    return f"Shape `{entry.formula}`. {_escaped(entry.text)}".strip()
+
+
+def _defined(entry: Entry) -> str:
+    if entry.formula:
+        return f"`{_listed(entry.names)} = {entry.formula}`"
+    return _line(entry.names, entry)
+
+
+def _escaped(text: str) -> str:
+    """A shape with a star becomes code, or Markdown would read the star as emphasis."""
+    return re.sub(r"(`.*?`)|\[[^]`]*\*[^]`]*\]", lambda x: x[1] or f"`{x[0]}`", text)
+
+
+def _code(listing: Listing) -> Iterator[str]:
+    yield f"```python\n{listing.code}\n```"
+    if used := listings.uses(listing):
+        yield f"It uses {_listed(f'[`{x.title}`](#{_anchor(x.title)})' for x in used)}."
 
 
 def _signature(operator: Operator) -> str:

@@ -142,7 +142,7 @@ def _find(given: str) -> tuple[str, str]:
 
 def _operator(domain: str, name: str, opset: int | None) -> Iterator[str]:
     from refgraph.errors import InputError
-    from refgraph.semantics import table
+    from refgraph.semantics import listings, table
     from refgraph.semantics.rules import RuleViolation
 
     official = list(dict.fromkeys(table.definitions(domain, name).values()))
@@ -152,6 +152,7 @@ def _operator(domain: str, name: str, opset: int | None) -> Iterator[str]:
     except RuleViolation as broken:
         raise broken.as_error(InputError) from None
     yield f"## {domain}.{name}" if domain else f"## {name}"
+    seen: set[listings.Listing] = set()
     for definitions in filter(set(shown).intersection, (official, unofficial)):
         page = SPEC / "operators" / definitions[0].page
         section = page.read_text(encoding="utf-8").split(f"\n## {name}\n")[1].split("\n## ")[0]
@@ -159,9 +160,13 @@ def _operator(domain: str, name: str, opset: int | None) -> Iterator[str]:
         for operator, part in zip(definitions, parts, strict=True):
             # The text of an old version says only what differs from the first.
             if operator in shown or operator is definitions[0]:
-                yield part.strip()
+                yield part.partition("*Meaning.*")[0].strip()
             if operator in shown:
-                yield _source(operator.meaning)
+                meaning = listings.meaning(operator)
+                new = [meaning, *(x for x in listings.helpers([meaning]) if x not in seen)]
+                seen.update(new)
+                code = "\n\n\n".join(f"# {one.place}\n{one.code}" for one in new)
+                yield f"```python\n{code}\n```"
         yield f"From `{page}`."
 
 

@@ -33,6 +33,13 @@ def test_every_definition_has_its_text_before_its_source(explain):
             assert ", ".join(map(str, operator.versions)) in piece, name
 
 
+def test_it_shows_parameters_shapes_and_each_helper_once(explain):
+    text = explain("ConvTranspose")
+    for part in ("- `strides`: How far", "Shape `[N, maps * group, *sizes]`", "def _spread("):
+        assert part in text
+    assert text.count("def spreading(") == 1 and "](#" not in text
+
+
 def test_an_opset_picks_the_version(explain):
     old, new = explain("Softmax", "--opset", "12"), explain("Softmax", "--opset", "13")
     assert "flattened" in old and "def softmax(" not in old

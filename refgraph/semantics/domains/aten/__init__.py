@@ -1,4 +1,17 @@
-"""`aten`: PyTorch's operators, as `torch.export` leaves them. See `spec/pytorch.md`."""
+"""`aten`: PyTorch's operators, as `torch.export` leaves them. See `spec/pytorch.md`.
+
+Takes:
+    x: The input.
+    other: The second operand.
+    dim: The axis to work along.
+    keepdim: If set, each reduced axis stays, with size 1.
+    device: Where the result lives. It changes no value.
+    memory_format: How the result lies in memory. It changes no value.
+    numbers: The arguments that only a run knows, if there are any.
+    symbolic: For each of `numbers`, the argument that it stands for, such as `size[0]`.
+Gives:
+    x.shape
+"""
 
 from refgraph.ir.graphs import ATEN_DOMAIN
 from refgraph.semantics.domain import Domain

@@ -1,4 +1,8 @@
-"""Activations and softmax."""
+"""Activations and softmax.
+
+Takes:
+    half_to_float: If set, the result is float32.
+"""
 
 from functools import partial
 from typing import Any
@@ -32,7 +36,10 @@ def relu(op: Ops, x: Term) -> Any:
 
 @_with_numbers("leaky_relu", "F -> F")
 def leaky_relu(op: Ops, x: Term, *, negative_slope: Scalar = 0.01) -> Any:
-    """Each element that is not positive, times `negative_slope`.
+    """`x` where it is positive, and `x` times `negative_slope` elsewhere.
+
+    Takes:
+        negative_slope: The slope below zero.
 
     >>> op.leaky_relu([-2.0, 2.0], negative_slope=0.25)
     float32[2] [-0.5, 2.0]
@@ -43,6 +50,10 @@ def leaky_relu(op: Ops, x: Term, *, negative_slope: Scalar = 0.01) -> Any:
 @_with_numbers("hardtanh", "N -> N")
 def hardtanh(op: Ops, x: Term, *, min_val: Scalar = -1, max_val: Scalar = 1) -> Any:
     """As `clamp`, but the bounds take the dtype of `x`.
+
+    Takes:
+        min_val: The lower bound.
+        max_val: The upper bound.
 
     >>> op.hardtanh([-2, 9], min_val=0, max_val=6.5)
     int64[2] [0, 6]
@@ -56,6 +67,11 @@ def elu(op: Ops, x: Term, *, alpha: Scalar = 1, scale: Scalar = 1, input_scale: 
     """`scale` times `x` where that is positive, and elsewhere `scale` times
     `alpha (exp(input_scale x) - 1)`.
 
+    Takes:
+        alpha: The height of the curve below zero.
+        scale: The factor for the whole result.
+        input_scale: The factor for `x` inside the exponential.
+
     >>> op.elu([-1.0, 2.0], scale=2)
     float32[2] [-1.26424, 4.0]
     """
@@ -65,7 +81,10 @@ def elu(op: Ops, x: Term, *, alpha: Scalar = 1, scale: Scalar = 1, input_scale: 
 
 @family.overload("gelu", "F -> F")
 def gelu(op: Ops, x: Term, *, approximate: str = "none") -> Any:
-    """The standard Gelu, with the same `approximate`.
+    """The standard Gelu.
+
+    Takes:
+        ...: As for Gelu.
 
     >>> op.gelu([1.0])
     float32[1] [0.841345]
@@ -90,7 +109,7 @@ def _rows(op: Ops, step: str, x: Term, dim: int, half_to_float: bool) -> Term:
 
 @_over_rows("_softmax")
 def softmax(op: Ops, x: Term, *, dim: int, half_to_float: bool) -> Any:
-    """The Softmax along `dim`. With `half_to_float` the result is float32.
+    """The standard Softmax along `dim`.
 
     >>> op._softmax([0.0, 0.0, -inf], dim=0, half_to_float=False)
     float32[3] [0.5, 0.5, 0.0]

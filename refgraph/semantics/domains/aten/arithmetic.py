@@ -1,4 +1,12 @@
-"""Sums, products, quotients and powers of elements."""
+"""Sums, products, quotients and powers of elements.
+
+Takes:
+    x: The first operand.
+    alpha: The factor for `other`.
+    exponent: The power to raise `x` to.
+Gives:
+    broadcast(x.shape, other.shape)
+"""
 
 import math
 from functools import partial
@@ -33,7 +41,7 @@ _dividing = partial(_binary, open=(NUMBER_IN_16_BITS, OVERFLOW, DIVISION_BY_ZERO
 
 @_binary("add.Tensor add.Scalar")
 def add(op: Ops, x: Operand, other: Operand, *, alpha: Scalar = 1) -> Any:
-    """`x` plus `alpha` times `other`. For truths that is their or.
+    """`x` plus `alpha` times `other`. For truth values, the sum is their logical or.
 
     >>> op.add.Tensor([1, 2], [0.5, 0.25], alpha=2)
     float32[2] [2.0, 2.5]
@@ -61,7 +69,7 @@ def sub(op: Ops, x: Operand, other: Operand, *, alpha: Scalar = 1) -> Any:
 
 @_binary("mul.Tensor mul.Scalar")
 def mul(op: Ops, x: Operand, other: Operand) -> Any:
-    """The product. For truths that is their and.
+    """The product. For truth values, that is their logical and.
 
     >>> op.mul.Tensor(array([1.5], float16), array(2.0, float64))
     float16[1] [3.0]
@@ -98,8 +106,11 @@ def _floored_quotient(op: Ops, a: Term, b: Term) -> Any:
 
 @_dividing("div.Tensor_mode div.Scalar_mode", rules=(ROUNDING_MODE,))
 def div_mode(op: Ops, x: Operand, other: Operand, *, rounding_mode: str | None = None) -> Any:
-    """The quotient, rounded down by "floor" as Python's `//` is, or toward zero by "trunc".
-    Integers then stay integers. Without a mode it is `div.Tensor`.
+    """The quotient, rounded to a whole number. Integers stay integers.
+
+    Takes:
+        rounding_mode: "floor" rounds down, as Python's `//` does. "trunc" rounds toward zero.
+            Without a mode, this is `div.Tensor`.
 
     >>> op.div.Tensor_mode([7, -7], [2, 2], rounding_mode="floor")
     int64[2] [3, -4]
@@ -124,7 +135,8 @@ def _left(op: Ops, a: Term, b: Term) -> Any:
     "remainder.Tensor remainder.Scalar", open=(NUMBER_IN_16_BITS, DIVISION_BY_ZERO, BY_QUOTIENT)
 )
 def remainder(op: Ops, x: Term, other: Operand) -> Any:
-    """What a quotient that is rounded down leaves. It has the sign of `other`.
+    """The remainder of `x` divided by `other`, if the quotient is rounded down. It has the sign of
+    `other`.
 
     >>> op.remainder.Tensor([7, -7], [-3, 3])
     int64[2] [-2, 2]
@@ -136,7 +148,8 @@ def remainder(op: Ops, x: Term, other: Operand) -> Any:
 
 @_dividing("fmod.Tensor fmod.Scalar")
 def fmod(op: Ops, x: Term, other: Operand) -> Any:
-    """What a quotient that is rounded toward zero leaves. It has the sign of `x`.
+    """The remainder of `x` divided by `other`, if the quotient is rounded toward zero. It has the
+    sign of `x`.
 
     >>> op.fmod.Tensor([7, -7], [-3, 3])
     int64[2] [1, -1]
@@ -160,6 +173,9 @@ _raising = partial(_binary, open=(NUMBER_IN_16_BITS, OVERFLOW, POWER_AS_ROOT))
 def power(op: Ops, x: Term, exponent: Term) -> Any:
     """`x` to the power `exponent`. A negative power of an integer other than ±1 is 0.
 
+    Gives:
+        broadcast(x.shape, exponent.shape)
+
     >>> op.pow.Tensor_Tensor([2, 2, -1], [3, -1, -3])
     int64[3] [8, 0, -1]
     """
@@ -169,6 +185,9 @@ def power(op: Ops, x: Term, exponent: Term) -> Any:
 @_raising("pow.Tensor_Scalar")
 def power_by_number(op: Ops, x: Term, *, exponent: Scalar) -> Any:
     """`x` to the power of a number.
+
+    Gives:
+        broadcast(x.shape, exponent.shape)
 
     >>> op.pow.Tensor_Scalar([4, 16], exponent=-0.5)
     float32[2] [0.5, 0.25]
@@ -182,6 +201,9 @@ def power_by_number(op: Ops, x: Term, *, exponent: Scalar) -> Any:
 def power_of_number(op: Ops, exponent: Term, *, x: Scalar) -> Any:
     """The number `x` to the power `exponent`.
 
+    Gives:
+        broadcast(x.shape, exponent.shape)
+
     >>> op.pow.Scalar([0, 3], x=2)
     int64[2] [1, 8]
     """
@@ -192,6 +214,11 @@ def power_of_number(op: Ops, exponent: Term, *, x: Scalar) -> Any:
 def neg(op: Ops, x: Term) -> Any:
     """Each element with the other sign.
 
+    Takes:
+        x: The input.
+    Gives:
+        x.shape
+
     >>> op.neg(array([1, 0], uint8))
     uint8[2] [255, 0]
     """
@@ -201,6 +228,11 @@ def neg(op: Ops, x: Term) -> Any:
 @family.overload("abs", "N -> N", open=(OVERFLOW,))
 def absolute(op: Ops, x: Term) -> Any:
     """The magnitude of each element.
+
+    Takes:
+        x: The input.
+    Gives:
+        x.shape
 
     >>> op.abs([-2, 3])
     int64[2] [2, 3]

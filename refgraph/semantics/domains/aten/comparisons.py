@@ -1,4 +1,11 @@
-"""Comparing, choosing and logic. Operands are promoted first, so `x == 0.1` rounds the 0.1."""
+"""Comparing, choosing and logic. Operands are promoted first, so `x == 0.1` rounds the 0.1.
+
+Takes:
+    min: The lower bound. By default there is none.
+    max: The upper bound. By default there is none.
+Gives:
+    broadcast(x.shape, other.shape)
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -74,6 +81,9 @@ _logic("Xor", [False, True, False], 6)
 def logical_not(op: Ops, x: Term) -> Any:
     """Whether each element is zero.
 
+    Gives:
+        x.shape
+
     >>> op.logical_not([0.0, nan])
     bool[2] [True, False]
     """
@@ -83,6 +93,9 @@ def logical_not(op: Ops, x: Term) -> Any:
 @family.overload("bitwise_not", "B -> B")
 def bitwise_not(op: Ops, x: Term) -> Any:
     """Each bit flipped. A truth has one bit.
+
+    Gives:
+        x.shape
 
     >>> op.bitwise_not([0, 5])
     int64[2] [-1, -6]
@@ -94,6 +107,9 @@ def bitwise_not(op: Ops, x: Term) -> Any:
 def isnan(op: Ops, x: Term) -> Any:
     """Whether each element is NaN.
 
+    Gives:
+        x.shape
+
     >>> op.isnan([nan, inf])
     bool[2] [True, False]
     """
@@ -104,6 +120,9 @@ def isnan(op: Ops, x: Term) -> Any:
 def isinf(op: Ops, x: Term) -> Any:
     """Whether each element is an infinity.
 
+    Gives:
+        x.shape
+
     >>> op.isinf([nan, -inf])
     bool[2] [False, True]
     """
@@ -113,6 +132,11 @@ def isinf(op: Ops, x: Term) -> Any:
 @family.overload("where.self", "bool, T, U -> R")
 def where(op: Ops, condition: Term, x: Term, other: Term) -> Any:
     """`x` where `condition` holds, and elsewhere `other`. The two are promoted.
+
+    Takes:
+        condition: Which of the two operands each element comes from.
+    Gives:
+        broadcast(condition.shape, x.shape, other.shape)
 
     >>> op.where.self([True, False], [1, 2], 0.5)
     float32[2] [1.0, 0.5]
@@ -164,6 +188,9 @@ def _clamped(op: Ops, x: Term, low: Operand | None, high: Operand | None) -> Ter
 def clamp(op: Ops, x: Term, *, min: Scalar | None = None, max: Scalar | None = None) -> Any:
     """The `maximum` with `min`, and then the `minimum` with `max`. All three are promoted.
 
+    Gives:
+        x.shape
+
     >>> op.clamp([0, 1, 9], min=0.5, max=2)
     float32[3] [0.5, 1.0, 2.0]
     """
@@ -173,6 +200,9 @@ def clamp(op: Ops, x: Term, *, min: Scalar | None = None, max: Scalar | None = N
 @family.overload("clamp.Tensor", "T, U, V -> R")
 def clamp_by_tensors(op: Ops, x: Term, min: Term | None = None, max: Term | None = None) -> Any:
     """As `clamp`, with bounds that broadcast.
+
+    Gives:
+        broadcast(*(one.shape for one in (x, min, max) if one is not None))
 
     >>> op.clamp.Tensor([0, 9], None, [1, 2])
     int64[2] [0, 2]

@@ -1,4 +1,12 @@
-"""Tensors that are made from a shape: constant, counted or random ones."""
+"""Tensors that are made from a shape: constant, counted or random ones.
+
+Takes:
+    size: The result's shape.
+    fill_value: The number that every element gets.
+    dtype: The result's dtype. By default it is float32.
+Gives:
+    size
+"""
 
 import math
 from functools import partial
@@ -48,8 +56,10 @@ def full(
     dtype: DType | None = None,
     device: str | None = None,
 ) -> Any:
-    """A tensor that holds `fill_value` everywhere. By default it is bool, int64 or float32, as that
-    number is.
+    """A tensor that holds `fill_value` everywhere.
+
+    Takes:
+        dtype: The result's dtype. By default it is bool, int64 or float32, as that number is.
 
     >>> op.full(size=[2], fill_value=7)
     int64[2] [7, 7]
@@ -67,7 +77,12 @@ def full_like(
     device: str | None = None,
     memory_format: str | None = None,
 ) -> Any:
-    """As `full`, with the shape of `x` and by default its dtype.
+    """As `full`, with the shape of `x`.
+
+    Takes:
+        dtype: The result's dtype. By default it is that of `x`.
+    Gives:
+        x.shape
 
     >>> op.full_like([0, 0], fill_value=2.5)
     int64[2] [2, 2]
@@ -79,6 +94,11 @@ def full_like(
 def fill(op: Ops, x: Term, *, value: Scalar) -> Any:
     """`x` with `value` in place of each element.
 
+    Takes:
+        value: The number that every element gets.
+    Gives:
+        x.shape
+
     >>> op.fill.Scalar([0.0, 0.0], value=3)
     float32[2] [3.0, 3.0]
     """
@@ -89,7 +109,12 @@ def fill(op: Ops, x: Term, *, value: Scalar) -> Any:
 def scalar_tensor(
     op: Ops, *, s: Scalar, dtype: DType | None = None, device: str | None = None
 ) -> Any:
-    """The number `s` as a tensor of rank 0. By default it is float32, whatever `s` is.
+    """A number as a tensor of rank 0.
+
+    Takes:
+        s: The number.
+    Gives:
+        []
 
     >>> op.scalar_tensor(s=2)
     float32[] 2.0
@@ -107,10 +132,18 @@ def arange(
     dtype: DType | None = None,
     device: str | None = None,
 ) -> Any:
-    """`start`, `start + step` and so on, before `end`. There are ⌈(`end` - `start`) / `step`⌉ of
-    them, computed in float64. By default they are int64 if all three numbers are integers, and
-    otherwise float32. For an integer dtype, `start` and `step` are then truncated; for int64,
-    all three are truncated first.
+    """`start`, `start + step` and so on, before `end`. Their number is computed in float64. For an
+    integer dtype, `start` and `step` are truncated after that. For int64, all three numbers are
+    truncated before it.
+
+    Takes:
+        start: The first element.
+        end: The bound that the elements stop short of.
+        step: The distance between elements, which may be negative.
+        dtype: The result's dtype. By default it is int64 if all three numbers are integers, and
+            otherwise float32.
+    Gives:
+        [ceil((end - start) / step)]
 
     >>> op.arange.start_step(start=1, end=2, step=0.25)
     float32[4] [1.0, 1.25, 1.5, 1.75]
@@ -154,7 +187,7 @@ def empty(
     device: str | None = None,
     memory_format: str | None = None,
 ) -> Any:
-    """A tensor of this size that is yet to be written. By default it is float32.
+    """A tensor whose elements are yet to be written.
 
     >>> op.empty.memory_format(size=[0, 2])
     float32[0, 2] []
@@ -166,7 +199,10 @@ def empty(
 def empty_strided(
     op: Ops, *, size: Sizes, stride: Scalars, dtype: DType | None = None, device: str | None = None
 ) -> Any:
-    """As `empty.memory_format`. The strides change no value.
+    """As `empty.memory_format`.
+
+    Takes:
+        stride: How the result lies in memory. It changes no value.
 
     >>> op.empty_strided(size=[0, 2], stride=[1, 1], dtype=int32)
     int32[0, 2] []
@@ -202,6 +238,12 @@ def randn(op: Ops, *, size: Sizes, dtype: DType | None = None, device: str | Non
 def randperm(op: Ops, *, n: Size, dtype: DType | None = INT64, device: str | None = None) -> Any:
     """The numbers from 0 to `n` - 1 in a random order.
 
+    Takes:
+        n: How many numbers there are.
+        dtype: The result's dtype.
+    Gives:
+        [n]
+
     >>> op.sort(op.randperm(n=3))[0]
     int64[3] [0, 1, 2]
     """
@@ -211,8 +253,16 @@ def randperm(op: Ops, *, n: Size, dtype: DType | None = INT64, device: str | Non
 
 @_drawing("native_dropout", "F -> F, bool?", rules=(PROBABILITY,), moves=True)
 def dropout(op: Ops, x: Term, *, p: float, train: bool | None = None) -> Any:
-    """Unless `train` is off, each element is multiplied by 0 with probability `p`, and otherwise by
-    1 / (1 - `p`). The second result says which elements are kept.
+    """In training, each element is multiplied by 0 with the probability `p`, and otherwise by 1 /
+    (1 - `p`).
+
+    Takes:
+        p: The chance that an element is dropped.
+        train: Whether this is training, which it is by default. If not, every element is kept as it
+            is.
+    Gives:
+        x.shape
+        x.shape: The mask, which is true where an element is kept.
 
     >>> op.native_dropout([1.0, 2.0], p=0.5, train=False)
     [float32[2] [1.0, 2.0], bool[2] [True, True]]

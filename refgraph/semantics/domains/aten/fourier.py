@@ -1,4 +1,10 @@
-"""Fourier transforms, and the complex tensors that they give."""
+"""Fourier transforms, and the complex tensors that they give.
+
+Takes:
+    dim: The axes to transform over.
+    normalization: For n elements in a transform, the result is divided by nothing (0), by √n (1) or
+        by n (2).
+"""
 
 import math
 from functools import partial
@@ -52,6 +58,11 @@ def _parted(x: Array) -> Array:
 def view_as_complex(op: Ops, x: Term) -> Any:
     """Each pair along the last axis as a real and an imaginary part.
 
+    Takes:
+        x [*outer, 2]: The real and the imaginary part of each number.
+    Gives:
+        outer
+
     >>> op.view_as_complex([[1.0, 2.0]])
     complex64[1] [(1+2j)]
     """
@@ -61,6 +72,9 @@ def view_as_complex(op: Ops, x: Term) -> Any:
 @family.overload("view_as_real", "Z -> F", moves=True)
 def view_as_real(op: Ops, x: Term) -> Any:
     """The reverse of `view_as_complex`.
+
+    Gives:
+        [*x.shape, 2]
 
     >>> op.view_as_real(array([1 + 2j], complex64))
     float32[1, 2] [[1.0, 2.0]]
@@ -81,9 +95,12 @@ def _scaled(op: Ops, y: Term, lengths: list[int], normalization: int, inverse: b
 
 @_transform("_fft_r2c", "F -> Z")
 def real_to_complex(op: Ops, x: Term, *, dim: Ints, normalization: int, onesided: bool) -> Any:
-    """The DFT of real numbers over the axes `dim`. For n elements in a transform, `normalization`
-    divides it by nothing (0), by √n (1) or by n (2). With `onesided`, the last of those axes keeps
-    only the frequencies up to half its length.
+    """The discrete Fourier transform of real numbers.
+
+    Takes:
+        onesided: If set, the last axis in `dim` keeps only the frequencies up to half its length.
+    Gives:
+        replaced(x.shape, dim[-1], x.shape[dim[-1]] // 2 + 1) if onesided else x.shape
 
     >>> op._fft_r2c([1.0, 2.0], dim=[0], normalization=0, onesided=True)
     complex64[2] [(3+0j), (-1+0j)]
@@ -97,7 +114,10 @@ def real_to_complex(op: Ops, x: Term, *, dim: Ints, normalization: int, onesided
 
 @_transform("_fft_c2c", "Z -> Z")
 def complex_to_complex(op: Ops, x: Term, *, dim: Ints, normalization: int, forward: bool) -> Any:
-    """As `_fft_r2c`, for complex numbers. Unless `forward`, the exponent has the other sign.
+    """The discrete Fourier transform of complex numbers.
+
+    Takes:
+        forward: If set, the exponent is negative, as in `_fft_r2c`. If not, it is positive.
 
     >>> op._fft_c2c(array([3, -1], complex64), dim=[0], normalization=2, forward=False)
     complex64[2] [(1+0j), (2+0j)]
@@ -110,8 +130,12 @@ def complex_to_complex(op: Ops, x: Term, *, dim: Ints, normalization: int, forwa
 
 @_transform("_fft_c2r", "Z -> F")
 def complex_to_real(op: Ops, x: Term, *, dim: Ints, normalization: int, last_dim_size: Size) -> Any:
-    """The reverse of a one-sided `_fft_r2c`, with the same meaning of `normalization`. The last of
-    the axes `dim` gets the size `last_dim_size`.
+    """The reverse of a one-sided `_fft_r2c`.
+
+    Takes:
+        last_dim_size: The result's size on the last axis in `dim`.
+    Gives:
+        replaced(x.shape, dim[-1], last_dim_size)
 
     >>> op._fft_c2r(array([3, -1], complex64), dim=[0], normalization=2, last_dim_size=2)
     float32[2] [1.0, 2.0]

@@ -1,4 +1,4 @@
-"""Functions of one element. Those whose results are not whole give integers the default dtype."""
+"""Functions of one element. One whose results are not whole turns integers into float32."""
 
 import math
 from collections.abc import Callable
@@ -95,7 +95,13 @@ def _angle(y: Array, x: Array) -> Any:
 
 @family.overload("atan2", "T, U -> F", rules=(shapes.BROADCAST,))
 def atan2(op: Ops, x: Term, other: Term) -> Any:
-    """The angle, from -π to π, of the point that is `other` to the right and `x` up.
+    """The angle of a point, from -π to π.
+
+    Takes:
+        x: How far up the point is.
+        other: How far to the right it is.
+    Gives:
+        broadcast(x.shape, other.shape)
 
     >>> op.atan2([1, 0], [0, -1])
     float32[2] [1.5708, 3.14159]

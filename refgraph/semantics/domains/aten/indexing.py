@@ -1,4 +1,9 @@
-"""Reading elements by their positions."""
+"""Reading elements by their positions.
+
+Takes:
+    weight [rows, width]: The table.
+    scale_grad_by_freq, sparse: They concern only gradients.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -36,7 +41,12 @@ def from_the_front(index: Term) -> Term:
 
 @family.overload("index_select", "S, I -> S", rules=(shapes.AXIS, NOT_NEGATIVE), moves=True)
 def index_select(op: Ops, x: Term, index: Term, *, dim: int) -> Any:
-    """The slices of `x` along `dim` at the positions in the vector `index`.
+    """The slices of `x` along `dim` at some positions.
+
+    Takes:
+        index: A vector of the positions.
+    Gives:
+        replaced(x.shape, dim, index.size) if x.ndim else []
 
     >>> op.index_select([[1, 2], [3, 4]], [1, 1], dim=0)
     int64[2, 2] [[3, 4], [3, 4]]
@@ -55,7 +65,13 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Any:
-    """The row of `weight` for each of `indices`. The attributes concern only gradients.
+    """A row of a table for each index.
+
+    Takes:
+        indices: The rows to pick.
+        padding_idx: It concerns only gradients.
+    Gives:
+        [*indices.shape, width]
 
     >>> op.embedding([[1.0, 2.0], [3.0, 4.0]], [[1]])
     float32[1, 1, 2] [[[3.0, 4.0]]]
@@ -65,8 +81,13 @@ def embedding(
 
 @family.overload("gather", "S, I -> S", rules=(shapes.AXIS, NOT_NEGATIVE), moves=True)
 def gather(op: Ops, x: Term, index: Term, *, dim: int) -> Any:
-    """For each element of `index`, the element of `x` at the same place, except that the position
-    on `dim` is that element. An empty `index` may have any shape.
+    """Picks one element of `x` for each element of `index`. It has the same coordinates as that
+    index, except on `dim`, where the index itself is the coordinate.
+
+    Takes:
+        index: The positions along `dim`. If it is empty, it may have any shape.
+    Gives:
+        index.shape
 
     >>> op.gather([[1, 2], [3, 4]], [[1], [0]], dim=1)
     int64[2, 1] [[2], [3]]
@@ -114,9 +135,18 @@ def subscript(op: Ops, x: Term, indices: Sequence[Term | None]) -> Subscript:
 
 @family.overload("index.Tensor", "S, any? -> S", rules=SUBSCRIPT_RULES, moves=True)
 def index(op: Ops, x: Term, *indices: Term | None) -> Any:
-    """`x[indices]`, as in NumPy. An index that is omitted stands for `:`. The others broadcast
-    together, and a negative one counts from the end. A mask of bool or uint8 stands for the
-    positions of its true elements.
+    """`x[indices]`, as in NumPy.
+
+    Takes:
+        indices: An index for each of the leading axes. One that is omitted stands for `:`. The
+            others broadcast together, and a negative one counts from the end. A mask of bool or
+            uint8 stands for the positions of its true elements.
+    Gives:
+        [*before, *picked, *after]
+    Where:
+        picked: The shape that the indices broadcast to.
+        before: The sizes before the indexed axes, if those are adjacent. Otherwise it is empty.
+        after: The remaining sizes of the axes that are not indexed.
 
     >>> op.index.Tensor([[1, 2], [3, 4]], None, [-1, 0, 0])
     int64[2, 3] [[2, 1, 1], [4, 3, 3]]
@@ -130,6 +160,11 @@ def index(op: Ops, x: Term, *indices: Term | None) -> Any:
 @family.overload("nonzero", "T -> int64", moves=True, sized_by_values=True)
 def nonzero(op: Ops, x: Term) -> Any:
     """A row of positions for each element that is not zero, in row-major order.
+
+    Gives:
+        [count, x.ndim]
+    Where:
+        count: The number of elements that are not zero.
 
     >>> op.nonzero([[0, 5], [7, 0]])
     int64[2, 2] [[0, 1], [1, 0]]
@@ -154,13 +189,21 @@ def embedding_bag(
     include_last_offset: bool = False,
     padding_idx: int = -1,
 ) -> Any:
-    """For each bag of `indices`, the sum (`mode` 0), the mean (1) or the maximum (2) of those rows
-    of `weight`, each times its entry of `per_sample_weights`. A bag starts at its entry of
-    `offsets` and ends where the next one starts. With `include_last_offset` the last entry only
-    ends a bag. The index `padding_idx` is skipped, and an empty bag gives zeros.
+    """Cuts `indices` into runs, called *bags*, and combines the rows of a table that each bag
+    picks. An empty bag gives zeros.
 
     PyTorch's three further results serve the gradient and depend on the kernel. They are not
     defined.
+
+    Takes:
+        indices [length]: The rows to pick.
+        offsets [starts]: Where in `indices` each bag starts. It ends where the next one starts.
+        per_sample_weights [length]: A factor for each picked row.
+        mode: How a bag combines its rows: by their sum (0), mean (1) or maximum (2).
+        include_last_offset: If set, the last offset only ends a bag, and starts none.
+        padding_idx: An index that is skipped.
+    Gives:
+        [starts - include_last_offset, width]
 
     >>> op._embedding_bag([[1.0], [4.0]], [0, 1, 1], [0, 2], mode=1)
     float32[2, 1] [[2.5], [4.0]]

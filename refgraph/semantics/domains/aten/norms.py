@@ -1,4 +1,13 @@
-"""Normalisations. Those of 16-bit floats are computed in float32."""
+"""Normalisations. Those of 16-bit floats are computed in float32.
+
+Takes:
+    weight: The factors, which apply after normalising. By default they are 1.
+    bias: What is added last. By default it is 0.
+    running_mean, running_var: The running mean and variance of each channel, which is axis 1.
+    normalized_shape: The sizes of the last axes of `x`, which the statistics are taken over.
+    momentum: The share by which training moves a running statistic, where one is updated.
+    eps: What is added under the root, to keep the divisor from 0.
+"""
 
 import math
 from functools import partial
@@ -72,9 +81,15 @@ def layer_norm(
     normalized_shape: Sizes,
     eps: float,
 ) -> Any:
-    """(`x` - mean) / √(variance + `eps`) over the last axes, times `weight`, plus `bias`. The other
-    results are the mean and 1 / √(variance + `eps`). They have the dtype of `weight` or `bias`, or
-    else of `x`, as on a CPU.
+    """(`x` - mean) / √(variance + `eps`) over the last axes, times `weight`, plus `bias`. The two
+    statistics have the dtype of `weight` or `bias`, or else of `x`, as on a CPU.
+
+    Gives:
+        x.shape
+        statistics: The mean.
+        statistics: 1 / √(variance + `eps`).
+    Where:
+        statistics = [*x.shape[:-len(normalized_shape)], *(1 for _ in normalized_shape)]
 
     >>> op.native_layer_norm([1.0, 5.0], normalized_shape=[2], eps=0.0)
     [float32[2] [-1.0, 1.0], float32[1] [3.0], float32[1] [0.5]]
@@ -94,8 +109,11 @@ def rms_norm(
     normalized_shape: Sizes,
     eps: float | None = None,
 ) -> Any:
-    """`x` / √(mean of squares + `eps`) over the last axes, times `weight`. By default `eps` is the
-    distance from 1 to the next number, in the type that it is computed in.
+    """`x` / √(mean of squares + `eps`) over the last axes, times `weight`.
+
+    Takes:
+        eps: What is added under the root. By default it is the distance from 1 to the next number,
+            in the dtype of the computation.
 
     >>> op.rms_norm([3.0, -3.0], normalized_shape=[2], eps=16.0)
     float32[2] [0.6, -0.6]
@@ -124,9 +142,17 @@ def group_norm(
     group: int,
     eps: float,
 ) -> Any:
-    """As `native_layer_norm`, over each of `group` runs of channels in each item of the batch.
-    `weight` and `bias` have an entry for each channel, and the statistics are [N, `group`]. `N`,
-    `C` and `HxW` repeat the sizes of `x`.
+    """As `native_layer_norm`, over each group of channels in each item of the batch. `weight` and
+    `bias` have an entry for each channel.
+
+    Takes:
+        N, C, HxW: They repeat the sizes of `x`: the batch, the channels, and the product of the
+            rest.
+        group: How many equal groups of adjacent channels there are.
+    Gives:
+        x.shape
+        [N, group]: The mean.
+        [N, group]: 1 / √(variance + `eps`).
 
     >>> op.native_group_norm([[1.0, 5.0]], N=1, C=2, HxW=1, group=1, eps=0.0)
     [float32[1, 2] [[-1.0, 1.0]], float32[1, 1] [[3.0]], float32[1, 1] [[0.5]]]
@@ -204,6 +230,13 @@ def batch_norm_training(
 ) -> Any:
     """As `native_layer_norm`, for each channel over all other axes.
 
+    Takes:
+        training: It has to be set.
+    Gives:
+        x.shape
+        [x.shape[1]]: The mean.
+        [x.shape[1]]: 1 / √(variance + `eps`).
+
     >>> op._native_batch_norm_legit.no_stats([[1.0], [5.0]], training=True, momentum=0.1, eps=0.0)
     [float32[2, 1] [[-1.0], [1.0]], float32[1] [3.0], float32[1] [0.5]]
     """
@@ -227,12 +260,20 @@ def batch_norm_tracking(
     momentum: float,
     eps: float,
 ) -> Any:
-    """The three results of `_native_batch_norm_legit.no_stats`, and then the running mean and
-    variance. Each has moved by the share `momentum` toward the batch's own, whose variance is
-    corrected by 1 for this. It is what an export leaves of `_native_batch_norm_legit`, which writes
-    them in place.
+    """`_native_batch_norm_legit.no_stats`, which also updates the running statistics. Each moves by
+    the share `momentum` toward the batch's own. For this the batch's variance divides by one less
+    than the count.
 
-    Without `training` they stay, the first result uses them, and the next two are empty.
+    An export leaves this in place of `_native_batch_norm_legit`, which overwrites its inputs.
+
+    Takes:
+        training: If it is not set, `x` is normalised by the running statistics, and they stay.
+    Gives:
+        x.shape
+        [x.shape[1] if training else 0]: The batch's mean.
+        [x.shape[1] if training else 0]: 1 / √(the batch's variance + `eps`).
+        running_mean.shape: The new running mean.
+        running_var.shape: The new running variance.
 
     >>> op._native_batch_norm_legit_functional([[1.0], [5.0]], None, None, [1.0], [2.0],
     ...                                        training=True, momentum=0.5, eps=0.0)[3:]

@@ -1,4 +1,8 @@
-"""Where the extremes are, and sorting. NaN is greater than every number."""
+"""Where the extremes are, and sorting. NaN is greater than every number.
+
+Takes:
+    descending: If set, the greatest element comes first.
+"""
 
 import math
 from functools import partial
@@ -42,8 +46,12 @@ def _position(op: Ops, find: steps.Step, x: Term, dim: int | None, keepdim: bool
 
 @_over_one("argmax", "N -> int64")
 def argmax(op: Ops, x: Term, *, dim: int | None = None, keepdim: bool = False) -> Any:
-    """The position on `dim` of the first greatest element, or of the first NaN. Without `dim`, it
-    is the position among all elements in row-major order.
+    """The position of the first greatest element, or of the first NaN.
+
+    Takes:
+        dim: The axis to search along. Without it, all elements count, in row-major order.
+    Gives:
+        reduced(x.shape, range(x.ndim) if dim is None else dim, keepdim)
 
     >>> op.argmax([[1, 5], [5, 0]])
     int64[] 1
@@ -54,6 +62,9 @@ def argmax(op: Ops, x: Term, *, dim: int | None = None, keepdim: bool = False) -
 @_over_one("argmin", "N -> int64")
 def argmin(op: Ops, x: Term, *, dim: int | None = None, keepdim: bool = False) -> Any:
     """As `argmax`, for the first least element. A NaN wins here too.
+
+    Takes:
+        ...: As for argmax.
 
     >>> op.argmin([[1.0, 0.0], [nan, 0.0]], dim=1)
     int64[2] [1, 0]
@@ -72,6 +83,10 @@ def _with_position(op: Ops, find: steps.Step, x: Term, dim: int, keepdim: bool) 
 def greatest(op: Ops, x: Term, *, dim: int, keepdim: bool = False) -> Any:
     """`amax` and `argmax` along `dim`.
 
+    Gives:
+        reduced(x.shape, dim, keepdim): The elements.
+        reduced(x.shape, dim, keepdim): Their positions along `dim`.
+
     >>> op.max.dim([3, 7, 7], dim=0)
     [int64[] 7, int64[] 1]
     """
@@ -81,6 +96,10 @@ def greatest(op: Ops, x: Term, *, dim: int, keepdim: bool = False) -> Any:
 @_over_one("min.dim", "T -> T, int64")
 def least(op: Ops, x: Term, *, dim: int, keepdim: bool = False) -> Any:
     """`amin` and `argmin` along `dim`.
+
+    Gives:
+        reduced(x.shape, dim, keepdim): The elements.
+        reduced(x.shape, dim, keepdim): Their positions along `dim`.
 
     >>> op.min.dim([3, 7, 3], dim=0)
     [int64[] 3, int64[] 0]
@@ -112,7 +131,11 @@ def _ranked(op: Ops, x: Term, k: int | None, dim: int, largest: bool, *, stable:
 
 @_over_one("sort", "T -> T, int64?", open=(TIES,))
 def sort(op: Ops, x: Term, *, dim: int = -1, descending: bool = False, results: int) -> Any:
-    """The elements in order along `dim`, and the position that each had.
+    """The elements in order along `dim`.
+
+    Gives:
+        x.shape: The elements.
+        x.shape: The position along `dim` that each had.
 
     >>> op.sort([2.0, nan, 1.0])
     [float32[3] [1.0, 2.0, nan], int64[3] [2, 0, 1]]
@@ -130,7 +153,11 @@ def sort_stably(
     descending: bool = False,
     results: int,
 ) -> Any:
-    """As `sort`. With `stable`, equal elements keep their order.
+    """As `sort`, with a choice about equal elements.
+
+    Takes:
+        stable: If set, equal elements keep their order.
+        ...: As for sort.
 
     >>> op.sort.stable([1, 2, 1], stable=True, descending=True)
     [int64[3] [2, 1, 1], int64[3] [1, 0, 2]]
@@ -155,7 +182,15 @@ def topk(
     sorted: bool = True,
     results: int,
 ) -> Any:
-    """The first `k` of `sort` along `dim`, which is descending if `largest`.
+    """The `k` greatest elements along `dim`, greatest first.
+
+    Takes:
+        k: How many elements to take.
+        largest: If it is not set, it takes the least elements, least first.
+        sorted: If it is not set, the same elements may come in any order.
+    Gives:
+        replaced(x.shape, dim, k) if x.ndim else []: The elements.
+        replaced(x.shape, dim, k) if x.ndim else []: Their positions along `dim`.
 
     >>> op.topk([1, 5, 3], k=2)
     [int64[2] [5, 3], int64[2] [1, 2]]

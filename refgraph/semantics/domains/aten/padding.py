@@ -1,4 +1,13 @@
-"""Padding. A list of pads has a pair for each of the last axes, the very last axis first."""
+"""Padding. A list of pads has a pair for each of the last axes, the very last axis first.
+
+Takes:
+    pad, padding: How many elements go before the last axis, and how many after it. The next pair is
+        for the axis before that, and so on. A negative number crops.
+Gives:
+    [*x.shape[:x.ndim - len(added)], *(x.shape[x.ndim - len(added):] + added)]
+Where:
+    added = padding[-2::-2] + padding[::-2]
+"""
 
 from typing import Any
 
@@ -21,8 +30,12 @@ def _pads(op: Ops, x: Term, pairs: Sizes, count: int) -> Term:
 
 @family.overload("constant_pad_nd", "S -> S", rules=(PAIRS,), open=(NUMBER_IN_16_BITS,), moves=True)
 def constant_pad(op: Ops, x: Term, *, pad: Sizes, value: Scalar = 0) -> Any:
-    """`x` with `pad[0]` copies of `value` before it on its last axis and `pad[1]` after it. The
-    next pair is for the axis before, and so on. A negative pad crops.
+    """`x` with copies of a number at the ends of its last axes.
+
+    Takes:
+        value: The number.
+    Where:
+        added = pad[-2::-2] + pad[::-2]
 
     >>> op.constant_pad_nd([[1, 2]], pad=[1, -1], value=9)
     int64[1, 2] [[9, 1]]

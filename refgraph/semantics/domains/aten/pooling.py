@@ -1,4 +1,21 @@
-"""Pooling over the last axes. The batch axis may be missing."""
+"""Pooling over the last axes. The batch axis may be missing.
+
+Takes:
+    x: The channels, with or without a batch axis before them.
+    kernel_size: The window's size on each pooled axis. In any list, one entry stands for all axes.
+    stride: How far the window moves. By default it is `kernel_size`.
+    padding: The padding at each end of an axis.
+    dilation: The distance between the window's taps.
+    ceil_mode: If set, the window takes one more position if elements are left over. It takes none
+        that starts past the end of `x`.
+    count_include_pad: If set, padding counts as zeros. If not, it does not count at all.
+    divisor_override: If given, each sum is divided by this and not by the count.
+    output_size: The result's size on each pooled axis.
+Where:
+    positions = (sizes + 2 * padding - span) // (stride or kernel_size) + 1 + extra
+    span = kernel_size
+    extra: 1 on an axis where `ceil_mode` adds a position, and otherwise 0.
+"""
 
 import math
 from collections.abc import Callable
@@ -74,10 +91,14 @@ def _max_pooling(count: int) -> None:
         return _batched(op, x, count, pool)
 
     name, ones = f"max_pool{count}d_with_indices", "1, " * count
-    meaning.__doc__ = f"""The standard MaxPool over the last {count} axes, in which a NaN wins. The
-    second result has each maximum's row-major position in its own channel. `padding` is for both
-    ends of an axis, and by default `stride` is `kernel_size`. A list of one entry stands for all
-    axes.
+    meaning.__doc__ = f"""The standard MaxPool over the last {count} axes, in which a NaN wins.
+
+    Gives:
+        [*x.shape[:-{count}], *positions]: The maxima.
+        [*x.shape[:-{count}], *positions]: The row-major position of each in its own channel.
+    Where:
+        sizes = x.shape[-{count}:]
+        span = (kernel_size - 1) * dilation + 1
 
     >>> op.{name}({_nested(count, [1, 5, 7, 2])}, kernel_size={[1] * (count - 1) + [2]})
     [int64[{ones}2] {_nested(count, [5, 7])}, int64[{ones}2] {_nested(count, [1, 2])}]
@@ -145,9 +166,13 @@ def _average_pooling(count: int) -> None:
         return _average(op, x, window, count_include_pad, divisor_override)
 
     name = f"avg_pool{count}d"
-    meaning.__doc__ = f"""The standard AveragePool over the last {count} axes, with the windows of
-    `max_pool2d_with_indices`. Taps past the padding never count. With `divisor_override`, each sum
-    is divided by that. A mean of integers is truncated.
+    meaning.__doc__ = f"""The standard AveragePool over the last {count} axes. Taps past the
+    padding never count. A mean of integers is truncated.
+
+    Gives:
+        [*x.shape[:-{count}], *positions]
+    Where:
+        sizes = x.shape[-{count}:]
 
     >>> op.{name}({_nested(count, [1.0, 4.0])}, kernel_size={[1] * (count - 1) + [2]})
     float32[{"1, " * count}1] {_nested(count, [2.5])}
@@ -167,6 +192,11 @@ def avg_pool1d(
     count_include_pad: bool = True,
 ) -> Any:
     """As `avg_pool2d`, over the last axis.
+
+    Gives:
+        [*x.shape[:-1], *positions]
+    Where:
+        sizes = x.shape[-1:]
 
     >>> op.avg_pool1d([[1.0, 4.0]], kernel_size=[2], padding=[1])
     float32[1, 2] [[0.5, 2.0]]
@@ -204,6 +234,11 @@ def _adaptive_pooling(name: str, count: int) -> None:
     meaning.__doc__ = f"""Means over the last {count} of the axes, which get the sizes
     `output_size`. Of m windows on n elements, window i is from ⌊i n / m⌋ to before ⌈(i + 1) n / m⌉.
 
+    Gives:
+        [*x.shape[:-{count}], *sizes]
+    Where:
+        sizes = output_size if len(output_size) > 1 else [output_size[0]] * {count}
+
     >>> op.{name}({_nested(count, [1.0, 2.0, 6.0])}, output_size={[1] * (count - 1) + [2]})
     float32[{"1, " * count}2] {_nested(count, [1.5, 4.0])}
     """
@@ -226,8 +261,14 @@ def col2im(
     padding: Ints,
     stride: Ints,
 ) -> Any:
-    """The standard Col2Im on two axes: it adds each block into its place in an image. `padding` is
-    for both ends of an axis.
+    """The standard Col2Im on two axes: it adds each block into its place in an image.
+
+    Takes:
+        x [*batch, rows, blocks]: What is added. There is a row for each channel and tap.
+        output_size: The image's height and width.
+        stride: How far the window moves.
+    Gives:
+        [*batch, rows // (kernel_size[0] * kernel_size[-1]), output_size[0], output_size[-1]]
 
     >>> op.col2im([[1.0, 2.0], [10.0, 20.0]], output_size=[1, 3], kernel_size=[1, 2],
     ...           dilation=[1, 1], padding=[0, 0], stride=[1, 1])

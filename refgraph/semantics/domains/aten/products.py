@@ -1,4 +1,8 @@
-"""Matrix products, convolution, attention and distances."""
+"""Matrix products, convolution, attention and distances.
+
+Takes:
+    p: The norm's order. For 0, a distance counts the places that differ.
+"""
 
 import math
 from collections.abc import Sequence
@@ -51,6 +55,12 @@ def _swapped(op: Ops, x: Term) -> Any:
 def mm(op: Ops, x: Term, mat2: Term) -> Any:
     """The product of two matrices.
 
+    Takes:
+        x [M, K]: The left matrix.
+        mat2 [K, N]: The right matrix.
+    Gives:
+        [M, N]
+
     >>> op.mm([[1, 2]], [[3], [4]])
     int64[1, 1] [[11]]
     """
@@ -60,7 +70,13 @@ def mm(op: Ops, x: Term, mat2: Term) -> Any:
 
 @_product("bmm", "N, N -> N")
 def bmm(op: Ops, x: Term, mat2: Term) -> Any:
-    """The product of each pair of matrices, from two tensors of rank 3.
+    """The product of each pair of matrices.
+
+    Takes:
+        x [B, M, K]: The left matrices.
+        mat2 [B, K, N]: The right matrices.
+    Gives:
+        [B, M, N]
 
     >>> op.bmm([[[1, 2]]], [[[3], [4]]])
     int64[1, 1, 1] [[[11]]]
@@ -81,8 +97,16 @@ def _addmm_cost(operands: Sequence[Dims], result: Dims, **_: Any) -> Dim:
     cost=_addmm_cost,
 )
 def addmm(op: Ops, x: Term, mat1: Term, mat2: Term, *, beta: Scalar = 1, alpha: Scalar = 1) -> Any:
-    """`beta` times `x`, plus `alpha` times the product of two matrices. If `beta` is 0, not even a
-    NaN in `x` shows.
+    """`beta` times `x`, plus `alpha` times the product of two matrices.
+
+    Takes:
+        x: What is added. It broadcasts to the result's shape.
+        mat1 [M, K]: The left matrix.
+        mat2 [K, N]: The right matrix.
+        beta: The factor for `x`. If it is 0, not even a NaN in `x` shows.
+        alpha: The factor for the product.
+    Gives:
+        [M, N]
 
     >>> op.addmm([10], [[1, 2]], [[3], [4]], alpha=2)
     int64[1, 1] [[32]]
@@ -100,6 +124,13 @@ def addmm(op: Ops, x: Term, mat1: Term, mat2: Term, *, beta: Scalar = 1, alpha: 
 @family.overload("linear", "N, N, N -> N", open=(OVERFLOW,), cost=costs.matmul)
 def linear(op: Ops, x: Term, weight: Term, bias: Term | None = None) -> Any:
     """`x` times the transposed `weight`, plus `bias`.
+
+    Takes:
+        x [*outer, K]: The rows of inputs.
+        weight [*outputs, K]: A row of weights for each output.
+        bias: What is added to each output.
+    Gives:
+        [*outer, *outputs]
 
     >>> op.linear([[1.0, 2.0]], [[3.0, 4.0]], [0.5])
     float32[1, 1] [[11.5]]
@@ -126,8 +157,25 @@ def convolution(
     output_padding: Ints,
     groups: int,
 ) -> Any:
-    """The standard Conv, or if `transposed` the ConvTranspose with `output_padding`. `padding` is
-    for both ends of an axis. A list of one entry stands for all axes.
+    """The standard Conv or ConvTranspose. In any list, one entry stands for all spatial axes.
+
+    Takes:
+        x [N, C, *sizes]: A batch of N inputs, each with C channels.
+        weight [first, second, *kernel]: The filters, as that operator has them.
+        bias: The bias of each channel of the result.
+        stride: How far the window moves.
+        padding: The padding at each end of an axis.
+        dilation: The distance between the window's taps.
+        transposed: If set, it is ConvTranspose.
+        output_padding: If `transposed`, how much each spatial axis grows at its end.
+        groups: Channels and filters are each cut into this many runs. A filter sees only its own
+            run.
+    Gives:
+        [N, second * groups, *spread] if transposed else [N, first, *positions]
+    Where:
+        spread = (sizes - 1) * stride + span + output_padding - 2 * padding
+        positions = (sizes + 2 * padding - span) // stride + 1
+        span = (kernel - 1) * dilation + 1
 
     >>> op.convolution([[[1.0, 2.0, 3.0]]], [[[1.0, 10.0]]], stride=[1], padding=[0], dilation=[1],
     ...                transposed=False, output_padding=[0], groups=1)
@@ -186,12 +234,25 @@ def attention(
     enable_gqa: bool = False,
 ) -> Any:
     """The Softmax of the scores, times `value`. The scores are `query` times the transposed `key`,
-    times `scale`, plus `attn_mask`. By default `scale` is 1 over the root of the last size.
+    times `scale`, plus `attn_mask`. A query that sees no key gives zeros. The operands have rank 2
+    or more.
 
-    A mask of truths adds -inf where it is false, and `is_causal` hides key j from query i if j > i.
-    A query that sees no key gives zeros. The operands have rank 2 or more. With `enable_gqa` they
-    have rank 3 or more, and on the third axis from the end each head of `key` and `value` serves
-    several neighbouring heads of `query`.
+    Takes:
+        query [*outer, queries, size]: The queries.
+        key: The keys, as [..., keys, size].
+        value: The values, as [..., keys, v_size].
+        attn_mask: Numbers to add to the scores, or truth values that hide a key where they are
+            false.
+        dropout_p: It has to be 0.
+        is_causal: If set, key j is hidden from query i if j > i.
+        scale: The factor for the scores. By default it is 1 / √size.
+        enable_gqa: If set, the third axis from the end counts heads, and adjacent heads of `query`
+            share one of `key` and `value`.
+    Gives:
+        [*batch, queries, value.shape[-1]]
+    Where:
+        batch: The leading sizes of the inputs, broadcast together, with as many heads as `query`
+            has.
 
     >>> op.scaled_dot_product_attention(ones((2, 1)), ones((2, 1)), [[2.0], [4.0]], is_causal=True)
     float32[2, 1] [[2.0], [3.0]]
@@ -227,6 +288,9 @@ def flash_attention(
     """`scaled_dot_product_attention` with `enable_gqa`. PyTorch's second result serves the
     gradient, and is not defined.
 
+    Takes:
+        ...: As for scaled_dot_product_attention.
+
     >>> x = ones((1, 1, 1, 2))
     >>> op._scaled_dot_product_flash_attention_for_cpu(x, x, x)
     float32[1, 1, 1, 2] [[[[1.0, 1.0]]]]
@@ -243,8 +307,14 @@ def _norm(op: Ops, x: Term, p: float) -> Any:
 
 @family.overload("_cdist_forward", "F, F -> F", rules=(RANKS, ORDER), open=(BY_PRODUCT,))
 def cdist(op: Ops, x1: Term, x2: Term, *, p: float, compute_mode: int | None = None) -> Any:
-    """The distance in the `p`-norm from each row of `x1` to each row of `x2`. They have rank 2 or
-    more, and their leading axes broadcast. For `p` = 0 it counts the places that differ.
+    """The distance in the `p`-norm from each row of `x1` to each row of `x2`.
+
+    Takes:
+        x1 [*batch1, M, K]: The first points.
+        x2 [*batch2, N, K]: The second points.
+        compute_mode: If it is 2, a Euclidean distance may not be computed by a matrix product.
+    Gives:
+        [*broadcast(batch1, batch2), M, N]
 
     >>> op._cdist_forward([[0.0, 0.0]], [[3.0, 4.0], [0.0, 1.0]], p=2.0)
     float32[1, 2] [[5.0, 1.0]]
@@ -260,6 +330,11 @@ def cdist(op: Ops, x1: Term, x2: Term, *, p: float, compute_mode: int | None = N
 def pdist(op: Ops, x: Term, *, p: float = 2.0) -> Any:
     """The distances of `_cdist_forward` between the rows i and j of a matrix, for each i < j in
     row-major order.
+
+    Takes:
+        x [N, K]: A row for each point.
+    Gives:
+        [N * (N - 1) // 2]
 
     >>> op._pdist_forward([[0.0], [1.0], [5.0]])
     float32[3] [1.0, 5.0, 4.0]

@@ -1,4 +1,13 @@
-"""Sums, products and extremes over axes."""
+"""Sums, products and extremes over axes.
+
+Takes:
+    dim: The axes to reduce over. An empty or omitted list means all.
+    dtype: The dtype that `x` is first cast to. By default it is that of `x`, but int64 for a sum or
+        a product of integers or truth values.
+    correction: What is taken off the count before it divides. By default it is 1.
+Gives:
+    reduced(x.shape, dim or range(x.ndim), keepdim)
+"""
 
 import math
 from collections.abc import Callable
@@ -69,8 +78,7 @@ def _total(op: Ops, x: Term, dtype: DType | None, step: Callable[[Term], Any]) -
 def total(
     op: Ops, x: Term, *, dim: Ints | None = None, keepdim: bool = False, dtype: DType | None = None
 ) -> Any:
-    """The sum over the axes `dim`, or over all if none is listed. With `keepdim` they stay, with
-    size 1. `x` is first cast to `dtype`, which for integers and truths is int64 by default.
+    """The sum over some axes.
 
     >>> op.sum.dim_IntList([[True, True], [False, True]], dim=[1])
     int64[2] [2, 1]
@@ -80,7 +88,10 @@ def total(
 
 @family.overload("prod", "T -> R", open=(OVERFLOW, PARTIAL_PRODUCT))
 def product(op: Ops, x: Term, *, dtype: DType | None = None) -> Any:
-    """The product of all elements, with `dtype` as in `sum.dim_IntList`.
+    """The product of all elements.
+
+    Gives:
+        []
 
     >>> op.prod([[2, 3], [4, 1]])
     int64[] 24
@@ -94,6 +105,11 @@ def product_along(
 ) -> Any:
     """As `prod`, over one axis.
 
+    Takes:
+        dim: The axis to reduce over.
+    Gives:
+        reduced(x.shape, dim, keepdim)
+
     >>> op.prod.dim_int([[2, 3], [4, 1]], dim=0)
     int64[2] [8, 3]
     """
@@ -102,7 +118,12 @@ def product_along(
 
 @_over_one("cumsum", "T -> R", open=(OVERFLOW,))
 def cumsum(op: Ops, x: Term, *, dim: int, dtype: DType | None = None) -> Any:
-    """The running sum along `dim`, with `dtype` as in `sum.dim_IntList`.
+    """The running sum along `dim`.
+
+    Takes:
+        dim: The axis to run along.
+    Gives:
+        x.shape
 
     >>> op.cumsum([True, False, True], dim=0)
     int64[3] [1, 1, 2]
@@ -112,7 +133,10 @@ def cumsum(op: Ops, x: Term, *, dim: int, dtype: DType | None = None) -> Any:
 
 @_over_one("cumprod", "T -> R", open=(OVERFLOW, PARTIAL_PRODUCT))
 def cumprod(op: Ops, x: Term, *, dim: int, dtype: DType | None = None) -> Any:
-    """As `cumsum`, for the running product.
+    """The running product along `dim`.
+
+    Takes:
+        ...: As for cumsum.
 
     >>> op.cumprod([2, 3, 4], dim=0)
     int64[3] [2, 6, 24]
@@ -124,8 +148,8 @@ def cumprod(op: Ops, x: Term, *, dim: int, dtype: DType | None = None) -> Any:
 def mean_along(
     op: Ops, x: Term, *, dim: Ints | None = None, keepdim: bool = False, dtype: DType | None = None
 ) -> Any:
-    """The mean, with the attributes of `sum.dim_IntList`. It is a float, so integers need `dtype`.
-    The mean of no elements is NaN.
+    """The mean over some axes. It is a float, so integers need `dtype`. The mean of no elements is
+    NaN.
 
     >>> op.mean.dim([[1.0, 2.0]], dim=[1], keepdim=True)
     float32[1, 1] [[1.5]]
@@ -138,6 +162,9 @@ def mean_along(
 @family.overload("mean", "T -> F", open=(PARTIAL_SUM,))
 def mean(op: Ops, x: Term, *, dtype: DType | None = None) -> Any:
     """As `mean.dim`, over all axes.
+
+    Gives:
+        []
 
     >>> op.mean([1, 2], dtype=float64)
     float64[] 1.5
@@ -155,6 +182,10 @@ def variance_and_mean(
     keepdim: bool = False,
 ) -> Any:
     """`var.correction`, and the mean.
+
+    Gives:
+        reduced(x.shape, dim or range(x.ndim), keepdim): The variance.
+        reduced(x.shape, dim or range(x.ndim), keepdim): The mean.
 
     >>> op.var_mean.correction([1.0, 3.0], correction=0)
     [float32[] 1.0, float32[] 2.0]
@@ -179,8 +210,8 @@ def variance(
     correction: Scalar | None = None,
     keepdim: bool = False,
 ) -> Any:
-    """The sum of the squared distances from the mean, over n - `correction` for n elements, or over
-    0 if that is negative. By default `correction` is 1. The axes are as in `sum.dim_IntList`.
+    """The variance: the sum of the squared distances from the mean, divided by n - `correction` for
+    n elements. If that divisor is negative, it is taken as 0.
 
     >>> op.var.correction([1.0, 3.0])
     float32[] 2.0
@@ -192,7 +223,10 @@ def variance(
 def variance_along(
     op: Ops, x: Term, *, dim: Ints | None = None, unbiased: bool = True, keepdim: bool = False
 ) -> Any:
-    """`var.correction`, with a correction of 1 if `unbiased` and otherwise none.
+    """`var.correction`, with a correction of 1 or 0.
+
+    Takes:
+        unbiased: If set, the correction is 1.
 
     >>> op.var.dim([1.0, 3.0], dim=[0], unbiased=False)
     float32[] 1.0
@@ -202,7 +236,7 @@ def variance_along(
 
 @_over_axes("amax", "T -> T")
 def amax(op: Ops, x: Term, *, dim: Ints = (), keepdim: bool = False) -> Any:
-    """The greatest element, or NaN if there is one. The axes are as in `sum.dim_IntList`.
+    """The greatest element, or NaN if any element is NaN.
 
     >>> op.amax([[1.0, 2.0], [nan, 3.0]], dim=[1])
     float32[2] [2.0, nan]
@@ -224,6 +258,9 @@ def amin(op: Ops, x: Term, *, dim: Ints = (), keepdim: bool = False) -> Any:
 def greatest_of_all(op: Ops, x: Term) -> Any:
     """`amax` over all axes.
 
+    Gives:
+        []
+
     >>> op.max([[1, 2], [0, 3]])
     int64[] 3
     """
@@ -233,6 +270,9 @@ def greatest_of_all(op: Ops, x: Term) -> Any:
 @family.overload("min", "T -> T")
 def least_of_all(op: Ops, x: Term) -> Any:
     """`amin` over all axes.
+
+    Gives:
+        []
 
     >>> op.min([[1, 2], [0, 3]])
     int64[] 0
@@ -262,9 +302,11 @@ def vector_norm(
     keepdim: bool = False,
     dtype: DType | None = None,
 ) -> Any:
-    """The root of order `ord` of the sum of |`x`| to that power. For `ord` = 0 it counts what is
-    not zero, and for ±inf it is the greatest or the least magnitude. The other attributes are those
-    of `sum.dim_IntList`.
+    """The norm (Σ |x|^ord)^(1/ord) over some axes.
+
+    Takes:
+        ord: The norm's order. 0 counts the elements that are not zero. inf gives the greatest
+            magnitude, and -inf the least.
 
     >>> op.linalg_vector_norm([3.0, -4.0])
     float32[] 5.0
@@ -275,8 +317,12 @@ def vector_norm(
 
 @_over_axes("any.dims", "T -> B")
 def any_over(op: Ops, x: Term, *, dim: Ints | None = None, keepdim: bool = False) -> Any:
-    """Whether some element is not zero, over the axes `dim`, or over all if that is omitted. An
-    empty list reduces none. For uint8 the result is uint8 too.
+    """Whether some element is not zero. For uint8 the result is uint8 too.
+
+    Takes:
+        dim: The axes to reduce over. By default all are. An empty list reduces none.
+    Gives:
+        reduced(x.shape, range(x.ndim) if dim is None else dim, keepdim)
 
     >>> op.any.dims([[0.0, nan], [0.0, 0.0]], dim=[1])
     bool[2] [True, False]
@@ -290,6 +336,11 @@ def any_over(op: Ops, x: Term, *, dim: Ints | None = None, keepdim: bool = False
 def any_along(op: Ops, x: Term, *, dim: int, keepdim: bool = False) -> Any:
     """As `any.dims`, over one axis.
 
+    Takes:
+        dim: The axis to reduce over.
+    Gives:
+        reduced(x.shape, dim, keepdim)
+
     >>> op.any.dim([[0, 1], [0, 0]], dim=0)
     bool[2] [False, True]
     """
@@ -299,6 +350,9 @@ def any_along(op: Ops, x: Term, *, dim: int, keepdim: bool = False) -> Any:
 @family.overload("any", "T -> B")
 def any_at_all(op: Ops, x: Term) -> Any:
     """As `any.dims`, over all axes.
+
+    Gives:
+        []
 
     >>> op.any([0, 2])
     bool[] True

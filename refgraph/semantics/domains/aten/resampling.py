@@ -1,4 +1,14 @@
-"""Resizing images, and sampling them at given points."""
+"""Resizing images, and sampling them at given points.
+
+Takes:
+    x [batch, channels, *sizes]: The images.
+    output_size: The new size m of each axis after the channels. For n elements, the scale is m / n.
+    scale_factors: The scale of each of those axes. Exactly one of the two lists is given.
+    align_corners: If set, the end elements of the result lie on those of `x`. If not, the
+        coordinates are the `half_pixel` ones of Resize.
+Gives:
+    [batch, channels, *(output_size or floor(sizes * scale_factors))]
+"""
 
 import math
 from fractions import Fraction
@@ -95,9 +105,8 @@ def _nearest(count: int) -> None:
         return _resized(op, x, count, output_size, scale_factors, "nearest", "asymmetric")
 
     name = f"upsample_nearest{count}d.vec"
-    meaning.__doc__ = f"""Resizes the last {count} of the axes. One of n elements gets the size m
-    from `output_size`, and then the scale s is m / n; or s from `scale_factors`, and then m is
-    ⌊n s⌋. Element i is a copy of element ⌊i / s⌋."""
+    meaning.__doc__ = f"""Resizes the last {count} of the axes. On an axis with the scale s,
+    element i of the result is a copy of element ⌊i / s⌋."""
     meaning.__doc__ += _example(name, count, "", [0.0, 0.0, 4.0, 4.0])
     family.overload(name, "T -> T", rules=(ONE_TARGET,), open=(interpolation.NEAR_TIE,))(meaning)
 
@@ -115,8 +124,7 @@ def _blending(name: str, count: int, mode: str, row: list[float]) -> None:
         return _if_finite(op, _resized(op, x, count, output_size, scale_factors, mode, how), x)
 
     meaning.__doc__ = f"""The standard Resize of the last {count} of the axes in the mode
-    `{mode}`, with the sizes and scales of `upsample_nearest2d.vec`. Its coordinates are
-    `half_pixel` ones, unless `align_corners` is set."""
+    `{mode}`."""
     meaning.__doc__ += _example(name, count, "align_corners=False, ", row)
     family.overload(name, "F -> F", rules=(ONE_TARGET,), open=(NOT_FINITE,))(meaning)
 
@@ -136,8 +144,13 @@ _blending("upsample_bicubic2d.vec", 2, "cubic", [-0.421875, 0.90625, 3.09375, 4.
 def grid_sampler(
     op: Ops, x: Term, grid: Term, *, interpolation_mode: int, padding_mode: int, align_corners: bool
 ) -> Any:
-    """The standard GridSample. `interpolation_mode` counts linear, nearest and cubic from 0, and
-    `padding_mode` zeros, border and reflection.
+    """The standard GridSample.
+
+    Takes:
+        interpolation_mode: linear (0), nearest (1) or cubic (2).
+        padding_mode: What lies beyond `x`: zeros (0), copies of its border (1) or its reflection
+            (2).
+        ...: As for GridSample.
 
     >>> op.grid_sampler_2d([[[[0.0, 4.0]]]], [[[[0.5, 0.0]]]], interpolation_mode=0, padding_mode=0,
     ...                    align_corners=True)

@@ -1,4 +1,10 @@
-"""Writing elements by their positions. Each gives a new tensor."""
+"""Writing elements by their positions. Each gives a new tensor.
+
+Takes:
+    x: The tensor that the result is a copy of.
+    index: For each update, its position along `dim`.
+    src: The updates. Only the part with the shape of `index` is used.
+"""
 
 import math
 from functools import partial
@@ -82,8 +88,12 @@ def _put(x: Array, tuples: Array, updates: Array, *, choose: Choices) -> Array:
 def index_put(
     op: Ops, x: Term, values: Term, *indices: Term | None, accumulate: bool = False
 ) -> Any:
-    """`x` after `x[indices] = values`, with the indices of `index.Tensor`. With `accumulate`, each
-    value is added to its element instead.
+    """`x` after `x[indices] = values`.
+
+    Takes:
+        values: The updates. They broadcast to the shape of `x[indices]`.
+        indices: The places to write, as for `index.Tensor`.
+        accumulate: If set, each update is added to its element, and does not replace it.
 
     >>> op.index_put([0, 0, 0], [5], [0, 2, 2], accumulate=True)
     int64[3] [5, 0, 10]
@@ -117,8 +127,8 @@ def _addressed(op: Ops, x: Term, dim: int, index: Term, src: Term) -> tuple[Term
     "scatter.src", "S, I, S -> S", rules=_ELEMENT_RULES, open=(RIVAL_UPDATES,), moves=True
 )
 def scatter_tensor(op: Ops, x: Term, index: Term, src: Term, *, dim: int) -> Any:
-    """The reverse of `gather`: each element of `index` says where on `dim` the element of `src` at
-    its place goes.
+    """The reverse of `gather`: each element of `src` goes where `gather` would pick with the same
+    `index`.
 
     >>> op.scatter.src([[0, 0, 0]], [[2, 0]], [[7, 8, 9]], dim=1)
     int64[1, 3] [[8, 0, 7]]
@@ -131,6 +141,9 @@ def scatter_tensor(op: Ops, x: Term, index: Term, src: Term, *, dim: int) -> Any
 )
 def scatter_number(op: Ops, x: Term, index: Term, *, dim: int, value: Scalar) -> Any:
     """As `scatter.src`, with one number for all.
+
+    Takes:
+        value: The number that is written.
 
     >>> op.scatter.value([0, 0, 0], [2, 2], dim=0, value=7)
     int64[3] [0, 0, 7]
@@ -155,9 +168,12 @@ def scatter_add(op: Ops, x: Term, index: Term, src: Term, *, dim: int) -> Any:
 def scatter_reduce(
     op: Ops, x: Term, index: Term, src: Term, *, dim: int, reduce: str, include_self: bool = True
 ) -> Any:
-    """As `scatter.src`, but an element that has updates becomes their "sum", "prod", "mean",
-    "amax" or "amin". With `include_self`, its old value is among them. A mean of integers is
-    rounded down.
+    """As `scatter.src`, but the updates of an element are combined. A mean of integers is rounded
+    down.
+
+    Takes:
+        reduce: How they are combined: "sum", "prod", "mean", "amax" or "amin".
+        include_self: If set, the element's old value is combined with them.
 
     >>> op.scatter_reduce.two([9, 9], [0, 0], [5, 6], dim=0, reduce="mean", include_self=False)
     int64[2] [5, 9]
@@ -191,6 +207,13 @@ def slice_scatter(
 ) -> Any:
     """`x` with `src` in place of what `slice.Tensor` gives.
 
+    Takes:
+        x: The tensor that the result is a copy of.
+        src: The new elements, in the shape of the slice.
+        ...: As for slice.Tensor.
+    Gives:
+        x.shape
+
     >>> op.slice_scatter([0, 0, 0, 0], [7, 8], start=1, step=2)
     int64[4] [0, 7, 0, 8]
     """
@@ -215,6 +238,10 @@ def _position(op: Ops, x: Scalar) -> Term:
 def select_scatter(op: Ops, x: Term, src: Term, *, dim: int, index: Scalar) -> Any:
     """`x` with `src` in place of what `select.int` gives.
 
+    Takes:
+        src: The new elements, in the shape of the slice.
+        index: The slice's position along `dim`. A negative one counts from the end.
+
     >>> op.select_scatter([[0, 0], [0, 0]], [7, 8], dim=1, index=-1)
     int64[2, 2] [[0, 7], [0, 8]]
     """
@@ -227,8 +254,14 @@ def select_scatter(op: Ops, x: Term, src: Term, *, dim: int, index: Scalar) -> A
 
 @family.overload("masked_scatter", "S, bool, S -> S", rules=(shapes.BROADCAST,), moves=True)
 def masked_scatter(op: Ops, x: Term, mask: Term, source: Term) -> Any:
-    """`x` and `mask` are broadcast together. Where the mask holds, the elements of `source` take
-    the places of those of `x`, one after the other in row-major order.
+    """`x`, with the elements of `source` in the places where `mask` is true, one after another in
+    row-major order.
+
+    Takes:
+        mask: The places to write.
+        source: The new elements. Any that are left over are ignored.
+    Gives:
+        broadcast(x.shape, mask.shape)
 
     >>> op.masked_scatter([[0, 0], [0, 0]], [False, True], [7, 8, 9])
     int64[2, 2] [[0, 7], [0, 8]]

@@ -2,6 +2,13 @@
 
 Such a number is a tensor of rank 0: a bool, an int64 or a float64. The overloads of `sym` are
 Python's operators, which a graph of PyTorch's calls directly.
+
+Takes:
+    a: The first operand.
+    b: The second operand.
+    assert_msg: What the error says if the assertion fails.
+Gives:
+    []
 """
 
 from collections.abc import Callable
@@ -26,6 +33,9 @@ _PYTHON_TYPES = (BOOL, INT64, FLOAT64)
 @family.overload("sym_size.int", "S -> int64", rules=(shapes.AXIS,), moves=True)
 def sym_size(op: Ops, x: Term, *, dim: int) -> Any:
     """The size of the axis `dim`, as a number.
+
+    Takes:
+        dim: The axis whose size is given.
 
     >>> op.sym_size.int(zeros((2, 3)), dim=-1)
     int64[] 3
@@ -133,6 +143,11 @@ _unary("round", "round(a)", INT64, _whole("Round"), "int64[] 2")
 def if_then_else(op: Ops, *, a: Scalar, b: Scalar, c: Scalar) -> Any:
     """Python's `b if a else c`.
 
+    Takes:
+        a: The condition.
+        b: The result if it is true.
+        c: The result if it is false.
+
     >>> op.sym.ite(a=False, b=1, c=2)
     int64[] 2
     """
@@ -142,6 +157,9 @@ def if_then_else(op: Ops, *, a: Scalar, b: Scalar, c: Scalar) -> Any:
 @family.overload("sym.sum", "-> int64", moves=True)
 def total(op: Ops, *, a: Scalars) -> Any:
     """Python's `sum(a)`.
+
+    Takes:
+        a: The integers to add.
 
     >>> op.sym.sum(a=[1, 2, 3])
     int64[] 6
@@ -158,6 +176,9 @@ def _assert(op: Ops, holds: Term, message: str) -> Term:
 def assert_scalar(op: Ops, *, x: Scalar, assert_msg: str) -> Any:
     """Fails with `assert_msg` unless the number `x` is true. PyTorch gives no result, so a node
     need not name this one.
+
+    Takes:
+        x: The number that is asserted to be true.
 
     >>> op._assert_scalar(x=True, assert_msg="u0 is negative")
     bool[] True
@@ -183,6 +204,11 @@ def constrain_range(
 ) -> Any:
     """Fails unless the number `size` is from `min` to `max`.
 
+    Takes:
+        size: The number to check.
+        min: The least that it may be. By default there is no limit.
+        max: The most that it may be. By default there is no limit.
+
     >>> op.sym_constrain_range(size=3, max=4)
     bool[] True
     >>> op.sym_constrain_range_for_size(size=3, min=0)
@@ -199,6 +225,11 @@ def assert_metadata(
 ) -> Any:
     """Fails unless `a` has this size and dtype. What PyTorch also asserts about strides and the
     device says nothing about values, and is dropped.
+
+    Takes:
+        a: The tensor to check.
+        size: The shape that it has to have, if given.
+        dtype: The dtype that it has to have, if given.
 
     >>> op._assert_tensor_metadata([1.0], size=[1], dtype=float32)
     bool[] True

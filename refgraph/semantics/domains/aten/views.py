@@ -73,6 +73,9 @@ def to_copy(
 ) -> Any:
     """`x` in `dtype`, as by Cast. This is `x.to(...)`.
 
+    Takes:
+        dtype: The result's dtype. By default it is that of `x`.
+
     >>> op._to_copy([2.7, -2.7], dtype=int32)
     int32[2] [2, -2]
     """
@@ -85,6 +88,10 @@ def to_copy(
 def copy(op: Ops, x: Term, src: Operand) -> Any:
     """`src`, cast to the dtype of `x` and broadcast to its shape. It is what `x.copy_(src)` leaves.
 
+    Takes:
+        x: A tensor of which only the shape and the dtype matter.
+        src: The elements.
+
     >>> op.copy([0, 0], [2.5])
     int64[2] [2, 2]
     """
@@ -95,8 +102,12 @@ def copy(op: Ops, x: Term, src: Operand) -> Any:
 
 @_moving("view")
 def view(op: Ops, x: Term, *, size: Sizes) -> Any:
-    """The elements of `x` in row-major order, in the shape `size`. One entry may be -1, and stands
-    for the size that is left.
+    """The elements of `x`, in row-major order, in a new shape.
+
+    Takes:
+        size: The new sizes. One may be -1, which stands for whatever size is left.
+    Gives:
+        [x.size // -prod(size) if n == -1 else n for n in size]
 
     >>> op.view([1, 2, 3, 4], size=[-1, 2])
     int64[2, 2] [[1, 2], [3, 4]]
@@ -106,7 +117,12 @@ def view(op: Ops, x: Term, *, size: Sizes) -> Any:
 
 @_moving("permute", rules=AXES)
 def permute(op: Ops, x: Term, *, dims: Ints) -> Any:
-    """Axis i of the result is the axis `dims[i]` of `x`.
+    """`x` with its axes reordered.
+
+    Takes:
+        dims: Axis i of the result is axis `dims[i]` of `x`.
+    Gives:
+        [x.shape[axis] for axis in dims]
 
     >>> op.permute([[1, 2]], dims=[-1, 0])
     int64[2, 1] [[1], [2]]
@@ -116,7 +132,12 @@ def permute(op: Ops, x: Term, *, dims: Ints) -> Any:
 
 @_moving("expand", rules=(ENOUGH_SIZES, shapes.STRETCHES))
 def expand(op: Ops, x: Term, *, size: Sizes) -> Any:
-    """`x` broadcast to `size`, in which -1 keeps the size that an axis has.
+    """`x` broadcast to a shape.
+
+    Takes:
+        size: The new sizes, lined up with the last axes. -1 keeps the size that an axis has.
+    Gives:
+        [x.shape[i - len(size)] if n == -1 else n for i, n in enumerate(size)]
 
     >>> op.step("expand", [[1], [2]], size=[-1, 2])
     int64[2, 2] [[1, 1], [2, 2]]
@@ -131,7 +152,13 @@ def expand(op: Ops, x: Term, *, size: Sizes) -> Any:
 
 @_moving("repeat", rules=(ENOUGH_SIZES,))
 def repeat(op: Ops, x: Term, *, repeats: Sizes) -> Any:
-    """Copies of `x` side by side, `repeats[i]` along axis i. Further entries are new first axes.
+    """Copies of `x` side by side.
+
+    Takes:
+        repeats: The number of copies along each axis. If there are more entries than axes, the
+            first ones are for new axes in front.
+    Gives:
+        inserted(x.shape, range(len(repeats) - x.ndim), 1) * repeats
 
     >>> op.repeat([1, 2], repeats=[1, 2])
     int64[1, 4] [[1, 2, 1, 2]]
@@ -143,7 +170,12 @@ def repeat(op: Ops, x: Term, *, repeats: Sizes) -> Any:
 
 @_on_axis("unsqueeze")
 def unsqueeze(op: Ops, x: Term, *, dim: int) -> Any:
-    """`x` with a new axis of size 1, which is the axis `dim` of the result.
+    """`x` with a new axis of size 1.
+
+    Takes:
+        dim: The position of that axis in the result.
+    Gives:
+        inserted(x.shape, dim, 1)
 
     >>> op.unsqueeze([1, 2], dim=-1)
     int64[2, 1] [[1], [2]]
@@ -153,8 +185,13 @@ def unsqueeze(op: Ops, x: Term, *, dim: int) -> Any:
 
 @_moving("squeeze.dims", rules=AXES)
 def squeeze_dims(op: Ops, x: Term, *, dim: Ints) -> Any:
-    """`x` without those of the axes `dim` that have size 1. PyTorch takes a symbolic size not to
-    be 1, and so does the type of the result.
+    """`x` without some axes of size 1. PyTorch takes a symbolic size not to be 1, and so does the
+    type of the result.
+
+    Takes:
+        dim: The axes to remove. One of another size stays.
+    Gives:
+        removed(x.shape, [axis for axis in dim if x.ndim and x.shape[axis] == 1])
 
     >>> op.squeeze.dims([[1, 2]], dim=[0, 1])
     int64[2] [1, 2]
@@ -166,6 +203,11 @@ def squeeze_dims(op: Ops, x: Term, *, dim: Ints) -> Any:
 def squeeze_dim(op: Ops, x: Term, *, dim: int) -> Any:
     """As `squeeze.dims`, for one axis.
 
+    Takes:
+        dim: The axis to remove, if its size is 1.
+    Gives:
+        removed(x.shape, dim) if x.ndim and x.shape[dim] == 1 else x.shape
+
     >>> op.squeeze.dim([[1, 2]], dim=0)
     int64[2] [1, 2]
     """
@@ -174,8 +216,12 @@ def squeeze_dim(op: Ops, x: Term, *, dim: int) -> Any:
 
 @_on_axis("select.int")
 def select(op: Ops, x: Term, *, dim: int, index: Scalar) -> Any:
-    """The slice of `x` at `index` on the axis `dim`, without that axis. A negative index counts
-    from the end.
+    """One slice of `x` along `dim`, without that axis.
+
+    Takes:
+        index: The slice's position. A negative one counts from the end.
+    Gives:
+        removed(x.shape, dim)
 
     >>> op.select.int([[1, 2], [3, 4]], dim=1, index=-1)
     int64[2] [2, 4]
@@ -195,6 +241,14 @@ def sliced(
 ) -> Any:
     """Python's `start:end:step` on the axis `dim`.
 
+    Takes:
+        start: The first position. A negative one counts from the end. By default it is 0.
+        end: The position to stop before. A negative one counts from the end. By default it is the
+            size.
+        step: The distance between positions, which is positive.
+    Gives:
+        replaced(x.shape, dim, len(range(x.shape[dim])[start:end:step]))
+
     >>> op.slice.Tensor([1, 2, 3, 4], start=-3, step=2)
     int64[2] [2, 4]
     """
@@ -205,7 +259,14 @@ def sliced(
 
 @_on_axis("split_with_sizes", signature="S -> S...")
 def split_with_sizes(op: Ops, x: Term, *, split_sizes: Sizes, dim: int = 0) -> Any:
-    """`x` cut along `dim` into parts of these sizes. The node has an output for each.
+    """`x` cut into parts along `dim`.
+
+    Takes:
+        split_sizes: The size of each part.
+    Gives:
+        replaced(x.shape, dim, size): One result for each part.
+    Where:
+        size: That part's entry of `split_sizes`.
 
     >>> op.split_with_sizes([1, 2, 3], split_sizes=[1, 2])
     [int64[1] [1], int64[2] [2, 3]]
@@ -215,7 +276,14 @@ def split_with_sizes(op: Ops, x: Term, *, split_sizes: Sizes, dim: int = 0) -> A
 
 @_on_axis("cat", signature="any -> R")
 def cat(op: Ops, *tensors: Term, dim: int = 0) -> Any:
-    """The tensors, promoted to one dtype and joined along `dim`. An empty vector fits any shape.
+    """The tensors, promoted to one dtype and joined along `dim`.
+
+    Takes:
+        tensors: Their shapes differ only along `dim`, except that an empty vector fits any shape.
+    Gives:
+        replaced(parts[0], dim, sum(shape[dim] for shape in parts)) if parts else [0]
+    Where:
+        parts = [one.shape for one in tensors if one.shape != (0,)]
 
     >>> op.cat([[1]], [[2.5]], zeros(0), dim=1)
     float32[1, 2] [[1.0, 2.5]]
@@ -228,7 +296,10 @@ def cat(op: Ops, *tensors: Term, dim: int = 0) -> Any:
 
 @_moving("flip", rules=AXES)
 def flip(op: Ops, x: Term, *, dims: Ints) -> Any:
-    """`x` in reverse order along each of the axes `dims`.
+    """`x` in reverse order along some axes.
+
+    Takes:
+        dims: The axes to reverse.
 
     >>> op.flip([[1, 2], [3, 4]], dims=[1])
     int64[2, 2] [[2, 1], [4, 3]]
@@ -241,8 +312,17 @@ def flip(op: Ops, x: Term, *, dims: Ints) -> Any:
 
 @_moving("diagonal", rules=AXES)
 def diagonal(op: Ops, x: Term, *, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
-    """The elements whose position on `dim2` is that on `dim1` plus `offset`. They lie along a new
-    last axis, which replaces those two.
+    """The diagonal of each matrix in two axes of `x`. It lies along a new last axis, which replaces
+    those two.
+
+    Takes:
+        offset: The diagonal holds the elements whose column is this much more than their row.
+        dim1: The axis that counts the rows.
+        dim2: The axis that counts the columns.
+    Gives:
+        [*removed(x.shape, [dim1, dim2]), max(length, 0)]
+    Where:
+        length = min(x.shape[dim1] - max(-offset, 0), x.shape[dim2] - max(offset, 0))
 
     >>> op.diagonal([[1, 2, 3], [4, 5, 6]], offset=1)
     int64[2] [2, 6]
@@ -260,8 +340,17 @@ def diagonal(op: Ops, x: Term, *, offset: int = 0, dim1: int = 0, dim2: int = 1)
 
 @_moving("unfold", rules=(shapes.AXIS, WINDOW))
 def unfold(op: Ops, x: Term, *, dimension: int, size: int, step: int) -> Any:
-    """Windows of `size` elements on the axis `dimension`, which start `step` apart. That axis
-    counts the windows, and a new last one holds their elements.
+    """Sliding windows along one axis. That axis of the result counts the windows, and a new last
+    axis holds their elements.
+
+    Takes:
+        dimension: The axis to slide along.
+        size: The number of elements in a window.
+        step: The distance between the starts of two windows.
+    Gives:
+        [*replaced(x.shape, dimension, windows), size] if x.ndim else [size]
+    Where:
+        windows = (x.shape[dimension] - size) // step + 1
 
     >>> op.unfold([1, 2, 3, 4], dimension=0, size=3, step=1)
     int64[2, 3] [[1, 2, 3], [2, 3, 4]]
@@ -280,9 +369,16 @@ def unfold(op: Ops, x: Term, *, dimension: int, size: int, step: int) -> Any:
 def as_strided(
     op: Ops, x: Term, *, size: Sizes, stride: Scalars, storage_offset: Scalar | None = None
 ) -> Any:
-    """A tensor of the shape `size`. Its element at (i, j, ...) is the one at `storage_offset` +
-    i `stride[0]` + j `stride[1]` + ... among those of `x` in row-major order. That is what PyTorch
+    """Reads the elements of `x`, in row-major order, as a storage. The result's element at (i, j,
+    ...) is the one at `storage_offset` + i `stride[0]` + j `stride[1]` + .... That is what PyTorch
     gives if `x` is contiguous and starts its storage.
+
+    Takes:
+        size: The result's shape.
+        stride: For each axis of the result, how far one step along it moves in the storage.
+        storage_offset: The position of the first element. By default it is 0.
+    Gives:
+        size
 
     >>> op.as_strided([1, 2, 3, 4], size=[2, 2], stride=[1, 2])
     int64[2, 2] [[1, 3], [2, 4]]

@@ -1,4 +1,10 @@
-"""onnxruntime's operators on weights of a few bits, with a scale for each block of them."""
+"""onnxruntime's operators on weights of a few bits, with a scale for each block of them.
+
+Takes:
+    K: The number of columns in the matrix of weights.
+    N: The number of rows in the matrix of weights.
+    block_size: How many codes share a scale.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -174,21 +180,26 @@ def matmul_nbits(
     block_size: int,
     weight_prepacked: int = 0,
 ) -> Any:
-    """`a`, which is [..., `K`], times the transpose of an [`N`, `K`] matrix of weights, plus the
-    vector `bias`. A weight is (code - zero point) · scale.
+    """`a` times the transpose of an [`N`, `K`] matrix of weights, plus `bias`. A weight is (code -
+    zero point) · scale. Each row of weights is cut into blocks, and the last block is filled up.
 
-    Each row of weights is cut into blocks of `block_size`, and the last block is filled up. `b` is
-    [`N`, blocks, bytes of a block]. It holds codes of `bits` bits, the first in a byte's low bits.
-
-    `scales` and `zero_points` have an entry for each block, row after row. uint8 zero points are
-    packed like the codes, and each row starts a new byte. Float zero points are not packed. The
-    default is 2 to the power of `bits` - 1. If `g_idx` is given, it says for each of the `K`
-    columns which block's scale and zero point apply.
-
-    `accuracy_level` declares the lowest precision in which the product may be computed: that of
-    `a` (0), float32 (1), float16 (2), bfloat16 (3) or int8 (4). For int8, each block of
-    `block_size` elements of `a` is first rounded to multiples of its largest magnitude over 127.
-    `weight_prepacked` selects layouts of `b` that belong to one GPU kernel, and are not defined.
+    Takes:
+        a [*outer, K]: The real inputs.
+        b [N, blocks, block_size * bits // 8]: The codes, with the first in a byte's low bits.
+        scales: The scale of each block, row after row.
+        zero_points: The zero point of each block. As uint8 they are packed like the codes, and each
+            row starts a new byte. As floats they are not packed. By default they are
+            `2**(bits - 1)`.
+        g_idx: For each column, the block whose scale and zero point apply. By default it is its
+            own.
+        bias [N]: What is added to each row of the product.
+        accuracy_level: The lowest precision in which the product may be computed: that of `a` (0),
+            float32 (1), float16 (2), bfloat16 (3) or int8 (4). For int8, each block of `a` is first
+            rounded to multiples of its largest magnitude divided by 127.
+        bits: The bits in a code: 2, 4 or 8.
+        weight_prepacked: It has to be 0. Other values select layouts that belong to one GPU kernel.
+    Gives:
+        [*outer, N]
 
     >>> b = np.full((1, 1, 8), 0x9A, uint8)
     >>> op.MatMulNBits([[1.0, 10.0]], b, [0.5], K=2, N=1, block_size=16)
@@ -255,14 +266,20 @@ def matmul_bnb4(
     training_mode: int = 0,
     transB: int = 1,
 ) -> Any:
-    """`a` times an [`N`, `K`] matrix of weights, which is transposed first unless `transB` is 0.
-    The weights are in the format of bitsandbytes. `b` holds their 4-bit codes row after row, the
-    first in a byte's high bits. Each run of `block_size` codes has an entry in `absmax`, and a run
-    may cross rows. A weight is that entry times the number that its code stands for.
+    """`a` times an [`N`, `K`] matrix of weights in the format of bitsandbytes. A weight is its
+    block's scale times the number that its code stands for.
 
-    With `quant_type` 0, the codes 0 to 7 stand for 0, 1/192, 2/3, 1, 1/3, 1/2, 1/6 and 1/4, and the
-    codes 8 to 15 for their negatives. With 1, they stand for the sixteen NF4 values of QLoRA, in
-    rising order. `training_mode` concerns gradients, and changes no result.
+    Takes:
+        a: The real inputs.
+        b: The 4-bit codes, row after row, with the first in a byte's high bits.
+        absmax: The scale of each block of codes. A block may cross rows.
+        quant_type: With 0, the codes 0 to 7 stand for 0, 1/192, 2/3, 1, 1/3, 1/2, 1/6 and 1/4, and
+            the codes 8 to 15 for their negatives. With 1, they stand for the sixteen NF4 values of
+            QLoRA, in rising order.
+        training_mode: It concerns gradients, and changes no result.
+        transB: If 1, the weights are transposed first.
+    Gives:
+        [*a.shape[:-1], N if transB else K]
 
     >>> b = array([0x3D], uint8)
     >>> op.MatMulBnb4([[10.0, 1.0]], b, [2.0], K=2, N=1, block_size=16, quant_type=0)
@@ -336,17 +353,27 @@ def gather_block_quantized(
     gather_axis: int = 0,
     quantize_axis: int = 1,
 ) -> Any:
-    """Dequantises the table `data`, and picks `indices` from it along `gather_axis`, as Gather
-    does. An index that is out of range gives zeros.
-
-    `scales` and `zero_points` are shaped like `data`, but with one entry for each `block_size`
-    codes along `quantize_axis`. The rest depends on the type of `data`:
+    """Dequantises a table, and picks slices from it as Gather does. How the table is stored depends
+    on its dtype:
 
     - int4 and uint4 have one code in each element. The default zero point is 0.
     - uint8 packs codes of `bits` bits along the last axis, the first in a byte's low bits. The zero
       points are packed in the same way. Their default is 2 to the power of `bits` - 1.
     - A float type has no use for `bits`. A `block_size` of 0 makes the whole axis one block. Along
       any other axis, `scales` may have the size 1.
+
+    Takes:
+        data: The table's codes.
+        indices: The slices to pick. An index that is out of range gives zeros.
+        scales: Shaped like the table, but with one entry for each block along `quantize_axis`.
+        zero_points: The zero point of each block.
+        bits: The bits in a code.
+        gather_axis: The axis that the indices address.
+        quantize_axis: The axis that is cut into blocks.
+    Gives:
+        replaced(table, gather_axis, *indices.shape)
+    Where:
+        table = [*data.shape[:-1], data.shape[-1] * (8 // bits if data.dtype == "uint8" else 1)]
 
     >>> op.GatherBlockQuantized(array([[0x00], [0x9A]], uint8), [1, 2], [[1.0], [0.5]])
     float32[2, 2] [[1.0, 0.5], [0.0, 0.0]]

@@ -184,19 +184,28 @@ def mixture_of_experts(
     swiglu_limit_after_activation: int = 0,
     use_sparse_mixer: int = 0,
 ) -> Any:
-    """For each token, a weighted sum of what `k` experts make of it. `x` and the result are
-    [tokens, width] or [batch, steps, width].
+    """For each token, a weighted sum of what `k` experts make of it. An expert is a linear layer,
+    an activation, and a second linear layer. Its share of the sum is its entry in the Softmax of
+    the token's row of `router`.
 
-    `router` is [tokens, experts], and a token goes to the experts with its `k` highest entries.
-    Their shares are their entries in the Softmax of the whole row. With
-    `normalize_routing_weights`, the shares are scaled to add up to 1.
+    The activation swiglu turns each two neighbours g and u into g Sigmoid(α g) (u + β).
 
-    An expert is a linear layer, an activation, and a second linear layer. A layer's weights are
-    [experts, outputs, inputs], and its bias is [experts, outputs].
-
-    `activation_type` is identity, relu, silu, gelu in its form with `tanh`, or swiglu. swiglu turns
-    each two neighbours g and u into g Sigmoid(`activation_alpha` g) (u + `activation_beta`).
-    Before that, `swiglu_limit` bounds g from above, and u from both sides.
+    Takes:
+        x: The tokens, as [tokens, width] or [batch, steps, width].
+        router [tokens, experts]: The logits. A token goes to the experts with the highest.
+        weights1, weights2: The weights of the two layers, as [experts, outputs, inputs].
+        bias1, bias2: The biases of the two layers, as [experts, outputs].
+        weights3, bias3: Those of a third layer. They have to be omitted.
+        activation_alpha: The α of swiglu.
+        activation_beta: The β of swiglu.
+        activation_type: identity, relu, silu, gelu in its form with `tanh`, or swiglu.
+        k: How many experts a token goes to.
+        normalize_routing_weights: If 1, the chosen experts' shares are scaled to add up to 1.
+        swiglu_fusion: 1 for swiglu, and otherwise 0.
+        swiglu_limit: Before swiglu, it bounds g from above, and u from both sides.
+        swiglu_limit_after_activation, use_sparse_mixer: They have to be 0.
+    Gives:
+        x.shape
 
     >>> op.MoE([[2.0]], [[0.0, 0.0]], [[[1.0]], [[3.0]]], None, [[[1.0]], [[10.0]]], k=2)
     float32[1, 1] [[31.0]]
@@ -304,12 +313,25 @@ def quantised_mixture_of_experts(
     use_sparse_mixer: int = 0,
     weights_prepacked: int = -1,
 ) -> Any:
-    """MoE with quantised weights. A weight is (code - zero point) · scale. The codes have
-    `expert_weight_bits` bits, and are packed along the last axis, the first in a byte's low bits.
+    """MoE with quantised weights. A weight is (code - zero point) · scale.
 
-    A layer's scales are [experts, outputs]. With a `block_size`, they are
-    [experts, outputs, inputs / `block_size`]. Its zero points have that shape too, but are packed
-    like the codes. Their default is 2 to the power of `expert_weight_bits` - 1.
+    Takes:
+        weights1, weights2: The codes of the two layers, as [experts, outputs, inputs]. They are
+            packed along the last axis, with the first in a byte's low bits.
+        scales1, scales2: Their scales, as [experts, outputs], or with blocks as
+            [experts, outputs, inputs / `block_size`].
+        zero_points1, zero_points2: Their zero points, shaped like the scales but packed like the
+            codes. By default they are `2**(expert_weight_bits - 1)`.
+        weights3, scales3, bias3, zero_points3: Those of a third layer. They have to be omitted.
+        router_weights, float_code_scales: They have to be omitted.
+        accuracy_level: If it is 4, and there are blocks, a layer's input may be rounded to int8.
+        block_size: How many codes share a scale, or 0 for a whole row.
+        expert_weight_bits: The bits in a code: 2, 4 or 8.
+        fc1_expert_weight_bits, fc2_expert_weight_bits, fc3_expert_weight_bits: The same for one
+            layer. If given, they have to equal `expert_weight_bits`.
+        quant_type: It has to be int.
+        weights_prepacked: It must not be 1, which selects a kernel's own layout.
+        ...: As for MoE.
 
     >>> w, scale = array([[[131]]], uint8), [[0.5]]
     >>> op.QMoE([[4.0]], [[0.0]], w, scale, None, w, scale, expert_weight_bits=8)

@@ -1,4 +1,8 @@
-"""onnxruntime's activations, and its products with a neighbouring step folded in."""
+"""onnxruntime's activations, and its products with a neighbouring step folded in.
+
+Takes:
+    x: The numbers.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -59,8 +63,19 @@ def fused_matmul(
     transBatchA: int = 0,
     transBatchB: int = 0,
 ) -> Any:
-    """`alpha` times the MatMul of `a` and `b`. First `transBatchA` moves the first axis of `a` to
-    the last place but one, and then `transA` swaps the last two axes; likewise for `b`.
+    """`alpha` times the MatMul of `a` and `b`, whose axes may be reordered first.
+
+    Takes:
+        a: The left matrices.
+        b: The right matrices.
+        alpha: The factor for the product.
+        transA, transB: If 1, the last two axes of `a`, or of `b`, are swapped.
+        transBatchA, transBatchB: If 1, the first axis of `a`, or of `b`, moves to the last place
+            but one. That happens before the swap.
+    Gives:
+        matmul(left, right)
+    Where:
+        left, right: The shapes of `a` and `b` after reordering.
 
     >>> op.FusedMatMul([[1.0, 2.0]], [[1.0, 10.0]], alpha=2.0, transB=1)
     float32[1, 1] [[42.0]]
@@ -73,6 +88,9 @@ def fused_matmul(
 def gelu(op: Ops, x: Term) -> Any:
     """The standard Gelu, in its form with `erf`.
 
+    Gives:
+        x.shape
+
     >>> run('''<ir_version: 10, opset_import: ["com.microsoft" : 1]>
     ... g (float[1] x) => (y) { y = com.microsoft.Gelu(x) }''', x=[1.0])
     [float32[1] [0.841345]]
@@ -84,6 +102,11 @@ def gelu(op: Ops, x: Term) -> Any:
 def bias_gelu(op: Ops, x: Term, bias: Term) -> Any:
     """The Gelu of `x` plus `bias`, in its form with `erf`.
 
+    Takes:
+        bias: What is added first.
+    Gives:
+        broadcast(x.shape, bias.shape)
+
     >>> op.BiasGelu([0.25], [0.75])
     float32[1] [0.841345]
     """
@@ -94,6 +117,11 @@ def bias_gelu(op: Ops, x: Term, bias: Term) -> Any:
 def fast_gelu(op: Ops, x: Term, bias: Term | None = None) -> Any:
     """The Gelu of `x` plus `bias`, in its form with `tanh`.
 
+    Takes:
+        bias: What is added first. By default it is 0.
+    Gives:
+        x.shape if bias is None else broadcast(x.shape, bias.shape)
+
     >>> op.FastGelu([1.0])
     float32[1] [0.841192]
     """
@@ -103,6 +131,11 @@ def fast_gelu(op: Ops, x: Term, bias: Term | None = None) -> Any:
 @family.composite("QuickGelu", (1,), "T -> T", types=_FLOATS)
 def quick_gelu(op: Ops, x: Term, *, alpha: float = 1.702) -> Any:
     """`x` times the Sigmoid of `alpha` times `x`. With `alpha` = 1 it is also known as SiLU.
+
+    Takes:
+        alpha: How steeply the gate rises.
+    Gives:
+        x.shape
 
     >>> op.QuickGelu([1.0], alpha=1.0)
     float32[1] [0.731059]
@@ -129,12 +162,14 @@ def fused_conv(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Any:
-    """The Conv of `x`, `w` and `bias`, plus `addend`, and then the function `activation`.
-    `addend` has the shape of the result. The remaining attributes are those of Conv.
+    """The Conv of `x`, `w` and `bias`, plus `addend`, and then an activation.
 
-    `activation` is empty, Clip, HardSwish, or a function that FusedGemm lists.
-    `activation_params` holds the function's parameters in order. For Clip these are the lower and
-    the upper bound.
+    Takes:
+        bias [M]: The bias of each filter. By default it is zero.
+        addend: What is added before the activation, in the result's shape.
+        activation: Empty for none, or Clip, HardSwish, or a function that FusedGemm lists.
+        activation_params: That function's parameters in order. For Clip they are the two bounds.
+        ...: As for Conv.
 
     >>> op.FusedConv([[[1.0, -2.0]]], [[[3.0]]], activation="Clip", activation_params=[0.0, 2.0])
     float32[1, 1, 2] [[[2.0, 0.0]]]
@@ -165,9 +200,7 @@ def fused_gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Any:
-    """The Gemm of `a`, `b` and `c` with `alpha`, `beta`, `transA` and `transB`, and then the
-    function `activation`, unless that is empty. The function's parameters have no defaults. They
-    are `activation_alpha`, `activation_beta` and `activation_gamma`.
+    """The Gemm of `a`, `b` and `c`, and then one of these activations:
 
     | `activation` | Parameters |
     |---|---|
@@ -177,6 +210,11 @@ def fused_gemm(
     | ScaledTanh, which is alpha Tanh(beta x) | alpha, beta |
     | ParametricSoftplus, which is alpha Softplus(beta x) | alpha, beta |
     | Selu | alpha, gamma |
+
+    Takes:
+        activation: The function's name, or empty for none.
+        activation_alpha, activation_beta, activation_gamma: Its parameters. They have no defaults.
+        ...: As for Gemm.
 
     >>> op.FusedGemm([[1.0]], [[2.0, -4.0]], activation="LeakyRelu", activation_alpha=0.5)
     float32[1, 2] [[2.0, -2.0]]

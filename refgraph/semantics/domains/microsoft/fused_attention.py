@@ -207,20 +207,12 @@ def attention(
     unidirectional: int = 0,
     results: int,
 ) -> list[Term]:
-    """Self-attention together with its projections. `x` is [batch, steps, width]. The columns of
-    `x @ weights + bias` are the queries, then the keys, then the values. `qkv_hidden_sizes` gives
-    their three widths, which are equal by default. Each is cut into `num_heads` heads.
+    """Self-attention together with its projections. The columns of `x @ weights + bias` are the
+    queries, then the keys, then the values. A score is the product of a query with a key, times
+    `scale`, plus `attention_bias`. Each query gives the mean of the values, weighted by the Softmax
+    of its scores.
 
-    A score is the product of a query with a key, times `scale`, plus `attention_bias`. A `scale` of
-    0 stands for 1 / √(a head's size). `attention_bias` is [batch or 1, heads or 1, steps, keys].
-    Each query gives the mean of the values, weighted by the Softmax of its scores. The result is
-    [batch, steps, the values' width].
-
-    `past` is [2, batch, heads, past steps, size], and holds keys and then values that go before the
-    new ones. The second output holds them all in the same layout. Both need three equal widths.
-
-    `mask_filter_value` is added to the score of each key that `mask` rules out. So a query whose
-    keys are all ruled out still attends to them. The shape of `mask` says how to read it:
+    The shape of `mask` says how to read it:
 
     | Shape | The keys that count |
     |---|---|
@@ -230,8 +222,29 @@ def attention(
     | [batch, keys], [batch, 1] or [1, 1] | Those with a positive entry, after broadcasting |
     | [batch, steps, keys] | Those with a positive entry, for each query |
 
-    With `unidirectional`, the score of each key after the query's own is replaced by the lowest
-    finite number.
+    Takes:
+        x [batch, steps, width]: The tokens.
+        weights [width, columns]: The three projections, side by side.
+        bias [columns]: Their biases.
+        mask: Which keys count, in one of the forms that com.microsoft.Attention lists.
+        past [2, batch, num_heads, old, size]: Keys, and then values, that go before the new ones.
+        attention_bias: What is added to the scores, as [batch or 1, heads or 1, queries, keys].
+        past_sequence_length: It has to be omitted. Only GPU kernels take it.
+        do_rotary, past_present_share_buffer, rotary_embedding_dim: They have to be 0. Only GPU
+            kernels take them.
+        mask_filter_value: What is added to the score of a key that does not count. So a query still
+            attends to its keys if none of them counts.
+        num_heads: How many heads the queries, the keys and the values are each cut into.
+        qkv_hidden_sizes: The widths of those three. By default they are equal. They have to be
+            equal if there is `past` or a second result.
+        scale: The factor for the scores. 0 stands for 1 / √(the size of a query's head).
+        unidirectional: If 1, the score of each key after the query's own becomes the lowest finite
+            number.
+    Gives:
+        [batch, steps, qkv_hidden_sizes[2] if qkv_hidden_sizes else columns // 3]
+        [2, batch, num_heads, keys, columns // 3 // num_heads]: All the keys, then all the values.
+    Where:
+        keys = steps + (0 if past is None else past.shape[3])
 
     >>> run('''<ir_version: 10, opset_import: ["com.microsoft" : 1]>
     ... g (float[1, 2, 1] x, float[1, 3] w) => (y) {
@@ -296,8 +309,16 @@ def quantised_attention(
     results: int,
 ) -> list[Term]:
     """com.microsoft.Attention with quantised `x` and `weights`, which are projected as by
-    MatMulIntegerToFloat. `x` has a single scale and zero point. `weights` may have one of each for
-    every column. Everything after the projection is in real numbers, `past` included.
+    MatMulIntegerToFloat. Everything after the projection is in real numbers, `past` included.
+
+    Takes:
+        x_scale, x_zero_point: Those of `x`. Each is a single value.
+        weights_scale, weights_zero_point: Those of `weights`. Each is a single value, or has an
+            entry for each column.
+        ...: As for com.microsoft.Attention.
+    Gives:
+        [batch, steps, columns // 3]
+        [2, batch, num_heads, keys, columns // 3 // num_heads]: All the keys, then all the values.
 
     >>> x, w = array([[[2], [4]]], uint8), array([[0, 0, 1]], int8)
     >>> op.QAttention(x, w, zeros(3), 0.5, 4.0, num_heads=1)[0]
@@ -387,19 +408,29 @@ def multi_head_attention(
     scale: float = 0.0,
     unidirectional: int = 0,
 ) -> list[Term]:
-    """Attention on a `query`, a `key` and a `value` that have been projected already. Each is
-    [batch, steps, `num_heads` · size]. The keys and values may have other steps than the queries,
-    and the values another size. `bias` is three vectors end to end, which are added to the three.
+    """Attention as in com.microsoft.Attention, on queries, keys and values that have been projected
+    already. The first query stands just after the past keys.
 
-    `key` and `value` may instead be [batch, heads, steps, size], as a cache holds them. They are
-    then taken to include their parts of `bias` already.
+    `key` and `value` are [batch, steps, heads · size], or [batch, heads, steps, size] as a cache
+    holds them. In the second form they are taken to include their parts of `bias` already.
 
-    `past_key` and `past_value` are [batch, heads, past steps, size], and go before the new keys and
-    values. The second and third outputs hold them all. The fourth holds the scores as they go into
-    the Softmax.
-
-    `mask`, `mask_filter_value`, `attention_bias`, `scale` and `unidirectional` are as for
-    com.microsoft.Attention. The first query stands just after the past keys.
+    Takes:
+        query [batch, queries, width]: The queries, with their heads side by side.
+        key: The keys.
+        value: The values, one for each key. Their heads may have another size.
+        bias: Three vectors end to end, which are added to the queries, the keys and the values.
+        past_key [batch, num_heads, old, size]: Keys that go before the new ones.
+        past_value [batch, num_heads, old, v_size]: Values that go before the new ones.
+        past_sequence_length, cache_indirection: They serve beam search, and have to be omitted.
+        ...: As for com.microsoft.Attention.
+    Gives:
+        [batch, queries, num_heads * v_size]
+        [batch, num_heads, keys, width // num_heads]: All the keys.
+        [batch, num_heads, keys, v_size]: All the values.
+        [batch, num_heads, queries, keys]: The scores, as they go into the Softmax.
+    Where:
+        keys = key.shape[-2] + (0 if past_key is None else past_key.shape[2])
+        v_size = value.shape[-1] // (num_heads if value.ndim == 3 else 1)
 
     >>> op.MultiHeadAttention(zeros((1, 1, 1)), zeros((1, 2, 1)), [[[2.0], [4.0]]], num_heads=1)[0]
     float32[1, 1, 1] [[[3.0]]]

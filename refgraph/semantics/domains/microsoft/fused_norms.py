@@ -1,4 +1,15 @@
-"""onnxruntime's normalisations of a sum: of a residual connection, or of BERT's embeddings."""
+"""onnxruntime's normalisations of a sum: of a residual connection, or of BERT's embeddings.
+
+Takes:
+    x: The output of a layer.
+    skip: The residual connection, which is added to `x`.
+    gamma: The factor for each element along the last axis.
+    beta: What is added to each element along the last axis, after normalising.
+    bias: What is added to each element along the last axis, before normalising.
+    epsilon: What is added under the root, to keep the divisor from 0.
+Where:
+    total = broadcast(x.shape, skip.shape)
+"""
 
 from typing import Any
 
@@ -51,8 +62,13 @@ def skip_layer_normalization(
     *,
     epsilon: float = 1e-12,
 ) -> list[Term]:
-    """The LayerNormalization of `x + skip + bias` over the last axis, with the scale `gamma`, the
-    shift `beta` and `epsilon`. The other outputs are its two statistics, and then that sum.
+    """The LayerNormalization of `x + skip + bias` over the last axis.
+
+    Gives:
+        total
+        [*total[:-1], 1]: The mean.
+        [*total[:-1], 1]: 1 / √(variance + `epsilon`).
+        total: The sum, before it is normalised.
 
     >>> op.SkipLayerNormalization([[1.0, 2.0]], [[0.0, 3.0]], [1.0, 10.0])[0]
     float32[1, 2] [[-1.0, 10.0]]
@@ -71,9 +87,13 @@ def skip_layer_normalization(
 def skip_simplified_layer_normalization(
     op: Ops, x: Term, skip: Term, gamma: Term, bias: Term | None = None, *, epsilon: float = 1e-12
 ) -> list[Term]:
-    """The RMSNormalization of `x + skip + bias` over the last axis, with the scale `gamma` and
-    `epsilon`. No mean is taken off, so the second output is zero. The third is
-    1 / √(mean square + `epsilon`), and the fourth is the sum.
+    """The RMSNormalization of `x + skip + bias` over the last axis.
+
+    Gives:
+        total
+        [*total[:-1], 1]: Zeros, since no mean is taken off.
+        [*total[:-1], 1]: 1 / √(mean square + `epsilon`).
+        total: The sum, before it is normalised.
 
     >>> op.SkipSimplifiedLayerNormalization([[1.0, 3.0]], [[0.0, 4.0]], [1.0, 10.0])[0]
     float32[1, 2] [[0.2, 14.0]]
@@ -152,18 +172,23 @@ def embed_layer_normalization(
     mask_index_type: int | None = None,
     results: int,
 ) -> list[Term]:
-    """The first layer of BERT. For each token it adds up a row of each of the tables `words`,
-    `positions` and `segments`, which are equally wide. The result is the LayerNormalization of that
-    sum, with the scale `gamma`, the shift `beta` and `epsilon`. It is [batch, steps, width].
+    """The first layer of BERT. For each token it adds up a row of each of three tables, and takes
+    the LayerNormalization of that sum.
 
-    `ids` and `segment_ids` are [batch, steps], and pick the rows of `words` and `segments`.
-    `position_ids` picks those of `positions`, and may have one row for the whole batch. Without it,
-    the positions count from 0.
-
-    `mask` is [batch, steps], with 1 for a token and 0 for padding. It affects only the second
-    output, which is the number of tokens in each sample, or 0 if there is no mask. The third output
-    is the sum before it is normalised. `mask_index_type` is a note to tools on whether the second
-    output is used, and changes no result.
+    Takes:
+        ids [batch, steps]: Each token's row of `words`.
+        segment_ids [batch, steps]: Each token's row of `segments`.
+        words [vocabulary, width]: The table of words.
+        positions [longest, width]: The table of positions.
+        segments [kinds, width]: The table of segments.
+        mask [batch, steps]: 1 for a token and 0 for padding. It affects only the second result.
+        position_ids: Each token's row of `positions`, as [batch or 1, steps]. By default the
+            positions count from 0.
+        mask_index_type: A note to tools on whether the second result is used. It changes nothing.
+    Gives:
+        [batch, steps, width]
+        [batch]: The number of tokens in each sample, or 0 if there is no mask.
+        [batch, steps, width]: The sum, before it is normalised.
 
     >>> ids, words = array([[1]], int32), [[0.0, 0.0], [1.0, 5.0]]
     >>> tables = words, [[0.0, 2.0]], None
@@ -219,8 +244,15 @@ def quantised_embed_layer_normalization(
     *,
     epsilon: float = 1e-12,
 ) -> list[Term]:
-    """EmbedLayerNormalization with quantised tables, `gamma` and `beta`. Each of these five has a
-    single scale and a single zero point, as for DequantizeLinear. The positions count from 0.
+    """EmbedLayerNormalization with quantised tables, `gamma` and `beta`. The positions count from
+    0.
+
+    Takes:
+        words_scale, positions_scale, segments_scale, gamma_scale, beta_scale: The size of a step of
+            the input of that name, a single value.
+        words_zero_point, positions_zero_point, segments_zero_point, gamma_zero_point,
+            beta_zero_point: The code for zero in the input of that name, a single value.
+        ...: As for EmbedLayerNormalization.
 
     >>> ids, table, zero = array([[0]], int32), array([[1, 5]], uint8), array(0, uint8)
     >>> codes = table, table, None, table[0], table[0]

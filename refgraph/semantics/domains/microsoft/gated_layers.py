@@ -42,7 +42,15 @@ def _added_shape(x: Tensor, y: Tensor, gate: Tensor, gate_weight: Tensor | None 
     types=_REALS,
 )
 def gated_add(op: Ops, x: Term, y: Term, gate: Term, gate_weight: Term | None = None) -> Any:
-    """`x + y * gate`. `x` and `y` have one shape, and `gate` has that with 1 for the last size.
+    """`x + y * gate`.
+
+    Takes:
+        x [*outer, width]: What is added to.
+        y [*outer, width]: What is added.
+        gate [*outer, 1]: The factor for each row of `y`.
+        gate_weight: It has to be omitted. Only a GPU kernel takes it.
+    Gives:
+        x.shape
 
     >>> op.GatedAdd([1.0, 2.0], [4.0, 8.0], [0.5])
     float32[2] [3.0, 6.0]
@@ -72,9 +80,16 @@ def _normalised_shape(
 def gated_rms_norm(
     op: Ops, x: Term, scale: Term, gate: Term, *, activation: str = "silu", epsilon: float = 1e-5
 ) -> Any:
-    """Cuts the last axis of `x` into heads as long as `scale`, and takes the RMSNormalization of
-    each with `scale` and `epsilon`. That is multiplied by the `activation` of `gate`, which has the
-    shape of `x`. swish is another name for silu.
+    """The RMSNormalization of each head of `x`, times an activation of `gate`.
+
+    Takes:
+        x: The heads, side by side along the last axis.
+        scale [size]: The factor for each element of a head. Its length is the size of a head.
+        gate: What goes through the activation. It has the shape of `x`.
+        activation: sigmoid, or silu, which is also called swish.
+        epsilon: What is added under the root, to keep the divisor from 0.
+    Gives:
+        x.shape
 
     >>> op.GatedRMSNorm([1.0, 7.0], [1.0, 10.0], [0.0, 0.0], activation="sigmoid", epsilon=0.0)
     float32[2] [0.1, 7.0]
@@ -106,9 +121,16 @@ def _gate_shapes(
 def linear_attention_gate(
     op: Ops, a: Term, bias: Term, scale: Term, b: Term | None = None, *, results: int
 ) -> list[Term]:
-    """The `decay` and the `beta` that LinearAttention takes. The first is `scale` times the
-    Softplus of `a + bias`, as accurate as float32. The second is the Sigmoid of `b`. `a` and `b`
-    are [batch, steps, heads], and `bias` and `scale` have an entry for each head.
+    """The `decay` and the `beta` that LinearAttention takes.
+
+    Takes:
+        a: What the decay is computed from, as [batch, steps, heads].
+        bias [heads]: What is added to `a`.
+        scale [heads]: The factor for the decay.
+        b: What `beta` is computed from. It has the shape of `a`.
+    Gives:
+        a.shape: `scale` times the Softplus of `a + bias`, as accurate as float32.
+        a.shape: The Sigmoid of `b`.
 
     >>> op.LinearAttentionGate([[[1.0]]], [-1.0], [-1.0], [[[0.0]]])
     [float32[1, 1, 1] [[[-0.693147]]], float32[1, 1, 1] [[[0.5]]]]
@@ -142,9 +164,18 @@ def linear_attention(
     state_window: int = 0,
     update_rule: str = "gated_delta",
 ) -> Any:
-    """The standard LinearAttention, for models whose opset lacks it. The inputs and attributes
-    mean the same. It covers the nodes in which the queries have at least `kv_num_heads` heads, and
-    the keys have exactly that many.
+    """The standard LinearAttention, for models whose opset lacks it. It covers the nodes in which
+    the queries have at least `kv_num_heads` heads, and the keys have exactly that many.
+
+    Takes:
+        kv_num_heads: The number of heads in `key` and in `value`.
+        state_window: It has to be 0: only the last state is kept.
+        ...: As for LinearAttention.
+    Gives:
+        [batch, steps, q_num_heads * v_size]: The output for each token.
+        [batch, heads, k_size, v_size]: The last state.
+    Where:
+        heads = kv_num_heads
 
     >>> run('''<ir_version: 10, opset_import: ["com.microsoft" : 1]>
     ... g (float[1, 1, 1] x) => (y, state) { y, state = com.microsoft.LinearAttention
@@ -190,9 +221,20 @@ def causal_conv_with_state(
     state_update_capacity: int = 0,
     state_window: int = 0,
 ) -> Any:
-    """The standard CausalConvWithState, for models whose opset lacks it. The inputs, `activation`
-    and `dilation` mean the same. With `channels_last`, the channels are the last axis of `x`, of
-    `past_state` and of both outputs.
+    """The standard CausalConvWithState, for models whose opset lacks it.
+
+    Takes:
+        x: A piece of the signal, as [N, C, L].
+        past_state: The (K - 1) · `dilation` elements before `x`. By default they are zeros.
+        channels_last: If 1, the channels are the last axis of `x`, `past_state` and both results.
+        ndim: The number of spatial axes. It has to be 1.
+        input_channel_offset, input_channels, state_channels_last, state_length,
+            state_update_capacity, state_window: They serve a GPU kernel, and have to keep their
+            defaults.
+        ...: As for CausalConvWithState.
+    Gives:
+        x.shape
+        replaced(x.shape, 1 if channels_last else 2, (K - 1) * dilation): The next state.
 
     >>> run('''<ir_version: 10, opset_import: ["com.microsoft" : 1]>
     ... g (float[1, 1, 2] x) => (y, state) {

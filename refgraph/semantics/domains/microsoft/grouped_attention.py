@@ -280,46 +280,68 @@ def group_query_attention(
     """One step of a decoder's attention: it adds the new keys and values to a cache, and lets the
     new queries attend to the cache.
 
-    `query` and the result are [batch, steps, `num_heads` · size]. `key` and `value` are
-    [batch, steps, `kv_num_heads` · size], and adjacent query heads share one of their heads. If
-    they are omitted, the last axis of `query` holds the queries, the keys and the values in turn.
+    **Tokens.** A sample has old tokens, which are in the cache, and new ones, which are its first
+    steps. Any further steps are padding.
 
-    **Lengths.** `seqlens_k` has an entry for each sample: its number of tokens, old and new, less
-    one. `total_sequence_length` is a single number that no sample exceeds. `query_seqlens` says how
-    many of each sample's tokens are new. By default that is the number of steps, or all its tokens
-    if they are fewer. The new tokens are the first steps, and any further steps are padding.
+    **Weights.** A score is the product of a query with a key. It is scaled, then capped, and then
+    `attention_bias` is added. A query sees only tokens of its own sample. Its weights are the
+    Softmax of the scores that it sees, or zeros if it sees none. Adjacent query heads share a key
+    head.
 
-    **The cache.** `past_key` and `past_value` are [batch, `kv_num_heads`, rows, size], and start
-    with the old tokens. The second and third outputs hold the old tokens and then the new ones.
-    They have as many rows as before, or `total_sequence_length` if that is more.
+    **A sliding cache** keeps its number of rows, and holds only the latest tokens, from its first
+    row on. Whenever a token finds it full, it drops the oldest until `local_window_size` are left,
+    that token included.
 
-    **A sliding cache.** With `sliding_window_cache`, the cache keeps its number of rows, and holds
-    only the latest tokens, from its first row on. Whenever a token finds it full, it drops just so
-    many of the oldest that `local_window_size` are left, that token included.
+    **A quantised cache** holds codes, which stand for code · scale. New keys and values are divided
+    by their scale, rounded half to even, and saturated. Codes of 4 bits are stored plus 8, two in a
+    byte, with the first in its low bits.
 
-    **A quantised cache.** Unless `k_quant_type` and `v_quant_type` are NONE, the cache holds codes
-    of `kv_cache_bit_width` bits, which stand for code · scale. New keys and values are divided by
-    `k_scale` and `v_scale`, rounded half to even, and saturated. A scale is one number
-    (PER_TENSOR), or one for each element of each head (PER_CHANNEL). Codes of 4 bits are stored
-    plus 8, two in a byte, the first in its low bits.
-
-    **Rotation.** With `do_rotary`, the queries and the new keys first go through RotaryEmbedding.
-    `cos` and `sin` are [positions, pairs], and the first 2 · pairs elements of each head turn.
-    `rotary_interleaved` pairs neighbours. A token's position is the number of those before it,
-    unless `position_ids`, which is [batch, steps], gives another.
-
-    **Scores.** A score is the product of a query with a key, times `scale`, where 0 stands for
-    1 / √size. A `softcap` c other than 0 turns a score s into c tanh(s / c). Then `attention_bias`
-    is added, which is [batch or 1, heads or 1, steps, `total_sequence_length`].
-
-    **Weights.** A query sees the tokens of its sample. With `causal` it sees none after itself, and
-    with a `local_window_size` only that many of the latest. The weights are the Softmax of the
-    scores that it sees, or zeros if it sees none.
-    `head_sink` has one more score for each head, which takes its share of the Softmax but has no
-    value. Without it, `smooth_softmax` = 1 gives each head such a score of 0.
-
-    By `qk_output`, the fourth output holds the scores (1) or the weights (2), with 0 for each key
-    that is not seen. The three epsilons belong to `q_norm_weight` and `k_norm_weight`.
+    Takes:
+        query [batch, steps, width]: The queries, with their heads side by side. If `key` and
+            `value` are omitted, the last axis holds the queries, the keys and the values in turn.
+        key, value [batch, steps, kv_num_heads * size]: The new keys and values.
+        past_key, past_value: The cache, as [batch, kv_num_heads, rows, size]. It starts with the
+            old tokens.
+        seqlens_k: For each sample, its number of tokens, old and new, minus one.
+        total_sequence_length: A single number of tokens that no sample exceeds.
+        cos, sin [positions, pairs]: The tables for rotation. The first 2 · pairs elements of a head
+            turn.
+        position_ids [batch, steps]: Each token's position for rotation. By default it is the number
+            of tokens before it.
+        attention_bias: What is added to the scores, as [batch or 1, heads or 1, steps,
+            total_sequence_length].
+        head_sink [num_heads]: One more score for each head. It takes its share of the Softmax, but
+            has no value.
+        k_scale, v_scale: The scales of a quantised cache.
+        q_norm_weight, k_norm_weight: They have to be omitted. Only GPU kernels take them.
+        query_seqlens [batch]: How many of each sample's tokens are new. By default that is the
+            number of steps, or all its tokens if they are fewer.
+        causal: If 1, a query sees no token after its own.
+        do_rotary: If 1, the queries and the new keys first go through RotaryEmbedding.
+        k_norm_epsilon, q_norm_epsilon, qk_norm_epsilon: They belong to the two omitted weights, and
+            change nothing.
+        k_quant_type, v_quant_type: NONE for a cache of real numbers. PER_TENSOR has one scale, and
+            PER_CHANNEL has one for each element of each head.
+        kv_cache_bit_width: The bits in a code of a quantised cache, 8 or 4. Otherwise it is 0.
+        kv_num_heads: The number of key heads, and of value heads.
+        local_window_size: How many of the latest tokens a query sees, or -1 for all.
+        num_heads: The number of query heads.
+        qk_output: What the last result holds: the scores (1) or the weights (2). 0 omits it.
+        rotary_interleaved: If 1, rotation pairs neighbours. If 0, it pairs the two halves.
+        scale: The factor for the scores. 0 stands for 1 / √size.
+        sliding_window_cache: If 1, the cache is a sliding one.
+        smooth_softmax: If 1, and `head_sink` is omitted, each head has such a score of 0.
+        softcap: A cap c other than 0 turns a score s into c tanh(s / c).
+    Gives:
+        [batch, steps, num_heads * size]
+        [batch, kv_num_heads, held, stored]: The cache of keys: the old tokens, then the new ones.
+        [batch, kv_num_heads, held, stored]: The cache of values.
+        [batch, num_heads, steps, total_sequence_length]: It is 0 for a key that is not seen.
+    Where:
+        size = width // (num_heads + 2 * kv_num_heads if key is None else num_heads)
+        held = rows if sliding_window_cache else max(rows, total_sequence_length)
+        rows = 0 if past_key is None else past_key.shape[2]
+        stored = size // 2 if kv_cache_bit_width == 4 else size
 
     >>> q, v = zeros((1, 2, 8)), [[[2.0] * 8, [4.0] * 8]]
     >>> lengths, heads = (array([1], int32), array(2, int32)), {"num_heads": 1, "kv_num_heads": 1}

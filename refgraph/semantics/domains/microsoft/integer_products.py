@@ -1,4 +1,16 @@
-"""onnxruntime's exact products of 8-bit codes, scaled to real numbers."""
+"""onnxruntime's exact products of 8-bit codes, scaled to real numbers.
+
+Takes:
+    a: The codes of the left matrices.
+    b: The codes of the right matrices.
+    a_scale: The size of a step of `a`.
+    b_scale: The size of a step of `b`: a single value, or one for each column.
+    a_zero_point: The code for zero in `a`, a single value.
+    b_zero_point: The code for zero in `b`: a single value, or one for each column.
+    bias: What is added to each column of the result.
+Gives:
+    matmul(a.shape, b.shape)
+"""
 
 from typing import Any
 
@@ -45,7 +57,7 @@ def matmul_integer_to_float(
 ) -> Any:
     """The MatMulInteger of `a` and `b` with their zero points, times `a_scale` and `b_scale`, plus
     `bias`. The scales and `bias` broadcast against the product, so a vector has an entry for each
-    column. `b_zero_point` may have one for each column too, but `a_zero_point` is a single value.
+    column.
 
     >>> op.MatMulIntegerToFloat(array([[3, 5]], uint8), array([[2], [-1]], int8), 0.5, 3.0)
     float32[1, 1] [[1.5]]
@@ -73,6 +85,9 @@ def dynamic_quantize_matmul(
 ) -> Any:
     """Quantises all of `a` with DynamicQuantizeLinear. The result is the MatMulIntegerToFloat of
     that with `b`, `b_scale`, `b_zero_point` and `bias`.
+
+    Takes:
+        a: The left matrices, as real numbers.
 
     >>> op.DynamicQuantizeMatMul([[255.0, 1.25]], array([[1], [4]], int8), 0.5)
     float32[1, 1] [[129.5]]
@@ -132,12 +147,17 @@ def quantised_gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Any:
-    """Adds the integers `c` to the MatMulInteger of the matrices `a` and `b`, and multiplies the
-    sum by `alpha`, `a_scale` and `b_scale`. So unlike in Gemm, `alpha` applies to `c` too. `transA`
-    and `transB` transpose their operand first.
+    """Adds `c` to the MatMulInteger of the matrices `a` and `b`, and multiplies the sum by `alpha`,
+    `a_scale` and `b_scale`. So unlike in Gemm, `alpha` applies to `c` too.
 
-    `a` has a single scale and zero point. `b` may have one of each for every column of the result.
-    The result is float32, unless `y_scale` and `y_zero_point` are given to quantise it.
+    Takes:
+        a_scale: The size of a step of `a`, a single value.
+        c: Integers that broadcast to the result's shape.
+        y_scale, y_zero_point: Single values that quantise the result. Without them it is float32.
+        alpha: The factor for the sum.
+        transA, transB: If 1, `a`, or `b`, is transposed first.
+    Gives:
+        [a.shape[1 if transA else 0], b.shape[0 if transB else 1]]
 
     >>> a, b, zero = array([[2, 4]], uint8), array([[3], [5]], uint8), array(0, uint8)
     >>> op.QGemm(a, 0.5, zero, b, 4.0, zero, array([4], int32))
@@ -206,9 +226,16 @@ def dynamic_quantize_lstm(
     """An LSTM whose two matrix products are those of DynamicQuantizeMatMul. All of `x` is quantised
     at once. The hidden state is quantised at each step, for its product only.
 
-    `w` and `r` are codes, and have their last two axes the other way round than in LSTM. Each has
-    a scale and a zero point for every direction, or for every direction and column. The other
-    inputs, the attributes and the outputs are those of LSTM.
+    Takes:
+        x [steps, batch, width]: The input sequences.
+        w [directions, width, 4 * hidden]: The codes of W, transposed.
+        r [directions, hidden, 4 * hidden]: The codes of R, transposed.
+        w_scale, w_zero_point, r_scale, r_zero_point: Those of `w` and of `r`. Each has an entry for
+            every direction, or for every direction and column.
+        ...: As for LSTM.
+    Where:
+        every_step = [steps, *state]
+        state = [directions, batch, hidden]
 
     >>> w, one, zero = np.zeros((1, 1, 4), int8), [1.0], array([0], int8)
     >>> state = None, None, None, [[[2.0]]], None

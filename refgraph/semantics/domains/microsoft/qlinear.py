@@ -1,4 +1,16 @@
-"""onnxruntime's operators from codes to codes: dequantise, apply a standard one, quantise."""
+"""onnxruntime's operators from codes to codes: dequantise, apply a standard one, quantise.
+
+Takes:
+    x: The codes of the input.
+    a, b: The codes of the two operands.
+    x_scale, a_scale, b_scale: The size of a step of that input, a single value.
+    x_zero_point, a_zero_point, b_zero_point: The code for zero in that input, a single value. If it
+        is omitted, it is 0.
+    y_scale: The size of a step of the result, a single value.
+    y_zero_point: The result's code for zero, a single value. If it is omitted, it is 0.
+Gives:
+    x.shape
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -56,6 +68,10 @@ def quantize_linear(
     """The standard QuantizeLinear, with one scale or one for each position along `axis`. It brings
     codes of 4 and 16 bits to models whose opset lacks them.
 
+    Takes:
+        y_scale: The size of one step: a single value, or one for each position along `axis`.
+        ...: As for QuantizeLinear.
+
     >>> run('''<ir_version: 10, opset_import: ["com.microsoft" : 1]>
     ... g (float[1] x, float s, int16 z) => (y) { y = com.microsoft.QuantizeLinear(x, s, z) }''',
     ... x=[500.0], s=0.5, z=1)
@@ -71,6 +87,10 @@ def dequantize_linear(
     op: Ops, x: Term, x_scale: Term, x_zero_point: Term | None = None, *, axis: int = 1
 ) -> Any:
     """The standard DequantizeLinear, with one scale or one for each position along `axis`.
+
+    Takes:
+        x_scale: The size of one step: a single value, or one for each position along `axis`.
+        ...: As for DequantizeLinear.
 
     >>> run('''<ir_version: 10, opset_import: ["com.microsoft" : 1]>
     ... g (int16[1] x, float s) => (y) { y = com.microsoft.DequantizeLinear(x, s) }''',
@@ -92,9 +112,10 @@ def qlinear_add(
     y_scale: Term,
     y_zero_point: Term | None = None,
 ) -> Any:
-    """Dequantises `a` and `b`, adds them with broadcasting, and quantises the sum with `y_scale`
-    and `y_zero_point`. Here and in the other QLinear operators, each scale and each zero point is a
-    single value, and a zero point that is omitted is 0.
+    """Dequantises `a` and `b`, adds them, and quantises the sum.
+
+    Gives:
+        broadcast(a.shape, b.shape)
 
     >>> a, b, zero = array([4], uint8), array([3], uint8), array(0, uint8)
     >>> op.QLinearAdd(a, 0.5, zero, b, 2.0, zero, 4.0, zero)
@@ -116,8 +137,10 @@ def qlinear_mul(
     y_scale: Term,
     y_zero_point: Term | None = None,
 ) -> Any:
-    """Dequantises `a` and `b`, multiplies them with broadcasting, and quantises the product with
-    `y_scale` and `y_zero_point`.
+    """Dequantises `a` and `b`, multiplies them, and quantises the product.
+
+    Gives:
+        broadcast(a.shape, b.shape)
 
     >>> a, b, zero = array([4], uint8), array([3], uint8), array(0, uint8)
     >>> op.QLinearMul(a, 0.5, zero, b, 2.0, zero, 4.0, zero)
@@ -136,7 +159,7 @@ def qlinear_sigmoid(
     y_scale: Term,
     y_zero_point: Term | None = None,
 ) -> Any:
-    """Dequantises `x`, takes its Sigmoid, and quantises that with `y_scale` and `y_zero_point`.
+    """Dequantises `x`, takes its Sigmoid, and quantises that.
 
     >>> zero = array(0, uint8)
     >>> op.QLinearSigmoid(array([0, 100], uint8), 1.0, zero, 0.125, zero)
@@ -157,8 +180,10 @@ def qlinear_leaky_relu(
     *,
     alpha: float = 0.01,
 ) -> Any:
-    """Dequantises `x`, takes its LeakyRelu with the slope `alpha`, and quantises that with
-    `y_scale` and `y_zero_point`.
+    """Dequantises `x`, takes its LeakyRelu, and quantises that.
+
+    Takes:
+        alpha: The slope below zero.
 
     >>> zero = array(0, int8)
     >>> op.QLinearLeakyRelu(array([-8, 8], int8), 1.0, zero, 1.0, zero, alpha=0.25)
@@ -180,9 +205,11 @@ def qlinear_softmax(
     axis: int = -1,
     opset: int,
 ) -> Any:
-    """Dequantises `x`, takes its Softmax, and quantises that with `y_scale` and `y_zero_point`.
-    `opset` says which Softmax is meant. From 13 on, it is along `axis`. Before 13, it is over
-    `axis` and all later axes together.
+    """Dequantises `x`, takes its Softmax, and quantises that.
+
+    Takes:
+        axis: The axis along which a row runs.
+        opset: The opset of the Softmax. Before 13, a row spans `axis` and all later axes.
 
     >>> one = array(1, uint8)
     >>> op.QLinearSoftmax(array([7, 7], uint8), 1.0, one, 0.125, one, opset=13)
@@ -213,8 +240,12 @@ def qlinear_where(
     y_scale: Term,
     y_zero_point: Term,
 ) -> Any:
-    """Dequantises `a` and `b`, takes `a` where `condition` holds and `b` elsewhere, and quantises
-    that with `y_scale` and `y_zero_point`. The three broadcast.
+    """Dequantises `a` and `b`, takes each element from one of them, and quantises that.
+
+    Takes:
+        condition: Where it is true the element is that of `a`, and elsewhere that of `b`.
+    Gives:
+        broadcast(condition.shape, a.shape, b.shape)
 
     >>> x, zero = array([4, 4], uint8), array(0, uint8)
     >>> op.QLinearWhere([True, False], x, 1.0, zero, x, 3.0, zero, 2.0, zero)
@@ -226,8 +257,13 @@ def qlinear_where(
 
 @family.composite("QLinearConcat", (1,), "float32, Q, any -> Q", rules=(TRIPLES,), types=_BYTES)
 def qlinear_concat(op: Ops, y_scale: Term, y_zero_point: Term, *parts: Term, axis: int) -> Any:
-    """Dequantises some tensors, joins them along `axis`, and quantises that with `y_scale` and
-    `y_zero_point`. `parts` gives each tensor, followed by its scale and its zero point.
+    """Dequantises some tensors, joins them, and quantises that.
+
+    Takes:
+        parts: The codes of each tensor, followed by its scale and its zero point.
+        axis: The axis to join them along.
+    Gives:
+        replaced(parts[0].shape, axis, sum(x.shape[axis] for x in parts[::3]))
 
     >>> x, zero, one = array([4], uint8), array(0, uint8), array(1, float32)
     >>> op.QLinearConcat(2.0, zero, x, one, zero, x, 3 * one, zero, axis=0)
@@ -264,9 +300,19 @@ def qlinear_average_pool(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Any:
-    """Dequantises `x`, takes its AveragePool, and quantises that with `y_scale` and `y_zero_point`.
-    With `channels_last`, the channels are the last axis of `x` and of the result, and not the
-    second. The remaining attributes are those of AveragePool.
+    """Dequantises `x`, takes its AveragePool, and quantises that.
+
+    Takes:
+        x: The codes, as [N, C, *sizes].
+        channels_last: If 1, the channels are the last axis of `x` and of the result, not the
+            second.
+        ...: As for AveragePool.
+    Gives:
+        [N, *positions, C] if channels_last else [N, C, *positions]
+    Where:
+        N, C = x.shape[0], x.shape[-1 if channels_last else 1]
+        sizes = x.shape[1:-1] if channels_last else x.shape[2:]
+        span = kernel_shape
 
     >>> zero = array(0, uint8)
     >>> op.QLinearAveragePool(array([[[2, 4, 8]]], uint8), 1.0, zero, 0.5, zero, kernel_shape=[2])
@@ -291,8 +337,14 @@ def qlinear_global_average_pool(
     *,
     channels_last: int = 0,
 ) -> Any:
-    """Dequantises `x`, takes its GlobalAveragePool, and quantises that with `y_scale` and
-    `y_zero_point`. With `channels_last`, the channels are the last axis of `x` and of the result.
+    """Dequantises `x`, takes its GlobalAveragePool, and quantises that.
+
+    Takes:
+        x: The codes, as [N, C, *sizes].
+        channels_last: If 1, the channels are the last axis of `x` and of the result, not the
+            second.
+    Gives:
+        reduced(x.shape, range(1, x.ndim - 1) if channels_last else range(2, x.ndim), 1)
 
     >>> zero = array(0, uint8)
     >>> op.QLinearGlobalAveragePool(array([[[2, 4]]], uint8), 1.0, zero, 0.5, zero)

@@ -87,14 +87,17 @@ def rotary_embedding(
     rotary_embedding_dim: int = 0,
     scale: float = 1.0,
 ) -> Any:
-    """The standard RotaryEmbedding, with its inputs in another order. `x` is
-    [batch, heads, steps, size], or packed as [batch, steps, `num_heads` · size]. `cos` and `sin`
-    are [positions, pairs]. `position_ids` is [batch, steps], or else a single number: the position
-    of every sample's first step, from which the others count up.
+    """The standard RotaryEmbedding, with its inputs in another order.
 
-    Only the first `rotary_embedding_dim` elements of a head turn, or all if that is 0. Their first
-    half is paired with the second, or neighbours are if `interleaved`. If all turn, `num_heads` may
-    be 0, since `cos` shows the size of a head.
+    Takes:
+        position_ids: The position of each token, as [batch, steps]. Or a single number: the
+            position of every sample's first step, from which the others count up.
+        cos, sin [positions, pairs]: Those of each pair's angle, at each position.
+        is_packed_batching: It has to be 0.
+        num_heads: The number of heads in a packed `x`. It may be 0 if whole heads are rotated,
+            since `cos` then shows their size.
+        scale: It has to be 1.
+        ...: As for RotaryEmbedding.
 
     >>> run('''<ir_version: 10, opset_import: ["com.microsoft" : 1]>
     ... g (float[1, 1, 2] x, int64[1] at, float[2, 1] cos, float[2, 1] sin) => (y) {
@@ -159,12 +162,16 @@ def multimodal_rotary_embedding(
     scale: float = 1.0,
 ) -> Any:
     """com.microsoft.RotaryEmbedding for tokens that have three positions: a time, a height and a
-    width. `position_ids` is [3, batch, steps], and each pair turns by one of the three. `cos` and
-    `sin` are multiplied by `scale`.
+    width. Each pair of elements turns by one of the three.
 
-    `mrope_section` is (t, h, w). With `mrope_layout` 0, the first t pairs take the time, the next h
-    the height, and the last w the width. With 1, the first h of the pairs 1, 4, 7 and so on take
-    the height, the first w of the pairs 2, 5, 8 and so on take the width, and the rest the time.
+    Takes:
+        position_ids [3, batch, steps]: The three positions of each token.
+        mrope_layout: With 0, the first t pairs take the time, the next h the height, and the last w
+            the width. With 1, the first h of the pairs 1, 4, 7 and so on take the height, the first
+            w of the pairs 2, 5, 8 and so on take the width, and the rest take the time.
+        mrope_section: The counts (t, h, w).
+        scale: The factor for `cos` and `sin`.
+        ...: As for com.microsoft.RotaryEmbedding.
 
     >>> x, at = [[[[1.0, 2.0, 3.0, 4.0]]]], [[[0]], [[1]], [[0]]]
     >>> cos, sin = [[1.0, 1.0], [0.0, 0.0]], [[0.0, 0.0], [1.0, 1.0]]

@@ -41,10 +41,15 @@ def simplified_layer_normalization(
     epsilon: float = 1e-5,
     stash_type: DType = FLOAT32,
 ) -> list[Term]:
-    """x / √(mean of x² + `epsilon`), times `scale`, as RMSNormalization has it. The mean is over
-    `axis` and all later axes. The second output is 1 / √(mean of x² + `epsilon`), in the type
-    `stash_type`. Everything before the scaling is as accurate as that type or as `x`, whichever is
-    wider.
+    """x / √(mean of x² + `epsilon`), times `scale`, as RMSNormalization has it. Everything before
+    the scaling is as accurate as `stash_type` or as `x`, whichever is wider.
+
+    Takes:
+        stash_type: The dtype of the second result.
+        ...: As for LayerNormalization.
+    Gives:
+        x.shape
+        statistics: 1 / √(mean of x² + `epsilon`).
 
     >>> run('''g (float[2] x, float[2] s) => (y) {
     ...   y = SimplifiedLayerNormalization(x, s) }''', x=[100, 700], s=[1, 10])
@@ -74,6 +79,10 @@ def layer_normalization(
     """Before opset 17, the name means what it does from then on, with two differences. The result
     has the type of `scale`, which need not be that of `x`. Everything before the scaling is as
     accurate as `stash_type` or as `x`, whichever is wider.
+
+    Takes:
+        stash_type: The dtype of the second and the third result.
+        ...: As for LayerNormalization.
 
     >>> run('''g (float[2] x, float[2] s) => (y) {
     ...   y = LayerNormalization(x, s) }''', x=[100, 500], s=[1, 10])

@@ -1,4 +1,14 @@
-"""The domain `ai.onnx.ml`: classical models, and the steps that prepare their features."""
+"""The domain `ai.onnx.ml`: classical models, and the steps that prepare their features.
+
+Takes:
+    x: A row of features for each example, or a vector of them for one example.
+    post_transform: What is applied last to each row of scores. LinearRegressor lists the choices.
+    classlabels_ints, classlabels_int64s, classlabels_strings: The label of each class. Exactly one
+        list of labels is given.
+Where:
+    examples = x.shape[0] if x.ndim == 2 else 1
+    classes: The number of labels.
+"""
 
 from refgraph.semantics.domain import Domain
 from refgraph.semantics.domains.onnx_ml import (

@@ -1,4 +1,12 @@
-"""Operators that look elements up in a list of categories."""
+"""Operators that look elements up in a list of categories.
+
+Takes:
+    x: The elements to look up.
+    default_int64: The result for an element that is not found, if the result is of integers.
+    default_string: The result for an element that is not found, if the result is of strings.
+Gives:
+    x.shape
+"""
 
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -114,9 +122,16 @@ def label_encoder(
     default_string: str = "_Unused",
     default_tensor: Array | None = None,
 ) -> Any:
-    """Each element that is one of the keys becomes the value at the same position. Any other
-    becomes `default_tensor`, or else the default of the values' kind. A NaN matches a NaN. Of equal
-    keys the last counts.
+    """Each element that is one of the keys becomes the value at the same position. A NaN matches a
+    NaN. Of equal keys, the last counts.
+
+    Takes:
+        keys_floats, keys_int64s, keys_strings, keys_tensor: The keys. Exactly one of these is
+            given.
+        values_floats, values_int64s, values_strings, values_tensor: The value for each key. Exactly
+            one of these is given.
+        default_float: The result for an element that is not found, if the result is of floats.
+        default_tensor: One element, which overrides the other defaults.
 
     >>> op.LabelEncoder(["b", "?", "a"], keys_strings=["a", "b"], values_int64s=[10, 20])
     int64[3] [20, -1, 10]
@@ -183,6 +198,9 @@ def label_encoder_1(
 ) -> Any:
     """It is a CategoryMapper between `classes_strings` and their positions.
 
+    Takes:
+        classes_strings: The strings. Each is paired with its position in this list.
+
     >>> op.LabelEncoder([1, 2], classes_strings=["a", "b"])
     string[2] ['b', '_Unused']
     """
@@ -221,8 +239,11 @@ def category_mapper(
     default_string: str = "_Unused",
     choose: Choices,
 ) -> Any:
-    """Strings become integers, and integers strings. The two lists pair them up, and an element
-    that is not listed becomes the default of the other type.
+    """Strings become integers, and integers become strings.
+
+    Takes:
+        cats_int64s: The integer of each category.
+        cats_strings: The string of each category.
 
     >>> op.CategoryMapper(["cat", "eel"], cats_strings=["dog", "cat"], cats_int64s=[4, 7])
     int64[2] [7, -1]
@@ -263,8 +284,15 @@ def one_hot_encoder(
     zeros: int = 1,
     choose: Choices,
 ) -> Array:
-    """For each element, a row that is 1 at the position of its category and 0 elsewhere. A number
-    of any type is looked up in `cats_int64s`, a float without its fraction.
+    """For each element, a row that is 1 at the position of its category and 0 elsewhere.
+
+    Takes:
+        cats_int64s: The categories, if `x` holds numbers. A float is looked up without its
+            fraction.
+        cats_strings: The categories, if `x` holds strings.
+        zeros: If 1, an element in no category gives a row of zeros. If 0, it is an error.
+    Gives:
+        [*x.shape, len(cats_int64s or cats_strings)]
 
     >>> op.OneHotEncoder([7.5, 3.0, 5.0], cats_int64s=[3, 7])
     float32[3, 2] [[0.0, 1.0], [1.0, 0.0], [0.0, 0.0]]

@@ -52,8 +52,13 @@ def _extracted(x: Tensor, indices: Tensor) -> Shape:
     allowance=MOVED,
 )
 def array_feature_extractor(x: Array, indices: Array) -> Array:
-    """The elements at `indices` along the last axis. The indices count as one flat list, and a
-    vector `x` as a matrix of one row.
+    """The elements at some positions along the last axis.
+
+    Takes:
+        x: The tensor to pick from. A vector counts as a matrix of one row.
+        indices: The positions. Whatever their shape, they count as one flat list.
+    Gives:
+        [*(x.shape[:-1] or [1]), indices.size]
 
     >>> op.ArrayFeatureExtractor([[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]], [2, 0])
     float32[2, 2] [[3.0, 1.0], [6.0, 4.0]]
@@ -81,8 +86,13 @@ def _joined(*inputs: Tensor, inputdimensions: Ints | None) -> Shape:
     moves=True,
 )
 def feature_vectorizer(op: Ops, *inputs: Term, inputdimensions: Ints | None = None) -> Any:
-    """The features of all inputs side by side, as float32. `inputdimensions` gives the width of
-    each. An input is cut to its width, or filled up with zeros.
+    """The features of all inputs side by side, as float32.
+
+    Takes:
+        inputs: Each has a row of features for each example, or is a vector of them for one example.
+        inputdimensions: The width of each input. An input is cut to it, or filled up with zeros.
+    Gives:
+        [prod(inputs[0].shape[:-1]), sum(inputdimensions or [x.shape[-1] for x in inputs])]
 
     >>> op.FeatureVectorizer([[1, 2], [3, 4]], [[5], [6]], inputdimensions=[2, 1])
     float32[2, 3] [[1.0, 2.0, 5.0], [3.0, 4.0, 6.0]]
@@ -105,6 +115,12 @@ def feature_vectorizer(op: Ops, *inputs: Term, inputdimensions: Ints | None = No
 )
 def binarizer(x: Array, *, threshold: float = 0.0, choose: Choices) -> Array:
     """1 where an element is above `threshold`, and 0 where it is not.
+
+    Takes:
+        x: The numbers.
+        threshold: What they are compared with.
+    Gives:
+        x.shape
 
     >>> op.Binarizer([0.5, 1.0, 1.5], threshold=1.0)
     float32[3] [0.0, 0.0, 1.0]
@@ -143,8 +159,16 @@ def imputer(
     replaced_value_float: float = 0.0,
     replaced_value_int64: int = 0,
 ) -> Any:
-    """`x` with an imputed value in place of each element that equals the replaced value. Here a NaN
-    equals a NaN. There is one imputed value, or one for each position on the last axis.
+    """`x` with a stand-in, the *imputed value*, in place of each missing element.
+
+    Takes:
+        x: The numbers.
+        imputed_value_floats, imputed_value_int64s: One imputed value, or one for each position on
+            the last axis. The list that suits `x` is given.
+        replaced_value_float: The float that marks a missing element. It may be NaN.
+        replaced_value_int64: The integer that marks a missing element.
+    Gives:
+        x.shape
 
     >>> op.Imputer([[nan, 2.0], [3.0, nan]], imputed_value_floats=[7, 8], replaced_value_float=nan)
     float32[2, 2] [[7.0, 2.0], [3.0, 8.0]]
@@ -177,8 +201,13 @@ def _scaled(x: Tensor, *, offset: Floats | None, scale: Floats | None) -> Shape:
     learnt=("offset", "scale"),
 )
 def scaler(op: Ops, x: Term, *, offset: Floats | None = None, scale: Floats | None = None) -> Any:
-    """`(x - offset) * scale`. Both lists have an entry for each feature. Or both have one entry,
-    and then `x` may have any shape.
+    """`(x - offset) * scale`. If both lists have just one entry, `x` may have any shape.
+
+    Takes:
+        offset: What is taken off each feature.
+        scale: The factor for each feature.
+    Gives:
+        x.shape
 
     >>> op.Scaler([[3.0, 3.0]], offset=[1.0, 2.0], scale=[0.5, 10.0])
     float32[1, 2] [[1.0, 10.0]]
@@ -205,8 +234,13 @@ def _normalised(x: Tensor, *, norm: str) -> Shape:
     infer=_normalised,
 )
 def normalizer(op: Ops, x: Term, *, norm: str = "MAX") -> Any:
-    """Each row divided by its greatest element (MAX), by the sum of its magnitudes (L1) or by its
-    Euclidean length (L2). MAX does not take magnitudes. A row whose divisor is zero stays as it is.
+    """Each row divided by its norm. A row whose norm is zero stays as it is.
+
+    Takes:
+        norm: MAX is the row's greatest element, with its sign. L1 is the sum of its magnitudes, and
+            L2 is its Euclidean length.
+    Gives:
+        x.shape
 
     >>> op.Normalizer([[3.0, -4.0], [0.0, 0.0]], norm="L2")
     float32[2, 2] [[0.6, -0.8], [0.0, 0.0]]

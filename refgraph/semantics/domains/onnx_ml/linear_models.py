@@ -68,9 +68,8 @@ def linear_regressor(
     targets: int = 1,
     post_transform: str = "NONE",
 ) -> Any:
-    """A row of scores for each example. `coefficients` holds a row of weights for each of the
-    `targets`. A score is the dot product of the features with one row, plus its intercept if there
-    are any.
+    """A row of scores for each example. A score is the dot product of the features with a row of
+    weights, plus an intercept.
 
     Here and in every other model, `post_transform` is applied last, to each row of scores:
 
@@ -79,6 +78,14 @@ def linear_regressor(
     - SOFTMAX_ZERO is a Softmax in which a score of zero stays zero and adds nothing to the sum.
     - PROBIT is the inverse of the standard normal distribution function. Runtimes approximate it,
       so its allowance is that of three digits in float32: 8192 |y| + 2048 + exp(y² / 2).
+
+    Takes:
+        coefficients: A row of weights for each target, one row after another.
+        intercepts: The intercept of each target. By default it is 0.
+        targets: The number of scores for an example.
+        post_transform: One of the transforms above.
+    Gives:
+        [examples, targets]
 
     >>> op.LinearRegressor([[1.0, 2.0]], coefficients=[3.0, 0.5], intercepts=[10.0])
     float32[1, 1] [[14.0]]
@@ -129,13 +136,20 @@ def linear_classifier(
     multi_class: int = 0,
     post_transform: str = "NONE",
 ) -> list[Term]:
-    """The label of each example's class, and the scores of all classes. The scores are those of
-    LinearRegressor with a target for each label. The class is the first that has the greatest
-    score before the transform. `multi_class` changes nothing.
+    """Classifies each example. The scores are those of LinearRegressor, with a target for each
+    class. The first class with the greatest score before the transform wins.
 
-    Two classes may share one row of weights, which gives the second one's score s. That class wins
-    if s is above 0, and the scores before the transform are -s and s. For PROBIT s is a
-    probability: it has to be above 1/2, and the scores are 1 - s and s.
+    Two classes may share one row of weights, which gives the score s of the second. That class wins
+    if s is above 0, and the scores before the transform are -s and s. With PROBIT, s is a
+    probability: the second class wins above 1/2, and the scores are 1 - s and s.
+
+    Takes:
+        coefficients: A row of weights for each class, one row after another.
+        intercepts: The intercept of each row. By default it is 0.
+        multi_class: A note on how the model was trained, which changes nothing.
+    Gives:
+        [examples]: The label of the class that wins.
+        [examples, classes]: The scores.
 
     >>> labels = {"classlabels_strings": ["no", "yes"], "intercepts": [0.0, 1.0]}
     >>> op.LinearClassifier([[1.0], [-3.0]], coefficients=[-1.0, 1.0], **labels)

@@ -46,6 +46,9 @@ def zip_map(
 ) -> Map:
     """A sequence with a map for each row of `x`, from each label to the element in its column.
 
+    Gives:
+        sequence
+
     >>> op.ZipMap([[0.25, 0.75], [1.0, 0.0]], classlabels_strings=["no", "yes"])
     seq(map(string, float32)) ['no', 'yes']: [[0.25, 0.75], [1.0, 0.0]]
     """
@@ -97,7 +100,15 @@ def dict_vectorizer(
     string_vocabulary: Strings | None = None,
     choose: Choices,
 ) -> Tensor:
-    """One row, with the map's value for each key of the vocabulary, or zero if it has none.
+    """One row, with the map's value for each key of a vocabulary, or zero if the map lacks that
+    key.
+
+    Takes:
+        x: A map.
+        int64_vocabulary, string_vocabulary: The key for each column. The list that suits `x` is
+            given.
+    Gives:
+        [1, len(int64_vocabulary or string_vocabulary)]
 
     >>> op.DictVectorizer({"size": 4.0, "age": 8.0}, string_vocabulary=["age", "cost", "size"])
     float32[1, 3] [[8.0, 0.0, 4.0]]
@@ -137,9 +148,18 @@ def _cast(x: Map, *, cast_to: str, map_form: str, max_map: int) -> Tensor:
 def cast_map(
     op: Ops, x: Map, *, cast_to: str = "TO_FLOAT", map_form: str = "DENSE", max_map: int = 1
 ) -> Any:
-    """One row of the values of a map with int64 keys, after a Cast: TO_FLOAT, TO_INT64 or
-    TO_STRING. In the DENSE form they are in the order of their keys. In the SPARSE form the row has
-    `max_map` elements, each key is the position of its value, and the other elements are zero.
+    """The values of a map as one row, after a Cast.
+
+    Takes:
+        x: A map with int64 keys.
+        cast_to: The result's dtype: TO_FLOAT, TO_INT64 or TO_STRING.
+        map_form: DENSE lists the values in the order of their keys. SPARSE puts each value at the
+            position that is its key, and zeros elsewhere.
+        max_map: The length of a SPARSE row.
+    Gives:
+        [1, max_map if map_form == "SPARSE" else keys]
+    Where:
+        keys: The number of keys in `x`.
 
     >>> op.CastMap({3: 1.5, 1: 2.5})
     float32[1, 2] [[2.5, 1.5]]

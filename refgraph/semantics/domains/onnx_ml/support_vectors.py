@@ -1,4 +1,10 @@
-"""Support vector machines, with their parameters laid out as LIBSVM has them."""
+"""Support vector machines, with their parameters laid out as LIBSVM has them.
+
+Takes:
+    support_vectors: The support vectors, one after another.
+    kernel_type: LINEAR, POLY, RBF or SIGMOID. SVMRegressor gives their formulas.
+    kernel_params: The kernel's g, b and d. By default they are 0.
+"""
 
 from collections.abc import Mapping
 from itertools import accumulate, pairwise
@@ -105,18 +111,23 @@ def svm_regressor(
     one_class: int = 0,
     post_transform: str = "NONE",
 ) -> Any:
-    """One score for each example x: `rho[0]` plus the sum of c K(x, v) over the `n_supports` rows v
-    of `support_vectors`, each with its coefficient c. With `kernel_params` as g, b and d, the
-    kernel K is:
+    """One score for each example x: `rho[0]` plus the sum of c K(x, v) over the support vectors v,
+    each with its coefficient c. The kernel K is one of these:
 
     - LINEAR: x · v
     - POLY: (g x · v + b) to the power d
     - RBF: exp(-g |x - v|²)
     - SIGMOID: tanh(g x · v + b)
 
-    Without support vectors there is a coefficient for each feature, and the score is linear. With
-    `one_class`, a score above 0 becomes 1 and any other -1. `post_transform` is as in
-    LinearRegressor.
+    Without support vectors there is a coefficient for each feature, and the score is linear.
+
+    Takes:
+        coefficients: c for each support vector.
+        n_supports: The number of support vectors.
+        rho: Its first entry is the intercept.
+        one_class: If 1, a score above 0 becomes 1, and any other becomes -1.
+    Gives:
+        [examples, 1]
 
     >>> model = {"support_vectors": [1.0, 3.0], "coefficients": [2.0, -1.0], "rho": [0.5]}
     >>> model |= {"n_supports": 2, "kernel_params": [0.25, 0, 0]}
@@ -221,21 +232,28 @@ def svm_classifier(
     classlabels_strings: Strings | None = None,
     post_transform: str = "NONE",
 ) -> list[Term]:
-    """The label of each example's class, and its scores. Each pair of classes i < j has a decision
-    d, which is a score as in SVMRegressor with a `rho` of its own. The pairs come in the order
-    (0, 1), (0, 2), ..., (1, 2), ....
+    """Classifies each example by a vote. Each pair of classes i < j has a *decision* d, which is a
+    score as in SVMRegressor. It votes for i if it is above 0, and otherwise for j. The first class
+    with the most votes wins. The pairs come in the order (0, 1), (0, 2), ..., (1, 2), ....
 
-    The support vectors are listed class by class, and `coefficients` has a row for each class but
-    one. A decision takes the vectors of class i with their coefficients in row j - 1, and those of
-    class j with row i. It votes for i if it is above 0, and otherwise for j. The first class with
-    the most votes wins.
-
-    The scores are the decisions, or -d and d if there is only one. With `prob_a` and `prob_b`,
-    they are probabilities instead. Then 1 / (1 + exp(a d + b)), kept 1e-7 away from 0 and 1, is the
+    The scores are the decisions, or -d and d if there is only one. With `prob_a` and `prob_b`, they
+    are probabilities instead. Then 1 / (1 + exp(a d + b)), kept 1e-7 away from 0 and 1, is the
     probability that i beats j. These are coupled by the second method of Wu, Lin and Weng (2004),
-    with an allowance of 4 |result| + 2. `post_transform` is as in LinearRegressor.
+    with an allowance of 4 |result| + 2.
 
     Without support vectors it is a LinearClassifier in which every intercept is `rho[0]`.
+
+    Takes:
+        coefficients: A row for each class but one, with an entry for each support vector. A
+            decision takes the vectors of class i with row j - 1, and those of class j with row i.
+        vectors_per_class: How many support vectors each class has. They are listed class by class.
+        rho: The intercept of each pair's decision.
+        prob_a, prob_b: The a and the b of each pair.
+    Gives:
+        [examples]: The label of the class that wins.
+        [examples, classes if prob_a or not support_vectors else max(pairs, 2)]: The scores.
+    Where:
+        pairs = classes * (classes - 1) // 2
 
     >>> model = {"support_vectors": [-1.0, 1.0], "vectors_per_class": [1, 1], "rho": [0.5]}
     >>> model |= {"coefficients": [1.0, -1.0], "kernel_params": [0, 0, 0]}

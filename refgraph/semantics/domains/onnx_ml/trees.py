@@ -1,4 +1,26 @@
-"""Ensembles of decision trees."""
+"""Ensembles of decision trees.
+
+Takes:
+    nodes_featureids: The feature that each node tests.
+    nodes_missing_value_tracks_true: What each node's test gives for a NaN, in every mode. By
+        default it is false.
+    nodes_hitrates, nodes_hitrates_as_tensor: How often each node is reached. It changes nothing.
+    nodes_treeids: The id of each node's tree.
+    nodes_nodeids: Each node's id within its tree.
+    nodes_modes: Each node's test: BRANCH_ and then LEQ, LT, GTE, GT, EQ or NEQ. A leaf has LEAF.
+    nodes_values, nodes_values_as_tensor: The split that each node compares its feature with.
+    nodes_truenodeids: The child that each node leads to if its test is true.
+    nodes_falsenodeids: The child that each node leads to if its test is false.
+    target_treeids, class_treeids: For each vote, the tree of the leaf that casts it.
+    target_nodeids, class_nodeids: For each vote, the id of that leaf.
+    target_ids, class_ids: For each vote, the score that it goes to.
+    target_weights, target_weights_as_tensor, class_weights, class_weights_as_tensor: The weight of
+        each vote.
+    base_values, base_values_as_tensor: What is added to each score before the transform.
+    n_targets: The number of scores for an example.
+Gives:
+    [examples, n_targets]
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -86,22 +108,27 @@ def tree_ensemble(
     aggregate_function: int = 1,
     post_transform: int = 0,
 ) -> Any:
-    """A row of `n_targets` scores for each example. The `nodes_` lists have an entry for each inner
-    node, and the `leaf_` lists for each leaf.
-
-    An example starts at each of the `tree_roots`. A node compares one feature with its split. The
-    modes 0 to 5 are ≤, <, ≥, >, = and ≠. Mode 6 asks whether the feature is in the node's set;
-    `membership_values` lists those sets in order, with a NaN after each. If the feature is NaN, the
-    test gives the node's `nodes_missing_value_tracks_true` in every mode. The example goes on to
-    the true or the false child. That is a leaf if its flag is set, and otherwise an inner node.
-
-    Each leaf that is reached votes for one target with its weight. `aggregate_function` combines
-    the votes for a target: 0 is their sum over the number of trees, 1 their sum, 2 the least and 3
-    the greatest. A target without votes gets 0. `post_transform` counts NONE, SOFTMAX, LOGISTIC,
-    SOFTMAX_ZERO and PROBIT from 0; see LinearRegressor. `nodes_hitrates` changes nothing.
+    """Scores each example by the votes of some decision trees. The example starts at each root. An
+    inner node tests one feature, and sends the example on to its true or its false child. Each leaf
+    that is reached votes for one score with its weight. A score without votes is 0.
 
     A test is exact, like Greater. So a feature that an earlier node computes, and whose rounding
     error reaches across a split, may take either branch.
+
+    Takes:
+        tree_roots: The position of each tree's root among the inner nodes.
+        nodes_modes: Each inner node's test. 0 to 5 compare the feature with the split by ≤, <, ≥,
+            >, = and ≠. 6 asks whether the feature is in the node's set.
+        nodes_splits: The split that each inner node compares its feature with.
+        nodes_trueleafs: Whether each true child is a position among the leaves, or the inner nodes.
+        nodes_falseleafs: The same for each false child.
+        membership_values: The sets of the nodes with the mode 6, in order, with a NaN after each.
+        leaf_targetids: The score that each leaf votes for.
+        leaf_weights: The weight of each leaf's vote.
+        aggregate_function: How the votes for a score combine: 0 is their sum divided by the number
+            of trees, 1 their sum, 2 the least and 3 the greatest.
+        post_transform: NONE, SOFTMAX, LOGISTIC, SOFTMAX_ZERO or PROBIT, numbered from 0.
+            LinearRegressor describes them.
 
     >>> stump = {"tree_roots": [0], "nodes_featureids": [1], "nodes_modes": array([0], uint8)}
     >>> stump |= {"nodes_truenodeids": [0], "nodes_trueleafs": [1], "leaf_targetids": [0, 1]}
@@ -183,15 +210,14 @@ def tree_ensemble_regressor(
     aggregate_function: str = "SUM",
     post_transform: str = "NONE",
 ) -> Any:
-    """A TreeEnsemble in another layout. The `nodes_` lists have an entry for each node and each
-    leaf, which goes by the id of its tree and its own. A tree's root is its first node that has no
-    parent. A mode is LEAF, or BRANCH_ and then LEQ, LT, GTE, GT, EQ or NEQ, and `nodes_values`
-    holds the splits.
+    """A TreeEnsemble in another layout. Leaves are listed among the nodes, and a node goes by the
+    id of its tree and its own id. A tree's root is its first node that has no parent. A leaf may
+    cast any number of votes.
 
-    The `target_` lists have an entry for each vote, so a leaf may have any number of them.
-    `aggregate_function` is AVERAGE, SUM, MIN or MAX. `base_values`, if given, has a number for each
-    target, which is added before the transform. An `_as_tensor` attribute stands for the list of
-    that name, and can hold float64.
+    An `_as_tensor` attribute stands for the list of that name, and can hold float64.
+
+    Takes:
+        aggregate_function: How the votes for a score combine: AVERAGE, SUM, MIN or MAX.
 
     >>> stump = {"nodes_treeids": [0, 0, 0], "nodes_nodeids": [0, 1, 2], "n_targets": 1}
     >>> stump |= {"nodes_modes": ["BRANCH_LT", "LEAF", "LEAF"], "nodes_featureids": [0, 0, 0]}
@@ -253,13 +279,17 @@ def tree_ensemble_classifier(
     classlabels_strings: Strings | None = None,
     post_transform: str = "NONE",
 ) -> list[Term]:
-    """The label of each example's class, and the scores of all classes. The scores are those of a
-    TreeEnsembleRegressor that adds up the `class_` votes, with a target for each label. The class
-    is the first that has the greatest score before the transform.
+    """Classifies each example. The scores are those of a TreeEnsembleRegressor that adds up the
+    votes, with a score for each class. The first class with the greatest score before the transform
+    wins.
 
     Exporters write a model of two classes with one score s: all votes have the id 0, and there is
     at most one base value. That s belongs to the *second* class, as in LinearClassifier. It is a
     probability if no weight is negative and there is no transform.
+
+    Gives:
+        [examples]: The label of the class that wins.
+        [examples, classes]: The scores.
 
     >>> stump = {"nodes_treeids": [0, 0, 0], "nodes_nodeids": [0, 1, 2], "nodes_values": [2, 0, 0]}
     >>> stump |= {"nodes_modes": ["BRANCH_LT", "LEAF", "LEAF"], "nodes_featureids": [0, 0, 0]}

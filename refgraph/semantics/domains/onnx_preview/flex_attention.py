@@ -68,13 +68,23 @@ def flex_attention(
     prob_mod: Body | None = None,
     softmax_precision: DType | None = None,
 ) -> Any:
-    """`prob_mod(Softmax(score_mod(scale · q kᵀ))) v`, for inputs of the shape [batch, heads, steps,
-    size]. `k` and `v` may have fewer heads than `q`; each then serves a run of neighbouring ones.
-    The default `scale` is 1 / √size.
+    """`prob_mod(Softmax(score_mod(scale · q kᵀ))) v`. If there are fewer key heads than query
+    heads, adjacent query heads share one.
 
-    Each region that is given runs once, on a tensor of the shape [batch, heads of `q`, steps of
-    `q`, steps of `k`]. Its dtype is `softmax_precision`: by default float32, or float64 for such
-    inputs. A region masks a score by making it -inf.
+    Each of the two graphs runs once, on a tensor of the shape [batch, heads, queries, keys]. A
+    graph that is omitted changes nothing.
+
+    Takes:
+        q [batch, heads, queries, size]: The queries.
+        k [batch, kv_heads, keys, size]: The keys.
+        v [batch, kv_heads, keys, v_size]: The values.
+        scale: The factor for the scores. By default it is 1 / √size.
+        score_mod: A graph that changes the scores. It masks one by making it -inf.
+        prob_mod: A graph that changes the weights.
+        softmax_precision: The dtype of the scores and the weights. By default it is float32, or
+            float64 for inputs of that dtype.
+    Gives:
+        [batch, heads, queries, v_size]
 
     >>> op.FlexAttention([[[[1.0]]]], [[[[0.0], [np.log(3.0)]]]], [[[[4.0], [8.0]]]])
     float32[1, 1, 1, 1] [[[[7.0]]]]

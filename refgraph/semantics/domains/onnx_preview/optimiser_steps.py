@@ -1,4 +1,15 @@
-"""One step of gradient descent, for several tensors at once."""
+"""One step of gradient descent, for several tensors at once.
+
+Takes:
+    rate: The learning rate, a single value.
+    count: The number of earlier steps, a single value.
+    norm_coefficient: The weight decay: g is the gradient plus this times x.
+    epsilon: What is added to the root, to keep the divisor from 0.
+Gives:
+    group: The new tensors x, then the new states in the order of the inputs.
+Where:
+    group: The shapes of the inputs that the result is computed from, broadcast together.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -62,13 +73,14 @@ def momentum(
     norm_coefficient: float,
     results: int,
 ) -> list[Term]:
-    """A step with momentum. `inputs` lists the tensors x, then their gradients, then their momenta
-    v. The outputs are the new tensors, then the new momenta. `count` is the number of earlier
-    steps.
+    """A step with momentum. The new v is `alpha` v + `beta` g. Then x moves by -`rate` v, with the
+    new v.
 
-    With g as the gradient plus `norm_coefficient` x, the new v is `alpha` v + `beta` g. While
-    `count` is not above 0, `beta` is taken as 1. Then x moves by -`rate` v with the new v, or in
-    the mode "nesterov" by -`rate` (g + `alpha` v).
+    Takes:
+        inputs: The tensors x, then their gradients, then their momenta v.
+        alpha: How much of the old momentum is kept.
+        beta: The factor for g. While `count` is not above 0, it is taken as 1.
+        mode: "standard", or "nesterov" to move x by -`rate` (g + `alpha` v) instead.
 
     >>> settings = {"alpha": 0.5, "beta": 1.0, "mode": "standard", "norm_coefficient": 0.0}
     >>> op.Momentum(0.25, 1, [10.0], [3.0], [2.0], results=2, **settings)
@@ -95,9 +107,12 @@ def adagrad(
     norm_coefficient: float = 0.0,
     results: int,
 ) -> list[Term]:
-    """A step of Adagrad. The inputs, the outputs and g are as in Momentum, but the state is h, the
-    sum of the squares of g so far. The new h is h + g². Then x moves by -r g / (√h + `epsilon`),
-    where r is `rate` / (1 + `count` `decay_factor`).
+    """A step of Adagrad. The new h is h + g². Then x moves by -r g / (√h + `epsilon`), where r is
+    `rate` / (1 + `count` `decay_factor`).
+
+    Takes:
+        inputs: The tensors x, then their gradients, then the sums h of the squares of g so far.
+        decay_factor: How quickly the rate falls from step to step.
 
     >>> op.Adagrad(0.5, 1, [10.0], [3.0], [16.0], decay_factor=1.0, epsilon=1.0, results=2)
     [float32[1] [9.875], float32[1] [25.0]]
@@ -124,12 +139,18 @@ def adam(
     norm_coefficient_post: float = 0.0,
     results: int,
 ) -> list[Term]:
-    """A step of Adam. The inputs, the outputs and g are as in Momentum, but there are two states:
-    all the v, and then all the h. The new v is `alpha` v + (1 - `alpha`) g, and the new h is `beta`
-    h + (1 - `beta`) g².
+    """A step of Adam. The new v is `alpha` v + (1 - `alpha`) g, and the new h is `beta` h + (1 -
+    `beta`) g².
 
     Then x moves by -r v / (√h + `epsilon`), and is multiplied by 1 - `norm_coefficient_post`. For a
     `count` t above 0, r is `rate` √(1 - `beta`ᵗ) / (1 - `alpha`ᵗ). Otherwise it is `rate`.
+
+    Takes:
+        inputs: The tensors x, then their gradients, then the running means v of g, then those h of
+            g².
+        alpha: How much of the old v is kept.
+        beta: How much of the old h is kept.
+        norm_coefficient_post: The weight decay after the move.
 
     >>> op.Adam(1.0, 1, [10.0], [4.0], [0.0], [0.0], alpha=0.5, beta=0.75, epsilon=0.0, results=3)
     [float32[1] [9.0], float32[1] [2.0], float32[1] [4.0]]

@@ -1,4 +1,12 @@
-"""refgraph's own operators: what ONNX lacks for state and devices. See `spec/chains.md`."""
+"""refgraph's own operators: what ONNX lacks for state and devices. See `spec/chains.md`.
+
+Takes:
+    chain: What has to happen before this node.
+    buffer: A buffer, which is a tensor that can be overwritten.
+    x: Any tensor.
+Gives:
+    chain
+"""
 
 from typing import Any
 
@@ -39,6 +47,9 @@ def chain_start() -> Chain:
 def chain_merge(*chains: Chain) -> Chain:
     """A chain that is ready when all of `chains` are.
 
+    Takes:
+        chains: One or more chains.
+
     >>> op.ChainMerge(op.ChainStart(), op.ChainStart())
     chain
     """
@@ -48,6 +59,12 @@ def chain_merge(*chains: Chain) -> Chain:
 @family.structural("BufferCreate", (1,), "chain, T -> chain, buffer(T)", types=_ANY_DTYPE)
 def buffer_create(chain: Chain, initial: Tensor) -> list[Value]:
     """A new buffer that holds `initial`. Each time the node runs, it makes another.
+
+    Takes:
+        initial: The buffer's first contents.
+    Gives:
+        chain
+        initial.shape: The buffer.
 
     >>> op.BufferCreate(op.ChainStart(), [1, 2])
     [chain, buffer(int64[2] [1, 2])]
@@ -64,6 +81,10 @@ def _loaded(chain: Chain, buffer: Buffer) -> list[Value]:
 )
 def buffer_load(chain: Chain, buffer: Buffer) -> list[Value]:
     """What the buffer holds now. Later stores do not change the result.
+
+    Gives:
+        chain
+        buffer.shape: The contents.
 
     >>> op.BufferLoad(*op.BufferCreate(op.ChainStart(), [1, 2]))
     [chain, int64[2] [1, 2]]
@@ -87,6 +108,9 @@ def _stored(chain: Chain, buffer: Buffer, value: Tensor) -> Chain:
 )
 def buffer_store(chain: Chain, buffer: Buffer, value: Tensor) -> Chain:
     """Replaces what the buffer holds.
+
+    Takes:
+        value: The new contents, in the buffer's shape.
 
     >>> chain, buffer = op.BufferCreate(op.ChainStart(), [1, 2])
     >>> op.BufferLoad(op.BufferStore(chain, buffer, [3, 4]), buffer)
@@ -125,8 +149,13 @@ def _slice_stored(
 def buffer_store_slice(
     chain: Chain, buffer: Buffer, value: Tensor, starts: Tensor, steps: Tensor
 ) -> Chain:
-    """Writes `value` into part of the buffer. On each axis, its element i goes to place
-    start + i * step. A negative start counts from the end.
+    """Writes `value` into part of the buffer. On each axis, its element i goes to the place start +
+    i * step.
+
+    Takes:
+        value: The new elements, in the buffer's rank.
+        starts: The start on each axis. A negative one counts from the end.
+        steps: The step on each axis, which is positive.
 
     >>> chain, buffer = op.BufferCreate(op.ChainStart(), [0, 0, 0, 0])
     >>> op.BufferLoad(op.BufferStoreSlice(chain, buffer, [7, 8], [1], [2]), buffer)
@@ -148,7 +177,11 @@ def _printed(chain: Chain, x: Tensor | None = None, *, label: str) -> Chain:
 
 @family.structural("Print", (1,), "chain, T -> chain", infer=_printed, types=_ANY_DTYPE)
 def print_(chain: Chain, x: Tensor | None = None, *, label: str = "", choose: Choices) -> Chain:
-    """Writes a line with `label` and `x`, if any. Lines appear in the order that chains give them.
+    """Writes a line. Lines appear in the order that chains give them.
+
+    Takes:
+        x: The tensor to show, if any.
+        label: The text that goes before it.
 
     >>> op.Print(op.ChainStart(), [1, 2], label="x")
     x = int64[2] [1, 2]
@@ -161,6 +194,11 @@ def print_(chain: Chain, x: Tensor | None = None, *, label: str = "", choose: Ch
 @family.structural("Transfer", (1,), "T -> T", types=_ANY_DTYPE)
 def transfer(x: Tensor, *, device: str) -> Tensor:
     """`x` on another device. Where a value lives never changes what it is.
+
+    Takes:
+        device: The device's name, such as `gpu:0`.
+    Gives:
+        x.shape
 
     >>> op.Transfer([1, 2], device="gpu:0")
     int64[2] [1, 2]
@@ -184,7 +222,13 @@ def _rebound(x: Tensor, shape: Tensor, *, message: str) -> Shape:
     types=_ANY_DTYPE,
 )
 def rebind(x: Array, shape: Array, *, message: str = "") -> Array:
-    """`x`, with the claim that its shape is `shape`. The run checks it, and fails with `message`.
+    """`x`, with a claim about its shape, which the run checks.
+
+    Takes:
+        shape: The shape that `x` is claimed to have.
+        message: What the error says if the claim is false.
+    Gives:
+        shape
 
     >>> op.Rebind([1, 2], [2])
     int64[2] [1, 2]
@@ -207,6 +251,11 @@ def _retyped(x: Tensor, *, to: DType) -> Tensor:
 def retype(x: Array, *, to: DType) -> Any:
     """The same numbers in the float type `to`. A composite uses it to work in another precision:
     unlike Cast, it leaves the rounding to the end of the node.
+
+    Takes:
+        to: The result's dtype.
+    Gives:
+        x.shape
 
     >>> op.Retype([3], to=float16)
     float16[1] [3.0]

@@ -1,6 +1,11 @@
 """Activations that rise from 0 to 1, or that multiply their input by such a gate.
 
 A gated activation is its formula even at -inf, where an infinity times zero makes it NaN.
+
+Takes:
+    x: The numbers. Each is treated by itself.
+Gives:
+    x.shape
 """
 
 import math
@@ -96,6 +101,10 @@ def softsign(op: Ops, x: Term) -> Any:
 def hard_sigmoid(op: Ops, x: Term, *, alpha: float = 0.2, beta: float = 0.5) -> Any:
     """The line `alpha * x + beta`, clipped to [0, 1].
 
+    Takes:
+        alpha: The line's slope.
+        beta: The line's value at 0.
+
     >>> op.HardSigmoid([-9.0, 1.0, 9.0])
     float32[3] [0.0, 0.7, 1.0]
     """
@@ -126,6 +135,9 @@ def hard_swish(op: Ops, x: Term) -> Any:
 @family.composite("Swish", (24,), "T -> T", types={"T": FLOATS}, infer=shapes.same_shape)
 def swish(op: Ops, x: Term, *, alpha: float = 1.0) -> Any:
     """`x * sigmoid(alpha * x)`. At -inf that is NaN.
+
+    Takes:
+        alpha: How steeply the gate rises.
 
     >>> op.Swish([0.0, 1.0], alpha=np.log(3.0))
     float32[2] [0.0, 0.75]
@@ -163,6 +175,12 @@ def gelu(x: Array, *, approximate: str = "none", dtypes: Sequence[DType], choose
     If `approximate` is "tanh", `tanh(√(2/π) (x + 0.044715 x³))` stands in for the `erf`. These are
     two functions, and neither is allowed for the other. At -inf both are NaN.
 
+    The approximation puts `tanh(√(2/π) (x + 0.044715 x³))` in place of the `erf`. It is a different
+    function: a backend may not compute one for the other. At -inf both are NaN.
+
+    Takes:
+        approximate: "none" for the exact function, or "tanh" for the approximation.
+
     >>> op.Gelu([1.0, -10.0])
     float32[2] [0.841345, -7.61985e-23]
     >>> op.Gelu([1.0], approximate="tanh")
@@ -181,6 +199,11 @@ def gelu(x: Array, *, approximate: str = "none", dtypes: Sequence[DType], choose
 def swiglu(op: Ops, gate: Term, x: Term, *, alpha: float = 1.0) -> Any:
     """The Swish of `gate` with this `alpha`, times `x`.
 
+    Takes:
+        gate: What goes through Swish.
+        x: What that is multiplied by. It has the shape of `gate`.
+        ...: As for Swish.
+
     >>> op.SwiGLU([0.0, 1.0], [5.0, 8.0], alpha=np.log(3.0))
     float32[2] [0.0, 6.0]
     """
@@ -196,8 +219,12 @@ def swiglu(op: Ops, gate: Term, x: Term, *, alpha: float = 1.0) -> Any:
     infer=_gelu_shape,
 )
 def geglu(op: Ops, gate: Term, x: Term, *, approximate: str = "none") -> Any:
-    """The Gelu of `gate`, in the form that `approximate` names, times `x`. A 16-bit type is
-    computed as accurately as float32.
+    """The Gelu of `gate`, times `x`. A 16-bit type is computed as accurately as float32.
+
+    Takes:
+        gate: What goes through Gelu.
+        x: What that is multiplied by. It has the shape of `gate`.
+        ...: As for Gelu.
 
     >>> op.GeGLU([0.0, 1.0], [5.0, 10.0])
     float32[2] [0.0, 8.41345]

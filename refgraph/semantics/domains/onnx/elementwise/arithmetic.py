@@ -1,4 +1,12 @@
-"""Elementwise arithmetic."""
+"""Elementwise arithmetic.
+
+Takes:
+    a: The left operand.
+    b: The right operand.
+    terms: One or more tensors.
+Gives:
+    broadcast(a.shape, b.shape)
+"""
 
 from functools import partial, reduce
 from typing import Any
@@ -59,7 +67,7 @@ def add(a: Array, b: Array) -> Any:
 
 @_binary("Sub", allowance=allowances.OPERANDS, propagate=True)
 def subtract(a: Array, b: Array) -> Any:
-    """`a` less `b`.
+    """`a` minus `b`.
 
     >>> op.Sub([5, 1], 2)
     int64[2] [3, -1]
@@ -111,6 +119,11 @@ def divide(a: Array, b: Array, *, choose: Choices) -> Any:
 def reciprocal(op: Ops, x: Term) -> Term:
     """One divided by `x`.
 
+    Takes:
+        x: The numbers.
+    Gives:
+        x.shape
+
     >>> op.Reciprocal([4.0, -0.0])
     float32[2] [0.25, -inf]
     """
@@ -130,6 +143,11 @@ def reciprocal(op: Ops, x: Term) -> Term:
 def negate(x: Array) -> Any:
     """`x` with the other sign, which a float zero has too.
 
+    Takes:
+        x: The numbers.
+    Gives:
+        x.shape
+
     >>> op.Neg([2.0, 0.0])
     float32[2] [-2.0, -0.0]
     """
@@ -148,6 +166,11 @@ def negate(x: Array) -> Any:
 )
 def absolute(x: Array) -> Any:
     """`x` without its sign.
+
+    Takes:
+        x: The numbers.
+    Gives:
+        x.shape
 
     >>> op.Abs([-2.0, -0.0])
     float32[2] [2.0, 0.0]
@@ -183,9 +206,11 @@ def _propagate_remainder(a: Array, b: Array, *, fmod: int) -> Any:
     upgrade=upgrades.same_meaning,
 )
 def modulo(a: Array, b: Array, *, fmod: int = 0, choose: Choices) -> Any:
-    """What is left of `a` after taking a whole multiple of `b` from it. The quotient is rounded
-    down, so that the result has the sign of `b`; with `fmod` it is rounded toward zero, and the
-    result has the sign of `a`. For floats, an infinite `a` or a zero `b` gives NaN.
+    """The remainder of dividing `a` by `b`. For floats, an infinite `a` or a zero `b` gives NaN.
+
+    Takes:
+        fmod: If 0, the quotient is rounded down, so the result has the sign of `b`. If 1, it is
+            rounded toward zero, so the result has the sign of `a`.
 
     >>> op.Mod([7, -7], 3)
     int64[2] [1, 2]
@@ -208,8 +233,8 @@ def modulo(a: Array, b: Array, *, fmod: int = 0, choose: Choices) -> Any:
     open=(DIVISION_BY_ZERO, REMAINDER_OF_ZERO),
 )
 def modulo_10(op: Ops, a: Term, b: Term, *, fmod: int = 0) -> Any:
-    """Floats have only the `fmod` form. Integers have both: version 13 reserves `fmod` for floats,
-    but the versions before and after it do not, and neither do runtimes.
+    """Floats need `fmod` to be 1. Integers may have either value. ONNX's text for version 13
+    reserves `fmod` for floats, but its other versions do not, and neither do runtimes.
 
     >>> op.Mod([7, -7], 3, fmod=1)
     int64[2] [1, -1]
@@ -227,6 +252,9 @@ _VARIADIC_6: Options = {"types": {"T": typesets.IEEE}, "rules": (SAME_SHAPES,)}
 )
 def sum_of(op: Ops, *terms: Term) -> Any:
     """The sum of one or more tensors.
+
+    Gives:
+        broadcast(*shapes(terms))
 
     >>> op.Sum([1.0, 2.0], 10.0, [100.0, 200.0])
     float32[2] [111.0, 212.0]
@@ -249,6 +277,9 @@ def sum_6(op: Ops, *terms: Term) -> Any:
 )
 def mean_of(op: Ops, *terms: Term) -> Any:
     """The sum of one or more tensors, divided by their number.
+
+    Gives:
+        broadcast(*shapes(terms))
 
     >>> op.Mean([1.0, 4.0], 2.0, [6.0, 6.0])
     float32[2] [3.0, 4.0]

@@ -1,4 +1,10 @@
-"""Operators on the bits of integers, which are in two's complement."""
+"""Operators on the bits of integers, which are in two's complement.
+
+Takes:
+    a, b: The integers whose bits are combined.
+Gives:
+    broadcast(a.shape, b.shape)
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -70,6 +76,11 @@ def bitwise_xor(a: Array, b: Array) -> Any:
 def bitwise_not(x: Array) -> Any:
     """`x` with every bit flipped.
 
+    Takes:
+        x: The integers.
+    Gives:
+        x.shape
+
     >>> op.BitwiseNot(array([0, 5], uint8))
     uint8[2] [255, 250]
     """
@@ -92,9 +103,16 @@ def _shifted(x: Tensor, places: Tensor, *, direction: str) -> Shape:
     upgrade=upgrades.same_meaning,
 )
 def shift(x: Array, places: Array, *, direction: str) -> Array:
-    """The bits of `x`, moved by `places` to the LEFT or RIGHT. Bits that leave are lost. Zeros
-    enter, except that ones enter a negative number from the left. A count that is negative, or is
-    the type's width or more, moves every bit out.
+    """The bits of `x`, moved to the left or the right. Bits that leave are lost. Zeros enter,
+    except that ones enter a negative number from the left.
+
+    Takes:
+        x: The integers.
+        places: How far to move. A count that is negative, or is the type's width or more, moves
+            every bit out.
+        direction: LEFT, toward the high bits, or RIGHT.
+    Gives:
+        broadcast(x.shape, places.shape)
 
     >>> op.BitShift(array([3], int8), array([1, 6, 8], int8), direction="LEFT")
     int8[3] [6, -64, 0]
@@ -118,7 +136,7 @@ def shift(x: Array, places: Array, *, direction: str) -> Array:
     allowance=EXACT,
 )
 def shift_11(x: Array, places: Array, *, direction: str, choose: Choices) -> Array:
-    """Only unsigned integers, and only counts below the type's width have a fixed result.
+    """It takes only unsigned integers. A count of the type's width or more has no fixed result.
 
     >>> op.BitShift(array([5, 200], uint8), array(1, uint8), direction="LEFT")
     uint8[2] [10, 144]

@@ -1,4 +1,10 @@
-"""Operators that move a number to a bound, to a whole number or to its sign."""
+"""Operators that move a number to a bound, to a whole number or to its sign.
+
+Takes:
+    x: The numbers. Each is treated by itself.
+Gives:
+    x.shape
+"""
 
 from collections.abc import Callable
 from functools import partial, reduce
@@ -86,6 +92,11 @@ _VARIADIC_6: Options = {"types": {"T": typesets.IEEE}, "rules": (SAME_SHAPES,), 
 def maximum(*operands: Array, choose: Choices) -> Array:
     """The largest of one or more tensors, at each position.
 
+    Takes:
+        operands: One or more tensors.
+    Gives:
+        broadcast(*shapes(operands))
+
     >>> op.Max([1, 5, 2], 3, [0, 0, 4])
     int64[3] [3, 5, 4]
     """
@@ -114,6 +125,11 @@ def maximum_6(op: Ops, *operands: Term) -> Any:
 )
 def minimum(*operands: Array, choose: Choices) -> Array:
     """The smallest of one or more tensors, at each position.
+
+    Takes:
+        operands: One or more tensors.
+    Gives:
+        broadcast(*shapes(operands))
 
     >>> op.Min([1.0, 5.0, nan], 3.0)
     float32[3] [1.0, 3.0, nan]
@@ -167,8 +183,11 @@ def clip(
     dtypes: list[DType],
     choose: Choices,
 ) -> Array:
-    """`x` raised to at least `min`, then lowered to at most `max`; so `max` wins if the two cross.
-    They default to the least and the greatest finite value of the dtype.
+    """`x` raised to at least `min`, then lowered to at most `max`. So `max` wins if the two cross.
+
+    Takes:
+        min: The lower bound, a single value. By default it is the dtype's least finite value.
+        max: The upper bound, a single value. By default it is the dtype's greatest finite value.
 
     >>> op.Clip([-5, 1, 5], 0, 3)
     int64[3] [0, 1, 3]
@@ -220,7 +239,7 @@ def ceil(x: Array) -> Any:
 
 @unary(family, "Round", (11, 22), typesets.FLOATS_22, EXACT)
 def round_to_even(x: Array) -> Any:
-    """The nearest whole number, and of two the even one. Infinities and NaN stay as they are.
+    """The nearest whole number. A tie goes to the even one. Infinities and NaN stay as they are.
 
     >>> op.Round([0.5, 1.5, 2.5, -2.6])
     float32[4] [0.0, 2.0, 2.0, -3.0]

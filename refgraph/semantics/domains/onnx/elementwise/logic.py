@@ -1,6 +1,13 @@
 """Comparisons, tests, Boolean operators and selection.
 
 The verifier propagates dims through these. There a truth is 1, 0 or unknown.
+
+Takes:
+    a: The left operand.
+    b: The right operand.
+    x: The elements to test.
+Gives:
+    broadcast(a.shape, b.shape)
 """
 
 from collections.abc import Callable, Sequence
@@ -160,6 +167,9 @@ def exactly_one(a: Array, b: Array) -> Any:
 def negation(x: Array) -> Any:
     """Whether `x` is false.
 
+    Gives:
+        x.shape
+
     >>> op.Not([True, False])
     bool[2] [False, True]
     """
@@ -177,6 +187,9 @@ def negation(x: Array) -> Any:
 def is_nan(x: Array) -> Any:
     """Whether `x` is a NaN.
 
+    Gives:
+        x.shape
+
     >>> op.IsNaN([1.0, inf, nan])
     bool[3] [False, False, True]
     """
@@ -192,7 +205,13 @@ def is_nan(x: Array) -> Any:
     allowance=EXACT,
 )
 def is_infinite(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> Any:
-    """Whether `x` is an infinity. An attribute that is 0 leaves out the infinity of its sign.
+    """Whether `x` is an infinity.
+
+    Takes:
+        detect_negative: If 0, -inf does not count.
+        detect_positive: If 0, +inf does not count.
+    Gives:
+        x.shape
 
     >>> op.IsInf([-inf, nan, inf], detect_negative=0)
     bool[3] [False, False, True]
@@ -220,6 +239,13 @@ def _select(condition: Dim, x: Dim, y: Dim) -> Dim:
 def where(condition: Array, x: Array, y: Array) -> Array:
     """`x` where `condition` is true, and `y` elsewhere. It only copies: a zero keeps its sign, and
     a NaN that is not selected has no effect.
+
+    Takes:
+        condition: Which of the other two inputs each element comes from.
+        x: The elements for where it is true.
+        y: The elements for where it is false.
+    Gives:
+        broadcast(condition.shape, x.shape, y.shape)
 
     >>> op.Where([True, False], [-0.0, nan], 7.0)
     float32[2] [-0.0, 7.0]

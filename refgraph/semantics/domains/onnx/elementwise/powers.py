@@ -1,4 +1,10 @@
-"""Roots, powers, exponentials, logarithms and the error function."""
+"""Roots, powers, exponentials, logarithms and the error function.
+
+Takes:
+    x: The numbers. Each is treated by itself.
+Gives:
+    x.shape
+"""
 
 import math
 from typing import Any
@@ -151,9 +157,15 @@ _POWER = Allowance(
     upgrade=upgrades.same_meaning,
 )
 def power(base: Array, exponent: Array, *, choose: Choices) -> Any:
-    """`base` to the power `exponent`, in the dtype of `base`. Anything to the power 0 is 1, and a
-    negative float to a fractional power is NaN. An integer to a whole power is exact, and to a
-    fractional one it is truncated.
+    """`base` to the power `exponent`. Anything to the power 0 is 1. A negative float to a
+    fractional power is NaN. An integer to a whole power is exact, and an integer to a fractional
+    power is truncated.
+
+    Takes:
+        base: The numbers to raise. The result has their dtype.
+        exponent: The powers to raise them to.
+    Gives:
+        broadcast(base.shape, exponent.shape)
 
     >>> op.Pow([-2.0, 9.0, -8.0], [3.0, 0.5, 0.5])
     float32[3] [-8.0, 3.0, nan]

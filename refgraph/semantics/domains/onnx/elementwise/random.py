@@ -2,6 +2,11 @@
 
 Each node draws anew every time that it runs, and two nodes draw alike only if both have the same
 `seed` attribute.
+
+Takes:
+    shape: The result's shape.
+    dtype: The result's dtype.
+    seed: Makes the draws repeatable. Without it, the node draws independently of all others.
 """
 
 import math
@@ -93,8 +98,13 @@ def random_normal(
     seed: float | None = None,
     choose: Choices,
 ) -> Array:
-    """A tensor of this `shape` and `dtype`, whose elements are independent draws from the normal
-    distribution with this `mean` and the standard deviation `scale`.
+    """A tensor of independent draws from a normal distribution.
+
+    Takes:
+        mean: The distribution's mean.
+        scale: Its standard deviation.
+    Gives:
+        shape
 
     >>> op.RandomNormal(shape=[2], mean=3.0, scale=0.0)
     float32[2] [3.0, 3.0]
@@ -120,7 +130,14 @@ def random_normal_like(
     scale: float = 1.0,
     seed: float | None = None,
 ) -> Any:
-    """RandomNormal with the shape of `x`, and with its dtype unless `dtype` is given.
+    """RandomNormal with the shape of `x`.
+
+    Takes:
+        x: A tensor of which only the shape and the dtype matter.
+        dtype: The result's dtype. By default it is that of `x`.
+        ...: As for RandomNormal.
+    Gives:
+        x.shape
 
     >>> op.RandomNormalLike([7, 8], dtype=float16, mean=3.0, scale=0.0)
     float16[2] [3.0, 3.0]
@@ -162,9 +179,14 @@ def random_uniform(
     seed: float | None = None,
     choose: Choices,
 ) -> Array:
-    """A tensor of this `shape` and `dtype`, whose elements are independent draws, uniform from
-    `low` to `high`. Canonically they are below `high` even after rounding, if `dtype` has a value
-    in between.
+    """A tensor of independent draws, uniform from `low` to `high`. Canonically a draw is below
+    `high` even after rounding, provided that `dtype` has a value between the two.
+
+    Takes:
+        low: The lower end of the range.
+        high: The upper end of the range.
+    Gives:
+        shape
 
     >>> op.Floor(op.RandomUniform(shape=[3], low=4.0, high=5.0))
     float32[3] [4.0, 4.0, 4.0]
@@ -193,7 +215,14 @@ def random_uniform_like(
     high: float = 1.0,
     seed: float | None = None,
 ) -> Any:
-    """RandomUniform with the shape of `x`, and with its dtype unless `dtype` is given.
+    """RandomUniform with the shape of `x`.
+
+    Takes:
+        x: A tensor of which only the shape and the dtype matter.
+        dtype: The result's dtype. By default it is that of `x`.
+        ...: As for RandomUniform.
+    Gives:
+        x.shape
 
     >>> op.Floor(op.RandomUniformLike([7.0, 8.0], low=4.0, high=5.0))
     float32[2] [4.0, 4.0]
@@ -214,8 +243,13 @@ def random_uniform_like(
 def bernoulli(
     p: Array, *, dtype: DType | None = None, seed: float | None = None, choose: Choices
 ) -> Array:
-    """1 with the probability `p` and otherwise 0, independently for each element. The result has
-    the dtype of `p` unless `dtype` is given.
+    """1 with the probability `p` and otherwise 0, independently for each element.
+
+    Takes:
+        p: The probability of a 1.
+        dtype: The result's dtype. By default it is that of `p`.
+    Gives:
+        p.shape
 
     >>> op.Bernoulli([0.0, 1.0], dtype=int32)
     int32[2] [0, 1]
@@ -249,8 +283,14 @@ def multinomial(
     seed: float | None = None,
     choose: Choices,
 ) -> Array:
-    """For each row of `logits`, `sample_size` independent draws of a column's index, as `dtype`.
-    A column's chance is in proportion to the exponential of its logit, so -inf is never drawn.
+    """Draws classes independently. A class's chance is in proportion to the exponential of its
+    logit, so a class at -inf is never drawn.
+
+    Takes:
+        logits [N, classes]: A row of logits for each distribution.
+        sample_size: How many classes to draw for each row.
+    Gives:
+        [N, sample_size]: The indices of the classes that were drawn.
 
     >>> op.Multinomial([[-inf, 0.0], [5.0, -inf]], sample_size=3)
     int32[2, 3] [[1, 1, 1], [0, 0, 0]]
@@ -315,9 +355,16 @@ def dropout(
     seed: int | None = None,
     choose: Choices,
 ) -> list[Array]:
-    """If `training_mode` is true, each element is dropped with the chance `ratio`, 0.5 by default.
-    The second output is the mask of those kept, and the first is `data * mask / (1 - ratio)`.
-    Otherwise, or if `ratio` is 0, nothing is drawn and every element is kept as it is.
+    """In training, drops each element with the chance `ratio`, and scales up the others. Outside
+    training, or if `ratio` is 0, nothing is drawn and every element is kept as it is.
+
+    Takes:
+        data: The elements.
+        ratio: The chance that an element is dropped, a single value. By default it is 0.5.
+        training_mode: Whether this is training, a single value. By default it is false.
+    Gives:
+        data.shape: In training, `data * mask / (1 - ratio)`.
+        data.shape: The mask, which is true where an element is kept.
 
     >>> op.Dropout([1.0, 2.0], 0.75)
     [float32[2] [1.0, 2.0], bool[2] [True, True]]

@@ -1,4 +1,10 @@
-"""Activations that treat the two sides of a threshold differently: Relu and its relatives."""
+"""Activations that treat the two sides of a threshold differently: Relu and its relatives.
+
+Takes:
+    x: The numbers. Each is treated by itself.
+Gives:
+    x.shape
+"""
 
 import math
 from fractions import Fraction
@@ -62,6 +68,9 @@ def relu(x: Array, *, choose: Choices) -> Array:
 def leaky_relu(op: Ops, x: Term, *, alpha: float = 0.01) -> Any:
     """`alpha * x` where `x` is negative, and `x` elsewhere.
 
+    Takes:
+        alpha: The slope below zero.
+
     >>> op.LeakyRelu([-2.0, 3.0], alpha=0.25)
     float32[2] [-0.5, 3.0]
     """
@@ -84,6 +93,9 @@ def _sloped(x: Tensor, slope: Tensor) -> Shape:
 )
 def parametric_relu(op: Ops, x: Term, slope: Term) -> Any:
     """`slope * x` where `x` is negative, and `x` elsewhere.
+
+    Takes:
+        slope: The slopes below zero. They broadcast to the shape of `x`.
 
     >>> op.PRelu([[-2.0, -2.0], [3.0, -4.0]], [0.5, 2.0])
     float32[2, 2] [[-1.0, -4.0], [3.0, -8.0]]
@@ -111,6 +123,9 @@ def _threshold(stored: float, dtype: DType, choose: Choices) -> float:
 )
 def thresholded_relu(op: Ops, x: Term, *, alpha: float = 1.0) -> Any:
     """`x` where it is above `alpha`, and 0 elsewhere, which includes where it is NaN.
+
+    Takes:
+        alpha: The threshold.
 
     >>> op.ThresholdedRelu([1.0, 1.5, nan])
     float32[3] [0.0, 1.5, 0.0]
@@ -140,8 +155,12 @@ def _shrink_error(result: Array, x: Array, *, bias: float, **_: Any) -> Array:
 def shrink(
     x: Array, *, bias: float = 0.0, lambd: float = 0.5, dtypes: list[DType], choose: Choices
 ) -> Array:
-    """`x + bias` where `x` is below `-lambd`; or else `x - bias` where it is above `lambd`; or else
-    0, which includes where it is NaN.
+    """`x + bias` where `x` is below `-lambd`, and otherwise `x - bias` where it is above `lambd`.
+    The result is 0 everywhere else, and where `x` is NaN.
+
+    Takes:
+        bias: How far an element moves toward zero.
+        lambd: The threshold.
 
     >>> op.Shrink([-3.0, 1.0, 2.0], lambd=1.0, bias=0.5)
     float32[3] [-2.5, 0.0, 1.5]
@@ -178,6 +197,9 @@ _EXPONENTIAL = Allowance(
 def elu(x: Array, *, alpha: float = 1.0) -> Array:
     """`alpha * (exp(x) - 1)` where `x` is negative, and `x` elsewhere.
 
+    Takes:
+        alpha: The scale of the curve below zero, which tends to `-alpha`.
+
     >>> op.Elu([-np.log(2.0), 3.0, -inf], alpha=3.0)
     float32[3] [-1.5, 3.0, -3.0]
     """
@@ -187,6 +209,10 @@ def elu(x: Array, *, alpha: float = 1.0) -> Array:
 @family.composite("Selu", (6, 22), "T -> T", types={"T": FLOATS_22}, infer=shapes.same_shape)
 def selu(op: Ops, x: Term, *, alpha: float = 1.6732632, gamma: float = 1.050701) -> Any:
     """`gamma` times the Elu of `x` with this `alpha`.
+
+    Takes:
+        gamma: The factor for the whole result.
+        ...: As for Elu.
 
     >>> op.Selu([-np.log(2.0), 3.0], alpha=3.0, gamma=2.0)
     float32[2] [-3.0, 6.0]
@@ -210,6 +236,9 @@ def _celu_shape(x: Tensor, *, alpha: float) -> Shape:
 )
 def celu(op: Ops, x: Term, *, alpha: float = 1.0) -> Any:
     """`alpha * (exp(x / alpha) - 1)` where `x` is negative, and the Relu of `x` elsewhere.
+
+    Takes:
+        alpha: The scale of the curve below zero, in both its height and its width.
 
     >>> op.Celu([-2 * np.log(2.0), 3.0], alpha=2.0)
     float32[2] [-1.0, 3.0]

@@ -1,4 +1,10 @@
-"""The circular and hyperbolic functions and their inverses. Angles are in radians."""
+"""The circular and hyperbolic functions and their inverses. Angles are in radians.
+
+Takes:
+    x: The numbers. Each is treated by itself.
+Gives:
+    x.shape
+"""
 
 import math
 from typing import Any

@@ -120,6 +120,14 @@ def cast(
       with ties up. Zero is out of range, and `saturate` works at both ends.
     - A string is a decimal number with an optional exponent, or `INF`, `-INF` or `NaN` in any case.
 
+    Takes:
+        x: The elements to convert.
+        to: The result's dtype.
+        saturate: Whether a number beyond an 8-bit float's range becomes the nearest finite value.
+        round_mode: How to round to float8_e8m0fnu: `up`, `down` or `nearest`.
+    Gives:
+        x.shape
+
     >>> op.Cast([2.7, -2.7], to=int32)
     int32[2] [2, -2]
     >>> op.Cast([17.0, 1000.0], to=float8_e4m3fn)
@@ -175,8 +183,11 @@ def cast_19(op: Ops, x: Term, *, to: DType, saturate: int = 1) -> Any:
     upgrade=upgrades.cast,
 )
 def cast_like(op: Ops, x: Term, like: Term, *, saturate: int = 1, round_mode: str = "up") -> Any:
-    """`x` cast to the type of `like`, whose shape and elements do not matter. The attributes are
-    those of Cast.
+    """`x` cast to the dtype of `like`.
+
+    Takes:
+        like: A tensor of which only the dtype matters.
+        ...: As for Cast.
 
     >>> op.CastLike([1, 0, -3], [True])
     bool[3] [True, False, True]
@@ -215,8 +226,14 @@ _WITH_BITS = typesets.EVERY - typesets.STRING - typesets.FLOAT6
     allowance=MOVED,
 )
 def bit_cast(x: Array, *, to: DType, dtypes: Sequence[DType], choose: Choices) -> Any:
-    """The bits of each element of `x`, read as the type `to`. A bool is one byte, and the real part
-    of a complex number has the low bits. Excess precision ends here: `x` is rounded first.
+    """The bits of each element of `x`, read as another dtype. A bool is one byte. The real part of
+    a complex number has the low bits. If `x` is held with excess precision, it is rounded first.
+
+    Takes:
+        x: The elements whose bits are read.
+        to: The result's dtype, which has as many bits as that of `x`.
+    Gives:
+        x.shape
 
     >>> op.BitCast([1.0, -0.0], to=uint32)
     uint32[2] [1065353216, 2147483648]

@@ -128,12 +128,25 @@ def pack(
     radix: int | None = None,
     choose: Choices,
 ) -> Array:
-    """Packs each row of codes along `axis` into words of the type `output_type`.
+    """Packs each row of small codes into words.
 
-    Each `group_size` codes are the digits of a number in base `radix`, least significant first.
-    These numbers get the fewest bits that could hold any of them, and follow one another from the
-    lowest bit of the first word on, across word boundaries. Zeros fill up the last group and the
-    last word. `bits` is short for groups of one code in base 2**bits.
+    Each `group_size` codes are the digits of one number in base `radix`, least significant first.
+    Each number gets the fewest bits that could hold any such number. The numbers follow one another
+    from the lowest bit of the first word on, across word boundaries. Zeros fill up the last group
+    and the last word.
+
+    Takes:
+        x: The codes.
+        axis: The axis along which a row runs.
+        bits: The bits in a code. It is short for a `radix` of `2**bits` and a `group_size` of 1.
+        group_size: How many codes make one number.
+        output_type: The dtype of a word.
+        radix: How many values a code can have.
+    Gives:
+        replaced(x.shape, axis, ceil(groups * width / (8 * output_type.itemsize)))
+    Where:
+        groups = ceil(x.shape[axis] / (group_size or 1))
+        width = bits or ceil(log2(radix**group_size))
 
     >>> op.Pack(array([1, 2, 3], uint8), bits=4)
     uint8[2] [33, 3]
@@ -195,8 +208,15 @@ def unpack(
     radix: int | None = None,
     choose: Choices,
 ) -> Array:
-    """The `count` codes that Pack, with the same attributes, put in each row of words. Whatever
-    fills up the last group and the last word is ignored.
+    """The codes that Pack, with the same attributes, put in each row of words. Whatever fills up
+    the last group and the last word is ignored.
+
+    Takes:
+        x: The words.
+        count: How many codes a row holds, a single value.
+        ...: As for Pack.
+    Gives:
+        replaced(x.shape, axis, count)
 
     >>> op.Unpack(array([0x21, 0xF3], uint8), 3, bits=4)
     uint8[3] [1, 2, 3]
@@ -234,12 +254,19 @@ def _dequantised(x: Tensor, *, format: str, output_dtype: DType, shape: Ints) ->
 def dequantize_packed(
     x: Array, *, format: str, output_dtype: DType = dtypes.FLOAT32, shape: Ints
 ) -> Any:
-    """The tensor of this `shape` whose elements, in order, the blocks in `x` encode. `format` names
-    one of GGUF's block layouts, such as `gguf:q4_k`. Every step of decoding is rounded to float32,
-    and the result is then cast to `output_dtype`.
+    """Decodes a tensor from GGUF's blocks of bytes. Every step of decoding is rounded to float32,
+    and the result is then cast.
 
     The seven formats from `gguf:iq1_s` to `gguf:iq3_xxs` look values up in large tables, which
     refgraph takes from the package `gguf`.
+
+    Takes:
+        x [length]: The blocks, which encode the elements in row-major order.
+        format: The layout of a block, such as `gguf:q4_k`.
+        output_dtype: The result's dtype.
+        shape: The result's shape.
+    Gives:
+        shape
 
     >>> block = np.frombuffer(np.float16(0.5).tobytes() + bytes(range(32)), uint8)
     >>> op.DequantizePacked(block, format="gguf:q8_0", shape=[32]).tolist()[:4]

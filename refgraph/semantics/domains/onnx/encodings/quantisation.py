@@ -171,16 +171,25 @@ def quantize_linear(
     dtypes: Sequence[Any],
     choose: Choices,
 ) -> Array:
-    """`round(x / y_scale) + y_zero_point`, with ties to even, clamped to the result's type. That is
-    `output_dtype`, or else the zero point's type, or else uint8. For a float type, the sum is cast
-    instead, as Cast does with `saturate`.
+    """`round(x / y_scale) + y_zero_point`, with ties to even, clamped to the range of the result's
+    dtype. If that dtype is a float, the sum is cast to it instead, as Cast does.
 
-    The scale and the zero point are single values, or vectors with an entry for each position along
-    `axis`, or have the rank of `x` and an entry for each run of `block_size` positions along it.
+    Unless the scale is a power of two, the quotient may be off by two more roundings. So close to a
+    half step, both neighbouring codes are allowed.
 
-    The quotient is rounded to `precision`, or else to the scale's type; float32 stands in for
-    float8_e8m0fnu, and float64 for int32. Unless the scale is a power of two, it may be off by two
-    more roundings, so close to a half step both neighbouring codes are allowed.
+    Takes:
+        x: The real numbers.
+        y_scale: The size of one step. It is a single value, or a vector with an entry for each
+            position along `axis`, or has the rank of `x` and an entry for each block along `axis`.
+        y_zero_point: The code that stands for zero, shaped like the scale. By default it is 0.
+        axis: The axis along which the scale and the zero point vary.
+        block_size: How many positions along `axis` share a scale, or 0 for no blocks.
+        output_dtype: The result's dtype. By default it is that of the zero point, or else uint8.
+        precision: The dtype that the quotient is rounded to. By default it is that of the scale,
+            with float32 for float8_e8m0fnu and float64 for int32.
+        saturate: Whether a number beyond an 8-bit float's range becomes the nearest finite value.
+    Gives:
+        x.shape: The codes.
 
     >>> op.QuantizeLinear([1.0, 3.0, -100.0, 1000.0], 2.0, array(10, uint8))
     uint8[4] [10, 12, 0, 255]
@@ -277,8 +286,16 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: DType | None = None,
 ) -> Array:
-    """`(x - x_zero_point) * x_scale`, in the type `output_dtype` or else in that of the scale.
-    `axis` and `block_size` lay out the scale and the zero point as for QuantizeLinear.
+    """`(x - x_zero_point) * x_scale`: the real numbers that codes stand for.
+
+    Takes:
+        x: The codes.
+        x_scale: The size of one step, laid out as for QuantizeLinear.
+        x_zero_point: The code that stands for zero, shaped like the scale. By default it is 0.
+        output_dtype: The result's dtype. By default it is that of the scale.
+        ...: As for QuantizeLinear.
+    Gives:
+        x.shape
 
     >>> op.DequantizeLinear(array([[0, 3], [8, 9]], uint8), [0.5, 2.0], array([2, 8], uint8))
     float32[2, 2] [[-1.0, -10.0], [3.0, 2.0]]
@@ -315,8 +332,14 @@ def _dynamic_shapes(x: Tensor) -> list[Shape]:
     allowance=allowances.relative(1),
 )
 def dynamic_quantize_linear(x: Array, *, choose: Choices) -> list[Array]:
-    """Quantises `x` so that the codes 0 to 255 span its range, widened to include zero. The results
-    are the codes, the scale and the zero point. If `x` holds nothing but zeros, the scale is 1.
+    """Quantises `x` so that the codes 0 to 255 span its range, widened to include zero.
+
+    Takes:
+        x: The real numbers.
+    Gives:
+        x.shape: The codes.
+        []: The scale. It is 1 if `x` holds nothing but zeros.
+        []: The zero point.
 
     >>> op.DynamicQuantizeLinear([-10.0, 0.0, 3.0, 500.0])
     [uint8[4] [0, 5, 7, 255], float32[] 2.0, uint8[] 5]

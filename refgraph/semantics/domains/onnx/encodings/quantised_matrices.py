@@ -1,4 +1,11 @@
-"""Matrix products of quantised operands."""
+"""Matrix products of quantised operands.
+
+Takes:
+    a: The codes of the left matrices.
+    b: The codes of the right matrices.
+    a_zero_point: The code for zero in `a`: a single value, or one for each row.
+    b_zero_point: The code for zero in `b`: a single value, or one for each column.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -98,8 +105,11 @@ def matmul_integer(
     *,
     choose: Choices,
 ) -> Array:
-    """The exact product, as for MatMul, of `a` and `b`, each less its zero point. `a` may have a
-    zero point for each row, and `b` one for each column.
+    """The exact product, as for MatMul, of `a` and `b`, each minus its zero point. An omitted zero
+    point is 0.
+
+    Gives:
+        matmul(a.shape, b.shape)
 
     >>> op.MatMulInteger(array([[3, 5]], uint8), array([[10], [-1]], int8), array(4, uint8))
     int32[1, 1] [[-11]]
@@ -156,13 +166,19 @@ def qlinear_matmul(
     dtypes: Sequence[DType],
     choose: Choices,
 ) -> Any:
-    """Dequantises `a` and `b`, multiplies them as MatMul does, and quantises the product with the
-    single `y_scale` and `y_zero_point`. `a` may have a scale and a zero point for each row, and `b`
-    for each column.
+    """Dequantises `a` and `b`, multiplies them as MatMul does, and quantises the product.
 
-    The sum of products is exact. Scaled, it is rounded to float32 and may be off by four roundings
-    of the scales' type, so close to a half step both neighbouring codes are allowed. Unless the
-    profile is strict, it may also be scaled in fixed point, which rounds twice.
+    The sum of products is exact. Once scaled, it is rounded to float32, and may be off by four
+    roundings of the scales' dtype. So close to a half step, both neighbouring codes are allowed.
+    Unless the profile is strict, the sum may also be scaled in fixed point, which rounds twice.
+
+    Takes:
+        a_scale: The size of a step of `a`, shaped like its zero point.
+        b_scale: The size of a step of `b`, shaped like its zero point.
+        y_scale: The size of a step of the result, a single value.
+        y_zero_point: The result's code for zero, a single value. It gives the result its dtype.
+    Gives:
+        matmul(a.shape, b.shape)
 
     >>> a, b, zero = array([[2, 4]], uint8), array([[3], [5]], uint8), array(0, uint8)
     >>> op.QLinearMatMul(a, 0.5, zero, b, 2.0, zero, 4.0, array(100, uint8))

@@ -62,6 +62,15 @@ def _if_types(cond: Tensor, *, then_branch: Body, else_branch: Body, results: in
 def if_(cond: Tensor, *, then_branch: Body, else_branch: Body, results: int) -> list[Value]:
     """Runs the branch that `cond` picks and gives its outputs. The other branch does not run.
 
+    Takes:
+        cond: A single truth value.
+        then_branch: The graph that runs if it is true. It has no inputs.
+        else_branch: The graph that runs if it is false. It has no inputs.
+    Gives:
+        given: One result for each output of the branch.
+    Where:
+        given: The shape of that output in the branch that runs.
+
     >>> run('''g (bool c, float x) => (float y) {
     ...   y = If(c) <then_branch = t () => (float a) { a = Add(x, x) },
     ...              else_branch = e () => (float b) { b = Mul(x, x) }>
@@ -140,13 +149,24 @@ def loop(
     results: int,
     choose: Choices,
 ) -> list[Value]:
-    """Runs `body` at most `trips` times, while the condition holds. Without `cond`, the condition
-    that the body gives is ignored: ONNX says so, although common runtimes stop on it.
+    """Runs `body` at most `trips` times, while the condition holds.
 
     The body takes the iteration's number, the condition and the carried values. It gives the next
-    condition, the next carried values, and any scan outputs, which are stacked along a new first
-    axis. The results are the last carried values, then the scan outputs. A carried value may change
-    its shape from one iteration to the next.
+    condition, the next carried values, and any *scan outputs*: values that are collected from every
+    iteration. A carried value may change its shape from one iteration to the next.
+
+    Takes:
+        trips: The most iterations, a single value. Without it there is no limit.
+        cond: Whether the first iteration runs. Without it, the condition that the body gives is
+            ignored. ONNX says so, although common runtimes stop on that condition.
+        initial: The first value of each carried value.
+        body: The graph of one iteration.
+    Gives:
+        given: First, the last value of each carried value.
+        [iterations, *given]: Then each scan output, stacked.
+    Where:
+        given: The shape that the body gives the value in its last iteration.
+        iterations: How often the body ran.
 
     >>> run('''g (int64 n, float x) => (float y, float[?] all) {
     ...   y, all = Loop(n, "", x) <body = b (i, c, v) => (c, w, v) { w = Add(v, v) }>

@@ -15,7 +15,13 @@ PRESENT = Rule("The optional is not empty.")
 
 @family.structural("Optional", (15, 28), "value -> value", rules=(ELEMENT,))
 def optional(x: Value | None = None, *, type: Value | None = None) -> Opt:
-    """An optional that holds `x`. Without `x`, an empty one for an element of the type `type`.
+    """An optional that holds `x`, or an empty one.
+
+    Takes:
+        x: The tensor or the sequence to hold. Without it, the optional is empty.
+        type: The type of what an empty optional would hold.
+    Gives:
+        optional
 
     >>> op.Optional([1, 2])
     optional(int64[2] [1, 2])
@@ -29,6 +35,11 @@ def optional(x: Value | None = None, *, type: Value | None = None) -> Opt:
 @family.structural("OptionalHasElement", (18, 28), "value -> bool", upgrade=upgrades.same_meaning)
 def optional_has_element(x: Value | None = None) -> Tensor:
     """Whether `x` holds an element. A tensor or a sequence does, and an omitted input does not.
+
+    Takes:
+        x: An optional, a tensor or a sequence.
+    Gives:
+        []
 
     >>> op.OptionalHasElement()
     bool[] False
@@ -57,6 +68,13 @@ def optional_has_element_15(x: Value) -> Tensor:
 )
 def optional_get_element(x: Value) -> Value:
     """The element that `x` holds, or `x` itself if it is a tensor or a sequence.
+
+    Takes:
+        x: An optional that is not empty, a tensor or a sequence.
+    Gives:
+        held
+    Where:
+        held: The shape of the element, if that is a tensor.
 
     >>> op.OptionalGetElement([1, 2])
     int64[2] [1, 2]

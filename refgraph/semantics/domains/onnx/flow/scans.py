@@ -126,13 +126,28 @@ def scan(
     results: int,
     choose: Choices,
 ) -> list[Value]:
-    """Runs `body` on each slice of the last `num_scan_inputs` inputs; those before them are the
-    first states. The body takes the states and one slice of each scan input. It gives the next
-    states, and a slice of each scan output. The results are the last states, then the scan outputs.
+    """Runs `body` on one slice after another of some tensors, the *scan inputs*, and carries states
+    from each iteration to the next.
 
-    Each scan input is sliced along its entry of `scan_input_axes`, and from the end if its entry of
-    `scan_input_directions` is 1. The other two lists say in the same way how each scan output is
-    stacked. An omitted list is all zeros.
+    The body takes the states and one slice of each scan input. It gives the next states, and one
+    slice of each *scan output*. An omitted list of axes or directions is all zeros.
+
+    Takes:
+        inputs: The first states, then the scan inputs.
+        body: The graph of one iteration.
+        num_scan_inputs: How many of the inputs are scan inputs.
+        scan_input_axes: For each scan input, the axis along which it is sliced.
+        scan_input_directions: For each scan input, 1 to read it from the end.
+        scan_output_axes: For each scan output, the axis along which it is stacked.
+        scan_output_directions: For each scan output, 1 to stack it from the end.
+    Gives:
+        state: First, the last value of each state.
+        inserted(given, axis, length): Then each scan output.
+    Where:
+        state: The shape of that state among the inputs.
+        given: The shape of the slice that the body gives.
+        axis: That output's entry of `scan_output_axes`.
+        length: The number of slices in a scan input.
 
     >>> run('''g (float s, float[3] x) => (float total, float[3] sums) {
     ...   total, sums = Scan(s, x) <num_scan_inputs = 1, scan_input_directions = [1],
@@ -231,9 +246,15 @@ def scan_8(
     results: int,
     choose: Choices,
 ) -> list[Value]:
-    """The first axis of every input and result is a batch, and each of its rows is scanned apart,
-    along the next axis. `lengths` says how many slices each row has; a scan input whose entry of
-    `directions` is 1 is read from the last of those back to the first.
+    """The first axis of every input and result is a batch. Each row of the batch is scanned by
+    itself, along the next axis.
+
+    Takes:
+        lengths [batch]: How many slices of each row are scanned. By default all are.
+        directions: For each scan input, 1 to read those slices from the last back to the first.
+    Gives:
+        state: First, the last value of each state.
+        [batch, length, *given]: Then each scan output.
 
     >>> run('''g (int64[2] n, float[2] s, float[2, 2] x) => (float[2] total) {
     ...   total = Scan(n, s, x) <num_scan_inputs = 1, body = b (t, e) => (u) { u = Add(t, e) }>

@@ -2,6 +2,11 @@
 
 Most meanings here are their own type rules: where the verifier knows a sequence's length, its items
 are types. A sequence shares its tensors with the one that it was made from.
+
+Takes:
+    sequence: A sequence of tensors.
+Gives:
+    sequence
 """
 
 import math
@@ -57,7 +62,10 @@ def _place(sequence: Seq, position: Dim, rule: Rule) -> int | None:
 
 @family.structural("SequenceEmpty", (11,), "-> seq(T)", types=_TYPES)
 def sequence_empty(*, dtype: DType | None = None) -> Seq:
-    """A sequence of no items, for tensors of `dtype` or else of float32.
+    """A sequence of no items.
+
+    Takes:
+        dtype: The dtype of the tensors that it may hold. By default it is float32.
 
     >>> op.SequenceLength(op.SequenceEmpty())
     int64[] 0
@@ -69,6 +77,9 @@ def sequence_empty(*, dtype: DType | None = None) -> Seq:
 def sequence_construct(*items: Tensor) -> Seq:
     """The sequence of its inputs, which may differ in shape.
 
+    Takes:
+        items: One or more tensors of one dtype.
+
     >>> op.SequenceConstruct([1, 2], 3)
     [int64[2] [1, 2], int64[] 3]
     """
@@ -78,6 +89,9 @@ def sequence_construct(*items: Tensor) -> Seq:
 @family.structural("SequenceLength", (11,), "seq(T) -> int64", types=_TYPES)
 def sequence_length(sequence: Seq) -> Tensor:
     """The number of items.
+
+    Gives:
+        []
 
     >>> op.SequenceLength(op.SequenceConstruct([1, 2, 3], 4))
     int64[] 2
@@ -91,7 +105,12 @@ def sequence_length(sequence: Seq) -> Tensor:
     "SequenceAt", (11,), "seq(T), setting(I) -> T", types=_TYPES, rules=(shapes.SINGLE, POSITION)
 )
 def sequence_at(sequence: Seq, position: Tensor) -> Tensor:
-    """The item at `position`, which counts from the end if it is negative.
+    """The item at `position`.
+
+    Takes:
+        position: A single index. A negative one counts from the end.
+    Gives:
+        sequence[position].shape
 
     >>> op.SequenceAt(op.SequenceConstruct([1, 2], [3]), -1)
     int64[1] [3]
@@ -108,7 +127,12 @@ def sequence_at(sequence: Seq, position: Tensor) -> Tensor:
     rules=(shapes.SINGLE, GAP),
 )
 def sequence_insert(sequence: Seq, tensor: Tensor, position: Tensor | None = None) -> Seq:
-    """The sequence with `tensor` before the item at `position`, or else at the end.
+    """The sequence with one more item.
+
+    Takes:
+        tensor: The new item.
+        position: The index of the item that it goes before. A negative one counts from the end. By
+            default the new item goes last.
 
     >>> op.SequenceInsert(op.SequenceConstruct(1, 2), 9, -1)
     [int64[] 1, int64[] 9, int64[] 2]
@@ -132,7 +156,10 @@ def sequence_insert(sequence: Seq, tensor: Tensor, position: Tensor | None = Non
     rules=(shapes.SINGLE, POSITION),
 )
 def sequence_erase(sequence: Seq, position: Tensor | None = None) -> Seq:
-    """The sequence without the item at `position`, or else without the last.
+    """The sequence without one of its items.
+
+    Takes:
+        position: That item's index. A negative one counts from the end. By default it is the last.
 
     >>> op.SequenceErase(op.SequenceConstruct(1, 2, 3), 0)
     [int64[] 2, int64[] 3]
@@ -172,7 +199,16 @@ def _joined(sequence: Seq, *, axis: int, new_axis: int) -> Shape:
     infer=_joined,
 )
 def concat_from_sequence(op: Ops, sequence: Seq, *, axis: int, new_axis: int = 0) -> Any:
-    """The items joined along `axis`. With `new_axis`, that is an axis which only the result has.
+    """The items joined into one tensor.
+
+    Takes:
+        axis: The result's axis along which they are joined.
+        new_axis: If 1, the items are stacked along an axis that only the result has.
+    Gives:
+        inserted(item, axis, len(sequence)) if new_axis else replaced(item, axis, total)
+    Where:
+        item = sequence[0].shape
+        total = sum(one.shape[axis] for one in sequence)
 
     >>> op.ConcatFromSequence(op.SequenceConstruct([1, 2], [3, 4]), axis=-1, new_axis=1)
     int64[2, 2] [[1, 3], [2, 4]]
@@ -246,9 +282,16 @@ def _part_count(x: Tensor, split: Tensor | None = None, *, axis: int, **_: Any) 
 def split_to_sequence(
     x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> Seq:
-    """`x` cut along `axis`. A vector `split` gives the size of each part; a scalar gives that of
-    all but the last, which takes what is left. Without `split` each part has size 1, and loses the
-    axis unless `keepdims` is set.
+    """`x` cut into parts.
+
+    Takes:
+        x: The tensor to cut.
+        split: A vector gives the size of each part. A scalar gives the size of all but the last,
+            which takes what is left. By default each part has size 1.
+        axis: The axis to cut along.
+        keepdims: If 0, and `split` is omitted, the parts lose that axis.
+    Gives:
+        sequence: A part of size n has the shape `replaced(x.shape, axis, n)`.
 
     >>> op.SplitToSequence([1, 2, 3, 4, 5], 3)
     [int64[3] [1, 2, 3], int64[2] [4, 5]]
@@ -285,8 +328,13 @@ def _mapped_types(*inputs: Value, body: Body, results: int) -> list[Value]:
     infer=_mapped_types,
 )
 def sequence_map(sequence: Seq, *others: Tensor | Seq, body: Body, results: int) -> list[Value]:
-    """Runs `body` for each position. It takes the item at that position of each sequence among the
-    inputs, and the whole of each tensor. Each of its outputs is collected in a sequence.
+    """Runs `body` once for each position in a sequence.
+
+    Takes:
+        others: More sequences of the same length, or tensors.
+        body: A graph that takes each sequence's item at the position, and the whole of each tensor.
+    Gives:
+        sequence: One for each output of the body, which holds that output at every position.
 
     >>> run('''g (seq(float[?]) s, float k) => (seq(float[?]) t) {
     ...   t = SequenceMap(s, k) <body = b (x, c) => (y) { y = Mul(x, c) }>

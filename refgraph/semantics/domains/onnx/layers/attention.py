@@ -165,27 +165,49 @@ def attention(
     softcap: float = 0.0,
     softmax_precision: DType | None = None,
 ) -> list[Term]:
-    """For each query, the mean of the values `v`, weighted by the Softmax of its scores. A score is
-    the product of the query with a key, times `scale`, which defaults to 1 / √(a head's size). A
-    `softcap` c other than 0 then turns a score s into c tanh(s / c), and last a bias is added.
-    `softmax_precision` sets the accuracy of the Softmax.
+    """For each query, the mean of the values, weighted by the Softmax of the query's scores. A
+    score is the product of the query with a key. It is scaled, then capped, and then a bias is
+    added.
 
-    `q`, `k` and `v` are [batch, heads, steps, size], or all packed as [batch, steps, heads · size]
-    with `q_num_heads` and `kv_num_heads` heads; the result is laid out like `q`. Adjacent query
-    heads share a key head if there are fewer of those. `past_key` and `past_value`, never packed,
-    go before `k` and `v`, and the second and third outputs are what that gives.
+    `q`, `k` and `v` are all [batch, heads, steps, size], or all *packed* as
+    [batch, steps, heads · size]. If there are fewer key heads than query heads, adjacent query
+    heads share one.
 
-    The bias is a numeric `mask` itself, plus -inf for each hidden key. A query with no key left
-    gives zeros. A key is hidden:
+    The bias is -inf for a hidden key, plus `mask` if that holds numbers. A query whose keys are all
+    hidden gives zeros. Causality and windows depend on where a query stands: the first query stands
+    just after the past keys. With `nonpad_kv_seqlen`, the last query stands at the last key that
+    counts.
 
-    - where a bool `mask` is false, or beyond the end of a short one;
-    - from position `nonpad_kv_seqlen` on, which has an entry for each sample;
-    - if it is more than `left_window_size` before the query or `right_window_size` after it, where
-      -1 sets no bound; or, with `is_causal`, at all after it. The first query stands just after the
-      past keys. With `nonpad_kv_seqlen`, the last query stands at the last key that counts.
-
-    By `qk_matmul_output_mode`, the fourth output holds the scores when scaled (0), capped (1) or
-    biased (2), or the weights (3).
+    Takes:
+        q: The queries.
+        k: The keys.
+        v: The values, one for each key.
+        mask: Numbers to add to the scores, or truth values that hide a key where they are false. It
+            broadcasts to the scores, but its last axis may be short, which hides the later keys.
+        past_key: Keys that go before `k`. They are never packed.
+        past_value: Values that go before `v`. They are never packed.
+        nonpad_kv_seqlen: For each sample, how many keys count. The later ones are hidden.
+        is_causal: If 1, the keys after a query are hidden.
+        kv_num_heads: The number of heads in a packed `k` and `v`.
+        left_window_size: Keys more than this far before a query are hidden. -1 sets no bound.
+        q_num_heads: The number of heads in a packed `q`.
+        qk_matmul_output_mode: What the last result holds: the scores when scaled (0), capped (1) or
+            biased (2), or the weights (3).
+        right_window_size: Keys more than this far after a query are hidden. -1 sets no bound.
+        scale: The factor for the scores. By default it is 1 / √(the size of a query).
+        softcap: A cap c other than 0 turns a score s into c tanh(s / c).
+        softmax_precision: The dtype that sets the Softmax's accuracy. By default it is that of `q`.
+    Gives:
+        [batch, queries, q_heads * v_size] if packed else [batch, q_heads, queries, v_size]
+        [batch, kv_heads, keys, k_size]: The past keys and `k`, joined.
+        [batch, kv_heads, keys, v_size]: The past values and `v`, joined.
+        [batch, q_heads, queries, keys]: The scores or the weights.
+    Where:
+        packed = q.ndim == 3
+        batch, queries = q.shape[0], q.shape[-2]
+        q_heads, kv_heads = (q_num_heads, kv_num_heads) if packed else (q.shape[1], k.shape[1])
+        k_size, v_size = (one.shape[-1] // (kv_heads if packed else 1) for one in (k, v))
+        keys = k.shape[-2] + (0 if past_key is None else past_key.shape[2])
 
     >>> op.Attention(zeros((1, 1, 2, 1)), zeros((1, 1, 2, 1)), [[[[2.0], [4.0]]]], is_causal=1)[0]
     float32[1, 1, 2, 1] [[[[2.0], [3.0]]]]
@@ -307,12 +329,18 @@ def rotary_embedding(
     num_heads: int | None = None,
     rotary_embedding_dim: int = 0,
 ) -> Any:
-    """Rotates pairs of elements in each head: (a, b) becomes (a cos - b sin, a sin + b cos). `x` is
-    [batch, heads, steps, size], or packed as [batch, steps, `num_heads` · size].
+    """Rotates pairs of elements in each head: (a, b) becomes (a cos - b sin, a sin + b cos).
 
-    Only the first `rotary_embedding_dim` elements take part, or all if that is 0. Their first half
-    is paired with the second, or neighbours are if `interleaved`. `cos` and `sin` are
-    [batch, steps, pairs]; or they are tables, whose rows `position_ids` [batch, steps] picks.
+    Takes:
+        x: The heads, as [batch, heads, steps, size], or packed as [batch, steps, heads · size].
+        cos, sin: Those of each pair's angle, as [batch, steps, pairs]. With `position_ids` they are
+            tables, [positions, pairs].
+        position_ids: The row of the tables for each token, as [batch, steps].
+        interleaved: If 1, neighbours form a pair. If 0, the first half is paired with the second.
+        num_heads: The number of heads in a packed `x`.
+        rotary_embedding_dim: How many leading elements of a head are rotated, or 0 for all.
+    Gives:
+        x.shape
 
     >>> op.RotaryEmbedding([[[[1.0, 2.0, 3.0, 4.0]]]], [[[0.0, 1.0]]], [[[1.0, 0.0]]])
     float32[1, 1, 1, 4] [[[[-3.0, 2.0, 1.0, 4.0]]]]

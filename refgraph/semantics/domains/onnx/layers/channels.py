@@ -1,4 +1,13 @@
-"""Normalisations of a batch of channels: `x` has the shape [N, C, ...]."""
+"""Normalisations of a batch of channels: `x` has the shape [N, C, ...].
+
+Takes:
+    x: A batch of samples, as [N, C, ...], where C counts the channels.
+    scale: The factor for each channel.
+    bias: What is added to each channel.
+    epsilon: What is added to the variance, to keep the divisor from 0.
+Gives:
+    x.shape
+"""
 
 from typing import Any
 
@@ -95,12 +104,18 @@ def batch_normalization(
     training_mode: int = 0,
     results: int,
 ) -> list[Term]:
-    """(x - `mean`) / √(`var` + `epsilon`), times `scale`, plus `bias`, where those four inputs have
-    one entry for each channel. A vector `x` has one channel.
+    """(x - `mean`) / √(`var` + `epsilon`), times `scale`, plus `bias`. A vector `x` has one
+    channel.
 
-    In `training_mode`, each channel's own mean and variance over the batch are used instead. The
-    other outputs are then `mean` and `var` brought up to date: `momentum` parts of the old value to
-    1 - `momentum` parts of the batch's.
+    Takes:
+        mean [C]: The running mean of each channel.
+        var [C]: The running variance of each channel.
+        momentum: The share of a running statistic that training keeps. The rest is the batch's.
+        training_mode: If 1, `x` is normalised by each channel's own mean and variance in the batch.
+    Gives:
+        x.shape
+        mean.shape: In training, the new running mean.
+        var.shape: In training, the new running variance.
 
     >>> op.BatchNormalization([1.0, 5.0], [10.0], [1.0], [1.0], [4.0], epsilon=0.0, results=1)
     [float32[2] [1.0, 21.0]]
@@ -170,8 +185,14 @@ def batch_normalization_9(
     momentum: float = 0.9,
     results: int,
 ) -> list[Term]:
-    """It is in training mode if it has more than one output. The fourth and the fifth are the
-    batch's own mean and variance.
+    """It is in training mode if it has more than one output.
+
+    Gives:
+        x.shape
+        mean.shape: The new running mean.
+        var.shape: The new running variance.
+        mean.shape: The batch's own mean.
+        var.shape: The batch's own variance.
 
     >>> op.BatchNormalization([1.0, 5.0], [1.0], [0.0], [0.0], [0.0])[3:]
     [float32[1] [3.0], float32[1] [4.0]]
@@ -202,8 +223,18 @@ def batch_normalization_7(
     spatial: int = 1,
     results: int,
 ) -> list[Term]:
-    """As version 9, but if `spatial` is 0, each position within a sample is a channel of its own:
-    the other inputs are then shaped like one sample.
+    """As version 9, with one more attribute.
+
+    Takes:
+        mean, var: The running mean and variance of each channel.
+        spatial: If 0, each position within a sample is a channel of its own. The inputs after `x`
+            are then shaped like one sample.
+    Gives:
+        x.shape
+        mean.shape: The new running mean.
+        var.shape: The new running variance.
+        mean.shape: The batch's own mean.
+        var.shape: The batch's own variance.
 
     >>> one = ones((1, 2))
     >>> op.BatchNormalization([[[2.0, 3.0]]], [[1.0, 10.0]], one, one, one, epsilon=0.0, spatial=0,
@@ -266,9 +297,12 @@ def group_normalization(
     epsilon: float = 1e-5,
     stash_type: DType = FLOAT32,
 ) -> Term:
-    """(x - mean) / √(variance + `epsilon`), times `scale`, plus `bias`, which have one entry for
-    each channel. The channels form `num_groups` equal runs, and each sample has a mean and a
-    variance for each run. `stash_type` sets the accuracy of everything before the scaling.
+    """(x - mean) / √(variance + `epsilon`), times `scale`, plus `bias`. Each sample has its own
+    mean and variance for each group of channels.
+
+    Takes:
+        num_groups: How many equal groups of adjacent channels there are.
+        stash_type: The dtype that sets the accuracy of everything before the scaling.
 
     >>> op.GroupNormalization([[1.0, 5.0, 8.0, 6.0]], [1.0, 2.0, 3.0, 4.0], zeros(4), num_groups=2,
     ...                       epsilon=0.0)
@@ -343,9 +377,14 @@ def _response_shape(x: Tensor, *, size: int, **_: float) -> Shape:
 def local_response_normalization(
     op: Ops, x: Term, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Any:
-    """x / (`bias` + `alpha` / `size` · Σ x²) ^ `beta`. The sum is over a window of `size` channels
-    around the element's own; an even window has its extra channel on the far side. Channels beyond
-    the ends count as zero.
+    """x / (`bias` + `alpha` / `size` · Σ x²) ^ `beta`. The sum is over a window of channels around
+    the element's own. Channels beyond the ends count as zero.
+
+    Takes:
+        size: The number of channels in the window. If it is even, the extra one comes after.
+        alpha: The factor for the window's mean square.
+        beta: The divisor's exponent.
+        bias: What is added to the scaled mean square.
 
     >>> op.LRN([[3.0, 4.0]], size=2, alpha=2.0, beta=0.5, bias=0.0)
     float32[1, 2] [[0.6, 1.0]]

@@ -118,14 +118,31 @@ def linear_attention(
         S = S + kᵀ v
         output = scale · q S          where a `scale` of 0 stands for 1 / √(the length of k)
 
-    `query`, `key`, `value` and the output are packed as [batch, steps, heads · size]. They have
-    `q_num_heads`, `kv_num_heads` and `v_num_heads` heads, the last being `kv_num_heads` if it is 0.
-    Where one has fewer, adjacent heads of the others share each of them. `decay` has an entry for
-    each value head or for each row of its S, and `beta` for each value head or one for all.
+    The heads of the inputs are packed along the last axis. Where one input has fewer heads than
+    another, adjacent heads of the other share each of them. The states have the dtype of
+    `past_state`, or else of `query`.
 
-    The second output is the last S, as [batch, heads, key size, value size]. The third holds S
-    after each token, along a new axis 1. Both have the type of `past_state`, or else of `query`.
-    `chunk_size` is a hint that changes nothing.
+    Takes:
+        query [batch, steps, q_width]: The queries.
+        key [batch, steps, k_width]: The keys.
+        value [batch, steps, v_width]: The values.
+        past_state [batch, heads, k_size, v_size]: The first S of each value head.
+        decay: For each token, the logarithm of the share of S that is kept. It has an entry for
+            each value head, or for each row of each S.
+        beta: For each token, the rate of the update. It has an entry for each value head, or one.
+        q_num_heads: The number of heads in `query`.
+        kv_num_heads: The number of heads in `key`.
+        v_num_heads: The number of heads in `value`. 0 stands for `kv_num_heads`.
+        update_rule: linear, gated, delta or gated_delta.
+        scale: The factor for the output.
+        chunk_size: A hint to kernels, which changes nothing.
+    Gives:
+        [batch, steps, (v_num_heads or q_num_heads) * v_size]: The output for each token.
+        [batch, heads, k_size, v_size]: The last S.
+        [batch, steps, heads, k_size, v_size]: S after each token.
+    Where:
+        heads = v_num_heads or kv_num_heads
+        k_size, v_size = k_width // kv_num_heads, v_width // heads
 
     >>> op.LinearAttention([[[1.0], [10.0]]], [[[2.0], [3.0]]], [[[1.0], [2.0]]], q_num_heads=1,
     ...                    kv_num_heads=1, update_rule="linear", results=2)

@@ -55,11 +55,18 @@ def negative_log_likelihood_loss(
     ignore_index: int | None = None,
     reduction: str = "mean",
 ) -> Any:
-    """`x` holds the logarithms of the classes' probabilities along axis 1, and `target` holds each
-    sample's true class. A sample's loss is minus that class's logarithm, times that class's
-    `weight`, which is 1 if omitted. A sample whose target is `ignore_index` has no loss and no
-    weight. `reduction` gives the losses as they are (none), their sum, or their sum divided by the
-    sum of the samples' weights (mean).
+    """A sample's loss is minus the logarithm of its true class's probability, times that class's
+    weight.
+
+    Takes:
+        x [N, C, *sizes]: The logarithms of the probabilities of C classes.
+        target [N, *sizes]: The true class of each sample.
+        weight [C]: The weight of each class. By default it is 1.
+        ignore_index: A sample with this target has no loss and no weight.
+        reduction: none gives each loss, and sum their sum. mean divides that sum by the sum of the
+            samples' weights.
+    Gives:
+        target.shape if reduction == "none" else []
 
     >>> op.NegativeLogLikelihoodLoss([[-1.0, -2.0], [-6.0, -9.0]], [1, 0], [1.0, 3.0])
     float32[] 3.0
@@ -99,8 +106,14 @@ def softmax_cross_entropy_loss(
     ignore_index: int | None = None,
     reduction: str = "mean",
 ) -> list[Term]:
-    """NegativeLogLikelihoodLoss of the LogSoftmax of `scores` along axis 1. The second output is
-    that LogSoftmax.
+    """NegativeLogLikelihoodLoss of the LogSoftmax of `scores` along axis 1.
+
+    Takes:
+        scores [N, C, *sizes]: The logits of C classes.
+        ...: As for NegativeLogLikelihoodLoss.
+    Gives:
+        target.shape if reduction == "none" else []: The loss.
+        scores.shape: The LogSoftmax.
 
     >>> op.SoftmaxCrossEntropyLoss([[7.0, 7.0]], [1])
     [float32[] 0.693147, float32[1, 2] [[-0.693147, -0.693147]]]

@@ -3,6 +3,15 @@
 A variance is the mean of the squared distances from the mean. Unless an operator leaves it open,
 the shortcut E[x²] - E[x]² is held to that formula's accuracy, which it loses once the mean is
 hundreds of times the spread.
+
+Takes:
+    x: The tensor to normalise.
+    scale: The factors. They broadcast to the shape of `x`.
+    axis: The statistics are taken over this axis and all later ones.
+    epsilon: What is added under the root, to keep the divisor from 0.
+    stash_type: The dtype that sets the accuracy of everything before the scaling.
+Gives:
+    x.shape
 """
 
 from collections.abc import Sequence
@@ -91,10 +100,17 @@ def layer_normalization(
     epsilon: float = 1e-5,
     stash_type: DType = FLOAT32,
 ) -> list[Term]:
-    """(x - mean) / √(variance + `epsilon`), times `scale`, plus `bias`. The mean and the variance
-    are over `axis` and all later axes, and the variance divides by the count, not by one less. The
-    other outputs are the mean and 1 / √(variance + `epsilon`). They have the type `stash_type`,
-    which also sets the accuracy of everything before the scaling.
+    """(x - mean) / √(variance + `epsilon`), times `scale`, plus `bias`. The variance divides by the
+    count, not by one less.
+
+    Takes:
+        bias: What is added last. It broadcasts to the shape of `x`.
+    Gives:
+        x.shape
+        statistics: The mean, in the dtype `stash_type`.
+        statistics: 1 / √(variance + `epsilon`), in that dtype too.
+    Where:
+        statistics = [*x.shape[:axis], *(1 for _ in x.shape[axis:])]
 
     >>> op.LayerNormalization([[1.0, 5.0]], [1.0, 10.0], epsilon=0.0)
     [float32[1, 2] [[-1.0, 10.0]], float32[1, 1] [[3.0]], float32[1, 1] [[0.5]]]
@@ -122,8 +138,7 @@ def rms_normalization(
     epsilon: float = 1e-5,
     stash_type: DType = FLOAT32,
 ) -> Any:
-    """x / √(mean of x² + `epsilon`), times `scale`. The mean is over `axis` and all later axes.
-    `stash_type` sets the accuracy of everything before the scaling.
+    """x / √(mean of x² + `epsilon`), times `scale`.
 
     >>> op.RMSNormalization([1.0, 7.0], [1.0, 10.0], epsilon=0.0)
     float32[2] [0.2, 14.0]
@@ -147,8 +162,11 @@ def _lp_shape(x: Tensor, *, axis: int, p: int) -> Shape:
     infer=_lp_shape,
 )
 def lp_normalization(op: Ops, x: Term, *, axis: int = -1, p: int = 2) -> Any:
-    """`x` divided by its norm along `axis`: the sum of magnitudes if `p` is 1, and the Euclidean
-    length if it is 2. Where the norm is 0, so is the result.
+    """`x` divided by its norm. Where the norm is 0, so is the result.
+
+    Takes:
+        axis: The axis along which the norm is taken.
+        p: 1 for the sum of magnitudes, or 2 for the Euclidean length.
 
     >>> op.LpNormalization([[3.0, -4.0], [0.0, 0.0]])
     float32[2, 2] [[0.6, -0.8], [0.0, 0.0]]
@@ -177,8 +195,11 @@ _define_mean_variance = partial(
 def mean_variance_normalization(
     op: Ops, x: Term, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9
 ) -> Any:
-    """(x - mean) / (√variance + `epsilon`), with the mean and the variance over `axes`, or over all
-    axes if that is empty. 16-bit types are worked on in float32.
+    """(x - mean) / (√variance + `epsilon`). 16-bit types are worked on in float32.
+
+    Takes:
+        axes: The axes over which the mean and the variance are taken. An empty list means all.
+        epsilon: What is added after the root, to keep the divisor from 0.
 
     >>> op.MeanVarianceNormalization([1.0, 5.0], axes=[0], epsilon=2.0)
     float32[2] [-0.5, 0.5]

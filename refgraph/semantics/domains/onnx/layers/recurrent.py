@@ -227,23 +227,35 @@ def rnn(
     hidden_size: int | None = None,
     layout: int = 0,
 ) -> list[Term]:
-    """At each step, the hidden state h becomes f(x Wᵀ + h Rᵀ + both biases). The outputs are h
-    after every step, and the last h.
+    """At each step, the hidden state h becomes f(x Wᵀ + h Rᵀ + both biases).
 
-    With T steps, D directions, a batch of N and H for `hidden_size`, `x` is [T, N, I], `w` is
-    [D, H, I] and `r` is [D, H, H]. `bias` is [D, 2H]: the bias of W, then that of R. `initial_h`
-    and the last state are [D, N, H], and the first output is [T, D, N, H]. If `layout` is 1, N
-    moves to the front in all that have it. An omitted bias or state is zero.
+    The *activation* f is one of Relu, Tanh, Sigmoid, Softsign, Softplus, LeakyRelu, Elu,
+    HardSigmoid, ThresholdedRelu (which here keeps an x equal to α), Affine (αx + β) and ScaledTanh
+    (α tanh βx). An α or a β that is not given has the default of the operator of that name. For
+    Affine and ScaledTanh the default is 1, except that the β of Affine is 0.
 
-    `direction` walks the steps forward, in reverse, or both ways with a set of weights for each.
-    `sequence_lens` gives the length of each sequence: later steps are skipped in either direction,
-    and their outputs are zero. `clip` bounds the input of f to [-clip, clip].
-
-    `activations` names f for each direction, in any case of letters: Relu, Tanh, Sigmoid, Softsign,
-    Softplus, LeakyRelu, Elu, HardSigmoid, ThresholdedRelu (which here keeps an x equal to α),
-    Affine (αx + β) or ScaledTanh (α tanh βx). A function that has an α or a β takes the next unused
-    entry of `activation_alpha` or `activation_beta`. If none is left, it takes the default of the
-    operator of its name; for the last two that is 1, but 0 for the β of Affine.
+    Takes:
+        x: The input sequences, as [steps, batch, width].
+        w [directions, hidden, width]: W, the weights for the input.
+        r [directions, hidden, hidden]: R, the weights for the hidden state.
+        bias: For each direction, the biases of W and then those of R. By default they are zero.
+        sequence_lens [batch]: The length of each sequence. Later steps are skipped in either
+            direction, and their outputs are zero.
+        initial_h: The first hidden state, shaped like the last. By default it is zero.
+        activation_alpha: Each activation that has an α takes the next unused entry.
+        activation_beta: Each activation that has a β takes the next unused entry.
+        activations: The name of f for each direction, in capital or small letters.
+        clip: Bounds the input of an activation to [-clip, clip].
+        direction: forward, reverse, or bidirectional for both, each with its own weights.
+        hidden_size: The size of the hidden state. It only repeats what the shape of `r` says.
+        layout: If 1, the batch axis moves to the front in `x`, the states and the results.
+    Gives:
+        every_step: h after every step.
+        state: The last h.
+    Where:
+        every_step = [batch, steps, directions, hidden] if layout else [steps, *state]
+        state = [batch, directions, hidden] if layout else [directions, batch, hidden]
+        steps, batch = (x.shape[1], x.shape[0]) if layout else x.shape[:2]
 
     >>> op.RNN([[[1.0]], [[2.0]]], [[[1.0]]], [[[10.0]]], activations=["Relu"])
     [float32[2, 1, 1, 1] [[[[1.0]]], [[[12.0]]]], float32[1, 1, 1] [[[12.0]]]]
@@ -283,7 +295,12 @@ def gru(
         new = g(X + R(reset · h)), or with `linear_before_reset`, g(X + reset · R(h))
         h = (1 - update) · new + update · h
 
-    `activations` names f and g for each direction; they default to Sigmoid and Tanh.
+    Takes:
+        w [directions, 3 * hidden, width]: W, the weights for the input.
+        r [directions, 3 * hidden, hidden]: R, the weights for the hidden state.
+        activations: The names of f and g for each direction. By default they are Sigmoid and Tanh.
+        linear_before_reset: If 1, the reset gate applies after R, and not before it.
+        ...: As for RNN.
 
     >>> op.GRU([[[1.0]]], zeros((1, 3, 1)), zeros((1, 3, 1)), None, None, [[[8.0]]])[1]
     float32[1, 1, 1] [[[4.0]]]
@@ -369,16 +386,28 @@ def lstm(
     input_forget: int = 0,
     layout: int = 0,
 ) -> list[Term]:
-    """A layer like RNN with a second state, the cell, whose last value is the third output. Weights
-    and biases each stack four blocks: input, output, forget and new. `peepholes` is [D, 3H] and
-    holds a vector P for each of the first three. With S for a block's sum as in RNN, a step is:
+    """A layer like RNN with a second state, the cell. Weights and biases each stack four blocks:
+    input, output, forget and new. With S for a block's sum as in RNN, and P for its peephole
+    vector, a step is:
 
         input = f(S + P · cell)
         forget = f(S + P · cell), or with `input_forget`, 1 - input
         cell = forget · cell + input · g(S)
         hidden = f(S + P · cell) · h(cell)
 
-    `activations` names f, g and h for each direction; they default to Sigmoid, Tanh and Tanh.
+    Takes:
+        w [directions, 4 * hidden, width]: W, the weights for the input.
+        r [directions, 4 * hidden, hidden]: R, the weights for the hidden state.
+        initial_c: The first cell, shaped like the last. By default it is zero.
+        peepholes [directions, 3 * hidden]: P for the first three blocks. By default it is zero.
+        activations: The names of f, g and h for each direction. By default they are Sigmoid, Tanh
+            and Tanh.
+        input_forget: If 1, the forget gate is 1 minus the input gate.
+        ...: As for RNN.
+    Gives:
+        every_step: The hidden state after every step.
+        state: The last hidden state.
+        state: The last cell.
 
     >>> op.LSTM([[[1.0]]], zeros((1, 4, 1)), zeros((1, 4, 1)), None, None, None, [[[2.0]]])[1:]
     [float32[1, 1, 1] [[[0.380797]]], float32[1, 1, 1] [[[1.0]]]]

@@ -1,4 +1,9 @@
-"""Operators on boxes in an image: pooling inside them, and choosing among them."""
+"""Operators on boxes in an image: pooling inside them, and choosing among them.
+
+Takes:
+    x [N, C, H, W]: The images.
+    spatial_scale: The factor that turns a region's coordinates into those of `x`.
+"""
 
 import itertools
 import math
@@ -200,15 +205,24 @@ def roi_align(
     spatial_scale: float = 1.0,
     choose: Choices,
 ) -> Array:
-    """Pools regions of `x`, [N, C, H, W], into [regions, C, output_height, output_width]. A row of
-    `rois` is (left, top, right, bottom) in the image that `batch_indices` names, and is multiplied
-    by `spatial_scale`. The transformation half_pixel then takes 0.5 off it; output_half_pixel does
-    not, but makes the region at least 1 wide and high.
+    """Pools regions of images to one size. A region is cut into equal bins, and each bin into
+    cells. `x` is interpolated linearly at the centre of each cell, and a bin combines these
+    samples. A bin with no samples is 0.
 
-    The region is cut into equal bins, and each bin into `sampling_ratio` cells each way, or if that
-    is 0, into its size rounded up. `x` is interpolated linearly at the centre of each cell. Up to 1
-    beyond the end elements they are repeated, and further out is 0. `mode`, avg or max, says how
-    the samples of a bin are combined. A bin with no samples is 0.
+    A sample up to 1 beyond the edge of `x` reads the edge. One that is further out is 0.
+
+    Takes:
+        rois [regions, 4]: Each region, as (left, top, right, bottom).
+        batch_indices [regions]: The image that each region is in.
+        coordinate_transformation_mode: half_pixel takes 0.5 off the scaled coordinates.
+            output_half_pixel does not, but makes a region at least 1 wide and high.
+        mode: How a bin combines its samples: avg or max.
+        output_height: The number of rows of bins.
+        output_width: The number of columns of bins.
+        sampling_ratio: The number of cells along each side of a bin. 0 stands for the length of
+            that side, rounded up.
+    Gives:
+        [regions, C, output_height, output_width]
 
     >>> op.RoiAlign([[[[0.0, 2.0, 4.0, 6.0]]]], [[0.0, 0.0, 4.0, 1.0]], [0], output_width=2)
     float32[1, 1, 1, 2] [[[[1.0, 5.0]]]]
@@ -290,10 +304,17 @@ def _bins(first: float, last: float, count: int, size: int, choose: Choices) -> 
 def max_roi_pool(
     x: Array, rois: Array, *, pooled_shape: Ints, spatial_scale: float = 1.0, choose: Choices
 ) -> Array:
-    """Pools regions of `x`, [N, C, H, W], into [regions, C, *pooled_shape]. A row of `rois` is
-    (image, left, top, right, bottom). The coordinates are multiplied by `spatial_scale` and
-    rounded, halves away from zero; the region includes both ends, and has at least one element. It
-    is cut into equal bins, and a bin gives the largest element that it touches, or else 0.
+    """Pools regions of images to one size. A region is cut into equal bins. A bin gives the largest
+    element that it touches, or 0 if it touches none.
+
+    The scaled coordinates are rounded, with halves away from zero. A region includes both of its
+    ends, and has at least one element.
+
+    Takes:
+        rois [regions, 5]: Each region, as (image, left, top, right, bottom).
+        pooled_shape: The numbers of rows and of columns of bins.
+    Gives:
+        [regions, C, *pooled_shape]
 
     >>> op.MaxRoiPool([[[[1.0, 5.0, 2.0, 9.0]]]], [[0.0, 0, 0, 2, 0]], pooled_shape=[1, 2])
     float32[1, 1, 1, 2] [[[[5.0, 5.0]]]]
@@ -367,13 +388,21 @@ def non_max_suppression(
     center_point_box: int = 0,
     choose: Choices,
 ) -> Array:
-    """Selects boxes, for each image and class in turn, as rows (image, class, box). Of the boxes
-    that score at least `score_threshold`, it takes the best, drops each one whose overlap with it
-    exceeds `iou_threshold`, and repeats until it has `max_output_boxes_per_class`. The last two
-    default to 0. Overlap is the area of the intersection over that of the union.
+    """Selects boxes that score well and overlap little, for each image and class in turn. It takes
+    the best box, drops each box that overlaps it too much, and repeats with the rest. Overlap is
+    the area of the intersection divided by that of the union.
 
-    `boxes` is [N, B, 4] and `scores` is [N, classes, B]. A box is two opposite corners, or with
-    `center_point_box`, its centre and its size.
+    Takes:
+        boxes [N, B, 4]: The B boxes of each image.
+        scores [N, classes, B]: Each box's score for each class.
+        max_output_boxes_per_class: The most boxes to take for one image and class. By default 0.
+        iou_threshold: The most overlap that a box survives. By default 0.
+        score_threshold: The least score that a box needs. By default there is none.
+        center_point_box: If 0, a box is two opposite corners. If 1, it is its centre and its size.
+    Gives:
+        [selected, 3]: A row (image, class, box) for each box that is taken.
+    Where:
+        selected: The number of boxes taken.
 
     >>> boxes = [[[0.0, 0, 2, 2], [0, 0, 2, 3], [5, 5, 6, 6]]]
     >>> op.NonMaxSuppression(boxes, [[[0.8, 0.9, 0.1]]], 3, 0.5)

@@ -186,16 +186,29 @@ def conv(
     strides: Ints | None = None,
     choose: Choices,
 ) -> Array:
-    """Slides the filters `w`, [M, C / group, *kernel], over `x`, [N, C, *sizes], without flipping
-    them. At each position, a filter gives the sum of its weights times the elements under them,
-    plus its element of `b`. The result is [N, M, *positions].
+    """Slides filters over `x`, without flipping them. At each position, a filter gives the sum of
+    its weights times the elements under them, plus its bias. A *tap* is one place in the filter's
+    window.
 
-    Channels and filters are each cut into `group` runs, and a filter sees only its own run. The
-    window moves by `strides`, and its taps are `dilations` apart; both default to 1. `pads` gives
-    the number of zeros before each spatial axis, then the number after each. Or `auto_pad` decides:
-    VALID adds none, and SAME_UPPER and SAME_LOWER add the fewest that give ceil(size / stride)
-    positions, half at each end, with an odd one last or first. `kernel_shape` only repeats what
-    the shape of `w` says.
+    Takes:
+        x [N, C, *sizes]: A batch of N inputs, each with C channels and one or more spatial axes.
+        w [M, C // group, *kernel]: The M filters.
+        b [M]: The bias of each filter. By default it is zero.
+        auto_pad: NOTSET leaves the padding to `pads`, and VALID adds none. SAME_UPPER and
+            SAME_LOWER add the least that gives `ceil(sizes / strides)` positions, half at each end.
+            An odd element goes last for SAME_UPPER, and first for SAME_LOWER.
+        dilations: The distance between taps, on each spatial axis. By default it is 1.
+        group: Channels and filters are each cut into this many runs. A filter sees only its own
+            run.
+        kernel_shape: The window's sizes. It only repeats what the shape of `w` says.
+        pads: The padding before each spatial axis, then that after each. By default there is none.
+        strides: How far the window moves, on each spatial axis. By default it is 1.
+    Gives:
+        [N, M, *positions]
+    Where:
+        positions = (sizes + padding - span) // strides + 1
+        span = (kernel - 1) * dilations + 1
+        padding: The padding of each spatial axis, at both ends together.
 
     >>> op.Conv([[[1.0, 2.0, 3.0, 4.0]]], [[[1.0, 10.0]]], [0.5], pads=[1, 0], strides=[2])
     float32[1, 1, 2] [[[10.5, 32.5]]]
@@ -292,14 +305,29 @@ def conv_transpose(
     strides: Ints | None = None,
     choose: Choices,
 ) -> Array:
-    """The transpose of Conv as a linear map. Each element of `x`, [N, C, *positions], adds its
-    channel's filters from `w`, [C, M / group, *kernel], times itself, into the result,
-    [N, M, *sizes]. Neighbours add theirs `strides` apart. Then `b` is added to each channel.
+    """The transpose of Conv as a linear map. Each element of `x` adds its channel's filters, times
+    itself, into the result. Then the bias is added.
 
-    The area that this covers grows by `output_padding` at the end of each axis, and then `pads` are
-    cut off. If `output_shape` gives the spatial sizes, or `auto_pad` is SAME_UPPER or SAME_LOWER
-    and asks for positions * stride, then the excess is cut off instead, half at each end. An odd
-    one comes off the end for SAME_UPPER, and otherwise off the start. The rest is as for Conv.
+    If `output_shape` or `auto_pad` sets the result's sizes, the excess is cut off, half at each
+    end. An odd element comes off the end for SAME_UPPER, and otherwise off the start.
+
+    Takes:
+        x [N, C, *positions]: A batch of N inputs, each with C channels.
+        w [C, maps, *kernel]: For each channel of `x`, a filter for each channel of its group in the
+            result.
+        b [maps * group]: The bias of each channel of the result. By default it is zero.
+        auto_pad: SAME_UPPER and SAME_LOWER ask for the sizes `positions * strides`. VALID cuts
+            nothing off, and NOTSET leaves that to `pads`.
+        output_padding: How much each spatial axis grows at its end. By default it is 0.
+        output_shape: The result's spatial sizes. It overrides `pads`.
+        pads: How much is cut off the start of each spatial axis, then off the end of each.
+        strides: How far apart neighbouring elements add their filters. By default it is 1.
+        ...: As for Conv.
+    Gives:
+        [N, maps * group, *sizes]
+    Where:
+        sizes = (positions - 1) * strides + span + output_padding - padding
+        padding: What is cut off each spatial axis, at both ends together.
 
     >>> op.ConvTranspose([[[1.0, 2.0]]], [[[1.0, 10.0, 100.0]]], strides=[2])
     float32[1, 1, 5] [[[1.0, 10.0, 102.0, 20.0, 200.0]]]

@@ -131,12 +131,17 @@ def deform_conv(
     strides: Ints | None = None,
     choose: Choices,
 ) -> Array:
-    """Conv, with each tap moved by a vector from `offset` and scaled by a factor from `mask`. A tap
-    reads `x` by linear interpolation, with zeros all around it.
+    """Conv, with each tap moved by a vector and scaled by a factor. A tap reads `x` by linear
+    interpolation, with zeros all around it.
 
-    The channels are cut into `offset_group` runs, each with vectors and factors of its own. The
-    second axis of `offset` is [offset_group, *kernel, spatial axis], flattened, and that of `mask`
-    is [offset_group, *kernel]. Their other axes are those of the result.
+    Takes:
+        offset: The vectors, shaped like the result but for axis 1. That axis is
+            [offset_group, *kernel, spatial axis], flattened.
+        mask: The factors, shaped like the result but for axis 1. That axis is
+            [offset_group, *kernel], flattened. By default they are 1.
+        offset_group: The channels are cut into this many runs, each with its own vectors and
+            factors.
+        ...: As for Conv.
 
     >>> op.DeformConv([[[2.0, 4.0]]], [[[10.0]]], [[[0.5, 0.75]]])
     float32[1, 1, 2] [[[30.0, 10.0]]]
@@ -197,12 +202,19 @@ def causal_conv_with_state(
     activation: str = "none",
     dilation: int = 1,
 ) -> list[Term]:
-    """Convolves each channel of `x`, [N, C, L], with its own filter from `weight`, [C, 1, K], so
-    that the last tap lies on the present element, and adds `bias`. Taps are `dilation` apart. If
-    `activation` is silu or swish, Swish is applied.
+    """Convolves each channel with its own filter, so that the last tap lies on the present element.
+    A long signal can be fed in pieces, with a state handed from each to the next.
 
-    `past_state` holds the (K - 1) * dilation elements that came before `x`, by default zeros. The
-    second result is the state for the next piece of the signal.
+    Takes:
+        x [N, C, L]: A piece of the signal.
+        weight [C, 1, K]: A filter of K taps for each channel.
+        bias [C]: What is added to each channel.
+        past_state [N, C, (K - 1) * dilation]: The elements before `x`. By default they are zeros.
+        activation: none, or silu or swish to apply Swish to the result.
+        dilation: The distance between taps.
+    Gives:
+        [N, C, L]
+        [N, C, (K - 1) * dilation]: The state for the next piece.
 
     >>> op.CausalConvWithState([[[1.0, 2.0]]], [[[10.0, 1.0]]], None, [[[5.0]]])
     [float32[1, 1, 2] [[[51.0, 12.0]]], float32[1, 1, 1] [[[2.0]]]]
@@ -263,9 +275,17 @@ def col2im(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Array:
-    """Adds blocks into an image of zeros, [N, C, *image_shape]. A window of `block_shape` moves
-    over the image as for Conv, and `columns`, [N, C * taps, positions], holds what each tap adds
-    at each position. Both are counted in row-major order. The sum of booleans is their Or.
+    """Adds blocks into an image of zeros. A window moves over the image as for Conv, and at each
+    position each tap adds one number. The sum of booleans is their Or.
+
+    Takes:
+        columns [N, rows, positions]: What is added. There is a row for each channel and tap. Taps
+            and positions are counted in row-major order.
+        image_shape: The image's spatial sizes.
+        block_shape: The window's sizes.
+        ...: As for Conv.
+    Gives:
+        [N, rows // prod(block_shape), *image_shape]
 
     >>> op.Col2Im([[[1, 2], [10, 20]]], [1, 3], [1, 2])
     int64[1, 1, 1, 3] [[[[1, 12, 20]]]]

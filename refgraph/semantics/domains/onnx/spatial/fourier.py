@@ -161,13 +161,21 @@ def dft(
     onesided: int = 0,
     choose: Choices,
 ) -> Array:
-    """The discrete Fourier transform along `axis`, by default -2: y[k] = Σ x[j] exp(-2πi jk / n).
-    The `inverse` has the opposite sign and is divided by n. The signal is first cut, or extended
-    with zeros, to n = `dft_length`. The last axis holds the real part and, if its size is 2, the
-    imaginary one.
+    """The discrete Fourier transform: y[k] = Σ x[j] exp(-2πi jk / n).
 
-    With `onesided`, the spectrum has only its first n // 2 + 1 elements, as the rest mirror them.
-    The inverse then gives a real signal, by default of length 2 * (size - 1).
+    Takes:
+        x: The signal. Its last axis holds the real part and, if its size is 2, the imaginary one.
+        dft_length: n. The signal is first cut to this length, or extended with zeros.
+        axis: The axis to transform along, a single value. By default it is -2.
+        inverse: If 1, the exponent has the opposite sign, and the sum is divided by n.
+        onesided: If 1, the spectrum has only its first n // 2 + 1 elements, since the rest mirror
+            them. The inverse then gives a real signal.
+    Gives:
+        [*replaced(x.shape, along, length)[:-1], 1 if onesided and inverse else 2]
+    Where:
+        length = n // 2 + 1 if onesided and not inverse else n
+        n = dft_length or (2 * (x.shape[along] - 1) if onesided and inverse else x.shape[along])
+        along = -2 if axis is None else axis
 
     >>> op.DFT([[1.0], [2.0], [0.0], [0.0]], onesided=1)
     float32[3, 2] [[3.0, 0.0], [1.0, -2.0], [-1.0, 0.0]]
@@ -250,11 +258,20 @@ def stft(
     *,
     onesided: int = 1,
 ) -> Any:
-    """The DFT of each frame of `signal`, [N, length, parts], as [N, frames, frequencies, 2]. Frames
-    start `frame_step` apart, for as long as they fit, and are first multiplied by `window`. Their
-    length is `frame_length`, or else the window's, or else the signal's. `onesided` is as for DFT.
+    """The DFT of each frame of a signal. Frames start at equal steps, for as long as they fit.
 
-    A signal of rank 2 is taken to be real, with a warning, since exporters write one.
+    Takes:
+        signal: [N, samples, parts], where the last axis is as for DFT. A signal of rank 2 is taken
+            to be real, with a warning, since exporters write one.
+        frame_step: The distance between the starts of two frames, a single value.
+        window: A vector that each frame is first multiplied by.
+        frame_length: The length of a frame. By default it is the window's, or else the signal's.
+        onesided: If 1, only the first half of each spectrum is given, since the rest mirrors it.
+    Gives:
+        [signal.shape[0], frames, length // 2 + 1 if onesided else length, 2]
+    Where:
+        frames = (signal.shape[1] - length) // frame_step + 1
+        length = frame_length or (signal.shape[1] if window is None else len(window))
 
     >>> op.STFT([[[1.0], [2.0], [4.0]]], 1, [1.0, 10.0])
     float32[1, 2, 2, 2] [[[[21.0, 0.0], [-19.0, 0.0]], [[42.0, 0.0], [-38.0, 0.0]]]]

@@ -1,4 +1,10 @@
-"""Pooling under one window that covers each channel whole."""
+"""Pooling under one window that covers each channel whole.
+
+Takes:
+    x [N, C, *sizes]: A batch of N inputs, each with C channels.
+Gives:
+    [N, C, *(1 for _ in sizes)]
+"""
 
 import math
 from typing import Any
@@ -33,7 +39,7 @@ def _globally_pooled(x: Tensor, *, p: int = 1) -> Shape:
     infer=_globally_pooled,
 )
 def global_average_pool(op: Ops, x: Term) -> Any:
-    """The mean of each channel of `x`, [N, C, *sizes]. The spatial axes stay, with size 1.
+    """The mean of each channel.
 
     >>> op.GlobalAveragePool([[[1.0, 2.0], [3.0, 7.0]]])
     float32[1, 2, 1] [[[1.5], [5.0]]]
@@ -50,7 +56,7 @@ def global_average_pool(op: Ops, x: Term) -> Any:
     infer=_globally_pooled,
 )
 def global_max_pool(op: Ops, x: Term) -> Any:
-    """The maximum of each channel of `x`, [N, C, *sizes]. The spatial axes stay, with size 1.
+    """The maximum of each channel.
 
     >>> op.GlobalMaxPool([[[1.0, 2.0], [7.0, 3.0]]])
     float32[1, 2, 1] [[[2.0], [7.0]]]
@@ -72,8 +78,10 @@ def global_max_pool(op: Ops, x: Term) -> Any:
     ),
 )
 def global_lp_pool(x: Array, *, p: int = 2, choose: Choices, dtypes: list[DType | None]) -> Array:
-    """The norm (Σ |x|^p)^(1/p) of each channel of `x`, [N, C, *sizes]. The spatial axes stay, with
-    size 1.
+    """The norm (Σ |x|^p)^(1/p) of each channel.
+
+    Takes:
+        p: The norm's order.
 
     >>> op.GlobalLpPool([[[3.0, -4.0]]], p=1)
     float32[1, 1, 1] [[[7.0]]]

@@ -137,13 +137,20 @@ def grid_sample(
     dtypes: Sequence[DType],
     choose: Choices,
 ) -> Array:
-    """Reads each channel of `x`, [N, C, *sizes], at the points of `grid`, [N, *points, r], and
-    gives [N, C, *points]. A point lists its r coordinates, for the last axis first. -1 and 1 are
-    the outer edges of the end elements, or with `align_corners` their centres.
+    """Reads each channel of `x` at the points of a grid.
 
-    `mode` is nearest, with ties to the even index; linear; or cubic, as for Resize with the
-    parameter -0.75. `padding_mode` says what lies beyond `x`: zeros, copies of its border, or its
-    reflection about -1 and 1.
+    Takes:
+        x [N, C, *sizes]: A batch of N images, each with C channels.
+        grid [N, *points, len(sizes)]: The points. Each lists its coordinates, for the last axis of
+            `x` first. They run from -1 to 1 across the image.
+        align_corners: If 1, the coordinates -1 and 1 are the centres of the end elements. If 0,
+            they are the outer edges of those elements.
+        mode: nearest, with ties to the even index; linear; or cubic, as for Resize with the
+            parameter -0.75.
+        padding_mode: What lies beyond `x`: zeros; border, for copies of its edge; or reflection,
+            about -1 and 1.
+    Gives:
+        [N, C, *points]
 
     >>> op.GridSample([[[2.0, 4.0]]], [[[0.0], [1.0]]])
     float32[1, 1, 2] [[[3.0, 2.0]]]
@@ -233,9 +240,15 @@ def _affine_error(result: Array, theta: Array, size: Array, **_: int) -> Array:
     allowance=Allowance("Twice the sum of the magnitudes in the row of `theta`.", _affine_error),
 )
 def affine_grid(theta: Array, size: Array, *, align_corners: int = 0, choose: Choices) -> Array:
-    """A grid for GridSample, [N, *sizes, r]. `size` is [N, C, *sizes], the shape of an image. The
-    centre of each of its elements, in GridSample's coordinates for the same `align_corners`, gets
-    a 1 appended and is multiplied by the matrix from `theta`, [N, r, r + 1].
+    """A grid for GridSample. It takes the centre of each element of an image, in GridSample's
+    coordinates, appends a 1, and multiplies that by a matrix.
+
+    Takes:
+        theta [N, r, r + 1]: A matrix for each image, where r is the number of spatial axes.
+        size: The shape of the images, [N, C, *sizes].
+        ...: As for GridSample.
+    Gives:
+        [N, *size[2:], r]
 
     >>> op.AffineGrid([[[2.0, 0.0, 0.0], [0.0, 1.0, 5.0]]], [1, 1, 1, 2])
     float32[1, 1, 2, 2] [[[[-1.0, 5.0], [1.0, 5.0]]]]

@@ -140,12 +140,21 @@ def max_pool(
     results: int,
     choose: Choices,
 ) -> list[Array]:
-    """The largest element under a window of `kernel_shape`, in each channel of `x`, [N, C, *sizes].
-    Padding never wins. The window moves as for Conv. With `ceil_mode` and no `auto_pad`, it takes
-    one more position if elements are left over, but none that starts past the end of `x`.
+    """The largest element under a sliding window, in each channel. Padding never wins.
 
-    The second result gives the index of each maximum in the flattened `x`. If `storage_order` is
-    1, the spatial axes are flattened in column-major order.
+    Takes:
+        ceil_mode: If 1, and `auto_pad` is NOTSET, the window takes one more position if elements
+            are left over. It takes none that starts past the end of `x`.
+        kernel_shape: The window's size on each spatial axis.
+        storage_order: If 1, the indices count the spatial axes in column-major order.
+        ...: As for Conv.
+    Gives:
+        [N, C, *positions]: The maxima.
+        [N, C, *positions]: The index of each maximum in the flattened `x`.
+    Where:
+        positions = (sizes + padding - span) // strides + 1 + extra
+        span = (kernel_shape - 1) * dilations + 1
+        extra: 1 on an axis where `ceil_mode` adds a position, and otherwise 0.
 
     >>> op.MaxPool([[[-3.0, -1.0, -2.0]]], kernel_shape=[2], strides=[2], ceil_mode=1)
     [float32[1, 1, 2] [[[-1.0, -2.0]]], int64[1, 1, 2] [[[1, 2]]]]
@@ -260,8 +269,13 @@ def average_pool(
     strides: Ints | None = None,
     choose: Choices,
 ) -> Array:
-    """The mean of the elements under a window, which moves as for MaxPool. Padding counts as zeros
-    if `count_include_pad` is set, and otherwise not at all.
+    """The mean of the elements under a sliding window, in each channel.
+
+    Takes:
+        count_include_pad: If 1, padding counts as zeros. If 0, it does not count at all.
+        ...: As for MaxPool.
+    Gives:
+        [N, C, *positions]
 
     >>> op.AveragePool([[[2.0, 4.0]]], kernel_shape=[2], pads=[1, 1])
     float32[1, 1, 3] [[[2.0, 3.0, 4.0]]]
@@ -364,7 +378,13 @@ def lp_pool(
     choose: Choices,
     dtypes: list[DType | None],
 ) -> Array:
-    """The norm (Σ |x|^p)^(1/p) of the elements under a window, which moves as for MaxPool.
+    """The norm (Σ |x|^p)^(1/p) of the elements under a sliding window, in each channel.
+
+    Takes:
+        p: The norm's order.
+        ...: As for MaxPool.
+    Gives:
+        [N, C, *positions]
 
     >>> op.LpPool([[[3.0, -4.0, 0.0]]], kernel_shape=[2])
     float32[1, 1, 2] [[[5.0, 4.0]]]

@@ -78,8 +78,13 @@ def conv_integer(
     strides: Ints | None = None,
     choose: Choices,
 ) -> Array:
-    """The exact convolution, as for Conv, of `x` and `w`, each less its zero point. Padding adds
-    nothing to a sum. `w` may have a zero point for each filter.
+    """The exact convolution, as for Conv, of `x` and `w`, each minus its zero point. Padding adds
+    nothing to a sum. An omitted zero point is 0.
+
+    Takes:
+        x_zero_point: The code for zero in `x`, a single value.
+        w_zero_point: The code for zero in `w`: a single value, or one for each filter.
+        ...: As for Conv.
 
     >>> x, w = array([[[5, 7]]], uint8), array([[[1, -10]]], int8)
     >>> op.ConvInteger(x, w, array(4, uint8), pads=[1, 0])
@@ -136,8 +141,15 @@ def qlinear_conv(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Any:
-    """Dequantises `x` and `w`, convolves them as Conv does, and quantises the result. `w` may have
-    a scale and a zero point for each filter. The bias `b` counts in steps of x_scale * w_scale.
+    """Dequantises `x` and `w`, convolves them as Conv does, and quantises the result.
+
+    Takes:
+        x_scale: The size of a step of `x`, a single value.
+        w_scale: The size of a step of `w`: a single value, or one for each filter.
+        y_scale: The size of a step of the result, a single value.
+        y_zero_point: The result's code for zero, a single value. It gives the result its dtype.
+        b [M]: The bias of each filter, counted in steps of `x_scale * w_scale`.
+        ...: As for ConvInteger.
 
     >>> x, w, zero = array([[[2, 4]]], uint8), array([[[3, 5]]], uint8), array(0, uint8)
     >>> op.QLinearConv(x, 0.5, zero, w, 2.0, zero, 4.0, array(100, uint8), array([6], int32))

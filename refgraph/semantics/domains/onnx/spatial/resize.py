@@ -236,14 +236,11 @@ def resize(
     nearest_mode: str = "round_prefer_floor",
     choose: Choices,
 ) -> Array:
-    """Resamples `x` along `axes`, by default all of them.
+    """Resamples `x` to new sizes.
 
-    An axis of n elements gets m. Either `scales` gives s, and m = floor(n * s) with the product
-    rounded to float32; or `sizes` gives m, and s = m / n. A `keep_aspect_ratio_policy` of
-    not_larger or not_smaller then takes the least or the greatest such s for all the axes, and
-    rounds n * s to the nearest, halves up.
-
-    Element i is read at a coordinate that `coordinate_transformation_mode` gives:
+    An axis of n elements gets m, and has the scale s. Either `scales` gives s, or `sizes` gives m
+    and then s = m / n. Element i of the result is read at a coordinate of `x`, which depends on the
+    transformation:
 
     - half_pixel: (i + 0.5) / s - 0.5
     - half_pixel_symmetric, from opset 19: that, plus (n - m / s) / 2, which keeps the centre
@@ -251,13 +248,32 @@ def resize(
     - asymmetric: i / s
     - align_corners: evenly spaced from 0 to n - 1, and 0 if m is 1
     - tf_crop_and_resize: evenly spaced from start * (n - 1) to end * (n - 1), and midway if m is 1.
-      `roi` lists the starts and then the ends. With `scales`, m = floor(n * (end - start) * s).
-      Outside [0, n - 1] the result is `extrapolation_value`, or the empty string.
+      With `scales`, m = floor(n * (end - start) * s).
 
-    `mode` is nearest, which rounds the coordinate as `nearest_mode` says (round_prefer_floor,
-    round_prefer_ceil, floor or ceil); linear; or cubic, with the parameter `cubic_coeff_a`. With
-    `antialias`, those two filters are 1 / s times as wide on an axis that shrinks. A tap beyond the
-    edge reads the edge, or with `exclude_outside` is dropped. The weights are scaled to sum to 1.
+    Takes:
+        x: The tensor to resample.
+        roi: For tf_crop_and_resize, the start on each resized axis and then the end on each.
+        scales: s for each resized axis.
+        sizes: m for each resized axis. Exactly one of `scales` and `sizes` is given and not empty.
+        antialias: If 1, a linear or cubic filter is 1 / s times as wide on an axis that shrinks.
+        axes: The axes to resize. By default all are.
+        coordinate_transformation_mode: One of the transformations above.
+        cubic_coeff_a: The cubic filter's slope at the distance 1.
+        exclude_outside: If 0, a filter reads the edge in place of what lies beyond it. If 1, it
+            leaves that out. Either way, its weights are scaled to sum to 1.
+        extrapolation_value: What tf_crop_and_resize gives outside [0, n - 1]. For strings it gives
+            the empty string.
+        keep_aspect_ratio_policy: stretch takes `sizes` as it is. not_larger and not_smaller use the
+            least or the greatest s on all the axes, and round n * s to nearest, with halves up.
+        mode: The filter: nearest, linear or cubic.
+        nearest_mode: How nearest rounds a coordinate: round_prefer_floor, round_prefer_ceil, floor
+            or ceil.
+    Gives:
+        replaced(x.shape, resized, m)
+    Where:
+        m = floor(float32(n * scales)) if sizes is None or not len(sizes) else sizes
+        n = [x.shape[axis] for axis in resized]
+        resized = axes or range(x.ndim)
 
     >>> op.Resize([0.0, 4.0], None, [2.0], mode="linear")
     float32[4] [0.0, 1.0, 3.0, 4.0]
@@ -315,6 +331,9 @@ def resize_11(
     """`roi` and `scales` cannot be omitted, only empty. There is one more transformation,
     tf_half_pixel_for_nn: (i + 0.5) / s, on the axes whose scale is not 1.
 
+    Gives:
+        floor(float32(x.shape * scales)) if sizes is None or not len(sizes) else sizes
+
     >>> shifted = "tf_half_pixel_for_nn"
     >>> op.Resize([1, 2, 3, 4], zeros(0), [0.5], coordinate_transformation_mode=shifted)
     int64[2] [2, 4]
@@ -349,8 +368,13 @@ def _scaled(x: Tensor, scales: Tensor, *, mode: str) -> Shape:
     infer=_scaled,
 )
 def resize_10(op: Ops, x: Term, scales: Term, *, mode: str = "nearest") -> Any:
-    """`mode` is nearest or linear, and the transformation is asymmetric. Nearest rounds down on an
-    axis that grows, and up on one that shrinks.
+    """The transformation is asymmetric.
+
+    Takes:
+        mode: nearest or linear. Nearest rounds down on an axis that grows, and up on one that
+            shrinks.
+    Gives:
+        floor(float32(x.shape * scales))
 
     >>> op.Resize([1, 2, 3, 4], [0.6])
     int64[2] [1, 3]
@@ -381,8 +405,14 @@ def _upsampled(x: Tensor, scales: Tensor, *, mode: str) -> Shape:
     upgrade=upgrades.resize,
 )
 def upsample(op: Ops, x: Term, scales: Term, *, mode: str = "nearest") -> Any:
-    """Enlarges each axis of `x` by its element of `scales`, to floor(size * scale). Element i is
-    read at i / scale: rounded down if `mode` is nearest, and interpolated if it is linear.
+    """Enlarges each axis of `x`. Element i of the result is read at the coordinate i / scale.
+
+    Takes:
+        x: The tensor to enlarge.
+        scales: The scale of each axis, which is at least 1.
+        mode: nearest rounds the coordinate down, and linear interpolates.
+    Gives:
+        floor(float32(x.shape * scales))
 
     >>> op.Upsample([0.0, 4.0], [2.0], mode="linear")
     float32[4] [0.0, 2.0, 4.0, 4.0]

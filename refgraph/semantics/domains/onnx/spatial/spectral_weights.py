@@ -1,4 +1,8 @@
-"""The weights that go with a Fourier transform: tapers for a frame, and bands for a spectrum."""
+"""The weights that go with a Fourier transform: tapers for a frame, and bands for a spectrum.
+
+Takes:
+    output_datatype: The dtype that the result is cast to.
+"""
 
 import math
 from typing import Any
@@ -75,9 +79,13 @@ def _cosine_sum(
 def hann_window(
     size: Array, *, output_datatype: DType = dtypes.FLOAT32, periodic: int = 1, choose: Choices
 ) -> Array:
-    """The vector of 0.5 - 0.5 cos(t) at t = 2π i / period, for each i below `size`. The period is
-    `size` if `periodic` is set, and otherwise `size` - 1, which makes the vector symmetric. It is
-    cast to `output_datatype`.
+    """The vector of 0.5 - 0.5 cos(t) at t = 2π i / period, for each i below `size`.
+
+    Takes:
+        size: The vector's length, a single value.
+        periodic: If 1, the period is `size`. If 0, it is `size` - 1, so the vector is symmetric.
+    Gives:
+        [size]
 
     >>> op.HannWindow(4)
     float32[4] [0.0, 0.5, 1.0, 0.5]
@@ -105,6 +113,11 @@ def hamming_window(
 ) -> Array:
     """Like HannWindow, for alpha - beta cos(t).
 
+    Takes:
+        alpha: The constant term.
+        beta: The cosine's amplitude.
+        ...: As for HannWindow.
+
     >>> op.HammingWindow(3, periodic=0)
     float32[3] [0.08, 1.0, 0.08]
     """
@@ -131,6 +144,9 @@ def blackman_window(
     size: Array, *, output_datatype: DType = dtypes.FLOAT32, periodic: int = 1, choose: Choices
 ) -> Array:
     """Like HannWindow, for 0.42 - 0.5 cos(t) + 0.08 cos(2t).
+
+    Takes:
+        ...: As for HannWindow.
 
     >>> op.BlackmanWindow(4)
     float32[4] [0.0, 0.34, 1.0, 0.34]
@@ -166,12 +182,21 @@ def mel_weight_matrix(
     output_datatype: DType = dtypes.FLOAT32,
     choose: Choices,
 ) -> Array:
-    """A matrix, [dft_length // 2 + 1, num_mel_bins], that turns a one-sided spectrum into bands.
+    """A matrix that turns a one-sided spectrum into bands. Each input is a single value.
 
     The range between the two edges is cut into `num_mel_bins` + 2 parts that are equal on the mel
     scale, 2595 log10(1 + f / 700). The frequency f at which a part starts marks the row
     floor((dft_length + 1) * f / sample_rate). Column j is a triangle: 0 at mark j, 1 at mark j + 1
     and 0 at mark j + 2. ONNX's text does not place the marks; these are the ones of its example.
+
+    Takes:
+        num_mel_bins: The number of bands.
+        dft_length: The length of the transform that gave the spectrum.
+        sample_rate: The signal's samples per second.
+        lower_edge_hertz: The frequency at which the range starts.
+        upper_edge_hertz: The frequency at which it ends.
+    Gives:
+        [dft_length // 2 + 1, num_mel_bins]
 
     >>> op.MelWeightMatrix(1, 8, 100, 0.0, 50.0)
     float32[5, 1] [[0.0], [1.0], [0.0], [0.0], [0.0]]

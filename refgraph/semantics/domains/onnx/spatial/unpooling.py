@@ -73,9 +73,19 @@ def max_unpool(
     strides: Ints | None = None,
     choose: Choices,
 ) -> Array:
-    """Puts the two results of MaxPool back: zeros, but for each element of `x` at its index in the
-    flattened result. The shape is `output_shape`, or by default the smallest that a MaxPool with
-    these attributes turns into the shape of `x`.
+    """Puts the two results of MaxPool back. The result is zero, except that each element of `x`
+    stands at its index.
+
+    Takes:
+        x [N, C, *positions]: The maxima.
+        indices [N, C, *positions]: The index of each in the flattened result.
+        output_shape: The result's shape. By default it is the smallest that a MaxPool with these
+            attributes turns into the shape of `x`.
+        ...: As for MaxPool.
+    Gives:
+        [N, C, *sizes] if output_shape is None else output_shape
+    Where:
+        sizes = (positions - 1) * strides + kernel_shape - padding
 
     >>> op.MaxUnpool([[[5.0, 7.0]]], [[[1, 2]]], kernel_shape=[2], strides=[2])
     float32[1, 1, 4] [[[0.0, 5.0, 7.0, 0.0]]]

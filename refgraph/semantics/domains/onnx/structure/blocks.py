@@ -1,4 +1,10 @@
-"""Operators that trade an image's channels for its pixels, or the reverse."""
+"""Operators that trade an image's channels for its pixels, or the reverse.
+
+Takes:
+    x [N, C, H, W]: A batch of N images, each with C channels.
+    blocksize: The side of a square of pixels.
+    mode: The order of the channels: DCR or CRD.
+"""
 
 from typing import Any
 
@@ -63,9 +69,12 @@ _IN_DEPTH = {"DCR": "nijchw", "CRD": "ncijhw"}
     moves=True,
 )
 def depth_to_space(op: Ops, x: Term, *, blocksize: int, mode: str = "DCR") -> Any:
-    """Spreads the channels of each pixel over a square of side `blocksize`. With b for the side
-    and C for the result's channels, row i and column j of the square in channel c come from channel
-    (i b + j) C + c in `mode` DCR, and from (c b + i) b + j in CRD.
+    """Spreads the channels of each pixel over a square of pixels. Let b be the square's side, and D
+    the number of channels in the result. Row i and column j of the square, in channel c, come from
+    channel (i b + j) D + c in `mode` DCR, and from channel (c b + i) b + j in CRD.
+
+    Gives:
+        [N, C // blocksize**2, H * blocksize, W * blocksize]
 
     >>> op.DepthToSpace(np.arange(8).reshape(1, 8, 1, 1), blocksize=2)
     int64[1, 2, 2, 2] [[[[0, 2], [4, 6]], [[1, 3], [5, 7]]]]
@@ -88,6 +97,9 @@ def depth_to_space(op: Ops, x: Term, *, blocksize: int, mode: str = "DCR") -> An
 def space_to_depth(op: Ops, x: Term, *, blocksize: int, mode: str = "DCR") -> Any:
     """Stacks each square of side `blocksize` into the channels of one pixel. It undoes DepthToSpace
     of the same `mode`.
+
+    Gives:
+        [N, C * blocksize**2, H // blocksize, W // blocksize]
 
     >>> op.SpaceToDepth([[[[0, 2], [4, 6]], [[1, 3], [5, 7]]]], blocksize=2, mode="CRD")
     int64[1, 8, 1, 1] [[[[0]], [[2]], [[4]], [[6]], [[1]], [[3]], [[5]], [[7]]]]

@@ -59,9 +59,16 @@ def tensor_scatter(
     axis: int = -2,
     mode: str = "linear",
 ) -> Array:
-    """`past_cache` with `update` written into it along `axis`. For item b of the first axis the
-    write starts at `write_indices[b]`, by default 0. If `mode` is circular, positions are taken
-    modulo the size of the axis.
+    """A copy of a cache, with new steps written into it.
+
+    Takes:
+        past_cache: The cache. Its first axis is the batch.
+        update: The new steps. It is shaped like the cache, but may be shorter along `axis`.
+        write_indices: For each item of the batch, where its write starts. By default it is 0.
+        axis: The axis that counts the steps.
+        mode: linear, or circular to take positions modulo the size of the axis.
+    Gives:
+        past_cache.shape
 
     >>> op.TensorScatter([[1, 2, 3], [4, 5, 6]], [[7, 8], [9, 0]], [0, 2], axis=1, mode="circular")
     int64[2, 3] [[7, 8, 3], [0, 5, 9]]

@@ -37,7 +37,17 @@ def constant(
     value_string: str | None = None,
     value_strings: Strings | None = None,
 ) -> Tensor:
-    """The tensor that its attribute holds. A sparse one is made dense when it is loaded.
+    """The tensor that its one attribute holds.
+
+    Takes:
+        value: Any tensor.
+        sparse_value: A sparse tensor, which is made dense when it is loaded.
+        value_float, value_int, value_string: A scalar of float32, of int64 or of strings.
+        value_floats, value_ints, value_strings: A vector of float32, of int64 or of strings.
+    Gives:
+        held
+    Where:
+        held: The shape of the attribute that is given.
 
     >>> op.Constant(value_ints=[2, 3])
     int64[2] [2, 3]
@@ -60,6 +70,11 @@ def constant(
 @family.structural("Identity", (1, 13, 14, 16, 19, 21, 23, 24, 25), "value -> value")
 def identity(x: Value) -> Value:
     """Its input, unchanged.
+
+    Takes:
+        x: A tensor, a sequence, an optional or a map.
+    Gives:
+        x.shape
 
     >>> op.Identity([1.5])
     float32[1] [1.5]

@@ -66,8 +66,14 @@ def _filled(shape: Tensor, *, value: Array | None) -> Tensor:
     propagate=True,
 )
 def constant_of_shape(shape: Array, *, value: Array | None = None) -> Array:
-    """A tensor of the given shape, filled with the element of `value` and of its type. Without
-    `value`, it holds float32 zeros.
+    """A tensor whose elements are all the same.
+
+    Takes:
+        shape: The result's shape.
+        value: A tensor of one element, which gives the result its elements and its dtype. By
+            default it is a float32 zero.
+    Gives:
+        shape
 
     >>> op.ConstantOfShape([2, 2], value=array([7]))
     int64[2, 2] [[7, 7], [7, 7]]
@@ -162,9 +168,15 @@ def range_(
     choose: Choices,
     dtypes: list[DType],
 ) -> Array:
-    """The vector whose element i is `start` + i `delta`. Its length is (`limit` - `start`) /
-    `delta` rounded up, or zero if that is negative. The arithmetic is in the inputs' type, or for a
-    16-bit float in `stash_type`.
+    """The vector whose element i is `start` + i `delta`. Each input is a single value.
+
+    Takes:
+        start: The first element.
+        limit: The bound that the elements stop short of.
+        delta: The step, which may be negative.
+        stash_type: The dtype of the arithmetic for a 16-bit float. Other types use their own.
+    Gives:
+        [max(ceil((limit - start) / delta), 0)]
 
     >>> op.Range(7, 0, -3)
     int64[3] [7, 4, 1]
@@ -193,8 +205,14 @@ _EYE_TYPES = typesets.growing(_PLAIN, {22: typesets.BFLOAT16})
     allowance=EXACT,
 )
 def eye_like(x: Array, *, dtype: DType | None = None, k: int = 0) -> Array:
-    """A matrix shaped like `x`, with ones where the column is `k` more than the row and zeros
-    elsewhere. Its type is `dtype`, or else that of `x`.
+    """A matrix with ones on one diagonal, and zeros elsewhere.
+
+    Takes:
+        x [rows, columns]: A matrix of which only the shape and the dtype matter.
+        dtype: The result's dtype. By default it is that of `x`.
+        k: The diagonal: the ones stand where the column is `k` more than the row.
+    Gives:
+        [rows, columns]
 
     >>> op.EyeLike(zeros((2, 3)), k=1, dtype=int32)
     int32[2, 3] [[0, 1, 0], [0, 0, 1]]
@@ -234,9 +252,16 @@ _ONE_HOT_RULES = (shapes.SINGLE, DEPTH, OFF_AND_ON, shapes.AXIS)
 def one_hot(
     indices: Array, depth: Array, values: Array, *, axis: int = -1, choose: Choices
 ) -> Array:
-    """Turns each index into `depth` elements along a new axis at `axis`: `values[1]` at the index
-    and `values[0]` elsewhere. A negative index counts from the end, and one out of range marks
-    nothing. Floats in `indices` and `depth` are truncated.
+    """Turns each index into a row of `depth` elements, in which the element at that index is
+    marked. Floats in `indices` and `depth` are truncated.
+
+    Takes:
+        indices: What to mark. A negative index counts from the end. One out of range marks nothing.
+        depth: The number of classes, a single value.
+        values [2]: The element for an unmarked place, then that for a marked one.
+        axis: The position of the new axis in the result.
+    Gives:
+        inserted(indices.shape, axis, int(depth))
 
     >>> op.OneHot([0, -1, 3], 3, [0, 9])
     int64[3, 3] [[9, 0, 0], [0, 0, 9], [0, 0, 0]]

@@ -1,4 +1,10 @@
-"""Operators that pick elements by position."""
+"""Operators that pick elements by position.
+
+Takes:
+    data: The tensor to pick from.
+    indices: The positions along `axis`. A negative one counts from the end.
+    axis: The axis that the indices address.
+"""
 
 from typing import Any
 
@@ -43,6 +49,9 @@ def _gathered(data: Tensor, indices: Tensor, *, axis: int) -> Shape:
 def gather(data: Array, indices: Array, *, axis: int = 0) -> Any:
     """Picks whole slices of `data` along `axis`. The axes of `indices` take that axis's place.
 
+    Gives:
+        replaced(data.shape, axis, *indices.shape)
+
     >>> op.Gather([[1, 2, 3], [4, 5, 6]], [2, -3], axis=1)
     int64[2, 2] [[3, 1], [6, 4]]
     """
@@ -75,8 +84,11 @@ def picked_elements(data: Tensor, indices: Tensor, *, axis: int) -> Shape:
     propagate=True,
 )
 def gather_elements(data: Array, indices: Array, *, axis: int = 0) -> Array:
-    """Picks one element of `data` for each of `indices`: the one at the same coordinates, except
-    that the index gives the coordinate on `axis`.
+    """Picks one element of `data` for each element of `indices`. It has the same coordinates as
+    that index, except on `axis`, where the index itself is the coordinate.
+
+    Gives:
+        indices.shape
 
     >>> op.GatherElements([[1, 2, 3], [4, 5, 6]], [[2, 0], [-1, 1]], axis=1)
     int64[2, 2] [[3, 1], [6, 5]]
@@ -121,8 +133,15 @@ def _gathered_nd(data: Tensor, indices: Tensor, *, batch_dims: int) -> Shape:
     propagate=True,
 )
 def gather_nd(data: Array, indices: Array, *, batch_dims: int = 0) -> Any:
-    """Picks an element or a slice of `data` for each tuple along the last axis of `indices`. The
-    first `batch_dims` axes of the two inputs correspond, and a tuple addresses the axes after them.
+    """Picks an element or a slice of `data` for each tuple of indices.
+
+    Takes:
+        indices [*outer, length]: The tuples, along the last axis. A negative index counts from the
+            end.
+        batch_dims: How many leading axes the two inputs share. A tuple addresses the axes after
+            them.
+    Gives:
+        [*outer, *data.shape[batch_dims + length:]]
 
     >>> op.GatherND([[1, 2, 3], [4, 5, 6]], [[1, 0], [0, -1]])
     int64[2] [4, 3]

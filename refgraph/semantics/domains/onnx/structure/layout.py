@@ -51,8 +51,13 @@ def _transposed(data: Tensor, *, perm: Ints | None) -> Shape:
     propagate=True,
 )
 def transpose(data: Array, *, perm: Ints | None = None) -> Array:
-    """Reorders the axes: axis i of the result is axis `perm[i]` of `data`. Without `perm`, their
-    order is reversed.
+    """Reorders the axes.
+
+    Takes:
+        data: Any tensor.
+        perm: Axis i of the result is axis `perm[i]` of `data`. By default the order is reversed.
+    Gives:
+        [data.shape[axis] for axis in perm] if perm else data.shape[::-1]
 
     >>> op.Transpose([[[1, 2, 3], [4, 5, 6]]], perm=[2, 0, 1])
     int64[3, 1, 2] [[[1, 4]], [[2, 5]], [[3, 6]]]
@@ -86,6 +91,12 @@ def _joined(*inputs: Tensor, axis: int) -> Shape:
 )
 def concat(*inputs: Array, axis: int) -> Array:
     """The inputs one after another along `axis`.
+
+    Takes:
+        inputs: One or more tensors, whose shapes differ only along `axis`.
+        axis: The axis to join them along.
+    Gives:
+        replaced(inputs[0].shape, axis, sum(x.shape[axis] for x in inputs))
 
     >>> op.Concat([[1], [2]], [[3, 4], [5, 6]], axis=1)
     int64[2, 3] [[1, 3, 4], [2, 5, 6]]
@@ -136,8 +147,18 @@ def split(
     num_outputs: int | None = None,
     results: int,
 ) -> list[Array]:
-    """Cuts `x` along `axis` into parts of the sizes in `split`, or into `num_outputs` parts. Those
-    have the axis's size divided by their number, rounded up, except that the last has what is left.
+    """Cuts `x` into parts along an axis.
+
+    Takes:
+        x: The tensor to cut.
+        split: The size of each part.
+        axis: The axis to cut along.
+        num_outputs: The number of parts, if `split` is omitted. Each has the axis's size divided by
+            that number, rounded up, except that the last has what is left.
+    Gives:
+        replaced(x.shape, axis, size): One result for each part.
+    Where:
+        size: That part's size.
 
     >>> op.Split([1, 2, 3, 4, 5], num_outputs=3, results=3)
     [int64[2] [1, 2], int64[2] [3, 4], int64[1] [5]]
@@ -189,6 +210,12 @@ def expand(x: Array, shape: Array) -> Array:
     """Broadcasts `x` with `shape`. It works both ways: where `shape` has a 1, or no entry, the
     result keeps the size of `x`.
 
+    Takes:
+        x: The tensor to repeat.
+        shape: The sizes to broadcast it with.
+    Gives:
+        broadcast(x.shape, shape)
+
     >>> op.Expand([[1], [2]], [1, 1, 3])
     int64[1, 2, 3] [[[1, 1, 1], [2, 2, 2]]]
     """
@@ -215,7 +242,13 @@ def _tiled(x: Tensor, repeats: Tensor) -> Shape:
     propagate=True,
 )
 def tile(x: Array, repeats: Array) -> Array:
-    """Lays `repeats[i]` copies of `x` side by side along each axis i.
+    """Lays copies of `x` side by side.
+
+    Takes:
+        x: The tensor to repeat.
+        repeats: The number of copies along each axis.
+    Gives:
+        x.shape * repeats
 
     >>> op.Tile([[1, 2]], [2, 2])
     int64[2, 4] [[1, 2, 1, 2], [1, 2, 1, 2]]
@@ -246,8 +279,15 @@ def _reversed(x: Tensor, sequence_lens: Tensor, *, batch_axis: int, time_axis: i
 def reverse_sequence(
     x: Array, sequence_lens: Array, *, batch_axis: int = 1, time_axis: int = 0
 ) -> Array:
-    """For each item b along `batch_axis`, reverses the first `sequence_lens[b]` steps along
-    `time_axis`. Later steps stay where they are.
+    """Reverses the first steps of each sequence in a batch. Later steps stay where they are.
+
+    Takes:
+        x: The sequences.
+        sequence_lens: For each sequence, how many steps are reversed.
+        batch_axis: The axis that counts the sequences, 0 or 1.
+        time_axis: The axis that counts the steps, which is the other of 0 and 1.
+    Gives:
+        x.shape
 
     >>> op.ReverseSequence([[1, 2, 3], [4, 5, 6]], [2, 3], batch_axis=0, time_axis=1)
     int64[2, 3] [[2, 1, 3], [6, 5, 4]]

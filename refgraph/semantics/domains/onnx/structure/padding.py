@@ -132,12 +132,25 @@ def pad(
     mode: str = "constant",
     choose: Choices,
 ) -> Array:
-    """Adds elements at both ends of each axis in `axes`, by default all. `pads` lists how many go
-    before each of those axes, and then how many after; a negative number removes elements.
+    """Adds elements at both ends of some axes, or removes them. `mode` says what is added:
 
-    `mode` says what is added: `constant_value` (by default zero, false or the empty string), the
-    `edge` element, the axis mirrored about that element (`reflect`), or the axis's other end
-    (`wrap`). Mirroring and wrapping repeat as often as needed.
+    - constant: `constant_value`.
+    - edge: copies of the element at that end.
+    - reflect: the axis, mirrored about that element, as often as needed.
+    - wrap: the axis again from its other end, as often as needed.
+
+    Takes:
+        data: The tensor to pad.
+        pads: How many elements go before each padded axis, then how many go after each. A negative
+            number removes elements.
+        constant_value: A single value. By default it is zero, false or the empty string.
+        axes: The axes to pad. By default all are.
+        mode: constant, edge, reflect or wrap.
+    Gives:
+        replaced(data.shape, padded, [data.shape[axis] for axis in padded] + padding)
+    Where:
+        padded = range(data.ndim) if axes is None else axes
+        padding = pads[:len(padded)] + pads[len(padded):]
 
     >>> op.Pad([1, 2, 3], [2, -1], 9)
     int64[4] [9, 9, 1, 2]
@@ -191,7 +204,12 @@ def pad_11(
 
 @family.composite("Pad", (2,), "T -> T", types={"T": typesets.IEEE}, rules=(MODE,))
 def pad_2(op: Ops, data: Term, *, pads: Ints, mode: str = "constant", value: float = 0.0) -> Any:
-    """`pads` is an attribute, and so is the constant, as `value`.
+    """`pads` and the constant are attributes.
+
+    Takes:
+        value: The constant.
+    Gives:
+        data.shape + pads[:data.ndim] + pads[data.ndim:]
 
     >>> op.Pad([1.0], pads=[1, 0], value=0.5)
     float32[2] [0.5, 1.0]
@@ -220,8 +238,15 @@ def _centered(data: Tensor, shape: Tensor, *, axes: Ints | None) -> Shape:
     infer=_centered,
 )
 def center_crop_pad(op: Ops, data: Term, shape: Term, *, axes: Ints | None = None) -> Any:
-    """Crops each axis in `axes`, by default all, or pads it with zeros, to its size in `shape`.
-    Both ends change alike, and an odd element is removed or added at the far end.
+    """Crops some axes to given sizes, or pads them with zeros. Both ends change alike, and an odd
+    element is removed or added at the far end.
+
+    Takes:
+        data: The tensor to crop or pad.
+        shape: The new size of each axis in `axes`.
+        axes: The axes to change. By default all are.
+    Gives:
+        shape if axes is None else replaced(data.shape, axes, shape)
 
     >>> op.CenterCropPad([[1, 2, 3, 4, 5]], [2, 2])
     int64[2, 2] [[2, 3], [0, 0]]

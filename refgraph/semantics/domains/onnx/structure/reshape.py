@@ -1,4 +1,8 @@
-"""Operators that read or change a shape and leave the elements in their order."""
+"""Operators that read or change a shape and leave the elements in their order.
+
+Takes:
+    data: Any tensor.
+"""
 
 from functools import partial
 from typing import Any
@@ -34,7 +38,14 @@ SIZE_ONE = Rule("Each axis that is removed has size 1.")
     added={"start": 15, "end": 15},
 )
 def shape_of(data: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
-    """The sizes of the axes from `start` up to `end`, which clamp as in a Python slice.
+    """The sizes of the axes of `data`. `start` and `end` work as in a Python slice: a negative one
+    counts from the end, and one out of range is clamped.
+
+    Takes:
+        start: The first axis to give.
+        end: The axis to stop before. By default it goes on to the last.
+    Gives:
+        [len(data.shape[start:end])]
 
     >>> op.Shape(zeros((2, 3, 4)), start=-2)
     int64[2] [3, 4]
@@ -49,6 +60,9 @@ def shape_of(data: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
 )
 def size_of(data: Tensor) -> Tensor:
     """The number of elements, as a scalar.
+
+    Gives:
+        []
 
     >>> op.Size(zeros((2, 3, 4)))
     int64[] 24
@@ -104,8 +118,16 @@ def _reshaped(data: Tensor, shape: Tensor, *, allowzero: int) -> Shape:
     propagate=True,
 )
 def reshape(data: Array, shape: Array, *, allowzero: int = 0) -> Array:
-    """The same elements in a new shape. In `shape`, -1 stands for whatever size is left, and 0 for
-    the size that `data` has on that axis, unless `allowzero` makes it a plain zero.
+    """The same elements, in row-major order, in a new shape.
+
+    Takes:
+        shape: The new sizes. -1 stands for whatever size is left. 0 stands for the size that `data`
+            has on that axis.
+        allowzero: If 1, a 0 in `shape` is a plain zero.
+    Gives:
+        [data.size // -prod(sizes) if n == -1 else n for n in sizes]
+    Where:
+        sizes = [n if n or allowzero else data.shape[i] for i, n in enumerate(shape)]
 
     >>> op.Reshape([[1, 2, 3, 4], [5, 6, 7, 8]], [0, -1, 2])
     int64[2, 2, 2] [[[1, 2], [3, 4]], [[5, 6], [7, 8]]]
@@ -131,8 +153,13 @@ def _flattened(x: Tensor, *, axis: int) -> Shape:
     moves=True,
 )
 def flatten(op: Ops, x: Term, *, axis: int = 1) -> Any:
-    """A matrix of the same elements. The axes before `axis` merge into its rows, and the rest into
-    its columns.
+    """The same elements, in row-major order, as a matrix.
+
+    Takes:
+        x: Any tensor.
+        axis: The axes before this one merge into the rows, and the rest into the columns.
+    Gives:
+        [prod(x.shape[:axis]), prod(x.shape[axis:])]
 
     >>> op.Flatten([[[1, 2]], [[3, 4]]], axis=-1)
     int64[2, 2] [[1, 2], [3, 4]]
@@ -179,8 +206,12 @@ _by_axes = partial(
 
 @_by_axes("Squeeze", rules=(AXES, shapes.AXIS, shapes.DISTINCT_AXES, SIZE_ONE), infer=_squeezed)
 def squeeze(data: Array, axes: Array | None = None) -> Array:
-    """Removes the axes listed in `axes`, or without that input every axis of size 1. An empty list
-    removes none.
+    """Removes axes of size 1.
+
+    Takes:
+        axes: The axes to remove. By default every axis of size 1 goes. An empty list removes none.
+    Gives:
+        [n for n in data.shape if n != 1] if axes is None else removed(data.shape, axes)
 
     >>> op.Squeeze([[[1], [2]]], [-1])
     int64[1, 2] [[1, 2]]
@@ -212,7 +243,12 @@ def _unsqueezed(data: Tensor, axes: Tensor) -> Shape:
 
 @_by_axes("Unsqueeze", rules=(AXES, shapes.AXIS, shapes.DISTINCT_AXES), infer=_unsqueezed)
 def unsqueeze(data: Array, axes: Array) -> Array:
-    """Inserts axes of size 1. `axes` gives their positions in the result.
+    """Inserts axes of size 1.
+
+    Takes:
+        axes: Their positions in the result.
+    Gives:
+        inserted(data.shape, axes, 1)
 
     >>> op.Unsqueeze([1, 2], [0, -1])
     int64[1, 2, 1] [[[1], [2]]]

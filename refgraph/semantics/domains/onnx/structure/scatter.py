@@ -1,4 +1,13 @@
-"""Operators that give a copy of a tensor with some elements replaced or combined with others."""
+"""Operators that give a copy of a tensor with some elements replaced or combined with others.
+
+Takes:
+    data: The tensor that the result is a copy of.
+    updates: The new elements, shaped like what `indices` would pick from `data`.
+    reduction: none replaces an element. add, mul, max, min and mean combine it with all the updates
+        that address it.
+Gives:
+    data.shape
+"""
 
 import math
 from typing import Any
@@ -146,9 +155,12 @@ def scatter_nd(
 ) -> Array:
     """`data`, with `updates` put where GatherND would pick with the same `indices`.
 
-    With a `reduction`, an element is not replaced: it becomes the sum (add), product (mul), max,
-    min or mean of itself and all the updates that address it. A mean of integers is rounded down.
-    On booleans, add and max are "or", and mul and min are "and".
+    A mean of integers is rounded down. On booleans, add and max are "or", and mul and min are
+    "and".
+
+    Takes:
+        indices: Tuples along the last axis, each of which addresses an element or a slice of
+            `data`.
 
     >>> op.ScatterND([[1, 2], [3, 4]], [[-1]], [[8, 9]])
     int64[2, 2] [[1, 2], [8, 9]]
@@ -227,7 +239,11 @@ def scatter_elements(
     op: Ops, data: Term, indices: Term, updates: Term, *, axis: int = 0, reduction: str = "none"
 ) -> Any:
     """`data`, with `updates` put where GatherElements would pick with the same `indices` and
-    `axis`. `reduction` is as in ScatterND.
+    `axis`. A reduction works as in ScatterND.
+
+    Takes:
+        indices: For each update, its position along `axis`. A negative one counts from the end.
+        axis: The axis that the indices address.
 
     >>> op.ScatterElements([[1, 2, 3], [4, 5, 6]], [[2], [0]], [[8], [9]], axis=1)
     int64[2, 3] [[1, 2, 8], [9, 5, 6]]
@@ -277,6 +293,9 @@ def scatter_elements_11(
 )
 def scatter(op: Ops, data: Term, indices: Term, updates: Term, *, axis: int = 0) -> Any:
     """The first name of ScatterElements.
+
+    Takes:
+        ...: As for ScatterElements.
 
     >>> op.Scatter([1, 2, 3], [2, 0], [8, 9])
     int64[3] [9, 2, 8]

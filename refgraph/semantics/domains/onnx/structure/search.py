@@ -1,4 +1,8 @@
-"""Operators that select elements by their values, or by a mask."""
+"""Operators that select elements by their values, or by a mask.
+
+Takes:
+    x: The tensor to search.
+"""
 
 import math
 from typing import Any
@@ -60,9 +64,17 @@ def _top(x: Tensor, k: Tensor, *, axis: int, **_: int) -> list[Shape]:
 def top_k(
     x: Array, k: Array, *, axis: int = -1, largest: int = 1, sorted: int = 1, choose: Choices
 ) -> list[Array]:
-    """The `k` greatest elements along `axis`, greatest first, and their indices. With `largest`
-    off, it is the least, least first. Of equal elements, the one with the lower index comes first.
-    With `sorted` off, the same elements may come in any order.
+    """The `k` greatest elements along an axis, greatest first. Of equal elements, the one with the
+    lower index comes first.
+
+    Takes:
+        k: How many elements to take, a single value.
+        axis: The axis to search along.
+        largest: If 0, it takes the least elements, least first.
+        sorted: If 0, the same elements may come in any order.
+    Gives:
+        replaced(x.shape, axis, k): The elements.
+        replaced(x.shape, axis, k): Their indices along `axis`.
 
     >>> op.TopK([3, 9, 1, 9], [3])
     [int64[3] [9, 9, 3], int64[3] [1, 3, 0]]
@@ -109,9 +121,14 @@ def _count(x: Tensor) -> Dim:
     sized_by_values=True,
 )
 def non_zero(x: Array) -> Array:
-    """The coordinates of the elements that are not zero, false or the empty string: a row for each
-    axis, and a column for each such element, in row-major order. NaN is not zero. A scalar has no
-    axes, so its result has no rows.
+    """The coordinates of the elements that are not zero, false or the empty string. NaN is not
+    zero.
+
+    Gives:
+        [x.ndim, count]: A column for each such element, in row-major order. For a scalar there are
+            no rows.
+    Where:
+        count: The number of such elements.
 
     >>> op.NonZero([[0, 7, 0], [8, 0, 9]])
     int64[2, 3] [[0, 1, 1], [1, 0, 2]]
@@ -140,8 +157,13 @@ def _compressed(x: Tensor, condition: Tensor, *, axis: int | None) -> Shape:
     sized_by_values=True,
 )
 def compress(op: Ops, x: Term, condition: Term, *, axis: int | None = None) -> Any:
-    """The slices along `axis` at which `condition` is true, or without `axis` the elements of the
-    flattened input. A `condition` that is too short is false for the rest.
+    """The slices of `x` at which `condition` is true.
+
+    Takes:
+        condition [length]: A truth value for each slice. If it is too short, the rest are false.
+        axis: The axis to slice along. Without it, `x` is flattened first.
+    Gives:
+        [sum(condition)] if axis is None else replaced(x.shape, axis, sum(condition))
 
     >>> op.Compress([[1, 2, 3], [4, 5, 6]], [False, True], axis=1)
     int64[2, 1] [[2], [5]]
@@ -172,12 +194,21 @@ def _distinct(x: Tensor, *, axis: int | None, sorted: int) -> list[Shape]:
     sized_by_values=True,
 )
 def unique(x: Array, *, axis: int | None = None, sorted: int = 1, choose: Choices) -> list[Array]:
-    """The distinct slices along `axis`, or without `axis` the distinct elements of the flattened
-    input. Then: where each first occurs, which of them each input slice is, and how often each
-    occurs. They ascend, or with `sorted` off come in the order of their first occurrences.
+    """The distinct slices of `x` along an axis, or its distinct elements.
 
     Slices compare element by element in row-major order, strings by code point, and complex numbers
     by the real part first. The two zeros are equal, and the one that occurs first stands for both.
+
+    Takes:
+        axis: The axis to slice along. Without it, `x` is flattened first.
+        sorted: If 1, the distinct slices ascend. If 0, they come in the order in which they occur.
+    Gives:
+        [count] if axis is None else replaced(x.shape, axis, count): The distinct slices.
+        [count]: Where each of them first occurs in `x`.
+        [x.size if axis is None else x.shape[axis]]: Which of them each slice of `x` is.
+        [count]: How often each of them occurs.
+    Where:
+        count: The number of distinct slices.
 
     >>> op.Unique([5, 3, 5, 4])
     [int64[3] [3, 4, 5], int64[3] [1, 3, 0], int64[4] [2, 0, 2, 1], int64[3] [1, 1, 2]]

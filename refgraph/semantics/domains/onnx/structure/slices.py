@@ -96,12 +96,23 @@ def _sliced(
 def slice_(
     data: Array, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
 ) -> Array:
-    """On each axis in `axes`, keeps the positions from its start, by its step, up to but not
-    including its end. The axes default to the leading ones, and the steps to 1.
+    """On some axes, keeps the positions from a start, by a step, up to but not including an end.
 
     A negative start or end has the axis's size added. Then, going forward, both are clamped to
     [0, size]. Going backward, the start is clamped to [0, size - 1] and the end to [-1, size - 1].
     So, unlike in NumPy, a backward slice that starts before the front still takes element 0.
+
+    Takes:
+        data: The tensor to slice.
+        starts: The start on each sliced axis.
+        ends: The end on each sliced axis.
+        axes: The axes to slice. By default they are the leading ones.
+        steps: The step on each sliced axis, which is negative to go backward. By default it is 1.
+    Gives:
+        replaced(data.shape, sliced, maximum(ceil((end - start) / step), 0))
+    Where:
+        sliced: `axes`, or its default.
+        start, end, step: Those of each sliced axis, after clamping.
 
     >>> op.Slice([[1, 2, 3, 4, 5]], [-1], [0], [1], [-2])
     int64[1, 2] [[5, 3]]
@@ -144,9 +155,15 @@ def _triangle(x: Tensor, k: Tensor | None = None, *, upper: int) -> Shape:
     allowance=MOVED,
 )
 def trilu(x: Array, k: Array | None = None, *, upper: int = 1) -> Array:
-    """Keeps a triangle of each matrix on the last two axes and sets the rest to zero. An element is
-    kept if its column less its row is at least `k`, or with `upper` off at most `k`. The default
-    `k` is 0, the main diagonal.
+    """Keeps a triangle of each matrix, and sets the rest to zero.
+
+    Takes:
+        x: The matrices, on the last two axes.
+        k: The diagonal that bounds the triangle, a single value. By default it is 0, the main one.
+        upper: If 1, an element is kept where its column minus its row is at least `k`. If 0, it is
+            kept where that is at most `k`.
+    Gives:
+        x.shape
 
     >>> op.Trilu([[1, 2, 3], [4, 5, 6]], 1)
     int64[2, 3] [[0, 2, 3], [0, 0, 6]]

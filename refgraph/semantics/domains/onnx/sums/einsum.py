@@ -152,10 +152,22 @@ def _products(places: Array, *operands: Array, equation: str) -> Array:
     cost=_cost,
 )
 def einsum(*operands: Array, equation: str) -> Any:
-    """Multiplies the operands, lined up by the names that `equation` gives their axes, and sums
-    over each name that is missing after the arrow. A letter twice in a term picks a diagonal, an
-    ellipsis stands for the axes that have no letter, and spaces are ignored. Without an arrow, the
-    result has the ellipsis, then the letters that occur only once, in ASCII order.
+    """Multiplies the operands, lined up by the letters that `equation` gives their axes. It then
+    sums over each letter that is missing after the arrow.
+
+    A letter twice in a term picks a diagonal. An ellipsis stands for the axes that have no letter.
+    Without an arrow, the result has the ellipsis, then the letters that occur only once, in ASCII
+    order.
+
+    Takes:
+        operands: One or more tensors.
+        equation: A term of letters for each operand, then perhaps an arrow and the result's term,
+            as in `ij,jk->ik`. Spaces are ignored.
+    Gives:
+        [size[letter] for letter in term]
+    Where:
+        term: The result's term, with a letter for each axis of an ellipsis.
+        size: The size that the operands have on the axes with each letter.
 
     >>> op.Einsum([[1, 2], [3, 4]], [1, 10], equation="ij,j")
     int64[2] [21, 43]

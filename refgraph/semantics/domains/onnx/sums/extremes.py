@@ -62,8 +62,11 @@ def reduce_max(
     noop_with_empty_axes: int = 0,
     choose: Choices,
 ) -> Array:
-    """The greatest element; of no elements, the least value of the type, -inf for floats. False is
-    less than true. The axes are chosen as in ReduceSum.
+    """The greatest element. Over no elements it is the least value of the dtype, which is -inf for
+    floats. False is less than true.
+
+    Takes:
+        ...: As for ReduceSum.
 
     >>> op.ReduceMax([[1, 5], [3, 2]], [1], keepdims=0)
     int64[2] [5, 3]
@@ -85,8 +88,11 @@ def reduce_min(
     noop_with_empty_axes: int = 0,
     choose: Choices,
 ) -> Array:
-    """The least element; of no elements, the greatest value of the type, inf for floats. False is
-    less than true. The axes are chosen as in ReduceSum.
+    """The least element. Over no elements it is the greatest value of the dtype, which is inf for
+    floats. False is less than true.
+
+    Takes:
+        ...: As for ReduceSum.
 
     >>> op.ReduceMin(zeros((2, 0)), [1], keepdims=0)
     float32[2] [inf, inf]

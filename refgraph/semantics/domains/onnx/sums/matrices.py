@@ -79,6 +79,15 @@ def matmul(a: Array, b: Array) -> Any:
     """The matrix product over the last two axes; the axes before them broadcast. A vector acts as
     a row on the left or as a column on the right, and that axis is dropped from the result.
 
+    Takes:
+        a: The left matrices, [..., M, K], or a vector [K].
+        b: The right matrices, [..., K, N], or a vector [K].
+    Gives:
+        [*broadcast(a.shape[:-2], b.shape[:-2]), *rows, *columns]
+    Where:
+        rows = a.shape[-2:-1]
+        columns = b.shape[-1:] if b.ndim > 1 else []
+
     >>> op.MatMul([[1.0, 2.0], [3.0, 4.0]], [1.0, 10.0])
     float32[2] [21.0, 43.0]
     """
@@ -136,12 +145,21 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Any:
-    """`alpha` times the matrix product of `a` and `b`, plus `beta` times `c`. `transA` and `transB`
-    first swap the last two axes of their operand, unless it is a vector. If `beta` is 0, `c` is
-    ignored.
+    """`alpha` times the matrix product of `a` and `b`, plus `beta` times `c`.
 
     On integers the result is exact if both factors are integers of 32 bits. Otherwise the scaled
     terms are added in float64, and the sum is cast.
+
+    Takes:
+        a: The left matrices, [..., M, K], or a vector [K].
+        b: The right matrix, [K, N].
+        c: What is added. It broadcasts to the result's shape.
+        alpha: The factor for the product.
+        beta: The factor for `c`. If it is 0, `c` is ignored.
+        transA: If 1, the last two axes of `a` are swapped first, unless it is a vector.
+        transB: If 1, `b` is transposed first.
+    Gives:
+        [*removed(a.shape, -2 if transA and a.ndim > 1 else -1), b.shape[0 if transB else 1]]
 
     >>> op.Gemm([[1.0, 2.0]], [[1.0, 10.0], [2.0, 20.0]], [0.5], alpha=2.0, transB=1)
     float32[1, 2] [[42.5, 84.5]]
@@ -260,8 +278,17 @@ def _grouped_products(
 def grouped_matmul(
     x: Array, weights: Array, group_indices: Array, bias: Array | None = None, *, transB: int = 0
 ) -> Array:
-    """Multiplies each row of `x` by each matrix of `weights` that its row of `group_indices` picks,
-    and adds that group's row of `bias`. With `transB` the matrices are stored transposed.
+    """Multiplies each row of `x` by the matrices of the groups that it picks, and adds those
+    groups' biases.
+
+    Takes:
+        x [M, K]: The rows.
+        weights: A matrix for each group, as [G, K, N].
+        group_indices [M, S]: The S groups that each row picks.
+        bias [G, N]: A bias for each group.
+        transB: If 1, `weights` is [G, N, K].
+    Gives:
+        [M, S, weights.shape[1 if transB else 2]]
 
     >>> op.GroupedMatMul([[1.0, 2.0]], [[[1.0], [1.0]], [[10.0], [100.0]]], [[1, 0]])
     float32[1, 2, 1] [[[210.0], [3.0]]]
@@ -304,6 +331,11 @@ def _determinant_error(_: Array, x: Array, **__: Any) -> Any:
 )
 def determinant(x: Array, *, choose: Choices, dtypes: list[DType | None]) -> Array:
     """The determinant of each matrix in the last two axes. That of an empty matrix is 1.
+
+    Takes:
+        x [*batch, n, n]: The square matrices.
+    Gives:
+        batch
 
     >>> op.Det([[1.0, 2.0], [3.0, 4.0]])
     float32[] -2.0

@@ -1,4 +1,13 @@
-"""Running totals: operators that combine each element with those before it along an axis."""
+"""Running totals: operators that combine each element with those before it along an axis.
+
+Takes:
+    x: The numbers.
+    axis: The axis to run along, a single value.
+    exclusive: If 1, each total leaves out the element itself.
+    reverse: If 1, the totals start from the far end.
+Gives:
+    x.shape
+"""
 
 from functools import partial
 from typing import Any
@@ -66,8 +75,7 @@ def _terms(places: Array, x: Array, axis: Array, *, exclusive: int, reverse: int
     propagate=True,
 )
 def cumulative_sum(x: Array, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Array:
-    """The sum of each element and those before it along `axis`. With `exclusive` the element itself
-    is left out, and with `reverse` the sums start from the far end.
+    """The sum of each element and those before it along `axis`.
 
     >>> op.CumSum([1, 10, 100], 0)
     int64[3] [1, 11, 111]
@@ -103,8 +111,7 @@ def cumulative_product(
     choose: Choices,
     dtypes: list[DType | None],
 ) -> Array:
-    """The product of each element and those before it along `axis`. The attributes are those of
-    CumSum.
+    """The product of each element and those before it along `axis`.
 
     >>> op.CumProd([2, 3, 5], 0, exclusive=1, reverse=1)
     int64[3] [15, 5, 1]
@@ -133,7 +140,8 @@ def _logarithm_error(result: Array, x: Array, *, axis: int) -> Any:
 )
 def log_cumulative_sum_exp(x: Array, *, axis: int = 0) -> Any:
     """The natural logarithm of the running sum of exp(x) along `axis`, each element included. It
-    does not overflow. From a NaN on the result is NaN, and otherwise from +inf on it is +inf.
+    does not overflow. A NaN makes its own result and all later ones NaN. Short of that, +inf makes
+    them +inf.
 
     >>> op.LogCumSumExp([-inf, 0.0, 0.0, 1000.0])
     float32[4] [-inf, 0.0, 0.693147, 1000.0]

@@ -1,4 +1,17 @@
-"""Operators that add or multiply the elements along some axes into one."""
+"""Operators that add or multiply the elements along some axes into one.
+
+Takes:
+    data: The tensor to reduce.
+    axes: The axes to reduce over. An empty or omitted list means all. An axis that is listed twice
+        counts once.
+    keepdims: If 1, each reduced axis stays, with size 1. If 0, it is dropped.
+    noop_with_empty_axes: If 1, an empty or omitted `axes` means none, so each element is reduced by
+        itself.
+Gives:
+    reduced(data.shape, over, keepdims)
+Where:
+    over: The axes that are reduced.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -75,10 +88,7 @@ def _sum(data: Array, axes: Array | None = None, **attributes: int) -> Any:
 def reduce_sum(
     data: Array, axes: Array | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> Any:
-    """The sum over `axes`, which is 0 for no elements. Each of those axes is left with size 1, or
-    dropped if `keepdims` is 0. An empty or omitted `axes` means all axes, unless
-    `noop_with_empty_axes` makes it mean none: then each element is reduced by itself. An axis that
-    is listed twice counts once.
+    """The sum, which is 0 for no elements.
 
     >>> op.ReduceSum([[1, 2], [3, 4]], [1])
     int64[2, 1] [[3], [7]]
@@ -129,7 +139,7 @@ def reduce_mean(
     choose: Choices,
     dtypes: list[DType | None],
 ) -> Array:
-    """The arithmetic mean. The axes are chosen as in ReduceSum.
+    """The arithmetic mean.
 
     >>> op.ReduceMean([[1.0, 2.0], [3.0, 6.0]], [0], keepdims=0)
     float32[2] [2.0, 4.0]
@@ -181,7 +191,7 @@ def reduce_prod(
     choose: Choices,
     dtypes: list[DType | None],
 ) -> Any:
-    """The product, which is 1 for no elements. The axes are chosen as in ReduceSum.
+    """The product, which is 1 for no elements.
 
     >>> op.ReduceProd([2, 3, 4])
     int64[1] [24]
@@ -201,7 +211,7 @@ def reduce_l1(
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
 ) -> Any:
-    """The sum of the magnitudes. The axes are chosen as in ReduceSum.
+    """The sum of the magnitudes.
 
     >>> op.ReduceL1([3, -4])
     int64[1] [7]
@@ -219,7 +229,7 @@ def reduce_sum_square(
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
 ) -> Any:
-    """The sum of the squares. The axes are chosen as in ReduceSum; over none, it still squares.
+    """The sum of the squares. Over no axes, it still squares each element.
 
     >>> op.ReduceSumSquare([3, -4], noop_with_empty_axes=1)
     int64[2] [9, 16]
@@ -246,8 +256,7 @@ def reduce_l2(
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
 ) -> Any:
-    """The square root of the sum of the squares. The axes are chosen as in ReduceSum. For integers
-    it is found in float64, then cast.
+    """The square root of the sum of the squares. For integers it is found in float64, then cast.
 
     >>> op.ReduceL2([3.0, -4.0])
     float32[1] [5.0]
@@ -272,8 +281,8 @@ def reduce_log_sum(
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
 ) -> Any:
-    """The natural logarithm of the sum, so -inf for no elements. The axes are chosen as in
-    ReduceSum. For integers it is found in float64, then cast.
+    """The natural logarithm of the sum, so -inf for no elements. For integers it is found in
+    float64, then cast.
 
     >>> op.ReduceLogSum([0.25, 0.75])
     float32[1] [0.0]
@@ -314,8 +323,8 @@ def reduce_log_sum_exp(
     choose: Choices,
 ) -> Any:
     """The natural logarithm of the sum of the exponentials, so -inf for no elements. It is finite
-    even where those exponentials are too large for the type. The axes are chosen as in ReduceSum.
-    For integers it is found in float64, then truncated toward zero.
+    even where those exponentials are too large for the dtype. For integers it is found in float64,
+    then truncated toward zero.
 
     >>> op.ReduceLogSumExp([1000.0, 1000.0])
     float32[1] [1000.69]

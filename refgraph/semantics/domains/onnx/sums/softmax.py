@@ -1,4 +1,11 @@
-"""Operators that weigh the elements along one axis against each other. A row is one such line."""
+"""Operators that weigh the elements along one axis against each other. A row is one such line.
+
+Takes:
+    x: The scores.
+    axis: The axis along which a row runs.
+Gives:
+    x.shape
+"""
 
 import math
 from collections.abc import Callable
@@ -70,8 +77,15 @@ _search = partial(
 def argmax(
     data: Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0, choose: Choices
 ) -> Any:
-    """The position of the greatest element along `axis`. Of equals the first wins, or the last with
-    `select_last_index`. The axis is left with size 1, or dropped if `keepdims` is 0.
+    """The position of the greatest element along `axis`.
+
+    Takes:
+        data: The tensor to search.
+        axis: The axis to search along.
+        keepdims: If 1, that axis stays, with size 1. If 0, it is dropped.
+        select_last_index: Of equal elements, the first wins if this is 0, and the last if it is 1.
+    Gives:
+        reduced(data.shape, axis, keepdims)
 
     >>> op.ArgMax([[7, 2, 7], [1, 5, 3]], axis=1, keepdims=0, select_last_index=1)
     int64[2] [2, 1]
@@ -83,7 +97,10 @@ def argmax(
 def argmin(
     data: Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0, choose: Choices
 ) -> Any:
-    """The position of the least element along `axis`. The attributes are those of ArgMax.
+    """The position of the least element along `axis`.
+
+    Takes:
+        ...: As for ArgMax.
 
     >>> op.ArgMin([4.0, 1.0, 1.0])
     int64[1] [1]
@@ -207,6 +224,9 @@ def _flattened(op: Ops, name: str, x: Term, axis: int) -> Any:
 def softmax_1(op: Ops, x: Term, *, axis: int = 1) -> Any:
     """A row spans `axis` and all later axes, as if they were flattened into one.
 
+    Takes:
+        axis: The first of the axes that a row spans.
+
     >>> op.Softmax(zeros((1, 2, 2)))
     float32[1, 2, 2] [[[0.25, 0.25], [0.25, 0.25]]]
     """
@@ -217,6 +237,9 @@ def softmax_1(op: Ops, x: Term, *, axis: int = 1) -> Any:
 def log_softmax_1(op: Ops, x: Term, *, axis: int = 1) -> Any:
     """A row spans `axis` and all later axes, as if they were flattened into one.
 
+    Takes:
+        axis: The first of the axes that a row spans.
+
     >>> op.LogSoftmax(zeros((2, 1)), axis=0)
     float32[2, 1] [[-0.693147], [-0.693147]]
     """
@@ -226,6 +249,9 @@ def log_softmax_1(op: Ops, x: Term, *, axis: int = 1) -> Any:
 @_composite("Hardmax", (1, 11), types={"T": typesets.IEEE})
 def hardmax_1(op: Ops, x: Term, *, axis: int = 1) -> Any:
     """A row spans `axis` and all later axes, as if they were flattened into one.
+
+    Takes:
+        axis: The first of the axes that a row spans.
 
     >>> op.Hardmax([[[1.0, 2.0], [4.0, 3.0]]])
     float32[1, 2, 2] [[[0.0, 0.0], [1.0, 0.0]]]

@@ -46,9 +46,16 @@ def _image_shape(encoded: Tensor, *, pixel_format: str) -> Shape:
     sized_by_values=True,
 )
 def image_decoder(encoded: Array, *, pixel_format: str = "RGB", choose: Choices) -> Array:
-    r"""The pixels of a BMP, JPEG, JPEG 2000, TIFF, PNG, WebP or portable-map file, by row, column
-    and channel. `pixel_format` names the channels. Transparency is dropped, and of 16 bits the high
-    8 are kept. What cannot be decoded gives an image with no rows and no columns.
+    r"""The pixels of an image file. Transparency is dropped, and of 16 bits the high 8 are kept. A
+    file that cannot be decoded gives an image with no rows and no columns.
+
+    Takes:
+        encoded [length]: The bytes of a BMP, JPEG, JPEG 2000, TIFF, PNG, WebP or portable-map file.
+        pixel_format: The result's channels: RGB, BGR or Grayscale.
+    Gives:
+        [height, width, 1 if pixel_format == "Grayscale" else 3]
+    Where:
+        height, width: Those of the image in the file.
 
     >>> op.ImageDecoder(np.frombuffer(b"P6 1 1 255 \x01\x02\x03", uint8), pixel_format="BGR")
     uint8[1, 1, 3] [[[3, 2, 1]]]

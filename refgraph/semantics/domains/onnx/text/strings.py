@@ -1,4 +1,8 @@
-"""Operators on text."""
+"""Operators on text.
+
+Takes:
+    x: The strings.
+"""
 
 import math
 import re
@@ -84,6 +88,12 @@ def _joined_bytes(a: Tensor, b: Tensor) -> int:
 def string_concat(a: Array, b: Array) -> Array:
     """Each string of `a`, followed by that of `b`.
 
+    Takes:
+        a: The strings that go first.
+        b: The strings that go after them.
+    Gives:
+        broadcast(a.shape, b.shape)
+
     >>> op.StringConcat(["in", "out"], "put")
     string[2] ['input', 'output']
     """
@@ -120,10 +130,17 @@ def _padded_bytes(x: Tensor, *, delimiter: str | None, maxsplit: int | None) -> 
 def string_split(
     x: Array, *, delimiter: str | None = None, maxsplit: int | None = None, choose: Choices
 ) -> list[Array]:
-    """The parts of each string along a new last axis, filled up with empty strings, and how many
-    each string has. It is cut at each `delimiter`, from the left and at most `maxsplit` times; a
-    negative `maxsplit` is no limit. If there is no delimiter, or an empty one, the string loses the
-    whitespace at its ends and is cut at each run of whitespace.
+    """Cuts each string into parts, from the left.
+
+    Takes:
+        delimiter: Where to cut. If it is omitted or empty, a string loses the whitespace at its
+            ends and is cut at each run of whitespace.
+        maxsplit: The most cuts in a string. If it is omitted or negative, there is no limit.
+    Gives:
+        [*x.shape, most]: The parts of each string, filled up with empty strings.
+        x.shape: How many parts each string has.
+    Where:
+        most: The greatest number of parts that a string has.
 
     >>> op.StringSplit(["a,b,c", "d"], delimiter=",", maxsplit=1)
     [string[2, 2] [['a', 'b,c'], ['d', '']], int64[2] [2, 1]]
@@ -191,9 +208,18 @@ def string_normalizer(
     stopwords: Strings | None = None,
     choose: Choices,
 ) -> Array:
-    """Drops each string that is one of `stopwords`, in any case unless `is_case_sensitive` is set,
-    and changes the case of the others as `case_change_action` says. If none is left, the result is
-    one empty string.
+    """Drops each string that is a stop word, and changes the case of the others.
+
+    Takes:
+        x: The strings, as [C] or [1, C].
+        case_change_action: LOWER, UPPER or NONE.
+        is_case_sensitive: If 0, a stop word matches in capital or small letters.
+        locale: The locale that decides how case changes. Canonically it is ignored.
+        stopwords: The strings to drop.
+    Gives:
+        [*x.shape[:-1], max(kept, 1)]: If no string is kept, it holds one empty string.
+    Where:
+        kept: The number of strings that are no stop word.
 
     >>> op.StringNormalizer(["The", "graph"], stopwords=["the"], case_change_action="UPPER")
     string[1] ['GRAPH']
@@ -243,10 +269,15 @@ def _matched(x: Tensor, *, pattern: str | None) -> Shape:
     allowance=EXACT,
 )
 def regex_full_match(x: Array, *, pattern: str | None = None) -> Array:
-    r"""Whether `pattern`, in RE2's syntax, matches the whole of each string. As in RE2, `\d`, `\s`,
-    `\w` and `\b` know only ASCII. An omitted pattern is an empty one.
+    r"""Whether a regular expression matches the whole of each string.
 
     RE2 itself does the matching, so this operator needs `pip install 'refgraph[re2]'`.
+
+    Takes:
+        pattern: The expression, in RE2's syntax. There `\d`, `\s`, `\w` and `\b` know only ASCII.
+            By default it is empty.
+    Gives:
+        x.shape
 
     >>> op.RegexFullMatch(["a1", "a1!"], pattern=r"[[:alpha:]]\d+")
     bool[2] [True, False]
@@ -317,13 +348,23 @@ def tf_idf_vectorizer(
     pool_strings: Strings | None = None,
     weights: Floats | None = None,
 ) -> Array:
-    """Counts, in each row of `x`, the n-grams of a pool. The pool lists all its 1-grams, then all
-    its 2-grams and so on, and `ngram_counts` says where each kind starts. Only those with n from
-    `min_gram_length` to `max_gram_length` are counted. An n-gram occurs wherever its tokens stand
-    evenly spaced, with at most `max_skip_count` others between each two.
+    """Counts how often each n-gram of a *pool* occurs in each row of `x`. An n-gram is a list of n
+    tokens. It occurs wherever those tokens stand in order, evenly spaced.
 
-    The count of the pool's i-th n-gram is added at the position `ngram_indexes[i]`. First the mode
-    `TFIDF` multiplies it by `weights[i]`, and `IDF` does so after capping it at 1; `TF` leaves it.
+    Takes:
+        x: A row of tokens, or a matrix of such rows.
+        max_gram_length: The greatest n that is counted.
+        max_skip_count: The most other tokens between two of an n-gram's.
+        min_gram_length: The least n that is counted.
+        mode: TF gives each count as it is. TFIDF multiplies it by its weight. IDF caps it at 1, and
+            then multiplies it by its weight.
+        ngram_counts: Where in the pool the 1-grams start, where the 2-grams start, and so on.
+        ngram_indexes: For each n-gram of the pool, the column that its count is added to.
+        pool_int64s, pool_strings: The pool: the tokens of all its 1-grams, then of all its 2-grams,
+            and so on. The one that suits `x` is given.
+        weights: The weight of each n-gram of the pool. By default it is 1.
+    Gives:
+        [*x.shape[:-1], max(ngram_indexes) + 1]
 
     >>> op.TfIdfVectorizer([7, 8, 7, 9], pool_int64s=[7, 7, 9, 8, 9], ngram_counts=[0, 1],
     ...                    ngram_indexes=[2, 1, 0], mode="TF",
