@@ -92,7 +92,7 @@ def rotary_embedding(
     Takes:
         position_ids: The position of each token, as [batch, steps]. Or a single number: the
             position of every sample's first step, from which the others count up.
-        cos, sin [positions, pairs]: Those of each pair's angle, at each position.
+        cos, sin [positions, pairs]: The cosine and the sine of each pair's angle at each position.
         is_packed_batching: It has to be 0.
         num_heads: The number of heads in a packed `x`. It may be 0 if whole heads are rotated,
             since `cos` then shows their size.

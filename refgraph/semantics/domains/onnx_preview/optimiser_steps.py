@@ -73,8 +73,8 @@ def momentum(
     norm_coefficient: float,
     results: int,
 ) -> list[Term]:
-    """A step with momentum. The new v is `alpha` v + `beta` g. Then x moves by -`rate` v, with the
-    new v.
+    """A step with momentum. For a tensor x with the gradient g, the new momentum v is
+    `alpha` v + `beta` g. Then x moves by -`rate` v, with the new v.
 
     Takes:
         inputs: The tensors x, then their gradients, then their momenta v.
@@ -107,8 +107,8 @@ def adagrad(
     norm_coefficient: float = 0.0,
     results: int,
 ) -> list[Term]:
-    """A step of Adagrad. The new h is h + g². Then x moves by -r g / (√h + `epsilon`), where r is
-    `rate` / (1 + `count` `decay_factor`).
+    """A step of Adagrad. For a tensor x with the gradient g, the new state h is h + g². Then x
+    moves by -r g / (√h + `epsilon`), where r is `rate` / (1 + `count` `decay_factor`).
 
     Takes:
         inputs: The tensors x, then their gradients, then the sums h of the squares of g so far.
@@ -139,8 +139,8 @@ def adam(
     norm_coefficient_post: float = 0.0,
     results: int,
 ) -> list[Term]:
-    """A step of Adam. The new v is `alpha` v + (1 - `alpha`) g, and the new h is `beta` h + (1 -
-    `beta`) g².
+    """A step of Adam. For a tensor x with the gradient g, the new state v is
+    `alpha` v + (1 - `alpha`) g, and the new state h is `beta` h + (1 - `beta`) g².
 
     Then x moves by -r v / (√h + `epsilon`), and is multiplied by 1 - `norm_coefficient_post`. For a
     `count` t above 0, r is `rate` √(1 - `beta`ᵗ) / (1 - `alpha`ᵗ). Otherwise it is `rate`.

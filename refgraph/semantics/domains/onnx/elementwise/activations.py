@@ -172,8 +172,6 @@ def _gelu_shape(*operands: Tensor, approximate: str) -> Shape:
 )
 def gelu(x: Array, *, approximate: str = "none", dtypes: Sequence[DType], choose: Choices) -> Any:
     """`x` times the chance that a standard normal draw is below it: `x (1 + erf(x / √2)) / 2`.
-    If `approximate` is "tanh", `tanh(√(2/π) (x + 0.044715 x³))` stands in for the `erf`. These are
-    two functions, and neither is allowed for the other. At -inf both are NaN.
 
     The approximation puts `tanh(√(2/π) (x + 0.044715 x³))` in place of the `erf`. It is a different
     function: a backend may not compute one for the other. At -inf both are NaN.

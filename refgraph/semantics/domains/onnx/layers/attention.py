@@ -333,8 +333,8 @@ def rotary_embedding(
 
     Takes:
         x: The heads, as [batch, heads, steps, size], or packed as [batch, steps, heads · size].
-        cos, sin: Those of each pair's angle, as [batch, steps, pairs]. With `position_ids` they are
-            tables, [positions, pairs].
+        cos, sin: The cosine and the sine of each pair's angle, as [batch, steps, pairs]. With
+            `position_ids` they are tables, [positions, pairs].
         position_ids: The row of the tables for each token, as [batch, steps].
         interleaved: If 1, neighbours form a pair. If 0, the first half is paired with the second.
         num_heads: The number of heads in a packed `x`.
