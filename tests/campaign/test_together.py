@@ -121,6 +121,13 @@ def test_operators_go_by_pytorchs_names():
     ]
 
 
+@pytest.mark.long
+def test_the_suite_has_a_case_of_each_operator():
+    for group in suite.groups(Sample(scale=0.1), ["operators"], "eager"):
+        ((case, _),) = group.listed()
+        assert group.name in {f"operators/{node.qualified_op}" for node in case.computing}
+
+
 def test_an_entry_holds_a_generated_graph_as_text(tmp_path):
     case, file = graph(0, "add.Tensor"), tmp_path / "known.toml"
     file.write_text("format = 1\n" + known.entry_text("add", "It is wrong.", ["2"], case))

@@ -13,6 +13,8 @@ from refgraph.fuzz.conformance import operators, vectors
 from refgraph.fuzz.conformance.runner import Attempt, Group, Listed, Runner, Sample
 from refgraph.fuzz.generator.aten import OPTIONS
 
+_ON_COMPLEX = ("aten._fft", "aten.view_as_")
+
 
 def operator_groups(sample: Sample) -> Iterator[Group]:
     for operator in sorted(OPTIONS.operators):
@@ -22,6 +24,8 @@ def operator_groups(sample: Sample) -> Iterator[Group]:
 
 def _cases(operator: str, sample: Sample) -> Sequence[Listed]:
     alone = replace(OPTIONS, operators={operator}, max_steps=1, max_size=256)
+    if operator.startswith(_ON_COMPLEX):
+        alone = replace(alone, dtypes={*alone.dtypes, "complex64", "complex128"})
     seeds = sample.seeds(operator)[: sample.count(operators.CASES)]
     return [
         Listed(Case(*generated(seed, replace(alone, features=features))))
