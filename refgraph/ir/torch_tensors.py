@@ -52,7 +52,7 @@ def as_tensor(array: Array) -> Any:
     torch = sys.modules["torch"]
     if not array.flags.writeable or any(step < 0 for step in array.strides):
         array = array.copy()
-    if array.dtype.isbuiltin == 1:
+    if array.dtype.type.__module__ == "numpy":  # `isbuiltin` is lost when an array is pickled
         return torch.from_numpy(array)
     name = next((key for key, x in _RENAMED.items() if x == array.dtype), None)
     dtype = getattr(torch, name or dtypes.name_of(array.dtype))

@@ -1,6 +1,7 @@
 """Running PyTorch code eagerly, or through `torch.compile` with no way back to eager."""
 
 import ast
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -10,7 +11,7 @@ import torch
 from torch._dynamo import exc
 from torch._dynamo.eval_frame import innermost_backend
 from torch._dynamo.utils import counters
-from torch._inductor.exc import InvalidCxxCompiler
+from torch._inductor.exc import CppCompileError, InvalidCxxCompiler
 
 from refgraph.pytorch.calls import Runnable
 from refgraph.pytorch.tracing import compile_context, gist, quietly
@@ -109,4 +110,17 @@ def _cause(error: Exception, runnable: Runnable, feeds: Mapping[str, Any]) -> Ex
             eager(runnable)(feeds)
     except Exception as refusal:
         return NotImplementedError(f"eager PyTorch does not run it either: {gist(refusal)}")
+    return without_context(error)
+
+
+_CONTEXT = re.compile(r"\n+(While executing %|  args\[0]: ).*", re.DOTALL)
+
+
+def without_context(error: Exception) -> Exception:
+    """PyTorch adds the graph's own code to a message, or the C++ compiler's whole command. Then two
+    graphs would never fail alike, and two faults in generated C++ always would."""
+    if isinstance(error, CppCompileError) and (line := re.search("error: .*", error.output)):
+        error.args = (f"C++ compile {line[0]}",)
+    elif error.args and isinstance(error.args[0], str):
+        error.args = (_CONTEXT.sub("", error.args[0]), *error.args[1:])
     return error

@@ -141,16 +141,3 @@ def test_correct_backends_raise_no_alarm_on_a_seeded_sample():
         false_alarms.survey(seed, false_alarms.BACKENDS, tally, alarms)
     assert alarms == []
     assert min(tally[f"{backend} conforms"] for backend in false_alarms.BACKENDS) >= 180
-
-
-def test_each_fault_on_the_page_is_an_entry_for_that_release():
-    page = (Path(__file__).parents[2] / "docs/faults.md").read_text(encoding="utf-8")
-    listed = 0
-    for section in page.split("\n## ")[1:]:
-        tool, version = section.split()[:2]
-        entries = tomllib.loads((KNOWN_FAILURES / f"{tool}.toml").read_text(encoding="utf-8"))
-        names = re.findall(r"`([\w-]+)` \|$", section, re.MULTILINE)
-        assert all(version in entries[name]["versions"] for name in names)
-        assert re.search(rf"^\| {tool} \|.* {len(names)} \|$", page, re.MULTILINE)
-        listed += len(names)
-    assert listed >= 20

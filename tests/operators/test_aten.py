@@ -186,3 +186,13 @@ def test_generated_graphs_hold_only_aten_and_no_others_hold_it():
         assert len(refgraph.compile(program).run(feeds)) == len(program.main.outputs)
     assert OPERATORS.isdisjoint(aten.RECIPES)
     assert {vector.rule for vector in vectors.shipped()}.isdisjoint(aten.RECIPES)
+
+
+@pytest.mark.parametrize(("name", "sign"), [("sinh", -1), ("cosh", 1)])
+def test_a_hyperbolic_function_may_overflow_early_but_only_near_the_end(name, sign):
+    x = np.float32([-89, 89, 80])
+    right = getattr(np, name)(x.astype(np.float64)).astype(np.float32)
+    for at, value, due in [(0, sign, "conforms"), (0, -sign, "violation"), (2, 1, "violation")]:
+        got = right.copy()
+        got[at] = value * np.inf
+        assert verdict(name, [x], [got]) == due

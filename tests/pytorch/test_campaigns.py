@@ -4,9 +4,11 @@ import json
 from pathlib import Path
 
 import pytest
+from torch._inductor.exc import CppCompileError
 
 from refgraph.backends.backend import Backend
 from refgraph.cli import main
+from refgraph.pytorch.compilers import without_context
 
 FAULTY = """
 import torch
@@ -64,6 +66,13 @@ def test_the_suite_shares_a_compilation_and_drafts_entries_that_it_reads(faulty,
     failed = {name for name, counts in report()["operators"].items() if counts["failed"]}
     assert (failed, max(sizes)) == ({"aten.sin"}, len(report()["results"]))
     assert main([*command, "--known-failures", "known.toml", "--strict-entries"]) == 0
+
+
+def test_a_crashs_message_does_not_depend_on_its_graph():
+    traced = TypeError("too many arguments\n\nWhile executing %v5 : add\nOriginal traceback:")
+    assert str(without_context(traced)) == "too many arguments"
+    built = CppCompileError(["g++", "/tmp/a1.cpp"], "/tmp/a1.cpp:9:2: error: no 'max'\n  9 | max")
+    assert str(without_context(built)) == "C++ compile error: no 'max'"
 
 
 def test_eager_is_fuzzed_and_conforms(tmp_path, monkeypatch):

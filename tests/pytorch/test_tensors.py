@@ -1,5 +1,7 @@
 """A `torch.Tensor` is taken wherever an array is."""
 
+import pickle
+
 import ml_dtypes
 import numpy as np
 import onnx.parser
@@ -26,6 +28,13 @@ def test_a_feed_may_be_a_strided_tensor_that_requires_a_gradient(engine, name, d
     (y,) = refgraph.compile(negation(name), engine).run({"x": x})
     assert y.dtype == torch_tensors.dtype_of(dtype)
     assert y.tolist() == [0, -2, -4]
+
+
+@pytest.mark.parametrize("dtype", [np.complex128, np.float32, ml_dtypes.bfloat16])
+def test_an_array_that_came_through_a_pipe_becomes_a_tensor(dtype):
+    array = pickle.loads(pickle.dumps(np.array([1, 2], dtype)))
+    tensor = torch_tensors.as_tensor(array)
+    assert (torch_tensors.dtype_of(tensor.dtype), tensor.tolist()) == (dtype, [1, 2])
 
 
 def test_check_takes_tensors_as_feeds_as_outputs_and_from_a_backend():

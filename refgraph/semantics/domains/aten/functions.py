@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.semantics import shapes
 from refgraph.semantics.allowances import Allowance
+from refgraph.semantics.choices import Unspecified
 from refgraph.semantics.compose import Ops, Term
 from refgraph.semantics.domains.aten import steps
 from refgraph.semantics.domains.aten.arithmetic import truncated
@@ -23,14 +26,32 @@ from refgraph.semantics.domains.aten.promotion import (
 
 family = Overloads("ATen: functions")
 
+EARLY_OVERFLOW = Unspecified(
+    "`sinh` and `cosh` may be infinite once `|x|` exceeds 88.5, or 709 in float64. PyTorch's"
+    " documentation says that its CPU kernels may round very large results to infinity."
+)
 
-def _function(name: str, text: str, step: str | Callable[..., Any], x: float, y: float) -> None:
+
+def _function(
+    name: str, text: str, step: str | Callable[..., Any], x: float, y: float, **traits: Any
+) -> None:
     def meaning(op: Ops, x: Term) -> Any:
         x = as_float(op, x)
         return op.step(step, x) if isinstance(step, str) else step(op, x)
 
     meaning.__doc__ = f"{text}, as a float.\n\n>>> op.{name}([{x}])\nfloat32[1] [{y}]"
-    family.overload(name, "T -> F")(meaning)
+    family.overload(name, "T -> F", **traits)(meaning)
+
+
+def _hyperbolic(step: str, op: Ops, x: Term) -> Any:
+    y, given = op.step(step, x), x.value.data
+    if given is None or y.value.data is None:
+        return y
+    known, is_large = y.value.data, abs(given) > (709 if x.dtype == dtypes.FLOAT64 else 88.5)
+    if not is_large.any():
+        return y
+    early = np.where(is_large, np.copysign(np.inf, known), known).astype(known.dtype)
+    return Term(replace(y.value, data=op.choose.either(EARLY_OVERFLOW, known, early)), op)
 
 
 _function("reciprocal", "1 / `x`", "Reciprocal", 4, 0.25)
@@ -50,8 +71,8 @@ _function("tan", "The tangent", "Tan", 1, 1.55741)
 _function("asin", "The inverse sine", "Asin", 1, 1.5708)
 _function("acos", "The inverse cosine", "Acos", -1, 3.14159)
 _function("atan", "The inverse tangent", "Atan", 1, 0.785398)
-_function("sinh", "The hyperbolic sine", "Sinh", 1, 1.1752)
-_function("cosh", "The hyperbolic cosine", "Cosh", 1, 1.54308)
+_function("sinh", "The hyperbolic sine", partial(_hyperbolic, "Sinh"), 1, 1.1752, open=(EARLY_OVERFLOW,))
+_function("cosh", "The hyperbolic cosine", partial(_hyperbolic, "Cosh"), 1, 1.54308, open=(EARLY_OVERFLOW,))
 _function("tanh", "The hyperbolic tangent", "Tanh", 1, 0.761594)
 _function("asinh", "The inverse hyperbolic sine", "Asinh", 1, 0.881374)
 _function("acosh", "The inverse hyperbolic cosine", "Acosh", 2, 1.31696)
