@@ -1,8 +1,6 @@
 """From a failing graph to its cause and its reproducer, on the benchmark's own faulty backends."""
 
 import math
-import re
-import tomllib
 from collections import Counter
 from pathlib import Path
 
@@ -11,7 +9,6 @@ import onnx
 import pytest
 
 from benchmarks import false_alarms, faulty_backends
-from refgraph._shipped import KNOWN_FAILURES
 from refgraph.backends.backend import Backend
 from refgraph.backends.failure import Kind
 from refgraph.backends.resolve import find

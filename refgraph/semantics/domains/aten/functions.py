@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,8 +42,9 @@ def _function(
     family.overload(name, "T -> F", **traits)(meaning)
 
 
-def _hyperbolic(step: str, op: Ops, x: Term) -> Any:
-    y, given = op.step(step, x), x.value.data
+def _or_infinite(op: Ops, y: Term, x: Term) -> Term:
+    """Asks `EARLY_OVERFLOW` of the result `y`."""
+    given = x.value.data
     if given is None or y.value.data is None:
         return y
     known, is_large = y.value.data, abs(given) > (709 if x.dtype == dtypes.FLOAT64 else 88.5)
@@ -71,8 +71,22 @@ _function("tan", "The tangent", "Tan", 1, 1.55741)
 _function("asin", "The inverse sine", "Asin", 1, 1.5708)
 _function("acos", "The inverse cosine", "Acos", -1, 3.14159)
 _function("atan", "The inverse tangent", "Atan", 1, 0.785398)
-_function("sinh", "The hyperbolic sine", partial(_hyperbolic, "Sinh"), 1, 1.1752, open=(EARLY_OVERFLOW,))
-_function("cosh", "The hyperbolic cosine", partial(_hyperbolic, "Cosh"), 1, 1.54308, open=(EARLY_OVERFLOW,))
+_function(
+    "sinh",
+    "The hyperbolic sine",
+    lambda op, x: _or_infinite(op, op.Sinh(x), x),
+    1,
+    1.1752,
+    open=(EARLY_OVERFLOW,),
+)
+_function(
+    "cosh",
+    "The hyperbolic cosine",
+    lambda op, x: _or_infinite(op, op.Cosh(x), x),
+    1,
+    1.54308,
+    open=(EARLY_OVERFLOW,),
+)
 _function("tanh", "The hyperbolic tangent", "Tanh", 1, 0.761594)
 _function("asinh", "The inverse hyperbolic sine", "Asinh", 1, 0.881374)
 _function("acosh", "The inverse hyperbolic cosine", "Acosh", 2, 1.31696)
