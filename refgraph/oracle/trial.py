@@ -57,6 +57,8 @@ class Trial:
                 reason = f"the run has no result: {canonical}"
                 return replace(inconclusive(Doubt.UNDEFINED, reason), undefined=True)
             if results is None:
+                if excuse := self._runs.undefined.excuse():
+                    return excuse
                 nothing = inconclusive(Doubt.NO_RESULTS, "there is nothing to judge")
                 judgement = self._runs.undefined.doubt() or nothing
             else:

@@ -1,7 +1,7 @@
 """Finding the results that cannot be held against a backend: the undefined and the random."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 import numpy as np
@@ -22,6 +22,8 @@ from refgraph.semantics.link import Step
 from refgraph.semantics.operator import Attributes, Form, Operands, Operator
 
 _DOUBTS = {ANY_ORDER: Doubt.UNORDERED, RANDOM: Doubt.RANDOM}
+_ONLY_OF_RESULTS = (ANY_ORDER, EMPTY_SCAN)
+"""They leave an order or a shape open, which cannot matter where nothing reads it."""
 
 
 class Marker(Interpreter):
@@ -113,6 +115,8 @@ class Undefined:
     """The questions with named answers that reach a result, and the first node to meet each."""
     met_a_question: bool = False
     """Whether some run depended on an open question, of any kind."""
+    unread: Event | None = None
+    """An undefined event that reaches no result. Its node still runs, so a backend may fail."""
 
     @property
     def may_fail(self) -> bool:
@@ -123,6 +127,14 @@ class Undefined:
             doubt = _DOUBTS.get(question, Doubt.UNDEFINED)
             return inconclusive(doubt, f"it depends on {path[-1]}. {question.text}", name)
         return None
+
+    def excuse(self) -> Judgement | None:
+        """Why a backend may give no results, although every result is defined."""
+        if not self.unread or self.may_fail:
+            return None
+        question, path = self.unread
+        reason = f"the run may fail at {path[-1]}. {question.text}"
+        return replace(inconclusive(Doubt.UNDEFINED, reason), undefined=True)
 
     def take(self, run: Marker) -> None:
         self.met_a_question |= bool(run.policy.events)
@@ -135,6 +147,8 @@ class Undefined:
                 self.rows.update(node.outputs)
             if question is not RANDOM and (pinned or not question.undefined):
                 continue
+            if question.undefined and question not in _ONLY_OF_RESULTS and not self.reach(node):
+                self.unread = self.unread or event
             its_own = len(event.path) == 1
             # After no iterations, the carried values are as defined as ever.
             sources = run.empty[node] if its_own and question is EMPTY_SCAN else [node]

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from refgraph.check import check
 from refgraph.errors import GraphError, RefgraphWarning
 from refgraph.notation import program, run
 from refgraph.onnx import to_portable
@@ -130,3 +131,16 @@ def test_an_overflow_that_excess_precision_avoids_may_happen_or_not():
     answers = [300, 3], [np.inf, 3], [200, 3], [np.nan, 3]
     verdicts = [judge(graph, feeds, [np.float16(y)]).verdict for y in answers]
     assert verdicts == ["conforms", "conforms", "violation", "violation"]
+
+
+def test_a_backend_may_fail_at_an_undefined_event_that_no_output_depends_on():
+    # R3 and R8: the node runs although nothing reads it.
+    def backend(model, feeds):
+        if any(node.op_type == "Div" for node in model.graph.node):
+            raise ZeroDivisionError
+        return [-feeds["x"]]
+
+    graph = program("g (float[2] x, int64 k) => (y) { unread = Div(k, k)  y = Neg(x) }")
+    feeds = [{"x": np.float32([1, 2]), "k": np.int64(k)} for k in (0, 1)]
+    verdicts = [check(graph, one, backend=backend, quick=True).verdict for one in feeds]
+    assert verdicts == ["inconclusive", "crash"]
