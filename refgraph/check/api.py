@@ -46,7 +46,7 @@ Cases: TypeAlias = Iterator[tuple[str | None, Case]]
 
 _EXPORTED = (
     "if these are PyTorch's own outputs, its exporter may be at fault;"
-    " `refgraph.torch.check(module, args, against=MODEL)` tells"
+    " `refgraph.torch.check(module, args, against=MODEL)` tells whether it is"
 )
 
 _GRACE = 5

@@ -22,8 +22,8 @@ from refgraph.oracle.results import are_identical, as_value
 from refgraph.semantics.link import Step
 from refgraph.semantics.unknown import UnknownOperators, listed
 
-_OPAQUE = "its operator is unknown, so its results are taken as they come"
-_HOLDS = "it holds an unknown operator, so its results are taken as they come"
+_OPAQUE = "its operator is unknown, so its results are taken from the backend"
+_HOLDS = "it holds an unknown operator, so its results are taken from the backend"
 _LOST = "it needs a result of an unknown operator, which was not shown"
 _BESIDE = "it shows only beside the unknown operators, so there is no reproducer"
 _UNSTEADY = "its outputs change beyond rounding when the values at unknown operators are shown"

@@ -12,7 +12,7 @@ from refgraph.ir.graphs import Node
 from refgraph.ir.values import Value
 from refgraph.oracle import Judgement
 
-_OTHER_VALUE = "a name here holds another value, and the nodes around it conform together"
+_OTHER_VALUE = "a name here stands for a different value, and the nodes around it conform together"
 
 
 def judge_given(

@@ -12,7 +12,7 @@ from refgraph.check.coverage import TOP, Coverage, Standing
 from refgraph.check.pipeline import Found
 from refgraph.ir.graphs import Program
 
-_NOT_REACHED = "the time ran out before it"
+_NOT_REACHED = "the time ran out before it was reached"
 
 
 def as_far_as_it_gets(

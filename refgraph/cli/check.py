@@ -40,9 +40,16 @@ if TYPE_CHECKING:
 @click.command(cls=Command)
 @click.argument("models", metavar="MODEL...", nargs=-1, required=True)
 @with_backend(timeout=120, several=True)
-@click.option("--outputs", type=FILE_OR_FOLDER, metavar="F", help="Results from anywhere.")
-@click.option("--against", metavar="OTHER", help="A model that should mean the same.")
-@click.option("--samples", type=FILE_OR_FOLDER, metavar="DIR", help="Several sets of inputs.")
+@click.option(
+    "--outputs", type=FILE_OR_FOLDER, metavar="F", help="Check the results saved in this file."
+)
+@click.option("--against", metavar="OTHER", help="Check that this model means the same as MODEL.")
+@click.option(
+    "--samples",
+    type=FILE_OR_FOLDER,
+    metavar="DIR",
+    help="Check on each set of inputs in this folder.",
+)
 @click.option(
     "--known-failures",
     type=click.Path(path_type=Path),
@@ -50,11 +57,17 @@ if TYPE_CHECKING:
     metavar="F.toml",
     help="Faults that do not fail the run. A built-in backend's name gives the shipped file.",
 )
-@click.option("--quick", is_flag=True, help="One call, and nodes only if it is wrong.")
-@click.option("--seconds", type=float, metavar="N", help="Stop then, and report what was reached.")
+@click.option(
+    "--quick",
+    is_flag=True,
+    help="Make one call, and judge the nodes only if its outputs are wrong.",
+)
+@click.option(
+    "--seconds", type=float, metavar="N", help="Stop after N seconds, and report what was found."
+)
 @click.option("--out", type=FOLDER, metavar="DIR", help="Write a reduced reproducer here.")
-@click.option("--json", "json_file", type=FILE, metavar="F", help="Write the report here.")
-@click.option("--junit", type=FILE, metavar="F", help="Write it as JUnit XML.")
+@click.option("--json", "json_file", type=FILE, metavar="F", help="Write the report as JSON.")
+@click.option("--junit", type=FILE, metavar="F", help="Write the report as JUnit XML.")
 @click.option("--html", "page", type=FILE, metavar="F", help="Draw the report on the graph.")
 @with_setup
 def check(

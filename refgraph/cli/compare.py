@@ -36,7 +36,7 @@ def _share(_: click.Context, __: click.Parameter, text: str | None) -> float | N
     except ValueError:
         share = math.nan
     if not 0 <= share < math.inf:
-        raise click.BadParameter(f"{text!r} is no relative error, such as 0.01 or 1%")
+        raise click.BadParameter(f"{text!r} is not a relative error, such as 0.01 or 1%")
     return share
 
 
@@ -46,10 +46,13 @@ def _share(_: click.Context, __: click.Parameter, text: str | None) -> float | N
 @click.option(
     "--precision",
     type=click.Choice(["float16", "bfloat16"]),
-    help="In place of B: predict a conversion to this.",
+    help="In place of B: predict a conversion of A to this type.",
 )
 @click.option(
-    "--within", callback=_share, metavar="E", help="List what to keep for this error: 0.01 or 1%."
+    "--within",
+    callback=_share,
+    metavar="E",
+    help="The error that you accept, as 0.01 or 1%. Lists the nodes to leave unconverted.",
 )
 @click.option(
     "--samples",
@@ -57,7 +60,7 @@ def _share(_: click.Context, __: click.Parameter, text: str | None) -> float | N
     metavar="DIR",
     help="Several sets of inputs, one in each file.",
 )
-@click.option("--json", "json_file", type=FILE, metavar="F", help="Write the report here.")
+@click.option("--json", "json_file", type=FILE, metavar="F", help="Write the report as JSON.")
 @click.option("--html", "page", type=FILE, metavar="F", help="Draw the report on the graph.")
 @with_setup
 def compare(

@@ -25,16 +25,33 @@ _REPORTS = ("json", "junit", "draft")
 @click.command(cls=Command)
 @with_backend(timeout=20)
 @click.option(
-    "--known-failures", type=FILE, metavar="F.toml", help="In place of the file that is shipped."
+    "--known-failures",
+    type=FILE,
+    metavar="F.toml",
+    help="Use these known failures in place of the ones that refgraph ships.",
 )
-@click.option("--strict-entries", is_flag=True, help="Fail on a stale or unmatched entry.")
-@click.option("--only", multiple=True, metavar="PATTERN", help="A property or an operator.")
-@click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="For other cases.")
-@click.option("--scale", default=1.0, metavar="X", help="X times the usual number of cases.")
-@click.option("--json", type=FILE, metavar="F", help="Write the report here.")
-@click.option("--junit", type=FILE, metavar="F", help="Write it as JUnit XML.")
-@click.option("--draft", type=FILE, metavar="F.toml", help="Write the new failures as entries.")
-@click.option("--out", type=FOLDER, metavar="DIR", help="Write their reproducers here.")
+@click.option(
+    "--strict-entries", is_flag=True, help="Fail if a known failure is stale or unmatched."
+)
+@click.option(
+    "--only", multiple=True, metavar="PATTERN", help="Run only this property, operator or group."
+)
+@click.option(
+    "--seed",
+    type=click.IntRange(0),
+    default=0,
+    metavar="N",
+    help="The seed of the generated cases.",
+)
+@click.option("--scale", default=1.0, metavar="X", help="Run X times the usual number of cases.")
+@click.option("--json", type=FILE, metavar="F", help="Write the report as JSON.")
+@click.option("--junit", type=FILE, metavar="F", help="Write the report as JUnit XML.")
+@click.option(
+    "--draft", type=FILE, metavar="F.toml", help="Write the new failures as a known-failures file."
+)
+@click.option(
+    "--out", type=FOLDER, metavar="DIR", help="Write a reproducer for each new failure here."
+)
 def conform(**given: Any) -> int:
     """Run the conformance suite on a backend.
 

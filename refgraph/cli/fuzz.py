@@ -35,26 +35,43 @@ _LOGGING = 10
 
 @click.command(cls=Command)
 @with_backend(timeout=10)
-@click.option("--seconds", type=POSITIVE, metavar="N", help="How long to go on. Default 60.")
-@click.option("--graphs", type=click.IntRange(1), metavar="N", help="Stop at this many in all.")
-@click.option("--seed", type=click.IntRange(0), metavar="N", help="Replay a campaign.")
-@click.option("--like", metavar="MODEL", help="Cut the graphs from this model.")
+@click.option("--seconds", type=POSITIVE, metavar="N", help="Stop after N seconds. Default 60.")
 @click.option(
-    "--dim", multiple=True, callback=sizes, metavar="NAME=SIZE", help="A dim's size in that model."
+    "--graphs",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Stop after N graphs, counting earlier runs.",
 )
-@click.option("--operators", metavar="A,B", help="Generate only these.")
+@click.option(
+    "--seed",
+    type=click.IntRange(0),
+    metavar="N",
+    help="The seed of the graphs. Give it to replay a campaign.",
+)
+@click.option("--like", metavar="MODEL", help="Make the graphs from parts of this model.")
+@click.option(
+    "--dim",
+    multiple=True,
+    callback=sizes,
+    metavar="NAME=SIZE",
+    help="The size of a dim in the model of --like.",
+)
+@click.option("--operators", metavar="A,B", help="Generate only these operators.")
 @click.option("--without", metavar="A,B", help="Leave out operators, dtypes, opsets or features.")
 @click.option(
-    "--jobs", type=click.IntRange(1), metavar="N", help="Processes. Default: the cores, up to 4."
+    "--jobs",
+    type=click.IntRange(1),
+    metavar="N",
+    help="The number of processes. Default: one for each core, up to 4.",
 )
 @click.option("--scheduler", metavar="ADDRESS", help="Use this Dask cluster.")
 @click.option(
     "--out",
     type=FOLDER,
     metavar="DIR",
-    help="For the findings. A campaign that is there resumes.",
+    help="The folder for the findings. If it holds a campaign, that campaign resumes.",
 )
-@click.option("--json", "json_file", type=FILE, metavar="F", help="Write the report here.")
+@click.option("--json", "json_file", type=FILE, metavar="F", help="Write the report as JSON.")
 def fuzz(
     seconds: float | None,
     graphs: int | None,

@@ -29,7 +29,7 @@ _DUMPED = "[0-9][0-9][0-9][0-9]*_*"
     "--patterns",
     default="default",
     metavar="P",
-    help="Sets and patterns, as in default+onnxruntime-Gelu; or none.",
+    help="The patterns to apply, as in default+onnxruntime-Gelu; or none.",
 )
 @click.option("--opset", type=int, metavar="N", help="Upgrade to this opset first.")
 @click.option("--inline", is_flag=True, help="Replace each call by its function's body first.")
@@ -41,9 +41,11 @@ _DUMPED = "[0-9][0-9][0-9][0-9]*_*"
 @click.option("--processor", default="CPU", metavar="NAME", help="CPU, CUDA or CPU,CUDA.")
 @click.option("--verifies", is_flag=True, help="Check each rewrite with the oracle.")
 @click.option("--stop-after", type=int, default=-1, metavar="N", help="Apply only N rewrites.")
-@click.option("--dump", "dump_applied_patterns", metavar="DIR", help="Write each rewrite here.")
-@click.option("--no-check", is_flag=True, help="Do not run the result against MODEL.")
-@click.option("--json", "json_file", type=FILE, metavar="F", help="Write the report here.")
+@click.option(
+    "--dump", "dump_applied_patterns", metavar="DIR", help="Write each rewrite to this folder."
+)
+@click.option("--no-check", is_flag=True, help="Do not check the result against MODEL.")
+@click.option("--json", "json_file", type=FILE, metavar="F", help="Write the report as JSON.")
 @with_setup
 def optimize(
     model: str,

@@ -106,11 +106,11 @@ class Setup:
 MADE_INPUTS = "is for generated inputs, and --inputs is given"
 
 _LIMITS = {
-    "tensor_bytes": "In one result. Default 2^33.",
-    "steps": "Iterations and calls. Default 10^7.",
-    "nesting": "Of branches and loops. Default 64.",
-    "call_depth": "Default 64.",
-    "dim_length": "Of an expression. Default 2000.",
+    "tensor_bytes": "The most bytes in one result. Default 2^33.",
+    "steps": "The most loop iterations, branches and calls in a run. Default 10^7.",
+    "nesting": "The deepest nesting of branches and loops. Default 64.",
+    "call_depth": "The deepest nesting of calls. Default 64.",
+    "dim_length": "The most characters in a dim expression. Default 2000.",
 }
 
 _OPTIONS = [
@@ -119,10 +119,23 @@ _OPTIONS = [
         type=FILE_OR_FOLDER,
         multiple=True,
         metavar="F",
-        help=".npz, .npy, .safetensors, .json or a test_data_set folder; else inputs are made.",
+        help="A .npz, .npy, .safetensors or .json file, or a test_data_set folder."
+        " Without it, inputs are generated.",
     ),
-    click.option("--dim", multiple=True, callback=sizes, metavar="NAME=SIZE", help="A dim's size."),
-    click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="For made inputs."),
+    click.option(
+        "--dim",
+        multiple=True,
+        callback=sizes,
+        metavar="NAME=SIZE",
+        help="The size of a dim in generated inputs.",
+    ),
+    click.option(
+        "--seed",
+        type=click.IntRange(0),
+        default=0,
+        metavar="N",
+        help="The seed of generated inputs.",
+    ),
     *(
         click.option(
             f"--max-{name.replace('_', '-')}", type=click.IntRange(0), metavar="N", help=text
@@ -158,11 +171,13 @@ def with_backend(
             "--backend",
             multiple=several,
             metavar="B",
-            help="A built-in name, file.py:function or module:function."
+            help="The backend to test: a built-in name, file.py:function or module:function."
             + (" It may be repeated." if several else ""),
         ),
         click.option(
-            "--optimizer", metavar="O", help="Likewise; its model is run on the reference."
+            "--optimizer",
+            metavar="O",
+            help="The optimiser to test, named like a backend. Its model runs on the reference.",
         ),
         click.option(
             "--option",
@@ -170,33 +185,37 @@ def with_backend(
             multiple=True,
             callback=_settings,
             metavar="NAME=VALUE",
-            help="For B or O.",
+            help="An option to pass to B or O. It may be repeated.",
         ),
         click.option(
             "--profile",
             type=click.Choice(["default", "strict"]),
             default="default",
-            help="strict pins signed zeros, NaN propagation and casts.",
+            help="strict also checks signs of zeros, NaN propagation and the rounding of casts.",
         ),
         click.option(
             "--precision",
             type=click.Choice(["tf32", "float16", "bfloat16"]),
-            help="The backend stores values in this on purpose.",
+            help="Declare that the backend stores values in this lower precision.",
         ),
         click.option(
             "--accumulate",
             type=click.Choice(["float16", "bfloat16", "float32"]),
-            help="It adds up sums in this too.",
+            help="Declare that the backend adds up sums in this type.",
         ),
         click.option(
             "--timeout",
             type=POSITIVE,
             default=timeout,
             metavar="SECONDS",
-            help=f"For one run of B or O. Default {timeout:g}.",
+            help=f"The time limit for one run of B or O. Default {timeout:g}.",
         ),
         click.option(
-            "--memory", type=click.IntRange(1), default=2**34, metavar="BYTES", help="For B or O."
+            "--memory",
+            type=click.IntRange(1),
+            default=2**34,
+            metavar="BYTES",
+            help="The memory limit of B or O. Default 16 GiB.",
         ),
     ]
     return lambda command: reduce(lambda inner, option: option(inner), options[::-1], command)

@@ -14,18 +14,29 @@ _SUFFIXES = (".html", ".htm", ".svg")
 
 @click.command(cls=Command)
 @click.argument("model")
-@click.option("--out", type=FILE, metavar="F", help="A .html page or a .svg picture.")
-@click.option("--run", is_flag=True, help="Show one call of the engine; implied by inputs.")
+@click.option(
+    "--out", type=FILE, metavar="F", help="The file to write: a .html page or a .svg picture."
+)
+@click.option(
+    "--run",
+    is_flag=True,
+    help="Run the model once, and show what the engine did. Giving inputs implies it.",
+)
 @click.option("--plain", is_flag=True, help="Fuse nothing: show the nodes as they were exported.")
-@click.option("--against", metavar="OTHER", help="The model after an optimisation.")
-@click.option("--static", multiple=True, metavar="NAME", help="An input that the engine fixes.")
+@click.option("--against", metavar="OTHER", help="Show how this model differs from MODEL.")
+@click.option(
+    "--static",
+    multiple=True,
+    metavar="NAME",
+    help="An input whose contents the engine may use while it plans.",
+)
 @click.option("--expand", multiple=True, metavar="SCOPE", help="A group to open; * is any text.")
 @click.option(
     "--max-members",
     type=click.IntRange(1),
     default=40,
     metavar="N",
-    help="A scope with more nodes is split.",
+    help="Split any group that has more than N nodes.",
 )
 @click.option("--constants", is_flag=True, help="Show Constant nodes too.")
 @with_setup

@@ -280,7 +280,7 @@ class _Comparison:
         doubts = (x.doubt() for x in self._tallies if not x.is_free)
         doubt = self._runs.undefined.doubt() or next(filter(None, doubts), None)
         if not doubt and self._is_mixed and self._whole and self._runs.undefined.questions:
-            reason = "no one reading of the open questions gives it, and a blend could hide errors"
+            reason = "no one set of answers to open questions gives it, and a mix could hide errors"
             return inconclusive(Doubt.ILL_CONDITIONED, reason)
         return doubt
 

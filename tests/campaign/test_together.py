@@ -110,7 +110,7 @@ def test_operators_go_by_pytorchs_names():
     options = support.options_without(left_out, frozenset(), True)
     assert options.operators == {"aten.add.Tensor", "aten.sin", "aten.mul.Tensor"}
     assert set(OPTIONS.dtypes) - set(options.dtypes) == {"bool"}
-    with pytest.raises(InputError, match="'Add' is no generated operator of aten"):
+    with pytest.raises(InputError, match="'Add' is not a generated operator of aten"):
         support.select_aten(["Add"], [])
     with pytest.raises(InputError, match="give --backend inductor"):
         support.select(["aten.sin"], [])

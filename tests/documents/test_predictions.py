@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 
+import refgraph
 from refgraph.check import check
 from refgraph.errors import GraphError, RefgraphWarning
 from refgraph.notation import program, run
 from refgraph.onnx import to_portable
 from refgraph.oracle import judge
 from refgraph.passes import fold_constants, inline_calls
-import refgraph
 
 
 def results(graph, **feeds):
@@ -100,7 +100,8 @@ def test_folding_a_branch_depends_on_all_that_it_reads_but_only_on_what_it_runs(
 
 def test_folding_keeps_a_call_with_a_private_buffer_and_a_long_loop():
     # K3. The call is valid without a chain, since its buffer is not an outer one (E3).
-    text = """g () => (a, b, c) <float k = {2}, int64 few = {9}, int64 many = {1100}> {
+    text = """g () => (a, b, c)
+    <float k = {2}, int64 few = {9}, int64 many = {1100}> {
       a = local.private(k)  b = local.repeat(few, k)  c = local.repeat(many, k)
     }
     <local> private (v) => (w) {

@@ -106,7 +106,7 @@ def select_aten(operators: Collection[str], without: Collection[str]) -> Traits:
     everything = frozenset(aten.OPTIONS.operators)
     named = set(on_pytorch.overloads(operators)) or everything
     if unknown := sorted(named - everything):
-        raise InputError(f"{unknown[0]!r} is no generated operator of aten, such as add.Tensor")
+        raise InputError(f"{unknown[0]!r} is not a generated operator of aten, such as add.Tensor")
     traits = _named([*on_pytorch.overloads(without), *(everything - named)], aten.OPTIONS)
     cases.case(0, options_without(traits, frozenset(), is_aten=True))
     return traits
