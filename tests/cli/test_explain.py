@@ -71,7 +71,7 @@ def test_other_spellings(explain, name, start):
 
 
 def test_a_rule_ends_at_the_next(explain):
-    assert "A path of" in explain("E1") and "**E2.**" not in explain("E1")
+    assert "Only chain edges" in explain("E1") and "**E2.**" not in explain("E1")
 
 
 def test_a_rule_comes_with_its_whole_example_and_its_code(explain):

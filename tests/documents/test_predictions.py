@@ -92,7 +92,8 @@ def test_folding_keeps_undefined_integers_and_known_shapes_but_not_infinities():
 def test_folding_a_branch_depends_on_all_that_it_reads_but_only_on_what_it_runs():
     # K2, K3 and L1.
     text = """g (float[1] x) => (y) <bool yes = {1}, float[1] k = {2}> {
-      y = If(yes) <then_branch = t () => (a) { a = Neg(k) }, else_branch = e () => (b) { b = OTHER }>
+      y = If(yes) <then_branch = t () => (a) { a = Neg(k) },
+                   else_branch = e () => (b) { b = OTHER }>
     }"""
     assert left_by_folding(text.replace("OTHER", "Neg(x)")) == ["If"]
     assert left_by_folding(text.replace("OTHER", "RandomUniformLike(k)")) == ["Constant"]
