@@ -33,6 +33,8 @@ class Artifact(Protocol):
 class Format(Protocol):
     DECOMPOSES: bool
     """Whether a program has other operators than its original, and so may meet other faults."""
+    SLOWNESS: int
+    """Its backends take long to compile, so a search gets this many times the usual seconds."""
 
     def accepts(self, source: Any) -> bool:
         """For its own files and artifacts, and for each program that is derived from one."""

@@ -21,7 +21,7 @@ def localise(fault: Fault, settings: Settings, *, shrink: bool) -> Fault:
     system = fault.system
     assert system
     reducer = Reducer(fault.counterexample, system, settings, fault.node, keeps_size=True)
-    reducer.allow(SECONDS)
+    reducer.allow(SECONDS * fault.counterexample.case.format.SLOWNESS)
     reducer.cut_nodes()
     reducer.confirm()
     reduced = replace(fault, counterexample=reducer.best)

@@ -55,7 +55,7 @@ def redacted(fault: Fault, settings: Settings) -> tuple[Counterexample, str]:
     is_here = not example.symptom.kind and fault.node and outputs & set(fault.node.outputs)
     culprit = fault.node if is_here and not fault.remark else None
     reducer = Reducer(example, system, settings, culprit, quick=False, keeps_size=True)
-    reducer.allow(SECONDS)
+    reducer.allow(SECONDS * case.format.SLOWNESS)
     styles: dict[int, int] = {}
     waiting = [list(names_by_number)] if names_by_number else []
     while waiting and not reducer.out_of_time:

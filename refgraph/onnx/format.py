@@ -26,6 +26,7 @@ from refgraph.onnx.writer import to_proto
 from refgraph.semantics import shapes
 
 DECOMPOSES = False
+SLOWNESS = 1
 
 is_lowered, lower = portable.is_portable, portable.lower
 

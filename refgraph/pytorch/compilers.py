@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import count
 from typing import Any
 
 import torch
@@ -27,6 +28,8 @@ _STRICT = {
     # Every check of one function, and of any of PyTorch's own modules, counts towards this.
     "accumulated_recompile_limit": 2**31,
 }
+
+_NUMBERS = count()
 
 
 class FellBack(NotImplementedError):
@@ -71,6 +74,11 @@ def compile_arguments(options: Mapping[str, Any]) -> dict[str, Any]:
 def compiled(runnable: Runnable, backend: Any, **how: Any) -> Run:
     """`how` has further arguments of `torch.compile`."""
     how = {"fullgraph": True, "dynamic": runnable.is_dynamic or None, **how}
+    # An equal backend would get the code of the user's own compilation, with any graph breaks.
+    if backend == "inductor":
+        how["name"] = f"refgraph_{next(_NUMBERS)}"
+    else:
+        backend = partial(torch._dynamo.lookup_backend(backend))
     function = torch.compile(
         runnable.call.function, backend=backend, isolate_recompiles=True, **how
     )

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 SUFFIX = ".pt2"
 DECOMPOSES = True
+SLOWNESS = 4
 
 is_lowered, lower = lowering.is_lowered, lowering.lower
 

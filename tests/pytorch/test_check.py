@@ -275,6 +275,15 @@ def test_a_function_that_is_kept_from_the_compiler_is_no_pass():
     assert report.verdict == "unsupported"
 
 
+def test_the_users_own_compilation_does_not_stand_in():
+    def smooth(x):
+        return x.tanh().exp()
+
+    for f, verdict in ((smooth, "conforms"), (broken_in_two, "unsupported")):
+        torch.compile(f, backend=faithful)(normal(4))
+        assert check(f, (normal(4),), backend=faithful, quick=True).verdict == verdict
+
+
 def test_every_check_of_one_function_compiles_it():
     for size in range(2, 4 + torch._dynamo.config.recompile_limit):
         assert_conforms(torch.tanh, (normal(size),), backend=faithful, quick=True)
