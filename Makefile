@@ -16,7 +16,7 @@ WITH_TORCH = PYTHONPATH=$(abspath $(VENV))/torch $(VENV)/bin/python
 
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: test test-long test-torch test-cuda-long gpu test-models test-sanitized test-emulated lint demo spec site test-site vectors conform always
+.PHONY: test test-long test-torch test-cuda-long gpu test-models test-sanitized test-emulated lint demo spec site test-site test-browsers vectors conform always
 
 # One BLAS thread for each worker, or they fight over the cores.
 test: $(VENV)/installed-dev
@@ -79,6 +79,10 @@ site: $(VENV)/installed-site
 test-site: site
 	$(VENV)/bin/python -m pytest -m site tests/documents/test_site.py
 
+# It needs Firefox and Chromium on PATH.
+test-browsers: $(VENV)/installed-browsers
+	REFGRAPH_REQUIRE_BROWSER=1 $(VENV)/bin/python -m pytest -m browsers tests/view/browser
+
 vectors: $(VENV)/installed-dev
 	$(VENV)/bin/python -m conformance.making
 
@@ -104,6 +108,10 @@ $(VENV)/installed-torch: $(VENV)/installed-dev
 
 $(VENV)/installed-site: $(VENV)/installed-dev
 	$(INSTALL) '.[site]'
+	@touch $@
+
+$(VENV)/installed-browsers: $(VENV)/installed-dev
+	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check jupyterlab websocket-client
 	@touch $@
 
 $(VENV)/installed-demo: $(BUILD_INPUTS) $(KERNELS_MISSING) | $(VENV)/bin/pip

@@ -51,7 +51,8 @@ def nested(overlay: Overlay, root: Member) -> Box:
     for id, value in enumerate(values):
         if value["kind"] in ("input", "parameter"):
             key = f"i:{value['node']}:{value['name']}"
-            ports[value["node"]].append(Box(key, "input", value["name"], makes=[id]))
+            reads = [] if value["initial"] is None else [value["initial"]]
+            ports[value["node"]].append(Box(key, "input", value["name"], reads=reads, makes=[id]))
     names = {id: values[id]["name"] for id in overlay["outputs"]}
     outputs = [Box(f"o:{name}", "output", name, reads=[id]) for id, name in names.items()]
     children = [*ports[None], *_Nester(overlay, ports).children(root), *outputs]
@@ -93,8 +94,13 @@ class _Nester:
 
     def _node(self, node: Member) -> Box:
         scope, label = _scope(node), node["label"] or ""
-        # A call's arguments are drawn to the nodes of its body that read them.
-        reads = [*([] if node["call"] and node["bodies"] else node["operands"]), *node["returned"]]
+        ports = self._ports[int(node["id"][1:])]
+        # A call's arguments are drawn to the nodes of its body that read them, and a loop's to
+        # its body's parameters.
+        reads = [] if node["call"] and node["bodies"] else list(node["operands"])
+        for id in (id for port in ports for id in port.reads):
+            reads.remove(id)
+        reads += node["returned"]
         box = Box(f"n:{scope}", "node", node["op_type"], scope, node, label)
         box.reads = [id for id in reads if id is not None]
         box.makes = [id for id in node["results"] if id is not None]
@@ -102,7 +108,6 @@ class _Nester:
             return box
         inner = bodies["children"]
         lone = len(node["bodies"]) == 1 and [x["kind"] for x in inner] == ["group"]
-        ports = self._ports[int(node["id"][1:])]
         children = [*ports, *self.children(inner[0] if lone else bodies), box]
         key = f"g:{scope}"
         return Box(key, "group", box.title, scope, node, label, _bundled(children, key, scope))

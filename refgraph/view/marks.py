@@ -1,7 +1,7 @@
-"""Marking nodes with a check's findings, and with what an optimisation did to them."""
+"""Marking nodes with a check's findings."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 
 from refgraph.check.report import Culprit, NodeError, Report
 from refgraph.ir.graphs import Node
@@ -53,25 +53,3 @@ def _identities(nodes: list[Entry], node: Entry) -> list[Hashable]:
     name, outputs = node["name"], tuple(node["outputs"])
     named = [(inside, name), prefix + name] if name else [prefix + one for one in outputs]
     return [(inside, outputs), *named]
-
-
-def of_change(before: Overlay, after: Overlay) -> tuple[dict[int, Mark], dict[int, Mark]]:
-    """Nodes are matched by name. One that only reads other values counts as the same."""
-    old, new = _by_path(before["nodes"]), _by_path(after["nodes"])
-    heirs = {x.split(" ", 1)[-1]: node for node in after["nodes"] for x in node["fused"]}
-    was, now = {}, {}
-    for path, node in old.items():
-        if path not in new or new[path]["op_type"] != node["op_type"]:
-            heir = heirs.get(node["name"]) or new.get(path)
-            facts = [("became", f"{heir['op_type']} {heir['name']}")] if heir else []
-            was[node["id"]] = Mark("removed", facts=facts)
-    for path, node in new.items():
-        if path not in old:
-            now[node["id"]] = Mark("new")
-        elif old[path]["op_type"] != node["op_type"] and not node["fused"]:
-            now[node["id"]] = Mark("changed", facts=[("was", old[path]["op_type"])])
-    return was, now
-
-
-def _by_path(nodes: Iterable[Entry]) -> dict[tuple[str, ...], Entry]:
-    return {tuple(node["path"]): node for node in nodes}

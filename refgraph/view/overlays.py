@@ -1,11 +1,13 @@
 """A graph's nodes as plain data, each with what the engine does with it."""
 
 import inspect
+import os
 from collections.abc import Mapping
 from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 
+from refgraph.check.folders import without_folders
 from refgraph.engine.model import compile as compile_model
 from refgraph.formats import Source, as_program
 from refgraph.ir import dims, dtypes
@@ -34,6 +36,7 @@ class Overlay(TypedDict):
     segments: list[Entry]
     values: list[Entry]
     outputs: list[int]
+    warning: str | None
 
 
 def overlay(
@@ -51,6 +54,16 @@ def overlay(
     `fuse=False` the nodes are those that were exported.
     """
     program = as_program(model)
+    return described(placed(program, inputs, static_inputs, compile, fuse), program)
+
+
+def placed(
+    program: Program,
+    inputs: Mapping[str, Any] | None,
+    static_inputs: Mapping[str, Any] | None,
+    compile: Mapping[str, Any] | None,
+    fuse: bool,
+) -> placements.Placements:
     refuse_too_large(program)
     options = {"fuse": fuse, "static_inputs": static_inputs or {}, **(compile or {})}
     if inputs is None:
@@ -59,8 +72,8 @@ def overlay(
         if options.get("weights") is not None:
             program = bind_weights(program, options["weights"])
         shown = fusions.fused(program) if options["fuse"] else program
-        return described(placements.foreseen(shown, options["static_inputs"]), program)
-    return described(placements.recorded(program, inputs, options), program)
+        return placements.foreseen(shown, options["static_inputs"])
+    return placements.recorded(program, inputs, options)
 
 
 def described(found: placements.Placements, exported: Program) -> Overlay:
@@ -77,8 +90,15 @@ def described(found: placements.Placements, exported: Program) -> Overlay:
         node["parameters"] = sum(values[id]["parameters"] for id in {*node["operands"]} - {None})
         nodes.append(node)
     outputs = [edge.id for edge in graph.outputs]
-    name = graph.program.main.name
-    return Overlay(name=name, nodes=nodes, segments=found.segments, values=values, outputs=outputs)
+    names = {one["name"] for one in (*nodes, *values)}
+    return Overlay(
+        name=graph.program.main.name,
+        nodes=nodes,
+        segments=found.segments,
+        values=values,
+        outputs=outputs,
+        warning=graph.warning and without_folders(graph.warning, names),
+    )
 
 
 def _node(place: Place, found: placements.Placements, shown: set[DataEdge]) -> Entry:
@@ -102,17 +122,20 @@ def _node(place: Place, found: placements.Placements, shown: set[DataEdge]) -> E
         "inputs": list(node.inputs),
         "outputs": list(node.outputs),
         "path": place.path,
-        "bodies": place.bodies,
+        "source": os.path.basename(node.metadata.get("source", "").replace("\\", "/")) or None,
+        "bodies": list(place.bodies),
         "call": place.is_call,
         "reads": list(dict.fromkeys(edge.place.id for edge in read if edge.place)),
         "operands": [edge and edge.id for edge in place.operands],
         "results": [edge and edge.id for edge in place.results],
         "returned": [edge.id for edge in place.returned],
+        "returned_by": {key: [edge.id for edge in edges] for key, edges in place.bodies.items()},
         "attributes": {key: _attribute(place, key, shown) for key in node.attributes},
         "shapes": [_shape(x) if isinstance(x, Tensor) else None for x in results] if seen else None,
         "flops": None if flops == dims.UNKNOWN else _dim(flops),
         **dict.fromkeys(("placement", "static", "segment", "break", "reason", "kernel", "seconds")),
-        **{key: [] for key in ("literals", "fused", "kernel_nodes")},
+        "runs": 0 if found.segments else None,
+        **{key: [] for key in ("literals", "fused", "kernel_nodes", "timed_with")},
     }
 
 
@@ -127,6 +150,8 @@ def _value(edge: DataEdge, type: Value | None, shown: bool) -> Entry:
         "name": edge.name,
         "kind": edge.kind,
         "node": edge.place and edge.place.id,
+        "initial": edge.initial and edge.initial.id,
+        "next": edge.next and edge.next.id,
         "type": type and str(type),
         "tensor": _shape(type) if isinstance(type, Tensor | Buffer) else None,
         "chain": isinstance(type, Chain),

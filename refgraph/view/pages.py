@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from refgraph._shipped import SPEC
 from refgraph.check.folders import without_folders
 from refgraph.check.report import Report
 from refgraph.compare.report import Comparison
@@ -16,13 +15,12 @@ from refgraph.errors import InputError
 from refgraph.formats import Source, as_program
 from refgraph.ir.collection import uncollected
 from refgraph.onnx.files import write_bytes
-from refgraph.semantics import table
-from refgraph.view import assets, comparisons, labels, marks, pictures
+from refgraph.view import assets, changes, comparisons, labels, marks, operators, pictures
 from refgraph.view.captions import Mark
-from refgraph.view.overlays import Overlay, described, overlay
+from refgraph.view.overlays import Overlay, described, placed
 from refgraph.view.pack import packed
 from refgraph.view.placements import foreseen
-from refgraph.view.scenes import Scene, opened, scene, spec_key
+from refgraph.view.scenes import Scene, opened, scene
 from refgraph.view.scopes import with_scopes
 from refgraph.view.trees import tree
 
@@ -38,6 +36,8 @@ class View:
     _operators: Mapping[str, tuple[str, str]]
     _report: Sequence[tuple[str, str]] | None
     _comparison: Mapping[str, Any] | None
+    _differences: Sequence[tuple[str, str]] | None
+    """Against another model: how the two graphs' inputs and outputs differ."""
 
     def html(self) -> str:
         """A whole page, which needs nothing else."""
@@ -47,6 +47,7 @@ class View:
             "operators": self._operators,
             "report": self._report,
             "comparison": self._comparison,
+            "differences": self._differences,
         }
         parts = {
             "title": html.escape(labels.clipped(self.title, 200)),
@@ -96,19 +97,25 @@ def as_graph(
         raise InputError("a comparison of two models goes with neither inputs nor a report")
     program = as_program(model)
     fuse = fuse and against is None and report is None
-    first = overlay(program, inputs, static_inputs, compile, fuse=fuse)
-    overlays = {"Before": first}
+    graphs = {"Before": placed(program, inputs, static_inputs, compile, fuse)}
     if against is not None:
-        overlays["After"] = described(foreseen(as_program(against), static_inputs or {}), program)
-    elif fuse and inputs is None and any(node["fused"] for node in first["nodes"]):
-        plain = overlay(program, None, static_inputs, compile, fuse=False)
-        overlays = {"Exported": plain, "Fused": first}
+        graphs["After"] = foreseen(as_program(against), static_inputs or {})
+    overlays = {name: described(one, program) for name, one in graphs.items()}
+    first = overlays["Before"]
+    if fuse and inputs is None and any(node["fused"] for node in first["nodes"]):
+        plain = placed(program, None, static_inputs, compile, False)
+        graphs = {"Exported": plain, "Fused": graphs["Before"]}
+        overlays = {"Exported": described(plain, program), "Fused": first}
     found, lines, panel = [dict[int, Mark]()], None, None
     if isinstance(report, Comparison):
         found, panel = [comparisons.marks(first, report)], comparisons.panel(first, report)
     elif report:
         found, lines = [marks.of_report(first, report)], _lines(report, first)
-    found = [*marks.of_change(*overlays.values())] if len(overlays) > 1 else found
+    differences = None
+    if len(overlays) > 1:
+        before, after = (changes.Version(graphs[x].graph, overlays[x]) for x in overlays)
+        found = changes.marks(before, after, exact=against is not None)
+        differences = None if against is None else list(changes.of_ports(before, after))
     scoped = map(with_scopes, overlays.values())
     scenes = [
         scene(name, one, tree(one, max_members, constants), marked)
@@ -116,8 +123,8 @@ def as_graph(
     ]
     named = title or (str(model) if isinstance(model, str | os.PathLike) else program.main.name)
     named = os.path.basename(named) if os.path.exists(named) else without_folders(named)
-    operators = {key: page for one in overlays.values() for key, page in _operators(one).items()}
-    return View(named, scenes, opened(scenes, expand), operators, lines, panel)
+    entries = {key: x for one in overlays.values() for key, x in operators.entries(one).items()}
+    return View(named, scenes, opened(scenes, expand), entries, lines, panel, differences)
 
 
 def to_html(model: Source, path: str | os.PathLike[str], **options: Any) -> None:
@@ -138,19 +145,3 @@ def _lines(report: Report, overlay: Overlay) -> list[tuple[str, str]]:
     subject = os.path.basename(report.subject)
     node = report.node and replace(report.node, source=os.path.basename(report.node.source or ""))
     return replace(report, subject=subject, reason=reason, reproducer=folder, node=node).lines()
-
-
-def _operators(overlay: Overlay) -> dict[str, tuple[str, str]]:
-    """For each operator that is used, where the specification has it and what it says there."""
-    pages = {}
-    for key, node in {spec_key(x): x for x in overlay["nodes"] if not x["call"]}.items():
-        if versions := table.readings(node["domain"], name := node["op_type"]):
-            meaning = versions[max(versions)].meaning
-            chapter = f"operators/{versions[max(versions)].page}"
-            page = (SPEC / chapter).read_text(encoding="utf-8") if (SPEC / chapter).exists() else ""
-            text = page.partition(f"\n## {name}\n")[2].partition("\n## ")[0]
-            pages[key] = (
-                f"spec/{chapter}#{name.lower().replace('.', '')}",
-                text or meaning.__doc__ or "",
-            )
-    return pages

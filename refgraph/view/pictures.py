@@ -1,6 +1,7 @@
 """A scene as an SVG file. It has the elements and classes that `assets/drawing.js` makes."""
 
 import re
+import textwrap
 from collections.abc import Set
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
@@ -18,6 +19,8 @@ def picture(scene: Scene, open: Set[str], title: str) -> str:
         for index, (size, reason) in enumerate(scene["segments"])
     ]
     legend = [(name, labels.clipped(text, 90)) for name, text in legend]
+    warning = labels.clipped(f"Warning: {scene['warning']}", 400) if scene["warning"] else ""
+    legend = [("", line) for line in textwrap.wrap(warning, 90)] + legend
     width = max([frame.width, *(40 + labels.width(text, 11) for _, text in legend)]) + 2 * _MARGIN
     height = frame.height + _LEGEND_ROW * len(legend) + 2 * _MARGIN
     svg = Element(
@@ -30,10 +33,17 @@ def picture(scene: Scene, open: Set[str], title: str) -> str:
     _contents(_add(svg, "g", "", transform=f"translate({width / 2:.1f})"), frame)
     for row, (name, text) in enumerate(legend):
         at = f"translate({_MARGIN} {frame.height + _MARGIN + row * _LEGEND_ROW:.1f})"
-        _add(entry := _add(svg, "g", "", transform=at), "text", "key", text, x=38, y=11)
+        _add(
+            entry := _add(svg, "g", "", transform=at),
+            "text",
+            "key" if name else "key warning",
+            text,
+            x=38 if name else 0,
+            y=11,
+        )
         if name.startswith("wire"):
             _add(_add(entry, "g", name), "path", "line", d="M0 7H28")
-        else:
+        elif name:
             _add(_add(entry, "g", f"box {name}"), "rect", "body", width=28, height=14, rx=4)
     return tostring(svg, encoding="unicode") + "\n"
 
@@ -69,8 +79,10 @@ def _box(parent: Element, item: coordinates.Item) -> None:
         _add(face, "text", name, text, x=left + 26 if is_group else 0, y=18.5 + 14 * row)
     if box["tag"] and not item.frame:
         _text(face, "tag", box["tag"], 10 - left, 3)
-    if "error" in box["measures"] and not item.frame:
-        _text(face, "figure", box["measures"]["error"][1], 10 - left, height + 4)
+    if "error" in box["measures"]:
+        _text(
+            face, "figure", box["measures"]["error"][1], 10 - left, 3 if item.frame else height + 4
+        )
     if item.frame:
         _contents(holder, item.frame)
 

@@ -21,7 +21,7 @@ from refgraph.interpreter.policies import Canonical
 from refgraph.ir.graphs import Program, Region
 from refgraph.ir.values import Buffer, Tensor, Value
 from refgraph.semantics.verify import verify
-from refgraph.view.unfold import DataEdge, Place, Unfolded, refuse_too_large, typing_of
+from refgraph.view.unfold import DataEdge, Place, Unfolded, refuse_too_large, unfolded
 
 _UNSEEN = Tensor(np.dtype(bool), None)
 """Stands for any operand that only a run gives."""
@@ -63,6 +63,7 @@ def recorded(program: Program, inputs: Mapping[str, Any], options: Mapping[str, 
             continue
         served = [places[one] for kernel in ran.kernels for one in kernel.nodes]
         led = [one for x in ran.kernels if x.nodes[0] == path and x.nodes[1:] for one in x.nodes]
+        leaders = (kernel.nodes[0] for kernel in ran.kernels)
         placed.nodes[place] = {
             "placement": ran.placement,
             "static": ran.static,
@@ -74,6 +75,9 @@ def recorded(program: Program, inputs: Mapping[str, Any], options: Mapping[str, 
             "kernel_nodes": list(dict.fromkeys(one.id for one in served)),
             "fused": [f"{one[-1].op} {one[-1].name}".strip() for one in dict.fromkeys(led)],
             "seconds": ran.seconds,
+            "timed_with": list(dict.fromkeys(places[one].id for one in leaders if one != path)),
+            "flops": ran.flops,
+            "runs": ran.runs,
         }
         placed.types |= {edge: x for edge, x in zip(place.results, ran.types, strict=False) if edge}
     _without_bodies_time(placed)
@@ -91,7 +95,7 @@ def _without_bodies_time(placed: Placements) -> None:
 def foreseen(program: Program, static_inputs: Mapping[str, Any]) -> Placements:
     """By the engine's rules for what is static, but with no shape known."""
     refuse_too_large(program)
-    graph = Unfolded(program, typing_of(program))
+    graph = unfolded(program)
     known: dict[DataEdge | None, Value | None] = {None: None}
     known |= {
         edge: specialisation.constant(edge.type)

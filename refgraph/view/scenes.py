@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from refgraph.errors import InputError
-from refgraph.view import labels
+from refgraph.view import labels, operators
 from refgraph.view.boxes import Box, nested
 from refgraph.view.captions import Caption, Captioner, Mark
 from refgraph.view.edges import Bundle, GroupEdges, Style, edges_of
@@ -23,7 +23,7 @@ _LINES = {"title": (40, 13.8), "note": (48, 10.5), "alert": (56, 11.4)}
 """For each line of a box, the most characters and the font's size, with an allowance for bold."""
 
 LEGEND = {
-    "group": "group: click to open",
+    "group": "group of nodes",
     "static": "static: known before the run",
     "fused": "fused: stands for several nodes",
     "break": "break: ends a segment",
@@ -33,7 +33,7 @@ LEGEND = {
     "cause": "a main cause of the error, or an overflow",
     "removed": "removed by the optimisation",
     "new": "new",
-    "changed": "changed to another operator",
+    "changed": "changed: its operator, an attribute or an input",
     "wire data": "tensor",
     "wire static": "static value",
     "wire chain": "chain: the order of effects",
@@ -52,8 +52,9 @@ def scene(title: str, overlay: Overlay, tree: Member, marks: Mapping[int, Mark])
     places = {box.node["id"]: at for box, at in numbers.items() if box.node and not box.children}
     boxes = []
     for box in numbers:
-        drawn = _face(box, captioner.caption(box), len(overlay["segments"]) > 1)
-        drawn |= _details(box, places)
+        caption = captioner.caption(box)
+        drawn = _face(box, caption, len(overlay["segments"]) > 1) | _details(box, places, values)
+        drawn["timedWith"] = [places[f"n{x}"] for x in caption.timed_with if f"n{x}" in places]
         if box in by_group:
             drawn["children"] = [numbers[child] for child in box.children]
             drawn["plan"] = _plan(by_group[box], values, style_of)
@@ -64,7 +65,8 @@ def scene(title: str, overlay: Overlay, tree: Member, marks: Mapping[int, Mark])
     return {
         "title": title,
         "boxes": boxes,
-        "values": [[x["name"], x["type"] or "", x["contents"] or "", x["kind"]] for x in values],
+        "values": [[x["name"], x["type"] or "", x["contents"] or "", _kind(x)] for x in values],
+        "warning": overlay["warning"] and labels.clipped(overlay["warning"], 2000),
         "segments": [_segment(x, sizes[at]) for at, x in enumerate(overlay["segments"])],
         "legend": [[name, text] for name, text in LEGEND.items() if name in used],
     }
@@ -111,16 +113,29 @@ def _face(box: Box, caption: Caption, tagged: bool) -> Entry:
     }
 
 
-def _details(box: Box, places: Mapping[str, int]) -> Entry:
+def _kind(value: Entry) -> str:
+    """A file stores what was trained as it stores any constant. A reader calls it a weight."""
+    return "weight" if value["parameters"] and not value["contents"] else str(value["kind"])
+
+
+def _details(box: Box, places: Mapping[str, int], values: Sequence[Entry]) -> Entry:
+    """`reads` has all that a box depends on, and `sources` has it under the panel's headings."""
     if box.kind == "group":
         return {"name": box.scope, "aliases": box.aliases}
     if not (node := box.node):
-        return {"name": box.title, "reads": box.reads, "makes": box.makes}
+        sources = {"Inputs": box.reads}
+        if box.kind == "input":
+            following = values[box.makes[0]]["next"]
+            carried = {"In the first iteration": box.reads, "In later iterations": [following]}
+            sources = {"Taken from": box.reads} if following is None else carried
+        return {"name": box.title, "makes": box.makes, **_sources(sources)}
+    sources = {"Inputs": node["operands"]}
+    sources |= {f"Results of {key}": ids for key, ids in node["returned_by"].items()}
     return {
         "name": node["name"] or "/".join(node["path"]),
         "node": int(node["id"][1:]),
-        "operator": spec_key(node),
-        "reads": [id for id in (*node["operands"], *node["returned"]) if id is not None],
+        "operator": operators.key_of(node),
+        **_sources(sources),
         "makes": box.makes,
         "attributes": [[key, labels.attribute(x)] for key, x in node["attributes"].items()],
         "fused": node["fused"],
@@ -130,8 +145,9 @@ def _details(box: Box, places: Mapping[str, int]) -> Entry:
     }
 
 
-def spec_key(node: Entry) -> str:
-    return f"{node['domain']}.{node['op_type']}"
+def _sources(sources: Mapping[str, Sequence[int | None]]) -> Entry:
+    lists = [(title, [id for id in ids if id is not None]) for title, ids in sources.items()]
+    return {"sources": lists, "reads": [id for _, ids in lists for id in ids]}
 
 
 def _plan(edges: GroupEdges, values: Sequence[Entry], style_of: Callable[[int], Style]) -> Entry:

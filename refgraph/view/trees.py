@@ -96,7 +96,7 @@ class _Grouper:
 
     def _node(self, node: Entry) -> Member:
         label = "/".join(node["path"][min(len(node["path"]) - 1, _MAX_DEPTH) :])
-        generated = re.sub(r"_\d+$", "", label) == node["op_type"]
+        generated = re.sub(r"_\d+$", "", label) in (node["op_type"], node["op_type"].split(".")[0])
         return {
             **node,
             "id": f"n{node['id']}",

@@ -1,15 +1,16 @@
 """A program unfolded: each node once for each call that reaches it, and each name resolved."""
 
+import re
 import warnings
-from collections import ChainMap
-from collections.abc import Mapping, MutableMapping
+from collections import ChainMap, Counter
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from refgraph.errors import GraphError, LimitError, RefgraphWarning
 from refgraph.ir.analysis import unfolded_size
 from refgraph.ir.extent import check_depth
-from refgraph.ir.graphs import FunctionId, Node, Port, Program, Region
+from refgraph.ir.graphs import ONNX_DOMAIN, FunctionId, Node, Port, Program, Region
 from refgraph.ir.names import Names
 from refgraph.ir.values import Tensor, Value
 from refgraph.ir.weights import WEIGHT
@@ -26,6 +27,11 @@ file never takes long."""
 SCOPE = "refgraph.scope"
 """The metadata key under which `Graph.profile_scope` labels a node."""
 
+MODULE = "module"
+"""The metadata key for the PyTorch module that made a node, such as `layers.0.mlp`."""
+
+LOOPS = ("Loop", "Scan", "SequenceMap")
+
 Kind: TypeAlias = Literal["input", "weight", "constant", "parameter", "result"]
 """A parameter is an input of a loop's body."""
 
@@ -40,6 +46,10 @@ class DataEdge:
     type: Value | None
     place: "Place | None" = None
     """The node that makes a result, or whose body has a parameter."""
+    initial: "DataEdge | None" = None
+    """The operand that a parameter starts as, or takes its slices or items from."""
+    next: "DataEdge | None" = None
+    """The body's result that a carried parameter is in the next iteration."""
 
 
 @dataclass(eq=False)
@@ -56,14 +66,17 @@ class Place:
     """None where the program could not be verified."""
     operands: list[DataEdge | None]
     results: list[DataEdge | None] = field(default_factory=list)
-    returned: list[DataEdge] = field(default_factory=list)
-    """The outputs of its bodies."""
-    bodies: list[str] = field(default_factory=list)
+    bodies: dict[str, list[DataEdge]] = field(default_factory=dict)
+    """The outputs of each of its bodies."""
     is_call: bool = False
 
     @property
     def node(self) -> Node:
         return self.nodes[-1]
+
+    @property
+    def returned(self) -> list[DataEdge]:
+        return [edge for edges in self.bodies.values() for edge in edges]
 
 
 Visible: TypeAlias = MutableMapping[str, DataEdge | None]
@@ -84,19 +97,20 @@ def _afford(count: int, most: int) -> None:
         raise LimitError(f"with each call opened, the graph has more than {most:,} nodes")
 
 
-def typing_of(program: Program) -> Typing | None:
+def unfolded(program: Program) -> "Unfolded":
     """A graph that is invalid, or has operators that we lack, is still worth looking at."""
     try:
-        return verify(program)
+        typing = verify(program)
     except GraphError as error:
         message = f"some types are not shown, since the graph cannot be verified: {error}"
         warnings.warn(message, RefgraphWarning, stacklevel=3)
-        return None
+        return Unfolded(program, None, message)
+    return Unfolded(program, typing)
 
 
 class Unfolded:
-    def __init__(self, program: Program, typing: Typing | None) -> None:
-        self.program = program
+    def __init__(self, program: Program, typing: Typing | None, warning: str | None = None) -> None:
+        self.program, self.warning = program, warning
         self.places: list[Place] = []
         self.edges: list[DataEdge] = []
         self._calling: list[FunctionId] = []
@@ -126,14 +140,16 @@ class Unfolded:
                 scope[name] = self._edge(name, "constant", Tensor.of(data))
             elif not scope.get(name):
                 scope[name] = self._edge(name, "weight", Tensor.of(data))
-        for position, node in enumerate(region.nodes):
+        for position, (node, parts) in enumerate(
+            zip(region.nodes, _paths(region.nodes), strict=True)
+        ):
             _afford(len(self.places), self._most)
             place = Place(
                 len(self.places),
                 (*parent.nodes, node) if parent else (node,),
                 parent,
                 None if parent else position,
-                prefix + parts_of(node),
+                prefix + parts,
                 block.steps[position] if block else None,
                 [scope.get(name) for name in node.inputs],
                 is_call=node.callee in self.program.functions,
@@ -161,12 +177,15 @@ class Unfolded:
             types = typing.types if typing else {p.name: p.type for p in _declared(region)}
             names = [port.name for port in region.inputs]
             inner: Visible = dict(zip(names, place.operands, strict=False))
+            parameters = []
             if not place.is_call:
-                own: Visible = {x: self._edge(x, "parameter", types.get(x), place) for x in names}
+                parameters = [self._edge(x, "parameter", types.get(x), place) for x in names]
+                own: Visible = {edge.name: edge for edge in parameters}
                 inner = ChainMap(own, scope)
             block, prefix = step.bodies[key] if step else None, [*place.path, key]
-            place.returned += self._region(region, block, typing, types, inner, place, prefix)
-            place.bodies.append(key)
+            place.bodies[key] = self._region(region, block, typing, types, inner, place, prefix)
+            if node.domain == ONNX_DOMAIN and node.op in LOOPS:
+                _connect(place, parameters)
         self._calling.pop()
 
     def _bodies(self, place: Place) -> dict[str, Region]:
@@ -184,10 +203,43 @@ class Unfolded:
         return self.edges[-1]
 
 
-def parts_of(node: Node) -> list[str]:
-    """The scopes in a node's name, and then the rest of it."""
-    name = f"{node.metadata.get(SCOPE, '')}/{node.name or next(filter(None, node.outputs), '')}"
-    return [part for part in name.split("/") if part] or [node.op]
+def _connect(loop: Place, parameters: list[DataEdge]) -> None:
+    """Says where each parameter of a loop's body comes from."""
+    node, operands = loop.node, loop.operands
+    if node.op == "Loop":  # the first parameter counts the iterations
+        carried = parameters = parameters[1:]
+        operands = operands[1:]
+    else:
+        scanned = (loop.step or node).attributes.get("num_scan_inputs")
+        carried = parameters[:-scanned] if isinstance(scanned, int) else []
+        if node.op == "Scan" and node.opset < 9:  # the first operand has the rows' lengths
+            operands = operands[1:]
+    for parameter, operand in zip(parameters, operands, strict=False):
+        parameter.initial = operand
+    for parameter, result in zip(carried, loop.returned, strict=False):
+        parameter.next = result
+
+
+def _paths(nodes: Sequence[Node]) -> Iterator[list[str]]:
+    """The scopes of each node, and then the rest of its name. A PyTorch module is a scope, and each
+    further call of it is another, such as `relu_1`."""
+    calls: Counter[tuple[str, ...]] = Counter()
+    current: list[tuple[str, str]] = []
+    for node in nodes:
+        name = node.name or next(filter(None, node.outputs), "")
+        scope = node.metadata.get(SCOPE, "")
+        if MODULE in node.metadata and not scope and "/" not in name:
+            modules = re.split(r"\.(?!\d)", node.metadata[MODULE])
+            for depth, module in enumerate(modules):
+                if depth == len(current) or current[depth][0] != module:
+                    count = calls[key := (*(shown for _, shown in current[:depth]), module)]
+                    calls[key] += 1
+                    current[depth:] = [
+                        (module, f"{module}_{count}" if module and count else module)
+                    ]
+            del current[len(modules) :]
+            scope = "/".join(shown for _, shown in current)
+        yield [part for part in f"{scope}/{name}".split("/") if part] or [node.op]
 
 
 def _kind_of(port: Port) -> Kind:

@@ -4,6 +4,7 @@ import numpy as np
 
 from refgraph.dtype import DType
 from refgraph.graph import BufferType, DeviceRef, Graph, TensorType, ops
+from refgraph.ir import Node, Port, Program, Region, Tensor
 from tests import support
 
 X = np.linspace(-1, 2, 24, dtype=np.float32).reshape(2, 3, 4)
@@ -58,6 +59,34 @@ def with_chains():
         ops.call(step, total, x * x)
         graph.output(total[...])
     return graph
+
+
+def looped():
+    return support.parse(f"""g (float[3,4] x) => (y)
+        <int64 trips = {{100}}, float[4,4] w = {{{", ".join(["0.25"] * 16)}}}> {{
+        [start] first = Neg(x)
+        [loop] y = Loop(trips, "", first) <body = b (int64 i, bool go, state) => (more, next) {{
+            more = Identity(go)  [step] next = MatMul(state, w) }}>
+    }}""")
+
+
+def from_pytorch():
+    """As a `.pt2` file is read. One module is called twice."""
+
+    def call(op, name, inputs, module, **attributes):
+        origin = {"module": module, "source": "/private/net.py:7"}
+        return Node(op, inputs, (name,), attributes, "aten", 1, name, metadata=origin)
+
+    nodes = (
+        call("relu", "relu", ("x",), "layers.0.act"),
+        call("permute", "permute", ("fc.weight",), "layers.0.fc", dims=(1, 0)),
+        call("addmm", "addmm", ("fc.bias", "relu", "permute"), "layers.0.fc"),
+        call("relu", "relu_1", ("addmm",), "layers.0.act"),
+        call("add.Tensor", "add", ("x", "relu_1"), ""),
+    )
+    weights = {"fc.weight": np.eye(4, dtype=np.float32), "fc.bias": X[0, 0]}
+    given = Port("x", Tensor(X.dtype, (3, 4)))
+    return Program(Region("Net", (given,), nodes, (Port("add"),), weights), opsets={"aten": 1})
 
 
 def flat(count):

@@ -53,6 +53,14 @@ def test_a_picture_of_a_run(folder):
     assert "[6×5]" in text and "var(" not in text
 
 
+def test_a_picture_asks_for_no_click_and_warns_of_an_invalid_model():
+    picture = as_graph(scoped()).svg()
+    assert "group of nodes" in picture and "click" not in picture and "Warning" not in picture
+    with pytest.warns(refgraph.RefgraphWarning):
+        view = as_graph(support.parse("g (float x) => (y) { y = Strange(x) }"))
+    assert "Warning: some types are not shown" in view.svg()
+
+
 def test_plain_shows_the_exported_nodes(folder):
     for flags, op in (([], "LayerNormalization"), (["--plain"], "Sqrt")):
         assert main(["view", "norm.onnx", "--expand", "norm", "--out", "a.svg", *flags]) == 0
@@ -93,7 +101,10 @@ def test_a_fault_in_a_graph_with_chains_is_marked_in_the_call_that_has_it():
     report = check(with_chains(), backend=backend, measure=True)
     (scene,) = as_graph(with_chains(), report=report)._scenes
     adds = [box for box in scene["boxes"] if box["name"] == "Add"]
-    assert [("fault" in x["classes"], x["measures"]["error"][0]) for x in adds] == [(1, 1), (0, 1)]
+    assert [("fault" in x["classes"], x["measures"]["error"][0] > 1) for x in adds] == [
+        (1, 1),
+        (0, 1),
+    ]
 
 
 def test_weights_stay_out_of_the_page(tmp_path):

@@ -2,11 +2,12 @@ import json
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
 import refgraph
 from refgraph.view import overlay
 from tests import support
-from tests.view.examples import X, by_name, normed, scoped, with_chains
+from tests.view.examples import X, by_name, from_pytorch, normed, scoped, with_chains
 
 BRANCHES = """g (bool go, float[2] x) => (y) {
     [outer] a = Neg(x)
@@ -85,6 +86,77 @@ def test_a_loops_input_hides_the_outer_name():
     assert nodes["inner"]["reads"] == [] and 0 in nodes["loop"]["reads"]
     assert nodes["loop"]["placement"] == "control"
     assert nodes["inner"]["break"] == nodes["loop"]["break"] is not None
+
+
+@pytest.mark.parametrize(
+    ("opset", "node", "expected"),
+    [
+        (
+            21,
+            'y = Loop(n, "", s) <body = b (i, c, p) => (c, q) { q = Neg(p) }>',
+            {"c": (None, "c"), "p": ("s", "q")},
+        ),
+        (
+            21,
+            "y = Scan(s, x) <num_scan_inputs = 1, body = b (p, e) => (q) { q = Add(p, e) }>",
+            {"p": ("s", "q"), "e": ("x", None)},
+        ),
+        (
+            8,
+            'y = Scan("", s, x) <num_scan_inputs = 1, body = b (p, e) => (q) { q = Add(p, e) }>',
+            {"p": ("s", "q"), "e": ("x", None)},
+        ),
+        (
+            21,
+            "l = SequenceConstruct(s)  y = SequenceMap(l) <body = b (e) => (q) { q = Neg(e) }>",
+            {"e": ("l", None)},
+        ),
+    ],
+)
+def test_the_parameters_of_a_loop_have_their_sources(opset, node, expected):
+    model = support.parse(f"g (int64 n, float[1] s, float[1,1] x) => (y) {{ {node} }}", opset=opset)
+    values = overlay(model)["values"]
+    names = {id: value["name"] for id, value in enumerate(values)}
+    found = {x["name"]: (names.get(x["initial"]), names.get(x["next"])) for x in values}
+    assert {name: ends for name, ends in found.items() if any(ends)} == expected
+
+
+def test_flops_are_summed_over_iterations_whose_shapes_differ():
+    model = support.parse("""g (float[2] x) => (y) <int64 n = {4}> {
+        y = Loop(n, "", x) <body = b (int64 i, bool go, float[?] a) => (go, next) {
+            twice = Concat<axis = 0>(a, a)  [inner] next = Exp(twice) }> }""")
+    inner = by_name(overlay(model, {"x": X[0, 0, :2]}))["inner"]
+    assert (inner["runs"], inner["flops"]) == (4, 4 + 8 + 16 + 32)
+
+
+def test_the_nodes_that_attention_absorbs_have_its_kernel():
+    model = support.parse("""g (float[1,2,1,8] q, float[1,2,5,8] old, float[1,2,1,8] new) => (y)
+        <float root = {2.83}> {
+        k = Concat<axis = 2>(old, new)  turned = Transpose<perm = [0, 1, 3, 2]>(k)
+        scores = MatMul(q, turned)  scaled = Div(scores, root)  p = Softmax(scaled)
+        v = Concat<axis = 2>(new, old)  y = MatMul(p, v) }""")
+    sizes = {"q": 1, "old": 5, "new": 1}
+    nodes = by_name(overlay(model, {x: np.ones((1, 2, n, 8), "f") for x, n in sizes.items()}))
+    last = nodes["y"]
+    for name in ("turned", "scores", "scaled", "p"):
+        assert (nodes[name]["kernel"], nodes[name]["timed_with"]) == ("kernel", [last["id"]])
+    assert len(last["fused"]) == 5 and last["seconds"] > 0 and not nodes["k"]["timed_with"]
+
+
+def test_a_product_absorbs_the_dequantisation_of_its_weights():
+    model = support.parse("""g (float[3,2] x) => (y) <float scale = {0.5}> {
+        w = DequantizeLinear(codes, scale)  same = Identity(x)  y = MatMul(same, w) }""")
+    model.graph.initializer.append(numpy_helper.from_array(np.ones((2, 4096), np.int8), "codes"))
+    nodes = by_name(overlay(model, {"x": np.ones((3, 2), "f")}))
+    assert (nodes["w"]["kernel"], nodes["w"]["timed_with"]) == ("matmul", [nodes["y"]["id"]])
+    assert not nodes["same"]["timed_with"]
+
+
+def test_each_call_of_a_pytorch_module_is_a_scope():
+    found = overlay(from_pytorch())
+    scopes = ["/".join(node["path"][:-1]) for node in found["nodes"]]
+    assert scopes == ["layers.0/act", "layers.0/fc", "layers.0/fc", "layers.0/act_1", ""]
+    assert found["nodes"][0]["source"] == "net.py:7" and "private" not in json.dumps(found)
 
 
 def test_a_static_condition_breaks_nothing_and_the_other_branch_does_not_run():

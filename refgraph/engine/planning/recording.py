@@ -1,6 +1,6 @@
 """What a fast engine did in one real run, node by node. The viewer shows it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from refgraph.engine.planning.specialisation import is_static
 from refgraph.engine.planning.tracer import placement
 from refgraph.ir.sizes import value_of
 from refgraph.ir.values import Buffer, Tensor, Value, type_of
+from refgraph.semantics import costs
 from refgraph.semantics.link import Step
 from refgraph.semantics.operator import Operands
 
@@ -29,12 +30,12 @@ class KernelRecord(NamedTuple):
     kind: str
     """A value of `Kind`, such as "matmul", "view" or "reference"."""
     nodes: tuple[Path, ...]
-    """All the nodes that it serves, in order."""
+    """All the nodes that it serves. The first one has its time."""
 
 
 @dataclass
 class NodeRecord:
-    """A node that runs several times is described by its first run, and timed over all."""
+    """A node that runs several times is described by its first run. Its time and FLOPs are sums."""
 
     placement: Placement
     static: bool
@@ -50,7 +51,13 @@ class NodeRecord:
     """A composite can have several, and a node with nothing to do has none."""
     seconds: float = 0.0
     """A kernel's time goes to the first of its nodes. A node on the host includes its bodies'."""
+    flops: int | None = 0
+    """None if some run has no count."""
     runs: int = 0
+
+    def count(self, flops: int | None) -> None:
+        self.runs += 1
+        self.flops = None if flops is None or self.flops is None else self.flops + flops
 
 
 @dataclass
@@ -59,6 +66,8 @@ class Recording:
     segments: list[SegmentRecord] = field(default_factory=list)
     nodes: dict[Path, NodeRecord] = field(default_factory=dict)
     """By path. A function's nodes are copies here; their outputs tell which they are."""
+    _work: dict[Hashable, list[tuple[NodeRecord, int | None]]] = field(default_factory=dict)
+    """The nodes of each segment with their FLOPs, so that a loop works them out once."""
 
     def segment(
         self,
@@ -77,16 +86,10 @@ class Recording:
             )
         if launches is None:
             return
-        for calls, body in _bodies(outer, segment):
-            for path, step, operands, results in body.nodes:
-                where = placement(step, operands)
-                self._note(calls + path, where, operands, results, number, solution)
-            for group in body.instructions:
-                if isinstance(group, Group):
-                    paths = tuple(dict.fromkeys(calls + op.path for op in group.ops))
-                    for record in (self.nodes[path] for path in paths):
-                        if record.runs == 1:
-                            record.kernels.append(KernelRecord(group.kind.value, paths))
+        if (key := (outer, segment, *solution)) not in self._work:
+            self._work[key] = list(self._describe(outer, segment, number, solution))
+        for record, flops in self._work[key]:
+            record.count(flops)
         for launch, time in zip(launches, seconds, strict=True):
             if launch.group:
                 self.nodes[outer + launch.outer + launch.group.ops[0].path].seconds += time
@@ -105,8 +108,23 @@ class Recording:
         record = self._note(path, placement(step, operands), operands, results, number)
         record.reason, record.literals = reason, ()
         record.seconds += seconds
+        record.count(_flops(step, operands, results, ()))
         if not step.bodies:
             record.kernels = [KernelRecord(Kind.REFERENCE.value, (path,))]
+
+    def _describe(
+        self, outer: Path, segment: Segment, number: int | None, solution: Sequence[int]
+    ) -> Iterator[tuple[NodeRecord, int | None]]:
+        for calls, body in _bodies(outer, segment):
+            for path, step, operands, results in body.nodes:
+                where = placement(step, operands)
+                record = self._note(calls + path, where, operands, results, number, solution)
+                yield record, _flops(step, operands, results, solution)
+            for group, served in _served(body).items():
+                paths = tuple(calls + path for path in served)
+                for record in (self.nodes[path] for path in paths):
+                    if not record.runs:
+                        record.kernels.append(KernelRecord(group.kind.value, paths))
 
     def _note(
         self,
@@ -123,8 +141,49 @@ class Recording:
             literals = [name for name, x in named if is_static(x) and where == "device"]
             types = tuple(_type_in_run(x, solution) for x in results)
             self.nodes[path] = NodeRecord(where, static, tuple(literals), types, segment)
-        self.nodes[path].runs += 1
         return self.nodes[path]
+
+
+def _served(body: Segment) -> dict[Group, list[Path]]:
+    """The nodes of each kernel: those of its operations, then those that a rewrite absorbed.
+
+    An absorbed node has no operation, and no operation reads its result. Its work is done by the
+    kernels of the nodes that read that result in the graph.
+    """
+    groups = [one for one in body.instructions if isinstance(one, Group)]
+    own: dict[Path, Group] = {}
+    real: set[Value | None] = {*body.outputs.values()}
+    real.update(x for one in body.instructions if isinstance(one, Call) for x in one.operands)
+    for group in groups:
+        for op in group.ops:
+            real.update(op.operands, op.results)
+            if op.path not in own or own[op.path].kind in (Kind.VIEW, Kind.ONCE):
+                own[op.path] = group
+    readers: dict[Value | None, dict[Group, None]] = {}
+    absorbed: dict[Group, list[Path]] = {group: [] for group in groups}
+    for path, step, operands, results in reversed(body.nodes):
+        if path in own:
+            homes = {own[path]: None}
+        else:
+            made = () if step.bodies or not operands else results
+            gone = (x for x in made if x not in real and x not in operands and not is_static(x))
+            homes = {group: None for x in gone for group in readers.get(x, ())}
+            for group in homes:
+                absorbed[group].append(path)
+        for x in operands:
+            readers.setdefault(x, {}).update(homes)
+    return {
+        group: [*dict.fromkeys(op.path for op in group.ops), *reversed(absorbed[group])]
+        for group in groups
+    }
+
+
+def _flops(
+    step: Step, operands: Operands, results: Operands, solution: Sequence[int]
+) -> int | None:
+    given, made = ([x and _type_in_run(x, solution) for x in xs] for xs in (operands, results))
+    flops = costs.flops(step.operator, given, step.attributes, made)
+    return flops if isinstance(flops, int) else None
 
 
 def _type_in_run(x: Value, solution: Sequence[int]) -> Value:

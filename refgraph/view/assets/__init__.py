@@ -3,7 +3,8 @@
 from importlib import resources
 
 _SCRIPTS = (
-    "unpack elements coordinates drawing camera scene stage search panel comparison keys main"
+    "unpack elements coordinates drawing figures camera scene stage search markdown panel ranking"
+    " comparison keys main"
 )
 """They are joined into one module, in this order, so each may use what the others define."""
 

@@ -7,8 +7,8 @@ class Camera {
   y = 0;
   scale = 1;
 
-  constructor(screen, world, onClick) {
-    Object.assign(this, { screen, world });
+  constructor(screen, world, onClick, onMove) {
+    Object.assign(this, { screen, world, onMove });
     this.#listen(onClick);
   }
 
@@ -16,6 +16,7 @@ class Camera {
     this.x += dx;
     this.y += dy;
     this.world.setAttribute("transform", `translate(${this.x} ${this.y}) scale(${this.scale})`);
+    this.onMove();
   }
 
   zoom(factor, x = this.screen.clientWidth / 2, y = this.screen.clientHeight / 2) {

@@ -11,12 +11,7 @@ function showComparison(stage, { lines, ok, causes, depth, ticks, keep }) {
     html(
       "li",
       {},
-      html(
-        "div",
-        { class: "effect" },
-        html("b", {}, effect),
-        html("span", { class: "bar", style: `--share: ${(100 * size) / worst || 0}%` }),
-      ),
+      barred(effect, size / worst || 0),
       html("button", { class: "link", click: reveal(node) }, wrapping(label)),
       html("div", { class: "dim" }, `own error ${local}, inherited ${inherited}`),
       why.map((text) => html("div", {}, wrapping(text))),

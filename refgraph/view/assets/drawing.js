@@ -79,7 +79,7 @@ function drawWire(lane, rows, wanted = () => true) {
 function drawBox({ box, frame, width, height }, measure, full) {
   const [x, isGroup] = [-width / 2, box.kind === "group"];
   const rx = box.kind === "input" || box.kind === "output" ? 14 : 6;
-  const figure = !frame && box.measures[measure];
+  const share = frame ? 0 : Math.min((box.measures[measure]?.[0] ?? 0) / full, 1);
   const bands = frame || box.segments.length < 2 ? [] : box.segments.slice(0, 12);
   const step = (width - 12) / bands.length;
   const attributes = {
@@ -121,18 +121,16 @@ function drawBox({ box, frame, width, height }, measure, full) {
       .map(([name, text], row) =>
         svg("text", { class: name, x: isGroup ? x + 26 : 0, y: 18.5 + 14 * row }, text),
       ),
-    figure &&
-      full > 0 &&
+    share > 0 &&
       svg("rect", {
         class: "meter",
         x: x + 3,
-        y: height - 3 - ((height - 6) * figure[0]) / full,
+        y: height - 3 - (height - 6) * share,
         width: 4,
-        height: ((height - 6) * figure[0]) / full,
+        height: (height - 6) * share,
         rx: 1,
       }),
     !frame && box.tag && cornerChip("tag", box.tag, 10 - x, 3),
-    figure && cornerChip("figure", figure[1], 10 - x, height + 4),
   );
 }
 

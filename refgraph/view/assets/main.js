@@ -1,31 +1,32 @@
 // Starts the page and connects its controls.
 
-function start({ scenes: given, open, operators, report, comparison }) {
+function start({ scenes: given, open, operators, report, comparison, differences }) {
   const scenes = given.map((scene) => new Scene(scene));
-  const stage = new Stage(scenes.at(-1), open, () => showDetails(stage, operators));
+  const stage = new Stage(scenes.at(-1), open, (box) => {
+    showDetails(stage, operators);
+    search.showPosition();
+    ranking.showPosition();
+    scrollToDetails(box);
+  });
+  const [search, ranking] = [new Search(stage, scenes, showScene), new Ranking(stage)];
   const click = (id, action) => byId(id).addEventListener("click", action);
 
-  const showTabs = () =>
-    refill(
-      "tabs",
-      scenes.length > 1 &&
-        scenes.map((scene, at) =>
-          html(
-            "button",
-            {
-              "aria-pressed": scene === stage.scene,
-              click: () => {
-                stage.change(scene);
-                showKeys(stage);
-                search(stage);
-                showTabs();
-                byId("tabs").children[at].focus();
-              },
-            },
-            scene.title,
-          ),
-        ),
-    );
+  const tabs = scenes.map((scene) => html("button", { click: () => showScene(scene) }, scene.title));
+  refill("tabs", tabs.length > 1 && tabs);
+
+  function showScene(scene) {
+    if (scene !== stage.scene) stage.change(scene);
+    tabs.forEach((tab, at) => tab.setAttribute("aria-pressed", scenes[at] === scene));
+    showKeys(stage);
+    ranking.show();
+    search.run();
+  }
+
+  function find(scene, query) {
+    byId("search").value = query;
+    showScene(scene);
+    search.next(1);
+  }
 
   const measures = Object.keys(stage.scene.root.measures);
   stage.measure = measures.find((name) => name === "error" || name === "effect") ?? "";
@@ -39,9 +40,11 @@ function start({ scenes: given, open, operators, report, comparison }) {
   byId("measure").addEventListener("change", ({ target }) => {
     stage.measure = target.value;
     stage.draw();
+    ranking.show();
+    byId("panel").scrollTop = byId("report").offsetHeight && byId("ranking").offsetTop;
   });
 
-  byId("search").addEventListener("input", () => search(stage));
+  byId("search").addEventListener("input", () => search.run());
   click("collapse", () => stage.collapse());
   click("zoom-in", () => stage.camera.zoom(1.25));
   click("zoom-out", () => stage.camera.zoom(0.8));
@@ -51,28 +54,37 @@ function start({ scenes: given, open, operators, report, comparison }) {
     const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
     style.colorScheme = (style.colorScheme || system) === "dark" ? "light" : "dark";
   });
-  listenToKeys(stage);
+  listenToKeys(stage, search);
 
   stage.draw();
   stage.select(null);
-  showTabs();
-  showKeys(stage);
+  showScene(stage.scene);
+  if (differences) showDifferences(scenes, differences, find);
   if (report) showReport(stage, report);
   if (comparison) showComparison(stage, comparison);
 
-  // A notebook may load the page while its frame is hidden and has no size.
-  const sized = new ResizeObserver(() => {
-    if (!byId("stage").clientWidth) return;
-    sized.disconnect();
+  function firstLook() {
     const worst = comparison?.first ?? -1;
     const faulty = stage.scene.boxes.find((x) => x.classes.includes("fault") || x.node === worst);
     const asked = stage.spots.get(open[0]);
     stage.fit(faulty ? 0 : READABLE);
     if (faulty) stage.reveal(faulty);
     else if (asked && stage.camera.scale <= READABLE) stage.camera.fit(asked, READABLE);
+    byId("panel").scrollTop = 0;
     document.body.dataset.ready = performance.now();
+  }
+
+  // A notebook may load the page while its frame is hidden and has no size, or hide it later.
+  let size = null;
+  const sized = new ResizeObserver(() => {
+    const { clientWidth: width, clientHeight: height } = byId("stage");
+    if (!width || !height) return;
+    if (size) stage.resized(width - size.width, height - size.height);
+    else firstLook();
+    size = { width, height };
   });
-  sized.observe(document.body);
+  // The panel changes its size whenever the graph's area does.
+  for (const element of [document.body, byId("panel")]) sized.observe(element);
 }
 
 start(unpack(byId("data").textContent));

@@ -10,6 +10,37 @@ function linkTo(stage, box) {
   return html("button", { class: "link", title: box.name, click }, titleOf(box));
 }
 
+// With the groups around it, if its name does not tell them.
+function namedLink(stage, box) {
+  const isScoped = box.name.includes("/") || box.kind !== "node" || box.depth === 1;
+  const name = isScoped ? box.name : box.key.slice("n:/".length);
+  return [linkTo(stage, box), " ", html("span", { class: "dim" }, wrapping(name))];
+}
+
+function barred(text, share) {
+  const bar = html("span", { class: "bar", style: `--share: ${100 * share}%` });
+  return html("div", { class: "effect" }, html("b", {}, text), bar);
+}
+
+// Marks one item of a list, and scrolls the list, but not the panel, to it.
+function markCurrent(list, at) {
+  list?.querySelector("[aria-current]")?.removeAttribute("aria-current");
+  const item = list?.children[at];
+  if (!item) return;
+  item.setAttribute("aria-current", true);
+  const below = item.offsetTop + item.offsetHeight - list.clientHeight;
+  list.scrollTop = Math.min(Math.max(list.scrollTop, below), item.offsetTop);
+}
+
+// A new node's details are read from their start. A reader who is going through a list above them
+// keeps that list in sight.
+function scrollToDetails(isSelected) {
+  const [panel, start] = [byId("panel"), byId("details").offsetTop];
+  if (document.activeElement?.closest("#search, #results, #ranking, #report"))
+    panel.scrollTop = Math.min(panel.scrollTop, start);
+  else panel.scrollTop = isSelected && start > panel.clientHeight * 0.7 ? start : 0;
+}
+
 function linksTo(stage, boxes) {
   return [
     boxes.slice(0, MOST_LINKS).map((box, at) => [at && ", ", linkTo(stage, box)]),
@@ -60,7 +91,15 @@ function showDetails(stage, operators) {
       ),
     ];
   };
-  const figures = Object.entries(box.measures).map(([name, [, text]]) => [name, text]);
+  const timers = scene.timersOf(box).slice(0, MOST_LINKS);
+  const shared = (own) => [
+    own ? `${own}, and a share of ` : "a share of ",
+    timers.map((x, at) => [at && " and ", `the ${x.measures.time?.[1]} of `, linkTo(stage, x)]),
+  ];
+  const figures = Object.entries(box.measures).map(([name, [size, text]]) => [
+    name,
+    name === "time" && timers.length ? shared(size && text) : text,
+  ]);
   const kin = scene.kinOf(box);
   refill(
     "details",
@@ -69,9 +108,11 @@ function showDetails(stage, operators) {
     table([...box.facts, ...figures]),
     specification(operators[box.operator]),
     box.attributes?.length > 0 && [html("h3", {}, "Attributes"), table(box.attributes)],
-    listed(
-      "Inputs",
-      (box.reads ?? []).map((id) => value(id, true)),
+    (box.sources ?? []).map(([heading, ids]) =>
+      listed(
+        heading,
+        ids.map((id) => value(id, true)),
+      ),
     ),
     listed(
       "Outputs",
@@ -83,34 +124,34 @@ function showDetails(stage, operators) {
   );
 }
 
-// The operator's page, from the little of Markdown that such pages use.
-function specification(page) {
-  if (!page) return null;
-  const [source, markdown] = page;
-  const alternating = (text, mark, even, odd) =>
-    text.split(mark).map((part, at) => (at % 2 ? odd : even)(part));
-  const emphasised = (text) =>
-    alternating(text, /(?<!\S)\*{1,2}([^*\s][^*]*)\*{1,2}(?!\S)/, String, (x) => html("b", {}, x));
-  const paragraphs = (text) =>
-    text
-      .split(/\n\n|\n- /)
-      .map((x) => x.trim())
-      .filter(Boolean)
-      .map((x) =>
-        x.startsWith("### ")
-          ? html("h3", {}, x.slice(4))
-          : html(
-              "p",
-              {},
-              alternating(x.replace(/^- /, ""), "`", emphasised, (y) => html("code", {}, y)),
-            ),
-      );
-  return html(
-    "details",
-    { id: "specification" },
-    html("summary", {}, "Specification"),
-    html("p", { class: "dim" }, source),
-    alternating(markdown, /^```\w*$/m, paragraphs, (code) => html("pre", {}, code.trim())),
+function specification(entry) {
+  return (
+    entry &&
+    html(
+      "details",
+      { id: "specification" },
+      html("summary", {}, "Specification"),
+      html("p", { class: "dim" }, entry[0]),
+      markdown(entry[1]),
+    )
+  );
+}
+
+// How two models differ. `ports` has the differences of their inputs and outputs.
+function showDifferences([before, after], ports, find) {
+  const rows = Object.entries({ removed: before, new: after, changed: after }).flatMap(
+    ([mark, scene]) => {
+      const count = scene.boxes.filter((x) => x.kind === "node" && x.classes.includes(mark)).length;
+      const text = `${count.toLocaleString("en")} node${count === 1 ? "" : "s"}`;
+      const link = html("button", { class: "link", click: () => find(scene, mark) }, text);
+      return count ? [[mark, link]] : [];
+    },
+  );
+  rows.push(...ports.map(([name, text]) => [name, wrapping(text)]));
+  refill(
+    "report",
+    html("h3", {}, "Differences"),
+    rows.length ? table(rows) : html("p", {}, "None: the two graphs are the same."),
   );
 }
 
@@ -131,8 +172,11 @@ function showReport(stage, lines) {
   );
 }
 
+// What belongs to one version of the graph: its warning, its segments and its legend.
 function showKeys(stage) {
-  const { segments, legend, boxes } = stage.scene;
+  const { segments, legend, boxes, warning } = stage.scene;
+  byId("warning").hidden = !warning;
+  refill("warning", warning && [html("b", {}, "Warning: "), warning]);
   const keyed = (name, ...text) =>
     html(
       "div",
@@ -172,7 +216,7 @@ function showKeys(stage) {
     "legend",
     listed(
       "Legend",
-      legend.map(([name, text]) => keyed(name, text)),
+      legend.map(([name, text]) => keyed(name, text, name === "group" && ": click to open")),
     ),
   );
 }

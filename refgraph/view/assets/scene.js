@@ -26,6 +26,11 @@ class Scene {
     return (box.children ?? []).map((index) => this.boxes[index]);
   }
 
+  // The nodes that have the time of the kernels that a box shares.
+  timersOf(box) {
+    return box.timedWith.map((index) => this.boxes[index]);
+  }
+
   // The nodes that one kernel ran together with this one.
   kinOf(box) {
     return (box.kernel ?? []).map((index) => this.boxes[index]).filter((other) => other !== box);

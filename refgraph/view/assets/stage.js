@@ -7,11 +7,12 @@ class Stage {
 
   constructor(scene, open, onSelect) {
     Object.assign(this, { scene, open: new Set(open), onSelect });
-    this.camera = new Camera(byId("stage"), byId("world"), ({ target }) => {
+    const onClick = ({ target }) => {
       const box = this.scene.boxes[target.closest(".box")?.id.slice("box-".length)];
       if (box?.kind === "group") this.toggle(box);
       this.select(box ?? null);
-    });
+    };
+    this.camera = new Camera(byId("stage"), byId("world"), onClick, () => drawFigures(this));
   }
 
   // Lays out what is visible. The box with the key `anchor` stays where it is on the screen.
@@ -30,6 +31,7 @@ class Stage {
     const [after, { scale }] = [this.spots.get(anchor), this.camera];
     if (before && after)
       this.camera.pan((before.x - after.x) * scale, (before.y - after.y) * scale);
+    else drawFigures(this);
     this.highlight();
   }
 
@@ -49,6 +51,13 @@ class Stage {
 
   fit(least) {
     this.camera.fit(this.extent, least);
+  }
+
+  // After the screen has grown by so much, the same point is in its middle and the selection in sight.
+  resized(dx, dy) {
+    this.camera.pan(dx / 2, dy / 2);
+    const spot = this.drawn.boxes.get(this.standIn(this.selected));
+    if (spot) this.camera.bring(spot, 0);
   }
 
   select(box) {

@@ -1,4 +1,4 @@
-// Reads what `packing.py` wrote. Equal parts come back as one object, so none may be changed.
+// Reads what `pack.py` wrote. Equal parts come back as one object, so none may be changed.
 
 function unpack(text) {
   const items = JSON.parse(text);
