@@ -1,7 +1,7 @@
 """What differs between two versions of a model. Their nodes are matched by name."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -55,6 +55,9 @@ def marks(before: Version, after: Version, *, exact: bool) -> list[dict[int, Mar
                 now[new.id] = Mark("changed", facts=[("was", old.node.qualified_op)])
         elif exact and (facts := list(_differences(before, old, after, new))):
             was[old.id] = now[new.id] = Mark("changed", facts=facts)
+        elif not exact and old.node.opset != new.node.opset:
+            note = f"at opset {old.node.opset}, and upgraded for fusion"
+            now[new.id] = Mark("", facts=[("exported", note)])
     return [was, now]
 
 
@@ -93,7 +96,10 @@ def _differences(before: Version, old: Place, after: Version, new: Place) -> Ite
     for key in dict.fromkeys((*shown[0], *shown[1])):
         if _comparable(first.get(key)) != _comparable(second.get(key)):
             yield key, _change(*(labels.attribute(x.get(key, "not set")) for x in shown))
-    edges = {"input": (old.operands, new.operands), "body's result": (old.returned, new.returned)}
+    edges: dict[str, tuple[Sequence[DataEdge | None], ...]] = {
+        "input": (old.operands, new.operands),
+        "body's result": (old.returned, new.returned),
+    }
     for role, (olds, news) in edges.items():
         for at, (a, b) in enumerate(zip_longest(olds, news), 1):
             if _is_rewired(before, a, after, b):

@@ -15,9 +15,9 @@ function html(tag, attributes, ...children) {
   return filled(document.createElement(tag), attributes, children);
 }
 
-// Lets a long name wrap after its slashes.
+// Lets a long name wrap after its slashes, and a formula after its stars.
 function wrapping(text) {
-  return text.split(/(?<=\/)/).flatMap((part, at) => [at && html("wbr", {}), part]);
+  return text.split(/(?<=[/*])/).flatMap((part, at) => [at && html("wbr", {}), part]);
 }
 
 function svg(tag, attributes, ...children) {

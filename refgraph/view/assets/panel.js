@@ -105,7 +105,7 @@ function showDetails(stage, operators) {
     "details",
     html("h2", {}, titleOf(box) || "Graph"),
     box.name && box.name !== titleOf(box) && html("p", { class: "dim" }, wrapping(box.name)),
-    table([...box.facts, ...figures]),
+    table([...box.facts.map(([name, text]) => [name, wrapping(text)]), ...figures]),
     specification(operators[box.operator]),
     box.attributes?.length > 0 && [html("h3", {}, "Attributes"), table(box.attributes)],
     (box.sources ?? []).map(([heading, ids]) =>

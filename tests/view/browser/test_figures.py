@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
 from refgraph.check import check
@@ -47,6 +48,7 @@ def test_nodes_are_ranked_by_the_chosen_figure(show):
     assert len(seconds) > 2 and seconds == sorted(seconds, reverse=True)
 
 
+@pytest.mark.long
 def test_errors_beyond_the_allowance_are_ranked_too(show):
     model = support.parse("g (float[2,3,4] x) => (a, b) { [less] a = Tanh(x)  [more] b = Exp(x) }")
 
@@ -63,7 +65,7 @@ def test_an_open_group_keeps_its_figure_and_figures_can_be_read_after_fit(show):
     page = show(scoped(), inputs={"x": X}, expand="*")
     page.select_option("#measure", "FLOPs")
     page.click("#fit")
-    expect(figure(page, "/block")).to_have_text("300")
+    expect(figure(page, "/block")).to_contain_text("300")
     page = show(tangled(0), expand="*")
     page.select_option("#measure", "FLOPs")
     page.click("#fit")

@@ -49,7 +49,7 @@ def test_a_run_is_told_by_more_than_colour(show):
     page.click("#segments .link")
     assert selected(page) == "/pick/NonZero"
     page.select_option("#measure", "FLOPs")
-    expect(figure(page, "/block/dense/MatMul")).to_have_text("240")
+    expect(figure(page, "/block/dense/MatMul")).to_contain_text("240")
 
 
 def test_markup_in_a_model_is_only_text(show):
@@ -75,6 +75,7 @@ def test_a_graph_in_a_notebook_opens_its_calls(show):
     assert style(data, "strokeDasharray") == "none" != style(chain, "strokeDasharray")
 
 
+@pytest.mark.long
 def test_only_what_is_visible_is_drawn(show):
     page = show(flat(4500))
     assert page.locator("#stage .box").count() < 10

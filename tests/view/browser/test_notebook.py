@@ -14,7 +14,7 @@ from tests.documents.pages import ROOT
 
 pytestmark = pytest.mark.browsers
 
-PATIENCE = 300
+PATIENCE = 150
 """In seconds. It takes a few, unless the machine is busy."""
 CELL = """from refgraph.view import as_graph
 from tests.view.examples import X, scoped
@@ -56,7 +56,8 @@ def test_a_view_in_jupyterlab(browser, lab):
     page = browser.new_page(viewport={"width": 1400, "height": 1000})
     page.set_default_timeout(PATIENCE * 1000)
     page.goto(lab)
-    page.wait_for_selector('.jp-Notebook-ExecutionIndicator[data-status="idle"]', state="attached")
+    # A cell that is run before its kernel has started is dropped.
+    page.get_by_text("(ipykernel) | Idle").wait_for()
     page.click(".jp-Cell .cm-content")
     page.keyboard.press("Control+Enter")
     frame = page.frame_locator(".jp-OutputArea iframe")

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 import refgraph
 from tests import support
 from tests.view.browser.looks import box, fact, find, selected, under
-from tests.view.examples import X, from_pytorch, looped, scoped
+from tests.view.examples import X, from_pytorch, looped, normed, scoped
 
 
 def test_the_details_lead_to_producers_readers_and_the_specification(show):
@@ -56,6 +56,12 @@ def test_the_specification_leads_with_the_models_version(show, opset, anchor, de
     expect(page.locator("#specification pre").first).to_contain_text(f"axis: int = {default}")
     text = page.inner_text("#specification")
     assert ("spans axis and all later axes" in text) == (opset == 11) and "def " not in text
+
+
+def test_a_node_that_was_upgraded_for_fusion_says_so(show):
+    page = show(normed())
+    find(page, "relu")
+    expect(fact(page, "exported")).to_contain_text("at opset 13")
 
 
 def test_weights_are_told_from_constants(show):
