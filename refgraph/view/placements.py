@@ -61,9 +61,11 @@ def recorded(program: Program, inputs: Mapping[str, Any], options: Mapping[str, 
     for path, place in places.items():
         if not (ran := recording.nodes.get(path)):
             continue
-        served = [places[one] for kernel in ran.kernels for one in kernel.nodes]
-        led = [one for x in ran.kernels if x.nodes[0] == path and x.nodes[1:] for one in x.nodes]
-        leaders = (kernel.nodes[0] for kernel in ran.kernels)
+        kernels = (*ran.kernels, *ran.absorbed_by)
+        shared = [(*kernel.nodes, *kernel.absorbed) for kernel in kernels]
+        served = [places[one] for paths in shared for one in paths]
+        led = [one for paths in shared if paths[0] == path and paths[1:] for one in paths]
+        leaders = (paths[0] for paths in shared)
         placed.nodes[place] = {
             "placement": ran.placement,
             "static": ran.static,
@@ -71,7 +73,7 @@ def recorded(program: Program, inputs: Mapping[str, Any], options: Mapping[str, 
             "segment": ran.segment,
             "break": breaks.get(places[path[:1]].position),
             "reason": ran.reason,
-            "kernel": ", ".join(dict.fromkeys(kernel.kind for kernel in ran.kernels)) or None,
+            "kernel": ", ".join(dict.fromkeys(kernel.kind for kernel in kernels)) or None,
             "kernel_nodes": list(dict.fromkeys(one.id for one in served)),
             "fused": [f"{one[-1].op} {one[-1].name}".strip() for one in dict.fromkeys(led)],
             "seconds": ran.seconds,

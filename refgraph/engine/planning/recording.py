@@ -30,7 +30,9 @@ class KernelRecord(NamedTuple):
     kind: str
     """A value of `Kind`, such as "matmul", "view" or "reference"."""
     nodes: tuple[Path, ...]
-    """All the nodes that it serves. The first one has its time."""
+    """The nodes whose operations it runs, in order."""
+    absorbed: tuple[Path, ...] = ()
+    """The nodes whose work it does too, because a rewrite took their operations away."""
 
 
 @dataclass
@@ -49,6 +51,7 @@ class NodeRecord:
     """Why it breaks the graph or the body that it is in."""
     kernels: list[KernelRecord] = field(default_factory=list)
     """A composite can have several, and a node with nothing to do has none."""
+    absorbed_by: list[KernelRecord] = field(default_factory=list)
     seconds: float = 0.0
     """A kernel's time goes to the first of its nodes. A node on the host includes its bodies'."""
     flops: int | None = 0
@@ -120,11 +123,12 @@ class Recording:
                 where = placement(step, operands)
                 record = self._note(calls + path, where, operands, results, number, solution)
                 yield record, _flops(step, operands, results, solution)
-            for group, served in _served(body).items():
-                paths = tuple(calls + path for path in served)
-                for record in (self.nodes[path] for path in paths):
-                    if not record.runs:
-                        record.kernels.append(KernelRecord(group.kind.value, paths))
+            for group, absorbed in _absorbed(body).items():
+                own = tuple(dict.fromkeys(calls + op.path for op in group.ops))
+                kernel = KernelRecord(group.kind.value, own, tuple(calls + x for x in absorbed))
+                for path in (*own, *kernel.absorbed):
+                    if not (record := self.nodes[path]).runs:
+                        (record.kernels if path in own else record.absorbed_by).append(kernel)
 
     def _note(
         self,
@@ -144,8 +148,8 @@ class Recording:
         return self.nodes[path]
 
 
-def _served(body: Segment) -> dict[Group, list[Path]]:
-    """The nodes of each kernel: those of its operations, then those that a rewrite absorbed.
+def _absorbed(body: Segment) -> dict[Group, list[Path]]:
+    """For each kernel, the nodes that a rewrite absorbed into it, in order.
 
     An absorbed node has no operation, and no operation reads its result. Its work is done by the
     kernels of the nodes that read that result in the graph.
@@ -169,13 +173,10 @@ def _served(body: Segment) -> dict[Group, list[Path]]:
             gone = (x for x in made if x not in real and x not in operands and not is_static(x))
             homes = {group: None for x in gone for group in readers.get(x, ())}
             for group in homes:
-                absorbed[group].append(path)
+                absorbed[group].insert(0, path)
         for x in operands:
             readers.setdefault(x, {}).update(homes)
-    return {
-        group: [*dict.fromkeys(op.path for op in group.ops), *reversed(absorbed[group])]
-        for group in groups
-    }
+    return absorbed
 
 
 def _flops(
