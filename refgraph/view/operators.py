@@ -25,7 +25,11 @@ def _entry(node: Entry) -> tuple[str, str] | None:
         operator = table.resolve(node["domain"], name := node["op_type"], node["opset"])
     except RuleViolation:
         return None
-    section = _page(operator.page).partition(f"\n## {name}\n")[2].partition("\n## ")[0]
+    # An older version may be defined in another module than the one that names its family's page.
+    family = next(
+        (one.operators for one in table.FAMILIES if operator in one.operators), [operator]
+    )
+    section = _page(page := family[0].page).partition(f"\n## {name}\n")[2].partition("\n## ")[0]
     # The code of the meaning rests on helpers that a page does not have.
     section = re.sub(r"\*Meaning\.\*.*?(?=\n### |\Z)", "", section, flags=re.DOTALL)
     heading = name
@@ -36,7 +40,7 @@ def _entry(node: Entry) -> tuple[str, str] | None:
             heading, text = title, f"{body}\n\n### The newest version, for comparison\n{text}"
     anchor = re.sub(r"[.,]", "", heading.lower()).replace(" ", "-")
     docstring = inspect.cleandoc(operator.meaning.__doc__ or "")
-    return f"spec/operators/{operator.page}#{anchor}", text or docstring
+    return f"spec/operators/{page}#{anchor}", text or docstring
 
 
 @cache

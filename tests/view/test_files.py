@@ -13,7 +13,7 @@ from refgraph.check import check
 from refgraph.check.report import Report
 from refgraph.cli import main
 from refgraph.graph import Graph
-from refgraph.view import as_graph, to_html, to_svg
+from refgraph.view import as_graph, operators, to_html, to_svg
 from tests import support
 from tests.check import backends
 from tests.view.examples import X, normed, scoped, with_chains
@@ -59,6 +59,19 @@ def test_a_picture_asks_for_no_click_and_warns_of_an_invalid_model():
     with pytest.warns(refgraph.RefgraphWarning):
         view = as_graph(support.parse("g (float x) => (y) { y = Strange(x) }"))
     assert "Warning: some types are not shown" in view.svg()
+
+
+def test_every_version_of_every_operator_has_its_own_entry_first():
+    for family in support.FAMILIES:
+        for one in family.operators:
+            node = {
+                "domain": one.domain,
+                "op_type": one.name,
+                "opset": one.versions[0],
+                "call": False,
+            }
+            ((_, text),) = operators.entries({"nodes": [node]}).values()
+            assert re.match(rf"\s*Versions? {one.versions[0]}\b", text), one.name
 
 
 def test_plain_shows_the_exported_nodes(folder):
