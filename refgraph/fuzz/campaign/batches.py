@@ -107,8 +107,8 @@ class Bench:
         self._is_warm = False
 
     def close(self) -> None:
-        self.backend.close()
         self._eager.close()
+        self.backend.close()
 
     @cached_property
     def _added(self) -> frozenset[str]:

@@ -120,8 +120,8 @@ class SuiteRun:
         self._eager = on_pytorch.Eager(self._settings, setup.timeout, setup.memory)
 
     def close(self) -> None:
-        self._backend.close()
         self._eager.close()
+        self._backend.close()
 
     def run(self, group: Group) -> Iterator[Result]:
         if group in self._expected:
