@@ -85,6 +85,7 @@ def test_a_reduction_ahead_ends_where_the_plain_one_does_in_fewer_compilations()
     assert ahead < len(compiler.sizes) - ahead
 
 
+@pytest.mark.long
 def test_a_reduced_case_has_failed_alone():
     compiler = Compiler(lambda case: is_shared(case) or len(case.computing) > 2)
     minimiser, suspect = minimised(compiler)

@@ -37,6 +37,7 @@ def report():
     return json.loads(Path("report.json").read_text())
 
 
+@pytest.mark.long
 def test_a_compilers_fault_is_one_finding_in_plain_pytorch(faulty):
     command = ["fuzz", *faulty, "--operators", "sin,neg,abs", "--seed", "1", "--jobs", "1"]
     assert main([*command, "--graphs", "4", "--out", "found"]) == 1
