@@ -40,6 +40,8 @@ _NAMES = {function: name for name, function in _FUNCTIONS.items()} | {torch.sym_
 _IDLE = {"implicit", "layout", "non_blocking", "pin_memory", "sparse_grad"}
 """Arguments that change no value, and that a node does not keep."""
 _IDLE_IN = {"_assert_tensor_metadata": {"stride", "device"}}
+_PER_AXIS = {"kernel_size", "stride", "padding", "dilation"}
+"""PyTorch repeats a lone number of these for each axis, and its exporter to ONNX does not."""
 _READS_STORAGE = {"as_strided"}
 
 
@@ -153,6 +155,8 @@ def to_call(node: Node, device: Any = None) -> Call:
     target, args, kwargs = target_of(node.op), [], {}
     for one in target._schema.arguments:
         key = _our_name(one.name)
+        if one.N and key in _PER_AXIS and len(given.get(key) or ()) == 1:
+            given[key] = list(given[key]) * one.N
         if not one.kwarg_only:
             args.append(given.get(key, one.default_value))
         elif given.get(key) is not None or not one.has_default_value():

@@ -29,6 +29,12 @@ def test_a_right_export_conforms_with_what_it_writes_to():
     assert (report.nodes_judged, report.at_fault) == (3, None)
 
 
+def test_the_nodes_around_a_pooling_with_default_dilation_are_judged():
+    model = nn.Sequential(nn.MaxPool2d(2), nn.Tanh())
+    pool = assert_conforms(model, (normal(1, 1, 4, 4),), backend="onnxruntime")
+    assert pool.nodes_judged == 2
+
+
 def runtime(tmp_path, change):
     (file := tmp_path / "runtime.py").write_text(
         "import onnxruntime\n"
