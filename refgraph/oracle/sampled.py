@@ -86,6 +86,8 @@ class Sampled(Answering):
         self.summed = False
         """Whether there was a long sum."""
         self._sums: Counter[tuple[Node, ...]] = Counter()
+        self._last_sum: tuple[tuple[Node, ...], tuple[int, ...], int] | None = None
+        """The node, the shape and the length of a long sum, until something is added to it."""
         self._scaled: set[Node] = set()
         self._requantised: dict[Node, Array] = {}
         self._pinned: set[str] = set()  # the results of casts whose rounding has to show
@@ -193,6 +195,8 @@ class Sampled(Answering):
             radius, greatest = own * roundoff, allowance.exact_on_integers
             if greatest:
                 largest = np.asarray(own if greatest is allowance.magnitude else measure(greatest))
+            if allowance is OPERANDS:
+                radius = radius + self._starting_error(call, accumulator)
         if widens and accumulator != storage:
             steps = call.measure(allowance.stepwise) if allowance.stepwise else np.abs(call.result)
             least = np.where(call.result == 0, 0, dtypes.smallest_normal(storage))
@@ -226,6 +230,7 @@ class Sampled(Answering):
         examined = self._examined or (sums.Examined() if stalls else None)
         if not examined or longest <= SHORT_SUM:
             return radius, None
+        self._last_sum = None if sum_.gain else (path, size.shape, int(longest))
         key, terms = (path, self._sums[path], size.shape), sum_.terms
         if key not in examined.found:
             examined.found[key] = sums.order_errors(
@@ -242,6 +247,15 @@ class Sampled(Answering):
         factor = self._random.uniform(0.4, 1.1) * self._width / WIDTH
         bias = errors.bias * size * factor
         return np.maximum(radius, errors.noise * size), bias if bias.any() else None
+
+    def _starting_error(self, call: Call, accumulator: DType) -> Array | int:
+        """A kernel for a composite such as Gemm may start its sum from the addend."""
+        last, self._last_sum = self._last_sum, None
+        if last is None or last[:2] != (tuple(self.path), call.result.shape):
+            return 0
+        addend = call.operands[-1]
+        assert addend is not None
+        return sums.started_from(_finite(addend), last[2], accumulator)
 
     def _is_tf32(self, dtype: DType, allowance: Allowance) -> bool:
         is_plain_sum = allowance.sum is not None and not allowance.sum.gain

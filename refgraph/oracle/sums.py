@@ -12,6 +12,9 @@ from refgraph.oracle.blocks import filled, loops
 from refgraph.oracle.constants import EXAMINED_TERMS, GROUPS
 from refgraph.oracle.profile import unit
 
+_RADIUS = 0.75
+"""A rounding errs by about 0.4 units of the partial sum, and a run's noise by 0.6 of its radius."""
+
 
 class OrderErrors(NamedTuple):
     """What the order of the terms can do to each sum, as a share of their magnitudes."""
@@ -82,8 +85,12 @@ def added_up(rows: Array, accumulator: DType, mean: bool) -> OrderErrors:
             bias = np.where(np.isfinite(error) & (np.abs(error) > np.abs(bias)), error, bias)
             squares = _squares(running, size) + _squares(totals, size)
             noise = np.where(np.isfinite(squares), np.maximum(noise, squares), noise)
-    # A rounding errs by about 0.4 units of the partial sum, and a run's noise by 0.6 of its radius.
-    return OrderErrors(0.75 * np.sqrt(noise) * unit(accumulator), bias)
+    return OrderErrors(_RADIUS * np.sqrt(noise) * unit(accumulator), bias)
+
+
+def started_from(addend: Array, count: int, accumulator: DType) -> Array:
+    """What it adds to a sum's error if each of its partial sums includes `addend`."""
+    return np.asarray(_RADIUS * np.sqrt(count) * unit(accumulator) * np.abs(addend))
 
 
 def _orders(terms: Array) -> Iterator[Array]:

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from refgraph.oracle import Doubt, constants
+from refgraph.onnx import from_proto
+from refgraph.oracle import Doubt, constants, judge
 from refgraph.oracle.runs import Runs, Sample
 from refgraph.semantics import table
 from tests import support
@@ -234,3 +235,21 @@ def test_a_transform_has_to_reduce_its_angles():
         return of_node("DFT", [x], np.stack(parts, -1)).verdict
 
     assert [direct(np.outer(k, k) % 400), direct(np.outer(k, k))] == ["conforms", "violation"]
+
+
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose", "Gemm"])
+def test_a_kernel_may_start_its_sum_from_a_large_bias(op):
+    """Whisper's second convolution has such channels, and oneDNN adds them up so."""
+    random = np.random.default_rng(0)
+    x = random.standard_normal((1, 2048, 400)).astype(np.float32)
+    w = (1e-4 * random.standard_normal((2, 2048, 1))).astype(np.float32)
+    b = np.array([-4.26, 0], np.float32)
+    y = np.repeat(b[None, :, None], 400, 2)
+    for channel in range(2048):
+        y += w[None, :, channel] * x[:, None, channel]
+    if op == "Gemm":
+        x, w, y = x[0].T, w[..., 0].T, y[0].T
+    model, feeds = support.one_node(op, x, w.swapaxes(0, 1) if op == "ConvTranspose" else w, b)
+    assert judge(from_proto(model), feeds, [y]).verdict == "conforms"
+    y[:, 1] *= np.float32(1.001)  # the bias of one channel gives the other no room
+    assert judge(from_proto(model), feeds, [y]).verdict == "violation"

@@ -131,12 +131,21 @@ def terms(_: Array, x: Array, w: Array, *__: Any, **___: Any) -> int:
     return math.prod(w.shape[1:])
 
 
-def _products(places: Array, x: Array, w: Array, *_: Any, group: int, **geometry: Any) -> Array:
+def _after_bias(products: Array, b: Array | None, maps: Array) -> Array:
+    """A row of terms for each element. A kernel may start its sum from the bias, and then every
+    addition rounds at the size of the bias."""
+    rows = products.reshape(len(maps), -1)
+    return rows if b is None else np.column_stack([b[maps], rows])
+
+
+def _products(
+    places: Array, x: Array, w: Array, b: Array | None = None, *, group: int, **geometry: Any
+) -> Array:
     window = windows.sliding(x.shape[2:], w.shape[2:], **geometry)
     image, map_, *positions = np.unravel_index(places, (len(x), len(w), *window.counts))
     channels = (map_ // (len(w) // group) * w.shape[1])[:, None] + np.arange(w.shape[1])
     products = window.seen(x, (image[:, None], channels), positions) * w[map_]
-    return np.asarray(products.reshape(len(places), -1))
+    return _after_bias(products, b, map_)
 
 
 def _by_transform(direct: Allowance, *, transposed: bool) -> Allowance:
@@ -260,7 +269,7 @@ def _spread_either_way(
 
 
 def _spread_products(
-    places: Array, x: Array, w: Array, *_: Any, group: int, **geometry: Any
+    places: Array, x: Array, w: Array, b: Array | None = None, *, group: int, **geometry: Any
 ) -> Array:
     window = windows.spreading(x.shape[2:], w.shape[2:], **geometry)
     image, run, map_, *at = np.unravel_index(places, (len(x), group, w.shape[1], *window.sizes))
@@ -268,7 +277,7 @@ def _spread_products(
     products = (
         window.seen(x, (image[:, None], channels), at, back=True) * w[channels, map_[:, None]]
     )
-    return np.asarray(products.reshape(len(places), -1))
+    return _after_bias(products, b, run * w.shape[1] + map_)
 
 
 @family.primitive(
