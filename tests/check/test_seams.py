@@ -31,13 +31,15 @@ class Plain(NamedTuple):
 
 
 PLAIN = SimpleNamespace(
+    DECOMPOSES=False,
+    SLOWNESS=1,
     accepts=lambda source: isinstance(source, Program) and "plain" in source.metadata,
     load=lambda program: (program, None),
     is_lowered=lambda program: True,
     export=lambda program, original: Plain(program),
     strip=lambda program, original: (program, None),
+    size=lambda program, original: len(program.main.nodes),
     reproducer=lambda program, *_: {"model.txt": str(program).encode()},
-    script=lambda adapter, environment: "",
 )
 
 

@@ -37,7 +37,7 @@ def sit(monkeypatch):
     groups = suite.groups(suite.Sample(), ["vectors/Div", "vectors/Abs"])
 
     def summary(backend, text, run=True):
-        monkeypatch.setattr(suite, "groups", lambda _: groups)
+        monkeypatch.setattr(suite, "groups", lambda *_: groups)
         Path("known.toml").write_text(text)
         setup = suite.Setup(backend, known_failures=Path("known.toml"))
         with closing(suite.SuiteRun(setup)) as suite_run:
