@@ -146,6 +146,7 @@ def test_an_old_onnxruntime_may_leave_nothing_to_the_cpu(monkeypatch):
         for_onnxruntime.prepare(line_of_nodes(), provider="AzureExecutionProvider")
 
 
+@pytest.mark.long
 def test_the_suite_gives_no_credit_for_an_operator_on_the_cpu(gpu, tmp_path, capsys):
     gpu.lacks = {"Add"}
     main(["conform", *COMMAND, *NO_ENTRIES, "--only", "orders", "--only", "vectors/Add"])

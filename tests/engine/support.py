@@ -18,7 +18,9 @@ def kernels_of(recording):
     """Each kernel once, as its kind and its nodes' operators. A view is no kernel."""
     found = {kernel: None for node in recording.nodes.values() for kernel in node.kernels}
     return [
-        (kind, " ".join(path[-1].op for path in paths)) for kind, paths in found if kind != "view"
+        (kernel.kind, " ".join(path[-1].op for path in kernel.nodes))
+        for kernel in found
+        if kernel.kind != "view"
     ]
 
 
