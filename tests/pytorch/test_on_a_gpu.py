@@ -54,6 +54,8 @@ def switches(tf32):
     wanted = [(matmul, "allow_tf32", tf32), (torch.backends.cudnn, "allow_tf32", tf32)]
     wanted += [(matmul, f"allow_{x}_reduced_precision_reduction", False) for x in ("fp16", "bf16")]
     with ExitStack() as stack:
+        # Importing PyTorch's operator samples, as another test does, freezes these switches.
+        stack.enter_context(torch.backends.__allow_nonbracketed_mutation())
         for owner, name, value in wanted:
             stack.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)
