@@ -63,7 +63,9 @@ def with_attributes(node: Node, **changes: Any) -> Node:
     return replace(node, attributes={key: x for key, x in attributes.items() if x is not None})
 
 
-def rewriting(*ops: str) -> Callable[[Callable[[View, Node], Node | None]], Backend]:
+def rewriting(
+    *ops: str, domain: str = ""
+) -> Callable[[Callable[[View, Node], Node | None]], Backend]:
     """For a function that may give another node in place of one of these operators, or of any."""
 
     def plant(rewrite: Callable[[View, Node], Node | None]) -> Backend:
@@ -79,7 +81,7 @@ def rewriting(*ops: str) -> Callable[[Callable[[View, Node], Node | None]], Back
             view, nodes = View(program, region, dict(known), types), []
             for node in region.nodes:
                 node = map_regions(node, lambda inner: visit(program, {}, inner, known))
-                wanted = not ops or (node.op in ops and not node.domain)
+                wanted = not ops or (node.op in ops and node.domain == domain)
                 nodes.append((rewrite(view, node) if wanted else None) or node)
             changed = {name: x for name, x in view.constants.items() if known.get(name) is not x}
             return replace(region, nodes=tuple(nodes), constants={**region.constants, **changed})
