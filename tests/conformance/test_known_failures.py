@@ -3,12 +3,15 @@
 import base64
 import re
 import tomllib
+from dataclasses import replace
 
 import onnx
 import pytest
 
 import refgraph
+from refgraph import fuzz
 from refgraph._shipped import KNOWN_FAILURES
+from refgraph.check.case import Case
 from refgraph.fuzz.conformance import known
 from refgraph.ir.graphs import ATEN_DOMAIN
 from refgraph.onnx.files import parse_text, text_of
@@ -51,3 +54,10 @@ def test_each_listed_fault_has_its_entry_and_the_counts_are_true():
         title = section.partition("\n")[0]
         if stated := re.search(rf"^\| \[{title}\]\(.*?\) \|.*\| (\d+) \|$", text, re.M):
             assert int(stated[1]) == len(rows), title
+
+
+def test_a_drafted_example_is_text_although_the_generator_left_notes():
+    program, feeds = fuzz.case(0, fuzz.Options(operators=["Add"]))
+    noted = replace(program, metadata={"motifs": "bias"})
+    table = tomllib.loads(known.entry_text("add", "Wrong.", ["1"], Case(noted, feeds)))["add"]
+    assert "Add" in table["model"]

@@ -90,9 +90,9 @@ def entry_text(
     lines += [f"reason = {_toml(reason)}", f"versions = {_toml(versions)}"]
     lines += [] if profile == "default" else [f"profile = {_toml(profile)}"]
     lines += [f"covers = {_toml(msgspec.to_builtins(covers))}"] if covers else []
-    # The generator's notes on the inputs mean nothing to a backend, and text cannot hold them.
+    # The generator's notes mean nothing to a backend, and text cannot hold them.
     inputs = tuple(replace(port, metadata={}) for port in example.program.main.inputs)
-    model = to_proto(example.with_main(inputs=inputs).program)
+    model = to_proto(replace(example.with_main(inputs=inputs).program, metadata={}))
     text = text_of(model)
     if text and "'''" not in text and text.replace("\n", "").isprintable():
         lines.append(f"model = '''\n{_HEADER.sub(_on_one_line, text).rstrip()}\n'''")
