@@ -16,7 +16,7 @@ WITH_TORCH = PYTHONPATH=$(abspath $(VENV))/torch $(VENV)/bin/python
 
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: test test-long test-torch test-cuda-long gpu test-models test-sanitized test-emulated lint demo spec site test-site test-browsers vectors conform always
+.PHONY: test test-long test-torch test-compilers test-cuda-long gpu test-models test-sanitized test-emulated lint demo spec site test-site test-browsers vectors conform always
 
 # One BLAS thread for each worker, or they fight over the cores.
 test: $(VENV)/installed-dev
@@ -29,6 +29,9 @@ test-long: $(VENV)/installed-dev
 test-torch: $(VENV)/installed-torch
 	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(WITH_TORCH) -m pytest -n 2 --dist worksteal \
 		-m 'torch and not long and not models' tests/pytorch
+
+test-compilers: $(VENV)/installed-compilers
+	OPENBLAS_NUM_THREADS=1 $(VENV)/bin/python -m pytest -n 2 -m compilers tests/backends
 
 test-models: $(VENV)/installed-torch
 	$(VENV)/bin/python -m pytest -m 'models and not torch'
@@ -104,6 +107,12 @@ $(VENV)/installed-torch: $(VENV)/installed-dev
 	rm -rf $(VENV)/torch
 	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check --target $(VENV)/torch \
 		'torch==2.13.0' expecttest transformers
+	@touch $@
+
+# The known-failures files name faults of these releases.
+$(VENV)/installed-compilers: $(VENV)/installed-dev
+	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check \
+		'apache-tvm==0.27.*' 'iree-base-compiler==3.14.*' 'iree-base-runtime==3.14.*'
 	@touch $@
 
 $(VENV)/installed-site: $(VENV)/installed-dev

@@ -41,6 +41,8 @@ class Adapter:
     runs_pytorch: bool = False
     """It gets programs of `aten`, as PyTorch code, and no ONNX model."""
     takes_any_option: bool = False
+    also_needs: tuple[str, ...] = ()
+    """Other distributions to install."""
 
     def takes(self, key: str, given: Mapping[str, str]) -> bool:
         """A provider has options of its own, and checks them itself. The CPU's has none."""
@@ -80,7 +82,12 @@ BUILT_IN: dict[str, dict[str, Adapter]] = {
         ),
         "tract": Adapter("for_tract", "tract"),
         "tvm": Adapter("for_tvm", "apache-tvm", {"pipeline": ("zero", "default")}),
-        "iree": Adapter("for_iree", "iree-base-compiler", {"level": ("O0", "O1", "O2", "O3")}),
+        "iree": Adapter(
+            "for_iree",
+            "iree-base-compiler",
+            {"level": ("O0", "O1", "O2", "O3")},
+            also_needs=("iree-base-runtime",),
+        ),
         "onnx-reference": Adapter("for_onnx_reference", "onnx"),
         "max": Adapter("for_max", "max", native=True),
         "eager": Adapter("for_eager", "refgraph[torch]", runs_pytorch=True),
