@@ -23,7 +23,7 @@ from pathlib import Path
 FOLDER = Path(__file__).with_name("backends")
 BACKENDS = {
     function.name: f"{FOLDER / file}:{function.name}"
-    for file in ("fusions.py", "structure.py", "kernels.py")
+    for file in ("fusions.py", "structure.py", "kernels.py", "held_out.py")
     for function in ast.parse((FOLDER / file).read_text()).body
     if isinstance(function, ast.FunctionDef) and not function.name.startswith("_")
 }

@@ -97,6 +97,7 @@ WITNESSES = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", WITNESSES)
 def test_the_witness_tells_the_fault_from_the_reference(name, backends):
     model, feeds = WITNESSES[name]
