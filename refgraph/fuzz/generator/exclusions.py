@@ -74,6 +74,15 @@ def _has_a_vector_for_a_scalar(node: Node, operands: Values, results: Values) ->
     return any(x and x.shape for x in operands[0 if node.op == "Range" else 1 :])
 
 
+def _has_disputed_bounds(node: Node, operands: Values, results: Values) -> bool:
+    """Only from opset 13 on does the text say which of two crossed bounds wins."""
+    if _has_a_vector_for_a_scalar(node, operands, results):
+        return True
+    bounds = [node.attributes[name] for name in ("min", "max") if name in node.attributes]
+    bounds += [x.array for x in operands[1:] if x]
+    return node.opset < 13 and len(bounds) == 2 and bool(bounds[0] > bounds[1])
+
+
 def _has_a_needless_setting(node: Node, operands: Values, results: Values) -> bool:
     """These apply only to the 8-bit floats."""
     to, given = results[0].dtype, node.attributes
@@ -94,15 +103,16 @@ def _shrinks_by_a_fraction(node: Node, operands: Values, results: Values) -> boo
 _EXCLUSIONS: dict[str, Callable[[Node, Values, Values], object]] = {
     **dict.fromkeys(["AveragePool", "LpPool", "MaxPool"], _window_starts_past_the_input),
     **dict.fromkeys(["If", "Loop", "Scan", "SequenceMap"], _passes_a_new_dtype),
-    **dict.fromkeys(["Clip", "Range"], _has_a_vector_for_a_scalar),
     **dict.fromkeys(["Cast", "CastLike"], _has_a_needless_setting),
     **dict.fromkeys(["DequantizeLinear", "QuantizeLinear"], _has_one_scale_in_a_tensor),
     "Shrink": _shrinks_by_a_fraction,
+    "Clip": _has_disputed_bounds,
     "Constant": lambda node, _, results: node.opset < 9 and results[0].dtype not in typesets.IEEE,
     "Conv": _has_no_window,
     "ConvTranspose": _asks_for_less,
     "MeanVarianceNormalization": _cannot_be_expanded,
     "Pad": lambda _, operands, __: any(x and x.dtype != dtypes.INT64 for x in operands[3:]),
+    "Range": _has_a_vector_for_a_scalar,
     "Squeeze": _unsorted_axes,
     "Unsqueeze": _unsorted_axes,
 }
