@@ -18,6 +18,8 @@ FLAGS = (
     "--iree-hal-local-target-device-backends=llvm-cpu",
     "--iree-llvmcpu-target-cpu=host",
     "--iree-input-demote-f64-to-f32=false",
+    "--iree-llvmcpu-debug-symbols=false",
+    "--mlir-disable-threading",  # on a small graph, threads cost more than they save
 )
 DECLINED = re.compile(
     r"failed to legalize|[Uu]nsupported|[Uu]nimplemented|not (currently |yet )?support"
@@ -25,6 +27,8 @@ DECLINED = re.compile(
 
 
 def prepare(model: onnx.ModelProto, level: str = "O0") -> Callable[..., list[Any]]:
+    if any(function.attribute_proto for function in model.functions):
+        raise NotImplementedError("it has no calls, and ONNX's inliner drops attributes' defaults")
     model = onnx.inliner.inline_local_functions(model) if model.functions else model
     if not all(one.type.HasField("tensor_type") for one in model.graph.output):
         raise NotImplementedError("only tensors can be outputs")
