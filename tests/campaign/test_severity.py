@@ -10,6 +10,8 @@ from benchmarks.backends.planting import reference
 from refgraph.backends.backend import Backend
 from refgraph.check.case import Case, Settings
 from refgraph.check.counterexample import reproduces
+from refgraph.check.reduce import polish
+from refgraph.check.reduce.nodes import Reducer
 from refgraph.check.system import SystemUnderTest
 from refgraph.fuzz import DOMAINS, Options
 from refgraph.fuzz.campaign import domains, summary
@@ -58,3 +60,12 @@ def test_a_domain_is_generated_only_if_the_backend_gets_some_of_it_right():
     assert (
         taken == Options(operators=["ai.onnx.ml"]).operators < Options(operators=DOMAINS).operators
     )
+
+
+def test_a_reduction_rounds_no_scale_to_zero():
+    text = "g (float[1] x, float scale) => (uint8[1] y) { y = QuantizeLinear(x, scale) }"
+    feeds = {"x": np.float32([1.26]), "scale": np.array(0.0213, np.float32)}
+    case, system = Case(support.program(text), feeds), system_of(lambda *_: [np.uint8([7])])
+    reducer = Reducer(reproduces(case, system, Settings()), system, Settings())
+    reducer.allow(60)
+    assert polish(reducer).case.feeds == {"x": 1, "scale": np.float32(0.02)}

@@ -64,13 +64,15 @@ def _wrapping(tensors: dict[str, Array], old: int, new: int) -> dict[str, Array]
 
 
 def _plainer_values(case: Case) -> Candidates:
-    """Whole numbers are best, then one decimal. A step never leads back to a longer form."""
+    """Whole numbers are best, then one decimal. A step never leads back to a longer form.
+    Positive numbers stay positive, since they may be scales or variances."""
     for name, x in tensors_of(case).items():
         for digits in (0, 1, 2) if dtypes.is_float(x.dtype) else ():
             plain = rounded(x, digits)
             if plain.tobytes() == x.tobytes():
                 break
-            yield partial(with_tensors, case, {name: plain})
+            if plain.all() or not (x > 0).all():
+                yield partial(with_tensors, case, {name: plain})
 
 
 def rounded(x: Array, digits: int) -> Array:
