@@ -175,7 +175,8 @@ class Report:
         if element := self.element:
             yield from (("got", _show(element.got)), ("expected", _show(element.expected)))
             if element.low != element.high and element.low == element.low:
-                yield "allowed", f"{_show(element.low)} to {_show(element.high)}"
+                word = "or" if element.is_in_a_gap else "to"
+                yield "allowed", f"{_show(element.low)} {word} {_show(element.high)}"
         if self.ratio and math.isfinite(self.ratio):
             yield "error", f"{self.ratio:,.{int(self.ratio < 10)}f} times what is allowed"
         yield "rule", self.rule

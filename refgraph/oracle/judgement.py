@@ -40,6 +40,11 @@ class Element:
     """Which tensor it is in, if the result is a sequence."""
 
     @property
+    def is_in_a_gap(self) -> bool:
+        """Whether it lies between two allowed values, where rounding makes the result jump."""
+        return isinstance(self.low, int | float) and bool(self.low < self.got < self.high)
+
+    @property
     def ratio(self) -> float:
         """How far outside it is: its distance from the middle of the allowed range, as a multiple
         of the range's half width. It is infinite if only certain values are allowed."""

@@ -149,3 +149,11 @@ def test_the_script_shows_a_fault_that_one_result_does_not(backend, reason, tmp_
     assert report.verdict == "violation" and reason in report.reason
     assert_shows_the_fault(report)
     assert repro(report, named("honest")).returncode == 0
+
+
+def test_a_result_between_two_allowed_values_is_not_told_that_a_range_is_allowed():
+    text = """g (float[1] x) => (float[1] y) <float tenth = {0.1}> {
+        q = Div(x, tenth)  y = Floor(q) }"""
+    feeds = {"x": np.float32([0.8])}
+    report = check(support.parse(text), feeds, backend=lambda *_: [np.float32([7.5])])
+    assert dict(report.lines())["allowed"] == "7 or 8"

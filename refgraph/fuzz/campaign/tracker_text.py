@@ -61,7 +61,9 @@ def _paragraphs(
         yield _block(_values(list(case.feeds), list(case.feeds.values())))
     yield from _results(case, example, settings)
     if element := report["element"]:
-        allowed = f", and anything from {element['low']} to {element['high']} would be right"
+        jumps = example.judgement.element and example.judgement.element.is_in_a_gap
+        ends = "either {low} or {high}" if jumps else "anything from {low} to {high}"
+        allowed = f", and {ends.format_map(element)} would be right"
         yield (
             f"The worst element is `{report['output']}{element['index']}`. It is {element['got']}."
             f" Expected is {element['expected']}{allowed * (element['low'] != element['high'])}."
