@@ -10,7 +10,7 @@ from benchmarks.backends.planting import reference
 from refgraph.backends.backend import Backend
 from refgraph.check.case import Case, Settings
 from refgraph.check.counterexample import reproduces
-from refgraph.check.reduce import polish
+from refgraph.check.reduce import values
 from refgraph.check.reduce.nodes import Reducer
 from refgraph.check.system import SystemUnderTest
 from refgraph.fuzz import DOMAINS, Options
@@ -68,4 +68,5 @@ def test_a_reduction_rounds_no_scale_to_zero():
     case, system = Case(support.program(text), feeds), system_of(lambda *_: [np.uint8([7])])
     reducer = Reducer(reproduces(case, system, Settings()), system, Settings())
     reducer.allow(60)
-    assert polish(reducer).case.feeds == {"x": 1, "scale": np.float32(0.02)}
+    reducer.follow(values.STAGES)
+    assert reducer.latest.case.feeds == {"x": 1, "scale": np.float32(0.02)}
