@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 from refgraph.backends.failure import Failure, Kind
 from refgraph.check import extract
 from refgraph.check.case import Case, Settings
+from refgraph.check.folders import without_folders
 from refgraph.check.report import Culprit
 from refgraph.ir.graphs import Node
 from refgraph.ir.values import Value
@@ -46,7 +47,9 @@ class Symptom(NamedTuple):
 
     @property
     def key(self) -> str:
-        return _KEYS[self.kind].format(label=self.label, text=self.text)[:_KEY_LENGTH]
+        """It has no folders, so that a finding's report can hold it unchanged."""
+        key = _KEYS[self.kind].format(label=self.label, text=self.text)
+        return without_folders(key[:_KEY_LENGTH])
 
     @property
     def tells_its_cause(self) -> bool:

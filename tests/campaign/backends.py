@@ -68,3 +68,9 @@ def one_of_each(model, feeds):
 
 def leaves_alone(model):
     return model
+
+
+def raises_in_a_file(model, feeds):
+    if _has(model, "Sin"):
+        raise RuntimeError("check failed at /build/kernels/sine.cc")
+    return right(model, feeds)

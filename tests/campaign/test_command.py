@@ -72,6 +72,24 @@ def test_it_goes_on_after_a_finding_and_keeps_one_for_each_cause(plain):
     assert len(list(Path(plain["out"]).glob("*/model.onnx"))) == len(found)
 
 
+def test_an_error_that_names_a_folder_is_one_finding_in_any_number_of_runs(tmp_path):
+    for graphs in (GRAPHS // 2, GRAPHS):
+        _, report = campaign("raises_in_a_file", tmp_path / "out", graphs=graphs)
+    (finding,) = report["findings"]
+    assert finding["hits"] == report["verdicts"]["crash"] > 2
+    assert "failed at sine.cc" in finding["cause"]
+    assert len(list(tmp_path.glob("out/*/report.json"))) == 1
+
+
+def test_a_stored_cause_with_a_folder_keeps_its_finding_and_its_hits(tmp_path):
+    _, report = campaign("raises_in_a_file", out := tmp_path / "out", graphs=GRAPHS // 2)
+    for file in [out / "campaign.json", *out.glob("*/report.json")]:
+        file.write_text(file.read_text().replace("at sine.cc", "at /build/kernels/sine.cc"))
+    _, resumed = campaign("raises_in_a_file", out)
+    (finding,) = resumed["findings"]
+    assert finding["hits"] == resumed["verdicts"]["crash"] >= report["verdicts"]["crash"] > 1
+
+
 def test_a_finding_has_a_text_for_a_tracker(plain):
     found = next(x for x in plain["findings"] if x["cause"].endswith("Sin"))
     text = Path(found["reproducer"], "issue.md").read_text()

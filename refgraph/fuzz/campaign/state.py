@@ -14,6 +14,7 @@ import msgspec
 from refgraph.backends.failure import Kind
 from refgraph.check import findings
 from refgraph.check.counterexample import WRONG_RESULT, Symptom
+from refgraph.check.folders import without_folders
 from refgraph.check.report import Verdict
 from refgraph.errors import InputError, printable
 from refgraph.fuzz import on_pytorch
@@ -77,6 +78,7 @@ class KeptFinding(msgspec.Struct):
     """Of eager PyTorch on the same case, if the subject compiles PyTorch."""
 
     def __post_init__(self) -> None:
+        self.cause = without_folders(self.cause)  # format 1 allows them, and a key has none
         # This field is optional in format 1, where the cause's key begins with the same.
         kinds = (kind for kind in _COSTS if self.cause.startswith(Symptom(kind).key))
         self.failure = self.failure or next(kinds, None)
@@ -185,8 +187,10 @@ class Campaign:
             formats = f"its format is {document.get('format')}, and ours is {FORMAT}"
             raise InputError(f"cannot resume from {file}: {formats}")
         fields = msgspec.structs.asdict(stored)
-        for name in ("endings", "declined", "covered", "hits"):
+        for name in ("endings", "declined", "covered"):
             fields[name] = Counter(dict(fields[name]))
+        hits = (Counter({without_folders(key): count}) for key, count in stored.hits.items())
+        fields["hits"] = sum(hits, Counter())
         fields["errors"] = dict(sorted(stored.errors.items(), key=lambda one: one[1]))
         campaign = Campaign(folder, **fields)
         for report in sorted(folder.glob("[!.]*/report.json")):
