@@ -115,3 +115,17 @@ def test_a_campaign_finds_a_fault_and_resumes_only_on_the_same_model(model, tmp_
         assert main(other) == 2
         assert "another model for --like" in capsys.readouterr().err
     assert main([*like, "--json", str(model)]) == 2
+
+
+def test_the_shape_of_a_costly_value_is_not_made_up(monkeypatch):
+    monkeypatch.setattr(survey, "_COSTLY", (8, 8))
+    text = "g (float[n,20] x) => (y) { t = Tanh(x)  s = Shape(t)  y = ConstantOfShape(s) }"
+    found = survey.survey(support.program(text), {"n": 3})
+    assert found.operands[found.nodes[-1].outputs[0]].shape == (3, 20)
+
+
+def test_a_costly_node_that_cannot_run_is_named(monkeypatch):
+    monkeypatch.setattr(survey, "_COSTLY", (8, 8))
+    text = "g (float[n,20] a, float[m,20] b) => (y) { y = Add(a, b) }"
+    with pytest.raises(refgraph.InputError, match=r"no result on generated inputs.*Add"):
+        survey.survey(support.program(text), {"n": 3, "m": 4})

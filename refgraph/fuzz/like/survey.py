@@ -1,6 +1,7 @@
 """One run of a model, which notes its nodes and what their operands are like."""
 
 import hashlib
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -25,6 +26,7 @@ from refgraph.ir.values import Tensor, Value, type_of
 from refgraph.passes import inline_calls
 from refgraph.semantics import shapes, table
 from refgraph.semantics.link import Step
+from refgraph.semantics.rules import RuleViolation
 from refgraph.semantics.verify import Typing, Verifier
 
 _COSTLY = (2**22, 2**16)
@@ -141,12 +143,17 @@ class _Surveyor(Interpreter):
             self._read += size
             return None
         read |= {name: type_of(x) for name, x in large.items() if x.array.size > _LONGEST_LIST}
-        types = Verifier().node(step, read).types
+        try:
+            types = Verifier().node(step, read).types
+        except RuleViolation:
+            return None  # running it gives the error that names the node
         results: list[Value] = []
         for x in (types.get(name) for name in step.node.outputs if name):
             shape = shapes.all_known(x.shape) if isinstance(x, Tensor) else None
             if shape is None or not isinstance(x, Tensor) or x.dtype == dtypes.STRING:
                 return None
+            if not dtypes.is_float(x.dtype) and math.prod(shape) <= _LONGEST_LIST:
+                return None  # it may be a size, as Shape's result is
             row = np.random.default_rng(0).standard_normal(shape[-1:])
             row = row if dtypes.is_float(x.dtype) else abs(row)
             results.append(Tensor.of(np.broadcast_to(row.astype(x.dtype), shape)))
