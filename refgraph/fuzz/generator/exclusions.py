@@ -26,6 +26,8 @@ def is_excluded(node: Node, operands: Values, results: Values) -> bool:
         axes = [node.attributes.get("axis", 0), *node.attributes.get("axes", ())]
         if min(axes) < 0:
             return True
+    if "pads" in node.attributes and node.attributes.get("auto_pad", "NOTSET") != "NOTSET":
+        return True
     return node.op in _EXCLUSIONS and bool(_EXCLUSIONS[node.op](node, operands, results))
 
 
@@ -96,6 +98,18 @@ def _has_one_scale_in_a_tensor(node: Node, operands: Values, results: Values) ->
     return any(x and x.shape and x.size == 1 for x in operands[1:])
 
 
+def _has_a_vector_for_a_batch(node: Node, operands: Values, results: Values) -> bool:
+    """The text lets a scale or a zero point be a vector only beside an operand of rank 2."""
+    owners = {2: 0, 3: 1} if node.op == "MatMulInteger" else {1: 0, 2: 0, 4: 3, 5: 3}
+    given = ((x, operands[owners[i]]) for i, x in enumerate(operands) if x and i in owners)
+    return any(len(x.shape) == 1 and x.size > 1 and len(of.shape) > 2 for x, of in given)
+
+
+def _has_a_policy_without_sizes(node: Node, operands: Values, results: Values) -> bool:
+    has_sizes = any(x and x.size for x in operands[3:])
+    return node.attributes.get("keep_aspect_ratio_policy", "stretch") != "stretch" and not has_sizes
+
+
 def _shrinks_by_a_fraction(node: Node, operands: Values, results: Values) -> bool:
     return dtypes.is_integer(results[0].dtype) and bool(node.attributes.get("bias", 0) % 1)
 
@@ -105,6 +119,7 @@ _EXCLUSIONS: dict[str, Callable[[Node, Values, Values], object]] = {
     **dict.fromkeys(["If", "Loop", "Scan", "SequenceMap"], _passes_a_new_dtype),
     **dict.fromkeys(["Cast", "CastLike"], _has_a_needless_setting),
     **dict.fromkeys(["DequantizeLinear", "QuantizeLinear"], _has_one_scale_in_a_tensor),
+    **dict.fromkeys(["MatMulInteger", "QLinearMatMul"], _has_a_vector_for_a_batch),
     "Shrink": _shrinks_by_a_fraction,
     "Clip": _has_disputed_bounds,
     "Constant": lambda node, _, results: node.opset < 9 and results[0].dtype not in typesets.IEEE,
@@ -113,6 +128,7 @@ _EXCLUSIONS: dict[str, Callable[[Node, Values, Values], object]] = {
     "MeanVarianceNormalization": _cannot_be_expanded,
     "Pad": lambda _, operands, __: any(x and x.dtype != dtypes.INT64 for x in operands[3:]),
     "Range": _has_a_vector_for_a_scalar,
+    "Resize": _has_a_policy_without_sizes,
     "Squeeze": _unsorted_axes,
     "Unsqueeze": _unsorted_axes,
 }
