@@ -52,7 +52,9 @@ class Target:
             raise
         except (Exception, SystemExit) as error:
             if self.adapter and isinstance(error, ImportError):
-                advice = " ".join(["pip install", self.adapter.distribution, *self.adapter.also_needs])
+                advice = " ".join(
+                    ["pip install", self.adapter.distribution, *self.adapter.also_needs]
+                )
                 raise InputError(f"{self.name} is not installed ({error}); run: {advice}") from None
             raise InputError(f"cannot load {self.name}: {type(error).__name__}: {error}") from None
         self._check_setup()
