@@ -122,9 +122,9 @@ def fuzz(
         begun = "resuming at graph" if state.next_graph else "starting at graph"
         start = f"{begun} {state.next_graph:,} with seed {state.plan.seed}, in {folder}"
         try:
-            with _interruptible(), closing(pools.choose(jobs, scheduler)) as pool:
+            with _interruptible() as heed, closing(pools.choose(jobs, scheduler)) as pool:
                 note(start)
-                with _progress(state) as progress:
+                with _progress(state, heed) as progress:
                     seconds = seconds or (math.inf if graphs else SECONDS)
                     driver.run(state, pool, seconds, graphs or math.inf, progress, model)
         except KeyboardInterrupt:
@@ -187,20 +187,31 @@ def _resumed(state: Campaign | None, plan: Plan, seed: int | None) -> Campaign |
 
 
 @contextmanager
-def _interruptible() -> Iterator[None]:
-    """A request to terminate is taken like Ctrl-C."""
+def _interruptible() -> Iterator[Callable[[], None]]:
+    """A request to terminate is taken like Ctrl-C. Python drops the exception if it is raised in
+    a finaliser, so the function that this gives raises it again."""
+    requests: list[int] = []
+
+    def heed() -> None:
+        if requests:
+            raise KeyboardInterrupt
+
+    def handle(number: int, _: object) -> None:
+        requests.append(number)
+        heed()
+
     if threading.current_thread() is not threading.main_thread():
-        yield
+        yield heed
         return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    before = signal.signal(signal.SIGTERM, handle)
     try:
-        yield
+        yield heed
     finally:
         signal.signal(signal.SIGTERM, before)
 
 
 @contextmanager
-def _progress(state: Campaign) -> Iterator[Callable[[Campaign], None]]:
+def _progress(state: Campaign, heed: Callable[[], None]) -> Iterator[Callable[[Campaign], None]]:
     from rich.console import Console
     from rich.text import Text
 
@@ -211,6 +222,7 @@ def _progress(state: Campaign) -> Iterator[Callable[[Campaign], None]]:
 
     def show(state: Campaign) -> None:
         nonlocal logged
+        heed()
         for cause in [cause for cause in state.findings if cause not in told]:
             told.add(cause)
             console.print(Text(f"found {summary.finding_line(state.findings[cause])}"))

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -147,6 +148,20 @@ def test_it_keeps_its_findings_and_resumes_after_ctrl_c_and_after_a_kill(plain, 
         assert json.loads(Path(f"{out}.json").read_text())["findings"]
     assert Campaign.read(out).next_graph < GRAPHS
     assert essence(campaign("two_faults", out)[1]) == essence(plain)
+
+
+def test_a_request_to_terminate_holds_although_its_exception_is_dropped(tmp_path, monkeypatch):
+    add = Campaign.add
+
+    def add_and_drop_a_request(state, record):
+        add(state, record)
+        if record.graph == 0:
+            with suppress(KeyboardInterrupt):
+                signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr(Campaign, "add", add_and_drop_a_request)
+    code, report = campaign("right", tmp_path / "out")
+    assert code == 130 and report["graphs"] < GRAPHS
 
 
 @pytest.mark.long
