@@ -63,6 +63,12 @@ def test_resize(mode):
     resize(None, None, list(X.shape))
 
 
+def test_resize_to_sizes_beside_empty_scales_that_are_fed():
+    check_whole(
+        "Resize", X, np.float32([]), np.float32([]), [2, 3, 8, 9], mode="cubic", constant=[3]
+    )
+
+
 @pytest.mark.parametrize("dtype", FLOATS[:2])
 def test_sixteen_bits(dtype):
     check_whole("CumSum", X.astype(dtype), 2, constant=[1])

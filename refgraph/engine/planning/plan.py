@@ -71,9 +71,10 @@ class Op:
         return self.tensor(position) if position < len(self.operands) else None
 
     def listed(self, position: int) -> list[int]:
-        """The contents of a known operand; none if it is omitted. They may be open sizes."""
+        """The contents of a known operand; none if it is omitted or empty. They may be open
+        sizes."""
         x = self.optional(position)
-        if x is None:
+        if x is None or x.shape == (0,):
             return []
         return (x.array if x.symbolic is None else x.symbolic).ravel().tolist()
 
