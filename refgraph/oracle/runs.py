@@ -191,6 +191,10 @@ class Runs:
         """That sample without its errors."""
         return self._run(Answering(seed, self.profile, reading))
 
+    def rounding_only(self, reading: Reading, examined: Examined | None = None) -> Sample:
+        """What the canonical run would be under this reading."""
+        return Sample(self._run(Sampled(0, 0, self.profile, reading, examined)))
+
     def of_rows(self, leading: tuple[int, ...], rows: Array) -> "Runs | None":
         """Those of only these rows of its one result, if they depend on no other rows."""
         assert self.subject.on
@@ -207,6 +211,9 @@ class Runs:
     def _new_sample(self, seed: int, reading: Reading | None) -> Sample:
         width = 1 if seed <= SCREENING_RUNS else WIDTH
         examined = self._examined if seed > SCREENING_RUNS + ENOUGH_WIDE_RUNS else None
+        if examined and self.summed and not examined.found:
+            # Terms such as whole squares round one way in a sum. Noise on them would hide that.
+            self.rounding_only(reading or {}, examined)
         policy = Sampled(seed, width, self.profile, reading, examined)
         values = self._run(policy, self.tail if seed == 1 and reading == {} else None)
         self.summed |= policy.summed

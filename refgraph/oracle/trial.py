@@ -160,6 +160,8 @@ class _Comparison:
             self._add(Sample(runs.exact(self._reading) or self._canonical))
         if not self._reading:
             self._add(Sample(self._canonical))
+        elif self._whole and runs.work <= constants.SMALL:
+            self._add(runs.rounding_only(self._reading))
         for seed in range(1, 1 + constants.SCREENING_RUNS):
             if (runs.is_exact or (seed > 1 and self._is_clear())) and not self._outside():
                 return

@@ -1,7 +1,10 @@
 """A result that rests on an answer to an open question says so."""
 
+import numpy as np
 import pytest
 
+from benchmarks.backends import honest
+from refgraph.check.case import Case
 from refgraph.oracle import constants, trial
 from tests import support
 from tests.oracle.common import f32, normal, of_graph, of_node
@@ -68,3 +71,21 @@ def test_a_large_graph_is_not_misled_by_the_nearest_reading(monkeypatch):
     judgement = of_graph(f"t = {POOLED}(x)  y = Neg(t)", {"x": x}, y)
     assert judgement.verdict == "conforms"
     assert judgement.open_questions[0].answer == "taps past the padding are counted"
+
+
+def test_rounding_alone_is_tried_under_another_reading():
+    """Beside 3e38 a sample may err by so much that every sampled remainder is 0."""
+    body = """pooled = RoiAlign<spatial_scale = 0.5, mode = "max",
+            coordinate_transformation_mode = "output_half_pixel">(x, region, batch)
+        y = Mod<fmod = 1>(pooled, m)"""
+    x = normal(1, 8, 3, 6) + 4
+    x[0, 0] = 0
+    x[0, 0, 1, 3:5], x[0, 0, 2, 2] = (2**31, 2**24), 3.4e38
+    feeds = {"x": x, "region": f32([[5.6, 2.8, 8.4, 4.2]]), "batch": np.int64([0])}
+    feeds["m"] = f32([2**24])
+    text = (
+        f"g (float[1,8,3,6] x, float[1,4] region, int64[1] batch, float[1] m) => (y) {{ {body} }}"
+    )
+    (y,) = honest.run_verified(Case(support.program(text, 22), feeds).main, feeds)
+    assert y[0, 0, 0, 0] == 182_787_824 % 2**24
+    assert of_graph(body, feeds, y).verdict == "conforms"

@@ -253,3 +253,13 @@ def test_a_kernel_may_start_its_sum_from_a_large_bias(op):
     assert judge(from_proto(model), feeds, [y]).verdict == "conforms"
     y[:, 1] *= np.float32(1.001)  # the bias of one channel gives the other no room
     assert judge(from_proto(model), feeds, [y]).verdict == "violation"
+
+
+def test_a_sum_rounds_one_way_although_its_terms_come_from_a_node_that_may_err():
+    """Past 2^22, each square of a half loses its quarter."""
+    body = "squares = Pow(x, two)  y = ReduceSum(squares)"
+    x = np.arange(1000, dtype=f32) % 64 + 64.5
+    feeds, y = {"x": x, "two": np.array(2, f32)}, in_sequence(x * x)[None]
+    assert abs(y / (x * x).sum(dtype=float) - 1) > 1e-5
+    assert of_graph(body, feeds, y).verdict == "conforms"
+    assert of_graph(body, feeds, scaled(y, 1.0005)).verdict == "violation"
