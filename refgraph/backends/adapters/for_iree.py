@@ -23,6 +23,7 @@ FLAGS = (
 )
 DECLINED = re.compile(
     r"failed to legalize|[Uu]nsupported|[Uu]nimplemented|not (currently |yet )?support"
+    r"|unhandled torch type"
 )
 
 

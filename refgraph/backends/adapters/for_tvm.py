@@ -13,8 +13,8 @@ from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx
 
 DECLINED = re.compile(
-    r"[Uu]nsupported|([Nn]ot|n't) (currently |yet )?(support|implement)|[Oo]nly support"
-    r"|CodeGenVM cannot (handle|emit)"
+    r"[Uu]nsupported|([Nn]ot|n't) (currently |yet )?(support|implement)"
+    r"|[Oo]nly (support|applies to)|CodeGenVM cannot (handle|emit)"
 )
 
 
