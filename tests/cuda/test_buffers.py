@@ -12,7 +12,8 @@ from tests.cuda.support import normal
 from tests.support import assert_same
 
 GPU = DeviceRef.GPU(0)
-X, ROW = normal((400, 8)), normal(8, seed=1)
+# Multiples of 1/64, so that their products add up exactly in any order.
+X, ROW = ((64 * x).round() / 64 for x in (normal((400, 8)), normal(8, seed=1)))
 TYPES = [
     BufferType(DType.float32, X.shape, GPU),
     TensorType(DType.float32, [8], GPU),
