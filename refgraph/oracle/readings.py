@@ -1,6 +1,7 @@
 """Rule A17: which answers to open questions a result takes."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from refgraph.ir import dtypes
 from refgraph.ir.dtypes import Array
 from refgraph.ir.values import Value
 from refgraph.oracle.answers import Reading
-from refgraph.oracle.judgement import OpenQuestion
+from refgraph.oracle.judgement import Doubt, Judgement, OpenQuestion, inconclusive
 from refgraph.oracle.profile import unit
 from refgraph.oracle.results import outline, tensors_in
 from refgraph.oracle.runs import Runs
@@ -35,6 +36,17 @@ def other_readings(runs: Runs, reading: Reading) -> Iterator[Reading]:
         for answer in set(range(len(question.answers))) - {reading.get(question, 0)}:
             if other := {key: x for key, x in {**reading, question: answer}.items() if x}:
                 yield other
+
+
+def dead_end(runs: Runs) -> Judgement | None:
+    """Why a backend may fail, if one legal answer leads to no result, as another shape can."""
+    for reading in other_readings(runs, {}):
+        if runs.subject.names and not runs.exact(reading):
+            (question,) = reading
+            node = runs.undefined.questions[question]
+            reason = f"with another answer at {node}, the run has no result. {question.text}"
+            return replace(inconclusive(Doubt.UNDEFINED, reason), undefined=True)
+    return None
 
 
 def open_questions(runs: Runs, reading: Reading, got: Results) -> Iterator[OpenQuestion]:

@@ -18,7 +18,7 @@ from refgraph.oracle.answers import HABITS, Reading
 from refgraph.oracle.bias import find_bias
 from refgraph.oracle.judgement import Doubt, Error, Judgement, inconclusive, violation
 from refgraph.oracle.profile import Profile
-from refgraph.oracle.readings import nearest_reading, open_questions, other_readings
+from refgraph.oracle.readings import dead_end, nearest_reading, open_questions, other_readings
 from refgraph.oracle.results import are_identical, as_value, largest_errors, outline, tensors_in
 from refgraph.oracle.rows import only_rows
 from refgraph.oracle.runs import Runs, Sample, Subject
@@ -57,7 +57,7 @@ class Trial:
                 reason = f"the run has no result: {canonical}"
                 return replace(inconclusive(Doubt.UNDEFINED, reason), undefined=True)
             if results is None:
-                if excuse := self._runs.undefined.excuse():
+                if excuse := self._runs.undefined.excuse() or dead_end(self._runs):
                     return excuse
                 nothing = inconclusive(Doubt.NO_RESULTS, "there is nothing to judge")
                 judgement = self._runs.undefined.doubt() or nothing

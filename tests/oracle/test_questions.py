@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.backends import honest
-from refgraph.check.case import Case
+from refgraph.check.case import Case, Settings
 from refgraph.oracle import constants, trial
 from tests import support
 from tests.oracle.common import f32, normal, of_graph, of_node
@@ -89,3 +89,11 @@ def test_rounding_alone_is_tried_under_another_reading():
     (y,) = honest.run_verified(Case(support.program(text, 22), feeds).main, feeds)
     assert y[0, 0, 0, 0] == 182_787_824 % 2**24
     assert of_graph(body, feeds, y).verdict == "conforms"
+
+
+@pytest.mark.parametrize(("size", "may_fail"), [(3, True), (1, False)])
+def test_a_backend_may_fail_where_another_answer_gives_a_shape_that_does_not_fit(size, may_fail):
+    text = f"""g (float[1,1,6] x, float[{size}] b) => (y) {{
+        t = LpPool<kernel_shape = [1], strides = [2], ceil_mode = 1>(x)  y = Add(t, b) }}"""
+    case = Case(support.program(text, 22), {"x": normal(1, 1, 6), "b": normal(size)})
+    assert case.trial(Settings()).judge(None).undefined == may_fail
