@@ -40,7 +40,8 @@ def find_bias(
     truncated = (lost > -1 / 64) & (lost < 1 + 1 / 64)
     inexact = np.abs(exact - nearest) > ulp / 64
     enough = np.count_nonzero(inexact) >= ONE_SIDED[shared]
-    if enough and truncated.mean() >= 0.98 and np.mean(got != nearest) >= 1 / 5:
+    cut_off = enough and truncated.mean() >= 0.98 and np.mean(got != nearest) >= 1 / 5
+    if cut_off and not (shared and _is_scaled(got, exact, ulp)):
         reason = f"it is truncated to {dtypes.name_of(storage)}, not rounded to nearest"
         return reason, max(abs(gain(got)) / (BIAS * unit), 1)
 
@@ -58,3 +59,9 @@ def find_bias(
     way = "large" if found > 0 else "small"
     reason = f"it is biased: {abs(found):.2%} too {way} on average, and {allowed:.2%} is allowed"
     return reason, abs(found) / allowed
+
+
+def _is_scaled(got: Array, exact: Array, ulp: Array) -> bool:
+    """Whether one factor, and then rounding to nearest, gives every element."""
+    factors, slack = got / exact, (1 / 2 + 1 / 64) * ulp / np.abs(exact)
+    return bool(np.max(factors - slack) <= np.min(factors + slack))

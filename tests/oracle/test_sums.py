@@ -263,3 +263,13 @@ def test_a_sum_rounds_one_way_although_its_terms_come_from_a_node_that_may_err()
     assert abs(y / (x * x).sum(dtype=float) - 1) > 1e-5
     assert of_graph(body, feeds, y).verdict == "conforms"
     assert of_graph(body, feeds, scaled(y, 1.0005)).verdict == "violation"
+
+
+def test_a_rounded_reciprocal_is_not_taken_for_truncation():
+    """A third is rounded down in float16, and no quotient by 3 is rounded up by much."""
+    x, three = normal(2048, dtype=f16), np.array(3, f16)
+    assert of_node("Div", [x, three], x * (f16(1) / three)).verdict == "conforms"
+    divisor = np.array(1.37, f16)
+    exact = x.astype(f32) / divisor.astype(f32)
+    cut = (exact.view(np.uint32) & 0xFFFFE000).view(f32).astype(f16)
+    assert "truncated" in of_node("Div", [x, divisor], cut).reason
