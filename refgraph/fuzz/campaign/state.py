@@ -78,7 +78,7 @@ class KeptFinding(msgspec.Struct):
     """Of eager PyTorch on the same case, if the subject compiles PyTorch."""
 
     def __post_init__(self) -> None:
-        self.cause = without_folders(self.cause)  # format 1 allows them, and a key has none
+        self.cause = without_folders(self.cause)  # a stored cause may name folders
         # This field is optional in format 1, where the cause's key begins with the same.
         kinds = (kind for kind in _COSTS if self.cause.startswith(Symptom(kind).key))
         self.failure = self.failure or next(kinds, None)
@@ -189,8 +189,9 @@ class Campaign:
         fields = msgspec.structs.asdict(stored)
         for name in ("endings", "declined", "covered"):
             fields[name] = Counter(dict(fields[name]))
-        hits = (Counter({without_folders(key): count}) for key, count in stored.hits.items())
-        fields["hits"] = sum(hits, Counter())
+        fields["hits"] = Counter()
+        for cause, count in stored.hits.items():
+            fields["hits"][without_folders(cause)] += count
         fields["errors"] = dict(sorted(stored.errors.items(), key=lambda one: one[1]))
         campaign = Campaign(folder, **fields)
         for report in sorted(folder.glob("[!.]*/report.json")):
