@@ -1,4 +1,4 @@
-"""Each held-out fault is live: a model written by hand shows it, so a miss is the fuzzer's."""
+"""Each held-out fault shows on one small model, so a miss is the fuzzer's."""
 
 import ast
 import runpy
